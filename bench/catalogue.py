@@ -1,0 +1,40 @@
+"""The workloads and their inputs. The files in enzyme/ describe the layouts."""
+
+import numpy as np
+from numpy.random import Generator
+
+from . import numba_versions
+from .workload import Arguments, Workload
+
+NO_DATA = np.zeros(1)
+
+
+def long_vector(rng: Generator) -> Arguments:
+    return rng.normal(size=10**6), NO_DATA, (10**6,)
+
+
+def mixture(rng: Generator) -> Arguments:
+    n = D, K, N = 20, 25, 1000
+    x = np.r_[rng.normal(size=K), rng.random(K * D), rng.normal(size=K * D * (D + 1) // 2)]
+    return x, rng.normal(size=N * D), n
+
+
+def network(rng: Generator) -> Arguments:
+    n = L, C, B = 2, 1024, 14
+    return rng.random(8 * L * B + 3 * B), np.r_[rng.random(2 * L * B), rng.integers(2, size=C * B)], n
+
+
+def bodies(rng: Generator) -> Arguments:
+    n = N, _ = 256, 20
+    return np.r_[rng.normal(size=3 * N), 0.1 * rng.normal(size=3 * N), (0.5 + rng.random(N)) / N], NO_DATA, n
+
+
+WORKLOADS = {
+    "lse": Workload(numba_versions.lse, long_vector),
+    "rosen": Workload(numba_versions.rosen, long_vector),
+    "gmm": Workload(numba_versions.gmm, mixture),
+    "lstm": Workload(numba_versions.lstm, network),
+    "heat": Workload(numba_versions.heat, lambda rng: (rng.random(128 * 128), NO_DATA, (128, 200))),
+    "nbody": Workload(numba_versions.nbody, bodies),
+    "rk4": Workload(numba_versions.rk4, lambda _: (np.array([1.0, 1.0, 1.5, 1.0, 1.0, 3.0]), NO_DATA, (10**5,))),
+}
