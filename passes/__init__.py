@@ -1,0 +1,1 @@
+"""The compiler: LLVM IR in, its derivative out. Nothing here knows Numba."""

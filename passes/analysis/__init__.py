@@ -1,0 +1,1 @@
+"""Analyses: functions from IR to facts about it."""

@@ -1,0 +1,1 @@
+"""The typed IR, with its parser, printers and verifier."""

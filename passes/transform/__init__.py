@@ -1,0 +1,1 @@
+"""Transformations, one to a file. `pipeline` gives their order."""

@@ -1,0 +1,40 @@
+"""The modes and argument annotations of `autodiff`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Mode:
+    name: str
+    with_primal: bool
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+Reverse = Mode("Reverse", with_primal=False)
+ReverseWithPrimal = Mode("ReverseWithPrimal", with_primal=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Const:
+    """An argument whose derivative is not wanted. This never changes another derivative."""
+
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Active:
+    """An argument whose derivative `autodiff` returns."""
+
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Duplicated:
+    """An argument with a shadow, which enters as the cotangent of its final contents and leaves as that of its
+    initial contents. So an input's shadow accumulates, and that of an overwritten output ends at zero."""
+
+    value: Any
+    shadow: Any

@@ -1,0 +1,31 @@
+"""Matches `wrt`, `out` and the arguments of a call to a function's parameters."""
+
+import inspect
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from ._errors import definition_of, refusal
+
+Selector = int | str | Sequence[int | str]
+
+
+def parameters_of(dispatcher: Any) -> list[inspect.Parameter]:
+    return list(inspect.signature(dispatcher.py_func, follow_wrapped=False).parameters.values())
+
+
+def positions_of(dispatcher: Any, selector: Selector, option: str = "wrt") -> list[int]:
+    names = [parameter.name for parameter in parameters_of(dispatcher)]
+    positions = []
+    for item in selector if isinstance(selector, tuple | list) else [selector]:
+        if isinstance(item, str) and item in names:
+            positions.append(names.index(item))
+        elif hasattr(item, "__index__") and -len(names) <= operator.index(item) < len(names):
+            positions.append(operator.index(item) % len(names))
+        else:
+            raise refusal(
+                f"{option}={item!r} names no parameter of {dispatcher.__name__}({', '.join(names)})",
+                f"Give {option} a parameter's name or position, or a tuple of them.",
+                definition_of(dispatcher.py_func),
+            )
+    return positions

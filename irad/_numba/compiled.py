@@ -1,0 +1,139 @@
+"""Finds Numba's record of a compiled function, and the typed Numba IR that it was lowered from."""
+
+import copy
+import re
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from numba.core import compiler, ir, ir_utils, typed_passes, types, untyped_passes
+from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.registry import cpu_target
+
+_FAST_MATH_FLAGS = re.compile(r"\b(fast|nnan|ninf|nsz|arcp|contract|afn|reassoc)\b")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    result: Any  # a CompileResult
+    dispatcher: Any = None  # Numba's own subroutines have none
+
+    @property
+    def py_func(self) -> Any:
+        return self.dispatcher.py_func if self.dispatcher is not None else self.result.type_annotation.func_id.func
+
+    @property
+    def from_disk(self) -> bool:
+        return isinstance(self.result.type_annotation, str)
+
+    @property
+    def is_parallel(self) -> bool:
+        return bool(getattr(self.dispatcher, "targetoptions", {}).get("parallel"))
+
+    def flags(self) -> Any:
+        """The flags it was compiled with. Some came from its first caller, and only its symbol remembers them."""
+        summary = compiler.Flags.demangle(self.result.fndesc.abi_tags[0])
+        flags = compiler.Flags()
+        for name, value in re.findall(r"[( ](\w+)=(True|False|numpy)\b", re.sub(r"=\w+\(.*?\)", "", summary)):
+            setattr(flags, name, {"True": True, "False": False}.get(value, value))
+        fast_math = re.search(r"fastmath=(\w+\(.*?\)|\w+)", summary)
+        if fast_math and (chosen := set(_FAST_MATH_FLAGS.findall(fast_math[1].replace("_", " ")))):
+            flags.fastmath = chosen
+        if inline := getattr(self.dispatcher, "targetoptions", {}).get("inline"):
+            flags.inline = inline
+        return flags
+
+    def context(self) -> Any:
+        if self.from_disk or self.is_parallel:
+            return compiler._make_subtarget(cpu_target.target_context, self.flags())
+        return self.result.target_context
+
+
+def everything_compiled() -> Iterator[Compiled]:
+    """Every dispatcher registers with the typing context, those behind overloads, methods and ufuncs too."""
+    for key in list(cpu_target.typing_context._globals):
+        owner = key() if isinstance(key, weakref.ref) else key
+        attributes = getattr(owner, "__dict__", {})
+        dispatcher = attributes.get("_dispatcher") or getattr(attributes.get("gufunc_builder"), "nb_func", owner)
+        if isinstance(overloads := getattr(dispatcher, "__dict__", {}).get("overloads"), dict):
+            yield from (Compiled(result, dispatcher) for result in list(overloads.values()))
+
+
+@dataclass(frozen=True)
+class TypedFunction:
+    ir: Any
+    descriptor: Any
+    """Carries the types, and the symbol of the compiled function."""
+
+
+def kept_ir(compiled: Compiled) -> TypedFunction | None:
+    """The very IR that Numba lowered, if it is still there and can be lowered again."""
+    annotation, descriptor = compiled.result.type_annotation, compiled.result.fndesc
+    if compiled.from_disk or compiled.is_parallel or annotation.func_id.is_generator:
+        return None
+    identity, blocks = annotation.func_id, {label: block.copy() for label, block in annotation.blocks.items()}
+    location = ir.Loc(annotation.filename, int(annotation.linenum))
+    definitions = ir_utils.build_definitions(blocks)
+    function = ir.FunctionIR(blocks, False, identity, location, definitions, len(descriptor.args), descriptor.args)
+    return TypedFunction(function, _with_types(descriptor, annotation.typemap, annotation.calltypes))
+
+
+def retyped_ir(compiled: Compiled, frozen: dict[str, object]) -> TypedFunction:
+    """Runs Numba's front end again, for one thread, with `frozen` in place of today's globals."""
+    signature, dispatcher = compiled.result.signature, compiled.dispatcher
+    base = getattr(getattr(dispatcher, "_compiler", None), "pipeline_class", compiler.Compiler)
+
+    class FrontEnd(base):  # type: ignore[misc, valid-type]
+        def define_pipelines(self) -> list[Any]:
+            manager = super().define_pipelines()[0]
+            passes = [kind for kind, _ in manager.passes]
+            manager.passes[passes.index(typed_passes.IRLegalization) + 1 :] = [(_Finish, "stop before lowering")]
+            manager.passes.insert(passes.index(untyped_passes.IRProcessing), (_Freeze, "restore frozen globals"))
+            manager.finalize()
+            return [manager]
+
+    result = None if isinstance(signature.return_type, types.Generator) else signature.return_type
+    contexts = cpu_target.typing_context, cpu_target.target_context
+    pipeline = FrontEnd(*contexts, None, signature.args, result, compiled.flags(), getattr(dispatcher, "locals", {}))
+    pipeline.state.irad_frozen = frozen
+    state = pipeline.compile_extra(compiled.py_func)
+    return TypedFunction(state.func_ir, _with_types(compiled.result.fndesc, state.typemap, state.calltypes))
+
+
+def assignments(blocks: dict[int, Any]) -> Iterator[Any]:
+    for block in blocks.values():
+        yield from block.find_insts(ir.Assign)
+
+
+def _with_types(descriptor: Any, typemap: Any, calltypes: Any) -> Any:
+    descriptor = copy.copy(descriptor)  # saving a function to the disk cache clears the original's
+    descriptor.typemap, descriptor.calltypes = typemap, calltypes
+    return descriptor
+
+
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _Freeze(FunctionPass):
+    _name = "irad_freeze"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        for assignment in assignments(state.func_ir.blocks):
+            source = assignment.value
+            if isinstance(source, ir.Global | ir.FreeVar) and source.name in state.irad_frozen:
+                source.value = state.irad_frozen[source.name]
+        return True
+
+
+@register_pass(mutates_CFG=False, analysis_only=True)
+class _Finish(FunctionPass):
+    _name = "irad_finish"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        state.cr = state
+        return False

@@ -1,0 +1,145 @@
+"""A private target context that lowers as Numba's does, but into text, with the markers that the passes need."""
+
+import copy
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, cpu, imputils, types
+from numba.core.base import _wrap_impl
+from numba.core.codegen import CodeLibrary
+from numba.core.registry import cpu_target
+
+from ..passes.interface import Effect, External
+from ..passes.transform.protect import protect
+from . import markers
+from .compiled import Compiled
+from .overrides import override_for, ufunc_overrides
+from .typed_memory import expose_types
+
+_own_subroutines: dict[object, Any] = {}
+
+
+class TextLibrary(CodeLibrary):
+    """Keeps IR as text, with what the passes and the linker have to know about it."""
+
+    def __init__(self, codegen: Any, name: str) -> None:
+        super().__init__(codegen, name)
+        self.texts: list[str] = []
+        self.dependencies: list[Any] = []  # libraries, and the symbols of functions that were still compiling
+        self.subroutines: list[Compiled] = []
+        self.externals: dict[str, External] = {}
+        self.opaque: set[str] = set()
+        self.fast_math: list[frozenset[str]] = []
+        self.arrays_by_address: list[Any] = []
+
+    def add_linking_library(self, library: Any) -> None:
+        self.dependencies.append(library)
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not function.is_declaration:
+                function.attributes.difference_update(("noinline", "optnone", "alwaysinline"))
+                if function.name.startswith("__excinfo_unwrap"):  # defined in every module that needs it
+                    function.linkage = "internal"
+        expose_types(module, cpu_target.target_context.get_abi_sizeof)
+        protect(module)
+        self.texts.append(cgutils.normalize_ir_text(str(module)))
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+    def get_function(self, name: str) -> None:
+        raise NotImplementedError("captured code is only ever text")
+
+    def get_llvm_str(self) -> str:
+        return "\n".join(self.texts)
+
+    def get_asm_str(self) -> str:
+        raise NotImplementedError("captured code is only ever text")
+
+
+class _TextCodegen:
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def create_library(self, name: str) -> TextLibrary:
+        return TextLibrary(self, name)
+
+
+class CaptureContext(cpu.CPUContext):
+    @classmethod
+    def like(cls, real: Any) -> "CaptureContext":
+        base = cpu_target.target_context
+        context: CaptureContext = copy.copy(real)
+        context.__class__ = cls
+        context._internal_codegen = _TextCodegen(base.codegen())
+        context.cached_internal_func = ChainMap(_own_subroutines, base.cached_internal_func)
+        context.enable_debuginfo = False
+        return context
+
+    def post_lowering(self, module: Any, library: TextLibrary) -> None:
+        super().post_lowering(module, library)
+        if self.fastmath:
+            library.fast_math.append(frozenset(self.fastmath.flags))
+
+    def get_function(self, fn: Any, sig: Any, _firstcall: bool = True) -> Any:
+        original = super().get_function(fn, sig, _firstcall)
+        override = override_for(fn, sig.as_function(), original) if _firstcall else None
+        return _wrap_impl(override, self, sig.as_function()) if override else original
+
+    def get_ufunc_info(self, ufunc_key: Any) -> Any:
+        return ufunc_overrides(ufunc_key, super().get_ufunc_info(ufunc_key))
+
+    def compile_subroutine(self, *args: Any, **options: Any) -> Any:
+        result = super().compile_subroutine(*args, **options)
+        if not isinstance(result.library, TextLibrary):
+            self.active_code_library.subroutines.append(Compiled(result))
+        return result
+
+    def call_unresolved(self, builder: Any, name: str, sig: Any, args: Sequence[Any]) -> Any:
+        """A call within a mutual recursion, whose target exists by now."""
+        self.active_code_library.dependencies.append(name)
+        type = self.call_conv.get_function_type(sig.return_type, sig.args)
+        return self.call_native(builder, cgutils.get_or_insert_function(builder.module, type, name), sig, args)
+
+    def call_native(self, builder: Any, function: Any, sig: Any, args: Sequence[Any]) -> Any:
+        status, result = self.call_conv.call_function(builder, function, sig.return_type, sig.args, args)
+        with cgutils.if_unlikely(builder, status.is_error):
+            self.call_conv.return_status_propagate(builder, status)
+        return imputils.fix_returning_optional(self, builder, sig, status, result)
+
+    def make_constant_array(self, builder: Any, typ: Any, ary: Any) -> Any:
+        array = self.make_array(typ)(self, builder, super().make_constant_array(builder, typ, ary))
+        if typ.layout not in "CF" or ary.nbytes > 10**6:  # Numba refers to these by address
+            spans = [stride * (length - 1) for stride, length in zip(ary.strides, ary.shape, strict=True)]
+            low, size = sum(min(span, 0) for span in spans), sum(map(abs, spans)) + ary.itemsize
+            array.data = markers.pointer_marker(builder, "constant", array.data, markers.I64(low), markers.I64(size))
+            array.parent = markers.pointer_marker(builder, "opaque", array.parent)
+            self.active_code_library.arrays_by_address.append(ary)
+        return array._getvalue()
+
+    def outline(self, builder: Any, type: Any, args: Sequence[Any], emit: Callable[..., Any], inert: bool) -> Any:
+        """Calls what `emit(builder, args)` writes, and returns as `type`, as a function that the passes leave shut."""
+        library, module = self.active_code_library, builder.module
+        name = module.get_unique_name(f"{builder.function.name}.outlined")
+        leading = self.call_conv.get_function_type(type, ()).args
+        function = ir.Function(module, ir.FunctionType(markers.I32, [*leading, *(arg.type for arg in args)]), name)
+        inner = ir.IRBuilder(function.append_basic_block())
+        result = emit(inner, function.args[2:])
+        result = self.get_dummy_value() if type == types.none else result
+        self.call_conv.return_value(inner, self.get_return_value(inner, type, result))
+        if inert:
+            library.externals[name] = External(Effect.INERT, writes=(0, 1))
+        else:
+            library.opaque.add(name)
+        slots = [cgutils.alloca_once(builder, pointer.pointee, zfill=True) for pointer in leading]
+        code = builder.call(function, [*slots, *args])
+        status = self.call_conv._get_return_status(builder, code, builder.load(slots[1]))
+        with cgutils.if_unlikely(builder, status.is_error):
+            self.call_conv.return_status_propagate(builder, status)
+        return self.get_returned_value(builder, type, builder.load(slots[0]))

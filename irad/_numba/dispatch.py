@@ -1,0 +1,102 @@
+"""Numba dispatchers whose specialisations are written by irad."""
+
+import inspect
+import types as python_types
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numba import typeof
+from numba.core import sigutils, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.dispatcher import Dispatcher
+from numba.core.extending import intrinsic
+from numba.core.registry import CPUDispatcher
+from numba.core.typing import signature
+
+from .adjoint import Adjoint
+
+Emit = Callable[[Any, Any, Any], Any]
+"""Takes a context, a builder and the tuple of arguments; returns a new reference to the result."""
+
+
+@dataclass(frozen=True)
+class Specialization:
+    result_type: Any
+    emit: Emit
+    adjoint: Adjoint
+
+
+def as_dispatcher(function: Any) -> Any:
+    if isinstance(function, Dispatcher):
+        return function
+    if not isinstance(function, python_types.FunctionType):
+        raise TypeError(f"expected a Python function or a Numba dispatcher, not {type(function).__name__}")
+    if "_irad_dispatcher" not in function.__dict__ or function.__dict__["_irad_dispatcher"].py_func is not function:
+        function.__dict__["_irad_dispatcher"] = CPUDispatcher(function, targetoptions={"nopython": True})
+    return function.__dict__["_irad_dispatcher"]
+
+
+class Generated(CPUDispatcher):
+    """Has the parameters of `model`. It is an ordinary dispatcher, so compiled code can call it too."""
+
+    def __init__(self, model: Callable[..., Any], nogil: bool) -> None:
+        self._specializations: dict[tuple[Any, ...], Specialization] = {}
+
+        def typer(typing_context: Any, arguments: Any) -> tuple[Any, Callable[..., Any]]:
+            chosen = self._specializations[self._compiling[-1]]
+            return signature(chosen.result_type, arguments), lambda c, b, _, args: chosen.emit(c, b, args[0])
+
+        self._compiling: list[tuple[Any, ...]] = []
+        options = {"nopython": True, "nogil": nogil, "no_cfunc_wrapper": True}
+        super().__init__(_forwarder(model, intrinsic(typer)), targetoptions=options)
+
+    def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
+        raise NotImplementedError
+
+    def compile(self, sig: Any) -> Any:
+        argument_types = tuple(sigutils.normalize_signature(sig)[0])
+        with global_compiler_lock:
+            if argument_types not in self.overloads:
+                self._specializations[argument_types] = self.specialize(argument_types)
+            self._compiling.append(argument_types)
+            try:
+                return super().compile(sig)
+            finally:
+                self._compiling.pop()
+
+    def inspect_llvm(self, signature: Any = None) -> Any:
+        """The optimised LLVM IR of the derivative for one signature, or a dict of them all."""
+        return self._inspect(signature, lambda library: library.get_llvm_str())
+
+    def inspect_asm(self, signature: Any = None) -> Any:
+        """The assembly of the derivative for one signature, or a dict of them all."""
+        return self._inspect(signature, lambda library: library.get_asm_str())
+
+    def _inspect(self, signature: Sequence[Any] | None, show: Callable[[Any], str]) -> Any:
+        if signature is None:
+            return {each: self._inspect(each, show) for each in self.signatures}
+        return show(self._specializations[tuple(signature)].adjoint.library)
+
+
+def given_type(type: Any) -> Any:
+    """The type of an argument's value, also where a default stands in for it."""
+    return typeof(type.value) if isinstance(type, types.Omitted) else types.unliteral(type)
+
+
+def _forwarder(model: Callable[..., Any], target: Any) -> Callable[..., Any]:
+    """`def f(<the model's parameters>): return target((<all of them>,))`.
+
+    The source is made of placeholders, and the names go in afterwards, so that none of the user's text is run.
+    """
+    parameters = list(inspect.signature(model, follow_wrapped=False).parameters.values())
+    names = [f"p{position}" for position in range(len(parameters))]
+    marks = {inspect.Parameter.VAR_POSITIONAL: "*"}
+    header = ", ".join(marks.get(parameter.kind, "") + name for parameter, name in zip(parameters, names, strict=True))
+    namespace = {"irad_target": target, "__name__": "irad"}
+    exec(f"def forward({header}): return irad_target(({''.join(name + ', ' for name in names)}))", namespace)
+    function: Any = namespace["forward"]
+    function.__code__ = function.__code__.replace(co_varnames=tuple(parameter.name for parameter in parameters))
+    function.__defaults__ = tuple(p.default for p in parameters if p.default is not p.empty) or None
+    function.__name__, function.__qualname__, function.__doc__ = model.__name__, model.__qualname__, model.__doc__
+    return function  # type: ignore[no-any-return]

@@ -1,0 +1,58 @@
+"""Compiles IR for the host, in Numba's own JIT engine, and holds the tape's runtime."""
+
+import ctypes
+from collections.abc import Iterable
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from .. import passes
+
+
+def target_machine() -> Any:
+    return cpu_target.target_context.codegen()._tm
+
+
+class _Library(JITCodeLibrary):
+    """One round of O3 with both vectorisers, where Numba would run three rounds and one vectoriser."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.triple, module.data_layout = llvm.get_process_triple(), self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        options = llvm.create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization = options.slp_vectorization = True
+        builder = llvm.create_pass_builder(target_machine(), options)
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
+@global_compiler_lock
+def link(name: str, text: str, libraries: Iterable[Any] = ()) -> Any:
+    module = llvm.parse_assembly(text)
+    module.verify()  # the passes would abort the process on invalid IR
+    library = _Library(cpu_target.target_context.codegen(), name)
+    library.add_llvm_module(module)
+    for dependency in libraries:
+        library.add_linking_library(dependency)
+    library.finalize()
+    return library
+
+
+@cache
+def _runtime() -> Any:
+    return link("irad.runtime", resources.files(passes).joinpath("runtime.ll").read_text())
+
+
+@global_compiler_lock
+def runtime_address(symbol: str) -> int:
+    _runtime()
+    return int(cpu_target.target_context.codegen()._engine.get_global_value_address(symbol))
+
+
+def runtime_counter(symbol: str) -> ctypes.c_int64:
+    return ctypes.c_int64.from_address(runtime_address(symbol))

@@ -1,0 +1,111 @@
+"""Emits the checks of whether arrays share memory."""
+
+import ctypes
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+from .markers import I64
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where an array's elements lie, as 64-bit values."""
+
+    address: Any
+    itemsize: Any
+    shape: list[Any]
+    strides: list[Any]
+    contiguous: bool
+
+    @classmethod
+    def of(cls, context: Any, builder: Any, type: Any, value: Any) -> "Layout":
+        array = context.make_array(type)(context, builder, value)
+        shape, strides = (cgutils.unpack_tuple(builder, part, type.ndim) for part in (array.shape, array.strides))
+        return cls(builder.ptrtoint(array.data, I64), array.itemsize, shape, strides, type.layout != "A")
+
+    @classmethod
+    def of_constant(cls, array: Any) -> "Layout":
+        shape, strides = list(map(I64, array.shape)), list(map(I64, array.strides))
+        return cls(I64(array.ctypes.data), I64(array.itemsize), shape, strides, array.flags.forc)
+
+    def spans(self, builder: Any) -> list[Any]:
+        pairs = zip(self.shape, self.strides, strict=True)
+        return [builder.mul(builder.sub(length, I64(1)), stride) for length, stride in pairs]
+
+    def is_empty(self, builder: Any) -> Any:
+        empty = cgutils.false_bit
+        for length in self.shape:
+            empty = builder.or_(empty, builder.icmp_signed("==", length, I64(0)))
+        return empty
+
+    def extent(self, builder: Any) -> tuple[Any, Any]:
+        low, high = self.address, builder.add(self.address, self.itemsize)
+        for span in self.spans(builder):
+            negative = builder.icmp_signed("<", span, I64(0))
+            low = builder.add(low, builder.select(negative, span, I64(0)))
+            high = builder.add(high, builder.select(negative, I64(0), span))
+        return low, high
+
+    def describe(self, builder: Any) -> Any:
+        numbers = [self.address, self.itemsize, I64(len(self.shape)), *self.shape, *self.strides]
+        return builder.bitcast(
+            cgutils.alloca_once_value(builder, cgutils.pack_array(builder, numbers)), I64.as_pointer()
+        )
+
+
+def share_memory(context: Any, builder: Any, left: Layout, right: Layout) -> Any:
+    (left_low, left_high), (right_low, right_high) = left.extent(builder), right.extent(builder)
+    meet = builder.and_(
+        builder.icmp_unsigned("<", left_low, right_high), builder.icmp_unsigned("<", right_low, left_high)
+    )
+    meet = builder.and_(meet, builder.not_(builder.or_(left.is_empty(builder), right.is_empty(builder))))
+    if left.contiguous and right.contiguous:
+        return meet
+    answer = cgutils.alloca_once_value(builder, meet)
+    with cgutils.if_unlikely(builder, meet):  # they may only interleave, as the columns of a matrix do
+        address = context.add_dynamic_addr(builder, ctypes.cast(_ask_numpy, ctypes.c_void_p).value, "overlap")
+        function = builder.bitcast(address, ir.FunctionType(I64, [I64.as_pointer()] * 2).as_pointer())
+        shared = builder.call(function, [left.describe(builder), right.describe(builder)])
+        builder.store(builder.icmp_signed("!=", shared, I64(0)), answer)
+    return builder.load(answer)
+
+
+def may_overlap_itself(builder: Any, layout: Layout) -> Any:
+    """False if every axis steps over all that the axes with shorter strides cover."""
+
+    def magnitude(value: Any) -> Any:
+        return builder.select(builder.icmp_signed("<", value, I64(0)), builder.neg(value), value)
+
+    strides, spans = list(map(magnitude, layout.strides)), list(map(magnitude, layout.spans(builder)))
+    overlaps = cgutils.false_bit
+    for axis, stride in enumerate(strides):
+        covered = layout.itemsize
+        for other in set(range(len(strides))) - {axis}:
+            is_finer = builder.icmp_signed("<=", strides[other], stride)
+            covered = builder.add(covered, builder.select(is_finer, spans[other], I64(0)))
+        repeats = builder.icmp_signed(">", layout.shape[axis], I64(1))
+        overlaps = builder.or_(overlaps, builder.and_(repeats, builder.icmp_signed("<", stride, covered)))
+    return builder.and_(overlaps, builder.not_(layout.is_empty(builder)))
+
+
+class _Described:
+    def __init__(self, numbers: Any) -> None:
+        address, itemsize, rank = numbers[:3]
+        self.__array_interface__ = {
+            "data": (address, True),
+            "typestr": f"|V{itemsize}",
+            "shape": tuple(numbers[3 : 3 + rank]),
+            "strides": tuple(numbers[3 + rank : 3 + 2 * rank]),
+            "version": 3,
+        }
+
+
+def _shares_memory(left: Any, right: Any) -> bool:
+    return bool(np.shares_memory(np.asarray(_Described(left)), np.asarray(_Described(right))))
+
+
+_ask_numpy = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.POINTER(ctypes.c_int64)] * 2)(_shares_memory)

@@ -1,0 +1,79 @@
+"""`grad`, `value_and_grad`, and the decorator that attaches them to a function."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, overload
+
+import numba
+
+from ._arguments import Selector, positions_of
+from ._numba.dispatch import as_dispatcher
+from ._numba.gradient import Gradient, GradientOptions
+
+
+class Derivative(Protocol):
+    """A Numba dispatcher with the parameters of the function that it differentiates."""
+
+    signatures: list[Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def inspect_llvm(self, signature: Any = None) -> Any: ...
+
+    def inspect_asm(self, signature: Any = None) -> Any: ...
+
+
+class Differentiable(Derivative, Protocol):
+    """A Numba dispatcher that carries its derivatives."""
+
+    grad: Derivative
+    value_and_grad: Derivative
+
+
+def grad(f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False) -> Derivative:
+    """The gradient of a function with a real scalar result, callable from Python and from compiled code.
+
+    `wrt` is a parameter's position or name; a tuple of them gives a tuple of gradients. With `has_aux`, `f` returns
+    `(value, aux)`, and the derivative `(gradient, aux)`.
+    """
+    return _gradient(f, wrt, with_value=False, has_aux=has_aux)
+
+
+def value_and_grad(f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False) -> Derivative:
+    """As `grad`, but a call returns `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
+    return _gradient(f, wrt, with_value=True, has_aux=has_aux)
+
+
+def _gradient(f: Callable[..., Any], wrt: Selector, with_value: bool, has_aux: bool) -> Derivative:
+    function = as_dispatcher(f)
+    options = GradientOptions(tuple(positions_of(function, wrt)), isinstance(wrt, tuple | list), with_value, has_aux)
+    made: dict[GradientOptions, Derivative] = function.__dict__.setdefault("_irad_gradients", {})
+    if options not in made:
+        made[options] = Gradient(function, options)
+    return made[options]
+
+
+@overload
+def grad_jit(function: Callable[..., Any], /, **options: Any) -> Differentiable: ...
+
+
+@overload
+def grad_jit(signature: Any = None, /, **options: Any) -> Callable[[Callable[..., Any]], Differentiable]: ...
+
+
+def grad_jit(target: Any = None, /, *, wrt: Selector = 0, has_aux: bool = False, **options: Any) -> Any:
+    """`numba.njit`, with its signatures and options, plus the attributes `grad` and `value_and_grad`.
+
+    `wrt` and `has_aux` apply to those attributes only. The derivatives compile on their first call.
+    """
+    is_function = callable(target) and hasattr(target, "__code__")
+
+    def decorate(function: Any) -> Any:
+        if not numba.extending.is_jitted(function):
+            function = numba.njit(None if is_function else target, **options)(function)
+        elif options or not (is_function or target is None):
+            raise TypeError("this function is already jitted; give the options to @grad_jit in place of @njit")
+        function.grad = grad(function, wrt, has_aux=has_aux)
+        function.value_and_grad = value_and_grad(function, wrt, has_aux=has_aux)
+        return function
+
+    return decorate(target) if is_function else decorate

@@ -1,0 +1,23 @@
+"""The moves of values that a tree leaves implicit: through branches, around loops and into calls."""
+
+from collections.abc import Iterator
+
+from ..ir.ops import LOOPS, Op
+from ..ir.values import Value, Var
+
+
+def moves(op: Op) -> Iterator[tuple[Value, Var]]:
+    """The pairs (source, target) where `op` may pass a value on unchanged."""
+    if op.opcode == "if":
+        for region in op.regions:
+            yield from zip(region.yields, op.results, strict=True)
+    elif op.opcode in LOOPS:
+        for initial, param, following, final in op.carried():
+            yield from ((initial, param), (following, param), (following, final))
+    elif op.opcode == "invoke":
+        yield from zip(op.args, op.payload.body.params, strict=True)
+        yield from zip(op.payload.body.yields, op.results, strict=True)
+    elif op.opcode == "select":
+        yield from ((op.args[1], op.result), (op.args[2], op.result))
+    elif op.opcode == "freeze":
+        yield op.args[0], op.result

@@ -1,0 +1,46 @@
+"""Classes of memory, and the summary that each access carries."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ..ir.ops import Op
+
+
+class Origin(Enum):
+    ARGUMENT = auto()
+    HEAP = auto()
+    STACK = auto()
+    CONSTANT = auto()
+    FOREIGN = auto()  # of unknown extent, so it can have no shadow
+
+
+@dataclass(eq=False)
+class Memory:
+    """All the memory that one argument, global or allocation site stands for."""
+
+    name: str
+    origin: Origin
+    site: Op | None = None
+    mixed: bool = False  # an integer in it is an integer, not the bits of a float
+    punned: bool = False
+    resizable: bool = False
+
+
+class Space(Enum):
+    PRIMAL = auto()
+    SHADOW = auto()
+    TAPE = auto()
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a load or store may touch. Accesses in different spaces, or with no memory in common, never overlap."""
+
+    memories: frozenset[Memory]
+    space: Space = Space.PRIMAL
+
+    def __str__(self) -> str:
+        return f"{self.space.name.lower()} {'|'.join(sorted(memory.name for memory in self.memories))}"
+
+    def includes(self, origin: Origin) -> bool:
+        return any(memory.origin is origin for memory in self.memories)

@@ -1,0 +1,103 @@
+"""Which loads would find other contents if the reverse sweep repeated them."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ..ir.ops import Op, definition
+from ..ir.values import Value
+from ..program import Program
+from .memory import Memory, Origin
+from .points_to import PointsTo
+from .tree import Tree
+
+
+@dataclass
+class Overwrites:
+    stable: set[Op] = field(default_factory=set)
+    """Loads that nothing overwrites. Heap memory among theirs still has to be kept alive."""
+    restorable: set[Op] = field(default_factory=set)
+    """Loads that find their contents again if the reverse sweep undoes `stores` to their memories."""
+    stores: dict[Memory, list[Op]] = field(default_factory=dict)
+
+
+def base_of(pointer: Value) -> Value:
+    while op := definition(pointer, "offset", "data", "pun"):
+        pointer = op.args[0]
+    return pointer
+
+
+def find_overwrites(program: Program, points_to: PointsTo) -> Overwrites:
+    return _Finder(program, points_to).run()
+
+
+class _Finder:
+    """A write may follow a load if it comes later in the text, or shares a loop with it.
+
+    One refinement matters for temporaries: a write straight through the result of an allocation touches only the
+    newest instance of it, so the loops around the allocation do not count.
+    """
+
+    def __init__(self, program: Program, points_to: PointsTo) -> None:
+        self.program = program
+        self.trees = [Tree(function.body) for function in program.functions]
+        self.escaping = points_to.reachable([*points_to.parameters, *points_to.arguments, points_to.foreign])
+        self.writes: dict[Memory, list[Op]] = defaultdict(list)
+        for op in program.walk():
+            for memory in points_to.written(op):
+                self.writes[memory].append(op)
+        root_calls = [op for op in program.root.body.walk() if op.opcode == "invoke"]
+        self.last_call = max((self.trees[0].start[op] for op in root_calls), default=-1)
+
+    def run(self) -> Overwrites:
+        found = Overwrites()
+        clobbering: dict[Memory, dict[Op, None]] = defaultdict(dict)
+        candidates = []
+        for function, tree in zip(self.program.functions, self.trees, strict=True):
+            for load in function.body.walk():
+                if load.opcode != "load" or load.name or not load.access or not load.access.memories:
+                    continue
+                if not all(self._outlives_sweep(memory) for memory in load.access.memories):
+                    continue
+                later = [
+                    (m, w) for m in load.access.memories for w in self.writes[m] if self._follows(w, m, load, tree)
+                ]
+                for memory, write in later:
+                    clobbering[memory][write] = None
+                if not later:
+                    found.stable.add(load)
+                elif tree is self.trees[0]:
+                    candidates.append((load, {memory for memory, _ in later}))
+        for memory, writes in clobbering.items():
+            if all(map(self._can_undo, writes)):
+                found.stores[memory] = list(writes)
+        found.restorable = {load for load, memories in candidates if memories <= found.stores.keys()}
+        return found
+
+    def _outlives_sweep(self, memory: Memory) -> bool:
+        if memory.origin is Origin.STACK:
+            return memory.site in self.trees[0].region
+        return memory.origin is not Origin.FOREIGN and not memory.resizable
+
+    def _can_undo(self, write: Op) -> bool:
+        """Only where the caller cannot tell: its own memory must end as a plain call leaves it."""
+        if write.opcode != "store" or write.name or not write.access or write not in self.trees[0].region:
+            return False
+        private = write.access.memories.isdisjoint(self.escaping)
+        return private and write.args[0].type.is_float and all(map(self._outlives_sweep, write.access.memories))
+
+    def _follows(self, write: Op, memory: Memory, load: Op, tree: Tree) -> bool:
+        if memory.origin is Origin.CONSTANT:
+            return False
+        site, limit = memory.site, None
+        target = write.args[write.opcode == "store"] if write.access else None
+        if memory.origin is Origin.HEAP and site and target and base_of(target) is site.result:
+            if site not in tree.region:
+                return True
+            limit = tree.region[site]
+            inside = tree.common(limit, tree.region[load]) is limit
+            if not inside or tree.start.get(base_of(load.args[0]), -1) < tree.start[site]:
+                return False
+        elif tree is not self.trees[0]:
+            return True
+        outermost = [load, *tree.loops_around(tree.region[load], limit)][-1]
+        return tree.start.get(write, self.last_call) > tree.start[outermost]

@@ -1,0 +1,152 @@
+"""Chooses, for each value of the forward sweep that the reverse sweep needs, between saving and recomputing it.
+
+The cheapest choice is a minimum cut. Each value is two nodes, `recomputed` and `needed`, which count as chosen when
+they fall on the sink's side. An unbounded edge from A to B says that choosing B means choosing A. The edges that can
+be cut cost what the choice does: the work of recomputing, the traffic of saving, or that of undoing a store so that
+loads can be repeated.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from ..ir.ops import FLOAT_ARITHMETIC, INT_DIVISIONS, MARKERS, PURE, Op, Region
+from ..ir.values import Value, Var, integer_of
+from ..program import Sweeps
+from ..rules import FIRST_OPERAND
+from .memory import Memory
+from .min_cut import UNBOUNDED, Network
+from .overwrites import Overwrites
+from .tree import Tree
+
+# Costs in tenths of a cycle, as they come out in vectorised loops whose tape does not fit the fastest caches.
+_SAVE, _SAVE_PER_BYTE = 20, 12
+_MATH_COSTS = {"sqrt": 30, "fabs": 3, "copysign": 3, "floor": 5, "ceil": 5, "trunc": 5, "rint": 5}
+_TRANSCENDENTAL = 400
+_USUAL_ROUNDS = 64
+
+
+@dataclass(frozen=True)
+class Plan:
+    saved: list[Var]
+    recomputed: set[Var]
+    undone: list[Op]
+
+
+def plan_tape(sweeps: Sweeps, overwrites: Overwrites) -> Plan:
+    return _Planner(sweeps, overwrites).run()
+
+
+class _Planner:
+    def __init__(self, sweeps: Sweeps, overwrites: Overwrites) -> None:
+        self.whole, self.turn, self.mirrors = sweeps.function.body, sweeps.turn, sweeps.mirrors
+        self.overwrites, self.in_one_call = overwrites, sweeps.adjoint is None
+        self.tree = Tree(self.whole)
+        self.network = Network()
+        self.seen: dict[Var, None] = {}
+        self.pending: list[Var] = []
+        self.reverse_ops = [op for op in self.whole.walk() if self.tree.start[op] > self.tree.start[self.turn]]
+        self.undo_points = {op.payload: op for op in self.reverse_ops if op.opcode == "undo"}
+        self.restored: set[Memory] = set()
+        self.first_use = self._find_first_uses()
+
+    def run(self) -> Plan:
+        required = [value for op in self.reverse_ops if op.opcode != "undo" for value in op.args]
+        required += [value for op in self.reverse_ops for region in op.regions for value in region.yields]
+        for value in [*required, *self.whole.yields]:
+            self._require(value, "sink")
+        while self.pending:
+            self._add_value(self.pending.pop())
+        chosen = self.network.sink_side("source", "sink")
+        needed = sorted((value for value in self.seen if ("needed", value) in chosen), key=self.tree.start.__getitem__)
+        recomputed = {value for value in needed if ("recomputed", value) in chosen}
+        undone = [store for store in self.undo_points if store in chosen]
+        return Plan([value for value in needed if value not in recomputed], recomputed, undone)
+
+    def _is_at_hand(self, value: Var) -> bool:
+        tree = self.tree
+        region = tree.region[value]
+        if tree.start[value] > tree.start[self.turn]:
+            return True
+        if region in tree.owner and value in region.params[:1]:  # the mirror of a loop knows its index
+            return True
+        return self.in_one_call and not tree.loops_around(region)
+
+    def _require(self, value: Value, user: Hashable) -> None:
+        if isinstance(value, Var) and not self._is_at_hand(value):
+            self.network.connect(("needed", value), user)
+            if value not in self.seen:
+                self.seen[value] = None
+                self.pending.append(value)
+
+    def _frequency(self, region: Region) -> int:
+        """Branches do not count: room on the tape is reserved whether or not they are taken."""
+        frequency = 1
+        for loop in self.tree.loops_around(region)[:12]:
+            frequency *= min(max(integer_of(loop.args[0]) or _USUAL_ROUNDS, 1), 4096)
+        return frequency
+
+    def _add_value(self, value: Var) -> None:
+        op, node = value.op, ("recomputed", value)
+        frequency = self._frequency(self.tree.region[value])
+        self.network.connect(node, ("needed", value), frequency * (_SAVE + _SAVE_PER_BYTE * value.type.size))
+        if op is None or not self._can_repeat(op):
+            self.network.connect("source", node, UNBOUNDED)
+            return
+        self.network.connect("source", node, frequency * _cost(op))
+        for arg in op.args:
+            self._require(arg, node)
+        if op.access and op not in self.overwrites.stable:
+            for memory in op.access.memories & self.overwrites.stores.keys():
+                self.network.connect(memory, node)
+                self._add_memory(memory)
+
+    def _add_memory(self, memory: Memory) -> None:
+        if memory not in self.restored:
+            self.restored.add(memory)
+            for store in self.overwrites.stores[memory]:
+                cost = self._frequency(self.tree.region[store]) * (2 * _SAVE + _SAVE_PER_BYTE * store.args[0].type.size)
+                self.network.connect(store, memory)
+                self.network.connect("source", store, cost)
+                self._require(store.args[1], store)
+
+    def _can_repeat(self, op: Op) -> bool:
+        if op.opcode != "load":
+            return (op.opcode in PURE or op.opcode in MARKERS) and not (op.opcode == "freeze" and op.result.type.is_int)
+        if op in self.overwrites.stable:
+            return True
+        if op not in self.overwrites.restorable or op.access is None:
+            return False
+        stores = [store for memory in op.access.memories for store in self.overwrites.stores.get(memory, ())]
+        if not all(store in self.undo_points for store in stores):
+            return False
+        # The contents are back only when the reverse sweep has passed the stores that follow in the same region.
+        tree, region = self.tree, self.tree.region[op]
+        later = [s for s in stores if tree.start[s] > tree.start[op] and tree.common(region, tree.region[s]) is region]
+        undone_by = (tree.end[tree.ancestor_in(self.mirrors[region], self.undo_points[store])] for store in later)
+        return self.first_use[op.result] >= max(undone_by, default=0)
+
+    def _find_first_uses(self) -> dict[Value, int]:
+        """Where the reverse sweep may first need each value, directly or to recompute another."""
+        tree, never = self.tree, len(self.tree.start)
+        first: dict[Value, int] = defaultdict(lambda: never)
+        for op in reversed(self.whole.walk()):
+            if tree.start[op] > tree.start[self.turn]:
+                position, args = tree.start[op], [*op.args, *(v for region in op.regions for v in region.yields)]
+            elif op.results and not op.regions:
+                position, args = first[op.result], op.args
+            else:
+                continue
+            for arg in args:
+                first[arg] = min(first[arg], position)
+        return first
+
+
+def _cost(op: Op) -> int:
+    if op.opcode == "math":
+        return 0 if op.name in FIRST_OPERAND else _MATH_COSTS.get(op.name, _TRANSCENDENTAL)
+    if op.opcode in ("fdiv", *INT_DIVISIONS):
+        return 25 if op.opcode == "fdiv" or integer_of(op.args[1]) else 200
+    if op.opcode == "frem" or (op.opcode == "pure_call" and not (op.callee or "").startswith("llvm.")):
+        return _TRANSCENDENTAL
+    return 5 if op.opcode == "load" else 3 if op.opcode in FLOAT_ARITHMETIC else 1

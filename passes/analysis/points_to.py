@@ -1,0 +1,169 @@
+"""Which memory each pointer may point into."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ..interface import Effect
+from ..ir.ops import INT_ARITHMETIC, Op, definition
+from ..ir.types import I64
+from ..ir.values import Const, Value, integer_of
+from ..program import Program
+from .cfg import reverse_postorder
+from .flow import moves
+from .memory import Access, Memory, Origin
+
+Place = tuple[Memory, int | None]
+"""Memory and a byte offset into it, if that is known."""
+
+_MOST_OFFSETS = 4
+OPAQUE_EFFECTS = frozenset({"call", "atomicrmw", "cmpxchg"})
+_PASS_ADDRESSES = INT_ARITHMETIC | {"ptrtoint", "inttoptr", "addrspacecast", "bitcast", "insertvalue", "extractvalue"}
+
+
+class PointsTo:
+    """Andersen's analysis, with fields told apart where their offsets are constant.
+
+    It is sound because it ignores order and calling context, which can only add targets, follows addresses through
+    integers, and lets an unknown call rearrange all that it can reach. Each load and store gets its `access`.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.foreign = Memory("foreign", Origin.FOREIGN, mixed=True)
+        self.arguments = [
+            Memory(f"argument{number}", Origin.ARGUMENT, mixed=argument.mixed)
+            for number, argument in enumerate(program.request.arguments)
+        ]
+        self._memories: dict[object, Memory] = {}
+        self._places: dict[Value, set[Place]] = defaultdict(set)
+        self._contents: dict[Memory, dict[tuple[int | None, bool], set[Place]]] = defaultdict(dict)
+        self._contents[self.foreign][None, True] = {(self.foreign, None)}
+        self.parameters = [self._parameter(p) for p in program.root.body.params if p.type.is_pointer]
+        ops = program.walk()
+        self._changed = True
+        while self._changed:
+            self._changed = False
+            for op in ops:
+                self._transfer(op)
+        for op in ops:
+            self._summarize(op)
+
+    def __call__(self, value: Value) -> frozenset[Memory]:
+        return frozenset(memory for memory, _ in self._of(value))
+
+    def reachable(self, memories: Iterable[Memory]) -> frozenset[Memory]:
+        def held(memory: Memory) -> list[Memory]:
+            return [target for places in self._contents[memory].values() for target, _ in places]
+
+        return frozenset(reverse_postorder(memories, held))
+
+    def exposed(self, op: Op) -> frozenset[Memory]:
+        """All that an operation we know nothing about may read and write."""
+        args = op.args[1:] if op.opcode == "call" else op.args
+        return self.reachable(memory for arg in args for memory in self(arg))
+
+    def written(self, op: Op) -> frozenset[Memory]:
+        if op.opcode in ("store", "fill"):
+            return self(op.args[op.opcode == "store"])
+        if (external := self.program.external(op)) is None:
+            return self.exposed(op) if op.opcode in OPAQUE_EFFECTS else frozenset()
+        positions = (0,) if external.effect in (Effect.RESIZES, Effect.REPLACES) else external.writes
+        return frozenset(memory for position in positions for memory in self(op.args[1 + position]))
+
+    def _parameter(self, param: Value) -> Memory:
+        memory = self._memory(param, "parameter", Origin.FOREIGN, mixed=True)
+        self._places[param].add((memory, None))
+        self._contents[memory][None, True] = {(self.foreign, None)}
+        return memory
+
+    def _memory(self, key: object, name: str, origin: Origin, **traits: bool) -> Memory:
+        if key not in self._memories:
+            site = key if isinstance(key, Op) else None
+            self._memories[key] = Memory(f"{name}{len(self._memories)}", origin, site, **traits)
+        return self._memories[key]
+
+    def _of(self, value: Value) -> set[Place]:
+        if not isinstance(value, Const):
+            return self._places[value]
+        if value.symbol is None:
+            return {(self.foreign, None)} if value.text.startswith("inttoptr") else set()
+        entity = self.program.module.globals.get(value.symbol)
+        if entity is None:  # a function
+            return set()
+        if not entity.constant:
+            return {(self.foreign, None)}
+        memory = self._memory(value.symbol, "global", Origin.CONSTANT, mixed=True)
+        if "ptr" in entity.type.text:
+            self._contents[memory].setdefault((None, True), {(self.foreign, None)})
+        return {(memory, None)}
+
+    def _add(self, places: set[Place], more: Iterable[Place]) -> None:
+        for memory, offset in [place for place in more if place not in places]:
+            if (memory, None) not in places:
+                crowded = offset is not None and sum(other is memory for other, _ in places) >= _MOST_OFFSETS
+                places.add((memory, None if crowded else offset))
+                self._changed = True
+
+    def _transfer(self, op: Op) -> None:
+        for source, target in moves(op):
+            if not target.type.is_float:
+                self._add(self._places[target], self._of(source))
+        if op.opcode == "store":
+            value, address = op.args
+            for memory, offset in list(self._of(address)) if self._of(value) else ():
+                self._add(self._contents[memory].setdefault((offset, value.type.is_pointer), set()), self._of(value))
+        elif op.opcode in OPAQUE_EFFECTS and self.program.external(op) is None:
+            anywhere = [(memory, None) for memory in (*self.exposed(op), self.foreign)]
+            for memory in self.exposed(op):
+                if memory.origin is Origin.STACK or (memory.mixed and memory.origin is Origin.HEAP):
+                    self._add(self._contents[memory].setdefault((None, True), set()), anywhere)
+            if op.results and "ptr" in op.result.type.text:
+                self._add(self._places[op.result], anywhere)
+        elif len(op.results) == 1 and not op.result.type.is_float:
+            self._add(self._places[op.result], self._result(op))
+
+    def _result(self, op: Op) -> Iterable[Place]:
+        opcode, type = op.opcode, op.result.type
+        if opcode == "offset":
+            step = integer_of(op.args[1])
+            return [(m, None if at is None or step is None else at + step * op.scale) for m, at in self._of(op.args[0])]
+        if opcode == "load" and (type.is_pointer or type is I64):
+            return [
+                place
+                for memory, offset in self._of(op.args[0])
+                for (field, is_pointer), places in self._contents[memory].items()
+                if is_pointer == type.is_pointer and (field == offset or None in (field, offset))
+                for place in places
+            ]
+        if opcode in ("data", "pun"):
+            if (site := definition(op.args[0], "call")) in self._memories and op.name == "uniform":
+                self._memories[site].mixed = False
+            return self._of(op.args[0])
+        if opcode in _PASS_ADDRESSES or opcode == "pure_call":
+            invented = type.is_pointer and opcode in ("inttoptr", "pure_call")
+            return [(m, None) for arg in op.args for m in self(arg)] + [(self.foreign, None)] * invented
+        if opcode == "argument":
+            return [(self.arguments[op.payload], None)]
+        if opcode == "constant":
+            return [(self._memory(op, "constant", Origin.CONSTANT, mixed=True), None)]
+        if opcode == "alloca":
+            only_floats = all(leaf.is_float for _, _, leaf in op.payload.leaves())
+            return [(self._memory(op, "stack", Origin.STACK, mixed=not only_floats), 0)]
+        return self._external_result(op) if opcode == "call" and type.is_pointer else ()
+
+    def _external_result(self, op: Op) -> Iterable[Place]:
+        external = self.program.external(op)
+        assert external is not None
+        if external.effect in (Effect.ALLOCATES, Effect.ALLOCATES_RESIZABLE):
+            resizable = external.effect is Effect.ALLOCATES_RESIZABLE
+            return [(self._memory(op, "heap", Origin.HEAP, mixed=True, resizable=resizable), 0)]
+        if external.effect is Effect.PRIVATE_STATE:
+            return [(self._memory("private state", "state", Origin.FOREIGN, mixed=True), None)]
+        return () if external.effect is Effect.INERT else self._of(op.args[1])
+
+    def _summarize(self, op: Op) -> None:
+        if op.opcode in ("load", "store", "fill"):
+            op.access = Access(self(op.args[op.opcode == "store"]))
+        elif op.opcode == "pun":
+            for memory in self(op.args[0]):
+                memory.punned, memory.mixed = True, False

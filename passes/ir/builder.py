@@ -1,0 +1,88 @@
+"""Appends operations to a list."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from .ops import CallAbi, Cell, Location, Op, Region
+from .types import BOOL, I64, VOID, Type
+from .values import TRUE, Value, Var, const, i64, integer_of, symbol
+
+
+class Builder:
+    def __init__(self, ops: list[Op], location: Location | None = None) -> None:
+        self.ops = ops
+        self.location = location
+
+    def op(self, opcode: str, args: Sequence[Value] = (), types: Sequence[Type] = (), **fields: Any) -> Op:
+        self.ops.append(Op(opcode, args, types, location=self.location, **fields))
+        return self.ops[-1]
+
+    def value(self, opcode: str, args: Sequence[Value], type: Type | None = None, **fields: Any) -> Var:
+        """An operation with one result, by default of its first operand's type."""
+        return self.op(opcode, args, [type or args[0].type], **fields).result
+
+    def add(self, left: Value, right: Value | int, flags: str = "") -> Value:
+        return left if right == 0 else self.value("add", [left, _like(left, right)], flags=flags)
+
+    def sub(self, left: Value, right: Value | int, flags: str = "") -> Value:
+        return left if right == 0 else self.value("sub", [left, _like(left, right)], flags=flags)
+
+    def mul(self, left: Value, right: Value | int, flags: str = "") -> Value:
+        return left if right == 1 else self.value("mul", [left, _like(left, right)], flags=flags)
+
+    def compare(self, predicate: str, left: Value, right: Value | float) -> Var:
+        return self.value("fcmp" if left.type.is_float else "icmp", [left, _like(left, right)], BOOL, name=predicate)
+
+    def negate(self, condition: Value) -> Var:
+        return self.value("xor", [condition, TRUE])
+
+    def select(self, condition: Value, chosen: Value, otherwise: Value) -> Var:
+        return self.value("select", [condition, chosen, otherwise], chosen.type)
+
+    def resize(self, value: Value, type: Type, signed: bool = True) -> Value:
+        if value.type is type:
+            return value
+        if type.is_float:
+            return self.value("fpext" if type.bits > value.type.bits else "fptrunc", [value], type)
+        return self.value("trunc" if type.bits < value.type.bits else "sext" if signed else "zext", [value], type)
+
+    def offset(self, pointer: Value, index: Value | int, scale: int = 1) -> Value:
+        known = index if isinstance(index, int) else integer_of(index)
+        if known is None:
+            assert isinstance(index, Value)
+            return self.value("offset", [pointer, self.resize(index, I64)], scale=scale)
+        return self.value("offset", [pointer, i64(known * scale)], scale=1) if known * scale else pointer
+
+    def load(self, type: Type, pointer: Value, **fields: Any) -> Var:
+        return self.value("load", [pointer], type, **fields)
+
+    def store(self, value: Value, pointer: Value, **fields: Any) -> Op:
+        return self.op("store", [value, pointer], **fields)
+
+    def call(self, name: str, args: Sequence[Value], type: Type = VOID, pure: bool = False) -> Op:
+        return self.op("pure_call" if pure else "call", [symbol(name), *args], [type], payload=CallAbi())
+
+    def get(self, cell: Cell) -> Var:
+        return self.value("get", [], cell.initial.type, payload=cell)
+
+    def set(self, cell: Cell, value: Value) -> None:
+        self.op("set", [value], payload=cell)
+
+    def branch(self, condition: Value) -> Op:
+        return self.op("if", [condition], regions=(Region(), Region()))
+
+    def loop(self, count: Value, opcode: str = "for") -> Op:
+        return self.op(opcode, [count], [I64], regions=(Region([Var(I64)], [], [TRUE]),))
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[Region]:
+        outer, self.ops = self.ops, region.ops
+        try:
+            yield region
+        finally:
+            self.ops = outer
+
+
+def _like(model: Value, value: Value | float) -> Value:
+    return value if isinstance(value, Value) else const(model.type, value)

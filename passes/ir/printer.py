@@ -1,0 +1,113 @@
+"""Writes graphs as LLVM IR, and trees as an indented listing for people."""
+
+from itertools import zip_longest
+
+from .ops import CASTS, FLOAT_ARITHMETIC, INT_ARITHMETIC, Block, CallAbi, Function, Graph, Module, Op, Region
+from .types import VOID
+from .values import Const, Value, quote
+
+
+def print_module(module: Module) -> str:
+    parts = [
+        *module.header,
+        *(entity.text for entity in module.globals.values()),
+        *(declaration.text for declaration in module.declarations.values()),
+        *(print_graph(graph) for graph in module.graphs.values()),
+        *module.metadata,
+    ]
+    return "\n".join(parts) + "\n"
+
+
+def print_graph(graph: Graph) -> str:
+    names = _Names()
+    params = ", ".join(map(names.typed, graph.params))
+    lines = [_join("define", graph.linkage, f"{graph.result} @{quote(graph.name)}({params})", graph.attributes, "{")]
+    for block in graph.blocks:
+        lines.append(f"{names.label(block)[1:]}:")
+        for op in block.ops:
+            target = f"{names(op.result)} = " if op.results else ""
+            lines.append(f"  {target}{_instruction(op, names)}")
+    return "\n".join([*lines, "}"])
+
+
+def print_function(function: Function) -> str:
+    lines = [f"function {function.name}"]
+    _list_region(function.body, _Names(), "  ", lines)
+    return "\n".join(lines)
+
+
+class _Names:
+    def __init__(self) -> None:
+        self._numbers: dict[object, int] = {}
+
+    def __call__(self, value: Value) -> str:
+        if isinstance(value, Const):
+            return value.text
+        return f"%v{self._numbers.setdefault(value, len(self._numbers))}"
+
+    def typed(self, value: Value) -> str:
+        return f"{value.type} {self(value)}"
+
+    def label(self, block: Block) -> str:
+        return f"%b{self._numbers.setdefault(block, len(self._numbers))}"
+
+
+def _join(*words: str | None) -> str:
+    return " ".join(filter(None, words))
+
+
+def _instruction(op: Op, names: _Names) -> str:
+    opcode, args = op.opcode, op.args
+    head = _join(opcode, op.flags, op.name)
+    typed = ", ".join(map(names.typed, args))
+    if opcode in FLOAT_ARITHMETIC or opcode in INT_ARITHMETIC or opcode in ("icmp", "fcmp"):
+        return f"{head} {args[0].type} {', '.join(map(names, args))}"
+    if opcode in CASTS:
+        return f"{head} {typed} to {op.result.type}"
+    if opcode in ("load", "store", "atomicrmw", "cmpxchg", "fence"):
+        # In a graph, a memory operation's flags are its metadata attachments.
+        text = _join(opcode, op.name, f"{op.result.type}," if opcode == "load" else "", typed, op.payload)
+        return text + (f", align {op.scale}" if op.scale else "") + op.flags
+    if opcode in ("getelementptr", "alloca"):
+        return f"{head} {op.payload}, {typed}" + (f", align {op.scale}" if op.scale else "")
+    if opcode in ("extractvalue", "insertvalue"):
+        return f"{head} {typed}, {', '.join(map(str, op.payload))}"
+    if opcode == "phi":
+        pairs = (f"[{names(value)}, {names.label(block)}]" for value, block in zip(args, op.payload, strict=True))
+        return f"{head} {op.result.type} {', '.join(pairs)}"
+    if opcode == "call":
+        return _call(op, names)
+    if opcode == "br":  # likewise
+        targets = [f"label {names.label(block)}" for block in op.payload]
+        return "br " + ", ".join([typed, *targets] if args else targets) + op.flags
+    if opcode == "switch":
+        cases = [f"{names.typed(v)}, label {names.label(b)}" for v, b in zip(args, op.payload, strict=True)]
+        return "\n    ".join([f"switch {cases[0]} [", *cases[1:], "]"])
+    return _join(head, typed or ("void" if opcode == "ret" else ""))
+
+
+def _call(op: Op, names: _Names) -> str:
+    abi: CallAbi = op.payload
+    pairs = zip_longest(op.args[1:], abi.argument_attributes)
+    args = ", ".join(_join(value.type.text, attributes, names(value)) for value, attributes in pairs)
+    result = op.result.type if op.results else VOID
+    signature = _join(abi.convention, abi.result_attributes, result.text, abi.variadic_type)
+    return _join("call", op.flags, signature, f"{names(op.args[0])}({args})")
+
+
+def _list_region(region: Region, names: _Names, indent: str, lines: list[str]) -> None:
+    if region.params:
+        lines.append(f"{indent}({', '.join(map(names.typed, region.params))}):")
+    for op in region.ops:
+        targets = ", ".join(map(names.typed, op.results))
+        detail = op.payload.name if op.opcode == "invoke" else op.name
+        scale = f"* {op.scale}" if op.opcode == "offset" and op.scale != 1 else ""
+        text = _join(targets and f"{targets} =", op.opcode, op.flags, detail, ", ".join(map(names, op.args)), scale)
+        notes = _join(op.access and str(op.access), op.location and f"line {op.location.line}")
+        lines.append(indent + _join(text, notes and f" ; {notes}"))
+        for position, inner in enumerate(op.regions):
+            if position and (inner.ops or inner.yields):
+                lines.append(f"{indent}else")
+            _list_region(inner, names, indent + "  ", lines)
+    if region.yields:
+        lines.append(f"{indent}yield {', '.join(map(names, region.yields))}")

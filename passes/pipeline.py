@@ -1,0 +1,100 @@
+"""The passes, in order. Set IRAD_DUMP to `all`, or to some of their names, to see the IR after each."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import llvmlite.binding as llvm
+
+from .analysis.activity import analyze_activity
+from .analysis.overwrites import find_overwrites
+from .analysis.plan import plan_tape
+from .analysis.points_to import PointsTo
+from .interface import Derivative, Request
+from .ir.ops import Region
+from .ir.parser import parse_module
+from .ir.printer import print_function, print_module
+from .ir.verifier import verify
+from .program import Program
+from .transform.induction import canonicalize_inductions
+from .transform.lift import lift
+from .transform.lower import lower
+from .transform.prepare import prepare
+from .transform.reverse import reverse
+from .transform.shadows import add_shadows
+from .transform.simplify import simplify
+from .transform.tape import keep_alive, write_tape
+
+
+def differentiate(module: llvm.ModuleRef, request: Request, machine: llvm.TargetMachine) -> Derivative:
+    """Consumes `module`. Raises `Refusal` if something on the derivative's path has no derivative."""
+    with _deep_recursion():
+        text = prepare(module, request.root, {*request.externals, *request.opaque}, machine)
+        _dump("prepare", lambda: text)
+        program = lift(parse_module(text), request)
+        _check("lift", program)
+        _each("simplify", program, simplify, simplify)
+        _each("induction", program, canonicalize_inductions, simplify)
+
+        points_to = PointsTo(program)
+        activity = analyze_activity(program, points_to)
+        overwrites = find_overwrites(program, points_to)
+        written = {memory for op in program.walk() for memory in points_to.written(op)}
+
+        shadows = add_shadows(program, points_to, activity)
+        overwrites.stable.update(twin for twin, load in shadows.loads.items() if load in overwrites.stable)
+        _check("shadows", program)
+        all_sweeps = reverse(program, activity, shadows)
+        _dump("reverse", lambda: _listing(program))  # not yet in scope, so not verified
+
+        plans = [plan_tape(sweeps, overwrites) for sweeps in all_sweeps]
+        for sweeps, plan in zip(all_sweeps, plans, strict=True):
+            write_tape(sweeps, plan)
+        keep_alive(program, plans)
+        program.functions += [sweeps.adjoint for sweeps in all_sweeps if sweeps.adjoint]
+        _check("tape", program)
+        _each("cleanup", program, simplify)
+
+        lower(program)
+        text = print_module(program.module)
+        _dump("lower", lambda: text)
+    numbered = list(enumerate(points_to.arguments))
+    return Derivative(
+        text,
+        shadowed=frozenset(number for number, memory in numbered if memory in shadows.memories),
+        written=frozenset(number for number, memory in numbered if memory in written),
+    )
+
+
+def _each(name: str, program: Program, *passes: Callable[[Region], None]) -> None:
+    for run in passes:
+        for function in program.functions:
+            run(function.body)
+    _check(name, program)
+
+
+def _check(name: str, program: Program) -> None:
+    _dump(name, lambda: _listing(program))
+    for function in program.functions:
+        verify(function)
+
+
+def _listing(program: Program) -> str:
+    return "\n\n".join(map(print_function, program.functions))
+
+
+def _dump(name: str, text: Callable[[], str]) -> None:
+    if {name, "all"}.intersection(os.environ.get("IRAD_DUMP", "").split(",")):
+        print(f"; *** after {name} ***\n{text()}\n", file=sys.stderr)
+
+
+@contextmanager
+def _deep_recursion() -> Iterator[None]:
+    """The passes recurse along nested regions and chains of operands, both long in generated code."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, 20_000))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)

@@ -1,0 +1,36 @@
+"""The functions under differentiation: the root, and the callees that were not inlined into it."""
+
+from dataclasses import dataclass, field
+
+from .interface import External, Request
+from .ir.ops import Function, Module, Op, Region
+
+
+@dataclass(eq=False)
+class Program:
+    module: Module
+    request: Request
+    functions: list[Function] = field(default_factory=list)
+
+    @property
+    def root(self) -> Function:
+        return self.functions[0]
+
+    def walk(self) -> list[Op]:
+        return [op for function in self.functions for op in function.body.walk()]
+
+    def external(self, op: Op) -> External | None:
+        return self.request.externals.get(op.callee or "")
+
+
+@dataclass(eq=False)
+class Sweeps:
+    """A function whose body goes on, after `turn`, with its own reverse sweep."""
+
+    function: Function
+    turn: Op
+    """Its operands are what the forward sweep returns."""
+    mirrors: dict[Region, Region]
+    adjoint: Function | None
+    """Where the reverse sweep goes if it runs in a call of its own. It takes a frame that the forward sweep returns,
+    and gives the derivatives of the parameters."""

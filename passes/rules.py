@@ -1,0 +1,119 @@
+"""The table of derivatives, for every mode, precision and target."""
+
+import math
+import re
+from collections.abc import Callable
+
+from .formula import Gated, Term, call, constant_like, polynomial, where
+from .ir.ops import FLOAT_ARITHMETIC, Op
+from .ir.types import F64
+
+Partial = Callable[..., Term | Gated | float] | None
+
+_ERF_SCALE = 2 / math.sqrt(math.pi)
+
+# One partial derivative per operand, from the result `r` and the operands. None stands for zero.
+PARTIALS: dict[str, tuple[Partial, ...]] = {
+    "fadd": (lambda r, x, y: 1, lambda r, x, y: 1),
+    "fsub": (lambda r, x, y: 1, lambda r, x, y: -1),
+    "fneg": (lambda r, x: -1,),
+    "fmul": (lambda r, x, y: y, lambda r, x, y: x),
+    "fdiv": (lambda r, x, y: 1 / y, lambda r, x, y: -r * (1 / y)),
+    "frem": (lambda r, x, y: 1, lambda r, x, y: call("rint", (r - x) / y)),
+    "fma": (lambda r, x, y, z: y, lambda r, x, y, z: x, lambda r, x, y, z: 1),
+    "sqrt": (lambda r, x: 0.5 / r,),
+    "cbrt": (lambda r, x: 1 / (3 * r * r),),
+    "hypot": (lambda r, x, y: Gated(r.differs(0), x / r), lambda r, x, y: Gated(r.differs(0), y / r)),
+    "pow": (
+        lambda r, x, y: Gated(y.differs(0), y * call("pow", x, y - 1)),
+        lambda r, x, y: Gated(r.differs(0), r * call("log", x)),
+    ),
+    "ldexp": (lambda r, x, n: call("ldexp", constant_like(x, 1), n), None),
+    "exp": (lambda r, x: r,),
+    "exp2": (lambda r, x: r * math.log(2),),
+    "exp10": (lambda r, x: r * math.log(10),),
+    "expm1": (lambda r, x: call("exp", x),),
+    "log": (lambda r, x: 1 / x,),
+    "log2": (lambda r, x: 1 / math.log(2) / x,),
+    "log10": (lambda r, x: 1 / math.log(10) / x,),
+    "log1p": (lambda r, x: 1 / (1 + x),),
+    "sin": (lambda r, x: call("cos", x),),
+    "cos": (lambda r, x: -call("sin", x),),
+    "tan": (lambda r, x: 1 + r * r,),
+    "asin": (lambda r, x: 1 / call("sqrt", (1 - x) * (1 + x)),),
+    "acos": (lambda r, x: -1 / call("sqrt", (1 - x) * (1 + x)),),
+    "atan": (lambda r, x: 1 / (1 + x * x),),
+    "atan2": (lambda r, y, x: _over_squared_radius(x, y), lambda r, y, x: _over_squared_radius(-y, x)),
+    "sinh": (lambda r, x: call("cosh", x),),
+    "cosh": (lambda r, x: call("sinh", x),),
+    "tanh": (lambda r, x: 1 - r * r,),
+    "asinh": (lambda r, x: 1 / call("hypot", x, 1),),
+    "acosh": (lambda r, x: 1 / (call("sqrt", x - 1) * call("sqrt", x + 1)),),
+    "atanh": (lambda r, x: 1 / ((1 - x) * (1 + x)),),
+    "erf": (lambda r, x: _ERF_SCALE * call("exp", -x * x),),
+    "erfc": (lambda r, x: -_ERF_SCALE * call("exp", -x * x),),
+    "tgamma": (lambda r, x: r * digamma(x),),
+    "lgamma": (lambda r, x: digamma(x),),
+    "fabs": (lambda r, x: Gated(x.differs(0), _sign(x)),),
+    "copysign": (lambda r, x, y: Gated(x.differs(0), _sign(x) * _sign(y)), None),
+    "nextafter": (lambda r, x, y: 1, None),
+    **dict.fromkeys(("floor", "ceil", "trunc", "round", "roundeven", "rint", "nearbyint"), (None,)),
+    **dict.fromkeys(
+        ("minnum", "maxnum", "minimum", "maximum"),
+        (lambda r, x, y: _share(r, x, y), lambda r, x, y: _share(r, y, x)),
+    ),
+    # The functions below return their first operand, and exist only to say what its derivative is.
+    "stop": (None,),
+    "proxy": (None, lambda r, value, surrogate: 1),
+    "extremum": (None, lambda r, _, x, y: _share(r, x, y), lambda r, _, x, y: _share(r, y, x)),
+}
+
+FIRST_OPERAND = frozenset({"stop", "proxy", "extremum"})
+_ALIASES = {"gamma": "tgamma", "fmuladd": "fma", "fmod": "frem", "fmin": "minnum", "fmax": "maxnum"}
+_SYMBOL = re.compile(r"(?:llvm\.|numba_|__nv_(?:fast_)?|irad\.|_)?([a-z0-9]+)(?:\.[fi]\d+)*")
+
+
+def function_of(symbol: str) -> str | None:
+    """The entry for a symbol such as `tanh`, `tanhf`, `llvm.tanh.f64` or `__nv_tanh`."""
+    match = _SYMBOL.fullmatch(symbol)
+    for name in (match[1], match[1].removesuffix("f")) if match else ():
+        if name in _ALIASES or (name in PARTIALS and name not in FLOAT_ARITHMETIC):
+            return _ALIASES.get(name, name) if (name in FIRST_OPERAND) <= symbol.startswith("irad.") else None
+    return None
+
+
+def partials_of(op: Op) -> tuple[Partial, ...] | None:
+    if op.results and op.result.type.is_float:
+        return PARTIALS.get(op.name if op.opcode == "math" else op.opcode)
+    return None
+
+
+def _sign(x: Term) -> Term:
+    return call("copysign", 1, x)
+
+
+def _over_squared_radius(x: Term, y: Term) -> Gated:
+    radius = call("hypot", x, y)  # x*x + y*y would overflow and underflow much sooner
+    return Gated(radius.differs(0), x / radius / radius)
+
+
+def _share(result: Term, mine: Term, other: Term) -> Gated:
+    """A maximum or minimum follows the operand that it returned, and splits a tie."""
+    returned = where(result.differs(result), mine.differs(mine), mine.equals(result))
+    return Gated(returned, where(mine.equals(other), constant_like(mine, 0.5), 1))
+
+
+def digamma(x: Term) -> Term:
+    """By reflection to x >= 1/2, ten steps of the recurrence, and Stirling's series; without branches."""
+    builder, type = x.builder, x.value.type
+    x = Term(builder.resize(x.value, F64), builder)
+    reflected = x < 0.5
+    positive = where(reflected, 1 - x, x)
+    far = positive + 10
+    square = 1 / (far * far)
+    series = polynomial(square, (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12))
+    total = call("log", far) - 0.5 / far - square * series
+    for step in reversed(range(10)):
+        total = total - 1 / (positive + step)
+    total = where(reflected, total - math.pi / call("tan", math.pi * (x - call("rint", x))), total)
+    return Term(builder.resize(total.value, type), builder)

@@ -1,0 +1,57 @@
+"""Removes operations, results and loop variables on which no effect depends."""
+
+from ..analysis.tree import Tree
+from ..ir.ops import LOOPS, MARKERS, PURE, Op, Region
+from ..ir.values import Value, Var
+
+_WITHOUT_EFFECT = PURE | LOOPS | MARKERS | {"if", "load", "alloca", "data", "shadow.scratch", "tape.load"}
+
+
+def has_effect(op: Op) -> bool:
+    """Whether `op` itself, apart from its regions, must run even if its results are unused."""
+    return op.opcode not in _WITHOUT_EFFECT or (op.opcode == "load" and bool(op.name))
+
+
+def remove_dead_code(body: Region) -> None:
+    """Follows definitions, not scopes, so a value stays alive for a use anywhere in the function."""
+    live = _live(body)
+    for region in body.regions():
+        region.ops = [op for op in region.ops if op in live]
+        for op in region.ops:
+            if op.opcode == "if":
+                keep = [result in live for result in op.results]
+            elif op.opcode in LOOPS:
+                keep = [True, *(param in live or final in live for _, param, _, final in op.carried())]
+                op.args = [arg for arg, kept in zip(op.args, keep, strict=True) if kept]
+                op.body.params = [param for param, kept in zip(op.body.params, keep, strict=True) if kept]
+            else:
+                continue
+            op.results = [result for result, kept in zip(op.results, keep, strict=True) if kept]
+            for inner in op.regions:
+                inner.yields = [value for value, kept in zip(inner.yields, keep, strict=True) if kept]
+
+
+def _live(body: Region) -> set[Op | Value]:
+    tree = Tree(body)
+    live: set[Op | Value] = set()
+    pending: list[Op | Value] = [*body.yields, *filter(has_effect, body.walk())]
+    while pending:
+        item = pending.pop()
+        if item in live or item not in tree.region:
+            continue
+        live.add(item)
+        region = tree.region[item]
+        if region in tree.owner:
+            pending.append(tree.owner[region])
+        if isinstance(item, Op):
+            pending += item.args[:1] if item.regions else item.args
+            if item.opcode in LOOPS:
+                pending.append(item.body.yields[0])
+        elif isinstance(item, Var) and (op := item.op or tree.owner.get(region)):
+            pending.append(op)
+            if op.regions:
+                position = (op.results if item.op else region.params).index(item)
+                pending += [inner.yields[position] for inner in op.regions]
+                if op.opcode in LOOPS:
+                    pending.append(op.args[position])
+    return live

@@ -1,0 +1,71 @@
+"""Moves the code that can only end in an error out of the root function.
+
+No derivative is returned after an error, so that code needs no analysis, and its branches need not count as the
+exits of loops. Each becomes an `exit` operation that names a graph of its own.
+"""
+
+from ..analysis.cfg import block_order, predecessors_of, reverse_postorder
+from ..ir.builder import Builder
+from ..ir.ops import Block, Graph, Op
+from ..ir.types import I32
+from ..ir.values import TRUE, Value, Var, const
+
+
+def split_error_paths(graph: Graph) -> None:
+    graph.blocks.insert(0, entry := Block([Op("br", payload=[graph.blocks[0]])]))
+    endings = [block for block in graph.blocks if _end_at_success(block)]
+    blocks = block_order(entry)
+    predecessors = predecessors_of(blocks, lambda block: block.successors)
+    good = {entry, *reverse_postorder(endings, lambda block: predecessors[block])}
+    tails: dict[Block, tuple[Graph, list[Var]]] = {}
+    graph.blocks = [block for block in blocks if block in good]
+    for block in graph.blocks:
+        failing = [target for target in block.successors if target not in good]
+        if not failing:
+            continue
+        target, branch = failing[0], block.ops.pop()
+        if target not in tails:
+            tails[target] = _outline(f"{graph.name}.error.{len(tails)}", target)
+        tail, inputs = tails[target]
+        builder = Builder(block.ops, branch.location)
+        condition: Value = branch.args[0] if branch.args else TRUE
+        if branch.payload[0] is not target:
+            condition = builder.negate(condition)
+        incoming = [phi.args[phi.payload.index(block)] for phi in target.phis]
+        builder.op("exit", [condition, *incoming, *inputs], payload=tail)
+        if branch.args:
+            builder.op("br", payload=[other for other in branch.payload if other is not target])
+        else:  # the function always fails
+            builder.op("ret", [const(I32, 0)])
+
+
+def _end_at_success(block: Block) -> bool:
+    for position, op in enumerate(block.ops):
+        if op.callee == "irad.succeed":
+            block.ops[position:] = [Op("ret", [const(I32, 0)])]
+            return True
+    return False
+
+
+def _outline(name: str, start: Block) -> tuple[Graph, list[Var]]:
+    """A graph of all that follows `start`. It takes the values of `start`'s phis, then the inputs returned here."""
+    copies = {block: Block() for block in block_order(start)}
+    entry = Block([Op("br", payload=[copies[start]])])
+    params = []
+    for block, copy in copies.items():
+        for op in block.ops:
+            twin = op.copy(op.args)
+            twin.results = op.results  # graphs are only printed from here on, so they may share variables
+            if op.opcode == "phi":
+                edges = [(v, copies[source]) for v, source in zip(op.args, op.payload, strict=True) if source in copies]
+                if block is start:
+                    params.append(Var(op.result.type))
+                    edges.append((params[-1], entry))
+                twin.args, twin.payload = [value for value, _ in edges], [source for _, source in edges]
+            elif op.opcode == "br":
+                twin.payload = [copies[target] for target in op.payload]
+            copy.ops.append(twin)
+    ops = [op for copy in copies.values() for op in copy.ops]
+    defined = {*params, *(result for op in ops for result in op.results)}
+    inputs = list(dict.fromkeys(v for op in ops for v in op.args if isinstance(v, Var) and v not in defined))
+    return Graph(name, I32, [*params, *inputs], [entry, *copies.values()], "internal", "cold"), inputs

@@ -1,0 +1,169 @@
+"""Writes the reverse sweep: the mirror image of each region, with the adjoint of each active operation.
+
+The result still uses the forward sweep's values as if they were in scope; `tape` makes that true. This pass adds:
+
+    accumulate  args [value, pointer]: adds to what is there
+    undo        args [pointer]: the place to restore what the store in `payload` overwrote, should the plan want it
+"""
+
+import math
+from dataclasses import replace
+
+from ..analysis.activity import Activity
+from ..analysis.memory import Space
+from ..ir.builder import Builder
+from ..ir.ops import LOOPS, Cell, Function, Op, Region
+from ..ir.types import I8, PTR
+from ..ir.values import FALSE, Value, Var, number_of, zero
+from ..program import Program, Sweeps
+from .instructions import SUM_FLAGS
+from .linearize import Slope, linearize
+from .promote import promote
+from .shadows import Shadows, has_memory_adjoint
+from .simplify import simplify
+
+PRODUCT_FLAGS = "nsz contract"
+
+
+def reverse(program: Program, activity: Activity, shadows: Shadows) -> list[Sweeps]:
+    functions = _with_adjoints(program, activity)
+    adjoints = {function: Function(function.name + ".reverse", Region([Var(PTR)])) for function in functions[1:]}
+    inputs = {function: [p for p in function.body.params if p in activity] for function in functions}
+    sweeps = []
+    for function in functions:
+        body = function.body
+        reverser = _Reverser(activity, shadows, linearize(body, activity), adjoints, inputs, program.request.guarded)
+        turn = Op("turn", body.yields)
+        reverser.region(body)
+        body.yields = [reverser.take(param) for param in inputs[function]]
+        for region in body.regions():
+            region.ops = [op for op in region.ops if op.opcode != "output"]
+        body.ops += [turn, *reverser.builder.ops]
+        promote(body)
+        simplify(body)
+        sweeps.append(Sweeps(function, turn, reverser.mirrors, adjoints.get(function)))
+    return sweeps
+
+
+def _with_adjoints(program: Program, activity: Activity) -> list[Function]:
+    """The root, and the callees that a derivative passes through."""
+
+    def is_active(op: Op) -> bool:
+        if op.opcode == "invoke":
+            return op.payload in found
+        return has_memory_adjoint(op, activity) or op.opcode.startswith(("shadow.", "rule"))
+
+    found = [program.root]
+    while more := [f for f in program.functions if f not in found and any(map(is_active, f.body.walk()))]:
+        found += more
+    return found
+
+
+class _Reverser:
+    def __init__(
+        self,
+        activity: Activity,
+        shadows: Shadows,
+        slopes: dict[Op, list[Slope]],
+        adjoints: dict[Function, Function],
+        inputs: dict[Function, list[Var]],
+        guarded: bool,
+    ) -> None:
+        self.activity, self.shadows, self.slopes = activity, shadows, slopes
+        self.adjoints, self.inputs, self.guarded = adjoints, inputs, guarded
+        self.builder = Builder([])
+        self.cells: dict[Value, Cell] = {}
+        self.mirrors: dict[Region, Region] = {}
+
+    def take(self, value: Value) -> Value:
+        return self.builder.get(self.cells[value]) if value in self.cells else zero(value.type)
+
+    def give(self, value: Value, amount: Value) -> None:
+        if value in self.activity:
+            builder, cell = self.builder, self.cells.setdefault(value, Cell(zero(value.type)))
+            builder.set(cell, builder.value("fadd", [builder.get(cell), amount], flags=SUM_FLAGS))
+
+    def region(self, region: Region) -> None:
+        builder = self.builder
+        for op in reversed(region.ops):
+            builder.location = op.location
+            if op.opcode == "if":
+                self._branch(op)
+            elif op.opcode in LOOPS:
+                self._loop(op)
+            elif op.opcode == "invoke" and op.payload in self.adjoints:
+                self._invoke(op)
+            elif has_memory_adjoint(op, self.activity):
+                self._memory(op)
+            elif op.opcode == "output":
+                value, seed = op.args
+                self.give(value, builder.load(value.type, seed, scale=1) if seed.type.is_pointer else seed)
+            elif op.opcode == "shadow.resize" or (op.opcode == "shadow.allocate" and op.name == "pooled"):
+                builder.op("shadow.unresize" if op.opcode == "shadow.resize" else "shadow.clear", op.results)
+            elif op in self.slopes:
+                cotangent = self.take(op.result)
+                for slope in self.slopes[op]:
+                    self.give(slope.operand, builder.resize(self._scale(cotangent, slope), slope.operand.type))
+                if op.opcode == "input":
+                    builder.op("accumulate", [cotangent, op.args[1]], scale=1)
+
+    def _scale(self, cotangent: Value, slope: Slope) -> Value:
+        builder, known, gate = self.builder, number_of(slope.factor), slope.gate
+        if known == -1:
+            product = builder.value("fneg", [cotangent], flags=PRODUCT_FLAGS)
+        else:
+            product = builder.value("fmul", [cotangent, slope.factor], flags=PRODUCT_FLAGS)
+        if self.guarded and not (known and math.isfinite(known)):
+            nonzero = builder.select(
+                builder.compare("une", cotangent, 0), builder.compare("une", slope.factor, 0), FALSE
+            )
+            gate = nonzero if gate is None else builder.select(gate, nonzero, FALSE)
+        return product if gate is None else builder.select(gate, product, zero(product.type))
+
+    def _memory(self, op: Op) -> None:
+        assert op.access is not None
+        builder, access = self.builder, replace(op.access, space=Space.SHADOW)
+        address = op.args[op.opcode == "store"]
+        shadow = self.shadows.pointers[address]
+        if op.opcode == "load":
+            builder.op("accumulate", [self.take(op.result), shadow], scale=op.scale, access=access)
+        elif op.opcode == "fill":
+            builder.op("fill", [shadow, zero(I8), op.args[2]], access=access)
+        else:
+            value = op.args[0]
+            if value in self.activity:
+                self.give(value, builder.load(value.type, shadow, scale=op.scale, access=access))
+            builder.store(zero(value.type), shadow, scale=op.scale, access=access)
+            builder.op("undo", [address], payload=op)
+
+    def _branch(self, op: Op) -> None:
+        cotangents = {place: self.take(result) for place, result in enumerate(op.results) if result in self.activity}
+        for region, mirror in zip(op.regions, self.builder.branch(op.args[0]).regions, strict=True):
+            self.mirrors[region] = mirror
+            with self.builder.inside(mirror):
+                for place, cotangent in cotangents.items():
+                    self.give(region.yields[place], cotangent)
+                self.region(region)
+
+    def _loop(self, op: Op) -> None:
+        builder = self.builder
+        active = [variable for variable in op.carried() if variable[1] in self.activity or variable[3] in self.activity]
+        cells = [Cell(zero(param.type)) for _, param, _, _ in active]
+        for cell, (_, _, _, final) in zip(cells, active, strict=True):
+            builder.set(cell, self.take(final))
+        mirror = self.mirrors[op.body] = builder.loop(op.args[0] if op.opcode == "for" else op.result).body
+        with builder.inside(mirror):
+            for cell, (_, _, following, _) in zip(cells, active, strict=True):
+                self.give(following, builder.get(cell))
+            self.region(op.body)
+            for cell, (_, param, _, _) in zip(cells, active, strict=True):
+                builder.set(cell, self.take(param))
+        for cell, (initial, _, _, _) in zip(cells, active, strict=True):
+            self.give(initial, builder.get(cell))
+
+    def _invoke(self, op: Op) -> None:
+        params, inputs = op.payload.body.params, self.inputs[op.payload]
+        frame = op.add_result(PTR)
+        call = self.builder.op("invoke", [frame], [param.type for param in inputs], payload=self.adjoints[op.payload])
+        for param, derivative in zip(inputs, call.results, strict=True):
+            self.give(op.args[params.index(param)], derivative)

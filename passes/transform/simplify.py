@@ -1,0 +1,124 @@
+"""One walk that folds, shares common subexpressions, hoists loop invariants and flattens trivial control flow."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from ..ir.builder import Builder
+from ..ir.ops import INT_DIVISIONS, PURE, Op, Region, definition
+from ..ir.values import FALSE, TRUE, Const, Value, Var, i64, integer_of, is_undef
+from .dead_code import remove_dead_code
+from .folding import fold
+
+
+def simplify(body: Region) -> None:
+    _Simplifier().visit(body, is_loop=False)
+    remove_dead_code(body)
+
+
+@dataclass
+class _Scope:
+    ops: list[Op]
+    is_loop: bool
+    computed: list[Hashable] = field(default_factory=list)
+
+
+class _Simplifier:
+    def __init__(self) -> None:
+        self.scopes: list[_Scope] = []
+        self.level: dict[Value, int] = {}
+        self.replaced: dict[Value, Value] = {}
+        self.known: dict[Value, Const] = {}  # the conditions of the enclosing branches
+        self.available: dict[Hashable, Op] = {}
+
+    def resolve(self, value: Value) -> Value:
+        value = self.replaced.get(value, value)
+        return self.known.get(value, value)
+
+    def visit(self, region: Region, is_loop: bool) -> None:
+        ops, region.ops = region.ops, []
+        self.level.update(dict.fromkeys(region.params, len(self.scopes)))
+        self.scopes.append(_Scope(region.ops, is_loop))
+        self._emit_all(ops)
+        region.yields = [self.resolve(value) for value in region.yields]
+        for key in self.scopes.pop().computed:
+            del self.available[key]
+
+    def _emit_all(self, ops: list[Op]) -> None:
+        for op in ops:
+            op.args = [self.resolve(arg) for arg in op.args]
+            if op.opcode in PURE and op.results:
+                self._pure(op)
+            elif op.opcode == "if":
+                self._branch(op)
+            elif op.regions:
+                self._loop(op)
+            elif op.opcode != "exit" or op.args[0] is not FALSE:
+                self._place(op, len(self.scopes) - 1)
+
+    def _place(self, op: Op, level: int) -> None:
+        self.scopes[level].ops.append(op)
+        self.level.update(dict.fromkeys(op.results, level))
+
+    def _pure(self, op: Op) -> None:
+        if (folded := fold(op)) is not None:
+            self.replaced[op.result] = folded
+            return
+        key = (op.opcode, op.name, op.flags, op.scale, op.payload, op.result.type, *op.args)
+        if key in self.available:
+            self.replaced[op.result] = self.available[key].result
+            return
+        level = len(self.scopes) - 1
+        if _may_run_early(op):
+            needed = max((self.level.get(arg, 0) for arg in op.args), default=0)
+            level = next((outer for outer in range(needed, level) if self.scopes[outer + 1].is_loop), level)
+        self._place(op, level)
+        self.available[key] = op
+        self.scopes[level].computed.append(key)
+
+    def _inline(self, region: Region, results: list[Var], skip: int = 0) -> None:
+        self._emit_all(region.ops)
+        self.replaced.update(zip(results[skip:], map(self.resolve, region.yields[skip:]), strict=True))
+
+    def _branch(self, op: Op) -> None:
+        if (negation := definition(op.args[0], "xor")) and negation.args[1] is TRUE:
+            op.args, op.regions = [self.resolve(negation.args[0])], op.regions[::-1]
+        condition = op.args[0]
+        if isinstance(condition, Const):
+            self._inline(op.regions[condition is not TRUE], op.results)
+            return
+        for region, truth in zip(op.regions, (TRUE, FALSE), strict=True):
+            self.known[condition] = truth
+            self.visit(region, is_loop=False)
+        del self.known[condition]
+        level = len(self.scopes) - 1
+        self._place(op, level)
+        builder = Builder([], op.location)
+        choices = {}
+        for result, *values in zip(op.results, *(region.yields for region in op.regions), strict=True):
+            if all(self.level.get(value, 0) <= level for value in values):
+                choices[result] = builder.select(condition, *values)
+        self._emit_all(builder.ops)
+        self.replaced.update({result: self.resolve(choice) for result, choice in choices.items()})
+
+    def _loop(self, op: Op) -> None:
+        body = op.body
+        if (op.opcode == "for" and integer_of(op.args[0]) == 1) or (op.opcode == "while" and body.yields[0] is FALSE):
+            self.replaced.update(zip([op.result, *body.params], [i64(1), i64(0), *op.args[1:]], strict=True))
+            self._inline(body, op.results, skip=1)
+            return
+        if op.opcode == "for":
+            self.replaced[op.result] = op.args[0]
+        for initial, param, following, final in op.carried():
+            if following is param or following is initial:
+                self.replaced[param] = self.replaced[final] = initial
+        self.visit(body, is_loop=True)
+        self._place(op, len(self.scopes) - 1)
+        for _, _, following, final in op.carried():
+            if self.level.get(following, 0) < len(self.scopes) and not is_undef(following):
+                self.replaced[final] = following
+
+
+def _may_run_early(op: Op) -> bool:
+    if op.opcode in INT_DIVISIONS:
+        return integer_of(op.args[1]) not in (None, 0, -1)
+    return op.opcode != "pure_call" or (op.callee or "").startswith("llvm.")
