@@ -24,11 +24,27 @@ from .transform.prepare import prepare
 from .transform.reverse import reverse
 from .transform.shadows import add_shadows
 from .transform.simplify import simplify
-from .transform.tape import keep_alive, write_tape
+from .transform.tape import keep_alive, take_snapshots, write_tape
 
 
-def differentiate(module: llvm.ModuleRef, request: Request, machine: llvm.TargetMachine) -> Derivative:
+class Target:
+    """The host CPU. Other targets replace these steps."""
+
+    def adapt(self, program: Program) -> None:
+        """Runs on the simplified trees, ahead of all analysis."""
+
+    def optimize(self, program: Program) -> None:
+        """Runs on the finished derivative."""
+
+    def lower(self, program: Program) -> None:
+        lower(program)
+
+
+def differentiate(
+    module: llvm.ModuleRef, request: Request, machine: llvm.TargetMachine, target: Target | None = None
+) -> Derivative:
     """Consumes `module`. Raises `Refusal` if something on the derivative's path has no derivative."""
+    target = target or Target()
     with _deep_recursion():
         text = prepare(module, request.root, {*request.externals, *request.opaque}, machine)
         _dump("prepare", lambda: text)
@@ -36,6 +52,7 @@ def differentiate(module: llvm.ModuleRef, request: Request, machine: llvm.Target
         _check("lift", program)
         _each("simplify", program, simplify, simplify)
         _each("induction", program, canonicalize_inductions, simplify)
+        target.adapt(program)
 
         points_to = PointsTo(program)
         activity = analyze_activity(program, points_to)
@@ -48,15 +65,17 @@ def differentiate(module: llvm.ModuleRef, request: Request, machine: llvm.Target
         all_sweeps = reverse(program, activity, shadows)
         _dump("reverse", lambda: _listing(program))  # not yet in scope, so not verified
 
+        take_snapshots(program, overwrites)
         plans = [plan_tape(sweeps, overwrites) for sweeps in all_sweeps]
         for sweeps, plan in zip(all_sweeps, plans, strict=True):
             write_tape(sweeps, plan)
-        keep_alive(program, plans)
         program.functions += [sweeps.adjoint for sweeps in all_sweeps if sweeps.adjoint]
+        keep_alive(program, plans)
         _check("tape", program)
         _each("cleanup", program, simplify)
+        target.optimize(program)
 
-        lower(program)
+        target.lower(program)
         text = print_module(program.module)
         _dump("lower", lambda: text)
     numbered = list(enumerate(points_to.arguments))

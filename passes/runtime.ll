@@ -16,7 +16,8 @@
   i64,  ; 9  length of list 6
   i64,  ; 10 the length at which to search all of it
   ptr,  ; 11 function that drops a reference
-  ptr   ; 12 frame of a forward sweep that waits for its reverse sweep
+  ptr,  ; 12 frame of a forward sweep that waits for its reverse sweep
+  ptr   ; 13 where to report an error
 }
 %Chunk = type { ptr, i64 }  ; next, size; the memory starts 16 bytes in
 %Block = type {
@@ -146,7 +147,7 @@ entry:
   %none = icmp eq ptr %waiting, null
   br i1 %none, label %create, label %ready
 create:
-  %fresh = call ptr @calloc(i64 13, i64 8)
+  %fresh = call ptr @calloc(i64 14, i64 8)
   %failed = icmp eq ptr %fresh, null
   br i1 %failed, label %fail, label %ready
 ready:
@@ -200,7 +201,7 @@ reset:
   store atomic i64 %taped, ptr @irad_last_tape_bytes monotonic, align 8
   %first = call ptr @get(ptr %tape, i64 3)
   %capacity = call i64 @number(ptr %tape, i64 5)
-  call void @llvm.memset.p0.i64(ptr %tape, i8 0, i64 104, i1 false)
+  call void @llvm.memset.p0.i64(ptr %tape, i8 0, i64 112, i1 false)
   call void @set(ptr %tape, i64 3, ptr %first)
   call void @set_number(ptr %tape, i64 5, i64 %capacity)
   %before = atomicrmw add ptr @idle_bytes, i64 %capacity monotonic

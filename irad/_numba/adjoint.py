@@ -40,6 +40,7 @@ def compile_adjoint(problem: Problem) -> Adjoint:
         program.externals,
         frozenset(program.opaque),
         release="NRT_decref",
+        error_parameter=1,
         fast_math=" ".join(sorted(program.fast_math)),
     )
     try:

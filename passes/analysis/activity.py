@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from ..errors import Refusal
-from ..interface import Role
+from ..interface import Effect, Role
 from ..ir.ops import CASTS, INT_ARITHMETIC, VECTOR_OPS, Op
 from ..ir.types import F32, F64, Type
 from ..ir.values import Const, Value
@@ -88,8 +88,11 @@ class _Flows:
         elif (partials := partials_of(op)) is not None:
             self._link([arg for arg, partial in zip(op.args, partials, strict=True) if partial], op.results)
         elif op.opcode in OPAQUE_EFFECTS:
-            if self.program.external(op) is None:
+            if (external := self.program.external(op)) is None:
                 self._add_unknown(op)
+            elif external.effect is Effect.DIFFERENTIABLE:
+                self._link([*op.args, *(m for n in external.reads for m in self.points_to(op.args[1 + n]))], [op])
+                self._link([op], [*(r for r in op.results if r.type.is_float), *self.points_to.written(op)])
         elif op.opcode in _RELAYS or (op.opcode.startswith("f") and op.results and op.result.type.kind == "vector"):
             self._link(op.args, op.results)
 
@@ -105,13 +108,15 @@ class _Flows:
 def _refuse_unknown(program: Program, activity: Activity) -> None:
     ops = program.walk()
     for op in ops:
-        if op in activity or (op.opcode == "pure_call" and op.result in activity and op.result.type.holds_floats):
+        if (op in activity and program.external(op) is None) or (
+            op.opcode == "pure_call" and op.result in activity and op.result.type.holds_floats
+        ):
             what = "atomic operation" if op.opcode in ("atomicrmw", "cmpxchg") else "foreign function called"
             raise Refusal(f"no derivative is known for the {what} here", _STOP_ADVICE, op.location, op.callee)
     float_types: dict[Memory, Type] = {}
     for op in ops:
         for result in op.results:
-            if result in activity and not op.regions:
+            if result in activity and not op.regions and op not in activity:
                 _check_result(op, result.type)
         if op.opcode in ("load", "store") and op.access and activity.touches(op):
             type = (op.result if op.opcode == "load" else op.args[0]).type

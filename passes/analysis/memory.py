@@ -23,7 +23,7 @@ class Memory:
     site: Op | None = None
     mixed: bool = False  # an integer in it is an integer, not the bits of a float
     punned: bool = False
-    resizable: bool = False
+    transient: bool = False  # it may move or be freed, and nothing can keep it for the reverse sweep
 
 
 class Space(Enum):

@@ -54,9 +54,9 @@ class _Finder:
         candidates = []
         for function, tree in zip(self.program.functions, self.trees, strict=True):
             for load in function.body.walk():
-                if load.opcode != "load" or load.name or not load.access or not load.access.memories:
+                if load.opcode not in ("load", "snapshot") or load.name or not load.access or not load.access.memories:
                     continue
-                if not all(self._outlives_sweep(memory) for memory in load.access.memories):
+                if not all(map(self._outlives_sweep, load.access.memories)):
                     continue
                 later = [
                     (m, w) for m in load.access.memories for w in self.writes[m] if self._follows(w, m, load, tree)
@@ -65,7 +65,7 @@ class _Finder:
                     clobbering[memory][write] = None
                 if not later:
                     found.stable.add(load)
-                elif tree is self.trees[0]:
+                elif tree is self.trees[0] and load.opcode == "load":
                     candidates.append((load, {memory for memory, _ in later}))
         for memory, writes in clobbering.items():
             if all(map(self._can_undo, writes)):
@@ -74,16 +74,26 @@ class _Finder:
         return found
 
     def _outlives_sweep(self, memory: Memory) -> bool:
+        if memory.origin is Origin.ARGUMENT:
+            return not self.program.request.split
         if memory.origin is Origin.STACK:
-            return memory.site in self.trees[0].region
-        return memory.origin is not Origin.FOREIGN and not memory.resizable
+            return memory.site in self.trees[0].region and not self.program.request.split
+        if self.program.request.split and memory in self.escaping:
+            return False
+        return memory.origin is not Origin.FOREIGN and not memory.transient
 
     def _can_undo(self, write: Op) -> bool:
         """Only where the caller cannot tell: its own memory must end as a plain call leaves it."""
         if write.opcode != "store" or write.name or not write.access or write not in self.trees[0].region:
             return False
         private = write.access.memories.isdisjoint(self.escaping)
-        return private and write.args[0].type.is_float and all(map(self._outlives_sweep, write.access.memories))
+        return (
+            private
+            and self.program.request.sweep_may_write
+            and not self.program.request.split
+            and write.args[0].type.is_float
+            and all(map(self._outlives_sweep, write.access.memories))
+        )
 
     def _follows(self, write: Op, memory: Memory, load: Op, tree: Tree) -> bool:
         if memory.origin is Origin.CONSTANT:

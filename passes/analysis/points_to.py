@@ -154,15 +154,15 @@ class PointsTo:
     def _external_result(self, op: Op) -> Iterable[Place]:
         external = self.program.external(op)
         assert external is not None
-        if external.effect in (Effect.ALLOCATES, Effect.ALLOCATES_RESIZABLE):
-            resizable = external.effect is Effect.ALLOCATES_RESIZABLE
-            return [(self._memory(op, "heap", Origin.HEAP, mixed=True, resizable=resizable), 0)]
+        if external.effect in (Effect.ALLOCATES, Effect.ALLOCATES_RESIZABLE, Effect.ALLOCATES_RAW):
+            transient = external.effect is not Effect.ALLOCATES
+            return [(self._memory(op, "heap", Origin.HEAP, mixed=True, transient=transient), 0)]
         if external.effect is Effect.PRIVATE_STATE:
             return [(self._memory("private state", "state", Origin.FOREIGN, mixed=True), None)]
         return () if external.effect is Effect.INERT else self._of(op.args[1])
 
     def _summarize(self, op: Op) -> None:
-        if op.opcode in ("load", "store", "fill"):
+        if op.opcode in ("load", "store", "fill", "snapshot"):
             op.access = Access(self(op.args[op.opcode == "store"]))
         elif op.opcode == "pun":
             for memory in self(op.args[0]):

@@ -36,7 +36,7 @@ class Instructions:
         """Appends instructions, the last of which defines the results of `op`."""
         opcode, args, tag = op.opcode, op.args, self.aliases.tag(op.access)
         flags = self.fast_math or op.flags if op.flags == "contract" else op.flags
-        if opcode in MARKERS or opcode == "input" or (opcode == "math" and op.name in FIRST_OPERAND):
+        if opcode in MARKERS or opcode in ("input", "snapshot") or (opcode == "math" and op.name in FIRST_OPERAND):
             builder.value("bitcast", args[:1])
         elif opcode == "math":
             name = op.payload or math_symbol(op.name, op.result.type)
@@ -48,6 +48,8 @@ class Instructions:
             builder.load(PTR, builder.value("getelementptr", [args[0], i64(HANDLE_DATA)], payload=I8))
         elif opcode == "fill":
             self.call(builder, f"llvm.memset.p0.{args[2].type}", [*args, FALSE])
+        elif opcode == "tape.copy":
+            self.call(builder, "llvm.memcpy.p0.p0.i64", [*args, FALSE])
         elif opcode == "accumulate":
             old = builder.load(args[0].type, args[1], scale=op.scale, flags=tag)
             builder.store(builder.value("fadd", [old, args[0]], flags=SUM_FLAGS), args[1], scale=op.scale, flags=tag)
@@ -57,7 +59,7 @@ class Instructions:
         elif opcode == "tape.load":
             stored = I8 if op.result.type is BOOL else op.result.type
             builder.resize(builder.load(stored, args[0], scale=min(stored.size, 8), flags=tag), op.result.type)
-        elif opcode != "output":
+        elif opcode != "output" and not (op.callee or "").startswith("irad.rule"):
             builder.ops.append(copy := op.copy(args))
             copy.opcode = "call" if opcode == "pure_call" else opcode
             copy.flags = tag if op.access else flags if opcode in FLOAT_ARITHMETIC else op.flags

@@ -1,21 +1,23 @@
 """Turns trees back into graphs, and tape operations into calls of `runtime.ll`.
 
 The root opens the tape, if anything uses one, and closes it on every way out. A callee takes the tape as its first
-parameter, and returns a flag ahead of its results that says whether memory ran out.
+parameter, and returns a status ahead of its results. A split root leaves its tape open, stores it through its last
+parameter, and gets a companion `NAME.reverse(tape, error)`.
 """
 
 from ..analysis.alias_classes import AliasClasses
 from ..interface import OUT_OF_MEMORY
 from ..ir.builder import Builder
 from ..ir.ops import LOOPS, Block, Function, Graph, Op, Region
-from ..ir.types import BOOL, I8, I32, I64, PTR, Type, struct
-from ..ir.values import FALSE, NULL, TRUE, Const, Value, Var, const, i64, integer_of, symbol, undef
+from ..ir.types import I8, I32, I64, PTR, Type, struct
+from ..ir.values import NULL, Const, Value, Var, const, i64, integer_of, symbol, undef
 from ..program import Program
 from .instructions import Instructions
 
 _UNLIKELY = ", !prof !0"
 _METADATA = ['!0 = !{!"branch_weights", i32 1, i32 100000}']
-_TAPE_END = 8  # the tape's state begins with its cursor and the end of its chunk
+_TAPE_END, _TAPE_FRAME, _TAPE_ERROR = 8, 96, 104  # offsets in the runtime's %Tape, which begins with its cursor
+_NEED_TAPE = ("tape.", "shadow.", "invoke")
 _MOST_RECORDS = 1 << 44  # more than any memory holds, yet too few to overflow a size
 
 
@@ -31,7 +33,10 @@ def lower(program: Program) -> None:
             for op in ops:
                 instructions.emit(op, Builder(block.ops))
     for function in program.functions:
-        graph = _Lowering(program, instructions, function).run()
+        graph = Lowering(program, instructions, function).run()
+        module.graphs[graph.name] = graph
+    if program.request.split:
+        graph = Lowering(program, instructions, program.root).reverse_entry()
         module.graphs[graph.name] = graph
     module.metadata = [*_METADATA, *aliases.metadata()]
     module.declarations = {name: d for name, d in module.declarations.items() if not name.startswith("irad.")}
@@ -42,45 +47,74 @@ def _name(function: Function) -> str:
 
 
 def _result_type(values: list[Value] | list[Var]) -> Type:
-    return struct((BOOL, *(value.type for value in values)), False)
+    return struct((I32, *(value.type for value in values)), False)
 
 
-class _Lowering:
+class Lowering:
     def __init__(self, program: Program, instructions: Instructions, function: Function) -> None:
         self.program, self.instructions, self.function = program, instructions, function
         self.is_root = function is program.root
         self.blocks = [Block()]
         self.builder = Builder(self.blocks[0].ops)
-        self.tape: Value = Var(PTR)
+        self.tape = Var(PTR)
         self.leave = Block([Op("phi", [], [I32], payload=[])])
 
     def run(self) -> Graph:
+        return self._root() if self.is_root else self._callee()
+
+    def _callee(self) -> Graph:
         body = self.function.body
-        if not self.is_root:
-            assert isinstance(self.tape, Var)
-            self._region(body)
-            self._return(FALSE, body.yields)
-            if self.leave.ops[0].args:
-                self._start(self.leave)
-                self._return(TRUE, [undef(value.type) for value in body.yields])
-            params = [self.tape, *body.params]
-            return Graph(_name(self.function), _result_type(body.yields), params, self.blocks, "internal")
-        has_tape = any(op.opcode.startswith(("tape.", "shadow.")) or op.opcode == "invoke" for op in body.walk())
-        if has_tape:
-            self.tape = self._call("irad_tape_open", [symbol(self.program.request.release)], PTR)
-            self.instructions.call(Builder([]), self.program.request.release, [NULL])
-            self._require_memory(self.tape)
         self._region(body)
-        self._leave(body.yields[0])
+        self._return(const(I32, 0), body.yields)
+        if self.leave.ops[0].args:
+            self._start(self.leave)
+            self._return(self.leave.ops[0].result, [undef(value.type) for value in body.yields])
+        params = [self.tape, *body.params]
+        return Graph(_name(self.function), _result_type(body.yields), params, self.blocks, "internal")
+
+    def _root(self) -> Graph:
+        builder, body, request = self.builder, self.function.body, self.program.request
+        has_tape = request.split or any(op.opcode.startswith(_NEED_TAPE) for op in body.walk())
+        if has_tape:
+            self.instructions.call(Builder([]), request.release, [NULL])  # only to declare it
+            self.tape = self._call("irad_tape_open", [symbol(request.release)], PTR)
+            self._require_memory(self.tape)
+            builder.store(body.params[request.error_parameter], self._field(_TAPE_ERROR))
+        self._region(body)
+        if request.split:
+            builder.store(
+                builder.select(builder.compare("eq", body.yields[1], NULL), self.tape, body.yields[1]),
+                self._field(_TAPE_FRAME),
+            )
+            builder.store(self.tape, body.params[-1])
+            builder.op("ret", body.yields[:1])
+        else:
+            self._leave(body.yields[0])
         self._start(self.leave)
         if has_tape:
-            self.instructions.call(self.builder, "irad_tape_close", [self.tape])
-        self.builder.op("ret", self.leave.ops[0].results)
+            self.instructions.call(builder, "irad_tape_close", [self.tape])
+        builder.op("ret", self.leave.ops[0].results)
         return Graph(self.function.name, I32, body.params, self.blocks)
 
-    def _return(self, failed: Value, values: list[Value]) -> None:
+    def reverse_entry(self) -> Graph:
+        builder, error, name = self.builder, Var(PTR), self.function.name + ".reverse"
+        builder.store(error, self._field(_TAPE_ERROR))
+        frame = builder.load(PTR, self._field(_TAPE_FRAME))
+        returned = builder.call(name + ".taped", [self.tape, frame], _result_type([])).result
+        builder.op("ret", [builder.value("extractvalue", [returned], I32, payload=(0,))])
+        return Graph(name, I32, [self.tape, error], self.blocks)
+
+    def _field(self, offset: int) -> Var:
+        return self.builder.value("getelementptr", [self.tape, i64(offset)], payload=I8)
+
+    def _check(self, status: Value) -> None:
+        usual = self._rarely(self.builder.compare("ne", status, 0))
+        self._leave(status)
+        self._start(usual)
+
+    def _return(self, status: Value, values: list[Value]) -> None:
         result: Value = undef(_result_type(values))
-        for position, value in enumerate([failed, *values]):
+        for position, value in enumerate([status, *values]):
             result = self.builder.value("insertvalue", [result, value], payload=(position,))
         self.builder.op("ret", [result])
 
@@ -103,13 +137,10 @@ class _Lowering:
         self._start(rare)
         return usual
 
-    def _give_up_if(self, condition: Value) -> None:
-        usual = self._rarely(condition)
+    def _require_memory(self, pointer: Value) -> None:
+        usual = self._rarely(self.builder.compare("eq", pointer, NULL))
         self._leave(const(I32, OUT_OF_MEMORY))
         self._start(usual)
-
-    def _require_memory(self, pointer: Value) -> None:
-        self._give_up_if(self.builder.compare("eq", pointer, NULL))
 
     def _call(self, name: str, args: list[Value], type: Type) -> Var:
         return self.instructions.call(self.builder, name, args, type).result
@@ -129,6 +160,10 @@ class _Lowering:
                 usual = self._rarely(op.args[0])
                 self._leave(self.builder.call(op.payload.name, op.args[1:], I32).result)
                 self._start(usual)
+            elif op.opcode == "check":
+                self._check(op.args[0])
+            elif op.opcode == "tape.error":
+                self.builder.op("load", [self._field(_TAPE_ERROR)]).results = op.results
             elif op.opcode == "invoke":
                 self._invoke(op)
             elif op.opcode == "tape.reserve":
@@ -170,7 +205,7 @@ class _Lowering:
     def _invoke(self, op: Op) -> None:
         builder = self.builder
         returned = builder.call(_name(op.payload), [self.tape, *op.args], _result_type(op.results)).result
-        self._give_up_if(builder.value("extractvalue", [returned], BOOL, payload=(0,)))
+        self._check(builder.value("extractvalue", [returned], I32, payload=(0,)))
         for position, result in enumerate(op.results, 1):
             builder.op("extractvalue", [returned], payload=(position,)).results = [result]
 
@@ -180,7 +215,7 @@ class _Lowering:
             count = self._call("llvm.umin.i64", [count, i64(_MOST_RECORDS)], I64)
         size = builder.value("and", [builder.add(builder.mul(count, op.scale), 7), i64(-8)])
         cursor = builder.load(PTR, self.tape)
-        end = builder.load(PTR, builder.value("getelementptr", [self.tape, i64(_TAPE_END)], payload=I8))
+        end = builder.load(PTR, self._field(_TAPE_END))
         here = self.blocks[-1]
         usual = self._rarely(builder.compare("ugt", builder.value("getelementptr", [cursor, size], payload=I8), end))
         fresh = self._call("irad_tape_grow", [self.tape, size], PTR)

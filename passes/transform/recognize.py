@@ -29,7 +29,7 @@ def _recognize_call(op: Op, callee: str, module: Module) -> None:
         become("fcmp", detail.split(".")[0])
     elif (owner, kind) == ("irad", "argument"):
         become(kind, payload=integer_of(op.args.pop()))
-    elif owner == "irad" and (kind in MARKERS or kind in ("input", "output", "data")):
+    elif owner == "irad" and (kind in MARKERS or kind in ("input", "output", "data", "snapshot")):
         become(kind, detail if kind == "data" else "")
     elif (owner, kind) == ("llvm", "memset"):
         op.args.pop()

@@ -3,6 +3,7 @@
 The result still uses the forward sweep's values as if they were in scope; `tape` makes that true. This pass adds:
 
     accumulate  args [value, pointer]: adds to what is there
+    check       args [status]: ends the sweep with that status, unless it is zero
     undo        args [pointer]: the place to restore what the store in `payload` overwrote, should the plan want it
 """
 
@@ -10,7 +11,7 @@ import math
 from dataclasses import replace
 
 from ..analysis.activity import Activity
-from ..analysis.memory import Space
+from ..analysis.memory import Access, Space
 from ..ir.builder import Builder
 from ..ir.ops import LOOPS, Cell, Function, Op, Region
 from ..ir.types import I8, PTR
@@ -26,18 +27,20 @@ PRODUCT_FLAGS = "nsz contract"
 
 
 def reverse(program: Program, activity: Activity, shadows: Shadows) -> list[Sweeps]:
-    functions = _with_adjoints(program, activity)
-    adjoints = {function: Function(function.name + ".reverse", Region([Var(PTR)])) for function in functions[1:]}
+    functions = _with_adjoints(program, activity, shadows)
+    adjoints = {function: Function(function.name + ".reverse", Region([Var(PTR)])) for function in functions}
+    if not program.request.split:
+        del adjoints[program.root]
     inputs = {function: [p for p in function.body.params if p in activity] for function in functions}
     sweeps = []
     for function in functions:
         body = function.body
-        reverser = _Reverser(activity, shadows, linearize(body, activity), adjoints, inputs, program.request.guarded)
+        reverser = _Reverser(program, activity, shadows, linearize(body, activity), adjoints, inputs)
         turn = Op("turn", body.yields)
         reverser.region(body)
         body.yields = [reverser.take(param) for param in inputs[function]]
         for region in body.regions():
-            region.ops = [op for op in region.ops if op.opcode != "output"]
+            region.ops = [op for op in region.ops if op.opcode != "output" and not _only_marks(op)]
         body.ops += [turn, *reverser.builder.ops]
         promote(body)
         simplify(body)
@@ -45,13 +48,17 @@ def reverse(program: Program, activity: Activity, shadows: Shadows) -> list[Swee
     return sweeps
 
 
-def _with_adjoints(program: Program, activity: Activity) -> list[Function]:
+def _only_marks(op: Op) -> bool:
+    return (op.callee or "").startswith("irad.rule")
+
+
+def _with_adjoints(program: Program, activity: Activity, shadows: Shadows) -> list[Function]:
     """The root, and the callees that a derivative passes through."""
 
     def is_active(op: Op) -> bool:
         if op.opcode == "invoke":
             return op.payload in found
-        return has_memory_adjoint(op, activity) or op.opcode.startswith(("shadow.", "rule"))
+        return has_memory_adjoint(op, activity) or op.opcode.startswith("shadow.") or op in shadows.operands
 
     found = [program.root]
     while more := [f for f in program.functions if f not in found and any(map(is_active, f.body.walk()))]:
@@ -62,15 +69,16 @@ def _with_adjoints(program: Program, activity: Activity) -> list[Function]:
 class _Reverser:
     def __init__(
         self,
+        program: Program,
         activity: Activity,
         shadows: Shadows,
         slopes: dict[Op, list[Slope]],
         adjoints: dict[Function, Function],
         inputs: dict[Function, list[Var]],
-        guarded: bool,
     ) -> None:
         self.activity, self.shadows, self.slopes = activity, shadows, slopes
-        self.adjoints, self.inputs, self.guarded = adjoints, inputs, guarded
+        self.program, self.adjoints, self.inputs = program, adjoints, inputs
+        self.operands: dict[Value, Access] = {}
         self.builder = Builder([])
         self.cells: dict[Value, Cell] = {}
         self.mirrors: dict[Region, Region] = {}
@@ -82,6 +90,9 @@ class _Reverser:
         if value in self.activity:
             builder, cell = self.builder, self.cells.setdefault(value, Cell(zero(value.type)))
             builder.set(cell, builder.value("fadd", [builder.get(cell), amount], flags=SUM_FLAGS))
+
+    def shadow(self, pointer: Value) -> tuple[Value, Access] | None:
+        return (self.shadows.pointers[pointer], self.operands[pointer]) if pointer in self.operands else None
 
     def region(self, region: Region) -> None:
         builder = self.builder
@@ -95,6 +106,10 @@ class _Reverser:
                 self._invoke(op)
             elif has_memory_adjoint(op, self.activity):
                 self._memory(op)
+            elif op in self.shadows.operands:
+                external, self.operands = self.program.external(op), self.shadows.operands[op]
+                assert external is not None and external.adjoint is not None
+                external.adjoint(op, self)
             elif op.opcode == "output":
                 value, seed = op.args
                 self.give(value, builder.load(value.type, seed, scale=1) if seed.type.is_pointer else seed)
@@ -113,7 +128,7 @@ class _Reverser:
             product = builder.value("fneg", [cotangent], flags=PRODUCT_FLAGS)
         else:
             product = builder.value("fmul", [cotangent, slope.factor], flags=PRODUCT_FLAGS)
-        if self.guarded and not (known and math.isfinite(known)):
+        if self.program.request.guarded and not (known and math.isfinite(known)):
             nonzero = builder.select(
                 builder.compare("une", cotangent, 0), builder.compare("une", slope.factor, 0), FALSE
             )

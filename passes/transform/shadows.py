@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 
 from ..analysis.activity import Activity
 from ..analysis.flow import moves
-from ..analysis.memory import Memory, Origin, Space
+from ..analysis.memory import Access, Memory, Origin, Space
 from ..analysis.points_to import PointsTo
 from ..errors import Refusal
 from ..interface import Effect
@@ -34,6 +34,8 @@ class Shadows:
     memories: set[Memory] = field(default_factory=set)
     loads: dict[Op, Op] = field(default_factory=dict)
     """For each load of a shadow pointer, the load that it mirrors."""
+    operands: dict[Op, dict[Value, Access]] = field(default_factory=dict)
+    """For each external whose adjoint is to run, its pointers into active memory."""
 
 
 def has_memory_adjoint(op: Op, activity: Activity) -> bool:
@@ -41,6 +43,17 @@ def has_memory_adjoint(op: Op, activity: Activity) -> bool:
         return op.result in activity
     overwrites_floats = op.opcode == "fill" or (op.opcode == "store" and not op.args[0].type.is_pointer)
     return overwrites_floats and activity.touches(op)
+
+
+def active_operands(op: Op, program: Program, points_to: PointsTo, activity: Activity) -> list[Value]:
+    """The pointers into active memory of a differentiable external that has an adjoint to run."""
+    external = program.external(op)
+    if external is None or external.effect is not Effect.DIFFERENTIABLE:
+        return []
+    if op not in activity and not any(memory in activity for memory in points_to.written(op)):
+        return []
+    pointers = [op.args[1 + position] for position in (*external.reads, *external.writes)]
+    return [pointer for pointer in pointers if any(memory in activity for memory in points_to(pointer))]
 
 
 def add_shadows(program: Program, points_to: PointsTo, activity: Activity) -> Shadows:
@@ -54,6 +67,10 @@ def add_shadows(program: Program, points_to: PointsTo, activity: Activity) -> Sh
                 writer.shadows.pointers[param] = shadow
     for function in program.functions:
         writer.run(function, signatures)
+    for op in program.walk():
+        pointers, external = active_operands(op, program, points_to, activity), program.external(op)
+        if external and external.adjoint and (pointers or op in activity or external.effect is Effect.INERT):
+            writer.shadows.operands[op] = {pointer: Access(points_to(pointer), Space.SHADOW) for pointer in pointers}
     return writer.shadows
 
 
@@ -78,6 +95,8 @@ class _Demand:
         for op in ops:
             if has_memory_adjoint(op, activity):
                 self._require_address(op.args[op.opcode == "store"], op)
+            for pointer in active_operands(op, program, points_to, activity):
+                self._require_address(pointer, op)
         stores = [op for op in ops if op.opcode == "store" and op.args[0].type.is_pointer]
         resizes = [op for op in ops if (external := program.external(op)) and external.effect in _RESIZES]
         while found := [op for op in stores + resizes if op not in self.mirrored and self._must_mirror(op)]:
@@ -210,8 +229,10 @@ class _Writer:
         external = self.program.external(op)
         if external and external.effect in _ALLOCATIONS:
             (memory,) = self.demand.points_to(op.result)
-            pooled = not memory.resizable and memory not in self.demand.containers
+            pooled = not memory.transient and memory not in self.demand.containers
             return builder.value("shadow.allocate", [op.result, op.args[1]], name="pooled" * pooled)
+        if external and external.effect is Effect.ALLOCATES_RAW:
+            return builder.value("shadow.scratch", [op.args[1]], PTR)
         if external and external.effect in _RESIZES:
             copies = const(I64, external.effect is Effect.RESIZES)
             return builder.value("shadow.resize", [self._shadow(op.args[1]), op.args[2], copies])

@@ -7,6 +7,8 @@ Each frame's address is itself saved in the frame around it, and nothing is ever
     tape.reserve  args [count]: room for that many records of `scale` bytes
     tape.store    args [value, pointer]
     tape.load     args [pointer]
+    tape.copy     args [pointer, source, bytes]
+    tape.error    the pointer through which the running call reports an error, for the adjoints of externals
     tape.keep     args [handle]: keeps an allocation alive until the reverse sweep ends
 """
 
@@ -15,10 +17,12 @@ from dataclasses import dataclass, field
 
 from ..analysis.cfg import reverse_postorder
 from ..analysis.memory import Access, Memory, Origin, Space
+from ..analysis.overwrites import Overwrites
 from ..analysis.plan import Plan
 from ..analysis.tree import Tree
 from ..ir.builder import Builder
 from ..ir.ops import LOOPS, Op, Region
+from ..ir.rewrite import substitute
 from ..ir.types import PTR, round_up
 from ..ir.values import NULL, Value, Var, i64
 from ..program import Program, Sweeps
@@ -57,9 +61,26 @@ def write_tape(sweeps: Sweeps, plan: Plan) -> None:
     _Taper(sweeps, plan).run()
 
 
+def take_snapshots(program: Program, overwrites: Overwrites) -> None:
+    """Copies to the tape the memory of each snapshot that something may overwrite. The rest need no copy."""
+    copies: dict[Value, Value] = {}
+    for function in program.functions:
+        for region in function.body.regions():
+            ops, region.ops = region.ops, []
+            for op in ops:
+                if op.opcode == "snapshot" and op not in overwrites.stable:
+                    builder = Builder(region.ops, op.location)
+                    copies[op.result] = builder.value("tape.reserve", op.args[1:], PTR, scale=1)
+                    builder.op("tape.copy", [copies[op.result], *op.args])
+                else:
+                    region.ops.append(op)
+        substitute(function.body, copies)
+
+
 def keep_alive(program: Program, plans: list[Plan]) -> None:
     """Hold on to the allocations that the reverse sweep reads or restores."""
     reloads = [value.op for plan in plans for value in plan.recomputed if value.op]
+    reloads += [op for op in program.walk() if op.opcode == "snapshot"]
     accesses = [op.access for op in [*reloads, *(store for plan in plans for store in plan.undone)] if op.access]
     memories = {memory for access in accesses if access.space is Space.PRIMAL for memory in access.memories}
     sites = {memory.site for memory in memories if memory.origin is Origin.HEAP}
