@@ -1,7 +1,11 @@
 """Automatic differentiation of Numba code, at the level of LLVM IR."""
 
+import importlib
+from types import ModuleType
+
 from ._annotations import Active, Const, Duplicated, Reverse, ReverseWithPrimal
 from ._autodiff import autodiff
+from ._check import check_grad
 from ._errors import IradError
 from ._transforms import grad, grad_jit, value_and_grad
 
@@ -13,7 +17,15 @@ __all__ = [
     "Reverse",
     "ReverseWithPrimal",
     "autodiff",
+    "check_grad",
     "grad",
     "grad_jit",
     "value_and_grad",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`irad.cuda` loads on first use, since numba-cuda is optional and slow to import."""
+    if name == "cuda":
+        return importlib.import_module(".cuda", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

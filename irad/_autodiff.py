@@ -11,7 +11,7 @@ from numba.core import types
 from numba.np.numpy_support import as_dtype
 
 from ._annotations import Active, Const, Duplicated, Mode
-from ._arguments import parameters_of
+from ._arguments import cuda_back_end, parameters_of
 from ._numba.dispatch import as_dispatcher
 from ._numba.leaves import Path, has_floats
 from ._numba.problem import Problem, require_floats
@@ -30,7 +30,10 @@ def autodiff(mode: Mode, f: Callable[..., Any] | Const, *args: Any, seed: Any = 
     """
     if not isinstance(mode, Mode):
         raise TypeError(f"the first argument of autodiff is a mode, such as irad.Reverse, not {mode!r}")
-    function = as_dispatcher(f.value if isinstance(f, Const) else f)
+    target = f.value if isinstance(f, Const) else f
+    if cuda := cuda_back_end(target):
+        return cuda.autodiff(mode, target, args, seed)
+    function = as_dispatcher(target)
     call = _Call(function, args)
     seed = _Seeds(call.problem).conform(seed)
     gradients, result = call.run(seed)

@@ -1,11 +1,11 @@
 """`grad`, `value_and_grad`, and the decorator that attaches them to a function."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, overload
+from typing import Any, Protocol, cast, overload
 
 import numba
 
-from ._arguments import Selector, positions_of
+from ._arguments import Selector, cuda_back_end, positions_of
 from ._numba.dispatch import as_dispatcher
 from ._numba.gradient import Gradient, GradientOptions
 
@@ -44,6 +44,8 @@ def value_and_grad(f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = 
 
 
 def _gradient(f: Callable[..., Any], wrt: Selector, with_value: bool, has_aux: bool) -> Derivative:
+    if cuda := cuda_back_end(f):
+        return cast(Derivative, cuda.gradient(f, wrt, with_value, has_aux))
     function = as_dispatcher(f)
     options = GradientOptions(tuple(positions_of(function, wrt)), isinstance(wrt, tuple | list), with_value, has_aux)
     made: dict[GradientOptions, Derivative] = function.__dict__.setdefault("_irad_gradients", {})
