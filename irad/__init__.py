@@ -7,6 +7,7 @@ from ._annotations import Active, Const, Duplicated, Reverse, ReverseWithPrimal
 from ._autodiff import autodiff
 from ._check import check_grad
 from ._errors import IradError
+from ._rules import defvjp
 from ._transforms import grad, grad_jit, value_and_grad
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "ReverseWithPrimal",
     "autodiff",
     "check_grad",
+    "defvjp",
     "grad",
     "grad_jit",
     "value_and_grad",

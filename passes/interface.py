@@ -6,6 +6,7 @@ The front end writes a root function that returns an i32 status, and marks what 
     T    irad.input.T(T x, ptr gradient)              an input; its derivative is added to `gradient`
     void irad.output.T(T y, ptr seed)                 an output; its cotangent is read from `seed`, or is `seed` if a T
     void irad.rule.NAME(...)                          nothing, but an external of that name can give it an adjoint
+    void irad.keep(ptr handle)                        keeps an allocation alive until the reverse sweep ends
     void irad.succeed()                               the end of a run without an error
 
 These calls keep LLVM from folds that preserve values but not derivatives, and say what IR alone does not:

@@ -1,7 +1,7 @@
 """From a problem to machine code: capture, differentiate, link."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numba.core import types
@@ -11,7 +11,7 @@ from .._errors import definition_of, refusal
 from ..passes.errors import Refusal
 from ..passes.interface import Argument, Request
 from ..passes.pipeline import differentiate
-from .capture import capture
+from .capture import Capture, capture
 from .link import link, runtime_address, target_machine
 from .problem import Problem
 from .root import write_root
@@ -27,7 +27,7 @@ class Adjoint:
     address: int
     shadowed: frozenset[int]
     written: frozenset[int]
-    arrays_by_address: list[Any]
+    program: Capture
 
 
 @global_compiler_lock
@@ -51,7 +51,7 @@ def compile_adjoint(problem: Problem) -> Adjoint:
     runtime_address("irad_tape_open")
     library = link(name, derivative.text, program.libraries)
     address = library.get_pointer_to_function(name)
-    return Adjoint(library, address, derivative.shadowed, derivative.written, program.arrays_by_address)
+    return Adjoint(library, address, derivative.shadowed, derivative.written, replace(program, module=None))
 
 
 def _is_mixed(type: Any) -> bool:

@@ -15,9 +15,11 @@ from .compiled import Compiled, everything_compiled
 from .context import TextLibrary
 from .externals import EXTERNALS
 from .lowering import lower_again
+from .rule import hides_a_rule, rule_of
+from .rule_call import write_rule_call
 
 _ALL_FAST_MATH = frozenset({"nsz", "arcp", "contract", "afn", "reassoc"})  # less nnan and ninf, which erase guards
-_lowered: weakref.WeakKeyDictionary[Any, TextLibrary] = weakref.WeakKeyDictionary()
+_lowered: weakref.WeakKeyDictionary[Any, dict[bool, TextLibrary]] = weakref.WeakKeyDictionary()
 
 
 @dataclass
@@ -30,6 +32,7 @@ class Capture:
     libraries: list[Any] = field(default_factory=list)
     """Compiled code that stays a declaration, to be linked after differentiation."""
     arrays_by_address: list[Any] = field(default_factory=list)
+    source_lines: set[tuple[str, int]] = field(default_factory=set)
 
     def add(self, library: TextLibrary) -> None:
         for text in library.texts:
@@ -41,6 +44,7 @@ class Capture:
         self.externals |= library.externals
         self.opaque |= library.opaque
         self.arrays_by_address += library.arrays_by_address
+        self.source_lines |= library.source_lines
         for flags in library.fast_math:
             self.fast_math &= _ALL_FAST_MATH if "fast" in flags else flags
 
@@ -68,11 +72,19 @@ def capture(root: TextLibrary) -> Capture:
 
 
 def _text_of(compiled: Compiled) -> TextLibrary:
-    if compiled.result.library not in _lowered:
+    if rule := rule_of(compiled.dispatcher):
+        return write_rule_call(compiled, rule)
+    library = _lower_once(compiled, inline=True)
+    return _lower_once(compiled, inline=False) if hides_a_rule(compiled.dispatcher, library.source_lines) else library
+
+
+def _lower_once(compiled: Compiled, inline: bool) -> TextLibrary:
+    variants = _lowered.setdefault(compiled.result.library, {})
+    if inline not in variants:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the user saw them when Numba compiled the function
-            _lowered[compiled.result.library] = lower_again(compiled)
-    return _lowered[compiled.result.library]
+            variants[inline] = lower_again(compiled, inline)
+    return variants[inline]
 
 
 class _Owners(dict[Any, Compiled]):

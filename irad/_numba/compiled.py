@@ -4,11 +4,12 @@ import copy
 import re
 import weakref
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from numba.core import compiler, ir, ir_utils, typed_passes, types, untyped_passes
-from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core import compiler, ir, ir_utils, targetconfig, typed_passes, types, untyped_passes
+from numba.core.compiler_machinery import FunctionPass, LoweringPass, register_pass
 from numba.core.registry import cpu_target
 
 _FAST_MATH_FLAGS = re.compile(r"\b(fast|nnan|ninf|nsz|arcp|contract|afn|reassoc)\b")
@@ -50,6 +51,15 @@ class Compiled:
         return self.result.target_context
 
 
+@contextmanager
+def plain_context() -> Iterator[Any]:
+    """A target context for writing a function by hand."""
+    flags = compiler.Flags()
+    flags.nrt = True
+    with targetconfig.ConfigStack().enter(flags):
+        yield compiler._make_subtarget(cpu_target.target_context, flags)
+
+
 def everything_compiled() -> Iterator[Compiled]:
     """Every dispatcher registers with the typing context, those behind overloads, methods and ufuncs too."""
     for key in list(cpu_target.typing_context._globals):
@@ -79,7 +89,7 @@ def kept_ir(compiled: Compiled) -> TypedFunction | None:
     return TypedFunction(function, _with_types(descriptor, annotation.typemap, annotation.calltypes))
 
 
-def retyped_ir(compiled: Compiled, frozen: dict[str, object]) -> TypedFunction:
+def retyped_ir(compiled: Compiled, frozen: dict[str, object], inline: bool) -> TypedFunction:
     """Runs Numba's front end again, for one thread, with `frozen` in place of today's globals."""
     signature, dispatcher = compiled.result.signature, compiled.dispatcher
     base = getattr(getattr(dispatcher, "_compiler", None), "pipeline_class", compiler.Compiler)
@@ -90,6 +100,8 @@ def retyped_ir(compiled: Compiled, frozen: dict[str, object]) -> TypedFunction:
             passes = [kind for kind, _ in manager.passes]
             manager.passes[passes.index(typed_passes.IRLegalization) + 1 :] = [(_Finish, "stop before lowering")]
             manager.passes.insert(passes.index(untyped_passes.IRProcessing), (_Freeze, "restore frozen globals"))
+            if not inline:
+                manager.passes = [step for step in manager.passes if step[0] is not untyped_passes.InlineInlinables]
             manager.finalize()
             return [manager]
 
@@ -128,7 +140,7 @@ class _Freeze(FunctionPass):
 
 
 @register_pass(mutates_CFG=False, analysis_only=True)
-class _Finish(FunctionPass):
+class _Finish(LoweringPass):
     _name = "irad_finish"
 
     def __init__(self) -> None:

@@ -2,7 +2,8 @@
 
 import copy
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
@@ -14,7 +15,7 @@ from numba.core.registry import cpu_target
 from ..passes.interface import Effect, External
 from ..passes.transform.protect import protect
 from . import markers
-from .compiled import Compiled
+from .compiled import Compiled, plain_context
 from .overrides import override_for, ufunc_overrides
 from .typed_memory import expose_types
 
@@ -33,6 +34,7 @@ class TextLibrary(CodeLibrary):
         self.opaque: set[str] = set()
         self.fast_math: list[frozenset[str]] = []
         self.arrays_by_address: list[Any] = []
+        self.source_lines: set[tuple[str, int]] = set()
 
     def add_linking_library(self, library: Any) -> None:
         self.dependencies.append(library)
@@ -123,8 +125,13 @@ class CaptureContext(cpu.CPUContext):
             self.active_code_library.arrays_by_address.append(ary)
         return array._getvalue()
 
-    def outline(self, builder: Any, type: Any, args: Sequence[Any], emit: Callable[..., Any], inert: bool) -> Any:
-        """Calls what `emit(builder, args)` writes, and returns as `type`, as a function that the passes leave shut."""
+    def outline(
+        self, builder: Any, type: Any, args: Sequence[Any], emit: Callable[..., Any], writes: Sequence[int] | None
+    ) -> Any:
+        """Calls what `emit(builder, args)` writes, and returns as `type`, as a function that the passes leave shut.
+
+        It carries no derivative and writes only through the arguments in `writes`; with None it is foreign code.
+        """
         library, module = self.active_code_library, builder.module
         name = module.get_unique_name(f"{builder.function.name}.outlined")
         leading = self.call_conv.get_function_type(type, ()).args
@@ -133,8 +140,8 @@ class CaptureContext(cpu.CPUContext):
         result = emit(inner, function.args[2:])
         result = self.get_dummy_value() if type == types.none else result
         self.call_conv.return_value(inner, self.get_return_value(inner, type, result))
-        if inert:
-            library.externals[name] = External(Effect.INERT, writes=(0, 1))
+        if writes is not None:
+            library.externals[name] = External(Effect.INERT, writes=(0, 1, *(2 + position for position in writes)))
         else:
             library.opaque.add(name)
         slots = [cgutils.alloca_once(builder, pointer.pointee, zfill=True) for pointer in leading]
@@ -143,3 +150,18 @@ class CaptureContext(cpu.CPUContext):
         with cgutils.if_unlikely(builder, status.is_error):
             self.call_conv.return_status_propagate(builder, status)
         return self.get_returned_value(builder, type, builder.load(slots[0]))
+
+
+@contextmanager
+def written_function(name: str, sig: Any) -> Iterator[tuple[CaptureContext, Any, Sequence[Any]]]:
+    """A context, builder and arguments for a function written by hand. It ends up in the context's active library."""
+    with plain_context() as real:
+        context = CaptureContext.like(real)
+        library = context.codegen().create_library(name)
+        module = library.create_ir_module(name)
+        function = ir.Function(module, context.call_conv.get_function_type(sig.return_type, sig.args), name)
+        builder = ir.IRBuilder(function.append_basic_block())
+        with context.push_code_library(library):
+            yield context, builder, context.call_conv.decode_arguments(builder, sig.args, function)
+            context.post_lowering(module, library)
+        library.add_ir_module(module)

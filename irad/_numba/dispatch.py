@@ -2,6 +2,7 @@
 
 import inspect
 import types as python_types
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +16,10 @@ from numba.core.registry import CPUDispatcher
 from numba.core.typing import signature
 
 from .adjoint import Adjoint
+from .leaves import Typed
+from .rule import source_lines
 
-Emit = Callable[[Any, Any, Any], Any]
+Emit = Callable[[Any, Any, Typed], Any]
 """Takes a context, a builder and the tuple of arguments; returns a new reference to the result."""
 
 
@@ -27,14 +30,27 @@ class Specialization:
     adjoint: Adjoint
 
 
-def as_dispatcher(function: Any) -> Any:
+_everything_generated: weakref.WeakSet["Generated"] = weakref.WeakSet()
+
+
+def as_dispatcher(function: Any, **options: Any) -> Any:
+    """A plain function gets one dispatcher for good, so that it compiles once and its rule has a home."""
     if isinstance(function, Dispatcher):
         return function
     if not isinstance(function, python_types.FunctionType):
         raise TypeError(f"expected a Python function or a Numba dispatcher, not {type(function).__name__}")
-    if "_irad_dispatcher" not in function.__dict__ or function.__dict__["_irad_dispatcher"].py_func is not function:
-        function.__dict__["_irad_dispatcher"] = CPUDispatcher(function, targetoptions={"nopython": True})
+    if getattr(function.__dict__.get("_irad_dispatcher"), "py_func", None) is not function:
+        function.__dict__["_irad_dispatcher"] = CPUDispatcher(function, targetoptions={"nopython": True, **options})
     return function.__dict__["_irad_dispatcher"]
+
+
+@global_compiler_lock
+def forget_derivatives_through(dispatcher: Any) -> None:
+    """They compile again on their next call. Code that is already linked to them keeps what it has."""
+    lines = source_lines(dispatcher)
+    for generated in list(_everything_generated):
+        if any(not lines.isdisjoint(each.adjoint.program.source_lines) for each in generated._specializations.values()):
+            generated._forget()
 
 
 class Generated(CPUDispatcher):
@@ -42,28 +58,32 @@ class Generated(CPUDispatcher):
 
     def __init__(self, model: Callable[..., Any], nogil: bool) -> None:
         self._specializations: dict[tuple[Any, ...], Specialization] = {}
-
-        def typer(typing_context: Any, arguments: Any) -> tuple[Any, Callable[..., Any]]:
-            chosen = self._specializations[self._compiling[-1]]
-            return signature(chosen.result_type, arguments), lambda c, b, _, args: chosen.emit(c, b, args[0])
-
-        self._compiling: list[tuple[Any, ...]] = []
+        self._retired: list[object] = []
         options = {"nopython": True, "nogil": nogil, "no_cfunc_wrapper": True}
-        super().__init__(_forwarder(model, intrinsic(typer)), targetoptions=options)
+        super().__init__(_forwarder(model, None), targetoptions=options)
+        _everything_generated.add(self)
 
     def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
         raise NotImplementedError
 
+    @global_compiler_lock
     def compile(self, sig: Any) -> Any:
         argument_types = tuple(sigutils.normalize_signature(sig)[0])
-        with global_compiler_lock:
-            if argument_types not in self.overloads:
-                self._specializations[argument_types] = self.specialize(argument_types)
-            self._compiling.append(argument_types)
-            try:
-                return super().compile(sig)
-            finally:
-                self._compiling.pop()
+        if argument_types not in self.overloads:
+            chosen = self._specializations[argument_types] = self.specialize(argument_types)
+
+            def typer(typing_context: Any, arguments: Any) -> tuple[Any, Callable[..., Any]]:
+                return signature(chosen.result_type, arguments), lambda c, b, s, args: chosen.emit(
+                    c, b, (s.args[0], args[0])
+                )
+
+            self._compiler.py_func = _forwarder(self.py_func, intrinsic(typer))
+        return super().compile(sig)
+
+    def _forget(self) -> None:
+        self._retired.append((dict(self.overloads), self._specializations))
+        self._specializations = {}
+        self._reset_overloads()
 
     def inspect_llvm(self, signature: Any = None) -> Any:
         """The optimised LLVM IR of the derivative for one signature, or a dict of them all."""

@@ -13,7 +13,8 @@ from numba.np.arrayobj import _empty_nd_impl
 from ..passes.interface import OUT_OF_MEMORY, Role
 from . import markers
 from .adjoint import Adjoint
-from .leaves import Leaf, Path, Typed, assemble, element_pointers, extract, gradient_type
+from .arrays import element_pointers
+from .leaves import Leaf, Path, Typed, assemble, extract, gradient_type
 from .overlap import Layout, may_overlap_itself, share_memory
 from .problem import Problem
 from .root import root_signature
@@ -102,7 +103,9 @@ class Driver:
         for number in sorted(written):
             name, layout = leaves[number].name, layouts[number]
             others = [(f"`{leaves[n].name}`", layouts[n]) for n in leaves if n > number or n not in written]
-            others += [("a global array", Layout.of_constant(array)) for array in self.adjoint.arrays_by_address]
+            others += [
+                ("a global array", Layout.of_constant(array)) for array in self.adjoint.program.arrays_by_address
+            ]
             for other_name, other in others:
                 self._refuse_if(
                     share_memory(context, builder, layout, other),

@@ -26,7 +26,7 @@ _BY_ADDRESS_ABOVE = 10**6  # Numba refers to larger arrays in place, so they are
 
 
 def as_compiled(compiled: Compiled) -> TypedFunction:
-    typed = kept_ir(compiled) or retyped_ir(compiled, _frozen_scalars(compiled))
+    typed = kept_ir(compiled) or retyped_ir(compiled, _frozen_scalars(compiled), inline=True)
     if compiled.py_func.__module__ and compiled.py_func.__module__.partition(".")[0] in ("numba", "irad"):
         return typed
     arrays, others = _open_to_change(compiled, typed)
@@ -57,18 +57,36 @@ def as_compiled(compiled: Compiled) -> TypedFunction:
     )
 
 
-def _frozen_scalars(compiled: Compiled) -> dict[str, object]:
+def without_inlining(compiled: Compiled) -> TypedFunction:
+    """As `as_compiled`, but with calls where Numba inlined functions."""
+    frozen = _values_by_name(as_compiled(compiled).ir.blocks)
+    return retyped_ir(
+        compiled, {n: v for n, v in frozen.items() if _is_plain(v) or isinstance(v, np.ndarray)}, inline=False
+    )
+
+
+def _values_by_name(blocks: dict[int, Any]) -> dict[str, object]:
+    sources = [each.value for each in assignments(blocks) if isinstance(each.value, ir.Global | ir.FreeVar)]
+    return _unambiguous([(source.name, source.value) for source in sources])
+
+
+def _unambiguous(pairs: list[tuple[str, object]]) -> dict[str, object]:
     """Names that stand for several values, through inlining, are left to the comparison of machine code."""
-    found: dict[str, list[object]] = {}
+    values = dict(pairs)
+    clashing = {name for name, value in pairs if value is not values[name] and repr(value) != repr(values[name])}
+    return {name: value for name, value in values.items() if name not in clashing}
+
+
+def _frozen_scalars(compiled: Compiled) -> dict[str, object]:
+    annotation = compiled.result.type_annotation
     if compiled.from_disk:
-        for name, text in _LISTED.findall(compiled.result.type_annotation):
-            found.setdefault(name, []).append(_parse_like(text, current_value(compiled.py_func, name)))
+        listed = _LISTED.findall(annotation)
+        values = _unambiguous(
+            [(name, _parse_like(text, current_value(compiled.py_func, name))) for name, text in listed]
+        )
     else:
-        for assignment in assignments(compiled.result.type_annotation.blocks):
-            if isinstance(source := assignment.value, ir.Global | ir.FreeVar):
-                found.setdefault(source.name, []).append(source.value)
-    unique = {name: values[0] for name, values in found.items() if len(set(map(repr, values))) == 1}
-    return {name: value for name, value in unique.items() if _is_plain(value)}
+        values = _values_by_name(annotation.blocks)
+    return {name: value for name, value in values.items() if _is_plain(value)}
 
 
 def current_value(function: Any, name: str) -> object:

@@ -34,7 +34,6 @@ class Gradient(Generated):
 
     def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
         options = self._options
-        received = types.BaseTuple.from_types([given_type(type) for type in argument_types])
         problem = self._problem(argument_types)
         adjoint = compile_adjoint(problem)
         gradients = gradients_type(problem)
@@ -59,7 +58,7 @@ class Gradient(Generated):
             seed = context.get_constant(types.float64, 1.0)
             if options.has_aux:
                 seed = context.make_tuple(builder, problem.seed_type, [seed, context.get_dummy_value()])
-            found, result = Driver(problem, adjoint, context, builder).call((received, arguments), seed)
+            found, result = Driver(problem, adjoint, context, builder).call(arguments, seed)
             _, returned = arrange((gradients, found), (problem.result_type, result), pack, pick)
             context.nrt.incref(builder, result_type, returned)
             context.nrt.decref(builder, gradients, found)

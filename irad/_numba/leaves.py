@@ -1,14 +1,18 @@
-"""Arguments and results as trees, whose leaves are numbers and arrays."""
+"""Arguments and results as trees. Their inner nodes are groups: tuples, and Python's dicts and dataclasses."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from numba.core import cgutils, types
+from numba.core import types
+
+from .tree_type import TreeType
 
 Path = tuple[int, ...]
 Typed = tuple[Any, Any]
 """A Numba type, and an LLVM value of it."""
+
+CONTAINERS = (types.List, types.ListType, types.DictType, types.ClassInstanceType, types.StructRef)
 
 
 @dataclass(frozen=True)
@@ -21,61 +25,91 @@ class Leaf:
     def is_array(self) -> bool:
         return isinstance(self.type, types.Array)
 
+    @property
+    def is_number(self) -> bool:
+        return isinstance(self.type, types.Float | types.Complex)
+
+
+def is_group(type: Any) -> bool:
+    return isinstance(type, types.BaseTuple | TreeType)
+
+
+def parts_of(type: Any) -> list[Any]:
+    """The types of what a value holds."""
+    if is_group(type):
+        return list(type.types)
+    if isinstance(type, types.Record):
+        return [field.type for field in type.fields.values()]
+    if isinstance(type, types.Array | types.List | types.ListType):
+        return [type.dtype]
+    if isinstance(type, types.DictType):
+        return [type.value_type]
+    if isinstance(type, types.ClassInstanceType | types.StructRef):
+        return list((type.struct if isinstance(type, types.ClassInstanceType) else type.field_dict).values())
+    return [type.type] if isinstance(type, types.Optional) else []
+
+
+def holds(type: Any, kinds: Any) -> bool:
+    return isinstance(type, kinds) or any(holds(part, kinds) for part in parts_of(type))
+
 
 def has_floats(type: Any) -> bool:
-    if isinstance(type, types.BaseTuple):
-        return any(map(has_floats, type))
-    if isinstance(type, types.Record):
-        return any(has_floats(field.type) for field in type.fields.values())
-    if isinstance(type, types.Array):
-        return has_floats(type.dtype)
-    if isinstance(type, types.Optional):
-        return has_floats(type.type)
-    return isinstance(type, types.Float | types.Complex)
+    return holds(type, types.Float | types.Complex)
+
+
+def has_memory(type: Any) -> bool:
+    return holds(type, (types.Array, types.Record, types.DeferredType, *CONTAINERS))
 
 
 def leaves_of(type: Any, name: str, path: Path = ()) -> Iterator[Leaf]:
-    if isinstance(type, types.BaseTuple):
-        for index, member in enumerate(type):
-            suffix = f".{type.fields[index]}" if isinstance(type, types.BaseNamedTuple) else f"[{index}]"
-            yield from leaves_of(member, name + suffix, (*path, index))
-    else:
+    if not is_group(type):
         yield Leaf(path, type, name)
+        return
+    for index, member in enumerate(type.types):
+        field = getattr(type, "fields", None) and type.fields[index]
+        suffix = (
+            f"[{field!r}]" if isinstance(type, TreeType) and type.is_dict else f".{field}" if field else f"[{index}]"
+        )
+        yield from leaves_of(member, name + suffix, (*path, index))
 
 
-def tuple_like(model: Any, members: list[Any]) -> Any:
-    if isinstance(model, types.BaseNamedTuple):
-        return types.BaseTuple.from_types(members, model.instance_class)
-    return types.BaseTuple.from_types(members)
+def group_like(model: Any, members: list[Any]) -> Any:
+    if isinstance(model, TreeType):
+        return TreeType(model.kind, model.fields, members)
+    return types.BaseTuple.from_types(members, getattr(model, "instance_class", None))
 
 
 def gradient_type(type: Any) -> Any:
-    """The same structure, shape and dtype, with None for the parts that hold no floats."""
+    """The same structure, shape and dtype, with None for the parts of groups that hold no floats."""
     if not has_floats(type):
         return types.none
-    if isinstance(type, types.BaseTuple):
-        return tuple_like(type, [gradient_type(member) for member in type])
+    if is_group(type):
+        return group_like(type, [gradient_type(member) for member in type.types])
     if isinstance(type, types.Array):
         return types.Array(type.dtype, type.ndim, "F" if type.layout == "F" else "C")
-    return type
+    return type.copy(reflected=False) if isinstance(type, types.List) else type
 
 
 def extract(builder: Any, value: Any, path: Path) -> Any:
     return builder.extract_value(value, list(path)) if path else value
 
 
+def pack(context: Any, builder: Any, members: Sequence[Typed], model: Any = None) -> Typed:
+    type = group_like(model, [type for type, _ in members])
+    return type, context.make_tuple(builder, type, [value for _, value in members])
+
+
 def assemble(context: Any, builder: Any, type: Any, leaf: Callable[[Path], Any], path: Path = ()) -> Any:
     """A value of `type`, from its leaves."""
-    if isinstance(type, types.BaseTuple):
-        members = [assemble(context, builder, member, leaf, (*path, index)) for index, member in enumerate(type)]
+    if is_group(type):
+        members = [assemble(context, builder, member, leaf, (*path, index)) for index, member in enumerate(type.types)]
         return context.make_tuple(builder, type, members)
     return context.get_dummy_value() if type == types.none else leaf(path)
 
 
-def element_pointers(context: Any, builder: Any, *arrays: Typed) -> Iterator[list[Any]]:
-    """Emits a loop nest over arrays of one shape. The caller's loop body runs once."""
-    views = [context.make_array(type)(context, builder, value) for type, value in arrays]
-    shape = cgutils.unpack_tuple(builder, views[0].shape, arrays[0][0].ndim)
-    with cgutils.loop_nest(builder, shape, cgutils.intp_t, order="F" if arrays[0][0].layout == "F" else "C") as index:
-        pairs = zip(arrays, views, strict=True)
-        yield [cgutils.get_item_pointer(context, builder, type, view, index) for (type, _), view in pairs]
+def map_leaves(context: Any, builder: Any, whole: Typed, change: Callable[[Typed], Typed]) -> Typed:
+    type, value = whole
+    if not is_group(type):
+        return change(whole)
+    members = [(member, builder.extract_value(value, index)) for index, member in enumerate(type.types)]
+    return pack(context, builder, [map_leaves(context, builder, member, change) for member in members], type)

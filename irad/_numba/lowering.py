@@ -8,16 +8,19 @@ from numba.core import debuginfo, lowering, targetconfig
 
 from .compiled import Compiled
 from .context import CaptureContext, TextLibrary
-from .frozen import as_compiled
+from .frozen import as_compiled, without_inlining
 
 _LIBRARY_FOLDERS = tuple(os.path.join(os.path.dirname(path), "") for path in (numba.__file__, __file__))
 
 
-def lower_again(compiled: Compiled) -> TextLibrary:
-    typed, context = as_compiled(compiled), CaptureContext.like(compiled.context())
+def lower_again(compiled: Compiled, inline: bool) -> TextLibrary:
+    typed = as_compiled(compiled) if inline else without_inlining(compiled)
+    context = CaptureContext.like(compiled.context())
     library: TextLibrary = context.codegen().create_library(compiled.result.library.name)
     with targetconfig.ConfigStack().enter(compiled.flags()), context.push_code_library(library):
         _CaptureLower(context, library, typed.descriptor, typed.ir, metadata={}).lower()
+    statements = (statement for block in typed.ir.blocks.values() for statement in block.body)
+    library.source_lines = {(statement.loc.filename, statement.loc.line) for statement in statements}
     return library
 
 

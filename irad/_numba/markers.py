@@ -45,6 +45,11 @@ def float_output(builder: Any, value: Any, seed: Any) -> None:
     call(builder, name, [value, raw(builder, seed) if by_address else seed])
 
 
+def raise_if(context: Any, builder: Any, condition: Any, error: Exception) -> None:
+    with cgutils.if_unlikely(builder, condition):
+        context.call_conv.return_user_exc(builder, type(error), error.args)
+
+
 def scalars(type: Any, path: tuple[int, ...] = ()) -> list[tuple[tuple[int, ...], Any]]:
     """The index path and type of every scalar in an LLVM type."""
     if not isinstance(type, ir.Aggregate):

@@ -50,6 +50,12 @@ class Layout:
             high = builder.add(high, builder.select(negative, I64(0), span))
         return low, high
 
+    def meets(self, builder: Any, other: "Layout") -> Any:
+        """Whether the two ranges of addresses overlap."""
+        (low, high), (other_low, other_high) = self.extent(builder), other.extent(builder)
+        meet = builder.and_(builder.icmp_unsigned("<", low, other_high), builder.icmp_unsigned("<", other_low, high))
+        return builder.and_(meet, builder.not_(builder.or_(self.is_empty(builder), other.is_empty(builder))))
+
     def describe(self, builder: Any) -> Any:
         numbers = [self.address, self.itemsize, I64(len(self.shape)), *self.shape, *self.strides]
         return builder.bitcast(
@@ -58,11 +64,7 @@ class Layout:
 
 
 def share_memory(context: Any, builder: Any, left: Layout, right: Layout) -> Any:
-    (left_low, left_high), (right_low, right_high) = left.extent(builder), right.extent(builder)
-    meet = builder.and_(
-        builder.icmp_unsigned("<", left_low, right_high), builder.icmp_unsigned("<", right_low, left_high)
-    )
-    meet = builder.and_(meet, builder.not_(builder.or_(left.is_empty(builder), right.is_empty(builder))))
+    meet = left.meets(builder, right)
     if left.contiguous and right.contiguous:
         return meet
     answer = cgutils.alloca_once_value(builder, meet)

@@ -65,6 +65,15 @@ def by_python(implementation: Callable[..., Any]) -> _Override:
     return lambda _, context, builder, sig, args: context.compile_internal(builder, implementation, sig, args)
 
 
+def call_dispatcher(context: Any, builder: Any, dispatcher: Any, sig: Any, args: Sequence[Any]) -> Any:
+    """Calls a jitted function, perhaps one with a rule, with the arguments and the result type of `sig`."""
+    function = types.Dispatcher(dispatcher)
+    own = function.get_call_type(context.typing_context, sig.args, {})
+    given = [context.cast(builder, *each) for each in zip(args, sig.args, own.args, strict=False)]
+    result = context.get_function(function, own)(builder, given + [None] * (len(own.args) - len(given)))
+    return context.cast(builder, result, own.return_type, sig.return_type)
+
+
 def _extremum(comparison: Any, original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
     """`max(0.0, x)` and `x if x > 0 else 0.0` lower alike, yet only the first splits a tie."""
     type, argument_types = sig.return_type, sig.args
@@ -164,7 +173,7 @@ def _print(original: Lowering, context: Any, builder: Any, sig: Any, args: Seque
     def emit(inner: Any, values: Sequence[Any]) -> Any:
         return original(context, inner, sig, values)
 
-    return context.outline(builder, types.none, args, emit, inert=True)
+    return context.outline(builder, types.none, args, emit, writes=[])
 
 
 def _changes_dtype(sig: Any) -> bool:

@@ -9,8 +9,9 @@ from numba.core.typing import signature
 
 from .._errors import IradError
 from . import markers
-from .context import CaptureContext, TextLibrary
-from .leaves import Leaf, element_pointers, extract, has_floats
+from .arrays import element_pointers
+from .context import CaptureContext, TextLibrary, written_function
+from .leaves import Leaf, extract, has_floats
 from .problem import Problem
 
 
@@ -21,17 +22,9 @@ def root_signature(problem: Problem) -> Any:
 
 
 def write_root(problem: Problem, name: str) -> TextLibrary:
-    flags = compiler.Flags()
-    flags.nrt = True
-    context = CaptureContext.like(compiler._make_subtarget(cpu_target.target_context, flags))
-    library: TextLibrary = context.codegen().create_library(name)
-    module, sig = library.create_ir_module(name), root_signature(problem)
-    function = ir.Function(module, context.call_conv.get_function_type(sig.return_type, sig.args), name)
-    builder = ir.IRBuilder(function.append_basic_block())
-    with targetconfig.ConfigStack().enter(flags), context.push_code_library(library):
-        _Root(problem, context, builder).write(*context.call_conv.decode_arguments(builder, sig.args, function))
-        context.post_lowering(module, library)
-    library.add_ir_module(module)
+    with written_function(name, root_signature(problem)) as (context, builder, args):
+        library: TextLibrary = context.active_code_library
+        _Root(problem, context, builder).write(*args)
     return library
 
 

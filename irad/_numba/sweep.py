@@ -1,5 +1,6 @@
 """The native entry behind `autodiff`."""
 
+from functools import cached_property
 from typing import Any
 
 from numba.core import types
@@ -15,8 +16,15 @@ class Sweep(Generated):
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        self.adjoint: Adjoint = compile_adjoint(problem)
         super().__init__(lambda arguments, shadows, seed: None, bool(problem.dispatcher.targetoptions.get("nogil")))
+
+    @cached_property
+    def adjoint(self) -> Adjoint:
+        return compile_adjoint(self._problem)
+
+    def _forget(self) -> None:
+        super()._forget()
+        del self.adjoint
 
     def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
         problem = self._problem
@@ -24,7 +32,7 @@ class Sweep(Generated):
 
         def emit(context: Any, builder: Any, packed: Any) -> Any:
             given, shadows, (_, seed) = (
-                (type, builder.extract_value(packed, n)) for n, type in enumerate(argument_types)
+                (type, builder.extract_value(packed[1], n)) for n, type in enumerate(packed[0])
             )
             parts = Driver(problem, self.adjoint, context, builder).call(given, seed, shadows)
             return context.make_tuple(builder, result_type, parts)

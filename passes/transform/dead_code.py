@@ -4,7 +4,9 @@ from ..analysis.tree import Tree
 from ..ir.ops import LOOPS, MARKERS, PURE, Op, Region
 from ..ir.values import Value, Var
 
-_WITHOUT_EFFECT = PURE | LOOPS | MARKERS | {"if", "load", "alloca", "data", "snapshot", "shadow.scratch", "tape.load"}
+_WITHOUT_EFFECT = (
+    PURE | LOOPS | MARKERS | {"if", "load", "alloca", "data", "snapshot", "shadow.scratch", "tape.load", "tape.error"}
+)
 
 
 def has_effect(op: Op) -> bool:

@@ -25,8 +25,11 @@ class Instructions:
     def __init__(self, module: Module, aliases: AliasClasses, fast_math: str) -> None:
         self.module, self.aliases, self.fast_math = module, aliases, fast_math
 
+    def _is_known(self, name: str) -> bool:
+        return name in self.module.declarations or name in self.module.graphs
+
     def call(self, builder: Builder, name: str, args: list[Value], type: Type = VOID, pure: bool = False) -> Op:
-        if name not in self.module.declarations and name not in self.module.graphs:
+        if not self._is_known(name):
             signature = f"{type} @{quote(name)}({', '.join(arg.type.text for arg in args)})"
             text = f"declare {signature} nounwind" + " willreturn memory(none)" * pure
             self.module.declarations[name] = Declaration(text, pure)
@@ -59,7 +62,9 @@ class Instructions:
         elif opcode == "tape.load":
             stored = I8 if op.result.type is BOOL else op.result.type
             builder.resize(builder.load(stored, args[0], scale=min(stored.size, 8), flags=tag), op.result.type)
-        elif opcode != "output" and not (op.callee or "").startswith("irad.rule"):
+        elif op.callee and not op.callee.startswith("irad.") and not self._is_known(op.callee):
+            self.call(builder, op.callee, args[1:], op.result.type if op.results else VOID)
+        elif opcode not in ("output", "tape.keep") and not (op.callee or "").startswith("irad.rule"):
             builder.ops.append(copy := op.copy(args))
             copy.opcode = "call" if opcode == "pure_call" else opcode
             copy.flags = tag if op.access else flags if opcode in FLOAT_ARITHMETIC else op.flags

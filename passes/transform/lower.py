@@ -28,6 +28,7 @@ def lower(program: Program) -> None:
     del module.graphs[program.root.name]
     module.graphs.update({op.payload.name: op.payload for op in program.walk() if op.opcode == "exit"})
     for graph in module.graphs.values():
+        graph.attributes = graph.attributes.replace("noinline", "")
         for block in graph.blocks:
             ops, block.ops = block.ops, []
             for op in ops:

@@ -8,6 +8,9 @@ from .instructions import math_symbol
 _HINTS = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias", "llvm.dbg.", "llvm.invariant.")
 
 
+_RUNTIME = {"keep": "tape.keep", "scratch": "shadow.scratch", "block": "shadow.block"}
+
+
 def recognize(graph: Graph, module: Module) -> None:
     for block in graph.blocks:
         block.ops = [op for op in block.ops if not (op.callee or "").startswith(_HINTS)]
@@ -31,6 +34,8 @@ def _recognize_call(op: Op, callee: str, module: Module) -> None:
         become(kind, payload=integer_of(op.args.pop()))
     elif owner == "irad" and (kind in MARKERS or kind in ("input", "output", "data", "snapshot")):
         become(kind, detail if kind == "data" else "")
+    elif owner == "irad" and kind in _RUNTIME:
+        become(_RUNTIME[kind])
     elif (owner, kind) == ("llvm", "memset"):
         op.args.pop()
         become("fill")

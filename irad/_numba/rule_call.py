@@ -1,0 +1,229 @@
+"""Writes what stands in for a function with a rule: a call of the real one, and a marker for the reverse sweep.
+
+The marker's operands are all that the rule gets to see, then the memory of each argument's leaves, then that of the
+result's. Numbers go through memory too, so that the passes need to know of nothing but reads and writes.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+
+from .._errors import IradError, definition_of, refusal
+from ..passes.interface import Effect, External
+from . import markers
+from .arrays import byte_count, contiguous_copy, element_pointers, fields_of
+from .compiled import Compiled
+from .context import CaptureContext, TextLibrary, written_function
+from .leaves import Typed, assemble, extract, has_floats, leaves_of, map_leaves, pack
+from .overlap import Layout
+from .problem import resolve_overload
+from .pullback import Pullback, Target
+from .rule import Rule, source_lines
+
+_serial_numbers = itertools.count()
+
+
+def write_rule_call(compiled: Compiled, rule: Rule) -> TextLibrary:
+    result = compiled.result
+    with written_function(result.fndesc.mangled_name, result.signature) as (context, builder, args):
+        library: TextLibrary = context.active_code_library
+        _RuleCall(compiled, rule, context, builder).write(list(zip(result.signature.args, args, strict=True)))
+    library.source_lines = source_lines(compiled.dispatcher)
+    return library
+
+
+class _RuleCall:
+    def __init__(self, compiled: Compiled, rule: Rule, context: CaptureContext, builder: Any) -> None:
+        self.compiled, self.rule, self.context, self.builder = compiled, rule, context, builder
+        self.names = list(compiled.dispatcher._compiler.pysig.parameters)
+        self.is_trusted = (compiled.py_func.__module__ or "").partition(".")[0] == "irad"
+        self.temporaries: list[Typed] = []
+
+    def write(self, args: list[Typed]) -> None:
+        context, builder, rule = self.context, self.builder, self.rule
+        on_entry = [self._preserve(self._with_default(arg)) for arg in args]
+        inputs = [self._targets(self._with_default(arg), position) for position, arg in enumerate(args)]
+        watched = self._watch(args)
+        returned, saved = self._call(args)
+        self._check(watched, args, returned)
+        fresh = map_leaves(context, builder, returned, self._trace)
+        context.nrt.decref(builder, *returned)
+        outcome = [args[position] for position in rule.outputs]
+        outcome = [fresh, *outcome] if returned[0] != types.none or not outcome else outcome
+        result = outcome[0] if len(outcome) == 1 and not rule.outputs_as_tuple else pack(context, builder, outcome)
+        outputs = self._targets(result, None)
+        seen = [*on_entry, self._preserve(result), *(self._preserve(part) for part in saved)]
+        self._mark(seen, [target for targets in inputs for target in targets], outputs)
+        self._refuse_active_containers(args, outputs)
+        for temporary in [*self.temporaries, *saved]:
+            context.nrt.decref(builder, *temporary)
+        numbers = {target.path: builder.load(memory) for target, memory, _ in outputs if not target.is_array}
+        prefix = () if result is fresh else (0,)
+        value = assemble(
+            context,
+            builder,
+            returned[0],
+            lambda path: numbers.get(prefix + path) or extract(builder, fresh[1], path),
+        )
+        self._return(self.compiled.result.signature.return_type, returned[0], value)
+
+    def _return(self, type: Any, own_type: Any, value: Any) -> None:
+        context, builder = self.context, self.builder
+        value = context.cast(builder, value, own_type, type)
+        context.call_conv.return_value(builder, context.get_return_value(builder, type, value))
+
+    def _refusal(self, problem: str, advice: str) -> IradError:
+        return refusal(problem, advice, definition_of(self.compiled.py_func))
+
+    def _with_default(self, arg: Typed) -> Typed:
+        if not isinstance(arg[0], types.Omitted):
+            return arg
+        type = self.context.typing_context.resolve_value_type(arg[0].value)
+        return type, self.context.get_constant_generic(self.builder, type, arg[0].value)
+
+    def _call(self, args: list[Typed]) -> tuple[Typed, list[Typed]]:
+        """By address, since this function has taken over the real one's symbol."""
+        context, builder, forward = self.context, self.builder, self.rule.forward
+        real = resolve_overload(forward, tuple(type for type, _ in args)) if forward else self.compiled.result
+        sig, address = real.signature, real.library.get_pointer_to_function(real.fndesc.llvm_func_name)
+        if forward and not (isinstance(sig.return_type, types.BaseTuple) and len(sig.return_type) == 2):
+            problem = f"the forward function of this rule returns {sig.return_type}"
+            raise refusal(problem, "It has to return (result, saved).", definition_of(forward.py_func))
+        for leaf in leaves_of(sig.return_type[0] if forward else sig.return_type, "its result"):
+            if isinstance(leaf.type, types.Optional) or (has_floats(leaf.type) and not _is_plain(leaf.type)):
+                problem = f"a function with a rule cannot return {leaf.type}"
+                raise self._refusal(problem, "Return numbers, arrays and tuples of them.")
+        given = [position for position, (_, value) in enumerate(args) if value is not None]
+
+        def emit(inner: Any, values: Sequence[Any]) -> Any:
+            type = context.call_conv.get_function_type(sig.return_type, sig.args)
+            function = inner.bitcast(context.add_dynamic_addr(inner, address, "rule"), type.as_pointer())
+            passed = dict(zip(given, values, strict=True))
+            cast = [context.cast(inner, passed.get(n), args[n][0], wanted) for n, wanted in enumerate(sig.args)]
+            return context.call_native(inner, function, sig, cast)
+
+        writes = [given.index(position) for position in self.rule.outputs]
+        value = context.outline(builder, sig.return_type, [args[n][1] for n in given], emit, writes)
+        if not forward:
+            return (sig.return_type, value), []
+        result, saved = ((type, builder.extract_value(value, n)) for n, type in enumerate(sig.return_type))
+        return result, [saved]
+
+    def _arrays(self, args: list[Typed]) -> list[tuple[int, str, Typed]]:
+        return [
+            (position, leaf.name, (leaf.type, extract(self.builder, value, leaf.path)))
+            for position, (type, value) in enumerate(args)
+            for leaf in leaves_of(type, self.names[position])
+            if leaf.is_array
+        ]
+
+    def _watch(self, args: list[Typed]) -> list[tuple[str, Typed, Any]]:
+        """Checksums of the arrays that the function could write, but is not declared to."""
+        arrays = [] if self.is_trusted else self._arrays(args)
+        return [(name, a, self._checksum(a)) for n, name, a in arrays if n not in self.rule.outputs and a[0].mutable]
+
+    def _checksum(self, array: Typed) -> Any:
+        def emit(inner: Any, values: Sequence[Any]) -> Any:
+            total, weight = (cgutils.alloca_once_value(inner, markers.I64(start)) for start in (0, 1))
+            size = self.context.get_abi_sizeof(self.context.get_data_type(array[0].dtype))
+            word = ir.IntType(8 * next(width for width in (4, 2, 1) if size % width == 0))
+            for (pointer,) in element_pointers(self.context, inner, (array[0], values[0])):
+                for index in range(8 * size // word.width):
+                    address = inner.gep(inner.bitcast(pointer, word.as_pointer()), [markers.I64(index)])
+                    term = inner.mul(inner.zext(inner.load(address, align=1), markers.I64), inner.load(weight))
+                    inner.store(inner.add(inner.load(total), term), total)
+                    inner.store(inner.add(inner.load(weight), markers.I64(0x3C6EF372FE94F82A)), weight)
+            return inner.load(total)
+
+        return self.context.outline(self.builder, types.int64, [array[1]], emit, writes=[])
+
+    def _check(self, watched: list[tuple[str, Typed, Any]], args: list[Typed], returned: Typed) -> None:
+        context, builder = self.context, self.builder
+        outputs = [Layout.of(context, builder, *array) for n, _, array in self._arrays(args) if n in self.rule.outputs]
+        for name, array, before in watched:
+            changed = builder.icmp_signed("!=", self._checksum(array), before)
+            for output in outputs:  # it may also have been passed as an output
+                changed = builder.and_(
+                    changed, builder.not_(Layout.of(context, builder, *array).meets(builder, output))
+                )
+            problem = f"this function writes its argument `{name}`, which its rule does not declare"
+            markers.raise_if(context, builder, changed, self._refusal(problem, "Name it in defvjp(..., out=...)."))
+        for leaf in () if self.is_trusted else leaves_of(returned[0], ""):
+            for _, name, array in self._arrays(args) if leaf.is_array else ():
+                result = Layout.of(context, builder, leaf.type, extract(builder, returned[1], leaf.path))
+                shared = result.meets(builder, Layout.of(context, builder, *array))
+                problem = f"this function has a rule, and returns memory of its argument `{name}`"
+                markers.raise_if(context, builder, shared, self._refusal(problem, "Return a copy, or nothing."))
+
+    def _trace(self, leaf: Typed) -> Typed:
+        """The passes did not see the real function allocate its result, so it moves to memory that they know."""
+        if isinstance(leaf[0], types.Array):
+            return leaf[0], contiguous_copy(self.context, self.builder, leaf)[1]
+        self.context.nrt.incref(self.builder, *leaf)
+        return leaf
+
+    def _preserve(self, whole: Typed) -> Typed:
+        context, builder = self.context, self.builder
+
+        def preserve(leaf: Typed) -> Typed:
+            if not isinstance(leaf[0], types.Array):
+                for _, handle in context.nrt.get_meminfos(builder, *leaf):
+                    markers.call(builder, "irad.keep", [markers.raw(builder, handle)])
+                return leaf
+            if leaf[0].layout == "A":
+                self.temporaries.append(leaf := contiguous_copy(context, builder, leaf))
+            array = fields_of(context, builder, leaf)
+            details = [markers.raw(builder, array.data), byte_count(context, builder, leaf)]
+            array.data = builder.bitcast(
+                markers.call(builder, "irad.snapshot", details, markers.POINTER), array.data.type
+            )
+            array.meminfo, array.parent = array.meminfo.type(None), array.parent.type(None)
+            return leaf[0], array._getvalue()
+
+        return map_leaves(context, builder, whole, preserve)
+
+    def _targets(self, whole: Typed, position: int | None) -> list[tuple[Target, Any, list[Any]]]:
+        """For each leaf with floats: what it is, its memory, and an array's strides."""
+        context, builder, found = self.context, self.builder, []
+        for leaf in leaves_of(whole[0], "the result" if position is None else self.names[position]):
+            value, target = extract(builder, whole[1], leaf.path), Target(leaf.path, leaf.type, leaf.name, position)
+            if leaf.is_array and _is_plain(leaf.type):
+                array = fields_of(context, builder, (leaf.type, value))
+                found.append((target, array.data, cgutils.unpack_tuple(builder, array.strides, leaf.type.ndim)))
+            elif _is_plain(leaf.type):
+                found.append((target, cgutils.alloca_once_value(builder, value), []))
+        return found
+
+    def _mark(self, seen: list[Typed], inputs: list[Any], outputs: list[Any]) -> None:
+        builder, targets = self.builder, [*inputs, *outputs]
+        values = [extract(builder, value, path) for _, value in seen for path, _ in markers.scalars(value.type)]
+        values += [stride for _, _, strides in targets for stride in strides]
+        name, first, middle = f"irad.rule.{next(_serial_numbers)}", len(values), len(values) + len(inputs)
+        markers.call(builder, name, [*values, *(markers.raw(builder, memory) for _, memory, _ in targets)])
+        seen_types, value_types = [type for type, _ in seen], [value.type for value in values]
+        pullback = Pullback(self.compiled, self.rule, seen_types, value_types, [target for target, _, _ in targets])
+        reads, writes = tuple(range(first, middle)), tuple(range(middle, middle + len(outputs)))
+        self.context.active_code_library.externals[name] = External(Effect.DIFFERENTIABLE, writes, reads, pullback)
+
+    def _refuse_active_containers(self, args: list[Typed], outputs: list[Any]) -> None:
+        """A rule can return no derivative for these. Passing them to an unknown call refuses them if one is due."""
+        leaves = [(leaf, value) for type, value in args for leaf in leaves_of(type, "")]
+        others = [
+            extract(self.builder, v, leaf.path)
+            for leaf, v in leaves
+            if has_floats(leaf.type) and not _is_plain(leaf.type)
+        ]
+        if others and outputs:
+            ghost = self.context.outline(self.builder, types.float64, others, lambda *_: ir.DoubleType()(0), None)
+            name = f"irad.rule.{next(_serial_numbers)}"
+            markers.call(self.builder, name, [ghost, *(markers.raw(self.builder, memory) for _, memory, _ in outputs)])
+            writes = tuple(range(1, 1 + len(outputs)))
+            self.context.active_code_library.externals[name] = External(Effect.DIFFERENTIABLE, writes)
+
+
+def _is_plain(type: Any) -> bool:
+    """A float, a complex number, or an array of them."""
+    return isinstance(type.dtype if isinstance(type, types.Array) else type, types.Float | types.Complex)
