@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from . import _library as _library  # registers its overrides
 from ._annotations import Active, Const, Duplicated, Reverse, ReverseWithPrimal
 from ._autodiff import autodiff
 from ._check import check_grad
