@@ -8,8 +8,12 @@ from ._annotations import Active, Const, Duplicated, Reverse, ReverseWithPrimal
 from ._autodiff import autodiff
 from ._check import check_grad
 from ._errors import IradError
+from ._explain import explain
+from ._helpers import leaves, make_zero, stop_gradient
 from ._rules import defvjp
 from ._transforms import grad, grad_jit, value_and_grad
+from ._trees import ravel, tree_map
+from ._vjp import vjp
 
 __all__ = [
     "Active",
@@ -21,9 +25,16 @@ __all__ = [
     "autodiff",
     "check_grad",
     "defvjp",
+    "explain",
     "grad",
     "grad_jit",
+    "leaves",
+    "make_zero",
+    "ravel",
+    "stop_gradient",
+    "tree_map",
     "value_and_grad",
+    "vjp",
 ]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._errors import definition_of, refusal
+from ._numba.captured import Captured, find_captured
 
 Selector = int | str | Sequence[int | str]
 
@@ -37,3 +38,19 @@ def positions_of(dispatcher: Any, selector: Selector, option: str = "wrt") -> li
                 definition_of(dispatcher.py_func),
             )
     return positions
+
+
+def inputs_of(dispatcher: Any, wrt: Selector) -> tuple[tuple[int, ...], tuple[Captured, ...]]:
+    """The positions that `wrt` names, and the captured variables among them, which count on from the parameters."""
+    names = [parameter.name for parameter in parameters_of(dispatcher)]
+    positions: list[int] = []
+    captured: dict[Captured, int] = {}
+    for item in wrt if isinstance(wrt, tuple | list) else [wrt]:
+        variable = find_captured(dispatcher, item) if isinstance(item, str) and item not in names else None
+        if variable is None:
+            positions += positions_of(dispatcher, item)
+        else:
+            positions.append(captured.setdefault(variable, len(names) + len(captured)))
+    if not positions:
+        raise refusal("wrt names nothing", "Give it a parameter's name or position.", definition_of(dispatcher.py_func))
+    return tuple(positions), tuple(captured)

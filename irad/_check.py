@@ -1,6 +1,5 @@
 """`check_grad`: compares derivatives with finite differences."""
 
-import copy
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +10,8 @@ from ._annotations import Active, Const, Duplicated, Reverse
 from ._arguments import Selector, parameters_of, positions_of
 from ._autodiff import autodiff
 from ._numba.dispatch import as_dispatcher
-from ._trees import float_leaves, ravel, tree_map
+from ._numba.tree_dispatch import from_native, to_native
+from ._trees import copy_tree, float_leaves, ravel, tree_map
 
 _MOST_ENTRIES = 100
 _DOUBLE = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7), 1e-6  # relative steps, and the tolerance
@@ -54,13 +54,13 @@ class _Check:
         return unravel(self.random.uniform(0.5, 1.5, vector.size))
 
     def _copies(self) -> list[Any]:
-        return [tree_map(copy.copy, arg) if float_leaves(arg) else _copy_arrays(arg) for arg in self.args]
+        return list(map(copy_tree, self.args))
 
     def _run(self, args: list[Any]) -> tuple[Any, ...]:
-        return (self.function(*args), *(args[position] for position in self.outputs))
+        return (from_native(self.function(*to_native(tuple(args)))), *(args[position] for position in self.outputs))
 
     def gradients(self, inputs: list[int]) -> dict[int, Any]:
-        shadows = dict(zip(self.outputs, tree_map(copy.copy, self.weights[1:]), strict=True))
+        shadows = dict(zip(self.outputs, copy_tree(self.weights[1:]), strict=True))
         annotated = [
             Duplicated(arg, shadows[n]) if n in shadows else Active(arg) if n in inputs else Const(arg)
             for n, arg in enumerate(self._copies())
@@ -121,10 +121,6 @@ class _Check:
 
 def _one(leaf: Any) -> Any:
     return leaf * 0 + 1 if np.all(np.isfinite(leaf)) else np.ones_like(leaf)[()]
-
-
-def _copy_arrays(value: Any) -> Any:
-    return copy.deepcopy(value) if isinstance(value, np.ndarray | np.random.Generator | list) else value
 
 
 def _label(gradient: Any, entry: int) -> str:

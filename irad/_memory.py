@@ -10,6 +10,10 @@ def last_tape_bytes() -> int:
     return runtime_counter("irad_last_tape_bytes").value
 
 
+def close_tape(tape: int) -> None:
+    ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(runtime_address("irad_tape_close"))(tape)
+
+
 def release_tapes() -> None:
     """Give back the memory of the tapes that no call is using."""
     ctypes.CFUNCTYPE(None)(runtime_address("irad_release_idle_tapes"))()

@@ -5,9 +5,11 @@ from typing import Any, Protocol, cast, overload
 
 import numba
 
-from ._arguments import Selector, cuda_back_end, positions_of
+from ._arguments import Selector, cuda_back_end, inputs_of
 from ._numba.dispatch import as_dispatcher
-from ._numba.gradient import Gradient, GradientOptions
+from ._numba.gradient import Gradient, GradientOfCaptured, GradientOptions
+from ._numba.tree_dispatch import TreeDispatcher
+from ._vjp import vjp
 
 
 class Derivative(Protocol):
@@ -27,6 +29,7 @@ class Differentiable(Derivative, Protocol):
 
     grad: Derivative
     value_and_grad: Derivative
+    vjp: Callable[..., Any]
 
 
 def grad(f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False) -> Derivative:
@@ -47,10 +50,10 @@ def _gradient(f: Callable[..., Any], wrt: Selector, with_value: bool, has_aux: b
     if cuda := cuda_back_end(f):
         return cast(Derivative, cuda.gradient(f, wrt, with_value, has_aux))
     function = as_dispatcher(f)
-    options = GradientOptions(tuple(positions_of(function, wrt)), isinstance(wrt, tuple | list), with_value, has_aux)
+    options = GradientOptions(*inputs_of(function, wrt), isinstance(wrt, tuple | list), with_value, has_aux)
     made: dict[GradientOptions, Derivative] = function.__dict__.setdefault("_irad_gradients", {})
     if options not in made:
-        made[options] = Gradient(function, options)
+        made[options] = (GradientOfCaptured if options.captured else Gradient)(function, options)
     return made[options]
 
 
@@ -62,20 +65,24 @@ def grad_jit(function: Callable[..., Any], /, **options: Any) -> Differentiable:
 def grad_jit(signature: Any = None, /, **options: Any) -> Callable[[Callable[..., Any]], Differentiable]: ...
 
 
-def grad_jit(target: Any = None, /, *, wrt: Selector = 0, has_aux: bool = False, **options: Any) -> Any:
-    """`numba.njit`, with its signatures and options, plus the attributes `grad` and `value_and_grad`.
+def grad_jit(
+    target: Any = None, /, *, wrt: Selector = 0, out: Selector | None = None, has_aux: bool = False, **options: Any
+) -> Any:
+    """`numba.njit`, with its signatures and options, plus the attributes `grad`, `value_and_grad` and `vjp`.
 
-    `wrt` and `has_aux` apply to those attributes only. The derivatives compile on their first call.
+    `wrt`, `out` and `has_aux` apply to those attributes only. The derivatives compile on their first call.
     """
     is_function = callable(target) and hasattr(target, "__code__")
 
     def decorate(function: Any) -> Any:
         if not numba.extending.is_jitted(function):
             function = numba.njit(None if is_function else target, **options)(function)
+            function.__class__ = TreeDispatcher
         elif options or not (is_function or target is None):
             raise TypeError("this function is already jitted; give the options to @grad_jit in place of @njit")
         function.grad = grad(function, wrt, has_aux=has_aux)
         function.value_and_grad = value_and_grad(function, wrt, has_aux=has_aux)
+        function.vjp = vjp(function, wrt, out=out)
         return function
 
     return decorate(target) if is_function else decorate

@@ -9,6 +9,8 @@ import numpy as np
 from numba.core import types
 from numba.typed import Dict, List
 
+from ._numba.clone import deep_copy
+
 Rebuild = Callable[[Sequence[Any]], Any]
 
 
@@ -26,9 +28,9 @@ def branches(tree: Any) -> tuple[dict[Any, Any], Rebuild] | None:
         names = [field.name for field in dataclasses.fields(tree)]
         return {name: getattr(tree, name) for name in names}, lambda children: _with_fields(tree, names, children)
     if isinstance(instance := getattr(tree, "_numba_type_", None), types.ClassInstanceType):
-        from ._numba.instances import new_instance
-
-        return {name: getattr(tree, name) for name in instance.struct}, lambda children: new_instance(tree, children)
+        return {name: getattr(tree, name) for name in instance.struct}, lambda children: _instance(
+            tree, dict(zip(instance.struct, children, strict=True))
+        )
     return None
 
 
@@ -48,6 +50,14 @@ def _with_fields(model: Any, names: list[str], values: Sequence[Any]) -> Any:
     result = copy.copy(model)
     for name, value in zip(names, values, strict=True):
         object.__setattr__(result, name, value)
+    return result
+
+
+def _instance(model: Any, fields: dict[str, Any]) -> Any:
+    result = deep_copy(model)
+    for name, value in fields.items():
+        if value is not None:
+            setattr(result, name, value)
     return result
 
 
@@ -78,6 +88,13 @@ def tree_map(fn: Callable[..., Any], tree: Any, *others: Any) -> Any:
     children, rebuild = node
     matching = [_children_like(children, other) for other in others]
     return rebuild([tree_map(fn, child, *rest) for child, *rest in zip(children.values(), *matching, strict=True)])
+
+
+def copy_tree(tree: Any) -> Any:
+    """A copy that shares no array, container or random generator with `tree`."""
+    if (node := branches(tree)) is None:
+        return copy.deepcopy(tree) if isinstance(tree, np.ndarray | np.random.Generator) else tree
+    return node[1]([copy_tree(child) for child in node[0].values()])
 
 
 def _children_like(model: dict[Any, Any], tree: Any) -> list[Any]:

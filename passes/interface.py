@@ -3,7 +3,7 @@
 The front end writes a root function that returns an i32 status, and marks what to differentiate by calls:
 
     ptr  irad.argument(ptr data, ptr shadow, i64 n)   memory that `Request.arguments[n]` describes
-    T    irad.input.T(T x, ptr gradient)              an input; its derivative is added to `gradient`
+    T    irad.input.T.LABEL(T x, ptr gradient)        an input; its derivative is added to `gradient`
     void irad.output.T(T y, ptr seed)                 an output; its cotangent is read from `seed`, or is `seed` if a T
     void irad.rule.NAME(...)                          nothing, but an external of that name can give it an adjoint
     void irad.keep(ptr handle)                        keeps an allocation alive until the reverse sweep ends
@@ -17,9 +17,18 @@ These calls keep LLVM from folds that preserve values but not derivatives, and s
     ptr  irad.constant(ptr data, i64 low, i64 bytes)  read-only memory at a fixed address, from `data + low` on
     ptr  irad.snapshot(ptr data, i64 bytes)           memory that still has these contents in the reverse sweep
     ptr  irad.opaque(ptr)                             a pointer that never leads to floats
+    ptr  irad.environment(i64 bytes)                  memory of the root's that every function can reach
     ptr  irad.pun(ptr)                                memory that is also used with another type
 
-A handle points to a reference count, and has its data pointer `HANDLE_DATA` bytes in.
+These describe memory that other code manages. Each returns its last operand, or does nothing:
+
+    ptr  irad.adopt(i64 bytes, ptr handle)            a new handle, whose data may be resized
+    ptr  irad.resized(ptr handle, i64 bytes, ptr)     its data has moved to memory of that size
+    ptr  irad.data.at(ptr handle, ptr data)           where its data is now
+    void irad.note.T(T value, ptr)                    that code stores, or has stored, this value there
+
+The shadow of an argument may be `ptr irad.scratch(i64 bytes)`, or for a handle `ptr irad.block(i64 bytes)`.
+An allocator's handle points to a reference count, and has its data pointer `HANDLE_DATA` bytes in.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -29,7 +38,7 @@ from typing import Protocol
 
 from .analysis.memory import Access
 from .ir.builder import Builder
-from .ir.ops import Op
+from .ir.ops import Location, Op
 from .ir.values import Value
 
 HANDLE_DATA = 24
@@ -45,10 +54,14 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class Argument:
-    """Memory that no other argument writes. `mixed` memory holds integers or pointers beside floats."""
+    """Memory that no other argument writes. `mixed` memory holds integers or pointers beside floats.
+
+    `transient` memory may move or be freed, so the reverse sweep cannot read it.
+    """
 
     role: Role
     mixed: bool = False
+    transient: bool = False
 
 
 class Effect(Enum):
@@ -103,12 +116,25 @@ class Request:
     """The root's pointer parameter that `tape.error` gives to adjoints."""
     fast_math: str = ""
     """The flags to restore where the front end has left only `contract`."""
+    reports: bool = False
+    """Whether to fill in the `Report`, and count what a run tapes."""
     split: bool = False
     """Whether the reverse sweep is a function of its own, to be called later and any number of times."""
     sweep_may_write: bool = True
     """Whether the reverse sweep may restore earlier contents of the program's private memory."""
     guarded: bool = True
     """Whether zero times infinity or NaN is zero in the reverse sweep. If not, a result without NaN is the same."""
+
+
+@dataclass
+class Report:
+    active: set[Location] = field(default_factory=set)
+    active_inputs: set[str] = field(default_factory=set)
+    """The labels of the `irad.input` markers that an output depends on."""
+    active_arguments: set[int] = field(default_factory=set)
+    taped: list[tuple[Location | None, str]] = field(default_factory=list)
+    """Where and why something is saved. A run adds the bytes of each entry to its place in the array `counters`."""
+    counters: str = ""
 
 
 @dataclass(frozen=True)
@@ -118,3 +144,4 @@ class Derivative:
     text: str
     shadowed: frozenset[int]
     written: frozenset[int]
+    report: Report

@@ -11,12 +11,13 @@ from .analysis.activity import analyze_activity
 from .analysis.overwrites import find_overwrites
 from .analysis.plan import plan_tape
 from .analysis.points_to import PointsTo
-from .interface import Derivative, Request
+from .interface import Derivative, Report, Request
 from .ir.ops import Region
 from .ir.parser import parse_module
 from .ir.printer import print_function, print_module
 from .ir.verifier import verify
 from .program import Program
+from .report import count_tape, note_activity
 from .transform.induction import canonicalize_inductions
 from .transform.lift import lift
 from .transform.lower import lower
@@ -44,7 +45,7 @@ def differentiate(
     module: llvm.ModuleRef, request: Request, machine: llvm.TargetMachine, target: Target | None = None
 ) -> Derivative:
     """Consumes `module`. Raises `Refusal` if something on the derivative's path has no derivative."""
-    target = target or Target()
+    target, report = target or Target(), Report()
     with _deep_recursion():
         text = prepare(module, request.root, {*request.externals, *request.opaque}, machine)
         _dump("prepare", lambda: text)
@@ -56,6 +57,8 @@ def differentiate(
 
         points_to = PointsTo(program)
         activity = analyze_activity(program, points_to)
+        if request.reports:
+            note_activity(report, program, points_to, activity)
         overwrites = find_overwrites(program, points_to)
         written = {memory for op in program.walk() for memory in points_to.written(op)}
 
@@ -73,6 +76,8 @@ def differentiate(
         keep_alive(program, plans)
         _check("tape", program)
         _each("cleanup", program, simplify)
+        if request.reports:
+            count_tape(report, program)
         target.optimize(program)
 
         target.lower(program)
@@ -83,6 +88,7 @@ def differentiate(
         text,
         shadowed=frozenset(number for number, memory in numbered if memory in shadows.memories),
         written=frozenset(number for number, memory in numbered if memory in written),
+        report=report,
     )
 
 

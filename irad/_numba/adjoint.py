@@ -1,19 +1,20 @@
 """From a problem to machine code: capture, differentiate, link."""
 
+import ctypes
 import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
-from numba.core import types
 from numba.core.compiler_lock import global_compiler_lock
 
 from .._errors import definition_of, refusal
 from ..passes.errors import Refusal
-from ..passes.interface import Argument, Request
+from ..passes.interface import Report, Request
 from ..passes.pipeline import differentiate
 from .capture import Capture, capture
+from .leaves import Path
 from .link import link, runtime_address, target_machine
-from .problem import Problem
+from .problem import Problem, Seeding
 from .root import write_root
 
 _serial_numbers = itertools.count()
@@ -24,24 +25,40 @@ class Adjoint:
     """A native function with the signature of `root`, which runs both sweeps."""
 
     library: Any
-    address: int
+    name: str
     shadowed: frozenset[int]
-    written: frozenset[int]
+    """The leaves that need a shadow."""
+    written: frozenset[tuple[int, Path]]
+    """The leaves, and the paths into them, whose memory may be written."""
     program: Capture
+    report: Report
+    active_inputs: frozenset[int]
+    """The inputs that an output depends on, if a report was asked for."""
+
+    @property
+    def address(self) -> int:
+        return int(self.library.get_pointer_to_function(self.name))
+
+    @property
+    def reverse_address(self) -> int:
+        return int(self.library.get_pointer_to_function(self.name + ".reverse"))
 
 
 @global_compiler_lock
 def compile_adjoint(problem: Problem) -> Adjoint:
     name = f"derivative.{next(_serial_numbers)}"
-    program = capture(write_root(problem, name))
+    root = write_root(problem, name)
+    program = capture(root.library, problem.captured)
     request = Request(
         name,
-        [Argument(problem.role(leaf), _is_mixed(leaf.type)) for leaf in problem.leaves],
+        [argument for _, _, argument in root.memories],
         program.externals,
         frozenset(program.opaque),
         release="NRT_decref",
         error_parameter=1,
         fast_math=" ".join(sorted(program.fast_math)),
+        reports=problem.reports,
+        split=problem.seeding is Seeding.LATER,
     )
     try:
         derivative = differentiate(program.module, request, target_machine())
@@ -50,9 +67,15 @@ def compile_adjoint(problem: Problem) -> Adjoint:
         raise refusal(error.problem, error.advice, location) from None
     runtime_address("irad_tape_open")
     library = link(name, derivative.text, program.libraries)
-    address = library.get_pointer_to_function(name)
-    return Adjoint(library, address, derivative.shadowed, derivative.written, replace(program, module=None))
+    shadowed = frozenset(root.memories[number][0] for number in derivative.shadowed)
+    written = frozenset(root.memories[number][:2] for number in derivative.written)
+    report = derivative.report
+    active = {problem.leaves[root.memories[number][0]].path[0] for number in report.active_arguments}
+    inputs = frozenset({*active, *map(int, report.active_inputs)})
+    return Adjoint(library, name, shadowed, written, replace(program, module=None), report, inputs)
 
 
-def _is_mixed(type: Any) -> bool:
-    return isinstance(getattr(type, "dtype", None), types.Record)
+def tape_counts(adjoint: Adjoint) -> list[int]:
+    """The bytes that each entry of the report has taped so far."""
+    address = adjoint.library.codegen._engine.get_global_value_address(adjoint.report.counters)
+    return list((ctypes.c_int64 * len(adjoint.report.taped)).from_address(address))

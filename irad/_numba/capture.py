@@ -10,12 +10,14 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from .._errors import definition_of, refusal
 from ..passes.interface import External
+from .captured import Captured, outside_names, readers
 from .compiled import Compiled, everything_compiled
 from .context import TextLibrary
 from .externals import EXTERNALS
 from .lowering import lower_again
-from .rule import hides_a_rule, rule_of
+from .rule import hides_a_rule, rule_of, source_lines
 from .rule_call import write_rule_call
 
 _ALL_FAST_MATH = frozenset({"nsz", "arcp", "contract", "afn", "reassoc"})  # less nnan and ninf, which erase guards
@@ -32,7 +34,8 @@ class Capture:
     libraries: list[Any] = field(default_factory=list)
     """Compiled code that stays a declaration, to be linked after differentiation."""
     arrays_by_address: list[Any] = field(default_factory=list)
-    source_lines: set[tuple[str, int]] = field(default_factory=set)
+    user_functions: list[set[tuple[str, int]]] = field(default_factory=list)
+    """The source lines of each."""
 
     def add(self, library: TextLibrary) -> None:
         for text in library.texts:
@@ -44,12 +47,12 @@ class Capture:
         self.externals |= library.externals
         self.opaque |= library.opaque
         self.arrays_by_address += library.arrays_by_address
-        self.source_lines |= library.source_lines
+        self.user_functions += [library.source_lines] if library.source_lines else []
         for flags in library.fast_math:
             self.fast_math &= _ALL_FAST_MATH if "fast" in flags else flags
 
 
-def capture(root: TextLibrary) -> Capture:
+def capture(root: TextLibrary, captured: tuple[Captured, ...] = ()) -> Capture:
     program, owners = Capture(), _Owners()
     pending, seen = [root], set()
     while pending:
@@ -64,26 +67,35 @@ def capture(root: TextLibrary) -> Capture:
             if compiled is None or compiled.result.objectmode:
                 program.libraries.append(library)
                 continue
-            library = _text_of(compiled)
+            library = _text_of(compiled, captured)
         program.add(library)
         owners.update({subroutine.result.library: subroutine for subroutine in library.subroutines})
         pending += library.dependencies
     return program
 
 
-def _text_of(compiled: Compiled) -> TextLibrary:
-    if rule := rule_of(compiled.dispatcher):
+def _text_of(compiled: Compiled, captured: tuple[Captured, ...]) -> TextLibrary:
+    functions = readers(compiled.py_func) if captured else []
+    read = [v for v in captured for f in functions if v.name in outside_names(f) and v.is_read_as(f, v.name)]
+    rule = rule_of(compiled.dispatcher)
+    if rule and read:
+        problem = f"this function reads `{read[0].name}`, but its rule can give no derivative for it"
+        raise refusal(problem, "Pass it as an argument.", definition_of(compiled.py_func))
+    if rule:
         return write_rule_call(compiled, rule)
-    library = _lower_once(compiled, inline=True)
-    return _lower_once(compiled, inline=False) if hides_a_rule(compiled.dispatcher, library.source_lines) else library
+    library = _lower(compiled, True, ())
+    inline = not hides_a_rule(compiled.dispatcher, library.source_lines)
+    if read:  # an inlined function would see other variables under the same names
+        inline = inline and library.source_lines <= source_lines(compiled.dispatcher)
+    return _lower(compiled, inline, captured if read else ())
 
 
-def _lower_once(compiled: Compiled, inline: bool) -> TextLibrary:
-    variants = _lowered.setdefault(compiled.result.library, {})
+def _lower(compiled: Compiled, inline: bool, captured: tuple[Captured, ...]) -> TextLibrary:
+    variants = {} if captured else _lowered.setdefault(compiled.result.library, {})
     if inline not in variants:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the user saw them when Numba compiled the function
-            variants[inline] = lower_again(compiled, inline)
+            variants[inline] = lower_again(compiled, inline, captured)
     return variants[inline]
 
 

@@ -3,14 +3,17 @@
 import copy
 import re
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from numba.core import compiler, ir, ir_utils, targetconfig, typed_passes, types, untyped_passes
 from numba.core.compiler_machinery import FunctionPass, LoweringPass, register_pass
+from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
+from numba.np.ufunc.dufunc import DUFunc
+from numba.np.ufunc.gufunc import GUFunc
 
 _FAST_MATH_FLAGS = re.compile(r"\b(fast|nnan|ninf|nsz|arcp|contract|afn|reassoc)\b")
 
@@ -61,13 +64,19 @@ def plain_context() -> Iterator[Any]:
 
 
 def everything_compiled() -> Iterator[Compiled]:
-    """Every dispatcher registers with the typing context, those behind overloads, methods and ufuncs too."""
+    """Every dispatcher registers with the typing context, those behind overloads and methods too."""
     for key in list(cpu_target.typing_context._globals):
-        owner = key() if isinstance(key, weakref.ref) else key
-        attributes = getattr(owner, "__dict__", {})
-        dispatcher = attributes.get("_dispatcher") or getattr(attributes.get("gufunc_builder"), "nb_func", owner)
-        if isinstance(overloads := getattr(dispatcher, "__dict__", {}).get("overloads"), dict):
-            yield from (Compiled(result, dispatcher) for result in list(overloads.values()))
+        if isinstance(dispatcher := key() if isinstance(key, weakref.ref) else key, Dispatcher):
+            yield from (Compiled(result, dispatcher) for result in list(dispatcher.overloads.values()))
+
+
+def ufunc_kernels(used_types: Iterable[Any]) -> Iterator[Compiled]:
+    """What `@vectorize` and `@guvectorize` compiled for the functions among these types."""
+    for type in used_types:
+        ufunc = getattr(type, "typing_key", None)
+        if isinstance(ufunc, DUFunc | GUFunc):
+            dispatcher = ufunc._dispatcher if isinstance(ufunc, DUFunc) else ufunc.gufunc_builder.nb_func
+            yield from (Compiled(result, dispatcher) for result in dispatcher.overloads.values())
 
 
 @dataclass(frozen=True)

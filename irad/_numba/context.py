@@ -4,6 +4,7 @@ import copy
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -11,12 +12,14 @@ from numba.core import cgutils, cpu, imputils, types
 from numba.core.base import _wrap_impl
 from numba.core.codegen import CodeLibrary
 from numba.core.registry import cpu_target
+from numba.stencils.stencil import StencilFunc
 
 from ..passes.interface import Effect, External
 from ..passes.transform.protect import protect
 from . import markers
-from .compiled import Compiled, plain_context
+from .compiled import Compiled, plain_context, ufunc_kernels
 from .overrides import override_for, ufunc_overrides
+from .records import RecordLayouts, record_layouts
 from .typed_memory import expose_types
 
 _own_subroutines: dict[object, Any] = {}
@@ -34,6 +37,7 @@ class TextLibrary(CodeLibrary):
         self.opaque: set[str] = set()
         self.fast_math: list[frozenset[str]] = []
         self.arrays_by_address: list[Any] = []
+        self.records: RecordLayouts = {}
         self.source_lines: set[tuple[str, int]] = set()
 
     def add_linking_library(self, library: Any) -> None:
@@ -45,7 +49,7 @@ class TextLibrary(CodeLibrary):
                 function.attributes.difference_update(("noinline", "optnone", "alwaysinline"))
                 if function.name.startswith("__excinfo_unwrap"):  # defined in every module that needs it
                     function.linkage = "internal"
-        expose_types(module, cpu_target.target_context.get_abi_sizeof)
+        expose_types(module, cpu_target.target_context.get_abi_sizeof, self.records)
         protect(module)
         self.texts.append(cgutils.normalize_ir_text(str(module)))
 
@@ -74,6 +78,9 @@ class _TextCodegen:
 
 
 class CaptureContext(cpu.CPUContext):
+    is_capturing = True
+    used_types: tuple[Any, ...] = ()
+
     @classmethod
     def like(cls, real: Any) -> "CaptureContext":
         base = cpu_target.target_context
@@ -86,10 +93,15 @@ class CaptureContext(cpu.CPUContext):
 
     def post_lowering(self, module: Any, library: TextLibrary) -> None:
         super().post_lowering(module, library)
+        used = set(self.fndesc.typemap.values() if self.fndesc else self.used_types)
+        library.records = record_layouts(self, used)
+        library.subroutines += ufunc_kernels(used)
         if self.fastmath:
             library.fast_math.append(frozenset(self.fastmath.flags))
 
     def get_function(self, fn: Any, sig: Any, _firstcall: bool = True) -> Any:
+        if isinstance(stencil := getattr(fn, "typing_key", None), StencilFunc):
+            return partial(_call_stencil, stencil, self, sig)
         original = super().get_function(fn, sig, _firstcall)
         override = override_for(fn, sig.as_function(), original) if _firstcall else None
         return _wrap_impl(override, self, sig.as_function()) if override else original
@@ -152,11 +164,22 @@ class CaptureContext(cpu.CPUContext):
         return self.get_returned_value(builder, type, builder.load(slots[0]))
 
 
+def _call_stencil(
+    stencil: Any, context: CaptureContext, sig: Any, builder: Any, args: Sequence[Any], loc: Any = None
+) -> Any:
+    """As Numba does, which compiles the stencil anew for each call, but noting the result."""
+    result = stencil.compile_for_argtys(sig.args, {}, sig.return_type, None)
+    context.active_code_library.subroutines.append(Compiled(result))
+    context.add_linking_libs([result.library])
+    return context.call_internal(builder, result.fndesc, sig, args)
+
+
 @contextmanager
 def written_function(name: str, sig: Any) -> Iterator[tuple[CaptureContext, Any, Sequence[Any]]]:
     """A context, builder and arguments for a function written by hand. It ends up in the context's active library."""
     with plain_context() as real:
         context = CaptureContext.like(real)
+        context.used_types = (sig.return_type, *sig.args)
         library = context.codegen().create_library(name)
         module = library.create_ir_module(name)
         function = ir.Function(module, context.call_conv.get_function_type(sig.return_type, sig.args), name)

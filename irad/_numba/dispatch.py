@@ -12,12 +12,12 @@ from numba.core import sigutils, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import Dispatcher
 from numba.core.extending import intrinsic
-from numba.core.registry import CPUDispatcher
 from numba.core.typing import signature
 
 from .adjoint import Adjoint
 from .leaves import Typed
 from .rule import source_lines
+from .tree_dispatch import TreeDispatcher
 
 Emit = Callable[[Any, Any, Typed], Any]
 """Takes a context, a builder and the tuple of arguments; returns a new reference to the result."""
@@ -40,7 +40,7 @@ def as_dispatcher(function: Any, **options: Any) -> Any:
     if not isinstance(function, python_types.FunctionType):
         raise TypeError(f"expected a Python function or a Numba dispatcher, not {type(function).__name__}")
     if getattr(function.__dict__.get("_irad_dispatcher"), "py_func", None) is not function:
-        function.__dict__["_irad_dispatcher"] = CPUDispatcher(function, targetoptions={"nopython": True, **options})
+        function.__dict__["_irad_dispatcher"] = TreeDispatcher(function, targetoptions={"nopython": True, **options})
     return function.__dict__["_irad_dispatcher"]
 
 
@@ -49,11 +49,12 @@ def forget_derivatives_through(dispatcher: Any) -> None:
     """They compile again on their next call. Code that is already linked to them keeps what it has."""
     lines = source_lines(dispatcher)
     for generated in list(_everything_generated):
-        if any(not lines.isdisjoint(each.adjoint.program.source_lines) for each in generated._specializations.values()):
+        programs = [each.adjoint.program for each in generated._specializations.values()]
+        if any(lines & used for program in programs for used in program.user_functions):
             generated._forget()
 
 
-class Generated(CPUDispatcher):
+class Generated(TreeDispatcher):
     """Has the parameters of `model`. It is an ordinary dispatcher, so compiled code can call it too."""
 
     def __init__(self, model: Callable[..., Any], nogil: bool) -> None:

@@ -4,7 +4,7 @@ A shadow has to have its array's strides. So an array that is not contiguous is 
 copy, which also gives each entry of a broadcast array a derivative of its own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numba.core import cgutils, types
@@ -13,16 +13,44 @@ from numba.np.arrayobj import _empty_nd_impl
 from ..passes.interface import OUT_OF_MEMORY, Role
 from . import markers
 from .adjoint import Adjoint
-from .arrays import element_pointers
-from .leaves import Leaf, Path, Typed, assemble, extract, gradient_type
-from .overlap import Layout, may_overlap_itself, share_memory
+from .aliases import AliasCheck
+from .arrays import allocate_like, byte_count, contiguous_copy, contiguous_type, copy_into, fields_of
+from .clone import clone
+from .leaves import Leaf, Path, Typed, assemble, extract, gradient_type, member_of
 from .problem import Problem
-from .root import root_signature
+from .root import STREAM, root_signature
+from .walk import Stream
+
+_NULL = markers.POINTER(None)
 
 
 def gradients_type(problem: Problem) -> Any:
-    pairs = zip(problem.argument_types, problem.roles, strict=True)
+    pairs = zip(problem.inputs_type, problem.input_roles, strict=True)
     return types.BaseTuple.from_types([gradient_type(t) if role is Role.INPUT else types.none for t, role in pairs])
+
+
+def call_checked(
+    context: Any, builder: Any, address: int, sig: Any, args: Sequence[Any], on_error: Callable[[], None]
+) -> Any:
+    type = context.call_conv.get_function_type(sig.return_type, sig.args)
+    function = builder.bitcast(context.add_dynamic_addr(builder, address, "derivative"), type.as_pointer())
+    status, result = context.call_conv.call_function(builder, function, sig.return_type, sig.args, args)
+    with cgutils.if_unlikely(builder, status.is_error):
+        on_error()
+        is_full = builder.icmp_signed("==", status.code, status.code.type(OUT_OF_MEMORY))
+        markers.raise_if(context, builder, is_full, MemoryError("no memory is left for irad's tape"))
+        context.call_conv.return_status_propagate(builder, status)
+    return result
+
+
+class Fill(Stream):
+    """Overwrites the floats of a value with those of a stream."""
+
+    def scalar(self, value: Any) -> Any:
+        return markers.resize(self.builder, self.builder.load(self.advance()), value.type)
+
+    def write(self, value: Any, address: Any) -> None:
+        self.builder.store(value, address, align=1)
 
 
 class Driver:
@@ -30,139 +58,111 @@ class Driver:
         self.problem, self.adjoint, self.context, self.builder = problem, adjoint, context, builder
         self.afterwards: list[Callable[[], None]] = []  # run whether or not the call fails
         self.gradients: dict[Path, Callable[[], Any]] = {}
+        self.streamed: list[Leaf] = []
+        self.derivatives: Typed | None = None
 
-    def call(self, received: Typed, seed: Any, shadows: Typed = (None, None)) -> tuple[Any, Any]:
-        """The gradients and the result, as new references. `shadows` mirrors the duplicated arguments."""
+    def call(
+        self, received: Typed, seeds: Any = _NULL, shadows: Typed = (None, None), tape: Any = _NULL
+    ) -> tuple[Any, Any]:
+        """The gradients and the root's results, as new references. `shadows` mirrors the duplicated arguments."""
         problem, context, builder = self.problem, self.context, self.builder
-        arguments = self._convert(*received)
-        self._refuse_aliases(arguments)
-        values: list[Any] = []
-        addresses: list[Any] = []
-        for position, leaf in enumerate(problem.leaves):
-            value = extract(builder, arguments, leaf.path)
-            if (twin := problem.number(leaf)) != position:
-                value, address = values[twin], addresses[twin]
-            elif not leaf.is_array:
-                address = self._number_shadow(leaf, value)
-            elif problem.role(leaf) is Role.DUPLICATED:
-                given = _member_type(shadows[0], leaf.path), extract(builder, shadows[1], leaf.path)
-                value, address = self._stage(leaf, value, position), self._given_shadow(leaf, *given)
-            elif problem.role(leaf) is Role.INPUT or position in self.adjoint.shadowed:
-                value, address = self._stage(leaf, value, position), self._zero_shadow(leaf, value)
-            else:
-                address = markers.POINTER(None)
-            values.append(value)
-            addresses.append(markers.raw(builder, address))
-            arguments = builder.insert_value(arguments, value, list(leaf.path))
-        result = self._run([arguments, cgutils.pack_array(builder, addresses, markers.POINTER), seed])
-        gradients = assemble(context, builder, gradients_type(problem), lambda path: self.gradients[path]())
-        context.nrt.incref(builder, gradients_type(problem), gradients)
+        inputs = self._convert(*received)
+        AliasCheck(problem, self.adjoint, context, builder, inputs).emit()
+        inputs, addresses = self._provide_shadows(inputs, shadows)
+        derivatives = self._provide_stream(inputs)
+        args = [inputs, addresses, *(markers.raw(builder, pointer) for pointer in (derivatives, seeds, tape))]
+        results = call_checked(context, builder, self.adjoint.address, root_signature(problem), args, self._finish)
+        fill = Fill(context, builder, derivatives)
+        filled = {leaf.path: fill.visit(leaf.type, self.gradients[leaf.path]()) for leaf in self.streamed}
+        type = gradients_type(problem)
+        gradients = assemble(context, builder, type, lambda path: filled.get(path) or self.gradients[path]())
+        context.nrt.incref(builder, type, gradients)
+        if tape is not _NULL and self.derivatives:
+            context.nrt.incref(builder, *self.derivatives)
         self._finish()
-        return gradients, result
+        return gradients, results
 
     def _convert(self, received_type: Any, received: Any) -> Any:
-        context, builder = self.context, self.builder
+        problem, context, builder = self.problem, self.context, self.builder
         values = [
             context.get_dummy_value()
             if isinstance(type, types.Omitted)
             else context.cast(builder, builder.extract_value(received, position), received_type[position], type)
-            for position, type in enumerate(self.problem.argument_types)
+            for position, type in enumerate(problem.argument_types)
         ]
-        return context.make_tuple(builder, self.problem.arguments_type, values)
-
-    def _run(self, args: list[Any]) -> Any:
-        context, builder, sig = self.context, self.builder, root_signature(self.problem)
-        address = context.add_dynamic_addr(builder, self.adjoint.address, "derivative")
-        function = builder.bitcast(address, context.call_conv.get_function_type(sig.return_type, sig.args).as_pointer())
-        status, result = context.call_conv.call_function(builder, function, sig.return_type, sig.args, args)
-        with cgutils.if_unlikely(builder, status.is_error):
-            self._finish()
-            with builder.if_then(builder.icmp_signed("==", status.code, status.code.type(OUT_OF_MEMORY))):
-                context.call_conv.return_user_exc(builder, MemoryError, ("no memory is left for irad's tape",))
-            context.call_conv.return_status_propagate(builder, status)
-        return builder.extract_value(result, 0)
+        values += [context.get_constant_generic(builder, each.type, each.value) for each in problem.captured]
+        return context.make_tuple(builder, problem.inputs_type, values)
 
     def _finish(self) -> None:
         for action in reversed(self.afterwards):
             action()
 
-    def _refuse_if(self, condition: Any, problem: str, advice: str) -> None:
-        error = self.problem.refusal(problem, advice)
-        with cgutils.if_unlikely(self.builder, condition):
-            self.context.call_conv.return_user_exc(self.builder, type(error), error.args)
+    def _own(self, value: Typed) -> Typed:
+        self.afterwards.append(lambda: self.context.nrt.decref(self.builder, *value))
+        return value
 
-    def _refuse_aliases(self, arguments: Any) -> None:
-        context, builder, written = self.context, self.builder, self.adjoint.written
-        leaves = {
-            n: leaf for n, leaf in enumerate(self.problem.leaves) if leaf.is_array and self.problem.number(leaf) == n
-        }
-        layouts = {
-            n: Layout.of(context, builder, leaf.type, extract(builder, arguments, leaf.path))
-            for n, leaf in leaves.items()
-        }
-        for number in sorted(written):
-            name, layout = leaves[number].name, layouts[number]
-            others = [(f"`{leaves[n].name}`", layouts[n]) for n in leaves if n > number or n not in written]
-            others += [
-                ("a global array", Layout.of_constant(array)) for array in self.adjoint.program.arrays_by_address
-            ]
-            for other_name, other in others:
-                self._refuse_if(
-                    share_memory(context, builder, layout, other),
-                    f"`{name}` is written, and shares memory with {other_name}; the derivative cannot follow that alias",
-                    "Pass a copy of one of them, or call autodiff with the same Duplicated(x, dx) for both.",
+    def _provide_shadows(self, inputs: Any, shadows: Typed) -> tuple[Any, Any]:
+        problem, builder = self.problem, self.builder
+        values: list[Any] = []
+        addresses: list[Any] = []
+        for position, leaf in enumerate(problem.leaves):
+            value, address, role = extract(builder, inputs, leaf.path), _NULL, problem.role(leaf)
+            if (twin := problem.number(leaf)) != position:
+                value, address = values[twin], addresses[twin]
+            elif not problem.is_direct(leaf):
+                self.streamed += [leaf] * (role is not Role.CONSTANT)
+            elif leaf.is_number:
+                address = cgutils.alloca_once_value(builder, value.type(None))
+                self.gradients[leaf.path] = lambda cell=address: builder.load(cell)  # type: ignore[misc]
+            elif role is Role.DUPLICATED:
+                value, address = (
+                    self._stage(leaf, value),
+                    self._given_shadow(leaf, member_of(builder, shadows, leaf.path)),
                 )
-            if not layout.contiguous:
-                problem = f"`{name}` is written, and its own entries alias each other"
-                self._refuse_if(may_overlap_itself(builder, layout), problem, "Pass a copy of it.")
+            elif role is Role.INPUT or position in self.adjoint.shadowed:
+                value, address = self._stage(leaf, value), self._zero_shadow(leaf, value)
+            values.append(value)
+            addresses.append(markers.raw(builder, address))
+            inputs = builder.insert_value(inputs, value, list(leaf.path))
+        return inputs, cgutils.pack_array(builder, addresses, markers.POINTER)
 
-    def _number_shadow(self, leaf: Leaf, value: Any) -> Any:
-        cell = cgutils.alloca_once_value(self.builder, value.type(None))
-        self.gradients[leaf.path] = lambda: self.builder.load(cell)
-        return cell
-
-    def _allocate(self, type: Any, model_type: Any, model: Any) -> Any:
+    def _provide_stream(self, inputs: Any) -> Any:
+        """The gradients of streamed leaves start as copies, made before the call can change their structure."""
         context, builder = self.context, self.builder
-        shape = cgutils.unpack_tuple(builder, context.make_array(model_type)(context, builder, model).shape, type.ndim)
-        array = _empty_nd_impl(context, builder, type, shape)
-        value = array._getvalue()
-        self.afterwards.append(lambda: context.nrt.decref(builder, type, value))
-        return array
+        if not self.streamed:
+            return _NULL
+        count = Stream(context, builder)
+        for leaf in self.streamed:
+            original = leaf.type, extract(builder, inputs, leaf.path)
+            count.visit(*original)
+            _, copy = self._own((leaf.type, clone(context, builder, original)))
+            self.gradients[leaf.path] = lambda copy=copy: copy  # type: ignore[misc]
+        self.derivatives = self._own((STREAM, _empty_nd_impl(context, builder, STREAM, [count.position])._getvalue()))
+        return self._cleared(self.derivatives)
+
+    def _cleared(self, array: Typed) -> Any:
+        data = fields_of(self.context, self.builder, array).data
+        cgutils.memset(self.builder, data, byte_count(self.context, self.builder, array), 0)
+        return data
 
     def _zero_shadow(self, leaf: Leaf, value: Any) -> Any:
-        array = self._allocate(_contiguous(leaf.type), leaf.type, value)
-        cgutils.memset(self.builder, array.data, self.builder.mul(array.nitems, array.itemsize), 0)
-        shadow = array._getvalue()
-        self.gradients[leaf.path] = lambda: shadow
-        return array.data
+        shadow = self._own(allocate_like(self.context, self.builder, (leaf.type, value)))
+        self.gradients[leaf.path] = lambda: shadow[1]
+        return self._cleared(shadow)
 
-    def _given_shadow(self, leaf: Leaf, type: Any, shadow: Any) -> Any:
-        if type.layout != _contiguous(leaf.type).layout:
-            shadow = self._copy_in(_contiguous(leaf.type), type, shadow, copy_back=True)
-        return self.context.make_array(type)(self.context, self.builder, shadow).data
+    def _given_shadow(self, leaf: Leaf, shadow: Typed) -> Any:
+        if shadow[0].layout != contiguous_type(leaf.type).layout:
+            shadow = self._copy_in(contiguous_type(leaf.type), shadow, copy_back=True)
+        return fields_of(self.context, self.builder, shadow).data
 
-    def _stage(self, leaf: Leaf, value: Any, number: int) -> Any:
+    def _stage(self, leaf: Leaf, value: Any) -> Any:
         if leaf.type.layout != "A":
             return value
-        return self._copy_in(_contiguous(leaf.type), leaf.type, value, copy_back=number in self.adjoint.written)
+        is_written = (self.problem.number(leaf), ()) in self.adjoint.written
+        return self._copy_in(contiguous_type(leaf.type), (leaf.type, value), copy_back=is_written)[1]
 
-    def _copy_in(self, type: Any, source_type: Any, source: Any, copy_back: bool) -> Any:
-        copy = self._allocate(type, source_type, source)._getvalue()
-        self._copy((type, copy), (source_type, source))
+    def _copy_in(self, type: Any, source: Typed, copy_back: bool) -> Typed:
+        copy = self._own(contiguous_copy(self.context, self.builder, source, type))
         if copy_back:
-            self.afterwards.append(lambda: self._copy((source_type, source), (type, copy)))
+            self.afterwards.append(lambda: copy_into(self.context, self.builder, source, copy))
         return copy
-
-    def _copy(self, target: Typed, source: Typed) -> None:
-        for to, start in element_pointers(self.context, self.builder, target, source):
-            self.builder.store(self.builder.load(start, align=1), to, align=1)
-
-
-def _contiguous(type: Any) -> Any:
-    return types.Array(type.dtype, type.ndim, "F" if type.layout == "F" else "C")
-
-
-def _member_type(type: Any, path: Path) -> Any:
-    for index in path:
-        type = type[index]
-    return type

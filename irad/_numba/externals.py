@@ -3,6 +3,13 @@
 from ..passes.interface import Effect, External
 
 _INERT = External(Effect.INERT)
+_CHANGE_CONTAINERS = (
+    "list_new list_append list_setitem list_delitem list_delete_slice dict_new_sized dict_insert dict_delitem dict_iter"
+)
+_READ_CONTAINERS = (
+    "list_base_ptr list_size_address list_allocated list_is_mutable list_set_is_mutable list_set_method_table "
+    "dict_length dict_iter_sizeof dict_set_method_table"
+)
 
 EXTERNALS = {
     **{
@@ -18,6 +25,14 @@ EXTERNALS = {
     **{f"numba_get_{kind}_random_state": External(Effect.PRIVATE_STATE) for kind in ("np", "py", "internal")},
     **dict.fromkeys(("numba_rnd_shuffle", "numba_rnd_init"), External(Effect.INERT, writes=(0,))),
     **dict.fromkeys(("numba_frexp", "numba_frexpf"), External(Effect.INERT, writes=(1,))),
+    "irad.adopt": External(Effect.ALLOCATES_RESIZABLE),
+    "irad.resized": External(Effect.RESIZES),
+    # `containers` notes what these store.
+    **{f"numba_{name}": External(Effect.INERT, writes=(0,)) for name in _CHANGE_CONTAINERS.split()},
+    **{f"numba_{name}": _INERT for name in _READ_CONTAINERS.split()},
+    "numba_dict_lookup": External(Effect.INERT, writes=(3,)),
+    "numba_dict_popitem": External(Effect.INERT, writes=(0, 1, 2)),
+    "numba_dict_iter_next": External(Effect.INERT, writes=(0, 1, 2)),
     "numba_attempt_nocopy_reshape": External(Effect.INERT, writes=(5,)),
     **dict.fromkeys(("numba_signbit", "numba_signbitf", "printf", "memcmp"), _INERT),
 }

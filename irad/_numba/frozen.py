@@ -16,6 +16,7 @@ from numba.core import ir, lowering, targetconfig, types
 
 from .._errors import definition_of, refusal
 from ..passes.ir.values import escaped_bytes
+from .captured import current_value
 from .compiled import Compiled, TypedFunction, assignments, kept_ir, retyped_ir
 
 _LISTED = re.compile(r"= (?:global|freevar)\((\w+): (.*?)\)  :: ")
@@ -89,11 +90,6 @@ def _frozen_scalars(compiled: Compiled) -> dict[str, object]:
     return {name: value for name, value in values.items() if _is_plain(value)}
 
 
-def current_value(function: Any, name: str) -> object:
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    return cells[name].cell_contents if name in cells else function.__globals__.get(name)
-
-
 def _is_plain(value: object) -> bool:
     return (
         all(map(_is_plain, value)) if isinstance(value, tuple) else isinstance(value, int | float | complex | np.number)
@@ -121,9 +117,7 @@ def _open_to_change(compiled: Compiled, typed: TypedFunction) -> tuple[dict[str,
             if isinstance(value, np.ndarray):
                 if value.size and value.nbytes <= _BY_ADDRESS_ABOVE and type.layout in "CF":
                     arrays[source.name] = value
-            elif _is_data(type) and not (_is_plain(value) or isinstance(value, str)):
-                others.add(source.name)
-            elif _is_data(type) and compiled.from_disk and (source.name, str(value)) not in listed:
+            elif (_is_data(type) and not (_is_plain(value) or isinstance(value, str))) or (_is_data(type) and compiled.from_disk and (source.name, str(value)) not in listed):
                 others.add(source.name)
         elif isinstance(source, ir.Expr) and source.op == "getattr" and _is_data(type):
             owner = typemap[source.value.name]
@@ -167,7 +161,7 @@ def _module_text(library: Any) -> str:
 
 
 def _matches(compiled: Compiled, typed: TypedFunction, original: str) -> bool:
-    """Compiles `typed` as Numba did, short of machine code, and compares the constants in the two."""
+    """Compiles `typed` as Numba did, without loading it, and compares the constants in the two."""
     result, context, flags = compiled.result, compiled.context(), compiled.flags()
     library = context.codegen().create_library(result.library.name)
     library._finalize_final_module = lambda: setattr(library, "_finalized", True)
@@ -175,6 +169,7 @@ def _matches(compiled: Compiled, typed: TypedFunction, original: str) -> bool:
         lower = lowering.Lower(context, library, typed.descriptor, typed.ir, metadata={})
         lower.lower()
     library.finalize()
+    context.codegen()._tm.emit_object(library._final_module)  # code generation has changed the original's IR too
     stem = result.fndesc.mangled_name
     return _constants(_module_text(library), stem) == _constants(original, stem)
 

@@ -1,22 +1,26 @@
 """The dispatcher behind `grad` and `value_and_grad`."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from numba.core import types
 
 from ..passes.interface import Role
 from .adjoint import compile_adjoint
+from .captured import Captured
 from .dispatch import Generated, Specialization, given_type
 from .driver import Driver, gradients_type
-from .leaves import has_floats
+from .leaves import Typed, has_floats, member_of, pack
 from .problem import Problem, require_floats, resolve_overload
 
 
 @dataclass(frozen=True)
 class GradientOptions:
-    positions: Sequence[int]
+    positions: tuple[int, ...]
+    captured: tuple[Captured, ...]
     as_tuple: bool
     with_value: bool
     has_aux: bool
@@ -28,42 +32,42 @@ class Gradient(Generated):
         super().__init__(function.py_func, nogil=bool(function.targetoptions.get("nogil")))
 
     def __repr__(self) -> str:
-        names = [list(self._compiler.pysig.parameters)[position] for position in self._options.positions]
+        inputs = [*self._compiler.pysig.parameters, *(variable.name for variable in self._options.captured)]
+        names = [inputs[position] for position in self._options.positions]
         wrt = tuple(names) if self._options.as_tuple else names[0]
         return f"irad.{'value_and_grad' if self._options.with_value else 'grad'}({self.__name__}, wrt={wrt!r})"
 
-    def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
+    def _arrange(
+        self, gradients: Any, result: Any, pick: Callable[[Any, int], Any], pack: Callable[[list[Any]], Any]
+    ) -> Any:
+        """What a call returns, whether made of types, compiled values or Python's."""
         options = self._options
+        chosen = [pick(gradients, position) for position in options.positions]
+        gradient = pack(chosen) if options.as_tuple else chosen[0]
+        if options.with_value:
+            return pack([result, gradient])
+        return pack([gradient, pick(result, 1)]) if options.has_aux else gradient
+
+    def result_model(self, args: Sequence[Any]) -> Any:
+        return self._arrange([*args, *[None] * len(self._options.captured)], (None, None), operator.getitem, tuple)
+
+    def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
         problem = self._problem(argument_types)
         adjoint = compile_adjoint(problem)
-        gradients = gradients_type(problem)
+        result_type = self._arrange(
+            gradients_type(problem), problem.result_type, operator.getitem, types.BaseTuple.from_types
+        )
 
-        def arrange(all_gradients: Any, result: Any, pack: Any, pick: Any) -> Any:
-            chosen = [pick(all_gradients, position) for position in options.positions]
-            gradient = pack(chosen) if options.as_tuple else chosen[0]
-            if options.with_value:
-                return pack([result, gradient])
-            return pack([gradient, pick(result, 1)]) if options.has_aux else gradient
-
-        result_type = arrange(gradients, problem.result_type, types.BaseTuple.from_types, lambda type, i: type[i])
-
-        def emit(context: Any, builder: Any, arguments: Any) -> Any:
-            def pack(parts: list[tuple[Any, Any]]) -> tuple[Any, Any]:
-                type = types.BaseTuple.from_types([type for type, _ in parts])
-                return type, context.make_tuple(builder, type, [value for _, value in parts])
-
-            def pick(whole: tuple[Any, Any], index: int) -> tuple[Any, Any]:
-                return whole[0][index], builder.extract_value(whole[1], index)
-
-            seed = context.get_constant(types.float64, 1.0)
-            if options.has_aux:
-                seed = context.make_tuple(builder, problem.seed_type, [seed, context.get_dummy_value()])
-            found, result = Driver(problem, adjoint, context, builder).call(arguments, seed)
-            _, returned = arrange((gradients, found), (problem.result_type, result), pack, pick)
-            context.nrt.incref(builder, result_type, returned)
-            context.nrt.decref(builder, gradients, found)
-            context.nrt.decref(builder, problem.result_type, result)
-            return returned
+        def emit(context: Any, builder: Any, arguments: Typed) -> Any:
+            found, results = Driver(problem, adjoint, context, builder).call(arguments)
+            parts = (gradients_type(problem), found), (problem.result_type, builder.extract_value(results, 0))
+            returned = self._arrange(
+                *parts, lambda whole, n: member_of(builder, whole, (n,)), partial(pack, context, builder)
+            )
+            context.nrt.incref(builder, *returned)
+            for part in parts:
+                context.nrt.decref(builder, *part)
+            return returned[1]
 
         return Specialization(result_type, emit, adjoint)
 
@@ -76,8 +80,9 @@ class Gradient(Generated):
         if not function._can_compile:  # an explicit signature may turn an integer into a float
             declared = resolve_overload(function, tuple(chosen)).signature.args
             chosen = [type if has_floats(type) else wanted for type, wanted in zip(chosen, declared, strict=True)]
-        seed_type = types.Tuple([types.float64, types.none]) if options.has_aux else types.float64
-        problem = Problem(function, tuple(chosen), roles, seed_type)
+        problem = Problem(
+            function, tuple(chosen), roles, seeded=((0,) if options.has_aux else (),), captured=options.captured
+        )
         require_floats(problem)
         value = problem.result_type
         if options.has_aux:
@@ -92,3 +97,12 @@ class Gradient(Generated):
                 "Reduce it to one number, set has_aux=True for (value, extras), or give autodiff a seed.",
             )
         return problem
+
+
+class GradientOfCaptured(Gradient):
+    """Compiled callers see the variables as they were frozen. A call from Python can check that they still are."""
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        for variable in self._options.captured:
+            variable.require_unchanged()
+        return super().__call__(*args, **keywords)

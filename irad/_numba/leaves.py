@@ -94,6 +94,13 @@ def extract(builder: Any, value: Any, path: Path) -> Any:
     return builder.extract_value(value, list(path)) if path else value
 
 
+def member_of(builder: Any, whole: Typed, path: Path) -> Typed:
+    type = whole[0]
+    for index in path:
+        type = type[index]
+    return type, extract(builder, whole[1], path)
+
+
 def pack(context: Any, builder: Any, members: Sequence[Typed], model: Any = None) -> Typed:
     type = group_like(model, [type for type, _ in members])
     return type, context.make_tuple(builder, type, [value for _, value in members])

@@ -48,6 +48,7 @@ def _runtime() -> Any:
     return link("irad.runtime", resources.files(passes).joinpath("runtime.ll").read_text())
 
 
+@cache
 @global_compiler_lock
 def runtime_address(symbol: str) -> int:
     _runtime()

@@ -1,24 +1,28 @@
 """Lowers one function's typed Numba IR again, into text."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numba
-from numba.core import debuginfo, lowering, targetconfig
+from numba.core import analysis, callconv, debuginfo, ir, ir_utils, lowering, targetconfig, types
 
+from .captured import Captured, environment_slot
 from .compiled import Compiled
 from .context import CaptureContext, TextLibrary
 from .frozen import as_compiled, without_inlining
 
-_LIBRARY_FOLDERS = tuple(os.path.join(os.path.dirname(path), "") for path in (numba.__file__, __file__))
+_LIBRARY_FOLDERS = tuple(
+    os.path.join(os.path.dirname(path), "") for path in (numba.__file__, os.path.dirname(__file__))
+)
 
 
-def lower_again(compiled: Compiled, inline: bool) -> TextLibrary:
+def lower_again(compiled: Compiled, inline: bool, captured: tuple[Captured, ...] = ()) -> TextLibrary:
     typed = as_compiled(compiled) if inline else without_inlining(compiled)
     context = CaptureContext.like(compiled.context())
     library: TextLibrary = context.codegen().create_library(compiled.result.library.name)
     with targetconfig.ConfigStack().enter(compiled.flags()), context.push_code_library(library):
-        _CaptureLower(context, library, typed.descriptor, typed.ir, metadata={}).lower()
+        _CaptureLower(context, library, typed.descriptor, typed.ir, metadata={}).run(compiled, captured)
     statements = (statement for block in typed.ir.blocks.values() for statement in block.body)
     library.source_lines = {(statement.loc.filename, statement.loc.line) for statement in statements}
     return library
@@ -33,9 +37,79 @@ class _LinesOnly(debuginfo.DIBuilder):
 
 
 class _CaptureLower(lowering.Lower):
-    def init(self) -> None:
-        super().init()
+    def run(self, compiled: Compiled, captured: tuple[Captured, ...]) -> None:
+        self.py_func, self.captured = compiled.py_func, captured
+        self.error_model = self.context.error_model
+        self.parallel_blocks = self._prange_bodies() if compiled.is_parallel else set()
         path = self.func_ir.loc.filename
         if not path.startswith(_LIBRARY_FOLDERS):  # library code takes the line of the user's call
             self.debuginfo = _LinesOnly(self.module, path, self.context, directives_only=False)
-            self.debuginfo.filepath = path
+        self.lower()
+
+    def _definition(self, variable: Any) -> Any:
+        return ir_utils.guard(ir_utils.get_definition, self.func_ir, variable)
+
+    def _prange_bodies(self) -> set[Any]:
+        def is_prange(header: Any) -> bool:
+            steps = list(header.find_exprs("iternext"))
+            call = steps and self._definition(getattr(self._definition(steps[0].value), "value", None))
+            function = getattr(call, "op", "") == "call" and self.typeof(call.func.name)
+            return getattr(function, "typing_key", None) is numba.prange
+
+        self.func_ir._definitions = ir_utils.build_definitions(self.func_ir.blocks)
+        blocks = self.func_ir.blocks
+        loops = analysis.compute_cfg_from_blocks(blocks).loops().values()
+        return {blocks[label] for loop in loops if is_prange(blocks[loop.header]) for label in loop.body}
+
+    def pre_block(self, block: Any) -> None:
+        """Numba compiles the body of a parallel loop so that a division by zero raises nothing."""
+        is_parallel = block in self.parallel_blocks
+        self.context.error_model = (
+            callconv.create_error_model("numpy", self.context) if is_parallel else self.error_model
+        )
+        super().pre_block(block)
+
+    def lower_assign(self, type: Any, statement: Any) -> Any:
+        source = statement.value
+        for variable in self.captured if isinstance(source, ir.Global | ir.FreeVar) else ():
+            if variable.is_read_as(self.py_func, source.name):
+                variable.require(source.value)
+                value = self.builder.load(environment_slot(self.context, self.builder, self.captured, variable))
+                value = self.context.cast(self.builder, value, variable.type, type)
+                self.incref(type, value)
+                return value
+        return super().lower_assign(type, statement)
+
+    def _lower_call_ObjModeDispatcher(self, function: Any, call: Any, sig: Any) -> Any:
+        names, type = [arg.name for arg in call.args], function.dispatcher.output_types
+        outer = self.builder, self.pyapi
+
+        def emit(inner: Any, values: Sequence[Any]) -> Any:
+            self.builder, self.pyapi, self.loadvar = inner, None, dict(zip(names, values, strict=True)).__getitem__
+            try:
+                return lowering.Lower._lower_call_ObjModeDispatcher(self, function, call, sig)
+            finally:
+                self.builder, self.pyapi = outer
+                del self.loadvar
+
+        return self.context.outline(self.builder, type, list(map(self.loadvar, names)), emit, writes=None)
+
+    def _lower_call_ExternalFunctionPointer(self, function: Any, call: Any, sig: Any) -> Any:
+        source = self._definition(call.func)
+        if getattr(source, "op", "") == "getattr" and isinstance(owner := self.typeof(source.value.name), types.Module):
+            value = getattr(owner.pymod, source.attr)
+        else:
+            value = source.value if isinstance(source, ir.Global | ir.FreeVar) else None
+        address = None if value is None or function.get_pointer is None else function.get_pointer(value)
+        known = self._lower_known_foreign(function, self.loadvar(call.func.name), call, sig, address)
+        return known or super()._lower_call_ExternalFunctionPointer(function, call, sig)
+
+    def _lower_call_ExternalFunction(self, function: Any, call: Any, sig: Any) -> Any:
+        known = self._lower_known_foreign(function, None, call, sig, None)
+        return known or super()._lower_call_ExternalFunction(function, call, sig)
+
+    def _lower_known_foreign(self, function: Any, pointer: Any, call: Any, sig: Any, address: int | None) -> Any:
+        from .._library.special import lower_foreign_call
+
+        args = self.fold_call_args(function, sig, call.args, call.vararg, call.kws)
+        return lower_foreign_call(self.context, self.builder, function, pointer, sig, args, address)

@@ -35,14 +35,28 @@ def math(builder: Any, function: str, *args: Any) -> Any:
     return builder.call(declare_pure(builder.module, name, args[0].type, args), args)
 
 
-def float_input(builder: Any, value: Any, gradient: Any) -> Any:
-    return call(builder, f"irad.input.{value.type.intrinsic_name}", [value, raw(builder, gradient)], value.type)
+def float_input(builder: Any, value: Any, gradient: Any, label: object = 0) -> Any:
+    return call(builder, f"irad.input.{value.type.intrinsic_name}.{label}", [value, raw(builder, gradient)], value.type)
 
 
 def float_output(builder: Any, value: Any, seed: Any) -> None:
     by_address = isinstance(seed.type, ir.PointerType)
     name = f"irad.output.{value.type.intrinsic_name}" + ".at" * by_address
     call(builder, name, [value, raw(builder, seed) if by_address else seed])
+
+
+def note_store(builder: Any, value: Any, address: Any) -> None:
+    """Tells the passes of a store that other code carries out. Integers carry nothing, and are left out."""
+    for path, type in scalars(value.type):
+        if isinstance(type, (*FLOATS, ir.PointerType)):
+            part = builder.extract_value(value, list(path)) if path else value
+            part = part if isinstance(type, FLOATS) else raw(builder, part)
+            kind = type.intrinsic_name if isinstance(type, FLOATS) else "ptr"
+            call(builder, f"irad.note.{kind}", [part, raw(builder, member(builder, address, path))])
+
+
+def resize(builder: Any, value: Any, type: Any) -> Any:
+    return builder.fpext(value, type) if isinstance(type, ir.DoubleType) else builder.fptrunc(value, type)
 
 
 def raise_if(context: Any, builder: Any, condition: Any, error: Exception) -> None:

@@ -1,6 +1,7 @@
 """What to differentiate: a function for some argument types, and the part that each argument plays."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +9,14 @@ from numba.core import types
 
 from .._errors import IradError, definition_of, refusal
 from ..passes.interface import Role
-from .leaves import Leaf, Path, has_floats, leaves_of
+from .captured import Captured
+from .leaves import Leaf, Path, has_floats, has_memory, leaves_of
+
+
+class Seeding(Enum):
+    ONE = auto()
+    GIVEN = auto()  # as a stream of floats and lengths, in the order of a `Walk`
+    LATER = auto()  # the forward sweep returns such a stream, and the reverse sweep is a call of its own
 
 
 @dataclass(frozen=True)
@@ -16,10 +24,16 @@ class Problem:
     dispatcher: Any
     argument_types: tuple[Any, ...]
     roles: tuple[Role, ...]
-    seed_type: Any = types.none
-    """Shaped like the result, with None for what to ignore. A number serves for every entry below it."""
+    seeding: Seeding = Seeding.ONE
+    seeded: tuple[Path, ...] = ((),)
+    """The parts of the result that have a cotangent."""
+    outputs: tuple[int, ...] = ()
+    """The arguments whose final contents have one too, later in the stream."""
+    captured: tuple[Captured, ...] = ()
+    """Further inputs, which count as arguments after the real ones."""
     twins: tuple[tuple[Path, Path], ...] = ()
     """Array leaves that are, shadow and all, an earlier leaf over again."""
+    reports: bool = False
 
     @cached_property
     def overload(self) -> Any:
@@ -29,21 +43,36 @@ class Problem:
     def result_type(self) -> Any:
         return self.overload.signature.return_type
 
+    @property
+    def returns_floats(self) -> bool:
+        return has_floats(self.result_type)
+
     @cached_property
-    def arguments_type(self) -> Any:
-        return types.BaseTuple.from_types(
-            [types.none if isinstance(t, types.Omitted) else t for t in self.argument_types]
-        )
+    def inputs_type(self) -> Any:
+        given = [types.none if isinstance(type, types.Omitted) else type for type in self.argument_types]
+        return types.BaseTuple.from_types(given + [variable.type for variable in self.captured])
+
+    @cached_property
+    def input_roles(self) -> tuple[Role, ...]:
+        return (*self.roles, *[Role.INPUT] * len(self.captured))
+
+    @cached_property
+    def input_names(self) -> list[str]:
+        return [*self.dispatcher._compiler.pysig.parameters, *(variable.name for variable in self.captured)]
 
     @cached_property
     def leaves(self) -> list[Leaf]:
-        """The arrays, whose memory matters whatever their part, and the numbers whose derivative is wanted."""
-        named = zip(self.argument_types, self.dispatcher._compiler.pysig.parameters, strict=True)
-        found = [leaf for position, (type, name) in enumerate(named) for leaf in leaves_of(type, name, (position,))]
-        return [leaf for leaf in found if leaf.is_array or self.role(leaf) is not Role.CONSTANT]
+        """All memory, which matters whatever its part, and the numbers whose derivative is wanted."""
+        named = enumerate(zip(self.inputs_type, self.input_names, strict=True))
+        found = [leaf for position, (type, name) in named for leaf in leaves_of(type, name, (position,))]
+        return [leaf for leaf in found if has_memory(leaf.type) or self.role(leaf) is not Role.CONSTANT]
 
     def role(self, leaf: Leaf) -> Role:
-        return self.roles[leaf.path[0]] if has_floats(leaf.type) else Role.CONSTANT
+        return self.input_roles[leaf.path[0]] if has_floats(leaf.type) else Role.CONSTANT
+
+    def is_direct(self, leaf: Leaf) -> bool:
+        """Whether the caller provides the leaf's shadow. If not, its derivatives come back in a stream."""
+        return (leaf.is_array or leaf.is_number) and self.seeding is not Seeding.LATER
 
     def number(self, leaf: Leaf) -> int:
         """The leaf's place among `leaves`, or its twin's."""
@@ -56,7 +85,8 @@ class Problem:
 def resolve_overload(dispatcher: Any, argument_types: tuple[Any, ...]) -> Any:
     """The compiled function that a plain call would run. Numba has to compile it before capture lowers it again."""
     if dispatcher._can_compile:
-        dispatcher.compile(argument_types)
+        if argument_types not in dispatcher.overloads:
+            dispatcher.compile(argument_types)
         return dispatcher.overloads[argument_types]
     signatures = dispatcher.nopython_signatures
     chosen = dispatcher.typingctx.resolve_overload(dispatcher.py_func, signatures, argument_types, {})
@@ -66,10 +96,12 @@ def resolve_overload(dispatcher: Any, argument_types: tuple[Any, ...]) -> Any:
 
 
 def require_floats(problem: Problem) -> None:
-    names = problem.dispatcher._compiler.pysig.parameters
-    for name, type, role in zip(names, problem.argument_types, problem.roles, strict=True):
+    for name, type, role in zip(problem.input_names, problem.inputs_type, problem.input_roles, strict=True):
         if role is not Role.CONSTANT and not has_floats(type):
             raise problem.refusal(
                 f"`{name}` has type {type}, which holds no floats, so there is no derivative with respect to it",
                 f"Pass a float, such as float({name}) or {name}.astype(float), or leave it constant.",
             )
+    for leaf in problem.leaves:
+        if isinstance(leaf.type, types.Record) and problem.role(leaf) is not Role.CONSTANT:
+            raise problem.refusal(f"`{leaf.name}` is a single record", "Pass a structured array of one element.")

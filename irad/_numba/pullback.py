@@ -16,7 +16,7 @@ from ..passes.ir.values import NULL
 from . import markers
 from .arrays import allocate_like, copy_into, element_pointers, fields_of, shape_of
 from .compiled import Compiled, plain_context
-from .leaves import Leaf, Path, Typed, assemble, extract, gradient_type, is_group
+from .leaves import Leaf, Path, Typed, assemble, extract, gradient_type, is_group, member_of
 from .problem import resolve_overload
 from .rule import Rule
 
@@ -81,10 +81,8 @@ class _Writer:
         return value
 
     def _primal(self, target: Target) -> Typed:
-        type, value = self.seen[self.count if target.position is None else target.position]
-        for index in target.path:
-            type = type[index]
-        return type, extract(self.builder, value, target.path)
+        whole = self.seen[self.count if target.position is None else target.position]
+        return member_of(self.builder, whole, target.path)
 
     def write(self, active: tuple[bool, ...]) -> None:
         context, builder, targets = self.context, self.builder, self.pullback.targets

@@ -1,109 +1,225 @@
-"""Writes the function that the passes differentiate: it marks the inputs, calls the user's, and seeds its result."""
+"""Writes the function that the passes differentiate: it marks the inputs, calls the user's, and seeds the outputs."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, compiler, targetconfig, types
-from numba.core.registry import cpu_target
+from numba.core import cgutils, types
 from numba.core.typing import signature
+from numba.np.arrayobj import _empty_nd_impl
 
 from .._errors import IradError
+from ..passes.interface import HANDLE_DATA, Argument, Role
 from . import markers
-from .arrays import element_pointers
+from .arrays import fields_of
+from .captured import environment_slot
+from .containers import DictEntries, ListItems
 from .context import CaptureContext, TextLibrary, written_function
-from .leaves import Leaf, extract, has_floats
-from .problem import Problem
+from .leaves import Leaf, Path, Typed, extract, holds, member_of, pack
+from .overlap import Layout
+from .problem import Problem, Seeding
+from .walk import Stream
+
+STREAM = types.Array(types.float64, 1, "C")
+_DOUBLE = ir.DoubleType()
+
+
+@dataclass
+class Root:
+    library: TextLibrary
+    memories: list[tuple[int, Path, Argument]] = field(default_factory=list)
+    """What each `irad.argument` stands for: a leaf by its number, and a path into it."""
 
 
 def root_signature(problem: Problem) -> Any:
-    """It takes the arguments, the address of a shadow for each leaf, and the seed."""
-    shadows = types.UniTuple(types.voidptr, len(problem.leaves))
-    return signature(types.Tuple([problem.result_type]), problem.arguments_type, shadows, problem.seed_type)
+    """Takes the inputs, an address per leaf, the streams of derivatives and of seeds, and a place for the tape.
+
+    The result comes in a tuple, so that success is always status 0; Numba has another for a bare None.
+    """
+    addresses = types.UniTuple(types.voidptr, len(problem.leaves))
+    results = [problem.result_type, *[STREAM] * (problem.seeding is Seeding.LATER)]
+    return signature(types.BaseTuple.from_types(results), problem.inputs_type, addresses, *[types.voidptr] * 3)
 
 
-def write_root(problem: Problem, name: str) -> TextLibrary:
+def write_root(problem: Problem, name: str) -> Root:
     with written_function(name, root_signature(problem)) as (context, builder, args):
-        library: TextLibrary = context.active_code_library
-        _Root(problem, context, builder).write(*args)
-    return library
+        root = Root(context.active_code_library)
+        _Writer(problem, root, context, builder).write(*args)
+    return root
 
 
-class _Root:
-    def __init__(self, problem: Problem, context: CaptureContext, builder: Any) -> None:
-        self.problem, self.context, self.builder = problem, context, builder
+class _Writer:
+    def __init__(self, problem: Problem, root: Root, context: CaptureContext, builder: Any) -> None:
+        self.problem, self.root, self.context, self.builder = problem, root, context, builder
 
-    def write(self, arguments: Any, shadows: Any, seed: Any) -> None:
+    def write(self, inputs: Any, shadows: Any, derivatives: Any, seeds: Any, tape: Any) -> None:
         problem, context, builder = self.problem, self.context, self.builder
-        for position, leaf in enumerate(problem.leaves):
-            value, shadow = extract(builder, arguments, leaf.path), builder.extract_value(shadows, position)
-            marked = self._mark_array(leaf, value, shadow) if leaf.is_array else self._mark_number(value, shadow)
-            arguments = builder.insert_value(arguments, marked, list(leaf.path))
+        inputs = self._mark_inputs(inputs, shadows, builder.bitcast(derivatives, _DOUBLE.as_pointer()))
+        for position, variable in enumerate(problem.captured, len(problem.argument_types)):
+            slot = environment_slot(context, builder, problem.captured, variable)
+            builder.store(builder.extract_value(inputs, position), slot)
         overload = problem.overload
         pairs = zip(problem.argument_types, overload.signature.args, strict=True)
-        args = [context.cast(builder, builder.extract_value(arguments, i), *pair) for i, pair in enumerate(pairs)]
+        args = [context.cast(builder, builder.extract_value(inputs, n), *pair) for n, pair in enumerate(pairs)]
         context.add_linking_libs([overload.library])
-        result = context.call_internal(builder, overload.fndesc, overload.signature, args)
-        self._seed(problem.result_type, result, problem.seed_type, seed, "the result")
-        self._return(result)
+        result = problem.result_type, context.call_internal(builder, overload.fndesc, overload.signature, args)
+        outputs = [
+            ("the result" + "".join(f"[{n}]" for n in path), member_of(builder, result, path))
+            for path in problem.seeded
+        ]
+        outputs += [
+            (f"`{problem.input_names[n]}`", member_of(builder, (problem.inputs_type, inputs), (n,)))
+            for n in problem.outputs
+        ]
+        returned = [result, *self._seed(outputs, builder.bitcast(seeds, _DOUBLE.as_pointer()))]
+        builder.store(context.get_return_value(builder, *pack(context, builder, returned)), builder.function.args[0])
+        markers.call(builder, "irad.succeed", [])
+        builder.ret(markers.I32(0))
 
-    def _mark_array(self, leaf: Leaf, value: Any, shadow: Any) -> Any:
-        builder = self.builder
-        array = self.context.make_array(leaf.type)(self.context, builder, value)
-        details = [markers.raw(builder, array.data), shadow, markers.I64(self.problem.number(leaf))]
-        array.data = builder.bitcast(markers.call(builder, "irad.argument", details, markers.POINTER), array.data.type)
-        array.meminfo = markers.pointer_marker(builder, "opaque", array.meminfo)
-        array.parent = markers.pointer_marker(builder, "opaque", array.parent)
-        return array._getvalue()
+    def _mark_inputs(self, inputs: Any, shadows: Any, derivatives: Any) -> Any:
+        problem, builder = self.problem, self.builder
+        walk = _Import(self, derivatives)
+        for position, leaf in enumerate(problem.leaves):
+            value, shadow = extract(builder, inputs, leaf.path), builder.extract_value(shadows, position)
+            walk.leaf = leaf
+            if not problem.is_direct(leaf):
+                value = walk.visit(leaf.type, value)
+            elif leaf.is_array:
+                value = self.mark_array(
+                    (leaf.type, value), shadow, self.describe(leaf, (), leaf.type, problem.role(leaf))
+                )
+            else:
+                value = self._mark_number(leaf, value, builder.bitcast(shadow, value.type.as_pointer()))
+            inputs = builder.insert_value(inputs, value, list(leaf.path))
+        return inputs
 
-    def _mark_number(self, value: Any, shadow: Any) -> Any:
+    def _mark_number(self, leaf: Leaf, value: Any, gradient: Any) -> Any:
         builder = self.builder
-        gradient = builder.bitcast(shadow, value.type.as_pointer())
         for path, _ in markers.scalars(value.type):
-            part = markers.float_input(builder, extract(builder, value, path), markers.member(builder, gradient, path))
+            part = markers.float_input(
+                builder, extract(builder, value, path), markers.member(builder, gradient, path), leaf.path[0]
+            )
             value = builder.insert_value(value, part, list(path)) if path else part
         return value
 
-    def _seed(self, type: Any, value: Any, seed_type: Any, seed: Any, name: str) -> None:
-        context, builder = self.context, self.builder
-        if seed_type == types.none or not has_floats(type):
-            return
-        if isinstance(type, types.Optional):
-            optional = context.make_helper(builder, type, value)
-            with builder.if_then(cgutils.as_bool_bit(builder, optional.valid)):
-                self._seed(type.type, optional.data, seed_type, seed, name)
-        elif isinstance(type, types.BaseTuple):
-            for index, member in enumerate(type):
-                whole = not isinstance(seed_type, types.BaseTuple)
-                part = (seed_type, seed) if whole else (seed_type[index], builder.extract_value(seed, index))
-                self._seed(member, builder.extract_value(value, index), *part, f"{name}[{index}]")
-        elif isinstance(seed_type, types.Array):
-            self._seed_array(type, value, seed_type, seed, name)
-        elif isinstance(type, types.Array):
-            for (pointer,) in element_pointers(context, builder, (type, value)):
-                self._seed(type.dtype, builder.load(pointer, align=1), seed_type, seed, name)
+    def describe(self, leaf: Leaf, path: Path, type: Any, role: Role) -> Any:
+        """The number of a class of argument memory."""
+        is_array, memories = isinstance(type, types.Array), self.root.memories
+        moves = isinstance(type, types.List | types.ListType | types.DictType)
+        entry = (self.problem.number(leaf), path, Argument(role, not is_array or holds(type, types.Record), moves))
+        if entry not in memories:
+            memories.append(entry)
+        return markers.I64(memories.index(entry))
+
+    def mark(self, pointer: Any, shadow: Any, number: Any) -> Any:
+        details = [markers.raw(self.builder, pointer), shadow, number]
+        return self.builder.bitcast(markers.call(self.builder, "irad.argument", details, markers.POINTER), pointer.type)
+
+    def mark_array(self, array: Typed, shadow: Any, number: Any) -> Any:
+        fields = fields_of(self.context, self.builder, array)
+        fields.data = self.mark(fields.data, shadow, number)
+        fields.meminfo = markers.pointer_marker(self.builder, "opaque", fields.meminfo)
+        fields.parent = markers.pointer_marker(self.builder, "opaque", fields.parent)
+        return fields._getvalue()
+
+    def _seed(self, outputs: list[tuple[str, Typed]], seeds: Any) -> list[Typed]:
+        context, builder, seeding, returned = self.context, self.builder, self.problem.seeding, []
+        if seeding is Seeding.LATER:
+            count = Stream(context, builder, with_lengths=True)
+            for _, output in outputs:
+                count.visit(*output)
+            returned = [(STREAM, _empty_nd_impl(context, builder, STREAM, [count.position])._getvalue())]
+            seeds = markers.pointer_marker(builder, "opaque", fields_of(context, builder, returned[0]).data)
+        walk = _Seed(context, builder, seeds, seeding)
+        for walk.name, output in outputs:
+            walk.visit(*output)
+        return returned
+
+
+class _Import(Stream):
+    """Makes a leaf's memory known to the passes, with shadows from the tape, and its floats inputs one by one.
+
+    Constant floats are noted as stored too: reversing that leaves their shadows zero for another reverse sweep.
+    """
+
+    leaf: Leaf
+
+    def __init__(self, writer: _Writer, derivatives: Any) -> None:
+        super().__init__(writer.context, writer.builder, derivatives)
+        self.writer = writer
+
+    def scalar(self, value: Any) -> Any:
+        if self.writer.problem.role(self.leaf) is Role.CONSTANT:
+            return value
+        wide = markers.float_input(
+            self.builder, markers.resize(self.builder, value, _DOUBLE), self.advance(), self.leaf.path[0]
+        )
+        return markers.resize(self.builder, wide, value.type)
+
+    def write(self, value: Any, address: Any) -> None:
+        markers.note_store(self.builder, value, address)
+
+    def enter(self, type: Any, value: Any, path: Path) -> Any:
+        context, builder, writer = self.context, self.builder, self.writer
+        number = writer.describe(self.leaf, path, type, Role.CONSTANT)
+
+        def shadow(kind: str, size: Any) -> Any:
+            return markers.call(builder, f"irad.{kind}", [size], markers.POINTER)
+
+        if isinstance(type, types.Record):
+            return writer.mark(value, shadow("scratch", markers.I64(type.size)), number)
+        fields = context.make_helper(builder, type, value)
+        if path:  # its container may let go of it
+            markers.call(builder, "irad.keep", [markers.raw(builder, fields.meminfo)])
+        if isinstance(type, types.Array):
+            layout = Layout.of(context, builder, type, value)
+            low, high = layout.extent(builder)
+            size = builder.select(layout.is_empty(builder), markers.I64(0), builder.sub(high, low))
+            return writer.mark_array(
+                (type, value), builder.gep(shadow("scratch", size), [builder.sub(layout.address, low)]), number
+            )
+        if isinstance(type, types.List | types.StructRef):
+            size = builder.load(cgutils.pointer_add(builder, fields.meminfo, HANDLE_DATA + 8, markers.I64.as_pointer()))
+            fields.meminfo = writer.mark(fields.meminfo, shadow("block", size), number)
+            if isinstance(type, types.List):
+                fields.parent = markers.pointer_marker(builder, "opaque", fields.parent)
+            return fields._getvalue()
+        if isinstance(type, types.ClassInstanceType):
+            memory = shadow("scratch", markers.I64(context.get_abi_sizeof(fields.data.type.pointee)))
         else:
-            seed = context.cast(builder, seed, seed_type, type)
-            for path, _ in markers.scalars(value.type):
-                markers.float_output(builder, extract(builder, value, path), extract(builder, seed, path))
+            memory = shadow(
+                "block",
+                (ListItems if isinstance(type, types.ListType) else DictEntries)(
+                    context, builder, type, value
+                ).capacity,
+            )
+        fields.data = writer.mark(fields.data, memory, number)
+        fields.meminfo = markers.pointer_marker(builder, "opaque", fields.meminfo)
+        return fields._getvalue()
 
-    def _seed_array(self, type: Any, value: Any, seed_type: Any, seed: Any, name: str) -> None:
-        context, builder = self.context, self.builder
-        shapes = [context.make_array(t)(context, builder, v).shape for t, v in ((type, value), (seed_type, seed))]
-        for axis in range(type.ndim):
-            lengths = [builder.extract_value(shape, axis) for shape in shapes]
-            with cgutils.if_unlikely(builder, builder.icmp_signed("!=", *lengths)):
-                message = f"the seed for {name} has another length along axis {axis}. Give it the shape of {name}."
-                context.call_conv.return_user_exc(builder, IradError, (message,))
-        for pointer, cotangent in element_pointers(context, builder, (type, value), (seed_type, seed)):
-            for path, scalar in markers.scalars(pointer.type.pointee):
-                if isinstance(scalar, markers.FLOATS):
-                    part = builder.load(markers.member(builder, pointer, path), align=1)
-                    markers.float_output(builder, part, markers.member(builder, cotangent, path))
 
-    def _return(self, result: Any) -> None:
-        """In a tuple, so that success is always status 0. Numba has a status of its own for a bare None."""
-        context, builder, type = self.context, self.builder, types.Tuple([self.problem.result_type])
-        returned = context.get_return_value(builder, type, context.make_tuple(builder, type, [result]))
-        builder.store(returned, builder.function.args[0])
-        markers.call(builder, "irad.succeed", [])
-        builder.ret(markers.I32(0))
+class _Seed(Stream):
+    name = ""
+
+    def __init__(self, context: Any, builder: Any, seeds: Any, seeding: Seeding) -> None:
+        super().__init__(context, builder, seeds, with_lengths=True)
+        self.seeding = seeding
+
+    def scalar(self, value: Any) -> Any:
+        if self.seeding is Seeding.ONE:
+            markers.float_output(self.builder, value, value.type(1))
+        else:
+            markers.float_output(self.builder, markers.resize(self.builder, value, _DOUBLE), self.advance())
+        return value
+
+    def length(self, value: Any) -> None:
+        builder, length = self.builder, self.builder.sitofp(value, _DOUBLE)
+        if self.seeding is Seeding.LATER:
+            builder.store(length, self.advance())
+        elif self.seeding is Seeding.GIVEN:
+            error = IradError(
+                f"the seed or shadow for {self.name} has another shape. Give it the shape of {self.name}."
+            )
+            markers.raise_if(
+                self.context, builder, builder.fcmp_unordered("!=", builder.load(self.advance()), length), error
+            )

@@ -2,6 +2,7 @@
 
 import weakref
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 
@@ -28,8 +29,10 @@ def rule_of(dispatcher: Any) -> Rule | None:
 
 
 def source_lines(dispatcher: Any) -> set[tuple[str, int]]:
-    code = dispatcher.py_func.__code__
-    return {(code.co_filename, line) for _, _, line in code.co_lines() if line}
+    codes = [dispatcher.py_func.__code__]
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    return {(code.co_filename, line) for code in codes for _, _, line in code.co_lines() if line}
 
 
 def hides_a_rule(dispatcher: Any, lines: set[tuple[str, int]]) -> bool:

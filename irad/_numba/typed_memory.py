@@ -11,27 +11,33 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
+from .._errors import IradError
 from ..passes.transform.protect import become_call, declare_pure
 from .markers import FLOATS, I64, POINTER, holds_floats, member, scalars
+from .markers import call as marker_call
+from .records import RecordLayouts
 
 
-def expose_types(module: Any, size_of: Callable[[Any], int]) -> None:
+def expose_types(module: Any, size_of: Callable[[Any], int], records: RecordLayouts | None = None) -> None:
+    records = records or {}
     for function in list(module.functions):
         instructions = [instruction for block in function.blocks for instruction in block.instructions]
         casts = {id(i.operands[0]): i.type for i in reversed(instructions) if i.opname == "bitcast"}
         for instruction in instructions:
             name = getattr(getattr(instruction, "callee", None), "name", "")
             if name.startswith(("llvm.memcpy", "llvm.memmove")):
-                _type_copy(module, instruction, size_of)
+                _type_copy(module, instruction, size_of, records)
             elif name == "NRT_MemInfo_data_fast":
                 element = getattr(casts.get(id(instruction)), "pointee", None)
                 is_uniform = element is not None and _is_uniform(element)
                 marker = f"irad.data.{'uniform' if is_uniform else 'mixed'}"
                 become_call(instruction, _declare(module, marker, instruction), instruction.args)
+            elif name == "numba_list_base_ptr":
+                become_call(instruction, _list_items(module, instruction), instruction.args)
             elif name == "numba_attempt_nocopy_reshape":
                 become_call(instruction, _private_reshape(module, instruction), instruction.args)
             elif isinstance(instruction, ir.LoadInstr | ir.StoreInstr):
-                _type_access(module, instruction)
+                _type_access(module, instruction, records)
 
 
 def _declare(module: Any, name: str, model: Any) -> Any:
@@ -61,9 +67,9 @@ def declared_pointee(pointer: Any) -> Any:
     return pointer.type.pointee
 
 
-def _type_copy(module: Any, call: Any, size_of: Callable[[Any], int]) -> None:
+def _type_copy(module: Any, call: Any, size_of: Callable[[Any], int], records: RecordLayouts) -> None:
     target, source, size = call.args[:3]
-    element = max(declared_pointee(target), declared_pointee(source), key=holds_floats)
+    element = max((_as_record(declared_pointee(pointer), records) for pointer in (target, source)), key=holds_floats)
     may_overlap = "memmove" in call.callee.name
     function, builder = _define(module, "copy", (element, may_overlap), ir.VoidType(), [POINTER, POINTER, size.type])
     if builder:
@@ -72,17 +78,18 @@ def _type_copy(module: Any, call: Any, size_of: Callable[[Any], int]) -> None:
         backwards = builder.icmp_unsigned(">", *function.args[:2]) if may_overlap else cgutils.false_bit
         with cgutils.for_range(builder, count) as loop:
             index = builder.select(backwards, builder.sub(builder.sub(count, count.type(1)), loop.index), loop.index)
-            to, start = (builder.gep(pointer, [index]) for pointer in pointers)
-            for path, _ in scalars(element):
-                builder.store(builder.load(member(builder, start, path), align=1), member(builder, to, path), align=1)
+            builder.call(_mover(module, element), [builder.bitcast(builder.gep(p, [index]), POINTER) for p in pointers])
         builder.ret_void()
     become_call(call, function, [target, source, size])
 
 
-def _type_access(module: Any, access: Any) -> None:
+def _type_access(module: Any, access: Any, records: RecordLayouts) -> None:
     pointer = access.operands[-1]
     type = access.type if isinstance(access, ir.LoadInstr) else access.operands[0].type
-    if isinstance(type, ir.Aggregate) and holds_floats(type):
+    if (record := _as_record(type, records)) is not type:
+        if isinstance(access, ir.StoreInstr):
+            _type_record_store(module, access, record)
+    elif isinstance(type, ir.Aggregate) and holds_floats(type):
         become_call(access, _fieldwise(module, type, is_load=isinstance(access, ir.LoadInstr)), access.operands)
     elif isinstance(type, ir.IntType) and _is_cast_from_floats(pointer):
         function, builder = _define(
@@ -99,6 +106,49 @@ def _type_access(module: Any, access: Any) -> None:
                 builder.store(function.args[0], marked, align=1)
                 builder.ret_void()
         become_call(access, function, access.operands)
+
+
+def _as_record(type: Any, records: RecordLayouts) -> Any:
+    """A struct with the floats of the record that these bytes hold, if they hold one."""
+    layouts = (
+        records.get(type.count, set()) if isinstance(type, ir.ArrayType) and type.element == ir.IntType(8) else set()
+    )
+    if not any(layouts):
+        return type
+    if len(layouts) > 1:
+        raise IradError(
+            f"this function copies records of {type.count} bytes, and uses several dtypes of that size, so irad cannot "
+            "tell which bytes are floats. Copy the records field by field."
+        )
+    members, end = [], 0
+    for offset, scalar in [*next(iter(layouts)), (type.count, None)]:
+        members += [ir.ArrayType(ir.IntType(8), offset - end), scalar]
+        end = offset + (8 if isinstance(scalar, ir.DoubleType) else 4)
+    return ir.LiteralStructType(members[:-1], packed=True)
+
+
+def _type_record_store(module: Any, store: Any, record: Any) -> None:
+    """Numba copies a record by a load of its bytes and a store. The load becomes a typed copy to a temporary."""
+    value, target = store.operands
+    if isinstance(value, ir.LoadInstr):
+        builder = ir.IRBuilder(value.parent)
+        builder.debug_metadata = store.metadata.get("dbg")
+        held = cgutils.alloca_once(builder, record)
+        builder.position_after(value)
+        builder.call(_mover(module, record), [builder.bitcast(p, POINTER) for p in (held, value.operands[0])])
+        become_call(store, _mover(module, record), [builder.bitcast(held, POINTER)] * 2)
+        builder.position_before(store)
+        store.operands[1] = builder.bitcast(target, POINTER)
+
+
+def _mover(module: Any, element: Any) -> Any:
+    function, builder = _define(module, "move", element, ir.VoidType(), [POINTER, POINTER])
+    if builder:
+        to, start = (builder.bitcast(pointer, element.as_pointer()) for pointer in function.args)
+        for path, _ in scalars(element):
+            builder.store(builder.load(member(builder, start, path), align=1), member(builder, to, path), align=1)
+        builder.ret_void()
+    return function
 
 
 def _is_cast_from_floats(pointer: Any) -> bool:
@@ -123,6 +173,15 @@ def _fieldwise(module: Any, type: Any, is_load: bool) -> Any:
             else:
                 builder.store(builder.extract_value(function.args[0], list(path)), address, align=1)
         builder.ret(value) if is_load else builder.ret_void()
+    return function
+
+
+def _list_items(module: Any, call: Any) -> Any:
+    function, builder = _define(module, "items", "", POINTER, [POINTER])
+    if builder:
+        builder.ret(
+            marker_call(builder, "irad.data.at", [*function.args, builder.call(call.callee, function.args)], POINTER)
+        )
     return function
 
 

@@ -93,7 +93,7 @@ class _Planner:
         if op is None or not self._can_repeat(op):
             self.network.connect("source", node, UNBOUNDED)
             return
-        self.network.connect("source", node, frequency * _cost(op))
+        self.network.connect("source", node, frequency * recomputation_cost(op))
         for arg in op.args:
             self._require(arg, node)
         if op.access and op not in self.overwrites.stable:
@@ -142,7 +142,7 @@ class _Planner:
         return first
 
 
-def _cost(op: Op) -> int:
+def recomputation_cost(op: Op) -> int:
     if op.opcode == "math":
         return 0 if op.name in FIRST_OPERAND else _MATH_COSTS.get(op.name, _TRANSCENDENTAL)
     if op.opcode in ("fdiv", *INT_DIVISIONS):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ..interface import Effect
-from ..ir.ops import INT_ARITHMETIC, Op, definition
+from ..ir.ops import INT_ARITHMETIC, NOTED, Op, definition
 from ..ir.types import I64
 from ..ir.values import Const, Value, integer_of
 from ..program import Program
@@ -31,7 +31,7 @@ class PointsTo:
         self.program = program
         self.foreign = Memory("foreign", Origin.FOREIGN, mixed=True)
         self.arguments = [
-            Memory(f"argument{number}", Origin.ARGUMENT, mixed=argument.mixed)
+            Memory(f"argument{number}", Origin.ARGUMENT, mixed=argument.mixed, transient=argument.transient)
             for number, argument in enumerate(program.request.arguments)
         ]
         self._memories: dict[object, Memory] = {}
@@ -64,7 +64,7 @@ class PointsTo:
 
     def written(self, op: Op) -> frozenset[Memory]:
         if op.opcode in ("store", "fill"):
-            return self(op.args[op.opcode == "store"])
+            return frozenset() if op.name == NOTED else self(op.args[op.opcode == "store"])
         if (external := self.program.external(op)) is None:
             return self.exposed(op) if op.opcode in OPAQUE_EFFECTS else frozenset()
         positions = (0,) if external.effect in (Effect.RESIZES, Effect.REPLACES) else external.writes

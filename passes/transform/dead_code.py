@@ -5,7 +5,10 @@ from ..ir.ops import LOOPS, MARKERS, PURE, Op, Region
 from ..ir.values import Value, Var
 
 _WITHOUT_EFFECT = (
-    PURE | LOOPS | MARKERS | {"if", "load", "alloca", "data", "snapshot", "shadow.scratch", "tape.load", "tape.error"}
+    PURE
+    | LOOPS
+    | MARKERS
+    | {"if", "load", "alloca", "data", "snapshot", "shadow.scratch", "shadow.block", "tape.load", "tape.error"}
 )
 
 

@@ -3,7 +3,7 @@
 from ..analysis.alias_classes import AliasClasses
 from ..interface import HANDLE_DATA
 from ..ir.builder import Builder
-from ..ir.ops import FLOAT_ARITHMETIC, MARKERS, Declaration, Module, Op
+from ..ir.ops import FLOAT_ARITHMETIC, MARKERS, NOTED, Declaration, Module, Op
 from ..ir.types import BOOL, F32, I8, PTR, VOID, Type, array
 from ..ir.values import FALSE, Value, i64, quote
 from ..rules import FIRST_OPERAND
@@ -41,6 +41,8 @@ class Instructions:
         flags = self.fast_math or op.flags if op.flags == "contract" else op.flags
         if opcode in MARKERS or opcode in ("input", "snapshot") or (opcode == "math" and op.name in FIRST_OPERAND):
             builder.value("bitcast", args[:1])
+        elif op.callee in ("irad.adopt", "irad.resized") or (opcode == "data" and len(args) == 2):
+            builder.value("bitcast", args[-1:])
         elif opcode == "math":
             name = op.payload or math_symbol(op.name, op.result.type)
             self.call(builder, name, args, op.result.type, pure=True).flags = flags
@@ -64,7 +66,9 @@ class Instructions:
             builder.resize(builder.load(stored, args[0], scale=min(stored.size, 8), flags=tag), op.result.type)
         elif op.callee and not op.callee.startswith("irad.") and not self._is_known(op.callee):
             self.call(builder, op.callee, args[1:], op.result.type if op.results else VOID)
-        elif opcode not in ("output", "tape.keep") and not (op.callee or "").startswith("irad.rule"):
+        elif (
+            opcode not in ("output", "tape.keep") and op.name != NOTED and not (op.callee or "").startswith("irad.rule")
+        ):
             builder.ops.append(copy := op.copy(args))
             copy.opcode = "call" if opcode == "pure_call" else opcode
             copy.flags = tag if op.access else flags if opcode in FLOAT_ARITHMETIC else op.flags

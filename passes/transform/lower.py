@@ -2,7 +2,7 @@
 
 The root opens the tape, if anything uses one, and closes it on every way out. A callee takes the tape as its first
 parameter, and returns a status ahead of its results. A split root leaves its tape open, stores it through its last
-parameter, and gets a companion `NAME.reverse(tape, error)`.
+parameter, and gets a companion `NAME.reverse(unused, error, tape)`.
 """
 
 from ..analysis.alias_classes import AliasClasses
@@ -103,7 +103,7 @@ class Lowering:
         frame = builder.load(PTR, self._field(_TAPE_FRAME))
         returned = builder.call(name + ".taped", [self.tape, frame], _result_type([])).result
         builder.op("ret", [builder.value("extractvalue", [returned], I32, payload=(0,))])
-        return Graph(name, I32, [self.tape, error], self.blocks)
+        return Graph(name, I32, [Var(PTR), error, self.tape], self.blocks)
 
     def _field(self, offset: int) -> Var:
         return self.builder.value("getelementptr", [self.tape, i64(offset)], payload=I8)
@@ -228,6 +228,8 @@ class Lowering:
 
     def _runtime(self, op: Op) -> None:
         name, args = "irad_" + op.opcode.replace(".", "_"), [self.tape, *op.args]
+        if op.opcode == "shadow.block":
+            name, args = "irad_shadow_allocate", [self.tape, self.tape, *op.args, i64(0)]
         if op.opcode == "shadow.allocate":  # the reference count at which only the tape still holds the allocation
             args.append(i64(1 + op.scale if op.name == "pooled" else 0))
         if op.opcode in ("shadow.clear", "shadow.unresize"):

@@ -1,6 +1,6 @@
 """Turns the calls that `interface` lists, and those of known functions, into operations."""
 
-from ..ir.ops import MARKERS, Graph, Module, Op
+from ..ir.ops import MARKERS, NOTED, Graph, Module, Op
 from ..ir.values import integer_of
 from ..rules import function_of
 from .instructions import math_symbol
@@ -26,18 +26,23 @@ def _recognize_call(op: Op, callee: str, module: Module) -> None:
     owner, kind, detail = [*callee.split(".", 2), "", ""][:3]
     symbol = detail if (owner, kind) == ("irad", "math") else callee
     if function := function_of(symbol):
-        is_usual = symbol in (math_symbol(function, op.result.type), function, function + "f")
+        is_usual = symbol in (math_symbol(function, op.result.type), function, function + "f") or symbol.startswith(
+            "irad."
+        )
         become(*(("frem",) if function == "frem" else ("math", function, None if is_usual else symbol)))
     elif (owner, kind) == ("irad", "compare"):
         become("fcmp", detail.split(".")[0])
     elif (owner, kind) == ("irad", "argument"):
         become(kind, payload=integer_of(op.args.pop()))
     elif owner == "irad" and (kind in MARKERS or kind in ("input", "output", "data", "snapshot")):
-        become(kind, detail if kind == "data" else "")
+        become(kind, detail if kind == "data" else detail.partition(".")[2] if kind == "input" else "")
+    elif (owner, kind) == ("irad", "note"):
+        become("store", NOTED)
+        op.scale = 1
     elif owner == "irad" and kind in _RUNTIME:
         become(_RUNTIME[kind])
     elif (owner, kind) == ("llvm", "memset"):
         op.args.pop()
         become("fill")
-    elif op.results and module.declarations[callee].pure:
+    elif op.results and module.declarations[callee].pure and callee != "irad.environment":
         op.opcode = "pure_call"

@@ -13,7 +13,7 @@ from dataclasses import replace
 from ..analysis.activity import Activity
 from ..analysis.memory import Access, Space
 from ..ir.builder import Builder
-from ..ir.ops import LOOPS, Cell, Function, Op, Region
+from ..ir.ops import LOOPS, NOTED, Cell, Function, Op, Region
 from ..ir.types import I8, PTR
 from ..ir.values import FALSE, Value, Var, number_of, zero
 from ..program import Program, Sweeps
@@ -49,7 +49,7 @@ def reverse(program: Program, activity: Activity, shadows: Shadows) -> list[Swee
 
 
 def _only_marks(op: Op) -> bool:
-    return (op.callee or "").startswith("irad.rule")
+    return op.name == NOTED or (op.callee or "").startswith("irad.rule")
 
 
 def _with_adjoints(program: Program, activity: Activity, shadows: Shadows) -> list[Function]:

@@ -5,6 +5,7 @@ that is active on some paths only gets a shadow on all. This pass adds:
 
     shadow.allocate  args [handle, bytes]: the handle of a zeroed block. If `name` is "pooled", the block passes to a
                      later allocation once this one is freed, since their lifetimes stay apart when time is reversed
+    shadow.block     args [bytes]: the same, for a handle that the program did not allocate
     shadow.resize    args [shadow handle, bytes, whether to copy]: its new data
     shadow.scratch   args [bytes]: zeroed memory that lasts until the end of the reverse sweep
 """
@@ -189,6 +190,8 @@ class _Writer:
                 builder.store(value, address, scale=op.scale, access=replace(op.access, space=Space.SHADOW))
             elif op.results and op.result in self.demand.pointers:
                 self.shadows.pointers[op.result] = self._mirror(op, builder)
+            if op.opcode == "argument":
+                del op.args[1:]  # so that a shadow which nothing uses is never made
 
     def _branch(self, op: Op) -> None:
         positions = [position for position, result in enumerate(op.results) if result in self.demand.pointers]
@@ -218,6 +221,8 @@ class _Writer:
             return self._mirror_call(op, builder)
         if op.opcode == "opaque":
             return op.result
+        if op.opcode == "data":
+            return builder.value("data", [self._shadow(op.args[0])])
         twin = op.copy([self._shadow(arg) if arg.type.is_pointer else arg for arg in op.args])
         if op.access:
             twin.access = replace(op.access, space=Space.SHADOW)

@@ -1,0 +1,29 @@
+"""A call from Python, with its arguments matched to the function's parameters."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from numba import typeof
+from numba.core import types
+
+from ._arguments import parameters_of
+from ._numba.tree_dispatch import to_native
+
+
+class Call:
+    """One entry per parameter: `*args` are gathered in a tuple, and defaults stay omitted unless they are wanted."""
+
+    def __init__(
+        self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any], wanted: Sequence[int] = ()
+    ) -> None:
+        parameters = parameters_of(function)
+        given = inspect.Signature(parameters).bind(*args, **keywords).arguments
+        self.originals = [given.get(p.name, () if p.kind is p.VAR_POSITIONAL else p.default) for p in parameters]
+        self.values = list(map(to_native, self.originals))
+        self.types = list(map(typeof, self.values))
+        for position, parameter in enumerate(parameters):
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                self.types[position] = types.StarArgTuple(list(self.types[position]))
+            elif parameter.name not in given and position not in wanted:
+                self.values[position], self.types[position] = None, types.Omitted(parameter.default)

@@ -1,0 +1,50 @@
+"""`make_zero`, and the helpers that also work in compiled code: `leaves` and `stop_gradient`."""
+
+from types import FunctionType, SimpleNamespace
+from typing import Any, TypeVar
+
+import numpy as np
+from numba.core import types
+from numba.core.extending import is_jitted, overload
+from numba.np.numpy_support import as_dtype
+
+from ._numba.captured import current_value, outside_names
+from ._numba.clone import detached
+from ._numba.flat_leaves import flat_leaves, float_dtypes
+from ._trees import copy_tree, float_leaves, real_parts, zeros_like
+
+Value = TypeVar("Value")
+
+
+def make_zero(x: Any) -> Any:
+    """A zero shadow with the structure of `x`, and None for the parts that hold no floats.
+
+    For a function, the shadow has an attribute for each variable with floats that it captures or reads as a global.
+    """
+    if not (is_jitted(x) or isinstance(x, FunctionType)):
+        return zeros_like(x)
+    function = getattr(x, "py_func", x)
+    values = {name: current_value(function, name) for name in outside_names(function)}
+    return SimpleNamespace(**{name: zeros_like(value) for name, value in values.items() if float_leaves(value)})
+
+
+def leaves(tree: Any) -> list[Any]:
+    """The float leaves of a tree as flat arrays, for reading. In compiled code, mixed dtypes are promoted to one."""
+    arrays = map(np.asarray, float_leaves(tree))
+    return [part.ravel() for array in arrays for part in (real_parts(array) if array.dtype.names else [array])]
+
+
+def stop_gradient(x: Value) -> Value:
+    """The value of `x`, with no derivative. Arrays and containers are copied."""
+    return copy_tree(x)  # type: ignore[no-any-return]
+
+
+@overload(leaves)
+def _compiled_leaves(tree):  # type: ignore[no-untyped-def]
+    dtype = np.result_type(*map(as_dtype, float_dtypes(tree) or [types.float64]))
+    return lambda tree: flat_leaves(tree, np.empty(0, dtype))
+
+
+@overload(stop_gradient)
+def _compiled_stop_gradient(x):  # type: ignore[no-untyped-def]
+    return lambda x: detached(x)

@@ -1,0 +1,149 @@
+"""Emits code that visits every float inside a value, through groups, containers and arrays, in a fixed order.
+
+`irad._stream` follows the same order in Python.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from numba.core import cgutils, types
+from numba.cpython.listobj import ListInstance
+from numba.experimental.structref import _Utils as StructRefs
+
+from . import markers
+from .arrays import element_pointers, shape_of
+from .containers import DictEntries, ListItems
+from .leaves import CONTAINERS, Path, extract, has_floats, has_memory, is_group, parts_of
+from .records import float_fields
+
+Slot = tuple[int, Any, Callable[[Any], Any]]
+"""A step of the path, a type, and how to find its address from the container."""
+
+
+class Walk:
+    """Subclasses fill in the hooks. `visit` returns the value as they changed it."""
+
+    visits_elements = True
+
+    def __init__(self, context: Any, builder: Any) -> None:
+        self.context, self.builder = context, builder
+
+    def scalar(self, value: Any) -> Any:
+        return value
+
+    def length(self, value: Any) -> None:
+        """Called ahead of the contents with each extent of what holds floats."""
+
+    def enter(self, type: Any, value: Any, path: Path) -> Any:
+        """Called with each array, record and container. What it returns is written to, in place of the original."""
+        return value
+
+    def write(self, value: Any, address: Any) -> None:
+        """Called with what a visit made of the contents of memory."""
+
+    def visit(self, type: Any, value: Any, path: Path = ()) -> Any:
+        context, builder = self.context, self.builder
+        if is_group(type):
+            for index, member in enumerate(type.types):
+                part = self.visit(member, builder.extract_value(value, index), (*path, index))
+                value = builder.insert_value(value, part, index)
+        elif isinstance(type, types.Float | types.Complex):
+            for place, _ in markers.scalars(value.type):
+                part = self.scalar(extract(builder, value, place))
+                value = builder.insert_value(value, part, list(place)) if place else part
+        elif isinstance(type, types.Optional):
+            optional = context.make_helper(builder, type, value)
+            self._length(type, builder.zext(cgutils.as_bool_bit(builder, optional.valid), markers.I64))
+            with builder.if_then(cgutils.as_bool_bit(builder, optional.valid)):
+                optional.data = self.visit(type.type, optional.data, path)
+            value = optional._getvalue()
+        elif isinstance(type, (types.Array, types.Record, *CONTAINERS)):
+            entered = self.enter(type, value, path)
+            self._contents(type, value, entered, path)
+            value = entered
+        return value
+
+    def _length(self, type: Any, value: Any) -> None:
+        if has_floats(type):
+            self.length(value)
+
+    def _contents(self, type: Any, source: Any, target: Any, path: Path) -> None:
+        context, builder = self.context, self.builder
+        if isinstance(type, types.Record):
+            self._slot(type, source, target, path)
+        elif isinstance(type, types.Array):
+            for extent in shape_of(context, builder, (type, source)):
+                self._length(type, extent)
+            if self.visits_elements and has_floats(type):
+                for start, to in element_pointers(context, builder, (type, source), (type, target), order="C"):
+                    self._slot(type.dtype, start, to, path)
+        elif has_floats(type) or any(map(has_memory, parts_of(type))):
+            for step, member, address in self._slots(type, source):
+                self._slot(member, address(source), address(target), (*path, step))
+
+    def _slot(self, type: Any, source: Any, target: Any, path: Path) -> None:
+        context, builder = self.context, self.builder
+        if isinstance(type, types.Float | types.Complex | types.Record):
+            for offset, scalar in float_fields(context, type) if self.visits_elements else ():
+                start, to = (cgutils.pointer_add(builder, p, offset, scalar.as_pointer()) for p in (source, target))
+                self.write(self.scalar(builder.load(start, align=1)), to)
+        elif is_group(type):
+            for index, member in enumerate(type.types):
+                self._slot(member, *(markers.member(builder, p, (index,)) for p in (source, target)), (*path, index))
+        elif has_floats(type) or has_memory(type):
+            model = context.data_model_manager[type]
+            value = self.visit(type, model.load_from_data_pointer(builder, source), path)
+            self.write(model.as_data(builder, value), target)
+
+    def _slots(self, type: Any, container: Any) -> Iterator[Slot]:
+        context, builder = self.context, self.builder
+        if isinstance(type, types.DictType):
+            entries = DictEntries(context, builder, type, container)
+            self._length(type, entries.length)
+            for index in entries.each_live():
+                yield 0, type.value_type, lambda d, index=index: DictEntries(context, builder, type, d).value(index)  # type: ignore[misc]
+        elif isinstance(type, types.List | types.ListType):
+            view = ListInstance if isinstance(type, types.List) else ListItems
+            self._length(type, size := view(context, builder, type, container).size)
+            with cgutils.for_range(builder, size) as loop:
+                yield 0, type.dtype, lambda items: view(context, builder, type, items)._gep(loop.index)
+        else:
+            for index, member in enumerate(parts_of(type)):
+                yield (
+                    index,
+                    member,
+                    lambda whole, n=index: markers.member(builder, fields_address(context, builder, type, whole), (n,)),
+                )  # type: ignore[misc]
+
+
+def fields_address(context: Any, builder: Any, type: Any, instance: Any) -> Any:
+    if isinstance(type, types.StructRef):
+        return StructRefs(context, builder, type).get_data_pointer(instance)
+    return context.make_helper(builder, type, instance).data
+
+
+class Stream(Walk):
+    """Steps through an array of float64 with one entry per float, and one per length if `with_lengths`."""
+
+    def __init__(self, context: Any, builder: Any, data: Any = None, with_lengths: bool = False) -> None:
+        super().__init__(context, builder)
+        self.data, self.with_lengths = data, with_lengths
+        self._position = cgutils.alloca_once_value(builder, markers.I64(0))
+
+    @property
+    def position(self) -> Any:
+        return self.builder.load(self._position)
+
+    def advance(self) -> Any:
+        """The address of the next entry. Without data, the stream only counts."""
+        position = self.position
+        self.builder.store(self.builder.add(position, markers.I64(1)), self._position)
+        return self.data and self.builder.gep(self.data, [position])
+
+    def scalar(self, value: Any) -> Any:
+        self.advance()
+        return value
+
+    def length(self, value: Any) -> None:
+        if self.with_lengths:
+            self.advance()

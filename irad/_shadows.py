@@ -1,0 +1,163 @@
+"""The shadows that a caller gives to `autodiff`: checks them, before anything runs, and updates them."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ._annotations import Const, Duplicated
+from ._numba.leaves import Path
+from ._numba.problem import Problem
+from ._numba.sweep import Sweep
+from ._trees import branches, float_leaves
+
+
+@dataclasses.dataclass(frozen=True)
+class _Array:
+    path: Path
+    name: str
+    value: Any
+    shadow: Any
+    in_tuples: bool
+
+
+class Shadows:
+    def __init__(self, problem: Problem, annotated: Sequence[Any]) -> None:
+        self.problem, self.annotated = problem, annotated
+        self.arrays: list[_Array] = []
+        indirect = {}
+        for position, arg in enumerate(annotated):
+            shadow, is_duplicated = getattr(arg, "shadow", None), isinstance(arg, Duplicated)
+            if not self._visit(arg.value, shadow, is_duplicated, (position,), problem.input_names[position], True):
+                indirect[position] = None
+        self.indirect = tuple(indirect)
+        """Duplicated arguments that are more than arrays in tuples. They are seeded like results, then assigned."""
+        self.twins = tuple(self._find_twins().items())
+
+    def _visit(self, value: Any, shadow: Any, duplicated: bool, path: Path, name: str, in_tuples: bool) -> bool:
+        """Returns whether the native code can use the shadow as it is."""
+        duplicated = duplicated and bool(float_leaves(value))
+        if isinstance(value, np.ndarray):
+            if duplicated:
+                self._check_array(name, value, shadow)
+            self.arrays.append(_Array(path, name, value, shadow if duplicated else None, in_tuples))
+            return True
+        if (node := branches(value)) is None or not (duplicated or isinstance(value, tuple)):
+            if duplicated and in_tuples:
+                problem = f"`{name}` is a number, so reverse mode cannot update its shadow in place"
+                raise self.problem.refusal(problem, "Annotate the argument as Active, and its derivative is returned.")
+            return not duplicated
+        shadows = (branches(shadow) or ({}, None))[0]
+        if (
+            duplicated
+            and shadows.keys() != node[0].keys()
+            and not (isinstance(shadow, tuple) and len(shadow) == len(node[0]))
+        ):
+            raise self.problem.refusal(f"the shadow of `{name}` has another structure", f"Use irad.make_zero({name}).")
+        is_tuple = isinstance(value, tuple)
+        usable = [
+            self._visit(
+                child,
+                shadow[n] if duplicated and is_tuple else shadows.get(key),
+                duplicated,
+                (*path, n),
+                f"{name}[{key!r}]",
+                in_tuples and is_tuple,
+            )
+            for n, (key, child) in enumerate(node[0].items())
+        ]
+        return is_tuple and all(usable)
+
+    def _check_array(self, name: str, value: Any, shadow: Any) -> None:
+        if not isinstance(shadow, np.ndarray):
+            fault = f"is a {type(shadow).__name__}, not an array"
+        elif shadow.shape != value.shape:
+            fault = f"has shape {shadow.shape}, not {value.shape}"
+        elif shadow.dtype != value.dtype:
+            fault = f"has dtype {shadow.dtype}, not {value.dtype}"
+        elif not shadow.flags.writeable:
+            fault = "is read-only"
+        elif overlaps_itself(shadow):
+            fault = "has entries that share memory"
+        else:
+            return
+        raise self.problem.refusal(
+            f"the shadow of `{name}` {fault}", f"Pass a fresh one, such as np.zeros_like({name})."
+        )
+
+    def _find_twins(self) -> dict[Path, Path]:
+        first: dict[object, Path] = {}
+        twins = {}
+        for array in self.arrays:
+            position = array.path[0]
+            is_constant = isinstance(self.annotated[position], Const)
+            if array.in_tuples and position not in self.indirect and (array.shadow is not None or is_constant):
+                original = first.setdefault((_identity(array.value), _identity(array.shadow)), array.path)
+                if original != array.path:
+                    twins[array.path] = original
+        return twins
+
+    @contextmanager
+    def separated(self, sweep: Sweep) -> Iterator[tuple[Any, ...]]:
+        """The shadows for the native code, none of which overlap: of two that do, one is summed apart."""
+        problem, twins = sweep.problem, dict(self.twins)
+        written = {problem.leaves[number].path for number, _ in sweep.adjoint.written}
+        shadows = tuple(
+            None if n in self.indirect else getattr(a, "shadow", None) for n, a in enumerate(self.annotated)
+        )
+        distinct = [array for array in self.arrays if array.shadow is not None and array.path not in twins]
+        sums = []
+        for position, array in enumerate(distinct):
+            for other in self.arrays:
+                if np.shares_memory(array.shadow, other.value):
+                    text = f"the shadow of `{array.name}` overlaps the argument `{other.name}`"
+                    raise problem.refusal(text, f"Give it memory of its own, such as np.zeros_like({array.name}).")
+            earlier = [other for other in distinct[:position] if np.shares_memory(array.shadow, other.shadow)]
+            for other in earlier:
+                if any(each.path in written or each.path[0] in self.indirect for each in (array, other)):
+                    text = f"the shadows of `{other.name}` and `{array.name}` overlap, so one would overwrite the other"
+                    raise problem.refusal(text, "Give each a shadow of its own.")
+            if earlier:
+                sums.append((array.shadow, part := np.zeros_like(array.shadow)))
+                shadows = _replaced(shadows, array.path, part)
+        yield shadows
+        for total, part in sums:
+            total += part
+
+
+def assign(shadow: Any, values: Any) -> Any:
+    """Writes a tree's floats into one like it, in place wherever that is possible, and returns what to keep."""
+    if not float_leaves(shadow):
+        return shadow
+    if isinstance(shadow, np.ndarray):
+        shadow[...] = values
+        return shadow
+    if (node := branches(shadow)) is None:
+        return values
+    new = (branches(values) or ({}, None))[0].values()
+    children = {key: assign(child, value) for (key, child), value in zip(node[0].items(), new, strict=True)}
+    if isinstance(shadow, tuple):
+        return node[1](list(children.values()))
+    for key, child in children.items():
+        if child is not node[0][key]:
+            shadow.__setitem__(key, child) if hasattr(shadow, "__setitem__") else object.__setattr__(shadow, key, child)
+    return shadow
+
+
+def overlaps_itself(array: Any) -> bool:
+    covered = array.itemsize
+    for stride, length in sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1):
+        if stride < covered:
+            return bool(array.size)
+        covered += stride * (length - 1)
+    return False
+
+
+def _identity(array: Any) -> object:
+    return None if array is None else (array.ctypes.data, array.shape, array.strides, array.dtype)
+
+
+def _replaced(tree: Any, path: Path, leaf: Any) -> Any:
+    return (*tree[: path[0]], _replaced(tree[path[0]], path[1:], leaf), *tree[path[0] + 1 :]) if path else leaf

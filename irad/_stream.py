@@ -1,0 +1,105 @@
+"""Flattens cotangents into the stream that a derivative reads, in the order of `_numba.walk`."""
+
+from typing import Any
+
+import numpy as np
+from numba.core import types
+from numba.np.numpy_support import as_dtype
+
+from ._numba.leaves import Path, has_floats, is_group, parts_of
+from ._numba.problem import Problem
+from ._trees import branches, real_parts
+
+
+def is_ignored(seed: Any) -> bool:
+    return isinstance(seed, int | float) and seed == 0
+
+
+class SeedStream:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.parts: list[Any] = []
+        self.size = 0
+        self.lengths: list[int] = []
+        """The positions that hold an extent, not a cotangent."""
+
+    def array(self) -> Any:
+        return np.concatenate(self.parts, dtype=float) if self.parts else np.empty(0)
+
+    def add_result(self, type: Any, seed: Any, name: str = "the result", path: Path = ()) -> list[Path]:
+        """Adds all but the parts whose seed is a plain 0, and returns the paths of those added."""
+        if not has_floats(type) or (is_ignored(seed) and not isinstance(type, types.Number)):
+            return []
+        if not is_group(type) or seed is None:
+            self.add(type, seed, name)
+            return [path]
+        members = enumerate(zip(type.types, self._members(type, seed, name), strict=True))
+        return [each for n, pair in members for each in self.add_result(*pair, f"{name}[{n}]", (*path, n))]
+
+    def add(self, type: Any, seed: Any, name: str) -> None:
+        if not has_floats(type):
+            return
+        if isinstance(type, types.Optional):
+            self._add_lengths(seed is not None)
+            if seed is not None:
+                self.add(type.type, seed, name)
+        elif seed is None:
+            raise self.problem.refusal(
+                f"{name} has type {type}, so it needs a seed",
+                "Pass its cotangent as seed=..., with the structure of the result, or seed=0 to ignore the result.",
+            )
+        elif isinstance(type, types.Array | types.Number | types.Record):
+            self._add_numbers(type, seed, name)
+        elif isinstance(type, types.List | types.ListType | types.DictType):
+            items = list(seed) if isinstance(seed, np.ndarray) else self._members(None, seed, name)
+            self._add_lengths(len(items))
+            for index, item in enumerate(items):
+                self.add(parts_of(type)[0], item, f"{name}[{index}]")
+        else:
+            for index, pair in enumerate(zip(parts_of(type), self._members(type, seed, name), strict=True)):
+                self.add(*pair, f"{name}[{index}]")
+
+    def _members(self, type: Any, seed: Any, name: str) -> list[Any]:
+        children = (branches(seed) or (None, None))[0]
+        names = getattr(type, "fields", None) or getattr(type, "struct", None) or getattr(type, "field_dict", None)
+        if names and children is None and all(hasattr(seed, each) for each in names):
+            return [getattr(seed, each) for each in names]
+        if children is None or (type is not None and len(children) != len(parts_of(type))):
+            raise self._mismatch(name, "a sequence" if type is None else f"made of {len(parts_of(type))} parts")
+        if names and not isinstance(seed, tuple | list):
+            if children.keys() != set(names):
+                raise self._mismatch(name, f"made of the parts {list(names)}")
+            return [children[each] for each in names]
+        return list(children.values())
+
+    def _add_lengths(self, *lengths: int) -> None:
+        self.lengths += range(self.size, self.size + len(lengths))
+        self._append(np.array(lengths, float))
+
+    def _append(self, numbers: Any) -> None:
+        self.parts.append(numbers.ravel())
+        self.size += numbers.size
+
+    def _add_numbers(self, type: Any, seed: Any, name: str) -> None:
+        dtype, rank = as_dtype(type.dtype if isinstance(type, types.Array) else type), getattr(type, "ndim", 0)
+        try:
+            array = np.asarray(seed).astype(dtype, casting="same_kind", copy=False)
+        except (TypeError, ValueError):
+            raise self._mismatch(name, f"of dtype {dtype}") from None
+        if array.ndim != rank:
+            raise self._mismatch(name, f"an array of {rank} dimensions" if rank else "a number")
+        self._add_lengths(*array.shape)
+        self._append(_interleaved(array))
+
+    def _mismatch(self, name: str, expected: str) -> Exception:
+        return self.problem.refusal(f"the seed for {name} is not {expected}", "Give it the structure of the result.")
+
+
+def _interleaved(array: Any) -> Any:
+    """One row per element, with its real numbers in the order in which they lie."""
+    if array.dtype.kind == "f":
+        return array
+    if array.dtype.kind == "c":
+        return np.stack(real_parts(array), axis=-1)
+    fields = [_interleaved(array[name]) for name in array.dtype.names or () if real_parts(array[name])]
+    return np.concatenate([field.reshape(array.size, -1) for field in fields], axis=1) if array.size else np.empty(0)

@@ -1,0 +1,24 @@
+"""Gives `irad.environment` its meaning: one block on the root's stack, which every function gets a pointer to."""
+
+from ..ir.ops import Graph, Op
+from ..ir.types import I8, PTR, array
+from ..ir.values import Value, Var, i64, integer_of
+
+
+def pass_environment(graphs: list[Graph]) -> None:
+    """`graphs` are the root, then all that it calls."""
+    ops = {graph: [op for block in graph.blocks for op in block.ops] for graph in graphs}
+    sizes = [integer_of(op.args[1]) or 0 for graph in graphs for op in ops[graph] if op.callee == "irad.environment"]
+    if not sizes:
+        return
+    root, callees = graphs[0], {graph.name for graph in graphs[1:]}
+    root.blocks[0].ops.insert(0, block := Op("alloca", [i64(1)], [PTR], payload=array(I8, max(sizes)), scale=16))
+    for graph in graphs:
+        environment: Value = block.result
+        if graph is not root:
+            graph.params.append(environment := Var(PTR))
+        for op in ops[graph]:
+            if op.callee == "irad.environment":
+                op.opcode, op.args, op.payload = "freeze", [environment], None
+            elif op.callee in callees:
+                op.args.append(environment)
