@@ -1,3 +1,17 @@
+import pytest
+
+
 def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the tests marked `long`")
     parser.addoption("--programs", type=int, default=30, metavar="N", help="how many generated programs to check")
     parser.addoption("--program-seed", type=int, default=0, metavar="S", help="which generated programs to check")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: slow to compile or run; skipped without --long")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("long") and not config.getoption("long"):
+            item.add_marker(pytest.mark.skip(reason="needs --long"))
