@@ -117,8 +117,10 @@ def _open_to_change(compiled: Compiled, typed: TypedFunction) -> tuple[dict[str,
             if isinstance(value, np.ndarray):
                 if value.size and value.nbytes <= _BY_ADDRESS_ABOVE and type.layout in "CF":
                     arrays[source.name] = value
-            elif (_is_data(type) and not (_is_plain(value) or isinstance(value, str))) or (_is_data(type) and compiled.from_disk and (source.name, str(value)) not in listed):
-                others.add(source.name)
+            elif _is_data(type):
+                is_immutable = _is_plain(value) or isinstance(value, str)
+                if not is_immutable or (compiled.from_disk and (source.name, str(value)) not in listed):
+                    others.add(source.name)
         elif isinstance(source, ir.Expr) and source.op == "getattr" and _is_data(type):
             owner = typemap[source.value.name]
             if isinstance(owner, types.Module) and owner.pymod.__name__.partition(".")[0] not in _STABLE_PACKAGES:

@@ -94,15 +94,24 @@ class _CaptureLower(lowering.Lower):
 
         return self.context.outline(self.builder, type, list(map(self.loadvar, names)), emit, writes=None)
 
-    def _lower_call_ExternalFunctionPointer(self, function: Any, call: Any, sig: Any) -> Any:
+    def _callee(self, call: Any) -> Any:
+        """The Python object that is called, if it is a global, a captured variable or a module's attribute."""
         source = self._definition(call.func)
         if getattr(source, "op", "") == "getattr" and isinstance(owner := self.typeof(source.value.name), types.Module):
-            value = getattr(owner.pymod, source.attr)
-        else:
-            value = source.value if isinstance(source, ir.Global | ir.FreeVar) else None
-        address = None if value is None or function.get_pointer is None else function.get_pointer(value)
+            return getattr(owner.pymod, source.attr)
+        return source.value if isinstance(source, ir.Global | ir.FreeVar) else None
+
+    def _lower_call_ExternalFunctionPointer(self, function: Any, call: Any, sig: Any) -> Any:
+        callee = self._callee(call)
+        address = None if callee is None or function.get_pointer is None else function.get_pointer(callee)
         known = self._lower_known_foreign(function, self.loadvar(call.func.name), call, sig, address)
         return known or super()._lower_call_ExternalFunctionPointer(function, call, sig)
+
+    def _lower_call_FunctionType(self, function: Any, call: Any, sig: Any) -> Any:
+        callee, known = self._callee(call), None
+        if hasattr(callee, "__wrapper_address__"):
+            known = self._lower_known_foreign(function, None, call, sig, callee.__wrapper_address__())
+        return known or super()._lower_call_FunctionType(function, call, sig)
 
     def _lower_call_ExternalFunction(self, function: Any, call: Any, sig: Any) -> Any:
         known = self._lower_known_foreign(function, None, call, sig, None)

@@ -19,7 +19,7 @@ from . import markers
 Lowering = Callable[[Any, Any, Any, Sequence[Any]], Any]
 _Override = Callable[..., Any]
 _OVERRIDES: dict[object, tuple[Callable[[Any], bool], _Override]] = {}
-_UFUNC_OVERRIDES: dict[object, _Override] = {}
+_UFUNC_OVERRIDES: dict[object, list[tuple[str, _Override]]] = {}
 
 
 def overrides(*keys: object, when: Callable[[Any], bool] = lambda sig: True) -> Callable[[_Override], _Override]:
@@ -30,9 +30,12 @@ def overrides(*keys: object, when: Callable[[Any], bool] = lambda sig: True) -> 
     return register
 
 
-def overrides_ufuncs(*ufuncs: object) -> Callable[[_Override], _Override]:
+def overrides_ufuncs(*ufuncs: object, kinds: str = "fd") -> Callable[[_Override], _Override]:
+    """Applies to the loops whose type codes are all among `kinds`."""
+
     def register(override: _Override) -> _Override:
-        _UFUNC_OVERRIDES.update(dict.fromkeys(ufuncs, override))
+        for ufunc in ufuncs:
+            _UFUNC_OVERRIDES.setdefault(ufunc, []).append((kinds, override))
         return override
 
     return register
@@ -50,10 +53,10 @@ def override_for(function: Any, sig: Any, original: Any) -> Lowering | None:
 
 def ufunc_overrides(ufunc: object, loops: dict[str, Lowering]) -> dict[str, Lowering]:
     """The loops of a ufunc, by type codes such as `dd->d`."""
-    if ufunc not in _UFUNC_OVERRIDES:
-        return loops
-    override = _UFUNC_OVERRIDES[ufunc]
-    return {codes: partial(override, loop) if set(codes) <= set("fd->") else loop for codes, loop in loops.items()}
+    for kinds, override in _UFUNC_OVERRIDES.get(ufunc, ()):
+        fits = set(kinds + "->").issuperset
+        loops = {codes: partial(override, loop) if fits(codes) else loop for codes, loop in loops.items()}
+    return loops
 
 
 def returns_float(sig: Any) -> bool:
