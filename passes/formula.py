@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from .ir.builder import Builder
 from .ir.values import Value, const
 
-FLAGS = "contract"
+FLAGS = "contract arcp"  # not `contract` alone, which stands for the user's fast-math flags
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ class Gated:
 def call(function: str, *operands: Term | float) -> Term:
     model = next(operand for operand in operands if isinstance(operand, Term))
     values = [model.lift(operand) for operand in operands]
-    return Term(model.builder.value("math", values, name=function), model.builder)
+    return Term(model.builder.value("math", values, name=function, flags=FLAGS), model.builder)
 
 
 def where(condition: Term, chosen: Term, otherwise: Term | float) -> Term:

@@ -11,7 +11,7 @@ The front end writes a root function that returns an i32 status, and marks what 
 
 These calls keep LLVM from folds that preserve values but not derivatives, and say what IR alone does not:
 
-    i1   irad.compare.PREDICATE.T(T, T)               `fcmp`, hidden
+    i1   irad.compare.PREDICATE.T(T, T)               `fcmp`, hidden; with `.guard`, it only checks a divisor
     T    irad.math.SYMBOL(T, ...)                     a function of the derivative table, hidden
     ptr  irad.data.LAYOUT(ptr handle)                 the memory of an allocation; LAYOUT is `uniform` or `mixed`
     ptr  irad.constant(ptr data, i64 low, i64 bytes)  read-only memory at a fixed address, from `data + low` on
@@ -122,6 +122,12 @@ class Request:
     """Whether the reverse sweep is a function of its own, to be called later and any number of times."""
     sweep_may_write: bool = True
     """Whether the reverse sweep may restore earlier contents of the program's private memory."""
+    keeps_result: bool = True
+    """Whether the caller reads the floats that the root stores through its first parameter."""
+    bookkeeping: frozenset[str] = frozenset()
+    """The externals that only manage memory: they read no floats, and leave no trace."""
+    may_repeat: bool = False
+    """Whether the caller will make do without guards if the program is repeatable, and run it again on a NaN."""
     guarded: bool = True
     """Whether zero times infinity or NaN is zero in the reverse sweep. If not, a result without NaN is the same."""
 
@@ -145,3 +151,4 @@ class Derivative:
     shadowed: frozenset[int]
     written: frozenset[int]
     report: Report
+    guarded: bool

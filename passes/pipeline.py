@@ -4,10 +4,12 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import llvmlite.binding as llvm
 
 from .analysis.activity import analyze_activity
+from .analysis.effects import is_repeatable
 from .analysis.overwrites import find_overwrites
 from .analysis.plan import plan_tape
 from .analysis.points_to import PointsTo
@@ -18,9 +20,10 @@ from .ir.printer import print_function, print_module
 from .ir.verifier import verify
 from .program import Program
 from .report import count_tape, note_activity
+from .speed.host import Host
+from .target import Target as Target
 from .transform.induction import canonicalize_inductions
 from .transform.lift import lift
-from .transform.lower import lower
 from .transform.prepare import prepare
 from .transform.reverse import reverse
 from .transform.shadows import add_shadows
@@ -28,24 +31,11 @@ from .transform.simplify import simplify
 from .transform.tape import keep_alive, take_snapshots, write_tape
 
 
-class Target:
-    """The host CPU. Other targets replace these steps."""
-
-    def adapt(self, program: Program) -> None:
-        """Runs on the simplified trees, ahead of all analysis."""
-
-    def optimize(self, program: Program) -> None:
-        """Runs on the finished derivative."""
-
-    def lower(self, program: Program) -> None:
-        lower(program)
-
-
 def differentiate(
     module: llvm.ModuleRef, request: Request, machine: llvm.TargetMachine, target: Target | None = None
 ) -> Derivative:
     """Consumes `module`. Raises `Refusal` if something on the derivative's path has no derivative."""
-    target, report = target or Target(), Report()
+    target, report = target or Host(), Report()
     with _deep_recursion():
         text = prepare(module, request.root, {*request.externals, *request.opaque}, machine)
         _dump("prepare", lambda: text)
@@ -56,12 +46,15 @@ def differentiate(
         target.adapt(program)
 
         points_to = PointsTo(program)
+        target.refine(program, points_to)
         activity = analyze_activity(program, points_to)
         if request.reports:
             note_activity(report, program, points_to, activity)
         overwrites = find_overwrites(program, points_to)
         written = {memory for op in program.walk() for memory in points_to.written(op)}
 
+        if request.may_repeat and is_repeatable(program, points_to):
+            program.request = replace(request, guarded=False)
         shadows = add_shadows(program, points_to, activity)
         overwrites.stable.update(twin for twin, load in shadows.loads.items() if load in overwrites.stable)
         _check("shadows", program)
@@ -79,6 +72,7 @@ def differentiate(
         if request.reports:
             count_tape(report, program)
         target.optimize(program)
+        _check("optimize", program)
 
         target.lower(program)
         text = print_module(program.module)
@@ -89,6 +83,7 @@ def differentiate(
         shadowed=frozenset(number for number, memory in numbered if memory in shadows.memories),
         written=frozenset(number for number, memory in numbered if memory in written),
         report=report,
+        guarded=program.request.guarded,
     )
 
 

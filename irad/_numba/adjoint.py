@@ -2,22 +2,29 @@
 
 import ctypes
 import itertools
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+import llvmlite.binding as llvm
 from numba.core.compiler_lock import global_compiler_lock
 
 from .._errors import definition_of, refusal
 from ..passes.errors import Refusal
-from ..passes.interface import Report, Request
+from ..passes.interface import Derivative, Report, Request, Role
 from ..passes.pipeline import differentiate
+from ..passes.speed.host import Host
+from . import division  # noqa: F401
 from .capture import Capture, capture
+from .fallback import Fallback
 from .leaves import Path
-from .link import link, runtime_address, target_machine
+from .link import link, runtime_address, target_machine, vector_bytes
 from .problem import Problem, Seeding
 from .root import write_root
 
+_BOOKKEEPING = re.compile(r"NRT_|numba_attempt_nocopy_reshape|numba_frexp|numba_signbit|irad\.(adopt|resized)")
 _serial_numbers = itertools.count()
+_alive: list[object] = []  # Numba never unloads machine code, so what it points to has to stay as well
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ class Adjoint:
     report: Report
     active_inputs: frozenset[int]
     """The inputs that an output depends on, if a report was asked for."""
+    fallback: Fallback | None
 
     @property
     def address(self) -> int:
@@ -45,10 +53,11 @@ class Adjoint:
 
 
 @global_compiler_lock
-def compile_adjoint(problem: Problem) -> Adjoint:
+def compile_adjoint(problem: Problem, keeps_result: bool = True) -> Adjoint:
     name = f"derivative.{next(_serial_numbers)}"
     root = write_root(problem, name)
     program = capture(root.library, problem.captured)
+    is_split = problem.seeding is Seeding.LATER
     request = Request(
         name,
         [argument for _, _, argument in root.memories],
@@ -58,21 +67,38 @@ def compile_adjoint(problem: Problem) -> Adjoint:
         error_parameter=1,
         fast_math=" ".join(sorted(program.fast_math)),
         reports=problem.reports,
-        split=problem.seeding is Seeding.LATER,
+        split=is_split,
+        keeps_result=keeps_result,
+        bookkeeping=frozenset(symbol for symbol in program.externals if _BOOKKEEPING.match(symbol)),
+        may_repeat=not (is_split or problem.reports or Role.DUPLICATED in problem.roles),
     )
-    try:
-        derivative = differentiate(program.module, request, target_machine())
-    except Refusal as error:
-        location = error.location or definition_of(problem.dispatcher.py_func)
-        raise refusal(error.problem, error.advice, location) from None
-    runtime_address("irad_tape_open")
-    library = link(name, derivative.text, program.libraries)
+    original = program.module.as_bitcode() if request.may_repeat else b""
+    derivative, library = _build(program.module, request, program, problem)
+
+    @global_compiler_lock
+    def compile_guarded() -> int:
+        module, guarded = llvm.parse_bitcode(original), replace(request, root=name + ".guarded", may_repeat=False)
+        module.get_function(name).name = guarded.root
+        return int(_build(module, guarded, program, problem)[1].get_pointer_to_function(guarded.root))
+
+    fallback = None if derivative.guarded else Fallback(compile_guarded)
+    _alive.append(fallback)
     shadowed = frozenset(root.memories[number][0] for number in derivative.shadowed)
     written = frozenset(root.memories[number][:2] for number in derivative.written)
     report = derivative.report
     active = {problem.leaves[root.memories[number][0]].path[0] for number in report.active_arguments}
     inputs = frozenset({*active, *map(int, report.active_inputs)})
-    return Adjoint(library, name, shadowed, written, replace(program, module=None), report, inputs)
+    return Adjoint(library, name, shadowed, written, replace(program, module=None), report, inputs, fallback)
+
+
+def _build(module: Any, request: Request, program: Capture, problem: Problem) -> tuple[Derivative, Any]:
+    try:
+        derivative = differentiate(module, request, target_machine(), Host(vector_bytes()))
+    except Refusal as error:
+        location = error.location or definition_of(problem.dispatcher.py_func)
+        raise refusal(error.problem, error.advice, location) from None
+    runtime_address("irad_tape_open")
+    return derivative, link(request.root, derivative.text, program.libraries)
 
 
 def tape_counts(adjoint: Adjoint) -> list[int]:

@@ -5,6 +5,7 @@ copy, which also gives each entry of a broadcast array a derivative of its own.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from numba.core import cgutils, types
@@ -16,6 +17,7 @@ from .adjoint import Adjoint
 from .aliases import AliasCheck
 from .arrays import allocate_like, byte_count, contiguous_copy, contiguous_type, copy_into, fields_of
 from .clone import clone
+from .fallback import Fallback, NanSearch
 from .leaves import Leaf, Path, Typed, assemble, extract, gradient_type, member_of
 from .problem import Problem
 from .root import STREAM, root_signature
@@ -30,10 +32,11 @@ def gradients_type(problem: Problem) -> Any:
 
 
 def call_checked(
-    context: Any, builder: Any, address: int, sig: Any, args: Sequence[Any], on_error: Callable[[], None]
+    context: Any, builder: Any, address: Any, sig: Any, args: Sequence[Any], on_error: Callable[[], None]
 ) -> Any:
     type = context.call_conv.get_function_type(sig.return_type, sig.args)
-    function = builder.bitcast(context.add_dynamic_addr(builder, address, "derivative"), type.as_pointer())
+    pointer = context.add_dynamic_addr(builder, address, "derivative") if isinstance(address, int) else address
+    function = builder.bitcast(pointer, type.as_pointer())
     status, result = context.call_conv.call_function(builder, function, sig.return_type, sig.args, args)
     with cgutils.if_unlikely(builder, status.is_error):
         on_error()
@@ -58,6 +61,7 @@ class Driver:
         self.problem, self.adjoint, self.context, self.builder = problem, adjoint, context, builder
         self.afterwards: list[Callable[[], None]] = []  # run whether or not the call fails
         self.gradients: dict[Path, Callable[[], Any]] = {}
+        self.clears: list[Callable[[], object]] = []
         self.streamed: list[Leaf] = []
         self.derivatives: Typed | None = None
 
@@ -71,7 +75,7 @@ class Driver:
         inputs, addresses = self._provide_shadows(inputs, shadows)
         derivatives = self._provide_stream(inputs)
         args = [inputs, addresses, *(markers.raw(builder, pointer) for pointer in (derivatives, seeds, tape))]
-        results = call_checked(context, builder, self.adjoint.address, root_signature(problem), args, self._finish)
+        results = self._run(args)
         fill = Fill(context, builder, derivatives)
         filled = {leaf.path: fill.visit(leaf.type, self.gradients[leaf.path]()) for leaf in self.streamed}
         type = gradients_type(problem)
@@ -81,6 +85,44 @@ class Driver:
             context.nrt.incref(builder, *self.derivatives)
         self._finish()
         return gradients, results
+
+    def _run(self, args: list[Any]) -> Any:
+        context, builder, sig, fallback = (
+            self.context,
+            self.builder,
+            root_signature(self.problem),
+            self.adjoint.fallback,
+        )
+        if fallback is None:
+            return call_checked(context, builder, self.adjoint.address, sig, args, self._finish)
+        guarded = builder.inttoptr(fallback.known_address(context, builder), markers.POINTER)
+        is_hopeful = cgutils.is_null(builder, guarded)
+        first = builder.select(
+            is_hopeful, context.add_dynamic_addr(builder, self.adjoint.address, "derivative"), guarded
+        )
+        results = cgutils.alloca_once_value(builder, call_checked(context, builder, first, sig, args, self._finish))
+        with builder.if_then(is_hopeful):
+            search = NanSearch(context, builder)
+            for leaf in self.problem.leaves:
+                if self.problem.role(leaf) is Role.INPUT and self.problem.is_direct(leaf):
+                    search.visit(gradient_type(leaf.type), self.gradients[leaf.path]())
+            if self.derivatives:
+                search.visit(*self.derivatives)
+            with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, builder.load(search.found))):
+                context.nrt.decref(builder, sig.return_type, builder.load(results))
+                builder.store(self._run_guarded(fallback, args), results)
+        return builder.load(results)
+
+    def _run_guarded(self, fallback: Fallback, args: list[Any]) -> Any:
+        context, builder = self.context, self.builder
+        address = builder.inttoptr(fallback.compiled_address(context, builder), markers.POINTER)
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, address)):
+            self._finish()
+            message = "this gradient has met a NaN or an infinity, and compiling the code for that was cut short"
+            context.call_conv.return_user_exc(builder, RuntimeError, (message,))
+        for clear in self.clears:
+            clear()
+        return call_checked(context, builder, address, root_signature(self.problem), args, self._finish)
 
     def _convert(self, received_type: Any, received: Any) -> Any:
         problem, context, builder = self.problem, self.context, self.builder
@@ -113,7 +155,8 @@ class Driver:
                 self.streamed += [leaf] * (role is not Role.CONSTANT)
             elif leaf.is_number:
                 address = cgutils.alloca_once_value(builder, value.type(None))
-                self.gradients[leaf.path] = lambda cell=address: builder.load(cell)  # type: ignore[misc]
+                self.gradients[leaf.path] = partial(builder.load, address)
+                self.clears.append(partial(builder.store, value.type(None), address))
             elif role is Role.DUPLICATED:
                 value, address = (
                     self._stage(leaf, value),
@@ -142,7 +185,9 @@ class Driver:
 
     def _cleared(self, array: Typed) -> Any:
         data = fields_of(self.context, self.builder, array).data
-        cgutils.memset(self.builder, data, byte_count(self.context, self.builder, array), 0)
+        size = byte_count(self.context, self.builder, array)
+        self.clears.append(lambda: cgutils.memset(self.builder, data, size, 0))
+        self.clears[-1]()
         return data
 
     def _zero_shadow(self, leaf: Leaf, value: Any) -> Any:

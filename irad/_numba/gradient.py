@@ -53,7 +53,7 @@ class Gradient(Generated):
 
     def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
         problem = self._problem(argument_types)
-        adjoint = compile_adjoint(problem)
+        adjoint = compile_adjoint(problem, keeps_result=self._options.with_value or self._options.has_aux)
         result_type = self._arrange(
             gradients_type(problem), problem.result_type, operator.getitem, types.BaseTuple.from_types
         )

@@ -18,6 +18,11 @@ def target_machine() -> Any:
     return cpu_target.target_context.codegen()._tm
 
 
+def vector_bytes() -> int:
+    """The width that LLVM vectorises for. Even with AVX-512 it prefers 32 bytes."""
+    return 32 if "+avx" in cpu_target.target_context.codegen()._tm_features else 16
+
+
 class _Library(JITCodeLibrary):
     """One round of O3 with both vectorisers, where Numba would run three rounds and one vectoriser."""
 
@@ -27,8 +32,11 @@ class _Library(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         options = llvm.create_pipeline_tuning_options(speed_level=3)
         options.loop_vectorization = options.slp_vectorization = True
+        options.loop_unrolling = False  # costs more in compile time than it gains
         builder = llvm.create_pass_builder(target_machine(), options)
-        builder.getModulePassManager().run(self._final_module, builder)
+        manager = builder.getModulePassManager()
+        manager.add_always_inliner_pass()  # for the vector math that the vectoriser has just begun to call
+        manager.run(self._final_module, builder)
 
 
 @global_compiler_lock

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ..ir.builder import Builder
 from ..ir.ops import definition
-from ..ir.types import Type
+from ..ir.types import I64, Type
 from ..ir.values import Value, const, integer_of
 
 
@@ -31,7 +31,7 @@ class Affine:
 
     def build(self, builder: Builder, type: Type) -> Value:
         """Compute the sum. It may hold one pointer, as its base."""
-        total: Value = const(type, self.constant)
+        total: Value = const(I64 if type.is_pointer else type, self.constant)
         for value, factor in self.terms.items():
             if not value.type.is_pointer:
                 total = builder.add(builder.mul(value, factor), total)

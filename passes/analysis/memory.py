@@ -38,6 +38,15 @@ class Access:
 
     memories: frozenset[Memory]
     space: Space = Space.PRIMAL
+    base: object = None
+    apart: frozenset[object] = frozenset()
+    """The bases of the accesses in the same loop that lie in other allocations."""
+
+    def may_meet(self, other: "Access") -> bool:
+        if self.space is not other.space or other.base in self.apart:
+            return False
+        known = all(each.memories and not each.includes(Origin.FOREIGN) for each in (self, other))
+        return not known or not self.memories.isdisjoint(other.memories)
 
     def __str__(self) -> str:
         return f"{self.space.name.lower()} {'|'.join(sorted(memory.name for memory in self.memories))}"

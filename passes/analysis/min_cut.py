@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Hashable
+from itertools import pairwise
 
 UNBOUNDED = 1 << 400
 
@@ -45,7 +46,7 @@ class Network:
                 path.append(choices[-1])
             else:
                 choices.pop()
-        edges = list(zip(path, path[1:], strict=False))
+        edges = list(pairwise(path))
         flow = min((capacity[start][end] for start, end in edges), default=0)
         for start, end in edges:
             capacity[start][end] -= flow

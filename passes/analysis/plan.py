@@ -47,7 +47,7 @@ class _Planner:
         self.pending: list[Var] = []
         self.reverse_ops = [op for op in self.whole.walk() if self.tree.start[op] > self.tree.start[self.turn]]
         self.undo_points = {op.payload: op for op in self.reverse_ops if op.opcode == "undo"}
-        self.restored: set[Memory] = set()
+        self.priced: set[Op] = set()
         self.first_use = self._find_first_uses()
 
     def run(self) -> Plan:
@@ -102,12 +102,12 @@ class _Planner:
                 self._add_memory(memory)
 
     def _add_memory(self, memory: Memory) -> None:
-        if memory not in self.restored:
-            self.restored.add(memory)
-            for store in self.overwrites.stores[memory]:
-                cost = self._frequency(self.tree.region[store]) * (2 * _SAVE + _SAVE_PER_BYTE * store.args[0].type.size)
-                self.network.connect(store, memory)
-                self.network.connect("source", store, cost)
+        for store in self.overwrites.stores[memory]:
+            self.network.connect(store, memory)
+            if store not in self.priced:
+                self.priced.add(store)
+                cost = 2 * _SAVE + _SAVE_PER_BYTE * store.args[0].type.size
+                self.network.connect("source", store, self._frequency(self.tree.region[store]) * cost)
                 self._require(store.args[1], store)
 
     def _can_repeat(self, op: Op) -> bool:

@@ -70,6 +70,10 @@ class PointsTo:
         positions = (0,) if external.effect in (Effect.RESIZES, Effect.REPLACES) else external.writes
         return frozenset(memory for position in positions for memory in self(op.args[1 + position]))
 
+    def changed(self, op: Op) -> frozenset[Memory]:
+        """As `written`, but with the stores that are only noted."""
+        return self(op.args[1]) if op.opcode == "store" else self.written(op)
+
     def _parameter(self, param: Value) -> Memory:
         memory = self._memory(param, "parameter", Origin.FOREIGN, mixed=True)
         self._places[param].add((memory, None))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .ops import CallAbi, Cell, Location, Op, Region
-from .types import BOOL, I64, VOID, Type
+from .types import BOOL, I64, VOID, Type, vector
 from .values import TRUE, Value, Var, const, i64, integer_of, symbol
 
 
@@ -32,7 +32,10 @@ class Builder:
         return left if right == 1 else self.value("mul", [left, _like(left, right)], flags=flags)
 
     def compare(self, predicate: str, left: Value, right: Value | float) -> Var:
-        return self.value("fcmp" if left.type.is_float else "icmp", [left, _like(left, right)], BOOL, name=predicate)
+        type = vector(BOOL, left.type.count) if left.type.kind == "vector" else BOOL
+        return self.value(
+            "fcmp" if left.type.holds_floats else "icmp", [left, _like(left, right)], type, name=predicate
+        )
 
     def negate(self, condition: Value) -> Var:
         return self.value("xor", [condition, TRUE])

@@ -64,6 +64,7 @@ class CallAbi:
     result_attributes: str = ""
     argument_attributes: tuple[str, ...] = ()
     variadic_type: str = ""
+    attributes: str = ""
 
 
 class Op:

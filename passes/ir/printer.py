@@ -92,7 +92,7 @@ def _call(op: Op, names: _Names) -> str:
     args = ", ".join(_join(value.type.text, attributes, names(value)) for value, attributes in pairs)
     result = op.result.type if op.results else VOID
     signature = _join(abi.convention, abi.result_attributes, result.text, abi.variadic_type)
-    return _join("call", op.flags, signature, f"{names(op.args[0])}({args})")
+    return _join("call", op.flags, signature, f"{names(op.args[0])}({args})", abi.attributes)
 
 
 def _list_region(region: Region, names: _Names, indent: str, lines: list[str]) -> None:

@@ -56,6 +56,8 @@ def is_undef(value: Value) -> bool:
 
 def const(type: Type, number: float) -> Const:
     """An integer wrapped to its width, or a float rounded to its precision."""
+    if type.kind == "vector":
+        return literal(type, f"splat ({const(type.member(0), number)!r})")
     if type.is_float:
         number = _to_single(number) if type is F32 else float(number)
         text = "0x" + struct.pack(">d", number).hex().upper()

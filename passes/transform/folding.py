@@ -29,7 +29,7 @@ _RIGHT_IDENTITY = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "offset": 0,
 
 
 def fold(op: Op) -> Value | None:
-    """An existing value that equals the result of a pure operation."""
+    """An existing value that equals the result of a pure operation, which may be put in a simpler form."""
     opcode, args = op.opcode, op.args
     numbers = [number_of(arg) for arg in args]
     if opcode == "select":
@@ -38,13 +38,19 @@ def fold(op: Op) -> Value | None:
         return known
     if len(args) != 2:
         return None
-    if opcode in ("add", "mul", "and", "or", "xor") and numbers[0] is not None:
+    if opcode in ("add", "mul", "and", "or", "xor", "fmul") and numbers[0] is not None:
         args.reverse()
         numbers.reverse()
     if numbers[1] is not None and _RIGHT_IDENTITY.get(opcode) == numbers[1]:
         return args[0]
     if opcode == "fadd" and "nsz" in op.flags and 0 in numbers:
         return args[1 - numbers.index(0)]
+    if opcode == "offset" and not op.scale:
+        return args[0]
+    if opcode == "add" and numbers[1] is not None and (inner := definition(args[0], "add")):
+        if (earlier := integer_of(inner.args[1])) is not None:
+            op.args, op.flags = [inner.args[0], const(op.result.type, earlier + numbers[1])], ""
+            return fold(op)
     if opcode in ("mul", "and") and numbers[1] == 0:
         return args[1]
     if args[1] is TRUE and opcode in ("and", "or"):

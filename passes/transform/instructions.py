@@ -9,6 +9,7 @@ from ..ir.values import FALSE, Value, i64, quote
 from ..rules import FIRST_OPERAND
 
 SUM_FLAGS = "reassoc nsz contract"
+RELAXED = "nsz contract"
 _INTRINSICS = frozenset(
     {"sqrt", "pow", "exp", "exp2", "log", "log2", "log10", "sin", "cos", "fabs", "copysign", "fma"}
     | {"floor", "ceil", "trunc", "round", "roundeven", "rint", "nearbyint", "minnum", "maxnum", "minimum", "maximum"}

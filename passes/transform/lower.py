@@ -15,7 +15,13 @@ from ..program import Program
 from .instructions import Instructions
 
 _UNLIKELY = ", !prof !0"
-_METADATA = ['!0 = !{!"branch_weights", i32 1, i32 100000}']
+_PLAIN_LOOP = ", !llvm.loop !1"  # for a loop with a name, which marks it as a fallback
+_METADATA = [
+    '!0 = !{!"branch_weights", i32 1, i32 100000}',
+    "!1 = distinct !{!1, !2, !3}",
+    '!2 = !{!"llvm.loop.isvectorized", i32 1}',
+    '!3 = !{!"llvm.loop.unroll.disable"}',
+]
 _TAPE_END, _TAPE_FRAME, _TAPE_ERROR = 8, 96, 104  # offsets in the runtime's %Tape, which begins with its cursor
 _NEED_TAPE = ("tape.", "shadow.", "invoke")
 _MOST_RECORDS = 1 << 44  # more than any memory holds, yet too few to overflow a size
@@ -195,7 +201,7 @@ class Lowering:
         self._region(body)
         following = [builder.add(body.params[0], 1, "nuw nsw"), *body.yields[1:]]
         again = builder.compare("ne", following[0], op.args[0]) if op.opcode == "for" else body.yields[0]
-        builder.op("br", [again], payload=[header, after])
+        builder.op("br", [again], payload=[header, after], flags=_PLAIN_LOOP * bool(op.name))
         latch = self.blocks[-1]
         self._start(after)
         for phi, value, final in zip(phis, following, op.results, strict=True):

@@ -23,6 +23,7 @@ def protect(module: ir.Module) -> None:
             for instruction in block.instructions:
                 if isinstance(instruction, ir.FCMPInstr) and instruction.type == ir.IntType(1):
                     name = f"irad.compare.{instruction.op}.{instruction.operands[0].type.intrinsic_name}"
+                    name += ".guard" * getattr(instruction, "only_guards", False)
                     operands = instruction.operands
                     become_call(instruction, declare_pure(module, name, instruction.type, operands), operands)
                 elif isinstance(instruction, ir.CallInstr):

@@ -1,5 +1,6 @@
 """Turns the calls that `interface` lists, and those of known functions, into operations."""
 
+from ..analysis.exactness import ZERO_CHECK
 from ..ir.ops import MARKERS, NOTED, Graph, Module, Op
 from ..ir.values import integer_of
 from ..rules import function_of
@@ -31,7 +32,7 @@ def _recognize_call(op: Op, callee: str, module: Module) -> None:
         )
         become(*(("frem",) if function == "frem" else ("math", function, None if is_usual else symbol)))
     elif (owner, kind) == ("irad", "compare"):
-        become("fcmp", detail.split(".")[0])
+        become("fcmp", detail.split(".")[0], ZERO_CHECK if detail.endswith(".guard") else None)
     elif (owner, kind) == ("irad", "argument"):
         become(kind, payload=integer_of(op.args.pop()))
     elif owner == "irad" and (kind in MARKERS or kind in ("input", "output", "data", "snapshot")):

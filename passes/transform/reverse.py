@@ -17,13 +17,11 @@ from ..ir.ops import LOOPS, NOTED, Cell, Function, Op, Region
 from ..ir.types import I8, PTR
 from ..ir.values import FALSE, Value, Var, number_of, zero
 from ..program import Program, Sweeps
-from .instructions import SUM_FLAGS
+from .instructions import RELAXED, SUM_FLAGS
 from .linearize import Slope, linearize
 from .promote import promote
 from .shadows import Shadows, has_memory_adjoint
 from .simplify import simplify
-
-PRODUCT_FLAGS = "nsz contract"
 
 
 def reverse(program: Program, activity: Activity, shadows: Shadows) -> list[Sweeps]:
@@ -125,9 +123,9 @@ class _Reverser:
     def _scale(self, cotangent: Value, slope: Slope) -> Value:
         builder, known, gate = self.builder, number_of(slope.factor), slope.gate
         if known == -1:
-            product = builder.value("fneg", [cotangent], flags=PRODUCT_FLAGS)
+            product = builder.value("fneg", [cotangent], flags=RELAXED)
         else:
-            product = builder.value("fmul", [cotangent, slope.factor], flags=PRODUCT_FLAGS)
+            product = builder.value("fmul", [cotangent, slope.factor], flags=RELAXED)
         if self.program.request.guarded and not (known and math.isfinite(known)):
             nonzero = builder.select(
                 builder.compare("une", cotangent, 0), builder.compare("une", slope.factor, 0), FALSE

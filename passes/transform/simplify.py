@@ -10,6 +10,9 @@ from .dead_code import remove_dead_code
 from .folding import fold
 
 
+_FREE = frozenset({"add", "sub", "mul", "shl", "offset", "icmp", "select"})
+
+
 def simplify(body: Region) -> None:
     _Simplifier().visit(body, is_loop=False)
     remove_dead_code(body)
@@ -63,14 +66,18 @@ class _Simplifier:
         if (folded := fold(op)) is not None:
             self.replaced[op.result] = folded
             return
-        key = (op.opcode, op.name, op.flags, op.scale, op.payload, op.result.type, *op.args)
-        if key in self.available:
-            self.replaced[op.result] = self.available[key].result
+        key = (op.opcode, op.name, op.scale, op.payload, op.result.type, *op.args)
+        if earlier := self.available.get(key):
+            if op.flags != earlier.flags:
+                earlier.flags = " ".join(flag for flag in earlier.flags.split() if flag in op.flags.split())
+            self.replaced[op.result] = earlier.result
             return
         level = len(self.scopes) - 1
-        if _may_run_early(op):
+        if may_run_early(op):
             needed = max((self.level.get(arg, 0) for arg in op.args), default=0)
             level = next((outer for outer in range(needed, level) if self.scopes[outer + 1].is_loop), level)
+            if op.opcode in _FREE and not op.result.type.is_float:  # out of branches too, so that counts need no saving
+                level = needed
         self._place(op, level)
         self.available[key] = op
         self.scopes[level].computed.append(key)
@@ -113,12 +120,15 @@ class _Simplifier:
                 self.replaced[param] = self.replaced[final] = initial
         self.visit(body, is_loop=True)
         self._place(op, len(self.scopes) - 1)
+        firsts: dict[Value, Value] = {}
         for _, _, following, final in op.carried():
+            if (first := firsts.setdefault(following, final)) is not final and final not in self.replaced:
+                self.replaced[final] = self.resolve(first)
             if self.level.get(following, 0) < len(self.scopes) and not is_undef(following):
                 self.replaced[final] = following
 
 
-def _may_run_early(op: Op) -> bool:
+def may_run_early(op: Op) -> bool:
     if op.opcode in INT_DIVISIONS:
         return integer_of(op.args[1]) not in (None, 0, -1)
     return op.opcode != "pure_call" or (op.callee or "").startswith("llvm.")

@@ -186,7 +186,7 @@ class _Taper:
         ops, region.ops = region.ops, prologue
         builder = Builder(region.ops)
         self._push(builder, region.params)
-        for op in [each for op in ops for each in (*self.before.get(op, ()), op)]:
+        for op in [each for old in ops for each in (*self.before.get(old, ()), old)]:
             builder.location = op.location
             region.ops.append(op)
             for inner in op.regions:

@@ -1,0 +1,69 @@
+"""The host CPU as a target, with its speed passes in order. Set IRAD_DISABLE to some of their names to skip them."""
+
+import os
+from collections.abc import Callable
+
+from ..analysis.apart import note_bases_apart
+from ..analysis.exactness import exact_values, observed_memory
+from ..analysis.memory import Memory
+from ..analysis.points_to import PointsTo
+from ..ir.ops import Region
+from ..program import Program
+from ..target import Target
+from ..transform.lower import lower
+from ..transform.simplify import simplify
+from .accumulators import merge_accumulations
+from .addresses import straighten_addresses
+from .dead_stores import discard_result, remove_dead_stores
+from .direction import ascend
+from .hoist_loads import hoist_loads
+from .prefetch import prefetch_tape
+from .relax import relax_arithmetic
+from .unroll import unroll_short_loops
+from .vector_calls import offer_vector_math
+from .wraparound import remove_wraparound
+from .zero_checks import postpone_zero_checks
+
+
+def is_enabled(name: str) -> bool:
+    return {name, "all"}.isdisjoint(os.environ.get("IRAD_DISABLE", "").split(","))
+
+
+def _run(name: str, program: Program, change: Callable[[Region], None], then_simplify: bool = True) -> None:
+    for function in program.functions if is_enabled(name) else ():
+        change(function.body)
+        if then_simplify:
+            simplify(function.body)
+
+
+class Host(Target):
+    def __init__(self, vector_bytes: int = 32) -> None:
+        self.vector_bytes = vector_bytes
+        self.observed: frozenset[Memory] = frozenset()
+
+    def adapt(self, program: Program) -> None:
+        if not program.request.keeps_result:
+            discard_result(program)
+        _run("unroll", program, unroll_short_loops)
+
+    def refine(self, program: Program, points_to: PointsTo) -> None:
+        observed = self.observed = observed_memory(program, points_to)
+        exact = exact_values(program, points_to, observed)
+        _run("relax", program, lambda body: relax_arithmetic(body, exact), then_simplify=False)
+        _run("hoist_loads", program, lambda body: hoist_loads(body, points_to), then_simplify=False)
+        _run("zero_checks", program, lambda body: postpone_zero_checks(body, observed), then_simplify=False)
+        _run("apart", program, lambda body: note_bases_apart(body, points_to), then_simplify=False)
+
+    def optimize(self, program: Program) -> None:
+        if is_enabled("dead_stores"):
+            remove_dead_stores(program, self.observed)
+        _run("wraparound", program, remove_wraparound)
+        _run("direction", program, ascend, then_simplify=False)
+        _run("accumulators", program, merge_accumulations, then_simplify=False)
+        _run("prefetch", program, prefetch_tape, then_simplify=False)
+        _run("addresses", program, straighten_addresses)
+
+    def lower(self, program: Program) -> None:
+        lower(program)
+        if is_enabled("vector_math"):
+            offer_vector_math(program.module, self.vector_bytes)

@@ -1,0 +1,146 @@
+"""Vector forms of `exp`, `log`, `sin`, `cos` and `tanh`, within 4 ulp, in portable IR.
+
+LLVM's vectoriser calls them in place of the scalar functions, where a call's flags allow. Each computes in double
+precision. If any lane lies outside the range that its formula covers, all lanes go to the C library.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+from ..formula import Term, constant_like, polynomial, where
+from ..ir.builder import Builder
+from ..ir.ops import Block, Graph, Op
+from ..ir.types import F64, I32, I64, Type, integer, vector
+from ..ir.values import Value, Var, const, undef
+
+_ROUNDER = 1.5 * 2**52  # adding it rounds to an integer, which is then the low bits of the sum
+_PI = Fraction(314159265358979323846264338327950288419716939937510582097494, 10**59)
+_LN2 = Fraction(693147180559945309417232121458176568075500134360255254120680, 10**60)
+
+
+def _pieces(number: Fraction, count: int) -> list[float]:
+    """Floats that sum to `number`. All but the last have 31 bits, so their small multiples are exact."""
+    pieces = []
+    for _ in range(count - 1):
+        mantissa, exponent = math.frexp(number)
+        pieces.append(math.ldexp(round(mantissa * 2**31), exponent - 31))
+        number -= Fraction(pieces[-1])
+    return [*pieces, float(number)]
+
+
+class _Bits:
+    """The integer view of doubles."""
+
+    def __init__(self, value: Value, builder: Builder) -> None:
+        self.value, self.builder = value, builder
+
+    @classmethod
+    def of(cls, x: Term) -> "_Bits":
+        return cls(x.builder.value("bitcast", [x.value], vector(I64, x.value.type.count)), x.builder)
+
+    def apply(self, opcode: str, other: "_Bits | int") -> "_Bits":
+        operand = other.value if isinstance(other, _Bits) else const(self.value.type, other)
+        return _Bits(self.builder.value(opcode, [self.value, operand]), self.builder)
+
+    def as_float(self) -> Term:
+        return Term(self.builder.value("bitcast", [self.value], vector(F64, self.value.type.count)), self.builder)
+
+
+def _magnitude(x: Term) -> Term:
+    return _Bits.of(x).apply("and", 2**63 - 1).as_float()
+
+
+def _reduce(x: Term, multiple: Term, pieces: list[float]) -> Term:
+    for piece in pieces:
+        x = x - multiple * piece
+    return x
+
+
+def _split_polynomial(x: Term, coefficients: list[float]) -> Term:
+    """As two interleaved halves, which the processor overlaps."""
+    square = x * x
+    return polynomial(square, tuple(coefficients[::2])) + x * polynomial(square, tuple(coefficients[1::2]))
+
+
+def _exponential_parts(x: Term) -> tuple[Term, Term]:
+    """`k + _ROUNDER` and `m`, such that `exp(x) = 2**k * (1 + m)`."""
+    shifted = x * float(1 / _LN2) + _ROUNDER
+    r = _reduce(x, shifted - _ROUNDER, _pieces(_LN2, 2))
+    return shifted, r + r * r * _split_polynomial(r, [1 / math.factorial(n) for n in range(2, 14)])
+
+
+def _power_of_two(shifted: Term) -> Term:
+    return _Bits.of(shifted).apply("add", 1023).apply("shl", 52).as_float()
+
+
+def _exp(x: Term) -> tuple[Term, Term | None]:
+    x = where(x.compare("olt", -746), constant_like(x, -746), x)
+    x = where(x.compare("ogt", 710), constant_like(x, 710), x)
+    shifted, m = _exponential_parts(x)
+    half = x * float(0.5 / _LN2) + _ROUNDER  # in two steps, to reach subnormals and infinity
+    return (1 + m) * _power_of_two(half) * _power_of_two(shifted - (half - _ROUNDER)), None
+
+
+def _tanh(x: Term) -> tuple[Term, Term | None]:
+    size = _magnitude(x)
+    shifted, m = _exponential_parts(2 * where(size.compare("ogt", 20), constant_like(x, 20), size))
+    scale = _power_of_two(shifted)
+    grown = scale * m + (scale - 1)
+    return _Bits.of(grown / (grown + 2)).apply("or", _Bits.of(x).apply("and", 2**63)).as_float(), None
+
+
+def _log(x: Term) -> tuple[Term, Term | None]:
+    low = 0x3FE6A09E667F3BCD  # the square root of a half
+    moved = _Bits.of(x).apply("add", (1023 << 52) - low)
+    exponent = moved.apply("lshr", 52).apply("or", 0x433 << 52).as_float() - (2**52 + 1023)
+    f = moved.apply("and", 2**52 - 1).apply("add", low).as_float() - 1
+    s = f / (f + 2)
+    z = s * s
+    series = z * _split_polynomial(z, [2 / n for n in range(3, 23, 2)])
+    high, rest = _pieces(_LN2, 2)
+    ordinary = where(x.compare("oge", 2.0**-1022), x < math.inf, 0)
+    return exponent * high + (f - (s * (f - series) - exponent * rest)), ordinary
+
+
+def _sine(x: Term, phase: float) -> tuple[Term, Term | None]:
+    """`sin(x + phase * pi)`."""
+    shifted = x * float(1 / _PI) + phase + _ROUNDER
+    r = _reduce(x, shifted - _ROUNDER - phase, _pieces(_PI, 4))
+    z = r * r
+    series = _split_polynomial(z, [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 11)])
+    value = _Bits.of(r + r * z * series).apply("xor", _Bits.of(shifted).apply("shl", 63)).as_float()
+    return value if phase else where(x.equals(0), x, value), _magnitude(x) < 2.0**20
+
+
+FORMULAS: dict[str, Callable[[Term], tuple[Term, Term | None]]] = {
+    "exp": _exp,
+    "log": _log,
+    "tanh": _tanh,
+    "sin": lambda x: _sine(x, 0.0),
+    "cos": lambda x: _sine(x, 0.5),
+}
+"""Each gives its value, and where that is valid if not everywhere."""
+
+
+def vector_function(name: str, function: str, scalar_symbol: str, type: Type, lanes: int) -> Graph:
+    x, entry, usual, unusual = Var(vector(type, lanes)), Block(), Block(), Block()
+    builder = Builder(entry.ops)
+    wide = x if type is F64 else builder.value("fpext", [x], vector(F64, lanes))
+    value, valid = FORMULAS[function](Term(wide, builder))
+    result = value.value if type is F64 else builder.value("fptrunc", [value.value], x.type)
+    graph = Graph(name, x.type, [x], [entry], "internal", "alwaysinline nounwind")
+    if valid is None:
+        builder.op("ret", [result])
+        return graph
+    everywhere = builder.compare("eq", builder.value("bitcast", [valid.value], integer(lanes)), -1)
+    builder.op("br", [everywhere], payload=[usual, unusual])
+    usual.ops.append(Op("ret", [result]))
+    builder.ops = unusual.ops
+    gathered: Value = undef(x.type)
+    for lane in (const(I32, n) for n in range(lanes)):
+        part = builder.call(scalar_symbol, [builder.value("extractelement", [x, lane], type)], type).result
+        gathered = builder.value("insertelement", [gathered, part, lane])
+    builder.op("ret", [gathered])
+    graph.blocks += [usual, unusual]
+    return graph

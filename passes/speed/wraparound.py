@@ -1,0 +1,61 @@
+"""Takes the handling of negative indices out of inner loops, by testing the ends of their ranges beforehand."""
+
+from ..analysis.affine import Affine
+from ..ir.ops import Op, Region
+from ..ir.rewrite import clone, substitute
+from ..ir.types import I64
+from ..ir.values import FALSE, TRUE, Value, i64, integer_of
+from .inner_loops import SELDOM, InnerLoop, for_each_inner_loop
+
+_SIGN_TESTS = {("slt", 0): FALSE, ("sgt", -1): TRUE}  # and their outcomes without a negative operand
+_LONGEST_STEP = 1 << 12  # no loop runs long enough for such steps to wrap around
+
+
+def remove_wraparound(body: Region) -> None:
+    for_each_inner_loop(body, _split)
+
+
+def _split(loop: InnerLoop) -> Op | None:
+    builder, op = loop.before, loop.op
+    always: dict[Value, Value] = {}
+    usually: dict[Value, Value] = {}
+    usual: Value = TRUE
+    for test in loop.inside:
+        outcome = _outcome(test)
+        progression = loop.progression(test.args[0]) if outcome else None
+        if not outcome or not progression or not 0 < abs(progression[1]) <= _LONGEST_STEP:
+            continue
+        first, step = progression
+        last = first + loop.affine(loop.count) * step + Affine(-step)
+        ends = (first, last) if step > 0 else (last, first)
+        if not ends[0].terms:
+            if 0 <= ends[0].constant < 1 << 32:
+                always[test.result] = outcome
+            continue
+        usually[test.result] = outcome
+        for end in ends:
+            usual = builder.value("and", [usual, builder.compare("sge", end.build(builder, I64), 0)])
+    substitute(op.body, always)
+    if not usually:
+        return None
+    choice = Op("if", [usual], regions=(Region(), Region()), location=op.location)
+    for region in choice.regions:
+        copies: dict[Value, Value] = {}
+        region.ops.append(version := clone(op, copies))
+        region.yields = list(version.results)
+        if region is choice.body:
+            substitute(version.body, {copies[test]: outcome for test, outcome in usually.items()})
+        else:
+            version.name = SELDOM
+    choice.results = op.results
+    for result in choice.results:
+        result.op = choice
+    return choice
+
+
+def _outcome(test: Op) -> Value | None:
+    if len(test.args) != 2 or test.args[0].type is not I64:
+        return None
+    if test.opcode == "ashr" and integer_of(test.args[1]) == 63:
+        return i64(0)
+    return _SIGN_TESTS.get((test.name, integer_of(test.args[1]) or 0)) if integer_of(test.args[1]) is not None else None

@@ -1,0 +1,21 @@
+"""The steps of the pipeline that depend on where a derivative will run."""
+
+from .analysis.points_to import PointsTo
+from .program import Program
+from .transform.lower import lower
+
+
+class Target:
+    """Any CPU, with no attention to speed."""
+
+    def adapt(self, program: Program) -> None:
+        """Runs on the simplified trees, ahead of all analysis."""
+
+    def refine(self, program: Program, points_to: PointsTo) -> None:
+        """Runs once memory is analysed, so it must make no new pointers."""
+
+    def optimize(self, program: Program) -> None:
+        """Runs on the finished derivative."""
+
+    def lower(self, program: Program) -> None:
+        lower(program)
