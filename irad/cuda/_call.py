@@ -1,0 +1,65 @@
+"""One launch of irad's own code: which arguments share memory, the code for that, and its parameters."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..passes.gpu.interface import Controls, Purpose
+from ..passes.interface import Role
+from ._compile import Compiled, compiled_for
+from ._numba.configuration import Configuration
+from ._problem import Problem
+from ._views import View
+
+
+def problem_of(configuration: Configuration, args: Sequence[Any], roles: Sequence[Role] | None = None) -> Problem:
+    """Without roles, that of a plain launch."""
+    kernel, signature = configuration.kernel, configuration.signature_for(args)
+    if roles is None:
+        return Problem(kernel, signature, Purpose.PLAIN, (Role.CONSTANT,) * len(args))
+    return Problem(kernel, signature, Purpose.ADJOINT, tuple(roles), configuration.geometry)
+
+
+class Call:
+    """`arrays` and `shadows` go by the number of their leaf."""
+
+    def __init__(
+        self, problem: Problem, args: Sequence[Any], arrays: Mapping[int, View], shadows: Mapping[int, View]
+    ) -> None:
+        self.args, self.arrays = args, arrays
+        self.problem = replace(problem, aliases=_aliases(problem, arrays, shadows))
+        self.compiled: Compiled = compiled_for(self.problem)
+        self.written = self.among(self.compiled.code.written)
+
+    def among(self, memories: frozenset[int]) -> list[int]:
+        return [number for number in self.arrays if self.problem.memory(number) in memories]
+
+    def slots(self, shadows: Mapping[int, View], controls: Controls[int]) -> list[np.generic]:
+        slots, leaves = [], list(enumerate(self.problem.leaves))
+        for number, leaf in leaves:
+            slots += leaf.slots(self.arrays[number] if leaf.is_array else leaf.of(self.args))
+        addresses = [shadows[n].address if n in shadows else 0 for n, leaf in leaves if leaf.has_shadow]
+        return [*slots, *map(np.int64, (*addresses, *controls))]
+
+    def raise_reported(self, status: int) -> None:
+        """What a kernel compiled with `debug=True` has raised."""
+        if status:
+            kind, details, _ = self.compiled.capture.compiled.call_helper.get_exception(status)
+            raise kind(*(details or ()))
+
+
+def _aliases(problem: Problem, arrays: Mapping[int, View], shadows: Mapping[int, View]) -> tuple[tuple[int, int], ...]:
+    """Arrays that overlap count as one memory if they are all constant, or if their shadows overlap alike."""
+    kinds = {
+        number: (problem.role(problem.leaves[number]), number in shadows and shadows[number].address - view.address)
+        for number, view in arrays.items()
+    }
+    first = {number: number for number in arrays}
+    for number, view in arrays.items():
+        for other in (other for other in arrays if other < number and kinds[other] == kinds[number]):
+            if view.overlaps(arrays[other]):
+                low, high = sorted((first[number], first[other]))
+                first = {each: low if group == high else group for each, group in first.items()}
+    return tuple((number, group) for number, group in first.items() if group != number)

@@ -1,0 +1,1 @@
+"""Runs device code on the host, and checks it for races and stray accesses."""

@@ -1,0 +1,29 @@
+"""Launches and transfers that work on a GPU and in the emulator alike."""
+
+from typing import Any
+
+import numpy as np
+
+from ._device import current_device
+from ._numba.configuration import Configuration
+from ._views import Mirror, View
+
+
+def launch(configured: Any, *args: Any) -> None:
+    """`launch(kernel[grid, block], *args)` is `kernel[grid, block](*args)`, in the emulator too."""
+    configuration = Configuration.of(configured)
+    current_device(configuration.stream).launch(configuration, args)
+
+
+def to_device(array: Any) -> Any:
+    """A copy of a host array on the device. In the emulator that is a NumPy array."""
+    device, host = current_device(), View.of_host(np.array(array))
+    return device.export(Mirror([host], device.upload)[host])
+
+
+def to_host(array: Any) -> Any:
+    """A NumPy copy of a device array."""
+    device = current_device()
+    if (view := device.view(array)) is None:
+        return np.array(array)
+    return np.array(Mirror([view], device.download)[view].as_numpy())

@@ -1,0 +1,128 @@
+"""A kernel or device function and all that it calls, as LLVM IR with the markers that the passes need."""
+
+import warnings
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+from numba import cuda
+from numba.core import types
+from numba.cuda.compiler import compile_cuda
+from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.cudadrv.devices import _runtime
+from numba.cuda.dispatcher import CUDADispatcher
+
+from ..._numba.rule import rule_of
+from ..._numba.typed_memory import expose_types
+from ...passes.ir.ops import Location
+from ...passes.transform.protect import protect
+from .intrinsics import prelude, size_of, standardize
+from .lowering import editable_copy, lower_again
+
+_WITHOUT_GPU = (8, 0)
+
+
+@dataclass
+class Capture:
+    compiled: Any
+    """Numba's kernel or compile result."""
+    texts: list[str] = field(default_factory=lambda: [prelude()])
+    assembly: dict[str, str] = field(default_factory=dict)
+    """Modules to link after differentiation, by the symbol that each defines."""
+    ruled_calls: list[Location] = field(default_factory=list)
+    """Where a CPU function with a custom rule is named."""
+
+    @property
+    def library(self) -> Any:
+        return self.compiled.library
+
+
+@dataclass
+class _Piece:
+    text: str
+    assembly: dict[str, str]
+    callees: list[Any]
+
+
+_pieces: weakref.WeakKeyDictionary[Any, _Piece] = weakref.WeakKeyDictionary()
+
+
+def capture(function: Any, signature: tuple[Any, ...], is_kernel: bool) -> Capture:
+    made: dict[object, Capture] = function.__dict__.setdefault("_irad_captures", {})
+    with global_compiler_lock, _some_device() as cc:
+        if (signature, is_kernel) not in made:
+            compiled = _compile_kernel(function, signature, cc) if is_kernel else function.compile_device(signature)
+            made[signature, is_kernel] = _gather(compiled, cc)
+    return made[signature, is_kernel]
+
+
+@contextmanager
+def _some_device() -> Iterator[tuple[int, int]]:
+    """numba-cuda asks this thread's context which GPU to compile for, so without a GPU the thread gets a stand-in."""
+    if cuda.is_available():
+        yield tuple(cuda.get_current_device().compute_capability)
+        return
+    earlier = _runtime._get_attached_context()
+    _runtime._set_attached_context(SimpleNamespace(device=SimpleNamespace(compute_capability=_WITHOUT_GPU)))
+    try:
+        yield _WITHOUT_GPU
+    finally:
+        _runtime._set_attached_context(earlier)
+
+
+def _compile_kernel(kernel: Any, signature: tuple[Any, ...], cc: tuple[int, int]) -> Any:
+    """On a GPU it is the very kernel that plain launches use, so that both have frozen the same globals."""
+    if cuda.is_available():
+        compiled = kernel.overloads.get(signature) or kernel.compile(signature)
+        if compiled.type_annotation is not None:  # the disk cache keeps none
+            return compiled
+    debug, fastmath = (bool(kernel.targetoptions.get(name)) for name in ("debug", "fastmath"))
+    compiled = compile_cuda(kernel.py_func, types.void, signature, debug=debug, fastmath=fastmath, cc=cc)
+    compiled.library._linking_files.update(kernel.targetoptions.get("link") or ())
+    return compiled
+
+
+def _gather(compiled: Any, cc: tuple[int, int]) -> Capture:
+    found, owners = Capture(compiled), {compiled.library: compiled}
+    libraries = [compiled.library]
+    for library in libraries:
+        if owner := owners.get(library):
+            owners.update({callee.library: callee for callee in _device_functions(owner)})
+            found.ruled_calls += _ruled_calls(owner)
+        if library not in _pieces:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # the user saw them when Numba compiled the function
+                _pieces[library] = _piece(lower_again(owner, cc) if owner else library)
+        found.texts.append(_pieces[library].text)
+        found.assembly |= _pieces[library].assembly
+        libraries += [callee for callee in _pieces[library].callees if callee not in libraries]
+    return found
+
+
+def _device_functions(caller: Any) -> Iterator[Any]:
+    for type in caller.type_annotation.typemap.values():
+        if isinstance(dispatcher := getattr(type, "dispatcher", None), CUDADispatcher):
+            yield from (each for each in dispatcher.overloads.values() if each.type_annotation is not None)
+
+
+def _ruled_calls(caller: Any) -> Iterator[Location]:
+    for statement in (each for block in caller.type_annotation.blocks.values() for each in block.body):
+        named = getattr(getattr(statement, "value", None), "__dict__", {}).get("value")
+        if hasattr(named, "py_func") and rule_of(named):
+            yield Location(statement.loc.filename, statement.loc.line, caller.fndesc.qualname)
+
+
+def _piece(library: Any) -> _Piece:
+    module = editable_copy(library._module)
+    for function in module.functions:
+        if not function.is_declaration:
+            function.attributes.difference_update(("noinline", "optnone", "alwaysinline"))
+            function.attributes.add("convergent")
+            function.linkage = "internal" if function.linkage == "internal" else "weak_odr"
+    assembly = standardize(module)
+    expose_types(module, size_of)
+    protect(module)
+    return _Piece(str(module), assembly, [callee for callee in library._linking_libraries if callee.modules])

@@ -1,0 +1,162 @@
+# mypy: disable-error-code="untyped-decorator"
+"""A real GPU, through numba-cuda's driver, linker and memory manager."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numba import cuda
+from numba.cuda.cudadrv import devicearray, driver
+from numba.cuda.dispatcher import LaunchConfig, launch
+
+from ...passes.gpu.ptx import entry_name
+from .._compile import Compiled
+from .._views import View
+from .configuration import Configuration
+
+_ALWAYS_ALLOWED = 48 * 1024  # of shared memory; a kernel has to ask for more
+_HELPER_BLOCK, _MOST_HELPER_BLOCKS = 256, 2048
+
+
+@cuda.jit
+def _copy(target: Any, source: Any) -> None:
+    for i in range(cuda.grid(1), target.size, cuda.gridsize(1)):
+        target.flat[i] = source.flat[i]
+
+
+@cuda.jit
+def _add(target: Any, source: Any) -> None:
+    for i in range(cuda.grid(1), target.size, cuda.gridsize(1)):
+        target.flat[i] += source.flat[i]
+
+
+@cuda.jit
+def _fill(target: Any, value: Any) -> None:
+    for i in range(cuda.grid(1), target.size, cuda.gridsize(1)):
+        target.flat[i] = value
+
+
+@cuda.jit
+def _hash(total: Any, words: Any) -> None:
+    """Sums a bijection of each word and its place, so any change of one word shows."""
+    part = np.uint64(0)
+    for i in range(cuda.grid(1), words.size, cuda.gridsize(1)):
+        mixed = (np.uint64(words[i]) + (np.uint64(i + 1) << np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+        mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
+        part += mixed ^ (mixed >> np.uint64(29))
+    if part:
+        cuda.atomic.add(total, 0, part)
+
+
+class Gpu:
+    def __init__(self, stream: Any) -> None:
+        self.context, self.queue = cuda.current_context(), driver._to_core_stream(stream)
+        self.stream: Any = cuda.external_stream(handle) if (handle := int(self.queue.handle)) else 0
+
+    def view(self, array: Any) -> View | None:
+        if not cuda.is_cuda_array(array):
+            return None
+        array = array if devicearray.is_cuda_ndarray(array) else cuda.as_cuda_array(array)
+        return View(array.device_ctypes_pointer.value or 0, array.shape, tuple(array.strides), array.dtype, array)
+
+    def export(self, view: View) -> Any:
+        return devicearray.DeviceNDArray(view.shape, view.strides, view.dtype, self.stream, self._pointer(view))
+
+    def _pointer(self, view: View) -> Any:
+        return driver.MemoryPointer(self.context, driver.binding.CUdeviceptr(view.address), view.span.size, view.owner)
+
+    def allocate(self, size: int) -> View:
+        try:
+            memory = self.context.memalloc(max(size, 1))
+        except (driver.CudaAPIError, driver.CUDAError) as error:
+            if "OUT_OF_MEMORY" in str(error):
+                raise MemoryError(f"the GPU has no room for {size:,} bytes") from error
+            raise
+        return View.of_bytes(memory.device_ctypes_pointer.value, size, memory)
+
+    def upload(self, span: View) -> View:
+        fresh = self.allocate(span.size)
+        driver.host_to_device(self._pointer(fresh), span.as_numpy(), span.size, self.stream)
+        return fresh
+
+    def download(self, span: View) -> View:
+        host = np.empty(span.size, np.uint8)
+        driver.device_to_host(host, self._pointer(span), span.size, self.stream)
+        if self.stream:
+            self.stream.synchronize()
+        return View.of_host(host)
+
+    def copy(self, target: View, source: View) -> None:
+        if not target.size:
+            return
+        if target.is_dense and source.has_layout_of(target):
+            driver.device_to_device(
+                self._pointer(target.span), self._pointer(source.span), target.span.size, self.stream
+            )
+        else:
+            self._help(_copy, self.export(target), self.export(source))
+
+    def add(self, target: View, source: View) -> None:
+        self._help(_add, self.export(target), self.export(source))
+
+    def fill(self, target: View, value: Any) -> None:
+        if not target.size:
+            return
+        value = np.array(value).astype(target.dtype)
+        if target.is_dense and not any(value.tobytes()):
+            driver.device_memset(self._pointer(target.span), 0, target.span.size, self.stream)
+        else:
+            self._help(_fill, self.export(target), value[()])
+
+    def fingerprint(self, view: View) -> int:
+        words = view.span
+        if not view.is_dense:
+            words = self.allocate(view.size * view.dtype.itemsize)
+            self.copy(words.as_array(view.dtype, view.shape), view)
+        width = 1 if words.size % 4 or words.address % 4 else 4
+        self.fill(total := self.allocate(8), 0)
+        self._help(_hash, self.export(total.as_array(np.uint64)), self.export(words.as_array(f"u{width}")))
+        return int(self.download(total).as_array(np.uint64).as_numpy()[0])
+
+    def _help(self, kernel: Any, *args: Any) -> None:
+        entries = max(getattr(arg, "size", 1) for arg in args)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of a small grid, which the user did not choose
+            configured = kernel[min(entries // _HELPER_BLOCK + 1, _MOST_HELPER_BLOCKS), _HELPER_BLOCK, self.stream]
+        configured(*args)
+
+    def synchronize(self) -> None:
+        self.context.synchronize()
+
+    def shared_limit(self) -> int:
+        return int(self.context.device.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
+
+    def launch(self, configuration: Configuration, args: Sequence[Any]) -> None:
+        configuration.configured(*args)
+
+    def run(self, code: Compiled, shape: Configuration, slots: Sequence[np.generic], views: Sequence[View]) -> None:
+        function, layout = self._load(code), code.code.shared
+        dynamic = layout.dynamic_bytes(shape.shared_bytes)
+        if layout.static_bytes + dynamic > _ALWAYS_ALLOWED:
+            attribute = driver.binding.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            driver.driver.cuKernelSetAttribute(attribute, dynamic, function.handle, self.context.device.id)
+        launch(
+            self.queue, LaunchConfig(grid=shape.grid, block=shape.block, shmem_size=dynamic), function.kernel, *slots
+        )
+
+    def _load(self, code: Compiled) -> Any:
+        """Modules belong to the context, which forgets them when it is reset."""
+        cached = code.loaded.get(self.context.device.id)
+        if cached is None or cached[0] not in self.context.modules:
+            cc, library = tuple(self.context.device.compute_capability), code.capture.library
+            linker = driver._Linker(max_registers=code.problem.function.targetoptions.get("max_registers"), cc=cc)
+            linker.add_ptx(code.ptx(cc).encode())
+            for file in library._linking_files:
+                linker.add_file_guess_ext(file)
+            known = set(self.context.modules)
+            module = self.context.create_module_image(linker.complete(), library._setup_functions, None)
+            module.setup()
+            (key,) = set(self.context.modules) - known
+            cached = code.loaded[self.context.device.id] = key, module.get_function(entry_name(code.code))
+        return cached[1]

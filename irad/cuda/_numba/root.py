@@ -1,0 +1,81 @@
+"""Writes the function that the passes differentiate: it marks the inputs, and calls the user's.
+
+It takes the user's arguments as numba-cuda passes them, then a pointer for each leaf that may have a shadow. A kernel's
+root ends with `Controls`, and a device function's with pointers to its result and its status.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import types
+
+from ..._numba import markers
+from ..._numba.markers import I32, I64, POINTER
+from ...passes.gpu.interface import Controls, DeviceRequest, Purpose
+from ...passes.interface import Argument, Role
+from .._parameters import DATA_SLOT
+from .._problem import Problem
+
+_CONTROLS = Controls(dynamic_bytes=I64, tape=POINTER, tape_rows=I64, report=I64.as_pointer(), options=I64)
+
+
+def root_type(problem: Problem, compiled: Any) -> Any:
+    result, *slots = compiled.fndesc.declare_function(ir.Module()).function_type.args
+    assert len(slots) == sum(leaf.slot_count for leaf in problem.leaves)
+    last = [result, I32.as_pointer()] if problem.purpose is Purpose.FUNCTION else _CONTROLS
+    return ir.FunctionType(I32, [*slots, *(POINTER for leaf in problem.leaves if leaf.has_shadow), *last])
+
+
+def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceRequest]:
+    module = ir.Module(name)
+    root, callee = ir.Function(module, root_type(problem, compiled), name), compiled.fndesc.declare_function(module)
+    builder, slots = ir.IRBuilder(root.append_basic_block()), list(root.args[: len(callee.args) - 1])
+    shadows, strides, first = iter(root.args[len(slots) :]), set(), 0
+    for number, leaf in enumerate(problem.leaves):
+        shadow = next(shadows) if leaf.has_shadow else None
+        if leaf.is_array:
+            data = slots[first + DATA_SLOT]
+            details = [markers.raw(builder, data), shadow, I64(problem.memory(number))]
+            slots[first + DATA_SLOT] = builder.bitcast(
+                markers.call(builder, "irad.argument", details, POINTER), data.type
+            )
+            strides |= {first + leaf.slot_count - 1} if leaf.type.ndim == 1 else set()
+        elif problem.role(leaf) is not Role.CONSTANT:
+            for part, value in enumerate(slots[first : first + leaf.slot_count]):
+                gradient = builder.gep(builder.bitcast(shadow, value.type.as_pointer()), [I32(part)])
+                slots[first + part] = markers.float_input(builder, value, gradient)
+        first += leaf.slot_count
+    result = builder.alloca(callee.args[0].type.pointee)
+    status = builder.call(callee, [result, *slots])
+    if problem.purpose is Purpose.FUNCTION:
+        _hand_over(builder, result, root.args[-2], root.args[-1], status)
+    elif problem.function.targetoptions.get("debug"):  # any other kernel drops its exceptions
+        with builder.if_then(builder.icmp_signed(">", status, I32(0))):
+            word = builder.gep(Controls(*root.args[-len(_CONTROLS) :]).report, [I32(1)])
+            builder.atomic_rmw("max", word, builder.sext(status, I64), "monotonic")
+    markers.call(builder, "irad.succeed", [])
+    builder.ret(I32(0))
+    fast_math = bool(problem.function.targetoptions.get("fastmath"))
+    request = DeviceRequest(name, problem.purpose, _arguments(problem), problem.geometry, frozenset(strides), fast_math)
+    return str(module), request
+
+
+def _arguments(problem: Problem) -> tuple[Argument, ...]:
+    """One for each leaf, so that their numbers agree. Those of scalars and aliases stay unused."""
+    arguments = []
+    for number, leaf in enumerate(problem.leaves):
+        sharing = [other for place, other in enumerate(problem.leaves) if problem.memory(place) == number]
+        dtypes = {getattr(other.type, "dtype", None) for other in sharing}
+        mixed = len(dtypes) > 1 or any(isinstance(dtype, types.Record) for dtype in dtypes)
+        arguments.append(Argument(problem.role(leaf), mixed))
+    return tuple(arguments)
+
+
+def _hand_over(builder: Any, result: Any, result_out: Any, status_out: Any, status: Any) -> None:
+    """The first number of the result is the one to differentiate."""
+    for place, (path, type) in enumerate(markers.scalars(result.type.pointee)):
+        value = builder.load(markers.member(builder, result, path))
+        if place == 0:
+            markers.float_output(builder, value, type(1.0))
+        builder.store(value, markers.member(builder, result_out, path))
+    builder.store(status, status_out)

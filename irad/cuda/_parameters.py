@@ -1,0 +1,82 @@
+"""A kernel's arguments as numba-cuda passes them: tuples flattened, and each array or number spread over slots."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from .._arguments import parameters_of
+from .._errors import definition_of, refusal
+from .._numba.leaves import has_floats
+from ._views import View
+
+DATA_SLOT = 4  # after the allocation, the parent, the size and the item size; the shape and strides follow
+_SCALARS = (types.Number, types.Boolean, types.EnumMember, types.NPDatetime, types.NPTimedelta)
+
+
+@dataclass(frozen=True)
+class Leaf:
+    name: str
+    type: Any
+    path: tuple[int, ...]
+    """The argument's position, then positions in tuples."""
+
+    @property
+    def is_array(self) -> bool:
+        return isinstance(self.type, types.Array)
+
+    @property
+    def has_floats(self) -> bool:
+        return bool(has_floats(self.type)) or self.is_half
+
+    @property
+    def is_half(self) -> bool:
+        return "float16" in str(getattr(self.type, "dtype", self.type))
+
+    @property
+    def has_shadow(self) -> bool:
+        """Whether a root takes a pointer for its derivative."""
+        return self.is_array or self.has_floats
+
+    @property
+    def slot_count(self) -> int:
+        if self.is_array:
+            return DATA_SLOT + 1 + 2 * int(self.type.ndim)
+        return 2 if isinstance(self.type, types.Complex) else 1
+
+    @property
+    def scalar_dtype(self) -> np.dtype[Any]:
+        return np.dtype(str(self.type.dtype if isinstance(self.type, types.EnumMember) else self.type))
+
+    def of(self, arguments: Any) -> Any:
+        for position in self.path:
+            arguments = arguments[position]
+        return arguments
+
+    def slots(self, value: Any) -> list[np.generic]:
+        if isinstance(value, View):
+            return [
+                *map(np.int64, (0, 0, value.size, value.dtype.itemsize, value.address, *value.shape, *value.strides))
+            ]
+        number = np.array([value.value if isinstance(self.type, types.EnumMember) else value]).astype(self.scalar_dtype)
+        is_float = number.dtype.kind in "fc" and not self.is_half
+        return list(number.view(number.real.dtype if is_float else f"i{number.itemsize}"))
+
+
+def leaves_of(function: Any, signature: Sequence[Any]) -> list[Leaf]:
+    def visit(name: str, type: Any, path: tuple[int, ...]) -> Iterator[Leaf]:
+        if isinstance(type, types.BaseTuple):
+            for index, member in enumerate(type):
+                yield from visit(f"{name}[{index}]", member, (*path, index))
+        elif isinstance(type, (types.Array, *_SCALARS)):
+            yield Leaf(name, type, path)
+        else:
+            problem = f"`{name}` has type {type}, which irad cannot pass to device code"
+            raise refusal(problem, "Pass arrays, numbers and tuples of them.", definition_of(function.py_func))
+
+    names = [parameter.name for parameter in parameters_of(function)]
+    if len(names) != len(signature):
+        raise TypeError(f"{function.__name__} takes {len(names)} arguments, not {len(signature)}")
+    return [leaf for position, type in enumerate(signature) for leaf in visit(names[position], type, (position,))]

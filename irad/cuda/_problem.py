@@ -1,0 +1,46 @@
+"""All that decides which code is compiled for a kernel or device function."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from .._errors import IradError, definition_of, refusal
+from ..passes.gpu.interface import Geometry, Purpose
+from ..passes.interface import Role
+from ._parameters import Leaf, leaves_of
+
+
+@dataclass(frozen=True)
+class Problem:
+    function: Any
+    signature: tuple[Any, ...]
+    purpose: Purpose
+    roles: tuple[Role, ...]
+    """One for each argument."""
+    geometry: Geometry = Geometry()  # noqa: RUF009 (it is frozen)
+    aliases: tuple[tuple[int, int], ...] = ()
+    """Leaves that share memory with an earlier leaf, by number, each with the first of those."""
+
+    @cached_property
+    def leaves(self) -> list[Leaf]:
+        return leaves_of(self.function, self.signature)
+
+    def role(self, leaf: Leaf) -> Role:
+        return self.roles[leaf.path[0]] if leaf.has_floats else Role.CONSTANT
+
+    def memory(self, number: int) -> int:
+        return dict(self.aliases).get(number, number)
+
+    def refusal(self, problem: str, advice: str) -> IradError:
+        return refusal(problem, advice, definition_of(self.function.py_func))
+
+    def require_floats(self) -> None:
+        for position in (position for position, role in enumerate(self.roles) if role is not Role.CONSTANT):
+            leaves = [leaf for leaf in self.leaves if leaf.path[0] == position]
+            name = leaves[0].name.partition("[")[0] if leaves else f"argument {position}"
+            if not any(leaf.has_floats for leaf in leaves):
+                raise self.refusal(
+                    f"`{name}` holds no floats, so it has no derivative", "Pass it as Const, or as floats."
+                )
+            if any(leaf.is_half for leaf in leaves):
+                raise self.refusal(f"`{name}` holds float16, which cannot carry a derivative", "Use float32.")

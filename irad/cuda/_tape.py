@@ -1,0 +1,228 @@
+"""Differentiates host code that launches many kernels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numba import from_dtype
+
+from .._annotations import Duplicated
+from .._errors import IradError
+from .._numba.leaves import has_floats
+from ._adjoint import reverse
+from ._call import Call, problem_of
+from ._device import Device, current_device, duplicate, zeros
+from ._launch import to_device
+from ._numba.configuration import Configuration
+from ._views import Mirror, View
+
+_ONLY_THROUGH_THE_TAPE = "Change it with tape.launch, tape.copy or tape.fill, or start a new Tape."
+
+
+@dataclass
+class _Step:
+    """A launch; or a copy, whose arrays are the target and the source; or a fill."""
+
+    arrays: list[View]
+    written: list[View]
+    call: Call | None = None
+    configuration: Configuration | None = None
+    before: list[View] = field(default_factory=list)
+    """What the arrays in `written` held."""
+
+
+class Tape:
+    """Runs launches, copies and fills on device arrays, and records them for `gradient`.
+
+    It saves each array that a step writes, so later steps may overwrite anything. Any other write to an array that it
+    has seen is refused when the array is next used. That check costs a pass over the array and a wait for the device,
+    and `check=False` skips it.
+    """
+
+    def __init__(self, *, check: bool = True) -> None:
+        self._check = check
+        self._steps: list[_Step] = []
+        self._seen: dict[View, tuple[str, int | None]] = {}  # a description, and the fingerprint
+
+    def launch(self, configured: Any, *args: Any) -> None:
+        """Run `kernel[grid, block](*args)` now."""
+        configuration = Configuration.of(configured)
+        device, problem = current_device(configuration.stream), problem_of(configuration, args)
+        names = {n: f"`{leaf.name}` of {problem.function.__name__}" for n, leaf in enumerate(problem.leaves)}
+        arrays = {n: _view(device, leaf.of(args), names[n]) for n, leaf in enumerate(problem.leaves) if leaf.is_array}
+        call = Call(problem, args, arrays, {})
+        if call.compiled.capture.library.referenced_objects:
+            problem_text = "this kernel reads a device array as a global, where the tape cannot follow it"
+            raise problem.refusal(problem_text, "Pass the array as an argument.")
+        step = _Step(list(arrays.values()), [arrays[number] for number in call.written], call, configuration)
+        self._record(device, step, [names[number] for number in arrays], partial(device.launch, configuration, args))
+
+    def copy(self, target: Any, source: Any) -> None:
+        """Run `target[...] = source` now, on the default stream."""
+        device, names = current_device(), ["the target of a copy", "the source of a copy"]
+        to, start = _view(device, target, names[0]), _view(device, source, names[1])
+        if (to.shape, to.dtype) != (start.shape, start.dtype):
+            raise ValueError(f"cannot copy {start.dtype}{start.shape} to {to.dtype}{to.shape}")
+        read = _snapshot(device, start) if to.overlaps(start) else start
+        self._record(device, _Step([to, start], [to]), names, partial(device.copy, to, read))
+
+    def fill(self, target: Any, value: Any) -> None:
+        """Run `target[...] = value` now, on the default stream. The value is a constant number."""
+        device, name = current_device(), "the target of a fill"
+        view = _view(device, target, name)
+        self._record(device, _Step([view], [view]), [name], partial(device.fill, view, view.dtype.type(value)))
+
+    def _record(self, device: Device, step: _Step, names: Sequence[str], run: Any) -> None:
+        touched = [seen for seen in self._seen if any(map(seen.overlaps, step.arrays))] if self._check else []
+        self._verify(device, touched)
+        step.before = [_snapshot(device, view) for view in step.written]
+        run()
+        self._steps.append(step)
+        fresh = {view: name for view, name in zip(step.arrays, names, strict=True) if view not in self._seen}
+        changed = {seen: self._seen[seen][0] for seen in touched if any(map(seen.overlaps, step.written))}
+        for view, name in (fresh | changed).items():
+            self._seen[view] = name, device.fingerprint(view) if self._check else None
+
+    def _verify(self, device: Device, views: Sequence[View]) -> None:
+        for view in views:
+            name, fingerprint = self._seen[view]
+            if device.fingerprint(view) != fingerprint:
+                problem = f"an array on the tape, first seen as {name}, was written behind the tape's back"
+                raise IradError(f"{problem}\n\n{_ONLY_THROUGH_THE_TAPE}")
+
+    def gradient(self, of: Any, wrt: Any, seed: Any = None) -> Any:
+        """The derivative of the array `of`, as it is now, with respect to `wrt`, as the tape first saw it.
+
+        Either may be a tuple of arrays, and the result has the form of `wrt`. `seed` is the cotangent of `of`: an
+        array, a number for all its entries, or a tuple of those. It is 1 by default if `of` has one entry. No array
+        changes, so the tape can go on recording, and be asked again.
+        """
+        device = current_device()
+        outputs, inputs = (self._floats_on_tape(device, arrays, name) for arrays, name in ((of, "of"), (wrt, "wrt")))
+        seeds = seed if isinstance(of, tuple | list) and isinstance(seed, tuple | list) else [seed] * len(outputs)
+        if len(seeds) != len(outputs):
+            raise ValueError(f"`of` has {len(outputs)} arrays, but there are {len(seeds)} seeds")
+        if any(a.overlaps(b) for place, a in enumerate(outputs) for b in outputs[:place]):
+            raise IradError("the arrays in `of` overlap\n\nName each entry once, and add up its seeds.")
+        device.synchronize()
+        self._verify(device, list(self._seen) if self._check else [])
+        replay = _Replay(device, self._steps, [*self._seen, *outputs, *inputs], inputs)
+        for view, cotangent in zip(outputs, seeds, strict=True):
+            replay.seed(view, cotangent)
+        replay.run()
+        gradients = tuple(device.export(_snapshot(device, replay.shadows[view])) for view in inputs)
+        return gradients if isinstance(wrt, tuple | list) else gradients[0]
+
+    def _floats_on_tape(self, device: Device, arrays: Any, name: str) -> list[View]:
+        views = [
+            _view(device, each, f"`{name}`") for each in (arrays if isinstance(arrays, tuple | list) else [arrays])
+        ]
+        for view in views:
+            if not _holds_floats(view):
+                raise IradError(f"`{name}` has an array of {view.dtype}, which has no derivative\n\nName float arrays.")
+            if not any(map(view.overlaps, self._seen)):
+                advice = "Pass the very device array that tape.launch was given, not a copy."
+                raise IradError(f"`{name}` has an array that the tape has never seen\n\n{advice}")
+        return views
+
+
+class _Replay:
+    """Goes back through the steps on copies of the arrays. It tells memory apart only by its separate stretches."""
+
+    def __init__(self, device: Device, steps: Sequence[_Step], views: Sequence[View], inputs: Sequence[View]) -> None:
+        self.device, self.steps = device, steps
+        self.work, self.shadows = Mirror(views, partial(duplicate, device)), Mirror(views, partial(zeros, device))
+        self.useful: set[int] = set()
+        self.varied = self._stretches(inputs)
+        size = 0
+        while size != len(self.varied):
+            size = len(self.varied)
+            for step in steps:
+                if self.varied & self._stretches(step.arrays):
+                    self.varied |= self._stretches(step.written)
+
+    def _stretches(self, views: Sequence[View]) -> set[int]:
+        return {self.work.span_number(view) for view in views if view.size and _holds_floats(view)}
+
+    def seed(self, view: View, cotangent: Any) -> None:
+        self.useful |= self._stretches([view])
+        if cotangent is None and view.size != 1:
+            raise IradError(
+                f"`of` has {view.size} entries, so it needs a seed\n\nPass seed=1.0 for their sum, or an array."
+            )
+        if cotangent is None or np.isscalar(cotangent):
+            self.device.fill(self.shadows[view], 1 if cotangent is None else cotangent)
+            return
+        if not hasattr(cotangent, "__cuda_array_interface__"):
+            cotangent = to_device(np.asarray(cotangent, view.dtype))
+        source = _view(self.device, cotangent, "the seed")
+        if (source.shape, source.dtype) != (view.shape, view.dtype):
+            raise ValueError(f"the seed is {source.dtype}{source.shape}, but `of` is {view.dtype}{view.shape}")
+        self.device.copy(self.shadows[view], source)
+
+    def run(self) -> None:
+        for step in reversed(self.steps):
+            if self._stretches(step.written) & self.useful & self.varied:
+                self.useful |= self._stretches(step.arrays)
+                self._reverse_launch(step) if step.call else self._reverse_assignment(*step.arrays)
+            self._rewind(step)
+
+    def _rewind(self, step: _Step) -> None:
+        for view, before in zip(step.written, step.before, strict=True):
+            self.device.copy(self.work[view], before)
+
+    def _reverse_assignment(self, target: View, source: View | None = None) -> None:
+        cotangent = _snapshot(self.device, self.shadows[target])
+        self.device.fill(self.shadows[target], 0)
+        if source:
+            self.device.add(self.shadows[source], cotangent)
+
+    def _reverse_launch(self, step: _Step) -> None:
+        """The adjoint runs the kernel again, and has to do what the recorded launch did."""
+        assert step.call and step.configuration
+        device, call = self.device, step.call
+        watched = [self.work[view] for view in step.written] if call.compiled.code.depends_on_order else []
+        recorded = [device.fingerprint(view) for view in watched]
+        self._rewind(step)
+        views = {call.problem.leaves[number].path: view for number, view in call.arrays.items()}
+        args = [self._annotate(value, (position,), views) for position, value in enumerate(call.args)]
+        reverse(replace(step.configuration, stream=0), args)
+        if recorded != [device.fingerprint(view) for view in watched]:
+            raise call.problem.refusal(
+                "this kernel uses the results of atomics, and did something else when it ran again for its derivative",
+                "Compute the indices in a kernel of their own, which touches no floats.",
+            )
+
+    def _annotate(self, value: Any, path: tuple[int, ...], views: dict[tuple[int, ...], View]) -> Any:
+        inside = [view for place, view in views.items() if place[: len(path)] == path]
+        moved = self._move(value, path, views, self.work)
+        return (
+            Duplicated(moved, self._move(value, path, views, self.shadows))
+            if self._stretches(inside) & self.varied
+            else moved
+        )
+
+    def _move(self, value: Any, path: tuple[int, ...], views: dict[tuple[int, ...], View], mirror: Mirror) -> Any:
+        if not isinstance(value, tuple):
+            return self.device.export(mirror[views[path]]) if path in views else value
+        parts = [self._move(member, (*path, index), views, mirror) for index, member in enumerate(value)]
+        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
+
+
+def _view(device: Device, array: Any, name: str) -> View:
+    if (view := device.view(array)) is None:
+        raise IradError(f"{name} is not a device array, and a tape follows only those\n\nUse irad.cuda.to_device.")
+    return view
+
+
+def _holds_floats(view: View) -> bool:
+    return bool(has_floats(from_dtype(view.dtype))) if view.dtype.fields else view.dtype.kind in "fc"
+
+
+def _snapshot(device: Device, view: View) -> View:
+    if view.is_dense:
+        return Mirror([view], partial(duplicate, device))[view]
+    device.copy(dense := device.allocate(view.size * view.dtype.itemsize).as_array(view.dtype, view.shape), view)
+    return dense

@@ -1,0 +1,1 @@
+"""The passes that make the engine differentiate a CUDA kernel. `pipeline` lists them."""

@@ -1,0 +1,129 @@
+"""The kernel's own atomics, and the updates of shadows that several threads may reach."""
+
+import math
+from collections.abc import Collection
+from itertools import pairwise
+
+from ..analysis.memory import Memory, Origin, Space
+from ..analysis.tree import Tree
+from ..errors import Refusal
+from ..ir.builder import Builder
+from ..ir.ops import Cell, Op, Region
+from ..ir.values import FALSE, TRUE, Value, const, zero
+from ..transform.instructions import SUM_FLAGS
+from ..transform.promote import promote
+from .emit import RELAXED, atomic, calls, expand, when
+from .interface import ATOMIC
+from .variance import varying_in_block
+from .warp import add_across_warp
+
+_INSTRUCTIONS = {"add": "fadd", "max": "fmaximum", "min": "fminimum", "nanmax": "fmax", "nanmin": "fmin"}
+
+
+def is_extremum(op: Op) -> bool:
+    return calls(op, ATOMIC) and not calls(op, ATOMIC + "add")
+
+
+def pin_extrema(body: Region) -> None:
+    """The winner is found by equality, so its value must be saved: computed again, it might round otherwise."""
+
+    def pin(op: Op, builder: Builder) -> None:
+        op.args.append(builder.value("gpu.pin", op.args[2:]))
+        builder.ops.append(op)
+
+    expand(body, is_extremum, pin)
+
+
+def lower_atomics(body: Region) -> None:
+    def emit(op: Op, builder: Builder) -> Value:
+        if op.opcode == "gpu.pin":
+            return op.args[0]
+        if op.opcode == "gpu.claim":
+            return _claim(builder, *op.args)
+        kind, (pointer, value) = (op.callee or "").removeprefix(ATOMIC).partition(".")[0], op.args[1:3]
+        if kind in ("max", "min"):  # numba-cuda ignores a NaN that is offered, and keeps one that is there
+            loser = const(value.type, -math.inf if kind == "max" else math.inf)
+            value = builder.select(builder.compare("uno", value, value), loser, value)
+        return atomic(builder, _INSTRUCTIONS[kind], pointer, value)
+
+    expand(body, lambda op: calls(op, ATOMIC) or op.opcode in ("gpu.pin", "gpu.claim"), emit)
+
+
+def _claim(builder: Builder, value: Value, pointer: Value, shadow: Value) -> Value:
+    """Of several threads that tie, the first takes all."""
+    share = Cell(zero(value.type))
+    final = builder.load(value.type, pointer, name="atomic", payload=RELAXED, scale=value.type.size)
+    with when(builder, builder.compare("oeq", value, final)):
+        builder.set(share, atomic(builder, "xchg", shadow, zero(value.type)))
+    return builder.get(share)
+
+
+def sum_outside_loops(body: Region) -> None:
+    """Additions to one address in a loop become one after it, where nothing but additions touches the shadow."""
+    tree, ops = Tree(body), body.walk()
+    observed = {memory for op in ops if op.opcode != "accumulate" for memory in _shadow_memories(op)}
+    for op in ops:
+        if op.opcode != "accumulate" or not observed.isdisjoint(_shadow_memories(op)):
+            continue
+        value, pointer = op.args
+        loops = [loop for loop in tree.loops_around(tree.region[op]) if not tree.contains(loop, pointer)]
+        if not loops:
+            continue
+        total, is_reached = Cell(zero(value.type)), Cell(FALSE)  # else the address may be out of bounds
+        inside, after = Builder([], op.location), Builder([], op.location)
+        inside.set(total, inside.value("fadd", [inside.get(total), value], flags=SUM_FLAGS))
+        inside.set(is_reached, TRUE)
+        with when(after, after.get(is_reached)):
+            op.args[0] = after.get(total)
+            after.ops.append(op)
+        here, outer = tree.region[op].ops, tree.region[loops[-1]].ops
+        here[here.index(op) : here.index(op) + 1] = inside.ops
+        outer[outer.index(loops[-1]) + 1 : outer.index(loops[-1]) + 1] = after.ops
+    promote(body)
+
+
+def accumulate_safely(body: Region, owned: Collection[Memory]) -> None:
+    varying = varying_in_block(body)
+
+    def emit(op: Op, builder: Builder) -> None:
+        value, pointer = op.args
+        if not _is_contended(op, owned):
+            old = builder.load(value.type, pointer, scale=op.scale, access=op.access)
+            builder.store(
+                builder.value("fadd", [old, value], flags=SUM_FLAGS), pointer, scale=op.scale, access=op.access
+            )
+        elif pointer in varying:
+            atomic(builder, "fadd", pointer, value)
+        else:
+            add_across_warp(builder, value, pointer)
+
+    expand(body, lambda op: op.opcode == "accumulate", emit)
+
+
+def take_cotangents_once(body: Region, owned: Collection[Memory]) -> None:
+    """Threads may all store one value at one address. Then just one of them must get its cotangent."""
+    for region in body.regions():
+        accesses = [op for op in region.ops if op.regions or op.opcode == "call" or _shadow_memories(op)]
+        for load, store in pairwise(accesses):
+            is_pair = (load.opcode, store.opcode) == ("load", "store") and load.args[0] is store.args[1]
+            if is_pair and store.args[0] is zero(load.result.type) and _is_contended(store, owned):
+                load.opcode, load.name, load.payload, load.access = "atomicrmw", "xchg", RELAXED, None
+                load.args, load.scale = store.args[::-1], load.result.type.size
+                region.ops.remove(store)
+
+
+def _shadow_memories(op: Op) -> frozenset[Memory]:
+    return op.access.memories if op.access and op.access.space is Space.SHADOW else frozenset()
+
+
+def _is_contended(op: Op, owned: Collection[Memory]) -> bool:
+    if op.access is None:  # the derivative of a scalar
+        return True
+    common = [memory for memory in op.access.memories if memory.origin is Origin.ARGUMENT]
+    if common and len(common) < len(op.access.memories):
+        raise Refusal(
+            "the array here is a local or constant one on some paths, and global or shared on others",
+            "Read it in each branch, rather than choosing the array first.",
+            op.location,
+        )
+    return any(memory not in owned for memory in common)

@@ -1,0 +1,103 @@
+"""Keeps threads that return early in step with those that go on.
+
+In a plain kernel such a thread exits, and barriers and warp operations stop waiting for it. In an adjoint it lives on
+to run its reverse sweep, which must start only when the others have come back to the point where it left. This pass
+also ends the forward sweep with the operation `gpu.turn`.
+"""
+
+from ..analysis.tree import Tree
+from ..ir.builder import Builder
+from ..ir.ops import Cell, Op, Region
+from ..ir.types import I32, I64
+from ..ir.values import FALSE, TRUE, Value, undef, zero
+from .emit import ALL_LANES, BALLOT, MATCH, SYNCWARP, TALLY, ballot, calls, expand, when
+from .interface import BARRIER, COUNT, SHUFFLE
+from .variance import varying_in_block
+
+
+def is_barrier(op: Op) -> bool:
+    return op.callee in (BARRIER, COUNT)
+
+
+def is_warp_operation(op: Op) -> bool:
+    """Each takes the mask of its lanes first."""
+    return calls(op, SHUFFLE, BALLOT, MATCH, SYNCWARP)
+
+
+def divergent_operations(body: Region) -> list[Op]:
+    """Those that only some threads of a block may reach."""
+    varying, tree = varying_in_block(body), Tree(body)
+    return [op for op in body.walk() if tree.region[op] in varying]
+
+
+def keep_in_step(body: Region) -> None:
+    divergent = divergent_operations(body)
+    if any(map(is_warp_operation, divergent)):
+        _call_the_roll(body)
+    if any(map(is_barrier, divergent)):
+        _attend_barriers(body)
+    else:
+        Builder(body.ops).op("gpu.turn")
+
+
+def _call_the_roll(body: Region) -> None:
+    """A full mask comes to mean the lanes still in the forward sweep, which vote before every meeting.
+
+    A lane that is done votes no, once. The reverse sweep gets the masks as it gets any value, so there each operation
+    waits for just the lanes that took part in it.
+    """
+    present, start, end = Cell(ALL_LANES), Builder([]), Builder(body.ops)
+    start.set(present, ballot(start, ALL_LANES, TRUE))
+    last = ballot(end, end.get(present), FALSE).op
+
+    def vote_first(op: Op, builder: Builder) -> None:
+        whole_warp = TRUE if is_barrier(op) else builder.compare("eq", op.args[1], ALL_LANES)
+        with when(builder, whole_warp):
+            builder.set(present, ballot(builder, builder.get(present), TRUE))
+        if not is_barrier(op):
+            op.args[1] = builder.select(whole_warp, builder.get(present), op.args[1])
+        builder.ops.append(op)
+
+    body.ops[:0] = start.ops
+    ours = (start.ops[0], last)
+    expand(body, lambda op: (is_barrier(op) or is_warp_operation(op)) and op not in ours, vote_first)
+
+
+def _attend_barriers(body: Region) -> None:
+    """Every barrier counts the threads still in the forward sweep.
+
+    A thread that is done keeps arriving until that count is zero. It then waits at as many barriers of the reverse
+    sweep as it has attended in this way.
+    """
+    has_votes = any(op.callee == COUNT for op in body.walk())  # which take a barrier of their own
+
+    def count_threads(op: Op, builder: Builder) -> Value | None:
+        if has_votes:
+            builder.call(TALLY, [TRUE], I32)
+        count = builder.call(COUNT, op.args[1:] or [TRUE], I32).result
+        return count if op.results else None
+
+    expand(body, is_barrier, count_threads)
+    builder = Builder(body.ops)
+    attending = builder.loop(undef(I64), "while")
+    with builder.inside(attending.body):
+        attending.body.yields = [builder.compare("ne", builder.call(TALLY, [FALSE], I32).result, 0)]
+        if has_votes:
+            builder.call(TALLY, [FALSE], I32)
+    builder.op("gpu.turn")
+    missed = builder.sub(attending.result, 1)
+    with when(builder, builder.compare("ne", missed, 0)), builder.inside(builder.loop(missed).body):
+        builder.op("gpu.wait")
+
+
+def lower_barriers(body: Region, aligned: bool) -> None:
+    """An aligned barrier is faster, but all threads must reach the same one."""
+    suffix = ".aligned.all" if aligned else ".all"
+
+    def emit(op: Op, builder: Builder) -> Value | None:
+        if op.results:
+            return builder.call("llvm.nvvm.barrier.cta.red.popc" + suffix, [zero(I32), op.args[1]], I32).result
+        builder.call("llvm.nvvm.barrier.cta.sync" + suffix, [zero(I32)])
+        return None
+
+    expand(body, lambda op: is_barrier(op) or op.callee == TALLY or op.opcode == "gpu.wait", emit)

@@ -1,0 +1,64 @@
+"""The adjoints of barriers, shuffles and atomics. They leave two operations for `warp` and `atomics` to expand:
+
+gpu.unshuffle  args [mask, cotangent, operand]: the sum over the lanes that read this one in the shuffle `payload`
+gpu.claim      args [value, pointer, shadow]: the shadow, which is cleared, if `value` is the extremum that stayed
+"""
+
+from collections.abc import Iterable
+
+from ..interface import Effect, External, Sweep
+from ..ir.ops import Op
+from .emit import ACTIVE_MASK, BALLOT, MATCH, SYNCWARP, TALLY
+from .interface import ATOMIC, BARRIER, COUNT, SHUFFLE
+
+FENCE, PRINT, TRAP = "llvm.nvvm.membar.", "vprintf", "llvm.trap"
+
+
+def externals_for(symbols: Iterable[str], with_adjoints: bool) -> dict[str, External]:
+    found = {
+        name: external for name in {*symbols, BALLOT, BARRIER, COUNT, TALLY, TRAP} if (external := _external(name))
+    }
+    return found if with_adjoints else {name: External(e.effect, e.writes, e.reads) for name, e in found.items()}
+
+
+def _external(name: str) -> External | None:
+    if name in (BARRIER, COUNT):
+        return External(Effect.INERT, adjoint=_barrier)
+    if name == SYNCWARP:
+        return External(Effect.INERT, adjoint=_warp_barrier)
+    if name.startswith(SHUFFLE):
+        return External(Effect.DIFFERENTIABLE, adjoint=_shuffle)
+    if name.startswith(ATOMIC):
+        adjoint = _add if name.startswith(ATOMIC + "add") else _extremum
+        return External(Effect.DIFFERENTIABLE, writes=(0,), reads=(0,), adjoint=adjoint)
+    if name.startswith("__nv_frexp"):
+        return External(Effect.INERT, writes=(1,))
+    if name.startswith((BALLOT, MATCH, ACTIVE_MASK, TALLY, FENCE, PRINT, TRAP, "llvm.nvvm.nanosleep")):
+        return External(Effect.INERT)
+    return None
+
+
+def _barrier(op: Op, sweep: Sweep) -> None:
+    sweep.builder.call(BARRIER, [])
+
+
+def _warp_barrier(op: Op, sweep: Sweep) -> None:
+    sweep.builder.call(SYNCWARP, op.args[1:])
+
+
+def _shuffle(op: Op, sweep: Sweep) -> None:
+    _, mask, value, operand = op.args
+    cotangent = sweep.take(op.result)
+    sweep.give(value, sweep.builder.value("gpu.unshuffle", [mask, cotangent, operand], value.type, payload=op))
+
+
+def _add(op: Op, sweep: Sweep) -> None:
+    _, pointer, value = op.args
+    if found := sweep.shadow(pointer):
+        sweep.give(value, sweep.builder.load(value.type, found[0], scale=value.type.size, access=found[1]))
+
+
+def _extremum(op: Op, sweep: Sweep) -> None:
+    _, pointer, value, offered = op.args  # `atomics.pin_extrema` adds the last
+    if found := sweep.shadow(pointer):
+        sweep.give(value, sweep.builder.value("gpu.claim", [offered, pointer, found[0]], access=found[1]))

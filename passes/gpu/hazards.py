@@ -1,0 +1,89 @@
+"""Refuses kernels whose threads pass derivatives to each other in an order that the reverse sweep cannot mirror.
+
+Each thread runs its reverse sweep straight after its forward sweep. That is right if threads meet only at barriers,
+which are mirrored, and in atomic sums, whose order does not matter.
+"""
+
+from ..analysis.activity import Activity
+from ..analysis.memory import Memory, Origin
+from ..analysis.points_to import PointsTo
+from ..analysis.tree import Tree
+from ..errors import Refusal
+from ..ir.ops import Op, Region
+from .atomics import is_extremum
+from .emit import calls
+from .externals import FENCE
+from .interface import ATOMIC
+
+_TWO_KERNELS = "Split the kernel in two there, and launch both through irad.cuda.Tape."
+
+
+def order_dependent(body: Region) -> list[Op]:
+    """The atomic operations whose results are used."""
+    used = {value for region in body.regions() for value in region.yields}
+    used.update(value for op in body.walk() for value in op.args)
+    atomics = [op for op in body.walk() if op.opcode in ("atomicrmw", "cmpxchg") or calls(op, ATOMIC)]
+    return [op for op in atomics if op.result in used]
+
+
+class Hazards:
+    def __init__(self, body: Region, points_to: PointsTo, activity: Activity, shared: frozenset[Memory]) -> None:
+        self.ops, self.tree, self.points_to, self.activity = body.walk(), Tree(body), points_to, activity
+        self.shared, self.ordered = shared, order_dependent(body)
+
+    def check(self, owned: frozenset[Memory]) -> frozenset[Memory]:
+        """Returns the global memory in which atomic extrema meet. `owned` is what threads keep to themselves."""
+        for op in self.ordered:
+            if op.result in self.activity:
+                problem = "the value that this atomic returns depends on the order of threads, and has no derivative"
+                raise Refusal(
+                    problem, "Ignore it, and read the array after a barrier or in a later kernel.", op.location
+                )
+        self._check_signals(owned)
+        targets = {m for op in self.ops if is_extremum(op) for m in self.points_to.written(op) if m in self.activity}
+        for memory in targets:
+            self._check_extrema(memory)
+        return frozenset(targets - self.shared)
+
+    def _accesses(self, memory: Memory) -> list[Op]:
+        return [
+            op
+            for op in self.ops
+            if memory in self.points_to.written(op) or (op.access and memory in op.access.memories)
+        ]
+
+    def _is_passed_on(self, memory: Memory) -> bool:
+        accesses = self._accesses(memory)
+        return {op.opcode == "load" for op in accesses} == {True, False}
+
+    def _check_signals(self, owned: frozenset[Memory]) -> None:
+        has_fence = any(calls(op, FENCE) for op in self.ops)
+        signals = [op for op in self.ordered if has_fence or op.opcode == "cmpxchg" or op.name == "xchg"]
+        active = [m for m in self.points_to.arguments if m in self.activity and m.origin is Origin.ARGUMENT]
+        private = owned - {memory for op in self.ops if calls(op, ATOMIC) for memory in self.points_to.written(op)}
+        if signals and any(memory not in private and self._is_passed_on(memory) for memory in active):
+            problem = "threads hand values on through a lock or a counter here, in an order that cannot be reversed"
+            raise Refusal(
+                problem, "Use cuda.atomic.add for the values themselves. Or: " + _TWO_KERNELS, signals[0].location
+            )
+
+    def _check_extrema(self, memory: Memory) -> None:
+        """The winner is the thread whose value equals the final contents, so those have to be at hand."""
+        extrema = [op for op in self._accesses(memory) if is_extremum(op)]
+        others = [op for op in self._accesses(memory) if not is_extremum(op)]
+        if memory in self.shared:
+            outermost = [[op, *self.tree.loops_around(self.tree.region[op])][-1] for op in extrema]
+            first, last = min(self.tree.start[op] for op in outermost), max(self.tree.end[op] for op in outermost)
+            later = [op for op in others if self.tree.start[op] >= first]
+            others = [op for op in later if op.opcode != "load" or self.tree.start[op] < last]
+        elif unsteady := self.ordered or [op for op in self.ops if self._is_sum_that_is_read(op)]:
+            problem = "an atomic maximum or minimum needs two runs that agree, but this atomic makes them differ"
+            raise Refusal(problem, _TWO_KERNELS, unsteady[0].location)
+        if others:
+            problem = "this array takes an atomic maximum or minimum, whose derivative needs it left alone meanwhile"
+            raise Refusal(
+                problem, "Give the maximum or minimum an array of its own. Or: " + _TWO_KERNELS, others[0].location
+            )
+
+    def _is_sum_that_is_read(self, op: Op) -> bool:
+        return calls(op, ATOMIC + "add") and any(map(self._is_passed_on, self.points_to.written(op)))

@@ -1,0 +1,105 @@
+"""What a CUDA front end tells the compiler beyond `passes.interface`, and what it gets back.
+
+The root of a kernel ends with the parameters of `Controls`. Its code may hold NVVM intrinsics, and these calls:
+
+    ptr  irad.gpu.shared.LAYOUT.BYTES.NAME()         a block's shared array; BYTES is 0 for the dynamic one
+    i32  irad.gpu.dynamic_bytes()                    the dynamic shared memory that the user asked for
+    void irad.gpu.barrier()
+    i32  irad.gpu.count(i1)                          a barrier that counts the threads that pass true
+    T    irad.gpu.shuffle.MODE.T(i32 mask, T, i32)   MODE is idx, up, down or bfly
+    T    irad.gpu.atomic.KIND.T(ptr, T)              of floats; KIND is add, max, min, nanmax or nanmin
+"""
+
+from dataclasses import dataclass
+from enum import Enum, IntFlag, auto
+from typing import Generic, NamedTuple, TypeVar
+
+from ..interface import Argument
+from ..ir.ops import Module
+
+SHARED, SHUFFLE, ATOMIC = "irad.gpu.shared.", "irad.gpu.shuffle.", "irad.gpu.atomic."
+BARRIER, COUNT, DYNAMIC_BYTES = "irad.gpu.barrier", "irad.gpu.count", "irad.gpu.dynamic_bytes"
+WARP = 32
+TAPE_WORD = 8
+"""A row of the tape holds this many bytes for each thread."""
+SHARED_ALIGNMENT = 128
+
+T = TypeVar("T")
+
+
+class Controls(NamedTuple, Generic[T]):
+    """All are 64 bits wide."""
+
+    dynamic_bytes: T
+    tape: T
+    tape_rows: T
+    report: T
+    """Points to two zeroed words: the rows that the tape would have needed, and the kernel's error status."""
+    options: T
+
+
+class Options(IntFlag):
+    NONE = 0
+    QUIET = 1  # print nothing
+    FORWARD_ONLY = 2
+
+
+class Purpose(Enum):
+    PLAIN = auto()  # a kernel as it is
+    ADJOINT = auto()  # a kernel, then its reverse sweep
+    FUNCTION = auto()  # the same for a device function, which has no `Controls`
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """What the code may assume of its launches."""
+
+    rank: int | None = None
+    """The grid and block have extent 1 along later axes. None stands for the axes that the kernel reads."""
+    block: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class DeviceRequest:
+    root: str
+    purpose: Purpose
+    arguments: tuple[Argument, ...]
+    geometry: Geometry = Geometry()
+    strides: frozenset[int] = frozenset()
+    """The root's parameters that are strides of one-dimensional arrays, whose entries do not overlap if active."""
+    fast_math: bool = False
+
+
+class TapeKind(Enum):
+    NONE = auto()  # or small enough for registers and local memory
+    PREDICTABLE = auto()  # its size follows from the launch shape, array shapes and scalar arguments
+    DATA_DEPENDENT = auto()
+
+
+@dataclass(frozen=True)
+class SharedLayout:
+    """Dynamic shared memory holds the shadows of static arrays, the user's dynamic array, then its shadow."""
+
+    static_bytes: int = 0
+    shadow_bytes: int = 0
+    shadows_dynamic: bool = False
+
+    def dynamic_bytes(self, requested: int) -> int:
+        padded = -(-requested // SHARED_ALIGNMENT) * SHARED_ALIGNMENT
+        return self.shadow_bytes + (2 * padded if self.shadows_dynamic else requested)
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceCode:
+    """A module for the NVPTX target or the emulator, and what its launcher has to know. Numbers are of arguments."""
+
+    request: DeviceRequest
+    module: Module
+    shadowed: frozenset[int]
+    written: frozenset[int]
+    settled: frozenset[int]
+    """Targets of atomic maxima and minima, which must hold their final contents when the kernel starts."""
+    tape: TapeKind
+    shared: SharedLayout
+    depends_on_order: bool
+    """Whether the result of an atomic operation is used, so that two runs may differ by more than rounding."""

@@ -1,0 +1,87 @@
+"""Fits CUDA's math library to the engine's table of derivatives, and the engine's math to that library."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import reduce
+
+from ..formula import Term, call, where
+from ..ir.builder import Builder
+from ..ir.ops import FLOAT_ARITHMETIC, Op, Region
+from ..ir.types import F32, Type
+from ..ir.values import Value
+from ..rules import FIRST_OPERAND
+from .emit import calls, expand
+
+PREFIX = "__nv_"
+_ROOT_PI, _ROOT_TWO_PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
+_NATIVE = frozenset(
+    {"sqrt", "fabs", "copysign", "fma", "floor", "ceil", "trunc", "rint", "nearbyint", "roundeven"}
+    | {"minnum", "maxnum", "minimum", "maximum"}
+)
+_STEPS = re.compile(r"isnan|isinf|isfinite|finite|signbit|llr|i?logb|(double|float)2u?(int|ll)_")
+
+
+def _power_slope(r: Term, x: Term, n: Term) -> Term:
+    exponent = Term(x.builder.value("sitofp", [n.value], x.value.type), x.builder)
+    return where(exponent.equals(0), exponent, exponent * call("pow", x, exponent - 1))
+
+
+# As in `rules`: one partial derivative per float operand, from the result `r` and the operands.
+_PARTIALS: dict[str, tuple[Callable[..., Term | float], ...]] = {
+    "fast_fdivide": (lambda r, x, y: 1 / y, lambda r, x, y: -r / y),
+    "rsqrt": (lambda r, x: -0.5 * r * r * r,),
+    "rcbrt": (lambda r, x: r * r * r * r / -3,),
+    "powi": (_power_slope,),
+    "remainder": (lambda r, x, y: 1, lambda r, x, y: call("rint", (r - x) / y)),
+    "sinpi": (lambda r, x: math.pi * call("cos", math.pi * x),),
+    "cospi": (lambda r, x: -math.pi * call("sin", math.pi * x),),
+    "erfinv": (lambda r, x: _ROOT_PI / 2 * call("exp", r * r),),
+    "erfcinv": (lambda r, x: -_ROOT_PI / 2 * call("exp", r * r),),
+    "erfcx": (lambda r, x: 2 * x * r - 2 / _ROOT_PI,),
+    "normcdf": (lambda r, x: call("exp", -0.5 * x * x) / _ROOT_TWO_PI,),
+    "normcdfinv": (lambda r, x: _ROOT_TWO_PI * call("exp", 0.5 * r * r),),
+}
+
+
+def function_name(symbol: str, type: Type) -> str:
+    """`rsqrt` for both `__nv_rsqrt` and `__nv_rsqrtf`."""
+    return symbol.removeprefix(PREFIX).removesuffix("f" if type is F32 else "")
+
+
+def give_slopes(body: Region) -> None:
+    """For the functions that only libdevice has. Any other stays unknown, and is refused if it is active."""
+    expand(body, lambda op: op.opcode == "pure_call" and calls(op, PREFIX), _with_slopes)
+
+
+def _with_slopes(op: Op, builder: Builder) -> Value:
+    name, operands = function_name(op.callee or "", op.result.type), op.args[1:]
+    if _STEPS.match(name):
+        operands = [builder.value("math", [operand], name="stop") for operand in operands]
+    builder.ops.append(twin := op.copy([op.args[0], *operands]))
+    if name not in _PARTIALS:
+        return twin.result
+    result, *terms = (Term(value, builder) for value in (twin.result, *operands))
+    slopes = [call("stop", Term(result.lift(partial(result, *terms)), builder)) for partial in _PARTIALS[name]]
+    tangent_plane = reduce(Term.__add__, map(Term.__mul__, terms, slopes))
+    return call("proxy", result, tangent_plane).value
+
+
+def allow_contraction(body: Region) -> None:
+    """As NVIDIA's compiler does by default."""
+    for op in body.walk():
+        if op.opcode in FLOAT_ARITHMETIC:
+            op.flags = op.flags or "contract"
+
+
+def choose_symbols(body: Region) -> None:
+    """The GPU has instructions for few functions, and its `frem` is inexact."""
+    for op in body.walk():
+        if op.opcode == "frem":
+            op.opcode, op.name, op.payload = "math", "fmod", None
+        if op.opcode != "math" or op.name in FIRST_OPERAND:
+            continue
+        if op.name in _NATIVE:
+            op.payload = None
+        elif not (op.payload or "").startswith(PREFIX):
+            op.payload = PREFIX + op.name + "f" * (op.result.type is F32)

@@ -1,0 +1,72 @@
+"""Plans the tape for a GPU, where arithmetic is cheap beside memory, and shared memory can be rolled back."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Hashable
+
+from ..analysis.memory import Memory
+from ..analysis.min_cut import UNBOUNDED, Network
+from ..analysis.overwrites import Overwrites
+from ..analysis.plan import Plan, _Planner
+from ..analysis.points_to import PointsTo
+from ..analysis.tree import Tree
+from ..ir.ops import PURE, Op, Region
+from ..ir.values import Value
+from ..program import Sweeps
+from .convergence import is_barrier
+from .emit import SYNCWARP
+
+_TRAFFIC = 256
+"""How much dearer saving is than on a CPU. It is high since a kernel with no tape also needs no guard against one
+that overflows."""
+
+
+def plan_tape(sweeps: Sweeps, overwrites: Overwrites) -> Plan:
+    planner = _Planner(sweeps, overwrites)
+    planner.network = _DearMemory()
+    return planner.run()
+
+
+class _DearMemory(Network):
+    def connect(self, source: Hashable, target: Hashable, capacity: int = UNBOUNDED) -> None:
+        is_arithmetic = isinstance(target, tuple) and target[0] == "recomputed"
+        super().connect(source, target, capacity if is_arithmetic or capacity == UNBOUNDED else capacity * _TRAFFIC)
+
+
+def allow_rollback(body: Region, points_to: PointsTo, overwrites: Overwrites, memories: Collection[Memory]) -> None:
+    """Lets the reverse sweep restore shared memories in which each address has one writer.
+
+    A tile is then saved once, not once for every read. The writer restores it between the mirrors of the barriers
+    around its store, so a load can be repeated only if its value is needed no further than the next barrier.
+    """
+    ops, reach = body.walk(), _Reach(body)
+    for memory in memories:
+        writes = [op for op in ops if memory in points_to.written(op)]
+        if all(op.opcode == "store" and op.args[0].type.is_float for op in writes):
+            overwrites.stores[memory] = writes
+            loads = [op for op in ops if op.opcode == "load" and op.access and op.access.memories == {memory}]
+            overwrites.restorable.update(load for load in loads if not reach.crosses_barrier(load))
+
+
+class _Reach:
+    def __init__(self, body: Region) -> None:
+        self.tree = tree = Tree(body)
+        self.barriers = [tree.start[op] for op in body.walk() if is_barrier(op) or op.callee == SYNCWARP]
+        self.users: dict[Value, list[Op]] = defaultdict(list)
+        for op in body.walk():
+            # Yields do not count: the results of branches and loops are saved, never computed again.
+            for value in op.args:
+                self.users[value].append(op)
+
+    def crosses_barrier(self, load: Op) -> bool:
+        tree, pending, seen = self.tree, [load], {load}
+        following = self.barriers[bisect_right(self.barriers, tree.start[load]) :][:1]
+        while pending and following:
+            op = pending.pop()
+            if tree.end[tree.ancestor_in(tree.region[load], op)] > following[0]:
+                return True
+            if op.opcode in PURE or op.opcode == "load":
+                fresh = [user for user in self.users[op.result] if user not in seen]
+                seen.update(fresh)
+                pending += fresh
+        return False

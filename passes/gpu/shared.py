@@ -1,0 +1,96 @@
+"""Shared memory. To the engine each array is one more argument, whose shadow lies in dynamic shared memory."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from ..interface import Argument, Role
+from ..ir.builder import Builder
+from ..ir.ops import Global, Op
+from ..ir.types import I8, I32, I64, PTR, array, pointer, round_up
+from ..ir.values import Value, Var, i64, symbol, undef, zero
+from ..program import Program
+from .emit import calls, expand, position, when
+from .interface import BARRIER, DYNAMIC_BYTES, SHARED, SHARED_ALIGNMENT, SharedLayout
+
+DYNAMIC = "irad_dynamic_shared"
+STATIC = "irad_shared_"
+_SHARED_POINTER = pointer(3)
+_STATIC_ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class _Array:
+    number: int
+    size: int  # 0 for all the dynamic arrays together, which start at one address
+    data: Op
+    shadow: Op
+
+
+class SharedMemory:
+    def __init__(self, program: Program, dynamic_bytes: Value) -> None:
+        """Replaces the front end's calls by arguments. Where they lie is left open until `place`."""
+        self.program, self.body, self.dynamic_bytes = program, program.root.body, dynamic_bytes
+        self.arrays: list[_Array] = []
+        arguments, top = list(program.request.arguments), Builder([])
+        names = list(dict.fromkeys(op.callee or "" for op in self.body.walk() if calls(op, SHARED)))
+        sizes = {name: int(name.removeprefix(SHARED).split(".")[1]) for name in names}
+        dynamic = [name for name in names if not sizes[name]]
+        markers: dict[str | None, Var] = {}
+        for group in filter(None, [dynamic, *([name] for name in names if sizes[name])]):
+            data, shadow = top.op("gpu.shared", [], [PTR]), top.op("gpu.shared", [], [PTR])
+            self.arrays.append(_Array(len(arguments), sizes[group[0]], data, shadow))
+            marker = top.value("argument", [data.result, shadow.result], payload=len(arguments))
+            markers.update(dict.fromkeys(group, marker))
+            arguments.append(Argument(Role.CONSTANT, mixed=any(name.startswith(SHARED + "mixed") for name in group)))
+        program.request = replace(program.request, arguments=arguments)
+        self.body.ops[:0] = top.ops
+        expand(self.body, lambda op: op.callee in markers, lambda op, _: markers[op.callee])
+        expand(self.body, lambda op: op.callee == DYNAMIC_BYTES, lambda _, b: b.resize(dynamic_bytes, I32))
+        self.numbers = frozenset(each.number for each in self.arrays)
+
+    def place(self, shadowed: Collection[int]) -> SharedLayout:
+        """Shadows stay out of static shared memory, which is limited to 48 KB."""
+        if not self.arrays:
+            return SharedLayout()
+        builder, addresses = Builder([]), dict[Op, Value]()
+        start, used = self._declare(builder, DYNAMIC, 0), 0
+        static = [each for each in self.arrays if each.size]
+        for each in static:
+            addresses[each.data] = self._declare(builder, f"{STATIC}{each.number}", each.size)
+            addresses[each.shadow] = builder.offset(start, used)
+            used += round_up(each.size, _STATIC_ALIGNMENT) * (each.number in shadowed)
+        layout = SharedLayout(sum(each.size for each in static), round_up(used, SHARED_ALIGNMENT))
+        if used:
+            _clear(builder, start, i64(used))
+        for each in self.arrays:
+            if not each.size:
+                padded = builder.add(self.dynamic_bytes, SHARED_ALIGNMENT - 1)
+                padded = builder.value("and", [padded, i64(-SHARED_ALIGNMENT)])
+                addresses[each.data] = builder.offset(start, layout.shadow_bytes)
+                addresses[each.shadow] = builder.offset(addresses[each.data], padded)
+                if each.number in shadowed:
+                    layout = replace(layout, shadows_dynamic=True)
+                    _clear(builder, addresses[each.shadow], padded)
+        if used or layout.shadows_dynamic:
+            builder.call(BARRIER, [])
+        self.body.ops[:0] = builder.ops
+        expand(self.body, addresses.__contains__, lambda op, _: addresses[op])
+        return layout
+
+    def _declare(self, builder: Builder, name: str, size: int) -> Var:
+        type = array(I8, size)
+        storage = f"internal addrspace(3) global {type} undef" if size else f"external addrspace(3) global {type}"
+        alignment = _STATIC_ALIGNMENT if size else SHARED_ALIGNMENT
+        self.program.module.globals[name] = Global(f"@{name} = {storage}, align {alignment}", type, constant=False)
+        return builder.value("addrspacecast", [symbol(name, _SHARED_POINTER)], PTR)
+
+
+def _clear(builder: Builder, start: Value, size: Value) -> None:
+    """The threads of the block take turns, a word each."""
+    thread, threads = position(builder, "tid", "ntid")
+    words = builder.value("lshr", [size, i64(2)])
+    has_a_turn = builder.compare("ult", thread, words)
+    with when(builder, has_a_turn), builder.inside(builder.loop(undef(I64), "while").body) as body:
+        word = builder.add(builder.mul(body.params[0], threads), thread)
+        builder.store(zero(I32), builder.offset(start, word, 4), scale=4)
+        body.yields = [builder.compare("ult", builder.add(word, threads), words)]

@@ -1,0 +1,32 @@
+import numba
+import numpy as np
+import pytest
+from assembler import assemble
+from kernel_cases import CASES
+from kernel_oracle import check_adjoint
+
+import irad
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_adjoint(name, device):
+    check_adjoint(CASES[name])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_plain_launch(name, device):
+    case = CASES[name]
+    args = [irad.cuda.to_device(arg) if isinstance(arg, np.ndarray) else arg for arg in case.arguments()]
+    irad.cuda.launch(case.kernel[case.launch], *args)
+    for got, expected in zip(args, case.run_twin(), strict=True):
+        np.testing.assert_allclose(irad.cuda.to_host(got) if np.ndim(expected) else got, expected, 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_adjoint_assembles(name, tmp_path):
+    case = CASES[name]
+    signature = tuple(map(numba.typeof, case.arguments()))
+    for cc, block in (((8, 0), None), ((9, 0), case.launch[1])):
+        ptx = irad.cuda.compile_ptx(case.kernel, signature, wrt=tuple(case.active), cc=cc, block=block)
+        assert "malloc" not in ptx
+        assemble(ptx, f"sm_{cc[0]}{cc[1]}", tmp_path)

@@ -1,0 +1,94 @@
+"""The path to a real GPU. Without one, these tests and others run again on a mock of the driver."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from kernel_cases import CASES
+from numba import cuda, float32
+from numpy.testing import assert_allclose, assert_array_equal
+
+import irad
+from irad import Active, Duplicated, IradError, Reverse, autodiff
+
+HERE = Path(__file__).parent
+needs_a_driver = pytest.mark.skipif(not cuda.is_available(), reason="needs a GPU or the mock driver")
+ON_THE_MOCK = [
+    "test_cuda_launcher.py",
+    "test_cuda_interface.py",
+    "test_cuda_tape.py",
+    *(
+        f"test_cuda_adjoints.py::test_adjoint[{name}]"
+        for name in ("complex_numbers", "tiled_product", "dynamic_shared_memory", "shadow_beyond_48_kilobytes")
+    ),
+    *(
+        f"test_cuda_adjoints.py::test_adjoint[{name}]"
+        for name in ("constant_scratch", "atomic_extremes", "math_library")
+    ),
+]
+
+
+@pytest.mark.skipif(cuda.is_available() or not shutil.which("gcc"), reason="needs gcc, and no GPU")
+def test_on_a_mock_driver(tmp_path):
+    library = tmp_path / "libcuda.so.1"
+    subprocess.run(
+        ["gcc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", HERE / "mock_driver.c", "-o", library], check=True
+    )
+    environment = {**os.environ, "NUMBA_CUDA_DRIVER": str(library), "PYTHONPATH": str(HERE)}
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "mock_driver", "-p", "no:cacheprovider", *ON_THE_MOCK]
+    run = subprocess.run(command, cwd=HERE, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert " 1 skipped" in run.stdout  # this test alone
+
+
+class Foreign:
+    """As an array of CuPy or PyTorch looks to others."""
+
+    def __init__(self, host):
+        self.array = cuda.to_device(host)
+        self.__cuda_array_interface__ = self.array.__cuda_array_interface__
+
+
+@needs_a_driver
+def test_foreign_arrays_on_a_stream():
+    x, stream = np.linspace(0, 1, 40), cuda.stream()
+    y, dy, on_device, dx = map(Foreign, (np.zeros(40), np.ones(40), x, np.zeros(40)))
+    kernel = CASES["elementwise"].kernel[2, 32, stream]
+    _, _, da = autodiff(Reverse, kernel, Duplicated(y, dy), Duplicated(on_device, dx), Active(2.0))
+    assert_allclose(da, np.exp(x).sum())
+    assert_allclose(dx.array.copy_to_host(), 2 * np.exp(x))
+    if mock := sys.modules.get("mock_driver"):
+        assert mock.driver.launches[-1][1] == int(stream.handle)
+
+
+@needs_a_driver
+def test_scalars_of_every_width():
+    @cuda.jit
+    def weigh(y, flag, tiny, short, large, single, pair):
+        y[0] = (flag + tiny + short + large) * single * pair.imag
+
+    scalars = True, np.int8(-3), np.uint16(40000), np.uint64(2**40), Active(np.float32(0.5)), Active(np.complex64(2j))
+    *_, single, pair = autodiff(Reverse, weigh[1, 1], y := Duplicated(np.zeros(1), np.ones(1)), *scalars)
+    total = 2**40 + 39998
+    assert_allclose([y.value[0], single, pair], [total, 2 * total, 0.5j * total], rtol=1e-6)
+
+
+@needs_a_driver
+def test_a_declared_signature():
+    @irad.cuda.grad_jit((float32[:], float32))
+    def scale(x, a):
+        x[cuda.grid(1)] *= a
+
+    x = Duplicated(np.array([1, 2], np.float32), np.ones(2, np.float32))
+    assert scale.grad[1, 2](x, Active(3.0))[1] == 3
+    assert_array_equal(x.shadow, [3, 3])
+
+
+@needs_a_driver
+def test_a_tape_follows_only_device_arrays():
+    with pytest.raises(IradError, match="not a device array"):
+        irad.cuda.Tape().fill(np.zeros(2), 0.0)

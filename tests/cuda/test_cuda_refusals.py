@@ -1,0 +1,179 @@
+"""Each refusal has to show the user's line."""
+
+import numpy as np
+import pytest
+from numba import cuda, float64, int64, njit
+from numba.cuda import libdevice
+
+import irad
+from irad import Active, Duplicated, IradError, Reverse, autodiff
+from irad.cuda._numba.capture import _some_device
+
+pytestmark = pytest.mark.usefixtures("device")
+REFUSED = {}
+
+
+def refused(reason, line):
+    def register(function):
+        REFUSED[function.__name__] = cuda.jit(function), reason, line
+
+    return register
+
+
+@cuda.jit(device=True)
+def bessel(v):
+    return libdevice.j0(v)
+
+
+@cuda.jit(device=True)
+def square(v):
+    return v * v
+
+
+@njit
+def ruled(v):
+    return v
+
+
+irad.defvjp(ruled)(lambda v, result, cotangent: (2 * cotangent,))
+slope = irad.grad(square)
+
+
+@refused("no derivative is known", "return libdevice.j0(v)")
+def unknown_function(y, x, n):
+    y[0] = bessel(x[0])
+
+
+@refused("bits of a float", "double_as_longlong")
+def bit_tricks(y, x, n):
+    y[0] = libdevice.double_as_longlong(x[0]) >> 1
+
+
+@refused("order of threads", "cuda.atomic.add(y, 0, x[0])")
+def running_sum(y, x, n):
+    y[1] = cuda.atomic.add(y, 0, x[0])
+
+
+@refused("lock or a counter", "cuda.atomic.cas")
+def lock(y, x, n):
+    while cuda.atomic.cas(n, 0, 0, 1):
+        pass
+    y[0] *= x[0]
+    cuda.threadfence()
+    cuda.atomic.exch(n, 0, 0)
+
+
+@refused("an array of its own", "cuda.atomic.add(y, 1, x[0])")
+def maximum_beside_a_sum(y, x, n):
+    cuda.atomic.max(y, 0, x[0])
+    cuda.atomic.add(y, 1, x[0])
+
+
+@refused("two runs that agree", "cuda.atomic.add(n, 0, 1)")
+def maximum_in_a_queue(y, x, n):
+    cuda.atomic.max(y, 0, x[cuda.atomic.add(n, 0, 1)])
+
+
+@refused("differentiated again", "slope(x[0])")
+def second_derivative(y, x, n):
+    y[0] = slope(x[0])
+
+
+@refused("custom rule", "ruled(x[0])")
+def custom_rule(y, x, n):
+    y[0] = ruled(x[0])
+
+
+@refused("131,072 bytes of shared memory and its adjoint 262,144", "in too_much_shared_memory")
+def too_much_shared_memory(y, x, n):
+    tile = cuda.shared.array(0, float64)
+    tile[n[0]] = x[0]
+    y[0] = tile[n[1]]
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_refused_kernel(name):
+    kernel, reason, line = REFUSED[name]
+    y, x = Duplicated(np.zeros(2), np.ones(2)), Active(np.ones(2))
+    with pytest.raises(IradError, match=reason) as caught:
+        autodiff(Reverse, kernel[1, 1, 0, 131072], y, x, np.zeros(2, np.int32))
+    assert "test_cuda_refusals.py:" in str(caught.value)
+    assert line in str(caught.value)
+    assert not y.value.any()
+
+
+def test_cooperative_groups():
+    @cuda.jit
+    def synchronized(x):
+        cuda.cg.this_grid().sync()
+
+    with pytest.raises(IradError, match="cooperative"):
+        irad.cuda.compile_ptx(synchronized, (float64[::1],))
+
+
+def test_what_no_derivative_passes_through_is_no_reason_to_refuse():
+    @cuda.jit
+    def kernel(y, x, c):
+        y[0] = x[0] * bessel(c) * slope(c + 1)
+
+    assert autodiff(Reverse, kernel[1, 1], Duplicated(np.zeros(1), np.ones(1)), Active(np.ones(1)), 0.0)[1] == 2
+
+
+@cuda.jit
+def copy(y, x):
+    y[cuda.grid(1)] = x[cuda.grid(1)]
+
+
+def test_bad_annotations():
+    y, x, spare = np.zeros(2), np.ones(2), np.zeros(2)
+    for reason, args in {
+        "holds no floats": (y, Active(np.ones(2, int))),
+        "float16": (y, Active(np.ones(2, np.float16))),
+        r"float32\(2,\), not float64": (Duplicated(y, np.ones(2, np.float32)), x),
+        "is a list": (Duplicated(y, [1.0, 1.0]), x),
+        "overlaps the argument": (Duplicated(y, x), x),
+        "shadows of `y` and `x` overlap": (Duplicated(y, spare), Duplicated(x, spare)),
+        "share memory, and one of them is written": (Duplicated(y, spare), y),
+        "is a number": (y, Duplicated(1.0, 1.0)),
+    }.items():
+        with pytest.raises(IradError, match=reason):
+            autodiff(Reverse, copy[1, 2], *args)
+    with pytest.raises(IradError, match="no launch configuration"):
+        autodiff(Reverse, copy, y, x)
+    with pytest.raises(IradError, match="takes no seed"):
+        autodiff(Reverse, copy[1, 2], y, x, seed=1.0)
+
+
+def test_device_gradient_that_needs_an_unbounded_tape():
+    @cuda.jit(device=True)
+    def power(x, n):
+        for _ in range(n):
+            x *= x
+        return x
+
+    gradient = irad.grad(power)
+
+    @cuda.jit
+    def kernel(x, n):
+        x[0] = gradient(x[0], n)
+
+    with pytest.raises(IradError, match="constant number of rounds"):
+        irad.cuda.launch(kernel[1, 1], irad.cuda.to_device([1.0]), 3)
+
+
+def test_a_frozen_array_that_has_changed():
+    table = np.array([1.0, 2.0])
+
+    @cuda.jit(device=True)
+    def look_up(i):
+        return table[i]
+
+    @cuda.jit
+    def kernel(x):
+        x[0] *= look_up(cuda.grid(1))
+
+    with _some_device():
+        look_up.compile_device((int64,))
+    table[0] = 5
+    with pytest.raises(IradError, match="has changed since"):
+        autodiff(Reverse, kernel[1, 1], Duplicated(np.ones(1), np.ones(1)))

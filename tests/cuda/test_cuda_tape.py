@@ -1,0 +1,106 @@
+"""Host code that launches many kernels."""
+
+import math
+
+import numpy as np
+import pytest
+from numba import cuda
+from numpy.testing import assert_allclose, assert_array_equal
+
+from irad import IradError
+from irad.cuda import Tape, launch, to_device, to_host
+
+pytestmark = pytest.mark.usefixtures("device")
+
+
+@cuda.jit
+def step(v, u, k):
+    i = cuda.grid(1)
+    if i < u.size:
+        v[i] = math.sin(u[i] * k[0]) + u[i - 1] * v[i]
+
+
+@cuda.jit
+def add_squares(total, u):
+    cuda.atomic.add(total, 0, u[cuda.grid(1)] ** 2)
+
+
+def complex_step(function, args, position):
+    nudges = 1e-30j * np.eye(args[position].size).reshape(-1, *args[position].shape)
+    moved = (
+        [arg + nudge * (place == position) if place == position else arg + 0j for place, arg in enumerate(args)]
+        for nudge in nudges
+    )
+    return np.reshape([function(*each).imag * 1e30 for each in moved], args[position].shape)
+
+
+@pytest.mark.parametrize("check", [True, False])
+def test_launches_copies_and_fills(check):
+    def twin(u, v, k):
+        total = 0
+        for turn in range(4):
+            u, v = np.sin(u * k[0]) + np.roll(u, 1) * v, u if turn % 2 else 0.5 + 0 * u
+            total += (u**2).sum()
+        return total
+
+    hosts = [np.linspace(0.1, 1, 5), np.linspace(-1, 0.3, 5), np.array([0.8])]
+    u, v, k = inputs = tuple(map(to_device, hosts))
+    tape, total, spare = Tape(check=check), to_device([0.0]), to_device(np.zeros(5))
+    for turn in range(4):
+        tape.launch(step[1, 8], v, u, k)
+        tape.copy(spare, u)
+        tape.copy(u, v)
+        tape.copy(v, spare) if turn % 2 else tape.fill(v, 0.5)
+        tape.launch(add_squares[1, 5], total, u)
+    final = to_host(u)
+    for _ in range(2):
+        for position, gradient in enumerate(tape.gradient(of=total, wrt=inputs)):
+            assert_allclose(to_host(gradient), complex_step(twin, hosts, position))
+    assert_allclose(to_host(total), twin(*hosts))
+    assert_array_equal(to_host(u), final)
+
+
+def test_views_of_one_array_and_an_array_for_a_seed():
+    def twin(states, k):
+        for row in range(2):
+            states[row + 1] = np.sin(states[row] * k[0]) + np.roll(states[row], 1) * states[row + 1]
+        states[:, 0] = states[:, 2]
+        return (states * seed).sum()
+
+    hosts, seed = [np.linspace(0.1, 2, 9).reshape(3, 3), np.array([0.8])], np.arange(9.0).reshape(3, 3)
+    tape, states, k = Tape(), *map(to_device, hosts)
+    for row in range(2):
+        tape.launch(step[1, 3], states[row + 1], states[row], k)
+    tape.copy(states[:, 0], states[:, 2])
+    assert_allclose(to_host(tape.gradient(states, states, seed)), complex_step(twin, hosts, 0))
+    assert_allclose(to_host(tape.gradient(states, k, to_device(seed))), complex_step(twin, hosts, 1))
+
+
+def test_a_write_behind_its_back():
+    tape, u, v, k = Tape(), to_device([1.0, 2.0]), to_device([0.0, 0.0]), to_device([1.0])
+    tape.launch(step[1, 2], v, u, k)
+    launch(add_squares[1, 2], k, u)
+    with pytest.raises(IradError, match="`k` of step, was written behind"):
+        tape.launch(step[1, 2], u, v, k)
+    with pytest.raises(IradError, match="behind the tape's back"):
+        tape.gradient(of=v, wrt=u, seed=1.0)
+
+
+def test_bad_requests():
+    tape, u, v, k = Tape(), to_device([1.0, 2.0]), to_device([0.0, 0.0]), to_device([1.0])
+    tape.launch(step[1, 2], v, u, k)
+    with pytest.raises(IradError, match="needs a seed"):
+        tape.gradient(of=v, wrt=u)
+    with pytest.raises(IradError, match="never seen"):
+        tape.gradient(of=v, wrt=to_device([1.0, 2.0]), seed=1.0)
+
+
+def test_a_launch_that_cannot_be_repeated(emulator):
+    @cuda.jit
+    def compact(y, x, counter):
+        y[cuda.atomic.add(counter, 0, 1)] = x[cuda.grid(1)]
+
+    tape, y, x = Tape(), np.zeros(16), np.arange(16.0)
+    tape.launch(compact[1, 16], y, x, np.zeros(1, int))
+    with pytest.raises(IradError, match="did something else"):
+        tape.gradient(of=y, wrt=x, seed=x)
