@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from . import numba_versions
+from . import linalg, numba_versions
 from .workload import Arguments, Workload
 
 NO_DATA = np.zeros(1)
@@ -37,4 +37,5 @@ WORKLOADS = {
     "heat": Workload(numba_versions.heat, lambda rng: (rng.random(128 * 128), NO_DATA, (128, 200))),
     "nbody": Workload(numba_versions.nbody, bodies),
     "rk4": Workload(numba_versions.rk4, lambda _: (np.array([1.0, 1.0, 1.5, 1.0, 1.0, 3.0]), NO_DATA, (10**5,))),
+    "matmul": Workload(linalg.chain, linalg.square_matrices),
 }
