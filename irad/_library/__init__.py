@@ -3,6 +3,26 @@
 Importing a module registers its overrides. Nothing is compiled, and SciPy is not imported, until one is needed.
 """
 
-from . import factorizations, least_squares, products, spectra, systems
+from . import (
+    complex_functions,
+    factorizations,
+    least_squares,
+    polynomials,
+    products,
+    sampling,
+    special_points,
+    spectra,
+    systems,
+)
 
-__all__ = ["factorizations", "least_squares", "products", "spectra", "systems"]
+__all__ = [
+    "complex_functions",
+    "factorizations",
+    "least_squares",
+    "polynomials",
+    "products",
+    "sampling",
+    "special_points",
+    "spectra",
+    "systems",
+]

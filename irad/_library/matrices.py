@@ -50,14 +50,6 @@ def largest(a: Any) -> float:
 
 
 @jit
-def has_nan(a: Any) -> bool:
-    found = False
-    for entry in a.flat:
-        found |= entry != entry
-    return found
-
-
-@jit
 def epsilon(a: Any) -> float:
     return float(np.finfo(a.real.dtype).eps)
 

@@ -1,4 +1,4 @@
-"""`dot`, `@`, `vdot` and the Euclidean norm. `matrix_power` and the other norms are traced down to these."""
+"""`dot`, `@`, `vdot` and vector norms. `matrix_power` and the other norms are traced down to these."""
 
 import operator
 from collections.abc import Sequence
@@ -10,15 +10,15 @@ from numba.np.linalg import _oneD_norm_2
 
 from .._numba.overrides import Lowering, call_dispatcher, overrides
 from .._rules import defvjp
-from .matrices import adjoint, columns, has_nan
-from .routes import by_surrogate, jit
+from .matrices import adjoint, columns, largest
+from .routes import amended, amended_foreign, constant, jit, proxy
 
 
 @jit
 def pull_back(cotangent: Any, slopes: Any) -> Any:
     """The product of two matrices, in which a zero cotangent gives zero even where a slope is infinite or NaN."""
     product = cotangent @ slopes
-    if has_nan(product):
+    if not np.isfinite(largest(product[:1])):  # such a slope spoils a whole column
         product[:] = 0
         for i in range(cotangent.shape[0]):
             for k in range(cotangent.shape[1]):
@@ -51,7 +51,7 @@ def _right(a: Any, b: Any, result: Any, cotangent: Any) -> Any:
     left = columns(a.T)
     weights = cotangent.reshape(left.shape[1], b.shape[1] if b.ndim == 2 else 1)
     product = adjoint(left).T @ weights
-    if has_nan(product):
+    if not np.isfinite(largest(product[:, :1])):
         product = pull_back(weights.T, adjoint(left)).T.copy()
     return product.reshape(b.shape)
 
@@ -61,11 +61,13 @@ defvjp(_product_into, out="out", wrt="b")(lambda a, b, out, result, cotangent: _
 defvjp(_product_into, out="out", wrt="out")(lambda a, b, out, result, cotangent: None)
 
 
-@by_surrogate
+@amended_foreign
 def _inner_product(value: Any, a: Any, b: Any) -> Any:
+    """A traced loop, since it needs no temporary arrays."""
+    total = value
     for i in range(a.size):
-        value += a[i] * b[i]
-    return value
+        total += a[i] * b[i]
+    return proxy(value, total)
 
 
 @overrides(np.dot, operator.matmul, when=lambda sig: all(isinstance(type, types.Array) for type in sig.args))
@@ -80,19 +82,33 @@ def _dot(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequenc
 
 
 @overrides(np.vdot)
-@by_surrogate
+@amended_foreign
 def _conjugate_inner_product(value: Any, a: Any, b: Any) -> Any:
+    total = value
     for i in range(a.size):
-        value += a[i].conjugate() * b[i]
-    return value
+        total += a[i].conjugate() * b[i]
+    return proxy(value, total)
 
 
 @overrides(_oneD_norm_2)
-@by_surrogate
+@amended_foreign
 def _euclidean_norm(value: Any, a: Any) -> Any:
-    """The slope is a / |a|. Dividing first keeps the squares from overflowing."""
-    total = value
-    if value != 0:
-        for i in range(a.size):
-            total += (a[i].real * (a[i].real / value) + a[i].imag * (a[i].imag / value)) / 2
-    return total
+    """Dividing by the value keeps the squares from overflowing."""
+    if value == 0:
+        return value
+    squares = 0.0
+    for i in range(a.size):
+        squares += (a[i].real / value) ** 2 + (a[i].imag / value) ** 2
+    return proxy(value, value * np.sqrt(squares))
+
+
+@overrides(np.linalg.norm, when=lambda sig: sig.args[0].ndim == 1 and isinstance(sig.args[-1], types.Float))
+@amended
+def _vector_norm(value: Any, a: Any, order: float) -> Any:
+    """Numba's short cuts for the orders 1 and 2 lose the slope along the order."""
+    if value == 0 or (order != 1 and order != 2):
+        return value
+    scale, powers = constant(value), 0.0
+    for i in range(a.size):
+        powers += (abs(a[i]) / scale) ** order
+    return proxy(value, scale * powers ** (1 / order))

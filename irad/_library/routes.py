@@ -1,17 +1,24 @@
 """The ways in which a library function gets its derivative: from a rule, or from a surrogate that is traced."""
 
+import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+from llvmlite import ir
 from numba import njit
-from numba.core import types
+from numba.core import cgutils, types
+from numba.core.extending import intrinsic
 from numba.core.typing import signature
 
 from .._errors import IradError, refusal
 from .._numba import markers
+from .._numba.context import CaptureContext
 from .._numba.leaves import extract
 from .._numba.overrides import Lowering, call_dispatcher, overrides
-from ..passes.ir.ops import Location
+from ..passes.errors import Refusal
+from ..passes.interface import Effect, External, Sweep
+from ..passes.ir.ops import Location, Op
 
 Override = Callable[..., Any]
 
@@ -19,6 +26,7 @@ jit = njit(fastmath=False, error_model="numpy")
 """Without these a function inherits its first caller's options, and `fastmath` would erase the tests for NaN."""
 
 _sites: list[Location | None] = []
+_serial_numbers = itertools.count()
 
 
 class NoDerivativeError(IradError):
@@ -40,14 +48,18 @@ def replaces(*keys: object) -> Callable[[Any], Any]:
         @overrides(*keys)
         def _(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
             if function.__code__.co_varnames[0] == "site":
-                _sites.append(_location(builder))
-                sig = signature(sig.return_type, types.intp, *sig.args)
-                args = [context.get_constant(types.intp, len(_sites) - 1), *args]
+                sig, args = signature(sig.return_type, types.intp, *sig.args), [site_of(builder), *args]
             return call_dispatcher(context, builder, dispatcher, sig, args)
 
         return dispatcher
 
     return register
+
+
+def site_of(builder: Any) -> Any:
+    """A number for the line that is being lowered."""
+    _sites.append(_location(builder))
+    return cgutils.intp_t(len(_sites) - 1)
 
 
 def _location(builder: Any) -> Location | None:
@@ -60,29 +72,84 @@ def _location(builder: Any) -> Location | None:
     return Location(f"{file['directory']}/{file['filename']}", position["line"], function["name"])
 
 
-def with_slope(builder: Any, value: Any, surrogate: Any) -> Any:
-    """A real or complex `value`, with the derivative of `surrogate`."""
-    for path, _ in markers.scalars(value.type):
-        part = markers.math(builder, "proxy", extract(builder, value, path), extract(builder, surrogate, path))
-        value = builder.insert_value(value, part, list(path)) if path else part
+def _mark(function: str, context: Any, builder: Any, value: Any, *others: Any) -> Any:
+    """Applies a marker to each part of a real or complex number. Numba compiles the same code for real, without."""
+    for path, type in markers.scalars(value.type) if isinstance(context, CaptureContext) else ():
+        if isinstance(type, markers.FLOATS):
+            part = markers.math(builder, function, *(extract(builder, each, path) for each in (value, *others)))
+            value = builder.insert_value(value, part, list(path)) if path else part
     return value
 
 
+@intrinsic
+def constant(typing_context: Any, value: Any) -> Any:
+    """A number, without its derivative."""
+    return value(value), lambda context, builder, sig, args: _mark("stop", context, builder, *args)
+
+
+@intrinsic
+def proxy(typing_context: Any, value: Any, surrogate: Any) -> Any:
+    """A number with the derivative of `surrogate`, whose own value is never used."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
+        return _mark("proxy", context, builder, args[0], context.cast(builder, args[1], surrogate, value))
+
+    return value(value, surrogate), emit
+
+
 def untraced(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
-    """Numba's result, as a constant."""
+    """An override whose result is constant, and whose foreign calls the passes do not see."""
     return context.outline(builder, sig.return_type, args, lambda inner, own: original(context, inner, sig, own), [])
 
 
-def by_surrogate(surrogate: Callable[..., Any]) -> Override:
-    """An override with Numba's value and the derivative of `surrogate(value, *args)`, in which `value` is constant.
+def amended(amend: Callable[..., Any], foreign: bool = False) -> Override:
+    """An override that returns `amend(value, *args)` for Numba's value, which is constant if it is `foreign`.
 
-    The surrogate's own value is never used, so it only has to be right up to a constant.
+    `amend` keeps the value and corrects its derivative with `proxy`. A surrogate is the function itself, up to a
+    constant and near the point, so that higher derivatives are right too.
     """
-    dispatcher = jit(surrogate)
+    dispatcher = jit(amend)
 
     def override(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
-        value = untraced(original, context, builder, sig, args)
+        value = untraced(original, context, builder, sig, args) if foreign else original(context, builder, sig, args)
         extended = signature(sig.return_type, sig.return_type, *sig.args)
-        return with_slope(builder, value, call_dispatcher(context, builder, dispatcher, extended, [value, *args]))
+        result = call_dispatcher(context, builder, dispatcher, extended, [value, *args])
+        context.nrt.decref(builder, sig.return_type, value)
+        return result
 
     return override
+
+
+amended_foreign = partial(amended, foreign=True)
+
+
+def tripwire(context: Any, builder: Any, sources: Sequence[Any], problem: str, advice: str) -> Any:
+    """A float64 zero that depends on `sources`. A derivative that passes through it is refused as it compiles."""
+
+    def refuse(marker: Op, sweep: Sweep) -> None:
+        raise Refusal(problem, advice, marker.location)
+
+    name, slot = f"irad.rule.tripwire.{next(_serial_numbers)}", cgutils.alloca_once_value(builder, ir.DoubleType()(0))
+    parts = [extract(builder, source, path) for source in sources for path, _ in markers.scalars(source.type)]
+    markers.call(builder, name, [markers.raw(builder, slot), *parts])
+    context.active_code_library.externals[name] = External(Effect.DIFFERENTIABLE, writes=(0,), adjoint=refuse)
+    return builder.load(slot)
+
+
+def depending_on(context: Any, builder: Any, value: Any, zero: Any) -> Any:
+    """A real or complex `value` that also depends on a `tripwire`."""
+    surrogate = value
+    for path, type in markers.scalars(value.type):
+        part = builder.fadd(extract(builder, value, path), builder.fptrunc(zero, type))
+        surrogate = builder.insert_value(surrogate, part, list(path)) if path else part
+    return _mark("proxy", context, builder, value, surrogate)
+
+
+def stopped(context: Any, builder: Any, value: Any) -> Any:
+    """As `constant`, for an override."""
+    return _mark("stop", context, builder, value)
+
+
+def count_as_result(builder: Any, zero: Any) -> None:
+    """Puts a float on the derivative's path, for effects that reach the result by way of integers or shapes."""
+    markers.float_output(builder, zero, zero.type(0))

@@ -1,11 +1,65 @@
-"""SciPy's special functions, which compiled code reaches through the pointers of `cython_special`."""
+"""Recognises calls of SciPy's `cython_special` functions by their address, and gives them rules."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+from numba.core import types
+from numba.core.typing import signature
+
+from .._numba.overrides import call_dispatcher
+from .._rules import defvjp
+from .cython_special import MODULE, Export, exports
+from .routes import depending_on, jit, stopped, tripwire
+from .special_partials import HOLOMORPHIC, PARTIALS
+
+_ADVICE = (
+    "Pass that argument through irad.stop_gradient, or give the function around the call a rule with @irad.defvjp."
+)
 
 
 def lower_foreign_call(
     context: Any, builder: Any, function_type: Any, pointer: Any, sig: Any, args: Sequence[Any], address: int | None
 ) -> Any:
     """The result of a foreign call whose derivative is known, else None."""
-    return None
+    if isinstance(function_type, types.ExternalFunction):
+        address = llvm.address_of_symbol(function_type.symbol)
+    export = exports().get(address) if address and MODULE in sys.modules else None
+    if export is None or export.name not in (HOLOMORPHIC if export.result == types.complex128 else PARTIALS):
+        return None
+    count = len(export.parameters)  # callers may or may not declare Cython's last parameter, which is unused
+    if sig.return_type != export.result or tuple(sig.args[:count]) != export.parameters:
+        return None
+    partials = PARTIALS[export.name]
+    passed = [arg if partial else stopped(context, builder, arg) for arg, partial in zip(args, partials, strict=False)]
+    result = call_dispatcher(
+        context, builder, _with_rules(export), signature(export.result, *export.parameters), passed
+    )
+    for position, partial in enumerate(partials):
+        if partial is None and not isinstance(export.parameters[position], types.Integer):
+            problem = f"no derivative is known for scipy.special.{export.name} in its argument {position + 1}"
+            wire = tripwire(context, builder, [args[position]], problem, _ADVICE)
+            result = depending_on(context, builder, result, wire)
+    return result
+
+
+@cache
+def _with_rules(export: Export) -> Any:
+    function = jit(export.as_function())
+    for position, partial in enumerate(PARTIALS[export.name]):
+        if partial is not None:
+            defvjp(function, wrt=position)(_pullback(jit(partial), export.result == types.complex128))
+    return function
+
+
+def _pullback(partial: Any, is_complex: bool) -> Callable[..., Any]:
+    """Its parameters are the arguments, the result and the cotangent."""
+    conjugate = np.conj if is_complex else np.real  # some formulas for real slopes pass through complex numbers
+
+    def pullback(*values: Any) -> Any:
+        return values[-1] * conjugate(partial(values[-2], *values[:-2])) if values[-1] != 0 else 0.0
+
+    return jit(pullback)  # type: ignore[no-any-return]

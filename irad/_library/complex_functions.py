@@ -1,0 +1,56 @@
+"""Complex functions. The others are traced: the inverse ones through `sqrt`, and `tan` through `tanh`."""
+
+import cmath
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from .._numba.overrides import overrides, overrides_ufuncs
+from .routes import amended, amended_foreign, proxy
+
+
+def _is_complex(sig: Any) -> bool:
+    return isinstance(sig.return_type, types.Complex)
+
+
+@overrides_ufuncs(np.power, np.float_power, kinds="FD")
+@overrides(operator.pow, operator.ipow, pow, when=_is_complex)
+@amended_foreign
+def _power(value: Any, z: Any, w: Any) -> Any:
+    if z != 0:
+        return proxy(value, cmath.exp(w * cmath.log(z + 0j)))
+    if w == 1 or w == 2:
+        return proxy(value, z if w == 1 else z * z)
+    return value if w == 0 or w.real > 1 else proxy(value, z * math.inf)
+
+
+@overrides_ufuncs(np.sqrt, kinds="FD")
+@overrides(cmath.sqrt, when=_is_complex)
+@amended
+def _square_root(value: Any, z: Any) -> Any:
+    """On the negative axis Numba takes `abs` of the imaginary part. The sign of that zero picks the side of the cut."""
+    radius = math.hypot(z.real, z.imag)
+    if z.real >= 0:
+        root = math.sqrt(radius / 2 + z.real / 2)
+        return proxy(value, complex(root, z.imag / (2 * root)))
+    root = math.copysign(1.0, z.imag) * math.sqrt(radius / 2 - z.real / 2)
+    return proxy(value, complex(z.imag / (2 * root), root))
+
+
+@overrides_ufuncs(np.arccosh, kinds="FD")
+@amended
+def _inverse_cosh(value: Any, z: Any) -> Any:
+    """The ufunc has its own copy of the square root."""
+    return proxy(value, cmath.acosh(z))
+
+
+@overrides_ufuncs(np.tanh, kinds="FD")
+@overrides(cmath.tanh, when=_is_complex)
+@amended
+def _hyperbolic_tangent(value: Any, z: Any) -> Any:
+    """Numba's formula goes through tan(z.imag), and its slope cancels to nothing near the poles of that."""
+    sign = math.copysign(1.0, z.real)
+    return proxy(value, 2 * sign * np.reciprocal(1 + cmath.exp(-2 * sign * z)))

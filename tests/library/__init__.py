@@ -1,0 +1,1 @@
+"""Derivatives of what Numba implements of Python, NumPy and SciPy."""

@@ -1,0 +1,92 @@
+"""Checks lists of expressions. Each list is one jitted function, since compiling is what takes the time."""
+
+import ast
+import cmath
+import functools
+import heapq
+import linecache
+import math
+import os
+import random
+
+import numpy as np
+import pytest
+from numba import njit
+from numpy.polynomial import polynomial, polyutils
+
+import irad
+
+NAMESPACE = {module.__name__: module for module in (cmath, heapq, math, random)}
+NAMESPACE |= {"np": np, "la": np.linalg, "poly": polynomial, "polyutils": polyutils, "reduce": functools.reduce}
+
+
+def each(names, form):
+    return [form.format(name) for name in names.split()]
+
+
+def jitted(expressions, parameters, before="", namespace=None, **options):
+    """`def f(<parameters>): <before>; return <expressions>,`, with a source that messages can quote."""
+    source = f"def f({', '.join(parameters)}):\n    {before}\n    return {', '.join(f'({e})' for e in expressions)},\n"
+    path, scope = os.path.abspath(f"table{abs(hash(source))}.py"), NAMESPACE | (namespace or {})
+    linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
+    exec(compile(source, path, "exec"), scope)
+    return njit(**options)(scope["f"])
+
+
+def used(expressions, inputs, before=""):
+    tree = ast.parse("\n".join([before, *expressions]))
+    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    return {name: value for name, value in inputs.items() if name in names}
+
+
+def check(expressions, inputs, before="", namespace=None, **options):
+    """Compares derivatives with finite differences, and values with a plain call. Names the expressions that fail."""
+    try:
+        given = used(expressions, inputs, before)
+        check_function(jitted(expressions, given, before, namespace, **options), *given.values())
+    except Exception as error:
+        if len(expressions) == 1:
+            raise AssertionError(f"{expressions[0]}: {error}") from error
+        failures = []
+        for expression in expressions:
+            try:
+                check([expression], inputs, before, namespace, **options)
+            except AssertionError as failure:
+                failures.append(str(failure))
+        raise AssertionError("\n".join(failures) or str(error)) from error
+
+
+def check_function(function, *args):
+    irad.check_grad(function, *args)
+    plain = function(*_copies(args))
+    annotated = [irad.Active(arg) if np.asarray(arg).dtype.kind in "fc" else arg for arg in _copies(args)]
+    value = irad.autodiff(irad.ReverseWithPrimal, function, *annotated, seed=plain)[1]
+    assert _bits(value) == _bits(plain), f"the value is {value}, not {plain}"
+
+
+def gradient(expression, **inputs):
+    """Of a real scalar expression, with one entry for each input."""
+    function = jitted([expression], inputs)
+    return irad.autodiff(irad.Reverse, function, *map(irad.Active, inputs.values()), seed=(1.0,))
+
+
+def check_refused(expression, message, **inputs):
+    """The refusal gives the reason and quotes the user's line."""
+    with pytest.raises(irad.IradError, match=message) as refusal:
+        gradient(expression, **inputs)
+    assert expression in str(refusal.value)
+
+
+def groups(table, quick=()):
+    """Parametrises a test by the lists of a dict. Only those named in `quick` run without --long."""
+    marks = {name: () if name in quick else pytest.mark.long for name in table}
+    assert set(quick) <= set(table)
+    return pytest.mark.parametrize("expressions", [pytest.param(table[n], id=n, marks=marks[n]) for n in table])
+
+
+def _copies(args):
+    return [arg.copy("K") if isinstance(arg, np.ndarray) else arg for arg in args]
+
+
+def _bits(value):
+    return [_bits(part) for part in value] if isinstance(value, tuple | list) else np.asarray(value).tobytes()
