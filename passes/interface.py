@@ -62,6 +62,8 @@ class Argument:
     role: Role
     mixed: bool = False
     transient: bool = False
+    uncleared: tuple[int, int, int] | None = None
+    """For `Host` to clear the shadow: the root's parameters with its address and element count, and the itemsize."""
 
 
 class Effect(Enum):
@@ -110,8 +112,9 @@ class Request:
     externals: Mapping[str, External] = field(default_factory=dict)
     opaque: frozenset[str] = frozenset()
     """Functions of the module to treat as foreign code."""
+    retain: str = "retain"
     release: str = "free"
-    """The function that drops a reference to a handle."""
+    """The functions that add and drop a reference to a handle."""
     error_parameter: int = 0
     """The root's pointer parameter that `tape.error` gives to adjoints."""
     fast_math: str = ""

@@ -51,6 +51,7 @@ def differentiate(
         if request.reports:
             note_activity(report, program, points_to, activity)
         overwrites = find_overwrites(program, points_to)
+        replayed = target.replayed(program, overwrites)
         written = {memory for op in program.walk() for memory in points_to.written(op)}
 
         if request.may_repeat and is_repeatable(program, points_to):
@@ -58,15 +59,16 @@ def differentiate(
         shadows = add_shadows(program, points_to, activity)
         overwrites.stable.update(twin for twin, load in shadows.loads.items() if load in overwrites.stable)
         _check("shadows", program)
-        all_sweeps = reverse(program, activity, shadows)
+        all_sweeps = reverse(program, activity, shadows, replayed)
         _dump("reverse", lambda: _listing(program))  # not yet in scope, so not verified
 
         take_snapshots(program, overwrites)
-        plans = [plan_tape(sweeps, overwrites) for sweeps in all_sweeps]
-        for sweeps, plan in zip(all_sweeps, plans, strict=True):
-            write_tape(sweeps, plan)
+        plans = []
+        for sweeps in all_sweeps:
+            plans.append(plan_tape(sweeps, overwrites))
+            write_tape(sweeps, plans[-1])
         program.functions += [sweeps.adjoint for sweeps in all_sweeps if sweeps.adjoint]
-        keep_alive(program, plans)
+        keep_alive(program, plans, [sweeps.function.body for sweeps in all_sweeps if sweeps.is_round])
         _check("tape", program)
         _each("cleanup", program, simplify)
         if request.reports:

@@ -34,3 +34,5 @@ class Sweeps:
     adjoint: Function | None
     """Where the reverse sweep goes if it runs in a call of its own. It takes a frame that the forward sweep returns,
     and gives the derivatives of the parameters."""
+    is_round: bool = False
+    """Whether the function is only the body of a loop in the root's reverse sweep."""

@@ -60,5 +60,5 @@ def _reason(value: Value) -> str:
     if op.opcode not in PURE:
         return "the outcome of a loop, a branch or a call"
     return (
-        "dearer to recompute than to save" if recomputation_cost(op) > 100 else "smaller than what it is computed from"
+        "dearer to recompute than to save" if recomputation_cost(op) > 50 else "smaller than what it is computed from"
     )

@@ -17,7 +17,8 @@
   i64,  ; 10 the length at which to search all of it
   ptr,  ; 11 function that drops a reference
   ptr,  ; 12 frame of a forward sweep that waits for its reverse sweep
-  ptr   ; 13 where to report an error
+  ptr,  ; 13 where to report an error
+  i64   ; 14 the most that was taped before a rewind
 }
 %Chunk = type { ptr, i64 }  ; next, size; the memory starts 16 bytes in
 %Block = type {
@@ -147,7 +148,7 @@ entry:
   %none = icmp eq ptr %waiting, null
   br i1 %none, label %create, label %ready
 create:
-  %fresh = call ptr @calloc(i64 14, i64 8)
+  %fresh = call ptr @calloc(i64 15, i64 8)
   %failed = icmp eq ptr %fresh, null
   br i1 %failed, label %fail, label %ready
 ready:
@@ -198,10 +199,12 @@ reset:
   call void @release_list(ptr %tape, i64 6)
   call void @release_list(ptr %tape, i64 8)
   %taped = call i64 @count_chunk(ptr %tape)
-  store atomic i64 %taped, ptr @irad_last_tape_bytes monotonic, align 8
+  %earlier = call i64 @number(ptr %tape, i64 14)
+  %peak = call i64 @llvm.umax.i64(i64 %taped, i64 %earlier)
+  store atomic i64 %peak, ptr @irad_last_tape_bytes monotonic, align 8
   %first = call ptr @get(ptr %tape, i64 3)
   %capacity = call i64 @number(ptr %tape, i64 5)
-  call void @llvm.memset.p0.i64(ptr %tape, i8 0, i64 112, i1 false)
+  call void @llvm.memset.p0.i64(ptr %tape, i8 0, i64 120, i1 false)
   call void @set(ptr %tape, i64 3, ptr %first)
   call void @set_number(ptr %tape, i64 5, i64 %capacity)
   %before = atomicrmw add ptr @idle_bytes, i64 %capacity monotonic
@@ -307,6 +310,28 @@ claim:
   ret ptr %memory
 fail:
   ret ptr null
+}
+
+; A copy of fields 0 to 4.
+define ptr @irad_tape_mark(ptr %tape) {
+entry:
+  %mark = call ptr @irad_shadow_scratch(ptr %tape, i64 40)
+  %failed = icmp eq ptr %mark, null
+  br i1 %failed, label %end, label %copy
+copy:
+  call void @llvm.memcpy.p0.p0.i64(ptr %mark, ptr %tape, i64 40, i1 false)
+  br label %end
+end:
+  ret ptr %mark
+}
+
+define void @irad_tape_rewind(ptr %tape, ptr %mark) {
+  %taped = call i64 @count_chunk(ptr %tape)
+  %earlier = call i64 @number(ptr %tape, i64 14)
+  %peak = call i64 @llvm.umax.i64(i64 %taped, i64 %earlier)
+  call void @set_number(ptr %tape, i64 14, i64 %peak)
+  call void @llvm.memcpy.p0.p0.i64(ptr %tape, ptr %mark, i64 40, i1 false)
+  ret void
 }
 
 define internal void @hold(ptr %tape, i64 %list, ptr %block, ptr %handle) alwaysinline {

@@ -1,6 +1,8 @@
 """The steps of the pipeline that depend on where a derivative will run."""
 
+from .analysis.overwrites import Overwrites
 from .analysis.points_to import PointsTo
+from .ir.ops import Op
 from .program import Program
 from .transform.lower import lower
 
@@ -13,6 +15,10 @@ class Target:
 
     def refine(self, program: Program, points_to: PointsTo) -> None:
         """Runs once memory is analysed, so it must make no new pointers."""
+
+    def replayed(self, program: Program, overwrites: Overwrites) -> set[Op]:
+        """The loops whose rounds the reverse sweep is to run again, one at a time."""
+        return set()
 
     def optimize(self, program: Program) -> None:
         """Runs on the finished derivative."""

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import llvmlite.binding as llvm
+from numba.core import types
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 from .._errors import definition_of, refusal
 from ..passes.errors import Refusal
@@ -17,7 +19,7 @@ from ..passes.speed.host import Host
 from . import division  # noqa: F401
 from .capture import Capture, capture
 from .fallback import Fallback
-from .leaves import Path
+from .leaves import Leaf, Path, leaves_of
 from .link import link, runtime_address, target_machine, vector_bytes
 from .problem import Problem, Seeding
 from .root import write_root
@@ -60,9 +62,10 @@ def compile_adjoint(problem: Problem, keeps_result: bool = True) -> Adjoint:
     is_split = problem.seeding is Seeding.LATER
     request = Request(
         name,
-        [argument for _, _, argument in root.memories],
+        [replace(argument, uncleared=_uncleared(problem, number)) for number, _, argument in root.memories],
         program.externals,
         frozenset(program.opaque),
+        retain="NRT_incref",
         release="NRT_decref",
         error_parameter=1,
         fast_math=" ".join(sorted(program.fast_math)),
@@ -89,6 +92,25 @@ def compile_adjoint(problem: Problem, keeps_result: bool = True) -> Adjoint:
     active = {problem.leaves[root.memories[number][0]].path[0] for number in report.active_arguments}
     inputs = frozenset({*active, *map(int, report.active_inputs)})
     return Adjoint(library, name, shadowed, written, replace(program, module=None), report, inputs, fallback)
+
+
+def clears_own_shadow(problem: Problem, leaf: Leaf) -> bool:
+    is_plain = leaf.is_array and not isinstance(leaf.type.dtype, types.Record)
+    return is_plain and problem.is_direct(leaf) and problem.role(leaf) is Role.INPUT
+
+
+def _uncleared(problem: Problem, number: int) -> tuple[int, int, int] | None:
+    """Finds a leaf's parameters among the root's, where Numba spreads out arrays and tuples."""
+    context, leaf = cpu_target.target_context, problem.leaves[number]
+    if not clears_own_shadow(problem, leaf):
+        return None
+    widths = {
+        each.path: len(context.get_arg_packer([each.type]).argument_types)
+        for each in leaves_of(problem.inputs_type, "")
+    }
+    start = 2 + sum(width for path, width in widths.items() if path < leaf.path)
+    count = start + context.data_model_manager[leaf.type].get_field_position("nitems")
+    return 2 + sum(widths.values()) + number, count, context.get_abi_sizeof(context.get_data_type(leaf.type.dtype))
 
 
 def _build(module: Any, request: Request, program: Capture, problem: Problem) -> tuple[Derivative, Any]:

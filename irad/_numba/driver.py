@@ -13,7 +13,7 @@ from numba.np.arrayobj import _empty_nd_impl
 
 from ..passes.interface import OUT_OF_MEMORY, Role
 from . import markers
-from .adjoint import Adjoint
+from .adjoint import Adjoint, clears_own_shadow
 from .aliases import AliasCheck
 from .arrays import allocate_like, byte_count, contiguous_copy, contiguous_type, copy_into, fields_of
 from .clone import clone
@@ -193,6 +193,8 @@ class Driver:
     def _zero_shadow(self, leaf: Leaf, value: Any) -> Any:
         shadow = self._own(allocate_like(self.context, self.builder, (leaf.type, value)))
         self.gradients[leaf.path] = lambda: shadow[1]
+        if clears_own_shadow(self.problem, leaf):
+            return fields_of(self.context, self.builder, shadow).data
         return self._cleared(shadow)
 
     def _given_shadow(self, leaf: Leaf, shadow: Typed) -> Any:

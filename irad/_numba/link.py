@@ -32,7 +32,8 @@ class _Library(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         options = llvm.create_pipeline_tuning_options(speed_level=3)
         options.loop_vectorization = options.slp_vectorization = True
-        options.loop_unrolling = False  # costs more in compile time than it gains
+        # Both slow down the short loops of real programs more than they speed up long ones, which wait for memory.
+        options.loop_unrolling = options.loop_interleaving = False
         builder = llvm.create_pass_builder(target_machine(), options)
         manager = builder.getModulePassManager()
         manager.add_always_inliner_pass()  # for the vector math that the vectoriser has just begun to call

@@ -22,8 +22,10 @@ from .tree import Tree
 # Costs in tenths of a cycle, as they come out in vectorised loops whose tape does not fit the fastest caches.
 _SAVE, _SAVE_PER_BYTE = 20, 12
 _MATH_COSTS = {"sqrt": 30, "fabs": 3, "copysign": 3, "floor": 5, "ceil": 5, "trunc": 5, "rint": 5}
+_MATH_COSTS |= dict.fromkeys(("exp", "log", "sin", "cos", "tanh"), 150)  # these have vector forms
 _TRANSCENDENTAL = 400
 _USUAL_ROUNDS = 64
+_OUTGROWS_DATA = 16  # the penalty on a tape that could be recomputed from far less memory, as over all pairs
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class _Planner:
         self.pending: list[Var] = []
         self.reverse_ops = [op for op in self.whole.walk() if self.tree.start[op] > self.tree.start[self.turn]]
         self.undo_points = {op.payload: op for op in self.reverse_ops if op.opcode == "undo"}
+        self.free: dict[Value, bool] = {}
         self.priced: set[Op] = set()
         self.first_use = self._find_first_uses()
 
@@ -65,8 +68,8 @@ class _Planner:
 
     def _is_at_hand(self, value: Var) -> bool:
         tree = self.tree
-        region = tree.region[value]
-        if tree.start[value] > tree.start[self.turn]:
+        region = tree.region.get(value)
+        if region is None or tree.start[value] > tree.start[self.turn]:
             return True
         if region in tree.owner and value in region.params[:1]:  # the mirror of a loop knows its index
             return True
@@ -89,7 +92,9 @@ class _Planner:
     def _add_value(self, value: Var) -> None:
         op, node = value.op, ("recomputed", value)
         frequency = self._frequency(self.tree.region[value])
-        self.network.connect(node, ("needed", value), frequency * (_SAVE + _SAVE_PER_BYTE * value.type.size))
+        loops = self.tree.loops_around(self.tree.region[value])
+        penalty = _OUTGROWS_DATA if len(loops) > 1 and self._needs_no_tape_in(loops[0], value) else 1
+        self.network.connect(node, ("needed", value), penalty * frequency * (_SAVE + _SAVE_PER_BYTE * value.type.size))
         if op is None or not self._can_repeat(op):
             self.network.connect("source", node, UNBOUNDED)
             return
@@ -100,6 +105,17 @@ class _Planner:
             for memory in op.access.memories & self.overwrites.stores.keys():
                 self.network.connect(memory, node)
                 self._add_memory(memory)
+
+    def _needs_no_tape_in(self, loop: Op, value: Value) -> bool:
+        if not self.tree.contains(loop, value) or value is loop.body.params[0]:
+            return True
+        if value not in self.free:
+            op = value.op if isinstance(value, Var) else None
+            memories = op.access.memories if op and op.access and op not in self.overwrites.stable else frozenset()
+            stores = [store for memory in memories for store in self.overwrites.stores.get(memory, ())]
+            is_free = op is not None and self._can_repeat(op) and not any(self.tree.contains(loop, s) for s in stores)
+            self.free[value] = is_free and op is not None and all(self._needs_no_tape_in(loop, a) for a in op.args)
+        return self.free[value]
 
     def _add_memory(self, memory: Memory) -> None:
         for store in self.overwrites.stores[memory]:

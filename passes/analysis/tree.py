@@ -60,3 +60,10 @@ class Tree:
         if isinstance(item, Var) and item.op is outer:
             return False
         return self.start[outer] < self.start.get(item, -1) < self.end[outer]
+
+    def may_follow(self, later: Op, earlier: Op) -> bool:
+        if later not in self.region:
+            return True
+        common = self.common(self.region[later], self.region[earlier])
+        in_two_arms = self.ancestor_in(common, later) is self.ancestor_in(common, earlier)
+        return bool(self.loops_around(common)) or (self.start[later] > self.start[earlier] and not in_two_arms)

@@ -1,39 +1,28 @@
-"""Drops the forward work that only the function's value needs: stores that nothing reads any more."""
+"""Drops the forward work that only the function's value needs."""
 
 from ..analysis.memory import Memory, Origin, Space
 from ..analysis.overwrites import base_of
+from ..ir.ops import Op
 from ..program import Program
 from ..transform.dead_code import remove_dead_code
-
-
-def remove_dead_stores(program: Program, observed: frozenset[Memory]) -> None:
-    while True:
-        primal = [op for op in program.walk() if op.access and op.access.space is Space.PRIMAL]
-        read = observed.union(
-            *(op.access.memories for op in primal if op.access and op.opcode not in ("store", "fill"))
-        )
-        unread = {
-            m
-            for op in primal
-            if op.access
-            for m in op.access.memories - read
-            if m.origin is Origin.HEAP and not m.mixed
-        }
-        dead = {op for op in primal if op.access and op.access.memories and op.access.memories <= unread}
-        if not dead:
-            return
-        for function in program.functions:
-            for region in function.body.regions():
-                region.ops = [op for op in region.ops if op not in dead]
-            remove_dead_code(function.body)
 
 
 def discard_result(program: Program) -> None:
     """Removes the stores of floats through the root's first parameter."""
     body = program.root.body
+
+    def is_result(op: Op) -> bool:
+        return op.opcode == "store" and op.args[0].type.is_float and base_of(op.args[1]) is body.params[0]
+
     for region in body.regions():
-        region.ops = [
-            op
-            for op in region.ops
-            if not (op.opcode == "store" and op.args[0].type.is_float and base_of(op.args[1]) is body.params[0])
-        ]
+        region.ops = [op for op in region.ops if not is_result(op)]
+
+
+def remove_dead_stores(program: Program, observed: frozenset[Memory]) -> None:
+    """A store to an array that only the root uses lives only if a live load may read it."""
+    accesses = [op.access for op in program.root.body.walk() if op.access and op.access.space is Space.PRIMAL]
+    shared = {
+        m for function in program.functions[1:] for op in function.body.walk() if op.access for m in op.access.memories
+    }
+    arrays = {m for access in accesses for m in access.memories if m.origin is Origin.HEAP and not m.mixed}
+    remove_dead_code(program.root.body, private=frozenset(arrays - shared - observed))

@@ -6,19 +6,24 @@ from collections.abc import Callable
 from ..analysis.apart import note_bases_apart
 from ..analysis.exactness import exact_values, observed_memory
 from ..analysis.memory import Memory
+from ..analysis.overwrites import Overwrites
 from ..analysis.points_to import PointsTo
-from ..ir.ops import Region
+from ..analysis.scratch import replayable_loops
+from ..ir.ops import Op, Region
 from ..program import Program
 from ..target import Target
 from ..transform.lower import lower
 from ..transform.simplify import simplify
 from .accumulators import merge_accumulations
 from .addresses import straighten_addresses
+from .clearing import clear_shadows
 from .dead_stores import discard_result, remove_dead_stores
 from .direction import ascend
+from .forwarding import forward_shadow_stores
 from .hoist_loads import hoist_loads
 from .prefetch import prefetch_tape
 from .relax import relax_arithmetic
+from .selection import select_by_index
 from .unroll import unroll_short_loops
 from .vector_calls import offer_vector_math
 from .wraparound import remove_wraparound
@@ -40,26 +45,36 @@ class Host(Target):
     def __init__(self, vector_bytes: int = 32) -> None:
         self.vector_bytes = vector_bytes
         self.observed: frozenset[Memory] = frozenset()
+        self.uncleared: dict[Memory, tuple[int, int, int]] = {}
 
     def adapt(self, program: Program) -> None:
         if not program.request.keeps_result:
             discard_result(program)
         _run("unroll", program, unroll_short_loops)
+        _run("selection", program, select_by_index)
 
     def refine(self, program: Program, points_to: PointsTo) -> None:
         observed = self.observed = observed_memory(program, points_to)
+        arguments = zip(points_to.arguments, program.request.arguments, strict=True)
+        self.uncleared = {memory: argument.uncleared for memory, argument in arguments if argument.uncleared}
         exact = exact_values(program, points_to, observed)
         _run("relax", program, lambda body: relax_arithmetic(body, exact), then_simplify=False)
         _run("hoist_loads", program, lambda body: hoist_loads(body, points_to), then_simplify=False)
         _run("zero_checks", program, lambda body: postpone_zero_checks(body, observed), then_simplify=False)
         _run("apart", program, lambda body: note_bases_apart(body, points_to), then_simplify=False)
 
+    def replayed(self, program: Program, overwrites: Overwrites) -> set[Op]:
+        is_possible = is_enabled("replay") and not program.request.split
+        return replayable_loops(program, overwrites, self.observed) if is_possible else set()
+
     def optimize(self, program: Program) -> None:
         if is_enabled("dead_stores"):
             remove_dead_stores(program, self.observed)
+        _run("forwarding", program, forward_shadow_stores, then_simplify=False)
         _run("wraparound", program, remove_wraparound)
         _run("direction", program, ascend, then_simplify=False)
         _run("accumulators", program, merge_accumulations, then_simplify=False)
+        clear_shadows(program, self.uncleared, is_lazy=is_enabled("clearing"))
         _run("prefetch", program, prefetch_tape, then_simplify=False)
         _run("addresses", program, straighten_addresses)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ..analysis.affine import Affine, AffineForms
 from ..ir.builder import Builder
 from ..ir.ops import LOOPS, Op, Region
+from ..ir.rewrite import clone
 from ..ir.values import Value
 
 SELDOM = "seldom"
@@ -37,6 +38,19 @@ def for_each_inner_loop(body: Region, change: Callable[[InnerLoop], Op | None]) 
                 region.ops += [change(loop) or op, *loop.after.ops]
             else:
                 region.ops.append(op)
+
+
+def two_versions(loop: InnerLoop, condition: Value) -> tuple[Op, Op, Op]:
+    """A branch to take the loop's place, the loop itself for when `condition` holds, and a copy for otherwise."""
+    op, copy = loop.op, clone(loop.op, {})
+    choice = Op(
+        "if", [condition], regions=(Region([], [op]), Region([], [copy], [*copy.results])), location=op.location
+    )
+    choice.results, op.results = op.results, []
+    for result in choice.results:
+        result.op = choice
+        choice.body.yields.append(op.add_result(result.type))
+    return choice, op, copy
 
 
 def may_meet(left: Op, right: Op) -> bool:

@@ -2,10 +2,10 @@
 
 from ..analysis.affine import Affine
 from ..ir.ops import Op, Region
-from ..ir.rewrite import clone, substitute
+from ..ir.rewrite import substitute
 from ..ir.types import I64
 from ..ir.values import FALSE, TRUE, Value, i64, integer_of
-from .inner_loops import SELDOM, InnerLoop, for_each_inner_loop
+from .inner_loops import SELDOM, InnerLoop, for_each_inner_loop, two_versions
 
 _SIGN_TESTS = {("slt", 0): FALSE, ("sgt", -1): TRUE}  # and their outcomes without a negative operand
 _LONGEST_STEP = 1 << 12  # no loop runs long enough for such steps to wrap around
@@ -38,18 +38,9 @@ def _split(loop: InnerLoop) -> Op | None:
     substitute(op.body, always)
     if not usually:
         return None
-    choice = Op("if", [usual], regions=(Region(), Region()), location=op.location)
-    for region in choice.regions:
-        copies: dict[Value, Value] = {}
-        region.ops.append(version := clone(op, copies))
-        region.yields = list(version.results)
-        if region is choice.body:
-            substitute(version.body, {copies[test]: outcome for test, outcome in usually.items()})
-        else:
-            version.name = SELDOM
-    choice.results = op.results
-    for result in choice.results:
-        result.op = choice
+    choice, fast, general = two_versions(loop, usual)
+    substitute(fast.body, usually)
+    general.name = SELDOM
     return choice
 
 

@@ -1,5 +1,8 @@
 """Removes operations, results and loop variables on which no effect depends."""
 
+from collections import defaultdict
+
+from ..analysis.memory import Memory, Space
 from ..analysis.tree import Tree
 from ..ir.ops import LOOPS, MARKERS, PURE, Op, Region
 from ..ir.values import Value, Var
@@ -17,9 +20,12 @@ def has_effect(op: Op) -> bool:
     return op.opcode not in _WITHOUT_EFFECT or (op.opcode == "load" and bool(op.name))
 
 
-def remove_dead_code(body: Region) -> None:
-    """Follows definitions, not scopes, so a value stays alive for a use anywhere in the function."""
-    live = _live(body)
+def remove_dead_code(body: Region, private: frozenset[Memory] = frozenset()) -> None:
+    """Follows definitions, not scopes, so a value stays alive for a use anywhere in the function.
+
+    A store to `private` memory is no effect in itself, but lives if a load from there does.
+    """
+    live = _live(body, private)
     for region in body.regions():
         region.ops = [op for op in region.ops if op in live]
         for op in region.ops:
@@ -36,10 +42,20 @@ def remove_dead_code(body: Region) -> None:
                 inner.yields = [value for value, kept in zip(inner.yields, keep, strict=True) if kept]
 
 
-def _live(body: Region) -> set[Op | Value]:
+def _primal_memories(op: Op) -> frozenset[Memory]:
+    return op.access.memories if op.access and op.access.space is Space.PRIMAL else frozenset()
+
+
+def _live(body: Region, private: frozenset[Memory]) -> set[Op | Value]:
     tree = Tree(body)
     live: set[Op | Value] = set()
-    pending: list[Op | Value] = [*body.yields, *filter(has_effect, body.walk())]
+    pending: list[Op | Value] = [*body.yields]
+    waiting: dict[Memory, list[Op]] = defaultdict(list)
+    for op in filter(has_effect, body.walk()):
+        memories = _primal_memories(op) if op.opcode in ("store", "fill") else frozenset()
+        for memory in memories if memories <= private else ():
+            waiting[memory].append(op)
+        pending += [] if memories and memories <= private else [op]
     while pending:
         item = pending.pop()
         if item in live or item not in tree.region:
@@ -52,11 +68,13 @@ def _live(body: Region) -> set[Op | Value]:
             pending += item.args[:1] if item.regions else item.args
             if item.opcode in LOOPS:
                 pending.append(item.body.yields[0])
-        elif isinstance(item, Var) and (op := item.op or tree.owner.get(region)):
-            pending.append(op)
-            if op.regions:
-                position = (op.results if item.op else region.params).index(item)
-                pending += [inner.yields[position] for inner in op.regions]
-                if op.opcode in LOOPS:
-                    pending.append(op.args[position])
+            if waiting and item.opcode not in ("store", "fill"):
+                pending += [store for memory in _primal_memories(item) for store in waiting.pop(memory, ())]
+        elif isinstance(item, Var) and (source := item.op or tree.owner.get(region)):
+            pending.append(source)
+            if source.regions:
+                position = (source.results if item.op else region.params).index(item)
+                pending += [inner.yields[position] for inner in source.regions]
+                if source.opcode in LOOPS:
+                    pending.append(source.args[position])
     return live

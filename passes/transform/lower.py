@@ -175,7 +175,7 @@ class Lowering:
                 self._invoke(op)
             elif op.opcode == "tape.reserve":
                 self._reserve(op)
-            elif op.opcode == "tape.keep" or op.opcode.startswith("shadow."):
+            elif op.opcode in ("tape.keep", "tape.mark", "tape.rewind") or op.opcode.startswith("shadow."):
                 self._runtime(op)
             elif op.opcode == "alloca" and isinstance(op.args[0], Const):
                 self.blocks[0].ops.insert(0, op)
@@ -238,7 +238,7 @@ class Lowering:
             name, args = "irad_shadow_allocate", [self.tape, self.tape, *op.args, i64(0)]
         if op.opcode == "shadow.allocate":  # the reference count at which only the tape still holds the allocation
             args.append(i64(1 + op.scale if op.name == "pooled" else 0))
-        if op.opcode in ("shadow.clear", "shadow.unresize"):
+        if op.opcode in ("shadow.clear", "shadow.unresize", "tape.rewind"):
             self.instructions.call(self.builder, name, args)
             return
         call = self.instructions.call(self.builder, name, args, PTR)

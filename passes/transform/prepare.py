@@ -1,22 +1,27 @@
 """LLVM's share of the work before differentiation: inline, and optimise without vectorising or unrolling."""
 
+from collections import Counter
 from collections.abc import Collection
 
 import llvmlite.binding as llvm
 
-from ..analysis.cfg import components
+from ..analysis.cfg import components, reverse_postorder
+from ..ir.values import unquote
+
+_SMALL, _MOST_COPIED = 2_500, 20_000  # lines of IR
 
 
 def prepare(module: llvm.ModuleRef, root: str, opaque: Collection[str], machine: llvm.TargetMachine) -> str:
-    """The optimised text. `opaque` functions stay calls, and so does enough of every recursion to end it."""
+    """The optimised text. `opaque` functions stay calls."""
     module.verify()  # the passes would abort the process on invalid IR
+    _run(module, machine, "sroa", "simplify_cfg", "aggressive_dce")
     defined = {function.name: function for function in module.functions if not function.is_declaration}
-    outlined = {root, *opaque, *_recursive(defined)}
+    outlined = {root, *opaque, *_not_inlined(defined, root)}
     for name, function in defined.items():
         if name != root:
             function.linkage = "internal"
         function.add_function_attribute("noinline" if name in outlined else "alwaysinline")
-    _run(module, machine, "global_dead_code_eliminate", "sroa", "simplify_cfg", "always_inliner")
+    _run(module, machine, "global_dead_code_eliminate", "always_inliner")
     for level in (2, 3):  # the second round sees the loops that the first one freed of reference counting
         for function in module.functions:
             if not function.is_declaration:
@@ -27,14 +32,24 @@ def prepare(module: llvm.ModuleRef, root: str, opaque: Collection[str], machine:
     return str(module)
 
 
-def _recursive(defined: dict[str, llvm.ValueRef]) -> list[str]:
-    def callees(function: llvm.ValueRef) -> set[str]:
-        calls = (line for line in str(function).split("\n") if " call " in line and "@" in line)
-        return {line.partition("@")[2].partition("(")[0].strip('"') for line in calls}
+def _not_inlined(defined: dict[str, llvm.ValueRef], root: str) -> set[str]:
+    """Recursive functions, and those whose copies would add up to too much. These are differentiated once."""
+    lines = {name: str(function).split("\n") for name, function in defined.items()}
+    calls = {name: [callee for callee in map(_callee, text) if callee in defined] for name, text in lines.items()}
+    cycles = components(reverse_postorder([root], calls.__getitem__), calls.__getitem__)
+    kept = {name for cycle in cycles for name in cycle if len(cycle) > 1 or name in calls[name]}
+    order = [name for cycle in cycles for name in cycle]
+    sites = Counter(callee for name in order for callee in calls[name])
+    size: dict[str, int] = {}
+    for name in reversed(order):
+        size[name] = len(lines[name]) + sum(size[callee] for callee in calls[name] if callee not in kept)
+        if size[name] > _SMALL and size[name] * (sites[name] - 1) > _MOST_COPIED:
+            kept.add(name)
+    return kept
 
-    calls = {name: sorted(callees(function) & defined.keys()) for name, function in defined.items()}
-    cycles = components(list(defined), calls.__getitem__)
-    return [name for cycle in cycles for name in cycle if len(cycle) > 1 or name in calls[name]]
+
+def _callee(line: str) -> str:
+    return unquote(line.partition("@")[2].partition("(")[0]) if " call " in line else ""
 
 
 def _pass_builder(machine: llvm.TargetMachine, level: int) -> llvm.PassBuilder:

@@ -12,10 +12,12 @@ from dataclasses import replace
 
 from ..analysis.activity import Activity
 from ..analysis.memory import Access, Space
+from ..analysis.scratch import counts_references
 from ..ir.builder import Builder
 from ..ir.ops import LOOPS, NOTED, Cell, Function, Op, Region
+from ..ir.rewrite import clone_region, substitute
 from ..ir.types import I8, PTR
-from ..ir.values import FALSE, Value, Var, number_of, zero
+from ..ir.values import FALSE, TRUE, Value, Var, number_of, zero
 from ..program import Program, Sweeps
 from .instructions import RELAXED, SUM_FLAGS
 from .linearize import Slope, linearize
@@ -24,7 +26,8 @@ from .shadows import Shadows, has_memory_adjoint
 from .simplify import simplify
 
 
-def reverse(program: Program, activity: Activity, shadows: Shadows) -> list[Sweeps]:
+def reverse(program: Program, activity: Activity, shadows: Shadows, replayed: set[Op]) -> list[Sweeps]:
+    """The rounds of `replayed` loops come first in the result, as sweeps of their own inside the root's."""
     functions = _with_adjoints(program, activity, shadows)
     adjoints = {function: Function(function.name + ".reverse", Region([Var(PTR)])) for function in functions}
     if not program.request.split:
@@ -34,6 +37,7 @@ def reverse(program: Program, activity: Activity, shadows: Shadows) -> list[Swee
     for function in functions:
         body = function.body
         reverser = _Reverser(program, activity, shadows, linearize(body, activity), adjoints, inputs)
+        reverser.replayed = replayed
         turn = Op("turn", body.yields)
         reverser.region(body)
         body.yields = [reverser.take(param) for param in inputs[function]]
@@ -42,8 +46,20 @@ def reverse(program: Program, activity: Activity, shadows: Shadows) -> list[Swee
         body.ops += [turn, *reverser.builder.ops]
         promote(body)
         simplify(body)
+        remaining = set(body.regions())
+        sweeps += [each for each in reverser.rounds if each.function.body in remaining]
         sweeps.append(Sweeps(function, turn, reverser.mirrors, adjoints.get(function)))
     return sweeps
+
+
+def _with_own_scratch(body: Region) -> Region:
+    """Names the arrays that it writes afresh, since the replay reads nothing that this copy leaves in them."""
+    accesses = [op for op in body.walk() if op.access and op.access.space is Space.PRIMAL]
+    renamed = {m: replace(m) for op in accesses if op.access and op.opcode == "store" for m in op.access.memories}
+    for op in accesses:
+        assert op.access is not None
+        op.access = replace(op.access, memories=frozenset(renamed.get(m, m) for m in op.access.memories))
+    return body
 
 
 def _only_marks(op: Op) -> bool:
@@ -80,6 +96,8 @@ class _Reverser:
         self.builder = Builder([])
         self.cells: dict[Value, Cell] = {}
         self.mirrors: dict[Region, Region] = {}
+        self.replayed: set[Op] = set()
+        self.rounds: list[Sweeps] = []
 
     def take(self, value: Value) -> Value:
         return self.builder.get(self.cells[value]) if value in self.cells else zero(value.type)
@@ -98,6 +116,8 @@ class _Reverser:
             builder.location = op.location
             if op.opcode == "if":
                 self._branch(op)
+            elif op in self.replayed and any(result in self.activity for result in op.results):
+                self._replay(op)
             elif op.opcode in LOOPS:
                 self._loop(op)
             elif op.opcode == "invoke" and op.payload in self.adjoints:
@@ -173,6 +193,28 @@ class _Reverser:
                 builder.set(cell, self.take(param))
         for cell, (initial, _, _, _) in zip(cells, active, strict=True):
             self.give(initial, builder.get(cell))
+
+    def _replay(self, op: Op) -> None:
+        """The loop's body moves to the reverse sweep, and the forward sweep keeps a copy that tapes nothing."""
+        builder, body, sums = self.builder, op.body, list(op.carried())
+        op.regions = (_with_own_scratch(clone_region(body, {})),)
+        cotangents = [self.take(final) for _, _, _, final in sums]
+        for region in body.regions():
+            region.ops = [o for o in region.ops if o.opcode != "exit" and not counts_references(o, self.program)]
+        substitute(body, {param: zero(param.type) for _, param, _, _ in sums})
+        mark = builder.value("tape.mark", [], PTR)
+        forward, following, turn = Region([], [*body.ops]), body.yields[1:], Op("turn")
+        body.params, body.yields = body.params[:1], [TRUE]
+        builder.loop(op.args[0]).regions = (body,)
+        with builder.inside(body):
+            builder.ops.append(turn)
+            for total, cotangent in zip(following, cotangents, strict=True):
+                self.give(total, cotangent)
+            self.region(forward)
+            builder.op("tape.rewind", [mark])
+        for (initial, _, _, _), cotangent in zip(sums, cotangents, strict=True):
+            self.give(initial, cotangent)
+        self.rounds.append(Sweeps(Function("round", body), turn, self.mirrors, None, is_round=True))
 
     def _invoke(self, op: Op) -> None:
         params, inputs = op.payload.body.params, self.inputs[op.payload]

@@ -109,7 +109,8 @@ class _Simplifier:
 
     def _loop(self, op: Op) -> None:
         body = op.body
-        if (op.opcode == "for" and integer_of(op.args[0]) == 1) or (op.opcode == "while" and body.yields[0] is FALSE):
+        runs_once = integer_of(op.args[0]) == 1 if op.opcode == "for" else body.yields[0] is FALSE
+        if runs_once and not any(inner.opcode == "turn" for inner in body.ops):
             self.replaced.update(zip([op.result, *body.params], [i64(1), i64(0), *op.args[1:]], strict=True))
             self._inline(body, op.results, skip=1)
             return

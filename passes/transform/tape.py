@@ -9,6 +9,7 @@ Each frame's address is itself saved in the frame around it, and nothing is ever
     tape.load     args [pointer]
     tape.copy     args [pointer, source, bytes]
     tape.error    the pointer through which the running call reports an error, for the adjoints of externals
+    tape.mark     the tape's position; `tape.rewind` takes that, and gives up all that was reserved since
     tape.keep     args [handle]: keeps an allocation alive until the reverse sweep ends
 """
 
@@ -77,10 +78,11 @@ def take_snapshots(program: Program, overwrites: Overwrites) -> None:
         substitute(function.body, copies)
 
 
-def keep_alive(program: Program, plans: list[Plan]) -> None:
+def keep_alive(program: Program, plans: list[Plan], rounds: list[Region]) -> None:
     """Hold on to the allocations that the reverse sweep reads or restores."""
     reloads = [value.op for plan in plans for value in plan.recomputed if value.op]
     reloads += [op for op in program.walk() if op.opcode == "snapshot"]
+    reloads += [op for body in rounds for op in body.walk()]
     accesses = [op.access for op in [*reloads, *(store for plan in plans for store in plan.undone)] if op.access]
     memories = {memory for access in accesses if access.space is Space.PRIMAL for memory in access.memories}
     sites = {memory.site for memory in memories if memory.origin is Origin.HEAP}
@@ -117,7 +119,13 @@ class _Taper:
         self.before: dict[Op, list[Op]] = defaultdict(list)
         self.overwritten: dict[Op, Var] = {}
         self.bases: dict[_Frame, Value] = {}  # where the reverse sweep starts to look for a frame
-        self.originals = {mirror: region for region, mirror in sweeps.mirrors.items()}
+        forward = {
+            region
+            for op in self.body.walk()
+            if self.tree.start[op] < self.tree.start[sweeps.turn]
+            for region in op.regions
+        }
+        self.originals = {mirror: region for region, mirror in sweeps.mirrors.items() if region in forward}
         self.builders: dict[Region, Builder] = {}
         self.cursors: dict[_Frame, tuple[Value, Value, Value]] = {}
         self.fetched: dict[Value, Value] = {}
@@ -137,8 +145,11 @@ class _Taper:
             adjoint.body.ops, adjoint.body.yields = backward.ops, backward.yields
         else:
             body.ops += backward.ops
-            repair_scopes(body)
-            promote(body)
+            if self.sweeps.is_round:
+                body.yields = backward.yields
+            else:
+                repair_scopes(body)
+                promote(body)
 
     def _assign_frames(self) -> None:
         for value in self.plan.saved:
@@ -209,7 +220,7 @@ class _Taper:
     def _read(self, mirror: Region, prologue: list[Op]) -> None:
         """Each value is fetched in the mirror of its own region, just ahead of the first operation to need it."""
         ops, mirror.ops = mirror.ops, prologue
-        builder = self.builders[self.originals[mirror]] = Builder(mirror.ops)
+        builder = self.builders[self.originals.get(mirror, mirror)] = Builder(mirror.ops)
         for op in ops:
             builder.location = op.location
             if op.opcode == "undo":
@@ -218,7 +229,7 @@ class _Taper:
                     builder.store(old, address, scale=store.scale, access=store.access)
                 continue
             op.args = [self._fetch(arg) for arg in op.args]
-            if op.opcode in LOOPS:
+            if op.opcode in LOOPS and op.body in self.originals:
                 self._read_loop(op)
             else:
                 for inner in op.regions:

@@ -1,0 +1,57 @@
+"""Each speed pass, on and off, leaves the gradient as dual numbers give it."""
+
+import math
+
+import numpy as np
+import pytest
+from fuzz import oracle
+from fuzz.dual import Dual, lift
+from fuzz.program import Unsuitable
+from loop_nests import Writer
+from numba import njit
+
+import irad
+
+PASSES = (
+    "unroll selection relax hoist_loads zero_checks apart replay dead_stores forwarding wraparound direction "
+    "accumulators clearing prefetch addresses vector_math all"
+).split()
+
+
+def define(source, **names):
+    exec(source, names)
+    return names["f"]
+
+
+def expected_gradient(source, x, a, c, k):
+    basis = np.eye(x.size + 1)
+    duals = np.array([Dual(value, tangent) for value, tangent in zip(x, basis, strict=False)])
+    f = define(source, math=oracle.MATH, np=oracle.NUMPY, max=oracle.MAX)
+    return lift(f(duals, Dual(a, basis[-1]), c.astype(object), k)).tangent + np.zeros(x.size + 1)
+
+
+def check(seed):
+    source, random = Writer(seed).source(), np.random.default_rng(seed)
+    gradient, checked = irad.grad(njit(define(source, math=math, np=np)), (0, 1)), 0
+    for n, k in ((3, 0), (5, 1), (14, 2), (23, 3)):
+        x, c = random.uniform(-1, 1, (2, n))
+        try:
+            want = expected_gradient(source, x, 0.7, c, k)
+        except Unsuitable:
+            continue
+        got = np.append(*gradient(x, 0.7, c, k))
+        np.testing.assert_allclose(got, want, rtol=0, atol=1e-10 * max(1, abs(want).max()), err_msg=source)
+        checked += 1
+    assert checked, source
+
+
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.long] * (n >= 16)) for n in range(200)])
+def test_with_every_pass(seed):
+    check(seed)
+
+
+@pytest.mark.parametrize("turn", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2))])
+@pytest.mark.parametrize("name", PASSES)
+def test_without_one_pass(name, turn, monkeypatch):
+    monkeypatch.setenv("IRAD_DISABLE", name)
+    check(1000 + 3 * PASSES.index(name) + turn)

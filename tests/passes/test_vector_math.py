@@ -1,0 +1,58 @@
+"""The vector forms of math functions, compiled alone and compared with mpmath."""
+
+import ctypes
+import math
+
+import mpmath
+import numpy as np
+import pytest
+from hosting import compile_text
+
+from irad.passes.ir.printer import print_graph
+from irad.passes.ir.types import F32, F64
+from irad.passes.speed.vector_math import FORMULAS, vector_function
+
+LANES = 4
+SPECIAL = [0.0, -0.0, math.inf, -math.inf, math.nan, 5e-324, -5e-324, 1e-310, 1e-40, 1e22, -1e300, 1.0, -1.0, 2.0**20]
+EDGES = [709.78, 709.79, -708.4, -745.13, -745.14, 88.72, 88.73, -103.9, 19.06, 0.5**0.5, 2**0.5, 1 + 1e-15, 1 - 1e-16]
+
+
+def apply(function, type, values):
+    scalar, vector = function + "f" * (type is F32), f"<{LANES} x {type}>"
+    text = f"""
+        declare {type} @{scalar}({type})
+        {print_graph(vector_function("form", function, scalar, type, LANES))}
+        define void @run(ptr %at) {{
+          %x = load {vector}, ptr %at, align 1
+          %y = call {vector} @form({vector} %x)
+          store {vector} %y, ptr %at, align 1
+          ret void
+        }}"""
+    run, results = compile_text(text, "run", None, ctypes.c_void_p), values.copy()
+    for group in results.reshape(-1, LANES):
+        run(group.ctypes.data)
+    return results
+
+
+def arguments(dtype):
+    random = np.random.default_rng(0)
+    spread = [random.uniform(-scale, scale, 400) for scale in (1e-8, 0.4, 3, 25, 750, 1e6)]
+    near_roots = np.arange(1, 401) ** 2 * (math.pi / 2)
+    ordinary = np.concatenate([*spread, near_roots, 10 ** random.uniform(-307, 308, 400), random.uniform(0.5, 2, 400)])
+    beside_ordinary = [each for value in SPECIAL + EDGES for each in (value, 0.3, 1.7, 0.9)]
+    with np.errstate(over="ignore"):
+        return np.concatenate([ordinary, abs(ordinary), beside_ordinary]).astype(dtype)
+
+
+@pytest.mark.parametrize("type, dtype", [(F64, np.float64), (F32, np.float32)])
+@pytest.mark.parametrize("function", FORMULAS)
+def test_within_four_ulp(function, type, dtype):
+    values = arguments(dtype)
+    with np.errstate(all="ignore"), mpmath.workprec(120):
+        results, usual = apply(function, type, values), getattr(np, function)(values)
+        plain = np.isfinite(values) & np.isfinite(usual) & (usual != 0)
+        np.testing.assert_array_equal(results[~plain], usual[~plain])
+        assert (np.signbit(results) == np.signbit(usual))[usual == 0].all()
+        for value, result in zip(values[plain], results[plain], strict=True):
+            exact = getattr(mpmath, function)(float(value))
+            assert abs(float(result) - exact) <= 4 * float(np.spacing(dtype(abs(exact)))), value
