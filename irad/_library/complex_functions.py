@@ -2,29 +2,17 @@
 
 import cmath
 import math
-import operator
 from typing import Any
 
 import numpy as np
 from numba.core import types
 
 from .._numba.overrides import overrides, overrides_ufuncs
-from .routes import amended, amended_foreign, proxy
+from .routes import amended, proxy
 
 
 def _is_complex(sig: Any) -> bool:
     return isinstance(sig.return_type, types.Complex)
-
-
-@overrides_ufuncs(np.power, np.float_power, kinds="FD")
-@overrides(operator.pow, operator.ipow, pow, when=_is_complex)
-@amended_foreign
-def _power(value: Any, z: Any, w: Any) -> Any:
-    if z != 0:
-        return proxy(value, cmath.exp(w * cmath.log(z + 0j)))
-    if w == 1 or w == 2:
-        return proxy(value, z if w == 1 else z * z)
-    return value if w == 0 or w.real > 1 else proxy(value, z * math.inf)
 
 
 @overrides_ufuncs(np.sqrt, kinds="FD")

@@ -1,4 +1,8 @@
-"""`dot`, `@`, `vdot` and vector norms. `matrix_power` and the other norms are traced down to these."""
+"""`dot`, `@`, `vdot` and vector norms. `matrix_power` and the other norms are traced down to these.
+
+BLAS gives every value. Where an operand is a vector the derivative is that of a plain loop, whose adjoint needs no
+temporary matrix; products of matrices, and those into a given array, have rules.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -63,11 +67,37 @@ defvjp(_product_into, out="out", wrt="out")(lambda a, b, out, result, cotangent:
 
 @amended_foreign
 def _inner_product(value: Any, a: Any, b: Any) -> Any:
-    """A traced loop, since it needs no temporary arrays."""
     total = value
     for i in range(a.size):
         total += a[i] * b[i]
     return proxy(value, total)
+
+
+@jit
+def _trace_rows(value: Any, matrix: Any, vector: Any) -> Any:
+    """`value` with the derivative of `matrix @ vector`, which then adds to both shadows in one pass."""
+    result, vector = np.empty_like(value), vector.copy()  # or one that changes later would be taped for every row
+    if matrix.strides[1] <= matrix.strides[0]:
+        for i in range(matrix.shape[0]):
+            total = value[i]
+            for j in range(matrix.shape[1]):
+                total += matrix[i, j] * vector[j]
+            result[i] = proxy(value[i], total)
+        return result
+    totals = np.zeros_like(value)
+    for j in range(matrix.shape[1]):
+        for i in range(matrix.shape[0]):
+            totals[i] += matrix[i, j] * vector[j]
+    for i in range(result.size):
+        result[i] = proxy(value[i], totals[i])
+    return result
+
+
+_TRACED = {
+    (1, 1): _inner_product,
+    (2, 1): amended_foreign(lambda value, a, b: _trace_rows(value, a, b)),
+    (1, 2): amended_foreign(lambda value, a, b: _trace_rows(value, b.T, a)),
+}
 
 
 @overrides(np.dot, operator.matmul, when=lambda sig: all(isinstance(type, types.Array) for type in sig.args))
@@ -76,8 +106,8 @@ def _dot(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequenc
         call_dispatcher(context, builder, _product_into, sig.replace(return_type=types.none), args)
         context.nrt.incref(builder, sig.return_type, args[2])
         return args[2]
-    if sig.args[0].ndim == sig.args[1].ndim == 1:
-        return _inner_product(original, context, builder, sig, args)
+    if traced := _TRACED.get((sig.args[0].ndim, sig.args[1].ndim)):
+        return traced(original, context, builder, sig, args)
     return call_dispatcher(context, builder, _product, sig, args)
 
 
@@ -93,13 +123,14 @@ def _conjugate_inner_product(value: Any, a: Any, b: Any) -> Any:
 @overrides(_oneD_norm_2)
 @amended_foreign
 def _euclidean_norm(value: Any, a: Any) -> Any:
-    """Dividing by the value keeps the squares from overflowing."""
+    """The scaled squares cannot overflow, and their sum is known, so only its adjoint ever runs."""
     if value == 0:
         return value
-    squares = 0.0
+    scale, squares = 1 / max(value, 1e-300), 0.0
     for i in range(a.size):
-        squares += (a[i].real / value) ** 2 + (a[i].imag / value) ** 2
-    return proxy(value, value * np.sqrt(squares))
+        entry = a[i] * scale
+        squares += entry.real * entry.real + entry.imag * entry.imag
+    return proxy(value, np.sqrt(proxy(np.square(value * scale), squares)) / scale)
 
 
 @overrides(np.linalg.norm, when=lambda sig: sig.args[0].ndim == 1 and isinstance(sig.args[-1], types.Float))

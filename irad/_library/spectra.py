@@ -154,13 +154,13 @@ def through_singular_values(a: Any, s: Any, ds: Any) -> Any:
 
 
 @replaces(np.linalg.svd)
-def _svd(site: int, a: Any, full_matrices: int = 1) -> Any:
+def _svd(site: int, a: Any, full_matrices: bool = True) -> Any:
     return np.linalg.svd(a, full_matrices)
 
 
 @defvjp(_svd)
 @jit
-def _(site: int, a: Any, full_matrices: int, result: Any, cotangent: Any) -> Any:
+def _(site: int, a: Any, full_matrices: bool, result: Any, cotangent: Any) -> Any:
     s, ds, k = result[1], cotangent[1], result[1].size
     if largest(cotangent[0][:, k:]) != 0 or largest(cotangent[2][k:]) != 0:
         raise NoDerivativeError(

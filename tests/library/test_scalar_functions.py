@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import irad
+from irad._memory import last_tape_bytes
 
 from .table import check, check_function, each, gradient, groups, jitted
 
@@ -47,6 +48,24 @@ def test_single_precision(expressions):
 def test_ties_and_zeros_of_smooth_functions():
     expressions = ["np.logaddexp(x, y)", "np.logaddexp2(x, y)", "np.sinc(x - y)", "np.logaddexp(v, x)", "np.sinc(v)"]
     check(expressions, {"x": 0.5, "y": 0.5, "v": np.array([0.5, 0.0, 0.04])})
+
+
+@pytest.mark.parametrize("x", [-1.37, np.float32(1.37)])
+def test_constant_integer_exponents(x):
+    check([f"x ** {n}" for n in (0, 1, 2, 3, 7, 12, -1, -5)], {"x": x})
+
+
+def test_integer_powers_tape_nothing_and_raise_as_numba_does():
+    def squares(v):
+        total = 0.0
+        for entry in v:
+            total += entry**2
+        return total**-1
+
+    irad.grad(squares)(np.ones(1000))
+    assert last_tape_bytes() < 1000
+    with pytest.raises(ZeroDivisionError, match="division by zero"):
+        irad.grad(squares)(np.zeros(2))
 
 
 def test_cube_root():
