@@ -1,4 +1,4 @@
-"""LLVM's share of the work before differentiation: inline, and optimise without vectorising or unrolling."""
+"""LLVM's share of the work before differentiation: inline, and optimise without vectorising."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -55,7 +55,7 @@ def _callee(line: str) -> str:
 def _pass_builder(machine: llvm.TargetMachine, level: int) -> llvm.PassBuilder:
     options = llvm.create_pipeline_tuning_options(speed_level=level)
     options.loop_vectorization = options.slp_vectorization = False
-    options.loop_unrolling = options.loop_interleaving = False
+    options.loop_unrolling = True  # in this pipeline, only of short loops with a constant length
     return llvm.create_pass_builder(machine, options)
 
 

@@ -21,7 +21,7 @@ declare i32 @printf(ptr, ...)
 declare double @half(double, i16 signext)
 define { double, i1 } @f(ptr %p, <2 x float> %v, i64 %n) {
 entry:
-  %slot = alloca <{ i8, double }>, align 8
+  %slot = alloca <{ i8, double }>, i64 2, align 8
   %a = getelementptr inbounds { i32, double }, ptr %p, i64 %n, i32 1
   %x = load double, ptr %a, align 8
   %y = fmul reassoc nsz double %x, 0x7FF0000000000000

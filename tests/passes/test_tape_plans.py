@@ -8,11 +8,12 @@ from numba import njit
 
 import irad
 from irad._memory import last_tape_bytes, release_tapes
+from irad._numba.link import runtime_counter
 
 
 def taped(f, *args):
     irad.check_grad(f, *args, wrt=0)
-    irad.grad(njit(lambda x: math.sin(np.zeros(1)[0] + x)))(1.0)
+    runtime_counter("irad_last_tape_bytes").value = 0
     irad.grad(f)(*args)
     return last_tape_bytes()
 
@@ -84,9 +85,6 @@ def test_an_unused_infinity_takes_the_guarded_route_and_stays_right():
 
 
 def test_a_postponed_zero_check_still_raises():
-    gradient = irad.grad(njit(lambda x: sum([1.0 / v for v in x])))
-    assert list(gradient(np.array([1.0, 2.0]))) == [-1, -0.25]
-
     @njit
     def reciprocals(x):
         total = 0.0
@@ -94,6 +92,7 @@ def test_a_postponed_zero_check_still_raises():
             total += 1.0 / x[i]
         return total
 
+    assert list(irad.grad(reciprocals)(np.array([1.0, 2.0]))) == [-1, -0.25]
     with pytest.raises(ZeroDivisionError):
         irad.grad(reciprocals)(np.arange(-20.0, 20.0))
 
