@@ -18,7 +18,11 @@ class Call:
         self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any], wanted: Sequence[int] = ()
     ) -> None:
         parameters = parameters_of(function)
-        given = inspect.Signature(parameters).bind(*args, **keywords).arguments
+        signature, positional = inspect.Signature(parameters), function.py_func.__code__.co_argcount
+        by_keyword = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+        if 0 < len(args) - positional <= len(by_keyword):  # Numba takes these by position too
+            args, keywords = args[:positional], dict(zip(by_keyword, args[positional:], strict=False), **keywords)
+        given = signature.bind(*args, **keywords).arguments
         self.originals = [given.get(p.name, () if p.kind is p.VAR_POSITIONAL else p.default) for p in parameters]
         self.values = list(map(to_native, self.originals))
         self.types = list(map(typeof, self.values))

@@ -29,7 +29,9 @@ def check_grad(f: Callable[..., Any], *args: Any, wrt: Selector | None = None, o
     parameters = parameters_of(function)
     bound = inspect.Signature(parameters).bind(*args)
     inputs = [n for n, arg in enumerate(args) if float_leaves(arg)] if wrt is None else positions_of(function, wrt)
-    if max(inputs, default=0) >= len(args):
+    if not inputs:
+        raise AssertionError("no argument holds floats, so there is nothing to check")
+    if max(inputs) >= len(args):
         bound.apply_defaults()
     check = _Check(function, bound.args, [] if out is None else positions_of(function, out, "out"))
     for position, gradient in check.gradients(inputs).items():
@@ -101,16 +103,9 @@ class _Check:
             computed = float(flat[direction != 0] @ direction[direction != 0])
             measured, noise = self._slope(position, direction, computed)
             allowed = self.tolerance * max(abs(computed), 1e-2 * np.abs(flat[np.isfinite(flat)]).max(initial=0)) + noise
-            if not abs(computed - measured) <= allowed:
-                failures.append(
-                    (
-                        where.startswith("entry"),
-                        np.nan_to_num(abs(computed - measured), nan=np.inf),
-                        where,
-                        computed,
-                        measured,
-                    )
-                )
+            if not (np.isfinite(computed) and abs(computed - measured) <= allowed):
+                error = np.nan_to_num(abs(computed - measured), nan=np.inf)
+                failures.append((where.startswith("entry"), error, where, computed, measured))
         if failures:
             _, _, where, computed, measured = max(failures)
             raise AssertionError(

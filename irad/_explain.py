@@ -98,14 +98,8 @@ def explain(f: Callable[..., Any], *args: Any, wrt: Selector = 0) -> Explanation
     if not problem.returns_floats:
         problem = replace(problem, outputs=tuple(range(len(roles))))
     sweep = Sweep(problem)
-    sweep(
-        None,
-        None,
-        *(
-            value if value is None else to_native(copy_tree(original))
-            for value, original in zip(call.values, call.originals, strict=True)
-        ),
-    )
+    copies = (to_native(copy_tree(original)) for original in call.originals)
+    sweep(None, None, *(None if value is None else copy for value, copy in zip(call.values, copies, strict=True)))
     adjoint, names = sweep.adjoint, [problem.input_names[position] for position in inputs]
 
     active = {(each.file, each.line) for location in adjoint.report.active for each in _calls(location)}
@@ -113,9 +107,8 @@ def explain(f: Callable[..., Any], *args: Any, wrt: Selector = 0) -> Explanation
     code = function.py_func.__code__
     for (location, reason), count in zip(adjoint.report.taped, tape_counts(adjoint), strict=True):
         if count:
-            taped[(location.file, location.line) if location else (code.co_filename, code.co_firstlineno)][reason] += (
-                count
-            )
+            place = (location.file, location.line) if location else (code.co_filename, code.co_firstlineno)
+            taped[place][reason] += count
     shown = _filled(source_lines(function))
     for lines in adjoint.program.user_functions:
         shown |= _filled(lines) if not lines.isdisjoint(active | taped.keys()) else set()
@@ -137,11 +130,8 @@ def _calls(location: Location | None) -> list[Location]:
 def _filled(places: set[Place]) -> set[Place]:
     """With the comments and blank lines between them."""
     (file, first), (last_file, last) = min(places), max(places)
-    return (
-        {(file, line) for line in range(first, last + 1)}
-        if file == last_file and last - first < 10 * len(places)
-        else places
-    )
+    is_dense = file == last_file and last - first < 10 * len(places)
+    return {(file, line) for line in range(first, last + 1)} if is_dense else places
 
 
 def _size(count: int) -> str:

@@ -1,7 +1,7 @@
 """The shadows that a caller gives to `autodiff`: checks them, before anything runs, and updates them."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping, MutableSequence, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,7 @@ from ._annotations import Const, Duplicated
 from ._numba.leaves import Path
 from ._numba.problem import Problem
 from ._numba.sweep import Sweep
-from ._trees import branches, float_leaves
+from ._trees import branches, children_like, float_leaves
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Shadows:
     def __init__(self, problem: Problem, annotated: Sequence[Any]) -> None:
         self.problem, self.annotated = problem, annotated
         self.arrays: list[_Array] = []
-        indirect = {}
+        indirect = []
         for position, arg in enumerate(annotated):
             shadow, is_duplicated = getattr(arg, "shadow", None), isinstance(arg, Duplicated)
             if not self._visit(arg.value, shadow, is_duplicated, (position,), problem.input_names[position], True):
-                indirect[position] = None
+                indirect.append(position)
         self.indirect = tuple(indirect)
         """Duplicated arguments that are more than arrays in tuples. They are seeded like results, then assigned."""
         self.twins = tuple(self._find_twins().items())
@@ -44,31 +44,20 @@ class Shadows:
                 self._check_array(name, value, shadow)
             self.arrays.append(_Array(path, name, value, shadow if duplicated else None, in_tuples))
             return True
-        if (node := branches(value)) is None or not (duplicated or isinstance(value, tuple)):
+        if (node := branches(value)) is None or not (duplicated or isinstance(value, tuple | dict)):
             if duplicated and in_tuples:
                 problem = f"`{name}` is a number, so reverse mode cannot update its shadow in place"
                 raise self.problem.refusal(problem, "Annotate the argument as Active, and its derivative is returned.")
             return not duplicated
-        shadows = (branches(shadow) or ({}, None))[0]
-        if (
-            duplicated
-            and shadows.keys() != node[0].keys()
-            and not (isinstance(shadow, tuple) and len(shadow) == len(node[0]))
-        ):
-            raise self.problem.refusal(f"the shadow of `{name}` has another structure", f"Use irad.make_zero({name}).")
-        is_tuple = isinstance(value, tuple)
-        usable = [
-            self._visit(
-                child,
-                shadow[n] if duplicated and is_tuple else shadows.get(key),
-                duplicated,
-                (*path, n),
-                f"{name}[{key!r}]",
-                in_tuples and is_tuple,
-            )
-            for n, (key, child) in enumerate(node[0].items())
-        ]
-        return is_tuple and all(usable)
+        try:
+            parts = children_like(node[0], shadow) if duplicated else [None] * len(node[0])
+        except ValueError:
+            problem = f"the shadow of `{name}` has another structure"
+            raise self.problem.refusal(problem, f"Use irad.make_zero({name}).") from None
+        is_tuple, usable = isinstance(value, tuple), []
+        for n, ((key, child), part) in enumerate(zip(node[0].items(), parts, strict=True)):
+            usable.append(self._visit(child, part, duplicated, (*path, n), f"{name}[{key!r}]", in_tuples and is_tuple))
+        return is_tuple and isinstance(shadow, tuple) and all(usable) if duplicated else True
 
     def _check_array(self, name: str, value: Any, shadow: Any) -> None:
         if not isinstance(shadow, np.ndarray):
@@ -136,13 +125,17 @@ def assign(shadow: Any, values: Any) -> Any:
         return shadow
     if (node := branches(shadow)) is None:
         return values
-    new = (branches(values) or ({}, None))[0].values()
+    new = children_like(node[0], values)
     children = {key: assign(child, value) for (key, child), value in zip(node[0].items(), new, strict=True)}
     if isinstance(shadow, tuple):
         return node[1](list(children.values()))
     for key, child in children.items():
-        if child is not node[0][key]:
-            shadow.__setitem__(key, child) if hasattr(shadow, "__setitem__") else object.__setattr__(shadow, key, child)
+        if child is node[0][key]:
+            continue
+        if isinstance(shadow, MutableMapping | MutableSequence):
+            shadow[key] = child
+        else:
+            object.__setattr__(shadow, key, child)
     return shadow
 
 

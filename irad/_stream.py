@@ -1,13 +1,15 @@
 """Flattens cotangents into the stream that a derivative reads, in the order of `_numba.walk`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numba.core import types
 from numba.np.numpy_support import as_dtype
 
-from ._numba.leaves import Path, has_floats, is_group, parts_of
-from ._numba.problem import Problem
+from ._numba.leaves import Path, has_floats, is_group, parts_of, unreachable_floats
+from ._numba.problem import Problem, Seeding
+from ._numba.walk import KEY_BITS
 from ._trees import branches, real_parts
 
 
@@ -18,6 +20,7 @@ def is_ignored(seed: Any) -> bool:
 class SeedStream:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+        self.word = "cotangent" if problem.seeding is Seeding.LATER else "seed"
         self.parts: list[Any] = []
         self.size = 0
         self.lengths: list[int] = []
@@ -28,7 +31,9 @@ class SeedStream:
 
     def add_result(self, type: Any, seed: Any, name: str = "the result", path: Path = ()) -> list[Path]:
         """Adds all but the parts whose seed is a plain 0, and returns the paths of those added."""
-        if not has_floats(type) or (is_ignored(seed) and not isinstance(type, types.Number)):
+        if is_ignored(seed) and not isinstance(type, types.Number):
+            return []
+        if not (has_floats(type) or unreachable_floats(type)):
             return []
         if not is_group(type) or seed is None:
             self.add(type, seed, name)
@@ -37,12 +42,15 @@ class SeedStream:
         return [each for n, pair in members for each in self.add_result(*pair, f"{name}[{n}]", (*path, n))]
 
     def add(self, type: Any, seed: Any, name: str) -> None:
+        self.problem.require_reachable(name, type)
         if not has_floats(type):
             return
         if isinstance(type, types.Optional):
             self._add_lengths(seed is not None)
             if seed is not None:
                 self.add(type.type, seed, name)
+        elif seed is None and self.problem.seeding is Seeding.LATER:
+            raise self._mismatch(name, f"of type {type}")
         elif seed is None:
             raise self.problem.refusal(
                 f"{name} has type {type}, so it needs a seed",
@@ -50,7 +58,14 @@ class SeedStream:
             )
         elif isinstance(type, types.Array | types.Number | types.Record):
             self._add_numbers(type, seed, name)
-        elif isinstance(type, types.List | types.ListType | types.DictType):
+        elif isinstance(type, types.DictType):
+            if not isinstance(seed, Mapping):
+                raise self._mismatch(name, "a dict")
+            self._add_lengths(len(seed))
+            for key, item in seed.items():
+                self._add_lengths(hash(key) & KEY_BITS)
+                self.add(type.value_type, item, f"{name}[{key!r}]")
+        elif isinstance(type, types.List | types.ListType):
             items = list(seed) if isinstance(seed, np.ndarray) else self._members(None, seed, name)
             self._add_lengths(len(items))
             for index, item in enumerate(items):
@@ -92,7 +107,8 @@ class SeedStream:
         self._append(_interleaved(array))
 
     def _mismatch(self, name: str, expected: str) -> Exception:
-        return self.problem.refusal(f"the seed for {name} is not {expected}", "Give it the structure of the result.")
+        problem = f"the {self.word} for {name} is not {expected}"
+        return self.problem.refusal(problem, f"Give it the structure of {name}.")
 
 
 def _interleaved(array: Any) -> Any:

@@ -28,9 +28,8 @@ def branches(tree: Any) -> tuple[dict[Any, Any], Rebuild] | None:
         names = [field.name for field in dataclasses.fields(tree)]
         return {name: getattr(tree, name) for name in names}, lambda children: _with_fields(tree, names, children)
     if isinstance(instance := getattr(tree, "_numba_type_", None), types.ClassInstanceType):
-        return {name: getattr(tree, name) for name in instance.struct}, lambda children: _instance(
-            tree, dict(zip(instance.struct, children, strict=True))
-        )
+        names = list(instance.struct)
+        return {name: getattr(tree, name) for name in names}, lambda children: _instance(tree, names, children)
     return None
 
 
@@ -53,9 +52,9 @@ def _with_fields(model: Any, names: list[str], values: Sequence[Any]) -> Any:
     return result
 
 
-def _instance(model: Any, fields: dict[str, Any]) -> Any:
+def _instance(model: Any, names: list[str], values: Sequence[Any]) -> Any:
     result = deep_copy(model)
-    for name, value in fields.items():
+    for name, value in zip(names, values, strict=True):
         if value is not None:
             setattr(result, name, value)
     return result
@@ -86,24 +85,40 @@ def tree_map(fn: Callable[..., Any], tree: Any, *others: Any) -> Any:
     if not float_leaves(tree):
         return tree
     children, rebuild = node
-    matching = [_children_like(children, other) for other in others]
+    matching = [children_like(children, other) for other in others]
     return rebuild([tree_map(fn, child, *rest) for child, *rest in zip(children.values(), *matching, strict=True)])
 
 
 def copy_tree(tree: Any) -> Any:
     """A copy that shares no array, container or random generator with `tree`."""
     if (node := branches(tree)) is None:
-        return copy.deepcopy(tree) if isinstance(tree, np.ndarray | np.random.Generator) else tree
+        return copy.deepcopy(tree) if isinstance(tree, np.ndarray | np.void | np.random.Generator | set) else tree
     return node[1]([copy_tree(child) for child in node[0].values()])
 
 
-def _children_like(model: dict[Any, Any], tree: Any) -> list[Any]:
+def children_like(model: dict[Any, Any], tree: Any) -> list[Any]:
+    """The children of `tree`, in the order of those of another node."""
     children = (branches(tree) or ({}, None))[0]
     if isinstance(tree, tuple | list) and len(tree) == len(model):
         return list(tree)
     if children.keys() != model.keys():
         raise ValueError(f"the trees differ in structure: one has {list(model)} where another has {list(children)}")
     return [children[key] for key in model]
+
+
+def in_order_of(model: Any, tree: Any) -> Any:
+    """`tree` as plain containers, with the keys of its dicts in the order that they have in `model`.
+
+    What does not match the model is left as it is, for the caller to report.
+    """
+    node, own = branches(model), branches(tree)
+    if node is None or own is None or len(node[0]) != len(own[0]):
+        return tree
+    if isinstance(tree, tuple | list | List):
+        return tuple(map(in_order_of, node[0].values(), tree))
+    if node[0].keys() != own[0].keys():
+        return tree
+    return {key: in_order_of(child, own[0][key]) for key, child in node[0].items()}
 
 
 def zeros_like(tree: Any) -> Any:
@@ -142,13 +157,9 @@ def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
             for part in real_parts(filled):
                 part[...] = numbers[start : start + part.size].reshape(part.shape)
                 start += part.size
-            return (
-                filled
-                if isinstance(leaf, np.ndarray)
-                else filled[()]
-                if isinstance(leaf, np.generic)
-                else filled.item()
-            )
+            if isinstance(leaf, np.ndarray):
+                return filled
+            return filled[()] if isinstance(leaf, np.generic) else filled.item()
 
         return tree_map(fill, tree)
 

@@ -4,6 +4,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,14 @@ from ._arguments import Selector, inputs_of, positions_of
 from ._call import Call
 from ._memory import close_tape
 from ._numba.dispatch import as_dispatcher
+from ._numba.leaves import has_floats, has_memory
 from ._numba.problem import Problem, Seeding, require_floats
 from ._numba.sweep import Sweep, sweep_for
-from ._numba.tree_dispatch import from_native, to_native
+from ._numba.tree_dispatch import from_native, tuple_like
+from ._numba.tree_type import Tree
 from ._shadows import overlaps_itself
 from ._stream import SeedStream, is_ignored
-from ._trees import tree_map, zeros_like
+from ._trees import in_order_of, zeros_like
 from .passes.interface import Role
 
 
@@ -39,16 +42,14 @@ def vjp(
         call = Call(function, args, keywords, (*inputs, *outputs))
         for variable in captured:
             variable.require_unchanged()
-        values = [
-            to_native(tree_map(_unbroadcast, o)) if n in inputs else v
-            for n, (o, v) in enumerate(zip(call.originals, call.values, strict=True))
-        ]
+        values = [_unbroadcast(value) if n in inputs else value for n, value in enumerate(call.values)]
         roles = tuple(Role.INPUT if position in inputs else Role.CONSTANT for position in range(len(values)))
         problem = Problem(function, tuple(call.types), roles, Seeding.LATER, outputs=outputs, captured=captured)
         require_floats(problem)
+        _require_outputs(problem)
         sweep = sweep_for(problem)
         models, returned, seeds, tape, derivatives = sweep(None, None, *values)
-        parts = [from_native(returned)] if problem.result_type != types.none or not outputs else []
+        parts = [from_native(returned)] if problem.result_type != types.none else []
         parts += [call.originals[position] for position in outputs]
         is_bare = len(parts) == 1 and not isinstance(out, tuple | list)
 
@@ -62,9 +63,24 @@ def vjp(
     return forward
 
 
-def _unbroadcast(leaf: Any) -> Any:
-    """Entries that share memory could not have derivatives of their own."""
-    return leaf.copy() if isinstance(leaf, np.ndarray) and not leaf.flags.writeable and overlaps_itself(leaf) else leaf
+def _require_outputs(problem: Problem) -> None:
+    for position in problem.outputs:
+        name, type = problem.input_names[position], problem.inputs_type[position]
+        if not (has_memory(type) and has_floats(type)):
+            text = f"out names `{name}`, of type {type}, into which a function cannot write floats"
+            raise problem.refusal(text, "Name the arrays or containers that it writes.")
+    if not (problem.returns_floats or problem.outputs):
+        raise problem.refusal("this function returns no floats", "Name the arguments that it writes with out=.")
+
+
+def _unbroadcast(value: Any) -> Any:
+    """Entries that share memory could not have derivatives of their own. Containers stay, as `f` may write them."""
+    if isinstance(value, Tree):
+        return replace(value, values=_unbroadcast(value.values))
+    if isinstance(value, tuple):
+        return tuple_like(value, list(map(_unbroadcast, value)))
+    is_broadcast = isinstance(value, np.ndarray) and not value.flags.writeable and overlaps_itself(value)
+    return value.copy() if is_broadcast else value
 
 
 class Pullback:
@@ -93,7 +109,7 @@ class Pullback:
         seeds = stream.array()
         with self._lock:
             if seeds.size != self._seeds.size or (seeds[stream.lengths] != self._seeds[stream.lengths]).any():
-                raise self._problem.refusal("the cotangent has another shape than the result", "Give it the same.")
+                raise self._problem.refusal("the cotangent differs from the result in shape or keys", "Match them.")
             if self._failure:  # the sweep stopped halfway, and left its shadows as they were then
                 raise self._failure
             self._seeds[:], self._derivatives[:] = seeds, 0
@@ -105,16 +121,13 @@ class Pullback:
 
     def _flatten(self, cotangent: Any) -> SeedStream:
         problem, stream = self._problem, SeedStream(self._problem)
-        parts = (
-            [("the result", problem.result_type)] if problem.result_type != types.none or not problem.outputs else []
-        )
+        parts = [("the result", problem.result_type)] if problem.result_type != types.none else []
         parts += [(f"`{problem.input_names[n]}`", problem.inputs_type[n]) for n in problem.outputs]
-        cotangent = _with_zeros(cotangent, self._result)
+        cotangent = in_order_of(self._result, _with_zeros(cotangent, self._result))
         given = [cotangent] if self._is_bare else cotangent
         if not isinstance(given, tuple | list) or len(given) != len(parts):
-            raise problem.refusal(
-                f"the cotangent is not a tuple of {len(parts)}, as the result is", "Give one per part."
-            )
+            text = f"the cotangent is not a tuple of {len(parts)}, as the result is"
+            raise problem.refusal(text, "Give one per part.")
         for (name, type), seed in zip(parts, given, strict=True):
             stream.add(type, seed, name)
         return stream

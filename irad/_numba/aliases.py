@@ -1,6 +1,7 @@
 """Emits the check that nothing a function writes shares memory with anything else that it is given."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from numba.core import cgutils, types
@@ -48,7 +49,7 @@ class AliasCheck:
 
     def emit(self) -> None:
         for leaf in self.leaves:
-            self._each(leaf, lambda *region, leaf=leaf: self._check(leaf, *region))  # type: ignore[misc]
+            self._each(leaf, partial(self._check, leaf))
 
     def _each(self, leaf: Leaf, callback: Callable[[Any, Path, Layout, Any], None]) -> None:
         _Regions(self.context, self.builder, callback).visit(leaf.type, extract(self.builder, self.inputs, leaf.path))
@@ -66,10 +67,17 @@ class AliasCheck:
             )
         if not is_written:
             return
+        if self.adjoint.program.makes_contiguous and problem.is_direct(leaf) and not layout.contiguous:
+            # The function would be handed a contiguous copy, and so write to that instead of making its own.
+            text = f"`{leaf.name}` is strided, and may be written through np.ascontiguousarray or np.asfortranarray"
+            raise problem.refusal(text, f"Pass a contiguous array as `{leaf.name}`, or call .copy() in their place.")
 
         def compare(name: str, other: Layout) -> None:
             text = f"`{leaf.name}` is written, and shares memory with {name}; the derivative cannot follow that alias"
             self._refuse_if(share_memory(context, builder, layout, other), text, _ADVICE)
+
+        def compare_leaf(owner: Leaf, _: Any, __: Path, other: Layout, ___: Any) -> None:
+            compare(f"`{owner.name}`", other)
 
         def compare_parts(_: Any, __: Path, other: Layout, other_ordinal: Any) -> None:
             with builder.if_then(builder.icmp_signed("!=", ordinal, other_ordinal)):
@@ -79,6 +87,6 @@ class AliasCheck:
             compare("a global array", Layout.of_constant(array))
         for other in self.leaves:
             if other is not leaf:
-                self._each(other, lambda _, __, region, ___, name=other.name: compare(f"`{name}`", region))  # type: ignore[misc]
+                self._each(other, partial(compare_leaf, other))
             elif not leaf.is_array:
                 self._each(other, compare_parts)

@@ -34,6 +34,8 @@ class Capture:
     libraries: list[Any] = field(default_factory=list)
     """Compiled code that stays a declaration, to be linked after differentiation."""
     arrays_by_address: list[Any] = field(default_factory=list)
+    makes_contiguous: bool = False
+    """Whether the user's code asks if an array is contiguous, to copy it only if not."""
     user_functions: list[set[tuple[str, int]]] = field(default_factory=list)
     """The source lines of each."""
 
@@ -46,6 +48,7 @@ class Capture:
                 self.module.link_in(module)
         self.externals |= library.externals
         self.opaque |= library.opaque
+        self.makes_contiguous |= library.makes_contiguous
         self.arrays_by_address += library.arrays_by_address
         self.user_functions += [library.source_lines] if library.source_lines else []
         for flags in library.fast_math:
@@ -75,19 +78,20 @@ def capture(root: TextLibrary, captured: tuple[Captured, ...] = ()) -> Capture:
 
 
 def _text_of(compiled: Compiled, captured: tuple[Captured, ...]) -> TextLibrary:
-    functions = readers(compiled.py_func) if captured else []
-    read = [v for v in captured for f in functions if v.name in outside_names(f) and v.is_read_as(f, v.name)]
-    rule = rule_of(compiled.dispatcher)
-    if rule and read:
-        problem = f"this function reads `{read[0].name}`, but its rule can give no derivative for it"
-        raise refusal(problem, "Pass it as an argument.", definition_of(compiled.py_func))
-    if rule:
+    if rule := rule_of(compiled.dispatcher):
+        functions = readers(compiled.py_func) if captured else []
+        for variable in captured:
+            if any(variable.name in outside_names(f) and variable.is_read_as(f, variable.name) for f in functions):
+                problem = f"this function reads `{variable.name}`, but its rule can give no derivative for it"
+                raise refusal(problem, "Pass it as an argument.", definition_of(compiled.py_func))
         return write_rule_call(compiled, rule)
     library = _lower(compiled, True, ())
     inline = not hides_a_rule(compiled.dispatcher, library.source_lines)
-    if read:  # an inlined function would see other variables under the same names
+    if not any(variable.name in library.outside_names for variable in captured):
+        return _lower(compiled, inline, ())
+    if compiled.dispatcher:  # an inlined function would see other variables under the same names
         inline = inline and library.source_lines <= source_lines(compiled.dispatcher)
-    return _lower(compiled, inline, captured if read else ())
+    return _lower(compiled, inline, captured)
 
 
 def _lower(compiled: Compiled, inline: bool, captured: tuple[Captured, ...]) -> TextLibrary:

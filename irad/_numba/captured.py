@@ -13,10 +13,18 @@ import numpy as np
 from llvmlite import ir
 from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
+from numba.experimental.jitclass.base import JitClassType
+from numba.np.ufunc.dufunc import DUFunc
+from numba.np.ufunc.gufunc import GUFunc
+from numba.stencils.stencil import StencilFunc
 
 from .._errors import IradError, definition_of, refusal
 from ..passes.transform.protect import declare_pure
 from . import markers
+from .rule import source_lines
+
+_STABLE_PACKAGES = ("math", "cmath", "numpy", "numba", "scipy", "sys", "operator", "builtins", "irad")
+"""Those whose variables never change, and whose functions read none of the user's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +32,8 @@ class Captured:
     name: str
     home: Any
     """The cell, or the dict of globals."""
-    function: Any
+    readers: tuple[Any, ...]
+    """The Python functions that are known to read it."""
     value: Any
     """As it was when differentiation was asked for."""
 
@@ -34,6 +43,12 @@ class Captured:
 
     def is_read_as(self, function: Any, name: str) -> bool:
         return name == self.name and _home(function, name) is self.home
+
+    def is_read_at(self, function: Any, name: str, location: Any) -> bool:
+        """In code compiled from `function`, which may have taken the line from elsewhere, as a stencil does."""
+        line = location.filename, location.line
+        owners = [] if line in source_lines(function) else [each for each in self.readers if line in source_lines(each)]
+        return any(self.is_read_as(owner, name) for owner in owners or [function])
 
     def require(self, value: Any) -> None:
         if not _same(self.value, value):
@@ -46,7 +61,7 @@ class Captured:
         return refusal(
             f"`{self.name}` has changed since Numba froze it, so the derivative would be taken at its old value",
             f"Pass `{self.name}` as an argument.",
-            definition_of(self.function),
+            definition_of(self.readers[0]),
         )
 
 
@@ -73,7 +88,10 @@ def _home(function: Any, name: str) -> Any:
 
 
 def _read(home: Any, name: str) -> Any:
-    return home.get(name) if isinstance(home, dict) else home.cell_contents
+    try:
+        return home.get(name) if isinstance(home, dict) else home.cell_contents
+    except ValueError:  # a cell that is still empty
+        return None
 
 
 def current_value(function: Any, name: str) -> Any:
@@ -89,25 +107,50 @@ def outside_names(function: Any) -> list[str]:
     return list(dict.fromkeys([*function.__code__.co_freevars, *global_names(function.__code__)]))
 
 
+def is_stable(module_name: str | None) -> bool:
+    return (module_name or "").partition(".")[0] in _STABLE_PACKAGES
+
+
 def readers(function: Any) -> list[Any]:
-    """The function, and the jitted functions that it names, at any depth."""
+    """The function, and the Python functions behind all that it names, at any depth."""
     found = [function]
     for reader in found:
-        values = (current_value(reader, name) for name in outside_names(reader))
-        found += {value.py_func for value in values if isinstance(value, Dispatcher)}.difference(found)
+        values = [current_value(reader, name) for name in outside_names(reader)]
+        for module in values:
+            if isinstance(module, python_types.ModuleType) and not is_stable(module.__name__):
+                members = (vars(module).get(name) for name in reader.__code__.co_names)
+                values += [member for member in members if not any(member is value for value in values)]
+        named = (each for value in values for each in _functions_behind(value) if not is_stable(each.__module__))
+        found += [each for each in dict.fromkeys(named) if each not in found]
     return found
+
+
+def _functions_behind(value: Any) -> list[Any]:
+    if isinstance(value, JitClassType):
+        accessors = [each for pair in value.class_type.jit_props.values() for each in pair.values()]
+        return [method.py_func for method in (*value.class_type.jit_methods.values(), *accessors)]
+    if isinstance(value, DUFunc | GUFunc):
+        return [(value._dispatcher if isinstance(value, DUFunc) else value.gufunc_builder).py_func]
+    if isinstance(value, StencilFunc):
+        return [value.kernel_ir.func_id.func]
+    function = value.py_func if isinstance(value, Dispatcher) else value
+    return [function] if isinstance(function, python_types.FunctionType) else []
 
 
 def find_captured(dispatcher: Any, name: str) -> Captured | None:
     known: dict[str, Captured] = dispatcher.__dict__.setdefault("_irad_captured", {})
-    if name not in known:
-        reader = next((each for each in readers(dispatcher.py_func) if name in outside_names(each)), None)
-        if reader is None or not isinstance(
-            value := current_value(reader, name), int | float | complex | tuple | np.number | np.ndarray
-        ):
-            return None
-        known[name] = Captured(name, _home(reader, name), reader, _frozen_copy(value))
-    return known[name]
+    if name in known:
+        return known[name]
+    named = [each for each in readers(dispatcher.py_func) if name in outside_names(each)]
+    value = current_value(named[0], name) if named else None
+    if not isinstance(value, int | float | complex | tuple | np.number | np.ndarray):
+        return None
+    home = _home(named[0], name)
+    sharing = tuple(each for each in named if _home(each, name) is home)
+    if named[0] is not dispatcher.py_func and len(sharing) < len(named):
+        problem = f"the functions that this one calls read several variables named `{name}`"
+        raise refusal(problem, "Pass the one that you mean as an argument.", definition_of(dispatcher.py_func))
+    return known.setdefault(name, Captured(name, home, sharing, _frozen_copy(value)))
 
 
 def environment_slot(context: Any, builder: Any, variables: tuple[Captured, ...], variable: Captured) -> Any:

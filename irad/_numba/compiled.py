@@ -14,6 +14,7 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
 from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.gufunc import GUFunc
+from numba.parfors.parfor import Parfor
 
 _FAST_MATH_FLAGS = re.compile(r"\b(fast|nnan|ninf|nsz|arcp|contract|afn|reassoc)\b")
 
@@ -108,7 +109,10 @@ def retyped_ir(compiled: Compiled, frozen: dict[str, object], inline: bool) -> T
             manager = super().define_pipelines()[0]
             passes = [kind for kind, _ in manager.passes]
             manager.passes[passes.index(typed_passes.IRLegalization) + 1 :] = [(_Finish, "stop before lowering")]
-            manager.passes.insert(passes.index(untyped_passes.IRProcessing), (_Freeze, "restore frozen globals"))
+            freeze = _Freeze, "restore frozen globals"
+            if not compiled.from_disk:  # the cache's listing leaves out what was inlined
+                manager.passes.insert(passes.index(untyped_passes.InlineInlinables) + 1, freeze)
+            manager.passes.insert(passes.index(untyped_passes.IRProcessing), freeze)
             if not inline:
                 manager.passes = [step for step in manager.passes if step[0] is not untyped_passes.InlineInlinables]
             manager.finalize()
@@ -125,6 +129,8 @@ def retyped_ir(compiled: Compiled, frozen: dict[str, object], inline: bool) -> T
 def assignments(blocks: dict[int, Any]) -> Iterator[Any]:
     for block in blocks.values():
         yield from block.find_insts(ir.Assign)
+        for loop in block.find_insts(Parfor):
+            yield from assignments({-1: loop.init_block, **loop.loop_body})
 
 
 def _with_types(descriptor: Any, typemap: Any, calltypes: Any) -> Any:

@@ -105,8 +105,8 @@ class DictEntries(_Container):
         at = builder.add(builder.mul(index, self.field(_KEYS_ENTRY_SIZE)), I64(offset))
         return cgutils.pointer_add(builder, self.traced(entries) if traced else entries, at, type.as_pointer())
 
-    def key(self, index: Any) -> Any:
-        return self._address(index, 8, self.context.get_data_type(self.type.key_type))
+    def key(self, index: Any, traced: bool = True) -> Any:
+        return self._address(index, 8, self.context.get_data_type(self.type.key_type), traced)
 
     def value(self, index: Any) -> Any:
         key_size = self.context.get_abi_sizeof(self.context.get_data_type(self.type.key_type))

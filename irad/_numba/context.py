@@ -39,6 +39,8 @@ class TextLibrary(CodeLibrary):
         self.arrays_by_address: list[Any] = []
         self.records: RecordLayouts = {}
         self.source_lines: set[tuple[str, int]] = set()
+        self.outside_names: set[str] = set()
+        self.makes_contiguous = False
 
     def add_linking_library(self, library: Any) -> None:
         self.dependencies.append(library)

@@ -29,6 +29,14 @@ class Specialization:
     emit: Emit
     adjoint: Adjoint
 
+    def lower(self, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
+        """Numba leaks what a function holds when it raises, so meanwhile only the caller holds the arguments."""
+        arguments = sig.args[0], args[0]
+        context.nrt.decref(builder, *arguments)
+        result = self.emit(context, builder, arguments)
+        context.nrt.incref(builder, *arguments)
+        return result
+
 
 _everything_generated: weakref.WeakSet["Generated"] = weakref.WeakSet()
 
@@ -36,12 +44,22 @@ _everything_generated: weakref.WeakSet["Generated"] = weakref.WeakSet()
 def as_dispatcher(function: Any, **options: Any) -> Any:
     """A plain function gets one dispatcher for good, so that it compiles once and its rule has a home."""
     if isinstance(function, Dispatcher):
+        function.__dict__.setdefault("recompile", python_types.MethodType(_recompile, function))
         return function
     if not isinstance(function, python_types.FunctionType):
         raise TypeError(f"expected a Python function or a Numba dispatcher, not {type(function).__name__}")
     if getattr(function.__dict__.get("_irad_dispatcher"), "py_func", None) is not function:
         function.__dict__["_irad_dispatcher"] = TreeDispatcher(function, targetoptions={"nopython": True, **options})
     return function.__dict__["_irad_dispatcher"]
+
+
+@global_compiler_lock
+def _recompile(dispatcher: Any) -> None:
+    """Recompile all signatures afresh, and the function's derivatives on their next call."""
+    type(dispatcher).recompile(dispatcher)
+    dispatcher.__dict__.pop("_irad_captured", None)
+    for gradient in dispatcher.__dict__.get("_irad_gradients", {}).values():
+        gradient._forget()
 
 
 @global_compiler_lock
@@ -74,9 +92,7 @@ class Generated(TreeDispatcher):
             chosen = self._specializations[argument_types] = self.specialize(argument_types)
 
             def typer(typing_context: Any, arguments: Any) -> tuple[Any, Callable[..., Any]]:
-                return signature(chosen.result_type, arguments), lambda c, b, s, args: chosen.emit(
-                    c, b, (s.args[0], args[0])
-                )
+                return signature(chosen.result_type, arguments), chosen.lower
 
             self._compiler.py_func = _forwarder(self.py_func, intrinsic(typer))
         return super().compile(sig)

@@ -7,98 +7,134 @@ own LLVM IR, from which a changed array can often be read back.
 
 import ast
 import copy
+import os
 import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numba.core import ir, lowering, targetconfig, types
+from numba.core import ir, types
+from numba.core.dispatcher import Dispatcher
 
-from .._errors import definition_of, refusal
-from ..passes.ir.values import escaped_bytes
-from .captured import current_value
+from .._errors import IradError, definition_of, refusal
+from .captured import current_value, is_stable, readers
 from .compiled import Compiled, TypedFunction, assignments, kept_ir, retyped_ir
+from .machine_code import compiles_the_same, compiles_the_same_in_parallel, stored_arrays
 
 _LISTED = re.compile(r"= (?:global|freevar)\((\w+): (.*?)\)  :: ")
-_ARRAY_DATA = re.compile(r'^@"?\.const\.array\.data[^ ]* = .*? \[(\d+) x i8\] (?:c"([^"]*)"|zeroinitializer)', re.M)
-_NUMBER = re.compile(r"(?<![\w.%!#@$-])(?:-?\d+(?:\.\d+e[-+]\d+)?|0x[0-9A-F]+)(?![\w.])")
-_STABLE_PACKAGES = ("math", "cmath", "numpy", "numba", "scipy", "sys", "operator", "builtins")
 _BY_ADDRESS_ABOVE = 10**6  # Numba refers to larger arrays in place, so they are never frozen
 
 
 def as_compiled(compiled: Compiled) -> TypedFunction:
-    typed = kept_ir(compiled) or retyped_ir(compiled, _frozen_scalars(compiled), inline=True)
-    if compiled.py_func.__module__ and compiled.py_func.__module__.partition(".")[0] in ("numba", "irad"):
+    kept = kept_ir(compiled)
+    frozen = {} if kept else _frozen_values(compiled)
+    typed = kept or retyped_ir(compiled, frozen, inline=True)
+    if is_stable(compiled.py_func.__module__):
         return typed
-    arrays, others = _open_to_change(compiled, typed)
+    if callees := _unlinked_callees(compiled, typed):
+        raise _changed(compiled, callees)
+    arrays, others = _open_to_change(compiled, typed, None if kept else frozen)
+    others |= _callees_newer_than_the_cache(compiled)
     if not arrays and not others:
         return typed
-    original = _module_text(compiled.result.library)
-    stored = {bytes(int(size)) if not text else escaped_bytes(text) for size, text in _ARRAY_DATA.findall(original)}
+    stored = stored_arrays(compiled)
     missing = {name: array for name, array in arrays.items() if _bytes(array) not in stored}
-    if compiled.is_parallel:  # its machine code has another shape, so only stored data can be compared
-        changed = {name for name, array in missing.items() if _candidates(array, stored, arrays)}
-        if not changed:
-            return _with_arrays(typed, {})
-    elif (not missing and not others) or _matches(compiled, typed, original):
+    # Two arrays of one size may have traded contents.
+    unsure = {name for name, array in arrays.items() if sum(len(data) == array.nbytes for data in stored) > 1}
+    if not (suspects := {*missing, *unsure, *others}):
+        return typed
+    if compiles_the_same_in_parallel(compiled) if compiled.is_parallel else compiles_the_same(compiled, typed):
         return typed
     choices = {name: _candidates(array, stored, arrays) for name, array in missing.items()}
     recovered = {name: _from_bytes(found[0], missing[name]) for name, found in choices.items() if len(found) == 1}
-    if (
-        recovered
-        and not compiled.is_parallel
-        and _matches(compiled, restored := _with_arrays(typed, recovered), original)
-    ):
-        return restored
-    names = ", ".join(f"`{name}`" for name in sorted({*missing, *others}))
-    raise refusal(
-        f"a value that this function reads from outside ({names}) has changed since Numba compiled and froze it",
+    if recovered and not compiled.is_parallel and compiles_the_same(compiled, typed := _with_arrays(typed, recovered)):
+        return typed
+    raise _changed(compiled, suspects)
+
+
+def without_inlining(compiled: Compiled) -> TypedFunction:
+    """As `as_compiled`, but with calls where Numba inlined functions."""
+    return retyped_ir(compiled, _values_by_name(list(assignments(as_compiled(compiled).ir.blocks))), inline=False)
+
+
+def _changed(compiled: Compiled, names: set[str]) -> IradError:
+    listing = " or ".join(f"`{name}`" for name in sorted(names))
+    return refusal(
+        f"{listing} has changed since Numba compiled this function and froze what it reads from outside",
         "Pass the value as an argument, or call .recompile() on the function so that it sees the new one.",
         definition_of(compiled.py_func),
     )
 
 
-def without_inlining(compiled: Compiled) -> TypedFunction:
-    """As `as_compiled`, but with calls where Numba inlined functions."""
-    frozen = _values_by_name(as_compiled(compiled).ir.blocks)
-    return retyped_ir(
-        compiled, {n: v for n, v in frozen.items() if _is_plain(v) or isinstance(v, np.ndarray)}, inline=False
-    )
+def _unlinked_callees(compiled: Compiled, typed: TypedFunction) -> set[str]:
+    """The jitted functions that the IR calls, but the machine code does not: they were replaced or recompiled."""
+    if compiled.from_disk:
+        return set()
+    linked = [compiled.result.library]
+    for library in linked:
+        linked += [each for each in dict.fromkeys(library._linking_libraries) if each not in linked]
+    calls = (each.value for each in assignments(typed.ir.blocks) if getattr(each.value, "op", "") == "call")
+    called = (typed.descriptor.typemap[call.func.name] for call in calls)
+    return {
+        callee.py_func.__name__
+        for callee in (each.dispatcher for each in called if type(each) is types.Dispatcher)
+        if not is_stable(callee.py_func.__module__)
+        and not any(overload.library in linked for overload in callee.overloads.values())
+    }
 
 
-def _values_by_name(blocks: dict[int, Any]) -> dict[str, object]:
-    sources = [each.value for each in assignments(blocks) if isinstance(each.value, ir.Global | ir.FreeVar)]
-    return _unambiguous([(source.name, source.value) for source in sources])
+def _callees_newer_than_the_cache(compiled: Compiled) -> set[str]:
+    """Numba's cache notices an edit only in the function's own file."""
+    if not compiled.from_disk:
+        return set()
+    cache = getattr(compiled.dispatcher, "_cache", None) or compiled.dispatcher.cache
+    files = {function.__name__: function.__code__.co_filename for function in readers(compiled.py_func)}
+    return {name for name, file in files.items() if _modified(file) > _modified(cache._cache_file._index_path)}
+
+
+def _modified(path: str) -> float:
+    return os.path.getmtime(path) if os.path.exists(path) else 0.0
+
+
+def _values_by_name(statements: list[Any]) -> dict[str, object]:
+    sources = [each.value for each in statements if isinstance(each.value, ir.Global | ir.FreeVar)]
+    values = _unambiguous([(source.name, source.value) for source in sources])
+    return {name: v for name, v in values.items() if _is_plain(v) or isinstance(v, np.ndarray | Dispatcher)}
 
 
 def _unambiguous(pairs: list[tuple[str, object]]) -> dict[str, object]:
     """Names that stand for several values, through inlining, are left to the comparison of machine code."""
     values = dict(pairs)
-    clashing = {name for name, value in pairs if value is not values[name] and repr(value) != repr(values[name])}
+    clashing = {name for name, value in pairs if value is not values[name] and not _equal(value, values[name])}
     return {name: value for name, value in values.items() if name not in clashing}
 
 
-def _frozen_scalars(compiled: Compiled) -> dict[str, object]:
+def _equal(left: object, right: object) -> bool:
+    return _is_plain(left) and repr(left) == repr(right)
+
+
+def _frozen_values(compiled: Compiled) -> dict[str, object]:
     annotation = compiled.result.type_annotation
     if compiled.from_disk:
         listed = _LISTED.findall(annotation)
-        values = _unambiguous(
-            [(name, _parse_like(text, current_value(compiled.py_func, name))) for name, text in listed]
-        )
-    else:
-        values = _values_by_name(annotation.blocks)
-    return {name: value for name, value in values.items() if _is_plain(value)}
+        pairs = [(name, _parse_like(text, current_value(compiled.py_func, name))) for name, text in listed]
+        return {name: value for name, value in _unambiguous(pairs).items() if _is_plain(value)}
+    loops = compiled.result.metadata["parfor_diagnostics"].hoist_info.values() if compiled.is_parallel else ()
+    hoisted = [each for loop in loops for each in loop["hoisted"] if isinstance(each, ir.Assign)]
+    return _values_by_name([*assignments(annotation.blocks), *hoisted])
 
 
 def _is_plain(value: object) -> bool:
-    return (
-        all(map(_is_plain, value)) if isinstance(value, tuple) else isinstance(value, int | float | complex | np.number)
-    )
+    if isinstance(value, tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | complex | str | np.number | np.bool_)
 
 
 def _parse_like(text: str, current: object) -> object:
     if str(current) == text:
         return current
+    if isinstance(current, str):
+        return text
     try:
         value = ast.literal_eval(text)
     except (ValueError, SyntaxError):
@@ -106,24 +142,28 @@ def _parse_like(text: str, current: object) -> object:
     return type(current)(value) if isinstance(current, np.number) and not isinstance(value, tuple) else value
 
 
-def _open_to_change(compiled: Compiled, typed: TypedFunction) -> tuple[dict[str, Any], set[str]]:
-    """The arrays that the function reads by name, and the names of other values that it may have frozen otherwise."""
+def _open_to_change(
+    compiled: Compiled, typed: TypedFunction, frozen: dict[str, object] | None
+) -> tuple[dict[str, Any], set[str]]:
+    """The arrays that the function reads by name, and the names of other values that it may have frozen otherwise.
+
+    `frozen` is what is known of the old values, unless the IR is the old one.
+    """
     arrays, others, typemap = {}, set(), typed.descriptor.typemap
-    listed = set(_LISTED.findall(compiled.result.type_annotation)) if compiled.from_disk else set()
     for assignment in assignments(typed.ir.blocks):
         source, type = assignment.value, typemap[assignment.target.name]
+        if not _is_data(type):
+            continue
         if isinstance(source, ir.Global | ir.FreeVar):
-            value = source.value
+            name, value = source.name, source.value
             if isinstance(value, np.ndarray):
                 if value.size and value.nbytes <= _BY_ADDRESS_ABOVE and type.layout in "CF":
-                    arrays[source.name] = value
-            elif _is_data(type):
-                is_immutable = _is_plain(value) or isinstance(value, str)
-                if not is_immutable or (compiled.from_disk and (source.name, str(value)) not in listed):
-                    others.add(source.name)
-        elif isinstance(source, ir.Expr) and source.op == "getattr" and _is_data(type):
+                    arrays[name] = value
+            elif not (_is_plain(value) if frozen is None else _equal(value, frozen.get(name))):
+                others.add(name)
+        elif isinstance(source, ir.Expr) and source.op == "getattr":
             owner = typemap[source.value.name]
-            if isinstance(owner, types.Module) and owner.pymod.__name__.partition(".")[0] not in _STABLE_PACKAGES:
+            if isinstance(owner, types.Module) and not is_stable(owner.pymod.__name__):
                 others.add(f"{owner.pymod.__name__}.{source.attr}")
     return arrays, others
 
@@ -156,30 +196,3 @@ def _with_arrays(typed: TypedFunction, arrays: dict[str, Any]) -> TypedFunction:
                 source.value = arrays[source.name]
                 block.body[position] = ir.Assign(source, statement.target, statement.loc)
     return replace(typed, ir=function)
-
-
-def _module_text(library: Any) -> str:
-    return str(library._get_module_for_linking())
-
-
-def _matches(compiled: Compiled, typed: TypedFunction, original: str) -> bool:
-    """Compiles `typed` as Numba did, without loading it, and compares the constants in the two."""
-    result, context, flags = compiled.result, compiled.context(), compiled.flags()
-    library = context.codegen().create_library(result.library.name)
-    library._finalize_final_module = lambda: setattr(library, "_finalized", True)
-    with targetconfig.ConfigStack().enter(flags), context.push_code_library(library):
-        lower = lowering.Lower(context, library, typed.descriptor, typed.ir, metadata={})
-        lower.lower()
-    library.finalize()
-    context.codegen()._tm.emit_object(library._final_module)  # code generation has changed the original's IR too
-    stem = result.fndesc.mangled_name
-    return _constants(_module_text(library), stem) == _constants(original, stem)
-
-
-def _constants(text: str, symbol: str) -> list[str]:
-    """The numbers in a function, in order, with the contents of the arrays that it names."""
-    start = re.search(rf'^define [^@]*@"?{re.escape(symbol)}"?\(.*$', text, re.M)
-    assert start is not None
-    body = re.sub(r";.*|^\S+:|, align \d+", "", text[start.end() : text.index("\n}", start.end())], flags=re.M)
-    data = dict(re.findall(r'^(@"?\.const\.array\.data\S*) = .*? constant (.*?), align', text, re.M))
-    return _NUMBER.findall(body) + [data.get(name, "") for name in re.findall(r'@"?\.const\.array\.data[\w."]*', body)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from numba.core import types
+from numba.core.datamodel import default_manager
 
 from .tree_type import TreeType
 
@@ -59,6 +60,18 @@ def has_floats(type: Any) -> bool:
 
 def has_memory(type: Any) -> bool:
     return holds(type, (types.Array, types.Record, types.DeferredType, *CONTAINERS))
+
+
+def unreachable_floats(type: Any) -> list[Any]:
+    """The types within this one that may hold floats, but whose parts `parts_of` does not know."""
+    if parts := parts_of(type):
+        return [found for part in parts for found in unreachable_floats(part)]
+    if isinstance(type, types.DeferredType):
+        return [type]
+    if isinstance(type, types.Number | types.Callable):
+        return []
+    members = [type.dtype] if isinstance(type, types.Set | types.Buffer) else default_manager[type].traverse_types()
+    return [type] if any(map(has_floats, members)) else []
 
 
 def leaves_of(type: Any, name: str, path: Path = ()) -> Iterator[Leaf]:

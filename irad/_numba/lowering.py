@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import analysis, callconv, debuginfo, ir, ir_utils, lowering, targetconfig, types
 
 from .captured import Captured, environment_slot
@@ -42,7 +43,8 @@ class _CaptureLower(lowering.Lower):
         self.error_model = self.context.error_model
         self.parallel_blocks = self._prange_bodies() if compiled.is_parallel else set()
         path = self.func_ir.loc.filename
-        if not path.startswith(_LIBRARY_FOLDERS):  # library code takes the line of the user's call
+        self.is_users = not path.startswith(_LIBRARY_FOLDERS)
+        if self.is_users:  # library code takes the line of the user's call
             self.debuginfo = _LinesOnly(self.module, path, self.context, directives_only=False)
         self.lower()
 
@@ -70,15 +72,39 @@ class _CaptureLower(lowering.Lower):
         super().pre_block(block)
 
     def lower_assign(self, type: Any, statement: Any) -> Any:
-        source = statement.value
-        for variable in self.captured if isinstance(source, ir.Global | ir.FreeVar) else ():
-            if variable.is_read_as(self.py_func, source.name):
-                variable.require(source.value)
-                value = self.builder.load(environment_slot(self.context, self.builder, self.captured, variable))
+        if read := self._captured_read(statement.value):
+            variable, frozen = read
+            variable.require(frozen)
+            value = self.builder.load(environment_slot(self.context, self.builder, self.captured, variable))
+            if value.type != self.context.get_value_type(type):
                 value = self.context.cast(self.builder, value, variable.type, type)
-                self.incref(type, value)
-                return value
+            self.incref(type, value)
+            return value
         return super().lower_assign(type, statement)
+
+    def _captured_read(self, source: Any) -> tuple[Captured, Any] | None:
+        """The input that this reads from outside, if any, and the value that Numba froze for it."""
+        if isinstance(source, ir.Global | ir.FreeVar):
+            name, value = source.name, source.value
+            found = [v for v in self.captured if v.name == name and v.is_read_at(self.py_func, name, source.loc)]
+        elif module := self._module_of(source):
+            name, value = source.attr, vars(module).get(source.attr)
+            found = [v for v in self.captured if v.name == name and v.home is vars(module)]
+        else:
+            return None
+        self.library.outside_names.add(name)
+        return (found[0], value) if found else None
+
+    def _module_of(self, source: Any) -> Any:
+        """The module whose attribute this expression reads, if it is such a one."""
+        owner = self.typeof(source.value.name) if isinstance(source, ir.Expr) and source.op == "getattr" else None
+        return owner.pymod if isinstance(owner, types.Module) else None
+
+    def lower_call(self, type: Any, call: Any) -> Any:
+        function = getattr(self.typeof(call.func.name), "typing_key", None) if isinstance(call.func, ir.Var) else None
+        if self.is_users and (function is np.ascontiguousarray or function is np.asfortranarray):
+            self.library.makes_contiguous |= any(getattr(self.typeof(a.name), "layout", "") == "A" for a in call.args)
+        return super().lower_call(type, call)
 
     def _lower_call_ObjModeDispatcher(self, function: Any, call: Any, sig: Any) -> Any:
         names, type = [arg.name for arg in call.args], function.dispatcher.output_types
@@ -97,8 +123,8 @@ class _CaptureLower(lowering.Lower):
     def _callee(self, call: Any) -> Any:
         """The Python object that is called, if it is a global, a captured variable or a module's attribute."""
         source = self._definition(call.func)
-        if getattr(source, "op", "") == "getattr" and isinstance(owner := self.typeof(source.value.name), types.Module):
-            return getattr(owner.pymod, source.attr)
+        if module := self._module_of(source):
+            return getattr(module, source.attr)
         return source.value if isinstance(source, ir.Global | ir.FreeVar) else None
 
     def _lower_call_ExternalFunctionPointer(self, function: Any, call: Any, sig: Any) -> Any:

@@ -10,7 +10,7 @@ from numba.core import types
 from .._errors import IradError, definition_of, refusal
 from ..passes.interface import Role
 from .captured import Captured
-from .leaves import Leaf, Path, has_floats, has_memory, leaves_of
+from .leaves import Leaf, Path, has_floats, has_memory, leaves_of, unreachable_floats
 
 
 class Seeding(Enum):
@@ -33,6 +33,8 @@ class Problem:
     """Further inputs, which count as arguments after the real ones."""
     twins: tuple[tuple[Path, Path], ...] = ()
     """Array leaves that are, shadow and all, an earlier leaf over again."""
+    repeats: tuple[tuple[int, int], ...] = ()
+    """Arguments that are an earlier one over again, and that one. They are constant, and have no leaves."""
     reports: bool = False
 
     @cached_property
@@ -65,6 +67,7 @@ class Problem:
         """All memory, which matters whatever its part, and the numbers whose derivative is wanted."""
         named = enumerate(zip(self.inputs_type, self.input_names, strict=True))
         found = [leaf for position, (type, name) in named for leaf in leaves_of(type, name, (position,))]
+        found = [leaf for leaf in found if leaf.path[0] not in dict(self.repeats)]
         return [leaf for leaf in found if has_memory(leaf.type) or self.role(leaf) is not Role.CONSTANT]
 
     def role(self, leaf: Leaf) -> Role:
@@ -81,9 +84,20 @@ class Problem:
     def refusal(self, problem: str, advice: str) -> IradError:
         return refusal(problem, advice, definition_of(self.dispatcher.py_func))
 
+    def require_reachable(self, name: str, type: Any) -> None:
+        for part in unreachable_floats(type):
+            kind = "a recursive type" if isinstance(part, types.DeferredType) else part
+            raise self.refusal(
+                f"{name} holds {kind}, whose floats irad cannot reach from outside the function",
+                "Pass those floats in and out as numbers or arrays, and build the object inside the function.",
+            )
+
 
 def resolve_overload(dispatcher: Any, argument_types: tuple[Any, ...]) -> Any:
     """The compiled function that a plain call would run. Numba has to compile it before capture lowers it again."""
+    if dispatcher.targetoptions.get("forceobj"):
+        problem = "this function is compiled in object mode, so it runs in Python, where irad cannot follow it"
+        raise refusal(problem, "Compile it with @njit.", definition_of(dispatcher.py_func))
     if dispatcher._can_compile:
         if argument_types not in dispatcher.overloads:
             dispatcher.compile(argument_types)
@@ -97,7 +111,10 @@ def resolve_overload(dispatcher: Any, argument_types: tuple[Any, ...]) -> Any:
 
 def require_floats(problem: Problem) -> None:
     for name, type, role in zip(problem.input_names, problem.inputs_type, problem.input_roles, strict=True):
-        if role is not Role.CONSTANT and not has_floats(type):
+        if role is Role.CONSTANT:
+            continue
+        problem.require_reachable(f"`{name}`", type)
+        if not has_floats(type):
             raise problem.refusal(
                 f"`{name}` has type {type}, which holds no floats, so there is no derivative with respect to it",
                 f"Pass a float, such as float({name}) or {name}.astype(float), or leave it constant.",

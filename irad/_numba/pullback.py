@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, errors, types
+from numba.core import cgutils, errors, imputils, types
 from numba.core.runtime import rtsys
 
 from .._errors import IradError, definition_of, refusal
@@ -15,10 +15,13 @@ from ..passes.ir.types import I32, PTR
 from ..passes.ir.values import NULL
 from . import markers
 from .arrays import allocate_like, copy_into, element_pointers, fields_of, shape_of
+from .captured import is_stable
+from .clone import clone
 from .compiled import Compiled, plain_context
 from .leaves import Leaf, Path, Typed, assemble, extract, gradient_type, is_group, member_of
 from .problem import resolve_overload
 from .rule import Rule
+from .walk import Walk
 
 _serial_numbers = itertools.count()
 
@@ -66,6 +69,19 @@ class Pullback:
         return name, library
 
 
+class _NonzeroSearch(Walk):
+    def __init__(self, context: Any, builder: Any) -> None:
+        super().__init__(context, builder)
+        self.found = cgutils.alloca_once_value(builder, cgutils.false_bit)
+
+    def scalar(self, value: Any) -> Any:
+        builder = self.builder
+        builder.store(
+            builder.or_(builder.load(self.found), builder.fcmp_unordered("!=", value, value.type(0))), self.found
+        )
+        return value
+
+
 class _Writer:
     def __init__(self, pullback: Pullback, context: Any, builder: Any) -> None:
         self.pullback, self.context, self.builder = pullback, context, builder
@@ -92,11 +108,13 @@ class _Writer:
         outputs = {target.path: target for target in targets if target.position is None}
         type = gradient_type(self.seen[self.count][0])
         cotangent = type, assemble(context, builder, type, lambda path: self._take_cotangent(outputs[path]))
-        args = [*self.seen[: self.count + 1], cotangent, *self.seen[self.count + 1 :]]
         wanted = {target.position for target in self.shadows if target.position is not None}
-        for position, dispatcher in self.pullback.rule.pullbacks.items():
-            if position in wanted or (position is None and wanted):
-                self._apply(dispatcher, position, args)
+        search = _NonzeroSearch(context, builder)
+        search.visit(*cotangent)
+        with builder.if_then(builder.load(search.found)):  # a result that went unused may have an infinite slope
+            for position, dispatcher in self.pullback.rule.pullbacks.items():
+                if position in wanted or (position is None and wanted):
+                    self._apply(dispatcher, position, cotangent)
         for position in sorted(wanted - self.pullback.rule.pullbacks.keys()):
             if None not in self.pullback.rule.pullbacks:
                 name = list(self.pullback.compiled.dispatcher._compiler.pysig.parameters)[position]
@@ -121,7 +139,8 @@ class _Writer:
         zero = context.get_value_type(target.type.dtype if target.is_array else target.type)(None)
         if not target.is_array:
             value = builder.load(shadow) if shadow else zero
-            shadow and builder.store(zero, shadow)
+            if shadow:
+                builder.store(zero, shadow)
             return value
         copy = allocate_like(context, builder, self._primal(target))
         if shadow:
@@ -130,8 +149,11 @@ class _Writer:
             builder.store(zero, pointer, align=1)
         return copy[1]
 
-    def _apply(self, dispatcher: Any, position: int | None, args: list[Typed]) -> None:
+    def _apply(self, dispatcher: Any, position: int | None, cotangent: Typed) -> None:
         context, builder = self.context, self.builder
+        args, copies = [*self.seen[: self.count + 1], cotangent, *self.seen[self.count + 1 :]], []
+        if not is_stable(dispatcher.py_func.__module__):  # it may write to what is the tape, or the caller's memory
+            args = copies = [(type, clone(context, builder, (type, value))) for type, value in args]
         self.location = definition_of(dispatcher.py_func)
         try:
             folded = dispatcher.fold_argument_types(tuple(type for type, _ in args), {})[1]
@@ -144,10 +166,14 @@ class _Writer:
             values[len(folded) - 1 :] = [context.make_tuple(builder, folded[-1], values[len(folded) - 1 :])]
         values = [context.cast(builder, *each) for each in zip(values, folded, overload.signature.args, strict=True)]
         context.add_linking_libs([overload.library])
-        type, value = (
-            overload.signature.return_type,
-            context.call_internal(builder, overload.fndesc, overload.signature, values),
-        )
+        type = overload.signature.return_type
+        status, value = context.call_internal_no_propagate(builder, overload.fndesc, overload.signature, values)
+        for copy in copies:
+            context.nrt.decref(builder, *copy)
+        with cgutils.if_unlikely(builder, status.is_error):
+            context.nrt.decref(builder, *cotangent)
+            context.call_conv.return_status_propagate(builder, status)
+        value = imputils.fix_returning_optional(context, builder, overload.signature, status, value)
         parts = {position: (type, value)} if position is not None else self._one_per_argument(type, value)
         for target, shadow in self.shadows.items():
             if target.position is not None and target.position in parts:
@@ -186,9 +212,8 @@ class _Writer:
                 error = self._refusal(problem, f"Expected the shape of `{target.name}`, but axis {axis} differs.")
                 markers.raise_if(context, builder, builder.icmp_signed("!=", *pair), error)
             for total, part in element_pointers(context, builder, shadow, given):
-                self._accumulate(
-                    total, target.type.dtype, (type.dtype, context.unpack_value(builder, type.dtype, part))
-                )
+                amount = type.dtype, context.unpack_value(builder, type.dtype, part)
+                self._accumulate(total, target.type.dtype, amount)
         else:
             self._accumulate(shadow, target.type, given)
 

@@ -71,7 +71,7 @@ class _Writer:
             (f"`{problem.input_names[n]}`", member_of(builder, (problem.inputs_type, inputs), (n,)))
             for n in problem.outputs
         ]
-        returned = [result, *self._seed(outputs, builder.bitcast(seeds, _DOUBLE.as_pointer()))]
+        returned = [result, *self._seed(result, outputs, builder.bitcast(seeds, _DOUBLE.as_pointer()))]
         builder.store(context.get_return_value(builder, *pack(context, builder, returned)), builder.function.args[0])
         markers.call(builder, "irad.succeed", [])
         builder.ret(markers.I32(0))
@@ -91,6 +91,8 @@ class _Writer:
             else:
                 value = self._mark_number(leaf, value, builder.bitcast(shadow, value.type.as_pointer()))
             inputs = builder.insert_value(inputs, value, list(leaf.path))
+        for position, original in problem.repeats:
+            inputs = builder.insert_value(inputs, builder.extract_value(inputs, original), position)
         return inputs
 
     def _mark_number(self, leaf: Leaf, value: Any, gradient: Any) -> Any:
@@ -122,7 +124,7 @@ class _Writer:
         fields.parent = markers.pointer_marker(self.builder, "opaque", fields.parent)
         return fields._getvalue()
 
-    def _seed(self, outputs: list[tuple[str, Typed]], seeds: Any) -> list[Typed]:
+    def _seed(self, result: Typed, outputs: list[tuple[str, Typed]], seeds: Any) -> list[Typed]:
         context, builder, seeding, returned = self.context, self.builder, self.problem.seeding, []
         if seeding is Seeding.LATER:
             count = Stream(context, builder, with_lengths=True)
@@ -130,7 +132,7 @@ class _Writer:
                 count.visit(*output)
             returned = [(STREAM, _empty_nd_impl(context, builder, STREAM, [count.position])._getvalue())]
             seeds = markers.pointer_marker(builder, "opaque", fields_of(context, builder, returned[0]).data)
-        walk = _Seed(context, builder, seeds, seeding)
+        walk = _Seed(context, builder, seeds, seeding, result)
         for walk.name, output in outputs:
             walk.visit(*output)
         return returned
@@ -187,12 +189,8 @@ class _Import(Stream):
         if isinstance(type, types.ClassInstanceType):
             memory = shadow("scratch", markers.I64(context.get_abi_sizeof(fields.data.type.pointee)))
         else:
-            memory = shadow(
-                "block",
-                (ListItems if isinstance(type, types.ListType) else DictEntries)(
-                    context, builder, type, value
-                ).capacity,
-            )
+            view = ListItems if isinstance(type, types.ListType) else DictEntries
+            memory = shadow("block", view(context, builder, type, value).capacity)
         fields.data = writer.mark(fields.data, memory, number)
         fields.meminfo = markers.pointer_marker(builder, "opaque", fields.meminfo)
         return fields._getvalue()
@@ -201,9 +199,9 @@ class _Import(Stream):
 class _Seed(Stream):
     name = ""
 
-    def __init__(self, context: Any, builder: Any, seeds: Any, seeding: Seeding) -> None:
+    def __init__(self, context: Any, builder: Any, seeds: Any, seeding: Seeding, result: Typed) -> None:
         super().__init__(context, builder, seeds, with_lengths=True)
-        self.seeding = seeding
+        self.seeding, self.result = seeding, result
 
     def scalar(self, value: Any) -> Any:
         if self.seeding is Seeding.ONE:
@@ -217,9 +215,8 @@ class _Seed(Stream):
         if self.seeding is Seeding.LATER:
             builder.store(length, self.advance())
         elif self.seeding is Seeding.GIVEN:
-            error = IradError(
-                f"the seed or shadow for {self.name} has another shape. Give it the shape of {self.name}."
-            )
-            markers.raise_if(
-                self.context, builder, builder.fcmp_unordered("!=", builder.load(self.advance()), length), error
-            )
+            problem = f"the seed or shadow for {self.name} has another shape, or other keys, or another order of keys"
+            message = f"{problem}. Make it like {self.name} as the call leaves it."
+            with cgutils.if_unlikely(builder, builder.fcmp_unordered("!=", builder.load(self.advance()), length)):
+                self.context.nrt.decref(builder, *self.result)
+                self.context.call_conv.return_user_exc(builder, IradError, (message,))

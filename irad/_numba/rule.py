@@ -25,11 +25,16 @@ def set_rule(dispatcher: Any, rule: Rule) -> None:
 
 
 def rule_of(dispatcher: Any) -> Rule | None:
-    return getattr(dispatcher, "_irad_rule", None)
+    """A rule given to a plain function holds for all that is compiled from it, as by `register_jitable`."""
+    function = getattr(dispatcher, "py_func", None)
+    own = getattr(function, "_irad_dispatcher", None)
+    homes = [dispatcher, own] if own and own.py_func is function else [dispatcher]
+    return next((home._irad_rule for home in homes if hasattr(home, "_irad_rule")), None)
 
 
-def source_lines(dispatcher: Any) -> set[tuple[str, int]]:
-    codes = [dispatcher.py_func.__code__]
+def source_lines(function: Any) -> set[tuple[str, int]]:
+    """Of a dispatcher or a plain function."""
+    codes = [getattr(function, "py_func", function).__code__]
     for code in codes:
         codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
     return {(code.co_filename, line) for code in codes for _, _, line in code.co_lines() if line}

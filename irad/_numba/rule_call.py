@@ -6,22 +6,28 @@ result's. Numbers go through memory too, so that the passes need to know of noth
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
 
 from .._errors import IradError, definition_of, refusal
-from ..passes.interface import Effect, External
+from ..passes.interface import Effect, External, Sweep
+from ..passes.ir.ops import Op
 from . import markers
-from .arrays import byte_count, contiguous_copy, element_pointers, fields_of
+from .arrays import byte_count, contiguous_copy, fields_of
+from .captured import is_stable
+from .checksum import Checksum
+from .clone import clone
 from .compiled import Compiled
 from .context import CaptureContext, TextLibrary, written_function
-from .leaves import Typed, assemble, extract, has_floats, leaves_of, map_leaves, pack
+from .leaves import Path, Typed, assemble, extract, has_floats, has_memory, leaves_of, map_leaves, pack
 from .overlap import Layout
 from .problem import resolve_overload
 from .pullback import Pullback, Target
 from .rule import Rule, source_lines
+from .walk import Walk
 
 _serial_numbers = itertools.count()
 
@@ -39,11 +45,12 @@ class _RuleCall:
     def __init__(self, compiled: Compiled, rule: Rule, context: CaptureContext, builder: Any) -> None:
         self.compiled, self.rule, self.context, self.builder = compiled, rule, context, builder
         self.names = list(compiled.dispatcher._compiler.pysig.parameters)
-        self.is_trusted = (compiled.py_func.__module__ or "").partition(".")[0] == "irad"
+        self.is_trusted = is_stable(compiled.py_func.__module__)
         self.temporaries: list[Typed] = []
 
     def write(self, args: list[Typed]) -> None:
         context, builder, rule = self.context, self.builder, self.rule
+        self._check_outputs(args)
         on_entry = [self._preserve(self._with_default(arg)) for arg in args]
         inputs = [self._targets(self._with_default(arg), position) for position, arg in enumerate(args)]
         watched = self._watch(args)
@@ -62,13 +69,19 @@ class _RuleCall:
             context.nrt.decref(builder, *temporary)
         numbers = {target.path: builder.load(memory) for target, memory, _ in outputs if not target.is_array}
         prefix = () if result is fresh else (0,)
-        value = assemble(
-            context,
-            builder,
-            returned[0],
-            lambda path: numbers.get(prefix + path) or extract(builder, fresh[1], path),
-        )
+
+        def part(path: Path) -> Any:
+            return numbers.get(prefix + path) or extract(builder, fresh[1], path)
+
+        value = assemble(context, builder, returned[0], part)
         self._return(self.compiled.result.signature.return_type, returned[0], value)
+
+    def _check_outputs(self, args: list[Typed]) -> None:
+        for position in self.rule.outputs:
+            for leaf in leaves_of(args[position][0], self.names[position]):
+                if has_floats(leaf.type) and not _is_plain(leaf.type):
+                    problem = f"a function with a rule cannot write `{leaf.name}`, of type {leaf.type}"
+                    raise self._refusal(problem, "Let it write arrays of numbers only.")
 
     def _return(self, type: Any, own_type: Any, value: Any) -> None:
         context, builder = self.context, self.builder
@@ -92,6 +105,10 @@ class _RuleCall:
         if forward and not (isinstance(sig.return_type, types.BaseTuple) and len(sig.return_type) == 2):
             problem = f"the forward function of this rule returns {sig.return_type}"
             raise refusal(problem, "It has to return (result, saved).", definition_of(forward.py_func))
+        wanted = self.compiled.result.signature.return_type
+        if forward and context.typing_context.can_convert(sig.return_type[0], wanted) is None:
+            problem = f"the forward function of this rule returns {sig.return_type[0]} as the result"
+            raise refusal(problem, f"It has to return ({wanted}, saved).", definition_of(forward.py_func))
         for leaf in leaves_of(sig.return_type[0] if forward else sig.return_type, "its result"):
             if isinstance(leaf.type, types.Optional) or (has_floats(leaf.type) and not _is_plain(leaf.type)):
                 problem = f"a function with a rule cannot return {leaf.type}"
@@ -99,10 +116,10 @@ class _RuleCall:
         given = [position for position, (_, value) in enumerate(args) if value is not None]
 
         def emit(inner: Any, values: Sequence[Any]) -> Any:
-            type = context.call_conv.get_function_type(sig.return_type, sig.args)
-            function = inner.bitcast(context.add_dynamic_addr(inner, address, "rule"), type.as_pointer())
+            pointer_type = context.call_conv.get_function_type(sig.return_type, sig.args).as_pointer()
+            function = inner.bitcast(context.add_dynamic_addr(inner, address, "rule"), pointer_type)
             passed = dict(zip(given, values, strict=True))
-            cast = [context.cast(inner, passed.get(n), args[n][0], wanted) for n, wanted in enumerate(sig.args)]
+            cast = [context.cast(inner, passed.get(n), args[n][0], type) for n, type in enumerate(sig.args)]
             return context.call_native(inner, function, sig, cast)
 
         writes = [given.index(position) for position in self.rule.outputs]
@@ -112,43 +129,40 @@ class _RuleCall:
         result, saved = ((type, builder.extract_value(value, n)) for n, type in enumerate(sig.return_type))
         return result, [saved]
 
-    def _arrays(self, args: list[Typed]) -> list[tuple[int, str, Typed]]:
+    def _memories(self, args: list[Typed]) -> list[tuple[int, str, Typed]]:
         return [
             (position, leaf.name, (leaf.type, extract(self.builder, value, leaf.path)))
             for position, (type, value) in enumerate(args)
             for leaf in leaves_of(type, self.names[position])
-            if leaf.is_array
+            if has_memory(leaf.type)
         ]
 
+    def _arrays(self, args: list[Typed]) -> list[tuple[int, str, Typed]]:
+        return [(n, name, part) for n, name, part in self._memories(args) if isinstance(part[0], types.Array)]
+
     def _watch(self, args: list[Typed]) -> list[tuple[str, Typed, Any]]:
-        """Checksums of the arrays that the function could write, but is not declared to."""
-        arrays = [] if self.is_trusted else self._arrays(args)
-        return [(name, a, self._checksum(a)) for n, name, a in arrays if n not in self.rule.outputs and a[0].mutable]
+        """Checksums of the memory that the function could write, but is not declared to."""
+        return [
+            (name, part, self._checksum(part))
+            for position, name, part in ([] if self.is_trusted else self._memories(args))
+            if position not in self.rule.outputs and (not isinstance(part[0], types.Array) or part[0].mutable)
+        ]
 
-    def _checksum(self, array: Typed) -> Any:
+    def _checksum(self, part: Typed) -> Any:
         def emit(inner: Any, values: Sequence[Any]) -> Any:
-            total, weight = (cgutils.alloca_once_value(inner, markers.I64(start)) for start in (0, 1))
-            size = self.context.get_abi_sizeof(self.context.get_data_type(array[0].dtype))
-            word = ir.IntType(8 * next(width for width in (4, 2, 1) if size % width == 0))
-            for (pointer,) in element_pointers(self.context, inner, (array[0], values[0])):
-                for index in range(8 * size // word.width):
-                    address = inner.gep(inner.bitcast(pointer, word.as_pointer()), [markers.I64(index)])
-                    term = inner.mul(inner.zext(inner.load(address, align=1), markers.I64), inner.load(weight))
-                    inner.store(inner.add(inner.load(total), term), total)
-                    inner.store(inner.add(inner.load(weight), markers.I64(0x3C6EF372FE94F82A)), weight)
-            return inner.load(total)
+            walk = Checksum(self.context, inner)
+            walk.visit(part[0], values[0])
+            return inner.load(walk.total)
 
-        return self.context.outline(self.builder, types.int64, [array[1]], emit, writes=[])
+        return self.context.outline(self.builder, types.int64, [part[1]], emit, writes=[])
 
     def _check(self, watched: list[tuple[str, Typed, Any]], args: list[Typed], returned: Typed) -> None:
         context, builder = self.context, self.builder
         outputs = [Layout.of(context, builder, *array) for n, _, array in self._arrays(args) if n in self.rule.outputs]
-        for name, array, before in watched:
-            changed = builder.icmp_signed("!=", self._checksum(array), before)
-            for output in outputs:  # it may also have been passed as an output
-                changed = builder.and_(
-                    changed, builder.not_(Layout.of(context, builder, *array).meets(builder, output))
-                )
+        for name, part, before in watched:
+            changed = builder.icmp_signed("!=", self._checksum(part), before)
+            for output in outputs if isinstance(part[0], types.Array) else ():  # it may also have been passed as one
+                changed = builder.and_(changed, builder.not_(Layout.of(context, builder, *part).meets(builder, output)))
             problem = f"this function writes its argument `{name}`, which its rule does not declare"
             markers.raise_if(context, builder, changed, self._refusal(problem, "Name it in defvjp(..., out=...)."))
         for leaf in () if self.is_trusted else leaves_of(returned[0], ""):
@@ -168,8 +182,14 @@ class _RuleCall:
     def _preserve(self, whole: Typed) -> Typed:
         context, builder = self.context, self.builder
 
+        def copy(type: Any, inner: Any, values: Sequence[Any]) -> Any:
+            return clone(context, inner, (type, values[0]))
+
         def preserve(leaf: Typed) -> Typed:
             if not isinstance(leaf[0], types.Array):
+                if has_memory(leaf[0]) and not isinstance(leaf[0], types.Record):
+                    leaf = leaf[0], context.outline(builder, leaf[0], [leaf[1]], partial(copy, leaf[0]), writes=[])
+                    self.temporaries.append(leaf)
                 for _, handle in context.nrt.get_meminfos(builder, *leaf):
                     markers.call(builder, "irad.keep", [markers.raw(builder, handle)])
                 return leaf
@@ -209,19 +229,38 @@ class _RuleCall:
         self.context.active_code_library.externals[name] = External(Effect.DIFFERENTIABLE, writes, reads, pullback)
 
     def _refuse_active_containers(self, args: list[Typed], outputs: list[Any]) -> None:
-        """A rule can return no derivative for these. Passing them to an unknown call refuses them if one is due."""
-        leaves = [(leaf, value) for type, value in args for leaf in leaves_of(type, "")]
-        others = [
-            extract(self.builder, v, leaf.path)
-            for leaf, v in leaves
-            if has_floats(leaf.type) and not _is_plain(leaf.type)
-        ]
-        if others and outputs:
-            ghost = self.context.outline(self.builder, types.float64, others, lambda *_: ir.DoubleType()(0), None)
-            name = f"irad.rule.{next(_serial_numbers)}"
-            markers.call(self.builder, name, [ghost, *(markers.raw(self.builder, memory) for _, memory, _ in outputs)])
-            writes = tuple(range(1, 1 + len(outputs)))
-            self.context.active_code_library.externals[name] = External(Effect.DIFFERENTIABLE, writes)
+        """A rule can return no derivative for these, so it is refused if one is due."""
+        context, builder = self.context, self.builder
+        for _, name, (type, value) in self._memories(args) if outputs else ():
+            if has_floats(type) and not _is_plain(type):
+                total = _Total(context, builder)
+                total.visit(type, value)
+                problem = f"the derivative passes through `{name}`, but a rule can return none for a {type}"
+                error = self._refusal(problem, "Pass its floats as numbers, arrays or tuples of them.")
+                marker = f"irad.rule.{next(_serial_numbers)}"
+                cell = cgutils.alloca_once_value(builder, builder.load(total.sum))
+                markers.call(builder, marker, [markers.raw(builder, p) for p in (cell, *(o[1] for o in outputs))])
+                writes = tuple(range(1, 1 + len(outputs)))
+                external = External(Effect.DIFFERENTIABLE, writes, (0,), partial(_refuse_if_active, error))
+                context.active_code_library.externals[marker] = external
+
+
+class _Total(Walk):
+    """A number that depends on every float."""
+
+    def __init__(self, context: Any, builder: Any) -> None:
+        super().__init__(context, builder)
+        self.sum = cgutils.alloca_once_value(builder, ir.DoubleType()(0))
+
+    def scalar(self, value: Any) -> Any:
+        builder = self.builder
+        builder.store(builder.fadd(builder.load(self.sum), markers.resize(builder, value, ir.DoubleType())), self.sum)
+        return value
+
+
+def _refuse_if_active(error: IradError, marker: Op, sweep: Sweep) -> None:
+    if sweep.shadow(marker.args[1]):
+        raise error
 
 
 def _is_plain(type: Any) -> bool:

@@ -9,11 +9,11 @@ from numba.core.typing import signature
 
 from . import markers
 from .adjoint import Adjoint, compile_adjoint
-from .arrays import fields_of
+from .arrays import byte_count, fields_of
 from .clone import clone
 from .dispatch import Generated, Specialization
 from .driver import Driver, Fill, call_checked, gradients_type
-from .leaves import Typed, member_of, pack
+from .leaves import Path, Typed, has_floats, member_of, pack
 from .problem import Problem, Seeding
 from .root import STREAM, root_signature
 
@@ -48,7 +48,7 @@ class Sweep(Generated):
 
     def _forget(self) -> None:
         super()._forget()
-        del self.adjoint
+        self.__dict__.pop("adjoint", None)
         self.__dict__.pop("reverse", None)
 
     def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
@@ -70,6 +70,17 @@ class Sweep(Generated):
         return Specialization(types.Tuple(parts), emit, self.adjoint)
 
 
+class _FillRecords(Fill):
+    """Also clears the integer fields of structured arrays, which are zero in every other gradient."""
+
+    def enter(self, type: Any, value: Any, path: Path) -> Any:
+        context, builder = self.context, self.builder
+        if isinstance(type, types.Array) and isinstance(type.dtype, types.Record) and has_floats(type):
+            array = type, value
+            cgutils.memset(builder, fields_of(context, builder, array).data, byte_count(context, builder, array), 0)
+        return value
+
+
 class ReverseSweep(Generated):
     """Takes a tape, the stream that it adds derivatives to, and models of the gradients. Returns the gradients."""
 
@@ -83,7 +94,7 @@ class ReverseSweep(Generated):
             call_checked(
                 context, builder, self.adjoint.reverse_address, signature(types.none, tape[0]), [tape[1]], lambda: None
             )
-            fill = Fill(context, builder, fields_of(context, builder, derivatives).data)
+            fill = _FillRecords(context, builder, fields_of(context, builder, derivatives).data)
             return fill.visit(models[0], clone(context, builder, models))
 
         return Specialization(argument_types[2], emit, self.adjoint)

@@ -1,6 +1,8 @@
 """Lets a dispatcher take Python's dicts, lists and dataclasses, by wrapping them on the way in."""
 
 import dataclasses
+import inspect
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,12 +10,15 @@ import numpy as np
 from numba import typeof
 from numba.core.registry import CPUDispatcher
 
+from .._errors import IradError
 from .tree_type import Tree
 
 
 def to_native(value: Any) -> Any:
     """`value` itself if Numba can take it as it is. A list that it cannot take becomes a tuple."""
-    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+    if isinstance(value, dict):
+        if not all(isinstance(key, str) for key in value):
+            raise IradError("the keys of a dict in a parameter tree have to be strings. Use a list or a typed Dict.")
         return Tree(type(value), tuple(value), tuple(map(to_native, value.values())))
     if dataclasses.is_dataclass(value) and not isinstance(value, type) and not hasattr(value, "_numba_type_"):
         names = tuple(field.name for field in dataclasses.fields(value))
@@ -23,9 +28,7 @@ def to_native(value: Any) -> Any:
         return value if is_flat and len(set(map(typeof, value))) == 1 else tuple(map(to_native, value))
     if isinstance(value, tuple):
         members = list(map(to_native, value))
-        return (
-            value if all(new is old for new, old in zip(members, value, strict=True)) else _tuple_like(value, members)
-        )
+        return value if all(map(operator.is_, members, value)) else tuple_like(value, members)
     return value
 
 
@@ -45,7 +48,7 @@ def from_native(value: Any, model: Any = None) -> Any:
     if isinstance(value, tuple):
         mirrors = isinstance(model, tuple | list) and len(model) == len(value)
         items = list(map(from_native, value, model if mirrors else [None] * len(value)))
-        return items if mirrors and isinstance(model, list) else _tuple_like(value, items)
+        return items if mirrors and isinstance(model, list) else tuple_like(value, items)
     return value
 
 
@@ -54,7 +57,7 @@ def _updated(dictionary: dict[str, Any], members: dict[str, Any]) -> dict[str, A
     return dictionary
 
 
-def _tuple_like(model: tuple[Any, ...], members: list[Any]) -> tuple[Any, ...]:
+def tuple_like(model: tuple[Any, ...], members: list[Any]) -> tuple[Any, ...]:
     return type(model)(*members) if hasattr(model, "_fields") else tuple(members)
 
 
@@ -64,7 +67,7 @@ class TreeDispatcher(CPUDispatcher):
         native = to_native(args)
         if native is args:
             return super()._compile_for_args(*args, **keywords)  # type: ignore[no-any-return]
-        if self.py_func.__code__.co_flags & 4:  # Numba has already gathered *args
+        if self.py_func.__code__.co_flags & inspect.CO_VARARGS:  # Numba has already gathered *args
             native = (*native[:-1], *native[-1])
         return lambda *_: from_native(self(*native), self.result_model(args))
 

@@ -16,6 +16,7 @@ from numba.core.extending import (
     box,
     infer_getattr,
     intrinsic,
+    lower_builtin,
     lower_getattr_generic,
     overload,
     overload_method,
@@ -37,7 +38,7 @@ class Tree:
         return TreeType(self.kind, self.fields, [typeof(value) for value in self.values])
 
 
-class TreeType(types.Type):
+class TreeType(types.IterableType):
     def __init__(self, kind: type, fields: tuple[str, ...], members: Sequence[Any]) -> None:
         self.kind, self.fields, self.types = kind, fields, tuple(members)
         self.is_dict = issubclass(kind, dict)
@@ -48,6 +49,16 @@ class TreeType(types.Type):
     @property
     def key(self) -> object:
         return self.kind, self.fields, self.types
+
+    @property
+    def iterator_type(self) -> Any:
+        if not self.is_dict:
+            raise errors.TypingError(f"{self.kind.__name__} is not iterable")
+        return self.keys_type.iterator_type
+
+    @property
+    def keys_type(self) -> Any:
+        return types.UniTuple(types.unicode_type, len(self))
 
     def __len__(self) -> int:
         return len(self.types)
@@ -100,6 +111,26 @@ def values_of(typing_context: Any, tree: Any) -> Any:
     return tree.as_tuple(tree), lambda c, builder, sig, args: impl_ret_borrowed(c, builder, sig.return_type, args[0])
 
 
+@intrinsic
+def items_of(typing_context: Any, tree: Any) -> Any:
+    result = types.BaseTuple.from_types([types.BaseTuple.from_types([types.unicode_type, each]) for each in tree])
+
+    def emit(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
+        keys = context.get_constant_generic(builder, tree.keys_type, tree.fields)
+        pairs = [[builder.extract_value(part, index) for part in (keys, args[0])] for index in range(len(tree))]
+        items = [context.make_tuple(builder, *each) for each in zip(result, pairs, strict=True)]
+        return impl_ret_borrowed(context, builder, result, context.make_tuple(builder, result, items))
+
+    return result(tree), emit
+
+
+@lower_builtin("getiter", TreeType)
+def _iterate(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
+    tree = sig.args[0]
+    keys = context.get_constant_generic(builder, tree.keys_type, tree.fields)
+    return context.get_function("getiter", sig.return_type(tree.keys_type))(builder, [keys])
+
+
 @infer_getattr
 class _Fields(AttributeTemplate):
     key = TreeType
@@ -131,9 +162,10 @@ def _item(tree, key):  # type: ignore[no-untyped-def]
     if isinstance(key, types.UnicodeType) and isinstance(tree.as_tuple, types.UniTuple):
 
         def look_up(tree, key):  # type: ignore[no-untyped-def]
-            if key not in fields:
-                raise KeyError(key)
-            return values_of(tree)[fields.index(key)]
+            for name, value in items_of(tree):
+                if name == key:
+                    return value
+            raise KeyError(key)
 
         return look_up
     return None
@@ -146,7 +178,7 @@ def _for_dicts(register: Callable[..., Any], implement: Callable[[tuple[str, ...
 _for_dicts(overload(len), lambda fields: lambda tree: len(fields))
 _for_dicts(overload_method(TreeType, "keys"), lambda fields: lambda tree: fields)
 _for_dicts(overload_method(TreeType, "values"), lambda fields: lambda tree: values_of(tree))
-_for_dicts(overload_method(TreeType, "items"), lambda fields: lambda tree: zip(fields, values_of(tree)))  # noqa: B905
+_for_dicts(overload_method(TreeType, "items"), lambda fields: lambda tree: items_of(tree))
 
 
 @overload(operator.contains)

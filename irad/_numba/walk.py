@@ -3,7 +3,7 @@
 `irad._stream` follows the same order in Python.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from numba.core import cgutils, types
@@ -16,8 +16,11 @@ from .containers import DictEntries, ListItems
 from .leaves import CONTAINERS, Path, extract, has_floats, has_memory, is_group, parts_of
 from .records import float_fields
 
-Slot = tuple[int, Any, Callable[[Any], Any]]
-"""A step of the path, a type, and how to find its address from the container."""
+Slot = tuple[int, Any, list[Any]]
+"""A step of the path, a type, and its address in the container that is read and in that which is written."""
+
+KEY_BITS = 2**32 - 1
+"""A stream holds this much of each key's hash, as if it were a length, so that no cotangent goes to another key."""
 
 
 class Walk:
@@ -33,6 +36,9 @@ class Walk:
 
     def length(self, value: Any) -> None:
         """Called ahead of the contents with each extent of what holds floats."""
+
+    def key(self, type: Any, address: Any) -> None:
+        """Called ahead of each value of a dict that holds floats."""
 
     def enter(self, type: Any, value: Any, path: Path) -> Any:
         """Called with each array, record and container. What it returns is written to, in place of the original."""
@@ -78,8 +84,8 @@ class Walk:
                 for start, to in element_pointers(context, builder, (type, source), (type, target), order="C"):
                     self._slot(type.dtype, start, to, path)
         elif has_floats(type) or any(map(has_memory, parts_of(type))):
-            for step, member, address in self._slots(type, source):
-                self._slot(member, address(source), address(target), (*path, step))
+            for step, member, (start, to) in self._slots(type, source, target):
+                self._slot(member, start, to, (*path, step))
 
     def _slot(self, type: Any, source: Any, target: Any, path: Path) -> None:
         context, builder = self.context, self.builder
@@ -95,25 +101,24 @@ class Walk:
             value = self.visit(type, model.load_from_data_pointer(builder, source), path)
             self.write(model.as_data(builder, value), target)
 
-    def _slots(self, type: Any, container: Any) -> Iterator[Slot]:
-        context, builder = self.context, self.builder
+    def _slots(self, type: Any, *both: Any) -> Iterator[Slot]:
+        context, builder, container = self.context, self.builder, both[0]
         if isinstance(type, types.DictType):
             entries = DictEntries(context, builder, type, container)
             self._length(type, entries.length)
             for index in entries.each_live():
-                yield 0, type.value_type, lambda d, index=index: DictEntries(context, builder, type, d).value(index)  # type: ignore[misc]
+                if has_floats(type):
+                    self.key(type.key_type, entries.key(index, traced=False))
+                yield 0, type.value_type, [DictEntries(context, builder, type, each).value(index) for each in both]
         elif isinstance(type, types.List | types.ListType):
             view = ListInstance if isinstance(type, types.List) else ListItems
             self._length(type, size := view(context, builder, type, container).size)
             with cgutils.for_range(builder, size) as loop:
-                yield 0, type.dtype, lambda items: view(context, builder, type, items)._gep(loop.index)
+                yield 0, type.dtype, [view(context, builder, type, each)._gep(loop.index) for each in both]
         else:
             for index, member in enumerate(parts_of(type)):
-                yield (
-                    index,
-                    member,
-                    lambda whole, n=index: markers.member(builder, fields_address(context, builder, type, whole), (n,)),
-                )  # type: ignore[misc]
+                fields = (fields_address(context, builder, type, each) for each in both)
+                yield index, member, [markers.member(builder, each, (index,)) for each in fields]
 
 
 def fields_address(context: Any, builder: Any, type: Any, instance: Any) -> Any:
@@ -147,3 +152,17 @@ class Stream(Walk):
     def length(self, value: Any) -> None:
         if self.with_lengths:
             self.advance()
+
+    def key(self, type: Any, address: Any) -> None:
+        context = self.context
+
+        def emit(builder: Any, args: Sequence[Any]) -> Any:
+            key = context.unpack_value(builder, type, args[0])
+            return context.compile_internal(builder, _fingerprint, types.int64(type), [key])
+
+        if self.with_lengths:
+            self.length(context.outline(self.builder, types.int64, [address], emit, writes=[]))
+
+
+def _fingerprint(key: Any) -> int:
+    return hash(key) & KEY_BITS
