@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from . import linalg, numba_versions
+from . import linalg, numba_versions, simulations
 from .workload import Arguments, Workload
 
 NO_DATA = np.zeros(1)
@@ -37,5 +37,11 @@ WORKLOADS = {
     "heat": Workload(numba_versions.heat, lambda rng: (rng.random(128 * 128), NO_DATA, (128, 200))),
     "nbody": Workload(numba_versions.nbody, bodies),
     "rk4": Workload(numba_versions.rk4, lambda _: (np.array([1.0, 1.0, 1.5, 1.0, 1.0, 3.0]), NO_DATA, (10**5,))),
+    "alignment": Workload(simulations.alignment, simulations.two_series),
+    "jacobi": Workload(simulations.jacobi, simulations.sparse_matrix),
+    "option": Workload(simulations.option, simulations.market),
+    "cutoff": Workload(simulations.cutoff, simulations.lattice),
+    "cholesky": Workload(simulations.cholesky, simulations.small_matrices),
+    "burgers": Workload(simulations.burgers, simulations.wave_profile),
     "matmul": Workload(linalg.chain, linalg.square_matrices),
 }

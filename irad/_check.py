@@ -49,6 +49,7 @@ class _Check:
         if not float_leaves(results):
             raise AssertionError(f"{function.__name__} returns no floats; name the arguments that it writes with out=")
         dtypes = {np.asarray(leaf).real.dtype for leaf in float_leaves((args, results))}
+        self.steps: tuple[float, ...]
         self.steps, self.tolerance = _SINGLE if np.dtype(np.float32) in dtypes else _DOUBLE
 
     def _weigh(self, leaf: Any) -> Any:

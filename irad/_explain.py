@@ -110,8 +110,8 @@ def explain(f: Callable[..., Any], *args: Any, wrt: Selector = 0) -> Explanation
             place = (location.file, location.line) if location else (code.co_filename, code.co_firstlineno)
             taped[place][reason] += count
     shown = _filled(source_lines(function))
-    for lines in adjoint.program.user_functions:
-        shown |= _filled(lines) if not lines.isdisjoint(active | taped.keys()) else set()
+    for places in adjoint.program.user_functions:
+        shown |= _filled(places) if not places.isdisjoint(active | taped.keys()) else set()
     lines = [
         Line(*place, linecache.getline(*place).rstrip(), place in active, dict(taped.get(place, {})))
         for place in sorted(shown | active | taped.keys(), key=lambda place: (place[0] != code.co_filename, place))

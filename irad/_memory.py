@@ -6,8 +6,10 @@ from ._numba.link import runtime_address, runtime_counter
 
 
 def last_tape_bytes() -> int:
-    """What the latest call to need a tape or a shadow saved for its reverse sweep, shadows aside."""
-    return runtime_counter("irad_last_tape_bytes").value
+    """The most that the latest call since this was last asked had on its tape, shadows aside. Zero if it had none."""
+    counter = runtime_counter("irad_last_tape_bytes")
+    taped, counter.value = counter.value, 0
+    return taped
 
 
 def close_tape(tape: int) -> None:

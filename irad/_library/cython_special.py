@@ -26,7 +26,7 @@ _declaration_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsu
 
 
 @dataclass(frozen=True)
-class Export(types.WrapperAddressProtocol):  # type: ignore[misc]
+class Export(types.WrapperAddressProtocol):
     """One function at one signature. Compiled code passes it a last argument, Cython's, which is unused."""
 
     name: str

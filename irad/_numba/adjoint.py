@@ -18,15 +18,14 @@ from ..passes.pipeline import differentiate
 from ..passes.speed.host import Host
 from . import division  # noqa: F401
 from .capture import Capture, capture
-from .fallback import Fallback
+from .fallback import bind_fallback
 from .leaves import Leaf, Path, leaves_of
-from .link import link, runtime_address, target_machine, vector_bytes
+from .link import bind, link, runtime_address, target_machine, vector_bytes
 from .problem import Problem, Seeding
 from .root import write_root
 
 _BOOKKEEPING = re.compile(r"NRT_|numba_attempt_nocopy_reshape|numba_frexp|numba_signbit|irad\.(adopt|resized)")
 _serial_numbers = itertools.count()
-_alive: list[object] = []  # Numba never unloads machine code, so what it points to has to stay as well
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,8 @@ class Adjoint:
     report: Report
     active_inputs: frozenset[int]
     """The inputs that an output depends on, if a report was asked for."""
-    fallback: Fallback | None
+    guarded: bool
+    """If not, a gradient with a NaN has to be computed again by the fallback."""
 
     @property
     def address(self) -> int:
@@ -55,8 +55,8 @@ class Adjoint:
 
 
 @global_compiler_lock
-def compile_adjoint(problem: Problem, keeps_result: bool = True) -> Adjoint:
-    name = f"derivative.{next(_serial_numbers)}"
+def compile_adjoint(problem: Problem, keeps_result: bool = True, name: str = "", guarded: bool = False) -> Adjoint:
+    name = name or f"derivative.{next(_serial_numbers)}"
     root = write_root(problem, name)
     program = capture(root.library, problem.captured)
     is_split = problem.seeding is Seeding.LATER
@@ -73,25 +73,26 @@ def compile_adjoint(problem: Problem, keeps_result: bool = True) -> Adjoint:
         split=is_split,
         keeps_result=keeps_result,
         bookkeeping=frozenset(symbol for symbol in program.externals if _BOOKKEEPING.match(symbol)),
-        may_repeat=not (is_split or problem.reports or Role.DUPLICATED in problem.roles),
+        may_repeat=not (guarded or is_split or problem.reports or Role.DUPLICATED in problem.roles),
     )
     original = program.module.as_bitcode() if request.may_repeat else b""
     derivative, library = _build(program.module, request, program, problem)
 
     @global_compiler_lock
     def compile_guarded() -> int:
-        module, guarded = llvm.parse_bitcode(original), replace(request, root=name + ".guarded", may_repeat=False)
-        module.get_function(name).name = guarded.root
-        return int(_build(module, guarded, program, problem)[1].get_pointer_to_function(guarded.root))
+        module, again = llvm.parse_bitcode(original), replace(request, root=name + ".guarded", may_repeat=False)
+        module.get_function(name).name = again.root
+        return int(_build(module, again, program, problem)[1].get_pointer_to_function(again.root))
 
-    fallback = None if derivative.guarded else Fallback(compile_guarded)
-    _alive.append(fallback)
+    bind(name, library.get_pointer_to_function(name))
+    if not derivative.guarded:
+        bind_fallback(name, compile_guarded)
     shadowed = frozenset(root.memories[number][0] for number in derivative.shadowed)
     written = frozenset(root.memories[number][:2] for number in derivative.written)
     report = derivative.report
     active = {problem.leaves[root.memories[number][0]].path[0] for number in report.active_arguments}
     inputs = frozenset({*active, *map(int, report.active_inputs)})
-    return Adjoint(library, name, shadowed, written, replace(program, module=None), report, inputs, fallback)
+    return Adjoint(library, name, shadowed, written, replace(program, module=None), report, inputs, derivative.guarded)
 
 
 def clears_own_shadow(problem: Problem, leaf: Leaf) -> bool:

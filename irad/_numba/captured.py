@@ -69,7 +69,7 @@ def _same(left: Any, right: Any) -> bool:
     if isinstance(left, tuple):
         return isinstance(right, tuple) and len(left) == len(right) and all(map(_same, left, right))
     left, right = np.asarray(left), np.asarray(right)
-    return left.dtype == right.dtype and left.shape == right.shape and left.tobytes() == right.tobytes()
+    return (left.dtype, left.shape, left.tobytes()) == (right.dtype, right.shape, right.tobytes())
 
 
 def _frozen_copy(value: Any) -> Any:

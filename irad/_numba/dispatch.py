@@ -128,8 +128,7 @@ def _forwarder(model: Callable[..., Any], target: Any) -> Callable[..., Any]:
     """
     parameters = list(inspect.signature(model, follow_wrapped=False).parameters.values())
     names = [f"p{position}" for position in range(len(parameters))]
-    marks = {inspect.Parameter.VAR_POSITIONAL: "*"}
-    header = ", ".join(marks.get(parameter.kind, "") + name for parameter, name in zip(parameters, names, strict=True))
+    header = ", ".join("*" * (p.kind is p.VAR_POSITIONAL) + name for p, name in zip(parameters, names, strict=True))
     namespace = {"irad_target": target, "__name__": "irad"}
     exec(f"def forward({header}): return irad_target(({''.join(name + ', ' for name in names)}))", namespace)
     function: Any = namespace["forward"]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from llvmlite import ir
 from numba.core import cgutils, types
 from numba.np.arrayobj import _empty_nd_impl
 
@@ -17,8 +18,9 @@ from .adjoint import Adjoint, clears_own_shadow
 from .aliases import AliasCheck
 from .arrays import allocate_like, byte_count, contiguous_copy, contiguous_type, copy_into, fields_of
 from .clone import clone
-from .fallback import Fallback, NanSearch
+from .fallback import NanSearch
 from .leaves import Leaf, Path, Typed, assemble, extract, gradient_type, member_of
+from .link import late_address
 from .problem import Problem
 from .root import STREAM, root_signature
 from .walk import Stream
@@ -87,19 +89,12 @@ class Driver:
         return gradients, results
 
     def _run(self, args: list[Any]) -> Any:
-        context, builder, sig, fallback = (
-            self.context,
-            self.builder,
-            root_signature(self.problem),
-            self.adjoint.fallback,
-        )
-        if fallback is None:
-            return call_checked(context, builder, self.adjoint.address, sig, args, self._finish)
-        guarded = builder.inttoptr(fallback.known_address(context, builder), markers.POINTER)
+        context, builder, sig, name = self.context, self.builder, root_signature(self.problem), self.adjoint.name
+        if self.adjoint.guarded:
+            return call_checked(context, builder, late_address(builder, name), sig, args, self._finish)
+        guarded = late_address(builder, name + ".guarded")
         is_hopeful = cgutils.is_null(builder, guarded)
-        first = builder.select(
-            is_hopeful, context.add_dynamic_addr(builder, self.adjoint.address, "derivative"), guarded
-        )
+        first = builder.select(is_hopeful, late_address(builder, name), guarded)
         results = cgutils.alloca_once_value(builder, call_checked(context, builder, first, sig, args, self._finish))
         with builder.if_then(is_hopeful):
             search = NanSearch(context, builder)
@@ -110,12 +105,13 @@ class Driver:
                 search.visit(*self.derivatives)
             with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, builder.load(search.found))):
                 context.nrt.decref(builder, sig.return_type, builder.load(results))
-                builder.store(self._run_guarded(fallback, args), results)
+                builder.store(self._run_guarded(args), results)
         return builder.load(results)
 
-    def _run_guarded(self, fallback: Fallback, args: list[Any]) -> Any:
+    def _run_guarded(self, args: list[Any]) -> Any:
         context, builder = self.context, self.builder
-        address = builder.inttoptr(fallback.compiled_address(context, builder), markers.POINTER)
+        provide = late_address(builder, self.adjoint.name + ".compile")
+        address = builder.call(builder.bitcast(provide, ir.FunctionType(markers.POINTER, []).as_pointer()), [])
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, address)):
             self._finish()
             message = "this gradient has met a NaN or an infinity, and compiling the code for that was cut short"

@@ -6,37 +6,32 @@ either the same or has a NaN. So where a function leaves no trace, it can simply
 
 import ctypes
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
-from llvmlite import ir
 from numba.core import cgutils
 
 from . import markers
+from .link import bind
 from .walk import Walk
 
+_callbacks: list[object] = []  # Numba never unloads machine code, so what it points to has to stay as well
 
-class Fallback:
-    def __init__(self, compile_guarded: Callable[[], int]) -> None:
-        self._address = ctypes.c_int64(0)
 
-        def provide() -> int:
-            try:
-                self._address.value = self._address.value or compile_guarded()
-            except BaseException:  # native code is waiting, and reports the failure
-                return 0
-            return self._address.value
+def bind_fallback(name: str, compile_guarded: Callable[[], int]) -> None:
+    """NAME.guarded is null until NAME.compile has run, which returns the same address, or null if it fails."""
+    known = cache(compile_guarded)
 
-        self._provide = ctypes.CFUNCTYPE(ctypes.c_int64)(provide)
+    def provide() -> int:
+        try:
+            bind(name + ".guarded", known())
+        except BaseException:  # native code is waiting, and reports the failure
+            return 0
+        return known()
 
-    def known_address(self, context: Any, builder: Any) -> Any:
-        """That of the guarded derivative, or zero until it has been needed once."""
-        cell = context.add_dynamic_addr(builder, ctypes.addressof(self._address), "fallback")
-        return builder.load_atomic(builder.bitcast(cell, markers.I64.as_pointer()), "acquire", 8)
-
-    def compiled_address(self, context: Any, builder: Any) -> Any:
-        """Zero if compilation failed."""
-        callback = context.add_dynamic_addr(builder, ctypes.cast(self._provide, ctypes.c_void_p).value, "fallback")
-        return builder.call(builder.bitcast(callback, ir.FunctionType(markers.I64, []).as_pointer()), [])
+    _callbacks.append(callback := ctypes.CFUNCTYPE(ctypes.c_int64)(provide))
+    bind(name + ".guarded", 0)
+    bind(name + ".compile", ctypes.cast(callback, ctypes.c_void_p).value or 0)
 
 
 class NanSearch(Walk):

@@ -1,19 +1,26 @@
 """The dispatcher behind `grad` and `value_and_grad`."""
 
 import operator
+import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from numba.core import types
+from numba.core import sigutils, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import NumbaWarning
 
 from ..passes.interface import Role
-from .adjoint import compile_adjoint
+from .adjoint import Adjoint, compile_adjoint
 from .captured import Captured
+from .disk_cache import Entry, is_cached
 from .dispatch import Generated, Specialization, given_type
 from .driver import Driver, gradients_type
+from .fallback import bind_fallback
+from .fingerprint import Uncacheable
 from .leaves import Typed, has_floats, member_of, pack
+from .link import bind
 from .problem import Problem, require_floats, resolve_overload
 
 
@@ -29,6 +36,8 @@ class GradientOptions:
 class Gradient(Generated):
     def __init__(self, function: Any, options: GradientOptions) -> None:
         self._function, self._options = function, options
+        self._keeps_result = options.with_value or options.has_aux
+        self._symbol = ""
         super().__init__(function.py_func, nogil=bool(function.targetoptions.get("nogil")))
 
     def __repr__(self) -> str:
@@ -51,9 +60,50 @@ class Gradient(Generated):
     def result_model(self, args: Sequence[Any]) -> Any:
         return self._arrange([*args, *[None] * len(self._options.captured)], (None, None), operator.getitem, tuple)
 
+    @global_compiler_lock
+    def compile(self, sig: Any) -> Any:
+        argument_types = tuple(sigutils.normalize_signature(sig)[0])
+        if argument_types not in self.overloads and is_cached(self._function):
+            try:
+                self._compile_through_disk(argument_types)
+            except Uncacheable as reason:
+                warnings.warn(
+                    f"irad cannot cache the gradient of {self.__name__}: {reason}", NumbaWarning, stacklevel=2
+                )
+        return super().compile(sig)
+
+    def _compile_through_disk(self, argument_types: tuple[Any, ...]) -> None:
+        options = self._options
+        names = [variable.name for variable in options.captured]
+        entry = Entry(self._function, argument_types, (replace(options, captured=()), names))
+        if loaded := entry.load():
+            self._install(argument_types, *loaded)
+            return
+        # Symbols that hold the key cannot clash with those of the process that loads them.
+        name, self._symbol = self.py_func.__qualname__, f"derivative.{entry.key}"
+        self.py_func.__qualname__ += f"_{entry.key}"
+        try:
+            super().compile(argument_types)
+        finally:
+            self.py_func.__qualname__, self._symbol = name, ""
+        entry.save(self.overloads[argument_types], self._specializations[argument_types].adjoint)
+
+    def _install(self, argument_types: tuple[Any, ...], load_driver: Callable[[], Any], adjoint: Adjoint) -> None:
+        def compile_guarded() -> int:
+            with global_compiler_lock:
+                return int(compile_adjoint(self._problem(argument_types), self._keeps_result, guarded=True).address)
+
+        bind(adjoint.name, adjoint.address)
+        bind_fallback(adjoint.name, compile_guarded)
+        driver = load_driver()
+        self.targetctx.insert_user_function(driver.entry_point, driver.fndesc, [driver.library])
+        self.add_overload(driver)
+        self._specializations[argument_types] = Specialization(driver.signature.return_type, lambda *_: None, adjoint)
+        self._cache_hits[argument_types] += 1
+
     def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
         problem = self._problem(argument_types)
-        adjoint = compile_adjoint(problem, keeps_result=self._options.with_value or self._options.has_aux)
+        adjoint = compile_adjoint(problem, self._keeps_result, self._symbol)
         result_type = self._arrange(
             gradients_type(problem), problem.result_type, operator.getitem, types.BaseTuple.from_types
         )

@@ -7,11 +7,29 @@ from importlib import resources
 from typing import Any
 
 import llvmlite.binding as llvm
+from numba.core import cgutils
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from .. import passes
+
+LATE_PREFIX = "numba.dynamic.globals.irad."  # Numba caches no function that has a global with such a name
+_late_cells: dict[str, ctypes.c_int64] = {}
+
+
+def bind(name: str, address: int) -> None:
+    """Sets what `late_address` reads. Code that finds addresses this way can be loaded by another process."""
+    if name not in _late_cells:
+        _late_cells[name] = ctypes.c_int64()
+        llvm.add_symbol(LATE_PREFIX + name, ctypes.addressof(_late_cells[name]))
+    _late_cells[name].value = address
+
+
+def late_address(builder: Any, name: str) -> Any:
+    module, symbol = builder.module, LATE_PREFIX + name
+    cell = module.globals.get(symbol) or cgutils.add_global_variable(module, cgutils.voidptr_t, symbol)
+    return builder.load_atomic(cell, "acquire", 8)
 
 
 def target_machine() -> Any:
@@ -45,6 +63,7 @@ def link(name: str, text: str, libraries: Iterable[Any] = ()) -> Any:
     module = llvm.parse_assembly(text)
     module.verify()  # the passes would abort the process on invalid IR
     library = _Library(cpu_target.target_context.codegen(), name)
+    library.enable_object_caching()
     library.add_llvm_module(module)
     for dependency in libraries:
         library.add_linking_library(dependency)

@@ -38,6 +38,9 @@ class _LinesOnly(debuginfo.DIBuilder):
 
 
 class _CaptureLower(lowering.Lower):
+    builder: Any
+    pyapi: Any
+
     def run(self, compiled: Compiled, captured: tuple[Captured, ...]) -> None:
         self.py_func, self.captured = compiled.py_func, captured
         self.error_model = self.context.error_model
@@ -54,7 +57,7 @@ class _CaptureLower(lowering.Lower):
     def _prange_bodies(self) -> set[Any]:
         def is_prange(header: Any) -> bool:
             steps = list(header.find_exprs("iternext"))
-            call = steps and self._definition(getattr(self._definition(steps[0].value), "value", None))
+            call: Any = steps and self._definition(getattr(self._definition(steps[0].value), "value", None))
             function = getattr(call, "op", "") == "call" and self.typeof(call.func.name)
             return getattr(function, "typing_key", None) is numba.prange
 

@@ -123,7 +123,7 @@ def _array_max(array: Any) -> Any:
         raise ValueError("zero-size array to reduction operation maximum which has no identity")
     best = array.flat[0]
     for position, view in enumerate(np.nditer(array)):
-        value = view.item()
+        value = view.item()  # type: ignore[attr-defined]
         if np.isnan(value):
             return value
         best = max(best, value) if position else value
@@ -135,7 +135,7 @@ def _array_min(array: Any) -> Any:
         raise ValueError("zero-size array to reduction operation minimum which has no identity")
     best = array.flat[0]
     for position, view in enumerate(np.nditer(array)):
-        value = view.item()
+        value = view.item()  # type: ignore[attr-defined]
         if np.isnan(value):
             return value
         best = min(best, value) if position else value

@@ -40,7 +40,8 @@ class Sweep(Generated):
 
     @cached_property
     def adjoint(self) -> Adjoint:
-        return compile_adjoint(self.problem)
+        adjoint: Adjoint = compile_adjoint(self.problem)
+        return adjoint
 
     @cached_property
     def reverse(self) -> "ReverseSweep":

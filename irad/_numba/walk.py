@@ -95,7 +95,8 @@ class Walk:
                 self.write(self.scalar(builder.load(start, align=1)), to)
         elif is_group(type):
             for index, member in enumerate(type.types):
-                self._slot(member, *(markers.member(builder, p, (index,)) for p in (source, target)), (*path, index))
+                start, to = (markers.member(builder, p, (index,)) for p in (source, target))
+                self._slot(member, start, to, (*path, index))
         elif has_floats(type) or has_memory(type):
             model = context.data_model_manager[type]
             value = self.visit(type, model.load_from_data_pointer(builder, source), path)

@@ -89,7 +89,7 @@ def _compile(program: Program, request: DeviceRequest) -> DeviceCode:
 
     shadows = add_shadows(program, points_to, activity)
     overwrites.stable.update(twin for twin, load in shadows.loads.items() if load in overwrites.stable)
-    (sweeps,) = reverse(program, activity, shadows)
+    (sweeps,) = reverse(program, activity, shadows, set())
     write_tape(sweeps, plan_tape(sweeps, overwrites))
     _each("tape", program, simplify, atomics.sum_outside_loops)
 

@@ -103,7 +103,7 @@ def _list_region(region: Region, names: _Names, indent: str, lines: list[str]) -
         detail = op.payload.name if op.opcode == "invoke" else op.name
         scale = f"* {op.scale}" if op.opcode == "offset" and op.scale != 1 else ""
         text = _join(targets and f"{targets} =", op.opcode, op.flags, detail, ", ".join(map(names, op.args)), scale)
-        notes = _join(op.access and str(op.access), op.location and f"line {op.location.line}")
+        notes = _join(str(op.access or ""), f"line {op.location.line}" if op.location else "")
         lines.append(indent + _join(text, notes and f" ; {notes}"))
         for position, inner in enumerate(op.regions):
             if position and (inner.ops or inner.yields):

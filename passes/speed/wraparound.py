@@ -1,4 +1,4 @@
-"""Takes the handling of negative indices out of inner loops, by testing the ends of their ranges beforehand."""
+"""Gives inner loops a version without negative indices or broadcast axes, chosen by a test beforehand."""
 
 from ..analysis.affine import Affine
 from ..ir.ops import Op, Region
@@ -21,6 +21,10 @@ def _split(loop: InnerLoop) -> Op | None:
     usually: dict[Value, Value] = {}
     usual: Value = TRUE
     for test in loop.inside:
+        if advancing := _advancing(loop, test):
+            usually[test.result] = advancing
+            holds = test.args[0] if advancing is test.args[1] else builder.negate(test.args[0])
+            usual = builder.value("and", [usual, holds])
         outcome = _outcome(test)
         progression = loop.progression(test.args[0]) if outcome else None
         if not outcome or not progression or not 0 < abs(progression[1]) <= _LONGEST_STEP:
@@ -42,6 +46,13 @@ def _split(loop: InnerLoop) -> Op | None:
     substitute(fast.body, usually)
     general.name = SELDOM
     return choice
+
+
+def _advancing(loop: InnerLoop, op: Op) -> Value | None:
+    """The moving one of two indices between which the whole loop chooses, the other being zero."""
+    if op.opcode != "select" or op.args[0] in loop.varying or i64(0) not in op.args[1:]:
+        return None
+    return next((arg for arg in op.args[1:] if arg in loop.varying), None)
 
 
 def _outcome(test: Op) -> Value | None:

@@ -47,10 +47,10 @@ def fold(op: Op) -> Value | None:
         return args[1 - numbers.index(0)]
     if opcode == "offset" and not op.scale:
         return args[0]
-    if opcode == "add" and numbers[1] is not None and (inner := definition(args[0], "add")):
-        if (earlier := integer_of(inner.args[1])) is not None:
-            op.args, op.flags = [inner.args[0], const(op.result.type, earlier + numbers[1])], ""
-            return fold(op)
+    inner = definition(args[0], "add") if opcode == "add" else None
+    if inner and numbers[1] is not None and (earlier := integer_of(inner.args[1])) is not None:
+        op.args, op.flags = [inner.args[0], const(op.result.type, earlier + numbers[1])], ""
+        return fold(op)
     if opcode in ("mul", "and") and numbers[1] == 0:
         return args[1]
     if args[1] is TRUE and opcode in ("and", "or"):

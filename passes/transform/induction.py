@@ -33,6 +33,10 @@ class _Inductions:
         self.starts: dict[Value, Value] = {}
         self.steps: dict[Value, Affine] = {}
         for initial, param, following, _ in loop.carried():
+            choice = definition(following, "select")
+            if choice and not tree.contains(loop, choice.args[0]) and param in choice.args[1:]:
+                # Either it is set anew in every round or it never is, as the index into a broadcast axis.
+                choice.args = [initial if arg is param else arg for arg in choice.args]
             if param.type.is_pointer or param.type.is_int:
                 step = affine(_when_defined(following)) - affine(param)
                 if self._invariant(step) and not any(term.type.is_pointer for term in step.terms):

@@ -9,7 +9,6 @@ from ..ir.values import FALSE, TRUE, Const, Value, Var, i64, integer_of, is_unde
 from .dead_code import remove_dead_code
 from .folding import fold
 
-
 _FREE = frozenset({"add", "sub", "mul", "shl", "offset", "icmp", "select"})
 
 

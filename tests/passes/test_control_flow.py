@@ -58,7 +58,7 @@ def test_the_dump_switch(monkeypatch, capsys):
 
 
 def random_graph(successors):
-    """Block `b` sets `s = sin(s * x[b] + x[0])`, then goes one of two ways by the sign of `s`, or ends after n steps."""
+    """Block `b` sets `s = sin(s * x[b] + x[0])`, then branches on the sign of `s`, or ends after n steps."""
     lines = [
         "declare double @sin(double)",
         "define double @f(ptr %x, i64 %n) {",

@@ -12,10 +12,25 @@ from numba import njit
 
 import irad
 
-PASSES = (
-    "unroll selection relax hoist_loads zero_checks apart replay dead_stores forwarding wraparound direction "
-    "accumulators clearing prefetch addresses vector_math all"
-).split()
+PASSES = [
+    "unroll",
+    "selection",
+    "relax",
+    "hoist_loads",
+    "zero_checks",
+    "apart",
+    "replay",
+    "dead_stores",
+    "forwarding",
+    "wraparound",
+    "direction",
+    "accumulators",
+    "clearing",
+    "prefetch",
+    "addresses",
+    "vector_math",
+    "all",
+]
 
 
 def define(source, **names):

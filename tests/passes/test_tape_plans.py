@@ -8,12 +8,11 @@ from numba import njit
 
 import irad
 from irad._memory import last_tape_bytes, release_tapes
-from irad._numba.link import runtime_counter
 
 
 def taped(f, *args):
     irad.check_grad(f, *args, wrt=0)
-    runtime_counter("irad_last_tape_bytes").value = 0
+    last_tape_bytes()
     irad.grad(f)(*args)
     return last_tape_bytes()
 

@@ -1,0 +1,126 @@
+"""Keeps the gradients of `cache=True` functions on disk, beside Numba's own cache.
+
+An entry is one file, named by a digest of all that went into it, and led by a checksum. It appears by an atomic rename,
+so processes may race to write it. One that fails its checksum is compiled again.
+"""
+
+import contextlib
+import hashlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core import compiler, serialize, types
+from numba.core.environment import lookup_environment
+from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
+
+from .. import passes
+from .adjoint import Adjoint
+from .capture import Capture
+from .captured import current_value, outside_names
+from .compiled import Compiled, assignments
+from .fingerprint import Fingerprint, Uncacheable
+from .frozen import as_compiled
+from .leaves import holds
+from .link import LATE_PREFIX, runtime_address
+from .rule import source_lines
+
+_FOLDERS = [Path(file or "").parent for file in (Path(__file__).parent, passes.__file__, numba.__file__)]
+_SETTINGS = ("IRAD_DISABLE", "NUMBA_BOUNDSCHECK", "NUMBA_OPT", "NUMBA_DEBUG_NRT")
+
+
+def is_cached(dispatcher: Any) -> bool:
+    return getattr(dispatcher._cache, "cache_path", None) is not None
+
+
+class Entry:
+    def __init__(self, dispatcher: Any, argument_types: tuple[Any, ...], options: object) -> None:
+        if any(holds(type, (types.Callable, types.ClassInstanceType, types.StructRef)) for type in argument_types):
+            raise Uncacheable("an argument brings code of its own")
+        self.fingerprint = Fingerprint(dispatcher)
+        signature = [(repr(type), getattr(type, "fields", None)) for type in argument_types]
+        self.key = self.fingerprint.digest(
+            _environment(), [os.environ.get(name) for name in _SETTINGS], signature, options
+        )[:32]
+        self.path = Path(dispatcher._cache.cache_path, f"{dispatcher.__name__.strip('<>')}.{self.key}.irad")
+
+    def load(self) -> tuple[Callable[[], Any], Adjoint] | None:
+        """A way to load the compiled driver, once the addresses that it reads are bound, and its adjoint."""
+        try:
+            content = self.path.read_bytes()
+        except OSError:
+            return None
+        if hashlib.sha256(self.key.encode() + content[32:]).digest() != content[:32]:
+            return None
+        self._require_current_values()
+        driver, library, environments, adjoint = serialize.cloudpickle.loads(content[32:])
+        context = cpu_target.target_context
+        rtsys.initialize(context)
+        runtime_address("irad_tape_open")
+        adjoint = replace(adjoint, library=context.codegen().unserialize_library(library))
+        for environment in environments:
+            context.codegen().set_env(environment.env_name, environment)
+        return (lambda: compiler.CompileResult._rebuild(context, *driver)), adjoint
+
+    def save(self, driver: Any, adjoint: Adjoint) -> None:
+        if any(
+            not name.startswith(LATE_PREFIX) for each in (driver, adjoint) for name in each.library._dynamic_globals
+        ):
+            raise Uncacheable("it holds addresses that are valid in this process only")
+        known = {line for function in self.fingerprint.functions for line in source_lines(function)}
+        for file, _ in set().union(*adjoint.program.user_functions) - known:
+            if not file.startswith("<") and not any(Path(file).is_relative_to(folder) for folder in _FOLDERS):
+                raise Uncacheable(f"it reaches code in {file} other than by name")
+        self._require_current_values()
+        names = [variable.name for variable in adjoint.library._final_module.global_variables]
+        environments = [each for each in map(lookup_environment, names) if each is not None and each.can_cache()]
+        plain = replace(adjoint, library=None, program=Capture(user_functions=adjoint.program.user_functions))
+        content = serialize.dumps(
+            (driver._reduce(), adjoint.library.serialize_using_object_code(), environments, plain)
+        )
+        with contextlib.suppress(OSError):  # a full or read-only disk only costs the next process its time
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self.path.parent, delete=False) as draft:
+                draft.write(hashlib.sha256(self.key.encode() + content).digest() + content)
+            os.chmod(draft.name, 0o644)
+            os.replace(draft.name, self.path)
+
+    def _require_current_values(self) -> None:
+        """The key has today's globals, while the derivative has to have those that Numba froze."""
+        for dispatcher in self.fingerprint.dispatchers:
+            function = dispatcher.py_func
+            today = {name: current_value(function, name) for name in outside_names(function)}
+            data = {name for name, value in today.items() if _is_data(value)}
+            for result in dispatcher.overloads.values() if data else ():
+                for assignment in assignments(as_compiled(Compiled(result, dispatcher)).ir.blocks):
+                    name, value = (getattr(assignment.value, field, None) for field in ("name", "value"))
+                    if name in data and value is not None and not _equal(value, today[name]):
+                        raise Uncacheable(f"`{name}` has changed since {dispatcher.__name__} was compiled")
+
+
+def _is_data(value: Any) -> bool:
+    return isinstance(value, int | float | complex | str | tuple | np.generic | np.ndarray)
+
+
+def _equal(left: Any, right: Any) -> bool:
+    if isinstance(left, tuple) and isinstance(right, tuple):
+        return len(left) == len(right) and all(map(_equal, left, right))
+    return left is right or np.asarray(left).tobytes() == np.asarray(right).tobytes()
+
+
+@cache
+def _environment() -> object:
+    """The versions, the CPU, and irad's own files, which change more often than its version."""
+    files = sorted(path for folder in _FOLDERS[:2] for pattern in ("*.py", "*.ll") for path in folder.rglob(pattern))
+    stamps = [(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in files]
+    versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+    return versions, cpu_target.target_context.codegen().magic_tuple(), stamps

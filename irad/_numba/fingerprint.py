@@ -1,0 +1,104 @@
+"""A digest of all that a function's machine code depends on, taken without compiling anything."""
+
+import hashlib
+import sys
+import types as python_types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numba.core import types
+from numba.core.dispatcher import Dispatcher
+
+from .captured import current_value, outside_names
+from .rule import rule_of
+
+_VERSIONED = ("numba", "numpy", "irad", *sys.stdlib_module_names)
+_SIMPLE = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, types.Type, type(...))
+
+
+class Uncacheable(Exception):
+    pass
+
+
+class Fingerprint:
+    """Follows the names that the function uses: into callees, modules and values, in any file."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        self.dispatchers: list[Any] = []
+        self.functions: list[Any] = []
+        self._hash = hashlib.sha256()
+        self._value(dispatcher, frozenset())
+
+    def digest(self, *more: object) -> str:
+        return hashlib.sha256(repr((self._hash.digest(), more)).encode()).hexdigest()
+
+    def _add(self, *parts: object) -> None:
+        self._hash.update(repr(parts).encode())
+
+    def _value(self, value: Any, attributes: frozenset[str]) -> None:
+        if isinstance(value, _SIMPLE):
+            self._add(type(value).__name__, value.tobytes() if isinstance(value, np.generic) else value)
+        elif isinstance(value, np.ndarray):
+            self._add(value.dtype, value.shape, value.strides, hashlib.sha256(value.tobytes()).digest())
+        elif isinstance(value, tuple | frozenset):
+            self._add(type(value).__name__, getattr(value, "_fields", len(value)))
+            for member in value if isinstance(value, tuple) else sorted(value, key=repr):
+                self._value(member, attributes)
+        elif isinstance(value, Dispatcher):
+            self._dispatcher(value)
+        elif isinstance(value, python_types.ModuleType):
+            self._add(value.__name__)
+            for name in () if _is_versioned(value.__name__) else sorted(attributes & vars(value).keys()):
+                self._add(name)
+                self._value(vars(value)[name], attributes - {name})
+        elif isinstance(value, np.ufunc) or (hasattr(value, "__name__") and _is_versioned(_package_of(value))):
+            self._add(_package_of(value), value.__name__)
+        elif isinstance(value, python_types.FunctionType):
+            self._function(value)
+        elif isinstance(value, type) and issubclass(value, BaseException | tuple):
+            self._add(value.__module__, value.__qualname__, getattr(value, "_fields", ()))
+        else:
+            raise Uncacheable(f"it uses a {type(value).__name__}")
+
+    def _dispatcher(self, dispatcher: Any) -> None:
+        if rule_of(dispatcher):
+            raise Uncacheable(f"{dispatcher.__name__} has a custom rule")
+        if dispatcher not in self.dispatchers:
+            self.dispatchers.append(dispatcher)
+        options = {name: sorted(v) if isinstance(v, set) else v for name, v in dispatcher.targetoptions.items()}
+        self._add(sorted(options.items()), dispatcher.locals, dispatcher._can_compile or dispatcher.nopython_signatures)
+        self._function(dispatcher.py_func)
+
+    def _function(self, function: Any) -> None:
+        if function in self.functions:
+            self._add(self.functions.index(function))
+            return
+        self.functions.append(function)
+        codes = list(_codes(function.__code__))
+        for code in codes:
+            self._add(code.co_code, code.co_names, code.co_varnames, code.co_filename, list(code.co_lines()))
+            self._value(tuple(c for c in code.co_consts if not isinstance(c, python_types.CodeType)), frozenset())
+        attributes = frozenset(name for code in codes for name in code.co_names)
+        self._value(function.__defaults__, attributes)
+        for name in outside_names(function):
+            self._value(current_value(function, name), attributes)
+
+
+def _codes(code: Any) -> Iterator[Any]:
+    yield code
+    for inner in code.co_consts:
+        yield from _codes(inner) if isinstance(inner, python_types.CodeType) else ()
+
+
+def _package_of(value: Any) -> str:
+    """Only of functions and classes: an instance may come from Numba and still hold the user's code."""
+    is_definition = isinstance(value, type | python_types.FunctionType | python_types.BuiltinFunctionType)
+    is_numpy = type(value).__module__.startswith("numpy")
+    module = str(getattr(value, "__module__", "")) if is_definition or is_numpy else ""
+    return "" if hasattr(value, "class_type") else module  # a jitclass is the user's, whatever module made it
+
+
+def _is_versioned(module: str) -> bool:
+    """Whether the versions in the cache's key cover it."""
+    return module != "__main__" and module.partition(".")[0] in _VERSIONED

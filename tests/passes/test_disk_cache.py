@@ -1,0 +1,88 @@
+"""Gradients of `cache=True` functions, across processes."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+MODEL = """
+import math
+import numpy as np
+from numba import njit
+import irad
+import helper
+
+@irad.grad_jit(cache=True, wrt=("x", "k"))
+def energy(x, k):
+    if k < 0:
+        raise ValueError("negative", k)
+    y = x * helper.WEIGHTS
+    return helper.shape(y.sum()) * k + math.sqrt(x[0] * x[0])
+"""
+HELPER = """
+import os
+import numpy as np
+from numba import njit
+WEIGHTS = np.array([1.0, float(os.environ["WEIGHT"])])
+
+@njit
+def shape(s):
+    return s * s
+"""
+SCRIPT = """
+import json, numpy as np
+from model import energy
+dx, dk = energy.grad(np.array([1.0, 2.0]), 3.0)
+at_kink = energy.grad(np.array([0.0, 1.0]), 1.0)[0][0]
+try:
+    energy.grad(np.ones(2), -1.0)
+except ValueError as error:
+    print(json.dumps([[*dx, dk, at_kink], list(error.args), sum(energy.grad.stats.cache_hits.values())]))
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "model.py").write_text(MODEL)
+    (tmp_path / "helper.py").write_text(HELPER)
+    return tmp_path
+
+
+def start(folder, weight=2):
+    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    command = [sys.executable, "-B", "-W", "error::numba.core.errors.NumbaWarning", "-c", SCRIPT]
+    return subprocess.Popen(command, cwd=folder, env=environment | {"WEIGHT": str(weight)}, stdout=subprocess.PIPE)
+
+
+def outcome(process):
+    numbers, error, hits = json.loads(process.communicate()[0])
+    assert error == ["negative", -1.0]
+    return numbers, hits
+
+
+def forget_function(folder):
+    """Numba's own cache does not notice changes in other files."""
+    for path in folder.rglob("*.nb[ic]"):
+        path.unlink()
+
+
+def test_racing_writers_then_a_hit_then_damage(folder):
+    expected = [31, 60, 25, 4]
+    assert [outcome(process)[0] for process in [start(folder), start(folder)]] == [expected] * 2
+    assert outcome(start(folder)) == (expected, 1)
+    (entry,) = folder.rglob("*.irad")
+    content = entry.read_bytes()
+    entry.write_bytes(content[:5000] + bytes(8) + content[5008:-1])
+    assert outcome(start(folder)) == (expected, 0)
+    assert entry.stat().st_size > len(content) / 2
+
+
+def test_values_and_callees_in_other_files_are_in_the_key(folder):
+    assert outcome(start(folder)) == ([31, 60, 25, 4], 0)
+    forget_function(folder)
+    assert outcome(start(folder, weight=1)) == ([19, 18, 9, 2], 0)
+    forget_function(folder)
+    (folder / "helper.py").write_text(HELPER.replace("s * s", "s + s"))
+    assert outcome(start(folder)) == ([7, 12, 10, 2], 0)
