@@ -41,6 +41,11 @@ class _Inductions:
                 step = affine(_when_defined(following)) - affine(param)
                 if self._invariant(step) and not any(term.type.is_pointer for term in step.terms):
                     self.starts[param], self.steps[param] = initial, step
+        for initial, param, following, _ in loop.carried():
+            # One that trails another by a round, as LLVM leaves the index of an array's iterator.
+            line = param.type.is_int and param not in self.steps and self._progression(following)
+            if line and line[1] and line[0] - affine(initial) == Affine(line[1]):
+                self.starts[param], self.steps[param] = initial, Affine(line[1])
 
     def _invariant(self, form: Affine) -> bool:
         return not any(self.tree.contains(self.loop, term) for term in form.terms)
