@@ -11,7 +11,6 @@ import llvmlite.binding as llvm
 from .analysis.activity import analyze_activity
 from .analysis.effects import is_repeatable
 from .analysis.overwrites import find_overwrites
-from .analysis.plan import plan_tape
 from .analysis.points_to import PointsTo
 from .interface import Derivative, Report, Request
 from .ir.ops import Region
@@ -65,7 +64,7 @@ def differentiate(
         take_snapshots(program, overwrites)
         plans = []
         for sweeps in all_sweeps:
-            plans.append(plan_tape(sweeps, overwrites))
+            plans.append(target.plan(sweeps, overwrites))
             write_tape(sweeps, plans[-1])
         program.functions += [sweeps.adjoint for sweeps in all_sweeps if sweeps.adjoint]
         keep_alive(program, plans, [sweeps.function.body for sweeps in all_sweeps if sweeps.is_round])

@@ -1,9 +1,10 @@
 """The steps of the pipeline that depend on where a derivative will run."""
 
 from .analysis.overwrites import Overwrites
+from .analysis.plan import Plan, plan_tape
 from .analysis.points_to import PointsTo
 from .ir.ops import Op
-from .program import Program
+from .program import Program, Sweeps
 from .transform.lower import lower
 
 
@@ -19,6 +20,10 @@ class Target:
     def replayed(self, program: Program, overwrites: Overwrites) -> set[Op]:
         """The loops whose rounds the reverse sweep is to run again, one at a time."""
         return set()
+
+    def plan(self, sweeps: Sweeps, overwrites: Overwrites) -> Plan:
+        """What to save for the reverse sweep, and what to compute again."""
+        return plan_tape(sweeps, overwrites)
 
     def optimize(self, program: Program) -> None:
         """Runs on the finished derivative."""

@@ -15,8 +15,8 @@ from .._arguments import Selector, positions_of
 from .._errors import IradError, definition_of, refusal
 from ..passes.errors import Refusal
 from ..passes.gpu.interface import DeviceCode, Geometry, Purpose
-from ..passes.gpu.pipeline import compile_device_code
 from ..passes.gpu.ptx import OLDEST, parse_for_device, write_ptx
+from ..passes.gpu.target import compile_device_code
 from ..passes.interface import Role
 from ..passes.ir.printer import print_module
 from ..passes.ir.tokens import ParseError

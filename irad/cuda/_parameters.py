@@ -1,7 +1,8 @@
 """A kernel's arguments as numba-cuda passes them: tuples flattened, and each array or number spread over slots."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,30 +24,30 @@ class Leaf:
     path: tuple[int, ...]
     """The argument's position, then positions in tuples."""
 
-    @property
+    @cached_property
     def is_array(self) -> bool:
         return isinstance(self.type, types.Array)
 
-    @property
+    @cached_property
     def has_floats(self) -> bool:
         return bool(has_floats(self.type)) or self.is_half
 
-    @property
+    @cached_property
     def is_half(self) -> bool:
         return "float16" in str(getattr(self.type, "dtype", self.type))
 
-    @property
+    @cached_property
     def has_shadow(self) -> bool:
         """Whether a root takes a pointer for its derivative."""
         return self.is_array or self.has_floats
 
-    @property
+    @cached_property
     def slot_count(self) -> int:
         if self.is_array:
             return DATA_SLOT + 1 + 2 * int(self.type.ndim)
         return 2 if isinstance(self.type, types.Complex) else 1
 
-    @property
+    @cached_property
     def scalar_dtype(self) -> np.dtype[Any]:
         return np.dtype(str(self.type.dtype if isinstance(self.type, types.EnumMember) else self.type))
 
@@ -65,7 +66,8 @@ class Leaf:
         return list(number.view(number.real.dtype if is_float else f"i{number.itemsize}"))
 
 
-def leaves_of(function: Any, signature: Sequence[Any]) -> list[Leaf]:
+@lru_cache(maxsize=256)
+def leaves_of(function: Any, signature: tuple[Any, ...]) -> list[Leaf]:
     def visit(name: str, type: Any, path: tuple[int, ...]) -> Iterator[Leaf]:
         if isinstance(type, types.BaseTuple):
             for index, member in enumerate(type):

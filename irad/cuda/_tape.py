@@ -11,6 +11,7 @@ from numba import from_dtype
 from .._annotations import Duplicated
 from .._errors import IradError
 from .._numba.leaves import has_floats
+from .._shadows import overlaps_itself
 from ._adjoint import reverse
 from ._call import Call, problem_of
 from ._device import Device, current_device, duplicate, zeros
@@ -65,6 +66,8 @@ class Tape:
         to, start = _view(device, target, names[0]), _view(device, source, names[1])
         if (to.shape, to.dtype) != (start.shape, start.dtype):
             raise ValueError(f"cannot copy {start.dtype}{start.shape} to {to.dtype}{to.shape}")
+        if overlaps_itself(to.as_numpy()) or overlaps_itself(start.as_numpy()):
+            raise IradError("a tape cannot copy an array whose entries share memory\n\nWrite the copy as a kernel.")
         read = _snapshot(device, start) if to.overlaps(start) else start
         self._record(device, _Step([to, start], [to]), names, partial(device.copy, to, read))
 
@@ -142,6 +145,9 @@ class _Replay:
             for step in steps:
                 if self.varied & self._stretches(step.arrays):
                     self.varied |= self._stretches(step.written)
+        dtypes = {(self.work.span_number(view), view.dtype) for view in views}
+        if sum(number in self.varied for number, _ in dtypes) > len(self.varied):
+            raise IradError("memory on the derivative's path is used with two dtypes\n\nConvert it in a kernel.")
 
     def _stretches(self, views: Sequence[View]) -> set[int]:
         return {self.work.span_number(view) for view in views if view.size and _holds_floats(view)}

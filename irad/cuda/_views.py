@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -27,11 +28,11 @@ class View:
     def of_bytes(cls, address: int, size: int, owner: object) -> "View":
         return cls(address, (size,), (1,), np.dtype(np.uint8), owner)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def span(self) -> "View":
         """The bytes from its lowest entry to its highest."""
         reaches = [stride * (length - 1) for stride, length in zip(self.strides, self.shape, strict=True)]

@@ -35,16 +35,17 @@ class Plan:
     undone: list[Op]
 
 
-def plan_tape(sweeps: Sweeps, overwrites: Overwrites) -> Plan:
-    return _Planner(sweeps, overwrites).run()
+def plan_tape(sweeps: Sweeps, overwrites: Overwrites, network: Network | None = None) -> Plan:
+    """A target with other costs passes an empty network that weighs the edges its own way."""
+    return _Planner(sweeps, overwrites, network or Network()).run()
 
 
 class _Planner:
-    def __init__(self, sweeps: Sweeps, overwrites: Overwrites) -> None:
+    def __init__(self, sweeps: Sweeps, overwrites: Overwrites, network: Network) -> None:
         self.whole, self.turn, self.mirrors = sweeps.function.body, sweeps.turn, sweeps.mirrors
         self.overwrites, self.in_one_call = overwrites, sweeps.adjoint is None
         self.tree = Tree(self.whole)
-        self.network = Network()
+        self.network = network
         self.seen: dict[Var, None] = {}
         self.pending: list[Var] = []
         self.reverse_ops = [op for op in self.whole.walk() if self.tree.start[op] > self.tree.start[self.turn]]

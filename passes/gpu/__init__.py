@@ -1,1 +1,1 @@
-"""The passes that make the engine differentiate a CUDA kernel. `pipeline` lists them."""
+"""The passes that make the engine differentiate a CUDA kernel. `target` lists them."""

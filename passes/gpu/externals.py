@@ -12,6 +12,7 @@ from .emit import ACTIVE_MASK, BALLOT, MATCH, SYNCWARP, TALLY
 from .interface import ATOMIC, BARRIER, COUNT, SHUFFLE
 
 FENCE, PRINT, TRAP = "llvm.nvvm.membar.", "vprintf", "llvm.trap"
+RESHAPE = "numba_attempt_nocopy_reshape"
 
 
 def externals_for(symbols: Iterable[str], with_adjoints: bool) -> dict[str, External]:
@@ -31,6 +32,8 @@ def _external(name: str) -> External | None:
     if name.startswith(ATOMIC):
         adjoint = _add if name.startswith(ATOMIC + "add") else _extremum
         return External(Effect.DIFFERENTIABLE, writes=(0,), reads=(0,), adjoint=adjoint)
+    if name == RESHAPE:
+        return External(Effect.INERT, writes=(5,))
     if name.startswith("__nv_frexp"):
         return External(Effect.INERT, writes=(1,))
     if name.startswith((BALLOT, MATCH, ACTIVE_MASK, TALLY, FENCE, PRINT, TRAP, "llvm.nvvm.nanosleep")):

@@ -65,8 +65,8 @@ class DeviceRequest:
     purpose: Purpose
     arguments: tuple[Argument, ...]
     geometry: Geometry = Geometry()
-    strides: frozenset[int] = frozenset()
-    """The root's parameters that are strides of one-dimensional arrays, whose entries do not overlap if active."""
+    strides: tuple[tuple[int, int], ...] = ()
+    """The root's parameters for the data and stride of each one-dimensional array. Active entries never overlap."""
     fast_math: bool = False
 
 

@@ -14,7 +14,7 @@ from ..rules import FIRST_OPERAND
 from .emit import calls, expand
 
 PREFIX = "__nv_"
-_ROOT_PI, _ROOT_TWO_PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _NATIVE = frozenset(
     {"sqrt", "fabs", "copysign", "fma", "floor", "ceil", "trunc", "rint", "nearbyint", "roundeven"}
     | {"minnum", "maxnum", "minimum", "maximum"}
@@ -34,13 +34,7 @@ _PARTIALS: dict[str, tuple[Callable[..., Term | float], ...]] = {
     "rcbrt": (lambda r, x: r * r * r * r / -3,),
     "powi": (_power_slope,),
     "remainder": (lambda r, x, y: 1, lambda r, x, y: call("rint", (r - x) / y)),
-    "sinpi": (lambda r, x: math.pi * call("cos", math.pi * x),),
-    "cospi": (lambda r, x: -math.pi * call("sin", math.pi * x),),
-    "erfinv": (lambda r, x: _ROOT_PI / 2 * call("exp", r * r),),
-    "erfcinv": (lambda r, x: -_ROOT_PI / 2 * call("exp", r * r),),
-    "erfcx": (lambda r, x: 2 * x * r - 2 / _ROOT_PI,),
     "normcdf": (lambda r, x: call("exp", -0.5 * x * x) / _ROOT_TWO_PI,),
-    "normcdfinv": (lambda r, x: _ROOT_TWO_PI * call("exp", 0.5 * r * r),),
 }
 
 

@@ -35,7 +35,7 @@ class Ownership:
     def __init__(self, body: Region, request: DeviceRequest, shared: Collection[int]) -> None:
         self.tree, self.shared, self.block = Tree(body), shared, request.geometry.block
         self.varying = {True: varying_in_block(body), False: varying_in_grid(body, shared)}
-        self.strides = {body.params[position] for position in request.strides}
+        self.strides: dict[Value, Value] = {body.params[data]: body.params[step] for data, step in request.strides}
         self.indices: dict[Atom, Op] = {op.body.params[0]: op for op in body.walk() if op.opcode in LOOPS}
         registers = [(op.callee or "") for op in body.walk() if calls(op, REGISTER)]
         read = [AXES.index(name[-1]) + 1 for name in registers if name[-2] == "."]
@@ -77,8 +77,8 @@ class Ownership:
             return None
         base, in_shared = bases[0][0], bases[0][1].payload in self.shared
         del terms[base]
-        stride = next((s for s in self.strides if terms and all((s, 1) in monomial for monomial in terms)), None)
-        if stride:
+        stride = self.strides.get(bases[0][1].args[0])
+        if is_strided := stride is not None and all((stride, 1) in monomial for monomial in terms):
             terms = {monomial - {(stride, 1)}: factor * _WIDEST_FLOAT for monomial, factor in terms.items()}
         constant = terms.pop(_ONE, 0)
         coordinates = [f"{kind}.{axis}" for kind in ("tid", "ctaid")[: 2 - in_shared] for axis in self.axes]
@@ -96,7 +96,7 @@ class Ownership:
         distinct = frozenset(digits.values())
         if len(distinct) < len(digits) or any(name not in digits and self._register(name) for name in coordinates):
             return None
-        return (base, stride, frozenset(common)), distinct, constant
+        return (base, is_strided, frozenset(common)), distinct, constant
 
     def _is_fixed(self, atom: Atom, in_shared: bool) -> bool:
         """The same for all threads that share the memory, and at all times."""

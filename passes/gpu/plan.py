@@ -7,12 +7,10 @@ from collections.abc import Collection, Hashable
 from ..analysis.memory import Memory
 from ..analysis.min_cut import UNBOUNDED, Network
 from ..analysis.overwrites import Overwrites
-from ..analysis.plan import Plan, _Planner
 from ..analysis.points_to import PointsTo
 from ..analysis.tree import Tree
 from ..ir.ops import PURE, Op, Region
 from ..ir.values import Value
-from ..program import Sweeps
 from .convergence import is_barrier
 from .emit import SYNCWARP
 
@@ -21,13 +19,7 @@ _TRAFFIC = 256
 that overflows."""
 
 
-def plan_tape(sweeps: Sweeps, overwrites: Overwrites) -> Plan:
-    planner = _Planner(sweeps, overwrites)
-    planner.network = _DearMemory()
-    return planner.run()
-
-
-class _DearMemory(Network):
+class DearMemory(Network):
     def connect(self, source: Hashable, target: Hashable, capacity: int = UNBOUNDED) -> None:
         is_arithmetic = isinstance(target, tuple) and target[0] == "recomputed"
         super().connect(source, target, capacity if is_arithmetic or capacity == UNBOUNDED else capacity * _TRAFFIC)

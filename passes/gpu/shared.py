@@ -1,6 +1,5 @@
 """Shared memory. To the engine each array is one more argument, whose shadow lies in dynamic shared memory."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from ..interface import Argument, Role
@@ -48,10 +47,13 @@ class SharedMemory:
         expand(self.body, lambda op: op.callee == DYNAMIC_BYTES, lambda _, b: b.resize(dynamic_bytes, I32))
         self.numbers = frozenset(each.number for each in self.arrays)
 
-    def place(self, shadowed: Collection[int]) -> SharedLayout:
+    def place(self) -> SharedLayout:
         """Shadows stay out of static shared memory, which is limited to 48 KB."""
         if not self.arrays:
             return SharedLayout()
+        used_values = {value for op in self.body.walk() if op.opcode != "argument" for value in op.args}
+        used_values.update(value for region in self.body.regions() for value in region.yields)
+        shadowed = {each.number for each in self.arrays if each.shadow.result in used_values}
         builder, addresses = Builder([]), dict[Op, Value]()
         start, used = self._declare(builder, DYNAMIC, 0), 0
         static = [each for each in self.arrays if each.size]

@@ -38,8 +38,8 @@ def varying_in_grid(body: Region, shared: Collection[int]) -> Varying:
 
 
 def data_dependent(body: Region) -> Varying:
-    """All that does not follow from the parameters and the thread's position alone."""
-    return dependents(body, lambda op: not _computes(op))
+    """All that does not follow from the thread's position and the parameters other than addresses."""
+    return dependents(body, lambda op: op.opcode == "argument" or not _computes(op))
 
 
 def _computes(op: Op) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from numba.cuda.core.compiler_lock import global_compiler_lock
 
 from ..._errors import IradError, refusal
+from ...passes.gpu.externals import RESHAPE
 from ...passes.gpu.host import Site, instrument
 from ...passes.gpu.interface import DeviceCode
 from ...passes.gpu.libdevice import PREFIX
@@ -21,6 +22,7 @@ from .._templates import read_ir
 from .._views import View
 
 SHARED_LIMIT = 163 * 1024  # as on an A100
+_IN_THE_PROCESS = ("swapcontext", RESHAPE)
 _MARGIN = 1024  # after each shared array, so that an overrun does not land in the next
 
 
@@ -83,7 +85,7 @@ class Program:
         """LLVM would abort the process at a symbol that it cannot find."""
         libraries = [ctypes.CDLL("libm.so.6"), ctypes.CDLL("libc.so.6")]
         for function in module.functions:
-            if not function.is_declaration or function.name.startswith("llvm.") or function.name == "swapcontext":
+            if not function.is_declaration or function.name.startswith("llvm.") or function.name in _IN_THE_PROCESS:
                 continue
             name = re.sub(f"^{PREFIX}(fast_)?", "", function.name)
             found = [getattr(each, name) for each in libraries if name != function.name and hasattr(each, name)]

@@ -144,6 +144,24 @@ define $T @__nv_rsqrt$F($T %x) {
   ret $T %result
 }
 
+declare $T @__nv_cbrt$F($T)
+declare $T @__nv_erfc$F($T)
+
+define $T @__nv_rcbrt$F($T %x) {
+  %root = call $T @__nv_cbrt$F($T %x)
+  %result = fdiv $T 1.0, %root
+  ret $T %result
+}
+
+define $T @__nv_normcdf$F($T %x) {
+  %root = call $T @llvm.sqrt.$N($T 2.0)
+  %negated = fneg $T %x
+  %scaled = fdiv $T %negated, %root
+  %tail = call $T @__nv_erfc$F($T %scaled)
+  %result = fmul $T %tail, 0.5
+  ret $T %result
+}
+
 define $T @__nv_powi$F($T %x, i32 %n) {
   %exponent = sitofp i32 %n to $T
   %result = call $T @llvm.pow.$N($T %x, $T %exponent)

@@ -110,7 +110,11 @@ def _device_functions(caller: Any) -> Iterator[Any]:
 
 def _ruled_calls(caller: Any) -> Iterator[Location]:
     for statement in (each for block in caller.type_annotation.blocks.values() for each in block.body):
-        named = getattr(getattr(statement, "value", None), "__dict__", {}).get("value")
+        source = getattr(getattr(statement, "value", None), "__dict__", {})
+        named = source.get("value")
+        if source.get("op") == "getattr":
+            module = getattr(caller.type_annotation.typemap[statement.value.value.name], "pymod", None)
+            named = getattr(module, statement.value.attr, None)
         if hasattr(named, "py_func") and rule_of(named):
             yield Location(statement.loc.filename, statement.loc.line, caller.fndesc.qualname)
 

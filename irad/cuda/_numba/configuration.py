@@ -26,6 +26,8 @@ class Configuration:
     def of(cls, configured: Any) -> "Configuration":
         if isinstance(configured, ForAll):
             block = configured.thread_per_block or _FORALL_BLOCK
+            if not configured.ntasks:
+                raise ValueError("irad cannot launch a kernel for no tasks")
             grid = -(-configured.ntasks // block)
             configured = configured.dispatcher[grid, block, configured.stream, configured.sharedmem]
         if isinstance(configured, CUDADispatcher):

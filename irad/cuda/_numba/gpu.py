@@ -69,7 +69,7 @@ class Gpu:
     def allocate(self, size: int) -> View:
         try:
             memory = self.context.memalloc(max(size, 1))
-        except (driver.CudaAPIError, driver.CUDAError) as error:
+        except driver.CudaAPIError as error:
             if "OUT_OF_MEMORY" in str(error):
                 raise MemoryError(f"the GPU has no room for {size:,} bytes") from error
             raise

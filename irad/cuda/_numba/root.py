@@ -30,7 +30,7 @@ def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceR
     module = ir.Module(name)
     root, callee = ir.Function(module, root_type(problem, compiled), name), compiled.fndesc.declare_function(module)
     builder, slots = ir.IRBuilder(root.append_basic_block()), list(root.args[: len(callee.args) - 1])
-    shadows, strides, first = iter(root.args[len(slots) :]), set(), 0
+    shadows, strides, first = iter(root.args[len(slots) :]), [], 0
     for number, leaf in enumerate(problem.leaves):
         shadow = next(shadows) if leaf.has_shadow else None
         if leaf.is_array:
@@ -39,7 +39,7 @@ def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceR
             slots[first + DATA_SLOT] = builder.bitcast(
                 markers.call(builder, "irad.argument", details, POINTER), data.type
             )
-            strides |= {first + leaf.slot_count - 1} if leaf.type.ndim == 1 else set()
+            strides += [(first + DATA_SLOT, first + leaf.slot_count - 1)] if leaf.type.ndim == 1 else []
         elif problem.role(leaf) is not Role.CONSTANT:
             for part, value in enumerate(slots[first : first + leaf.slot_count]):
                 gradient = builder.gep(builder.bitcast(shadow, value.type.as_pointer()), [I32(part)])
@@ -56,7 +56,7 @@ def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceR
     markers.call(builder, "irad.succeed", [])
     builder.ret(I32(0))
     fast_math = bool(problem.function.targetoptions.get("fastmath"))
-    request = DeviceRequest(name, problem.purpose, _arguments(problem), problem.geometry, frozenset(strides), fast_math)
+    request = DeviceRequest(name, problem.purpose, _arguments(problem), problem.geometry, tuple(strides), fast_math)
     return str(module), request
 
 
