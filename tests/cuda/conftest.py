@@ -2,17 +2,20 @@
 
 import contextlib
 import importlib.util
+import sys
 import warnings
+from pathlib import Path
 
 import pytest
 
+sys.path.append(str(Path(__file__).resolve().parents[2]))  # for `bench`; last, so that an installed irad wins
 collect_ignore_glob = [] if importlib.util.find_spec("numba_cuda") else ["*.py"]
 
 
 @pytest.fixture(autouse=True)
 def small_grids_are_fine():
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Grid size|Host array used")
+        warnings.filterwarnings("ignore", ".*(Grid size|Host array used)")
         yield
 
 

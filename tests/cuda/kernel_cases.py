@@ -214,6 +214,17 @@ def math_library(y, x):
     y[i] = total + math.frexp(v)[0] + math.isnan(v) + math.isinf(v)
 
 
+def special_twin(y, x):
+    normal = np.vectorize(lambda v: 0.5 * math.erfc(-v / math.sqrt(2)))(x)
+    y[...] = normal + 1 / np.cbrt(x) + 7 * x - np.round(7 * x / (x + 1)) * (x + 1)
+
+
+@case((1, 8), pair(8), special_twin)
+def special_functions(y, x):
+    v = x[cuda.grid(1)]
+    y[cuda.grid(1)] = libdevice.normcdf(v) + libdevice.rcbrt(v) + math.remainder(7 * v, v + 1)
+
+
 @case((1, 8), lambda r: (np.zeros(8), r.uniform(-2, -1, 8)), lambda y, x: put(y, x ** np.arange(-3, 5)))
 def integer_powers(y, x):
     i = cuda.grid(1)

@@ -10,3 +10,6 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned
         *status = 0;
     return 0;
 }
+
+/* NVRTC looks this one up directly. */
+int cuGetExportTable(const void **table, const void *identifier) { return 801; /* not supported */ }

@@ -1,11 +1,11 @@
 import numba
 import numpy as np
 import pytest
-from assembler import assemble
 from kernel_cases import CASES
 from kernel_oracle import check_adjoint
 
 import irad
+from bench.cuda_registers import assemble
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -23,10 +23,10 @@ def test_plain_launch(name, device):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_adjoint_assembles(name, tmp_path):
+def test_adjoint_assembles(name):
     case = CASES[name]
     signature = tuple(map(numba.typeof, case.arguments()))
     for cc, block in (((8, 0), None), ((9, 0), case.launch[1])):
         ptx = irad.cuda.compile_ptx(case.kernel, signature, wrt=tuple(case.active), cc=cc, block=block)
         assert "malloc" not in ptx
-        assemble(ptx, f"sm_{cc[0]}{cc[1]}", tmp_path)
+        assert assemble(ptx, cc).registers

@@ -134,6 +134,15 @@ def test_unused_infinities_and_ties():
     )
 
 
+def test_a_reshape_which_numba_cuda_links_in():
+    @cuda.jit
+    def corner(y, x):
+        y[0] = x.reshape(2, 2)[1, 0] ** 2
+
+    y = Duplicated(np.zeros(1), np.ones(1))
+    assert_array_equal(autodiff(Reverse, corner[1, 1], y, Active(np.arange(4.0)))[1], [0, 0, 4, 0])
+
+
 def test_stop_gradient():
     @cuda.jit
     def product(y, x):

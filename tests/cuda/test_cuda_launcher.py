@@ -1,5 +1,6 @@
 """The path to a real GPU. Without one, these tests and others run again on a mock of the driver."""
 
+import math
 import os
 import shutil
 import subprocess
@@ -92,3 +93,16 @@ def test_a_declared_signature():
 def test_a_tape_follows_only_device_arrays():
     with pytest.raises(IradError, match="not a device array"):
         irad.cuda.Tape().fill(np.zeros(2), 0.0)
+
+
+@pytest.mark.skipif("mock_driver" not in sys.modules, reason="needs a device with little memory")
+def test_a_tape_too_large_for_the_device_changes_nothing():
+    @cuda.jit
+    def settle(x, rounds):
+        for _ in range(rounds if cuda.grid(1) == 0 else 0):
+            x[0] = math.cos(x[0])
+
+    x, dx = cuda.to_device(np.ones(1)), cuda.to_device(np.ones(1))
+    with pytest.raises(IradError, match="bytes for each of 1,024 threads"):
+        autodiff(Reverse, settle[4, 256], Duplicated(x, dx), 50_000)
+    assert (x[0], dx[0]) == (1, 1)

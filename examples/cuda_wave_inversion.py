@@ -1,0 +1,84 @@
+# mypy: disable-error-code="untyped-decorator"
+"""Find a hidden change of wave speed from what receivers record, by differentiating a simulation of many kernels.
+
+Each time step launches three kernels, which update two fields in place. `irad.cuda.Tape` records the launches and gives
+the gradient of the misfit with respect to the speed of every cell. Without a GPU, pass --emulate.
+"""
+
+import argparse
+import contextlib
+import math
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+import irad.cuda
+from irad.cuda import Tape, to_device, to_host
+
+DT = 0.45  # on a grid of unit cells, stable for speeds below 1.5
+TILE = 8
+
+
+@cuda.jit
+def leapfrog(older: Any, newer: Any, speed: Any) -> None:
+    """Overwrites the older field with the next one."""
+    j, i = cuda.grid(2)
+    if 0 < i < newer.shape[0] - 1 and 0 < j < newer.shape[1] - 1:
+        bend = newer[i - 1, j] + newer[i + 1, j] + newer[i, j - 1] + newer[i, j + 1] - 4 * newer[i, j]
+        older[i, j] = 2 * newer[i, j] - older[i, j] + (DT * speed[i, j]) ** 2 * bend
+
+
+@cuda.jit
+def excite(field: Any, time: float) -> None:
+    """A Ricker pulse all along the second row."""
+    j, phase = cuda.grid(1), 0.5 * (time - 4)
+    if 0 < j < field.shape[1] - 1:
+        field[1, j] += (1 - 2 * phase * phase) * math.exp(-phase * phase)
+
+
+@cuda.jit
+def listen(misfit: Any, heard: Any, field: Any, recorded: Any, step: int) -> None:
+    """The receivers lie along the last row but one."""
+    j = cuda.grid(1)
+    if j < field.shape[1]:
+        heard[step, j] = field[-2, j]
+        cuda.atomic.add(misfit, 0, (field[-2, j] - recorded[step, j]) ** 2)
+
+
+def simulate(speed: Any, recorded: Any) -> tuple[Tape, Any, Any]:
+    """The tape, the misfit and what the receivers hear, on the device."""
+    (steps, size), tape = recorded.shape, Tape()
+    older, newer = to_device(np.zeros(speed.shape)), to_device(np.zeros(speed.shape))
+    misfit, heard, tiles = to_device(np.zeros(1)), to_device(np.zeros(recorded.shape)), -(-size // TILE)
+    for step in range(steps):
+        tape.launch(leapfrog[(tiles, tiles), (TILE, TILE)], older, newer, speed)
+        tape.launch(excite[tiles, TILE], older, step * DT)
+        tape.launch(listen[tiles, TILE], misfit, heard, older, recorded, step)
+        older, newer = newer, older
+    return tape, misfit, heard
+
+
+def main(size: int = 64, iterations: int = 40) -> list[float]:
+    y, x = np.mgrid[-1 : 1 : size * 1j, -1 : 1 : size * 1j]
+    truth = 1 + 0.1 * np.exp(-6 * (x * x + y * y))
+    _, _, recorded = simulate(to_device(truth), to_device(np.zeros((int((size + 8) / DT), size))))
+    speed, direction, misfits = np.ones_like(truth), np.zeros_like(truth), []
+    for iteration in range(iterations):
+        tape, misfit, _ = simulate(on_device := to_device(speed), recorded)
+        gradient = to_host(tape.gradient(of=misfit, wrt=on_device))
+        misfits.append(float(to_host(misfit)[0]))
+        print(
+            f"iteration {iteration:3}: misfit {misfits[-1]:.5f}, error of the speed {np.linalg.norm(speed - truth):.4f}"
+        )
+        direction = 0.4 * direction - gradient * misfits[-1] / (gradient**2).sum()  # Polyak's step, with momentum
+        speed = np.clip(speed + direction, 0.7, 1.4)
+    return misfits
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--emulate", action="store_true", help="run a small problem on the host")
+    emulate = parser.parse_args().emulate
+    with irad.cuda.emulator() if emulate else contextlib.nullcontext():
+        main(16, 10) if emulate else main()
