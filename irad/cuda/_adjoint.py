@@ -14,16 +14,16 @@ from ..passes.interface import Role
 from ._call import Call, problem_of
 from ._device import current_device, duplicate, zeros
 from ._numba.configuration import Configuration
-from ._parameters import Leaf
+from ._parameters import Leaf, map_leaves
 from ._views import Mirror, View
 
 _ROLES = {Const: Role.CONSTANT, Active: Role.INPUT, Duplicated: Role.DUPLICATED}
 _REMEMBERED_LAUNCHES = 64
 
 
-def reverse(configuration: Configuration, args: Sequence[Any]) -> tuple[Any, ...]:
+def reverse(configuration: Configuration, args: Sequence[Any], options: Options = Options.NONE) -> tuple[Any, ...]:
     """One entry for each argument: its derivative if it is `Active`, and None otherwise."""
-    return _Adjoint(configuration, [arg if type(arg) in _ROLES else Const(arg) for arg in args]).run()
+    return _Adjoint(configuration, [arg if type(arg) in _ROLES else Const(arg) for arg in args]).run(options)
 
 
 class _Adjoint:
@@ -129,18 +129,21 @@ class _Adjoint:
                 problem = "this kernel reads one of its arguments as a global device array too"
                 raise self.problem.refusal(problem, "Reach the array through the argument alone.")
 
-    def run(self) -> tuple[Any, ...]:
+    def run(self, options: Options) -> tuple[Any, ...]:
         self._check_shared_memory()
         if self.code.settled:
-            self._settle_extrema()
-        self._launch_until_the_tape_fits(Options.QUIET if self.code.settled else Options.NONE)
+            self._settle_extrema(options)
+        self._launch_until_the_tape_fits(Options.QUIET if self.code.settled else options)
         for number, shadow in self.given.items():
             if self.shadows[number] is not shadow:
                 self.device.copy(shadow, self.shadows[number])
         for (number, is_shadow), host in self.on_host.items():
             if is_shadow or number in self.call.written:
                 host.as_numpy()[...] = self._fetch(self.staged[host])
-        return tuple(self._gradient(value, (position,)) for position, value in enumerate(self.values))
+        gradients = map_leaves(self._gradient, self.values)
+        return tuple(
+            each if role is Role.INPUT else None for each, role in zip(gradients, self.problem.roles, strict=True)
+        )
 
     def _check_shared_memory(self) -> None:
         layout, requested = self.code.shared, self.configuration.shared_bytes
@@ -152,11 +155,11 @@ class _Adjoint:
                 "Use smaller tiles or blocks.",
             )
 
-    def _settle_extrema(self) -> None:
+    def _settle_extrema(self, options: Options) -> None:
         """A first run leaves the final maxima and minima in place, where a second one does not change them."""
         settled = self.call.among(self.code.settled)
         backup = self._back_up([self.arrays[number] for number in self.call.written if number not in settled])
-        self._launch(1, Options.FORWARD_ONLY, wants_report=False)
+        self._launch(1, options | Options.FORWARD_ONLY, wants_report=False)
         self._restore(backup)
 
     def _launch_until_the_tape_fits(self, options: Options) -> None:
@@ -197,7 +200,7 @@ class _Adjoint:
         wants_report |= bool(configuration.kernel.targetoptions.get("debug"))
         nothing = View.of_bytes(0, 0, None)
         tape = device.allocate(rows * TAPE_WORD * configuration.threads) if rows else nothing
-        report = zeros(device, View.of_bytes(0, 16, None)) if rows or wants_report else nothing
+        report = zeros(device, Call.REPORT) if rows or wants_report else nothing
         controls = Controls(configuration.shared_bytes, tape.address, rows, report.address, int(options))
         views = [*self.arrays.values(), *self.shadows.values(), tape.as_array(np.uint64), report]
         device.run(self.call.compiled, configuration, self.call.slots(self.shadows, controls), views)
@@ -217,15 +220,9 @@ class _Adjoint:
     def _fetch(self, view: View) -> Any:
         return Mirror([view], self.device.download)[view].as_numpy()
 
-    def _gradient(self, value: Any, path: tuple[int, ...]) -> Any:
+    def _gradient(self, number: int, _: Any) -> Any:
         """An array's comes back on the side where the array is."""
-        if self.problem.roles[path[0]] is not Role.INPUT:
-            return None
-        if isinstance(value, tuple):
-            parts = [self._gradient(member, (*path, index)) for index, member in enumerate(value)]
-            return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
-        number = next(number for number, leaf in enumerate(self.leaves) if leaf.path == path)
-        if not self.leaves[number].has_floats:
+        if self.problem.role(self.leaves[number]) is not Role.INPUT:
             return None
         if number in self.arrays and (number, False) not in self.on_host:
             return self.device.export(self.shadows[number])

@@ -25,6 +25,9 @@ def problem_of(configuration: Configuration, args: Sequence[Any], roles: Sequenc
 class Call:
     """`arrays` and `shadows` go by the number of their leaf."""
 
+    REPORT = View.of_bytes(0, 16, None)
+    """A model of the memory that `Controls.report` points to."""
+
     def __init__(
         self, problem: Problem, args: Sequence[Any], arrays: Mapping[int, View], shadows: Mapping[int, View]
     ) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,7 +14,7 @@ from ._compile import Compiled
 from ._emulator.device import Emulator
 from ._numba.configuration import Configuration
 from ._numba.gpu import Gpu
-from ._views import View
+from ._views import Mirror, View
 
 
 class Device(Protocol):
@@ -87,3 +88,10 @@ def zeros(device: Device, span: View) -> View:
 def duplicate(device: Device, span: View) -> View:
     device.copy(fresh := device.allocate(span.size), span)
     return fresh
+
+
+def snapshot(device: Device, view: View) -> View:
+    if view.is_dense:
+        return Mirror([view], partial(duplicate, device))[view]
+    device.copy(dense := device.allocate(view.size * view.dtype.itemsize).as_array(view.dtype, view.shape), view)
+    return dense

@@ -1,8 +1,9 @@
 """A kernel's arguments as numba-cuda passes them: tuples flattened, and each array or number spread over slots."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -82,3 +83,16 @@ def leaves_of(function: Any, signature: tuple[Any, ...]) -> list[Leaf]:
     if len(names) != len(signature):
         raise TypeError(f"{function.__name__} takes {len(names)} arguments, not {len(signature)}")
     return [leaf for position, type in enumerate(signature) for leaf in visit(names[position], type, (position,))]
+
+
+def map_leaves(change: Callable[[int, Any], Any], args: Sequence[Any]) -> tuple[Any, ...]:
+    """The arguments with each leaf replaced. `change` takes its number and its value."""
+    numbers = count()
+
+    def visit(value: Any) -> Any:
+        if not isinstance(value, tuple):
+            return change(next(numbers), value)
+        parts = list(map(visit, value))
+        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
+
+    return tuple(map(visit, args))

@@ -1,37 +1,26 @@
 """Differentiates host code that launches many kernels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numba import from_dtype
 
-from .._annotations import Duplicated
 from .._errors import IradError
+from .._memory import parse_size
 from .._numba.leaves import has_floats
 from .._shadows import overlaps_itself
-from ._adjoint import reverse
 from ._call import Call, problem_of
-from ._device import Device, current_device, duplicate, zeros
+from ._device import Device, current_device, duplicate, snapshot, zeros
+from ._history import History
 from ._launch import to_device
 from ._numba.configuration import Configuration
+from ._steps import Copies, Copy, Fill, Launch, Step, assign
 from ._views import Mirror, View
 
 _ONLY_THROUGH_THE_TAPE = "Change it with tape.launch, tape.copy or tape.fill, or start a new Tape."
-
-
-@dataclass
-class _Step:
-    """A launch; or a copy, whose arrays are the target and the source; or a fill."""
-
-    arrays: list[View]
-    written: list[View]
-    call: Call | None = None
-    configuration: Configuration | None = None
-    before: list[View] = field(default_factory=list)
-    """What the arrays in `written` held."""
 
 
 class Tape:
@@ -40,11 +29,14 @@ class Tape:
     It saves each array that a step writes, so later steps may overwrite anything. Any other write to an array that it
     has seen is refused when the array is next used. That check costs a pass over the array and a wait for the device,
     and `check=False` skips it.
+
+    `tape_limit`, in bytes or as text such as "2GB", bounds the saved copies. `gradient` then runs steps again from
+    checkpoints, or says what limit would do.
     """
 
-    def __init__(self, *, check: bool = True) -> None:
+    def __init__(self, *, check: bool = True, tape_limit: float | str | None = None) -> None:
         self._check = check
-        self._steps: list[_Step] = []
+        self._history = History(math.inf if tape_limit is None else parse_size(tape_limit))
         self._seen: dict[View, tuple[str, int | None]] = {}  # a description, and the fingerprint
 
     def launch(self, configured: Any, *args: Any) -> None:
@@ -57,8 +49,8 @@ class Tape:
         if call.compiled.capture.library.referenced_objects:
             problem_text = "this kernel reads a device array as a global, where the tape cannot follow it"
             raise problem.refusal(problem_text, "Pass the array as an argument.")
-        step = _Step(list(arrays.values()), [arrays[number] for number in call.written], call, configuration)
-        self._record(device, step, [names[number] for number in arrays], partial(device.launch, configuration, args))
+        step = Launch(list(arrays.values()), [arrays[number] for number in call.written], call, configuration)
+        self._record(device, step, [names[number] for number in arrays], partial(step.run, device))
 
     def copy(self, target: Any, source: Any) -> None:
         """Run `target[...] = source` now, on the default stream."""
@@ -68,21 +60,21 @@ class Tape:
             raise ValueError(f"cannot copy {start.dtype}{start.shape} to {to.dtype}{to.shape}")
         if overlaps_itself(to.as_numpy()) or overlaps_itself(start.as_numpy()):
             raise IradError("a tape cannot copy an array whose entries share memory\n\nWrite the copy as a kernel.")
-        read = _snapshot(device, start) if to.overlaps(start) else start
-        self._record(device, _Step([to, start], [to]), names, partial(device.copy, to, read))
+        self._record(device, Copy([to, start], [to]), names, partial(assign, device, to, start))
 
     def fill(self, target: Any, value: Any) -> None:
         """Run `target[...] = value` now, on the default stream. The value is a constant number."""
         device, name = current_device(), "the target of a fill"
         view = _view(device, target, name)
-        self._record(device, _Step([view], [view]), [name], partial(device.fill, view, view.dtype.type(value)))
+        number = view.dtype.type(value)
+        self._record(device, Fill([view], [view], number), [name], partial(device.fill, view, number))
 
-    def _record(self, device: Device, step: _Step, names: Sequence[str], run: Any) -> None:
+    def _record(self, device: Device, step: Step, names: Sequence[str], run: Callable[[], None]) -> None:
         touched = [seen for seen in self._seen if any(map(seen.overlaps, step.arrays))] if self._check else []
         self._verify(device, touched)
-        step.before = [_snapshot(device, view) for view in step.written]
+        saved = self._history.save(device, step)
         run()
-        self._steps.append(step)
+        self._history.add(step, saved)
         fresh = {view: name for view, name in zip(step.arrays, names, strict=True) if view not in self._seen}
         changed = {seen: self._seen[seen][0] for seen in touched if any(map(seen.overlaps, step.written))}
         for view, name in (fresh | changed).items():
@@ -109,13 +101,14 @@ class Tape:
             raise ValueError(f"`of` has {len(outputs)} arrays, but there are {len(seeds)} seeds")
         if any(a.overlaps(b) for place, a in enumerate(outputs) for b in outputs[:place]):
             raise IradError("the arrays in `of` overlap\n\nName each entry once, and add up its seeds.")
+        self._history.require_room()
         device.synchronize()
         self._verify(device, list(self._seen) if self._check else [])
-        replay = _Replay(device, self._steps, [*self._seen, *outputs, *inputs], inputs)
+        replay = _Replay(device, self._history, [*self._seen, *outputs, *inputs], inputs)
         for view, cotangent in zip(outputs, seeds, strict=True):
             replay.seed(view, cotangent)
         replay.run()
-        gradients = tuple(device.export(_snapshot(device, replay.shadows[view])) for view in inputs)
+        gradients = tuple(device.export(snapshot(device, replay.shadows[view])) for view in inputs)
         return gradients if isinstance(wrt, tuple | list) else gradients[0]
 
     def _floats_on_tape(self, device: Device, arrays: Any, name: str) -> list[View]:
@@ -134,15 +127,15 @@ class Tape:
 class _Replay:
     """Goes back through the steps on copies of the arrays. It tells memory apart only by its separate stretches."""
 
-    def __init__(self, device: Device, steps: Sequence[_Step], views: Sequence[View], inputs: Sequence[View]) -> None:
-        self.device, self.steps = device, steps
+    def __init__(self, device: Device, history: History, views: Sequence[View], inputs: Sequence[View]) -> None:
+        self.device, self.history = device, history
         self.work, self.shadows = Mirror(views, partial(duplicate, device)), Mirror(views, partial(zeros, device))
         self.useful: set[int] = set()
         self.varied = self._stretches(inputs)
         size = 0
         while size != len(self.varied):
             size = len(self.varied)
-            for step in steps:
+            for step in history.steps:
                 if self.varied & self._stretches(step.arrays):
                     self.varied |= self._stretches(step.written)
         dtypes = {(self.work.span_number(view), view.dtype) for view in views}
@@ -169,52 +162,14 @@ class _Replay:
         self.device.copy(self.shadows[view], source)
 
     def run(self) -> None:
-        for step in reversed(self.steps):
-            if self._stretches(step.written) & self.useful & self.varied:
+        wanted = []
+        for step in reversed(self.history.steps):
+            wanted.append(bool(self._stretches(step.written) & self.useful & self.varied))
+            if wanted[-1]:
                 self.useful |= self._stretches(step.arrays)
-                self._reverse_launch(step) if step.call else self._reverse_assignment(*step.arrays)
-            self._rewind(step)
-
-    def _rewind(self, step: _Step) -> None:
-        for view, before in zip(step.written, step.before, strict=True):
-            self.device.copy(self.work[view], before)
-
-    def _reverse_assignment(self, target: View, source: View | None = None) -> None:
-        cotangent = _snapshot(self.device, self.shadows[target])
-        self.device.fill(self.shadows[target], 0)
-        if source:
-            self.device.add(self.shadows[source], cotangent)
-
-    def _reverse_launch(self, step: _Step) -> None:
-        """The adjoint runs the kernel again, and has to do what the recorded launch did."""
-        assert step.call and step.configuration
-        device, call = self.device, step.call
-        watched = [self.work[view] for view in step.written] if call.compiled.code.depends_on_order else []
-        recorded = [device.fingerprint(view) for view in watched]
-        self._rewind(step)
-        views = {call.problem.leaves[number].path: view for number, view in call.arrays.items()}
-        args = [self._annotate(value, (position,), views) for position, value in enumerate(call.args)]
-        reverse(replace(step.configuration, stream=0), args)
-        if recorded != [device.fingerprint(view) for view in watched]:
-            raise call.problem.refusal(
-                "this kernel uses the results of atomics, and did something else when it ran again for its derivative",
-                "Compute the indices in a kernel of their own, which touches no floats.",
-            )
-
-    def _annotate(self, value: Any, path: tuple[int, ...], views: dict[tuple[int, ...], View]) -> Any:
-        inside = [view for place, view in views.items() if place[: len(path)] == path]
-        moved = self._move(value, path, views, self.work)
-        return (
-            Duplicated(moved, self._move(value, path, views, self.shadows))
-            if self._stretches(inside) & self.varied
-            else moved
-        )
-
-    def _move(self, value: Any, path: tuple[int, ...], views: dict[tuple[int, ...], View], mirror: Mirror) -> Any:
-        if not isinstance(value, tuple):
-            return self.device.export(mirror[views[path]]) if path in views else value
-        parts = [self._move(member, (*path, index), views, mirror) for index, member in enumerate(value)]
-        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
+        copies = Copies(self.device, self.work, self.shadows, lambda views: bool(self._stretches(views) & self.varied))
+        for step in self.history.go_back(copies, wanted[::-1]):
+            step.reverse(copies)
 
 
 def _view(device: Device, array: Any, name: str) -> View:
@@ -225,10 +180,3 @@ def _view(device: Device, array: Any, name: str) -> View:
 
 def _holds_floats(view: View) -> bool:
     return bool(has_floats(from_dtype(view.dtype))) if view.dtype.fields else view.dtype.kind in "fc"
-
-
-def _snapshot(device: Device, view: View) -> View:
-    if view.is_dense:
-        return Mirror([view], partial(duplicate, device))[view]
-    device.copy(dense := device.allocate(view.size * view.dtype.itemsize).as_array(view.dtype, view.shape), view)
-    return dense

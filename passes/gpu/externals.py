@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from ..interface import Effect, External, Sweep
 from ..ir.ops import Op
 from .emit import ACTIVE_MASK, BALLOT, MATCH, SYNCWARP, TALLY
-from .interface import ATOMIC, BARRIER, COUNT, SHUFFLE
+from .interface import ATOMIC, BARRIER, COUNT, PRINT, SHUFFLE
 
-FENCE, PRINT, TRAP = "llvm.nvvm.membar.", "vprintf", "llvm.trap"
+FENCE, TRAP = "llvm.nvvm.membar.", "llvm.trap"
 RESHAPE = "numba_attempt_nocopy_reshape"
 
 

@@ -19,7 +19,8 @@ from ..ir.rewrite import clone_graph
 from ..ir.types import I64, PTR, integer
 from ..ir.values import Value, i64, integer_of, symbol
 from .emit import REGISTER, calls
-from .externals import FENCE, PRINT, TRAP
+from .externals import FENCE, TRAP
+from .interface import PRINT
 
 REGISTERS = (
     *(f"{kind}.{axis}" for kind in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"),

@@ -19,6 +19,7 @@ from ..ir.ops import Module
 
 SHARED, SHUFFLE, ATOMIC = "irad.gpu.shared.", "irad.gpu.shuffle.", "irad.gpu.atomic."
 BARRIER, COUNT, DYNAMIC_BYTES = "irad.gpu.barrier", "irad.gpu.count", "irad.gpu.dynamic_bytes"
+PRINT = "vprintf"
 WARP = 32
 TAPE_WORD = 8
 """A row of the tape holds this many bytes for each thread."""
@@ -103,3 +104,7 @@ class DeviceCode:
     shared: SharedLayout
     depends_on_order: bool
     """Whether the result of an atomic operation is used, so that two runs may differ by more than rounding."""
+
+    @property
+    def prints(self) -> bool:
+        return PRINT in self.module.declarations

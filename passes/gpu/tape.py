@@ -16,8 +16,7 @@ from ..ir.types import I8, I32, I64, PTR, array, round_up
 from ..ir.values import TRUE, Value, i64, integer_of, zero
 from .convergence import is_barrier, is_warp_operation
 from .emit import TALLY, atomic, expand, position, when
-from .externals import PRINT
-from .interface import TAPE_WORD, Controls, Options, TapeKind
+from .interface import PRINT, TAPE_WORD, Controls, Options, TapeKind
 from .variance import data_dependent
 
 _LOCAL_IN_KERNEL, _LOCAL_IN_FUNCTION = 512, 1 << 16
@@ -25,7 +24,7 @@ _STEPS = ("tape.reserve", "tape.store", "tape.load", "gpu.turn")
 
 
 def lower_tape(body: Region, controls: Controls[Value] | None, runs_twice: bool) -> TapeKind:
-    """`runs_twice` says that the host wants `Options` obeyed even if there is no tape."""
+    """`runs_twice` says that the host wants `Options.FORWARD_ONLY` obeyed even if there is no tape."""
     expand(body, lambda op: op.opcode == "shadow.scratch", _local_shadow)
     tree, reserves = Tree(body), [op for op in body.walk() if op.opcode == "tape.reserve"]
     sizes = [_most_bytes(op, tree) for op in reserves]
@@ -41,8 +40,10 @@ def lower_tape(body: Region, controls: Controls[Value] | None, runs_twice: bool)
             "Give the loop a constant number of rounds, or differentiate the kernel around it with irad.autodiff.",
             reserves[sizes.index(max(sizes))].location,
         )
+    if controls:
+        _print_unless_quiet(body, controls)
     if controls and (runs_twice or kind is not TapeKind.NONE):
-        _obey_options(body, controls, tape)
+        _guard_reverse_sweep(body, controls, tape)
     body.ops[:0] = tape.prologue.ops
     expand(body, lambda op: op.opcode in _STEPS, tape.emit)
     return kind
@@ -130,19 +131,23 @@ def _place(builder: Builder, pointer: Value) -> Value:
     )  # tells LLVM it is aligned
 
 
-def _obey_options(body: Region, controls: Controls[Value], tape: _Tape) -> None:
-    def without(option: Options, builder: Builder) -> Value:
-        return builder.compare("eq", builder.value("and", [controls.options, i64(option)]), 0)
+def _without(option: Options, controls: Controls[Value], builder: Builder) -> Value:
+    return builder.compare("eq", builder.value("and", [controls.options, i64(option)]), 0)
 
-    def print_unless_quiet(op: Op, builder: Builder) -> Value:
-        with when(builder, without(Options.QUIET, builder)):
+
+def _print_unless_quiet(body: Region, controls: Controls[Value]) -> None:
+    def emit(op: Op, builder: Builder) -> Value:
+        with when(builder, _without(Options.QUIET, controls, builder)):
             builder.ops.append(op.copy(op.args))
         return zero(I32)
 
-    expand(body, lambda op: op.callee == PRINT, print_unless_quiet)
+    expand(body, lambda op: op.callee == PRINT, emit)
+
+
+def _guard_reverse_sweep(body: Region, controls: Controls[Value], tape: _Tape) -> None:
     in_concert = any(is_barrier(op) or is_warp_operation(op) for op in body.walk())
     turn = next(place for place, op in enumerate(body.ops) if op.opcode == "gpu.turn")
     body.ops, reverse_sweep = body.ops[:turn], body.ops[turn + 1 :]
     builder = Builder(body.ops)
-    goes_on = builder.value("and", [tape.fits(builder, in_concert), without(Options.FORWARD_ONLY, builder)])
+    goes_on = builder.value("and", [tape.fits(builder, in_concert), _without(Options.FORWARD_ONLY, controls, builder)])
     builder.branch(goes_on).body.ops = reverse_sweep

@@ -13,9 +13,9 @@ import numpy as np
 
 from ..._errors import refusal
 from ...passes.gpu.emit import ACTIVE_MASK, BALLOT, MATCH, SYNCWARP
-from ...passes.gpu.externals import FENCE, PRINT
+from ...passes.gpu.externals import FENCE
 from ...passes.gpu.host import Site
-from ...passes.gpu.interface import WARP
+from ...passes.gpu.interface import PRINT, WARP
 from .errors import EmulationError, RaceError
 from .fibers import Fibers
 from .memory import OUT_OF_BOUNDS, Memory, Stamp

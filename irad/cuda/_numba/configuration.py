@@ -47,6 +47,10 @@ class Configuration:
         return math.prod(self.grid) * math.prod(self.block)
 
     @property
+    def on_default_stream(self) -> "Configuration":
+        return Configuration.of(self.kernel[self.grid, self.block, 0, self.shared_bytes]) if self.stream else self
+
+    @property
     def geometry(self) -> Geometry:
         used = [axis for axis, extents in enumerate(zip(self.grid, self.block, strict=True), 1) if max(extents) > 1]
         return Geometry(max(used, default=1), self.block)

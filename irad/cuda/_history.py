@@ -1,0 +1,175 @@
+"""The earlier contents of a tape's arrays: what is saved while it records, and how the rest is computed again.
+
+Within its limit a tape saves what each step overwrites. Past it, the tape keeps only each array's first contents. The
+way back then runs steps again from checkpoints, which it places by Griewank's binomial rule.
+"""
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, pairwise
+
+import numpy as np
+from numba import NumbaPerformanceWarning
+
+from .._errors import IradError
+from ._device import Device, snapshot
+from ._steps import Copies, Step
+from ._views import View
+
+Saved = dict[View, View]
+"""Copies of arrays, oldest first. Where arrays overlap, the oldest copy counts."""
+_TOLERABLE_RUNS, _FEW_RUNS = 50, 5
+
+
+class History:
+    def __init__(self, limit: float) -> None:
+        self.steps: list[Step] = []
+        self._limit = limit
+        self._log: list[Saved] | None = []  # one entry for each step
+        self._first: Saved | None = {}  # None once even this is over the limit
+        self._logged_bytes = self._first_bytes = 0
+
+    def save(self, device: Device, step: Step) -> Saved:
+        """Call it before the step runs, and `add` if it has run."""
+        if self._logged_bytes + _bytes(step.written) > self._limit:
+            self._log = None
+        first = self._first
+        if first is None or self._first_bytes + _bytes(v for v in step.written if v not in first) > self._limit:
+            self._first = None
+            return {}
+        needed = [view for view in step.written if self._log is not None or view not in first]
+        return {view: snapshot(device, view) for view in dict.fromkeys(needed)}
+
+    def add(self, step: Step, saved: Saved) -> None:
+        self.steps.append(step)
+        if self._log is not None:
+            self._log.append(saved)
+            self._logged_bytes += _bytes(saved)
+        if self._first is not None:
+            fresh = {view: copy for view, copy in saved.items() if view not in self._first}
+            self._first |= fresh
+            self._first_bytes += _bytes(fresh)
+
+    def require_room(self) -> None:
+        if self._first is None:
+            least = _Writes(self.steps).distinct(0, len(self.steps))
+            enough = least * _fewest_checkpoints(len(self.steps))
+            raise IradError(
+                f"tape_limit is {self._limit:,} bytes, but one copy of the arrays that the steps write takes {least:,}"
+                f"\n\nRecord again with tape_limit={least} or more. "
+                f"With {enough}, no step would run again more than {_FEW_RUNS} times."
+            )
+
+    def go_back(self, copies: Copies, wanted: Sequence[bool]) -> Iterator[Step]:
+        """Yields the wanted steps from last to first, each with `copies.work` as it was before that step."""
+        if self._log is not None:
+            return _undo(copies, self.steps, self._log, wanted)
+        assert self._first is not None
+        return _recompute(copies, self.steps, self._first, int(self._limit) - self._first_bytes, wanted)
+
+
+def _undo(copies: Copies, steps: Sequence[Step], log: Sequence[Saved], wanted: Sequence[bool]) -> Iterator[Step]:
+    for step, saved, is_wanted in reversed(list(zip(steps, log, wanted, strict=True))):
+        _restore(copies, saved)
+        if is_wanted:
+            yield step
+            _restore(copies, saved)
+
+
+def _recompute(
+    copies: Copies, steps: Sequence[Step], first: Saved, room: int, wanted: Sequence[bool]
+) -> Iterator[Step]:
+    """A checkpoint holds all that is written from there to `end`, so it can be restored from anywhere in between."""
+    writes, end = _Writes(steps), len(steps)
+    checkpoints = [(0, first, room)]  # each with the bytes that are left for later ones
+    _warn_if_slow(end, _bytes(first), writes.distinct(end // 2, end), room)
+    while checkpoints:
+        start, saved, room = checkpoints[-1]
+        while end > start and not wanted[end - 1]:
+            end -= 1
+        if end <= start:
+            del checkpoints[-1], saved
+            continue
+        _restore(copies, saved)
+        if writes.total(start + 1, end) <= room:
+            yield from _run_with_log(copies, steps[start:end], saved, wanted[start:end])
+            end = start
+            continue
+        stop = start + _binomial_stride(end - start, 1 + room // writes.distinct(start + 1, end))
+        for step in steps[start:stop]:
+            step.repeat(copies)
+        if stop == end - 1:
+            yield steps[stop]
+            end = stop
+        else:
+            checkpoints.append((stop, _save(copies, steps[stop:end]), room - writes.distinct(stop, end)))
+
+
+def _run_with_log(copies: Copies, steps: Sequence[Step], first: Saved, wanted: Sequence[bool]) -> Iterator[Step]:
+    log = [first]
+    for step, following in pairwise(steps):
+        step.repeat(copies)
+        log.append(_save(copies, [following]))
+    return _undo(copies, steps, log, wanted)
+
+
+def _save(copies: Copies, steps: Iterable[Step]) -> Saved:
+    views = dict.fromkeys(view for step in steps for view in step.written)
+    return {view: snapshot(copies.device, copies.work[view]) for view in views}
+
+
+def _restore(copies: Copies, saved: Saved) -> None:
+    for view, copy in reversed(saved.items()):
+        copies.device.copy(copies.work[view], copy)
+
+
+def _bytes(views: Iterable[View]) -> int:
+    return sum(view.size * view.dtype.itemsize for view in set(views))
+
+
+class _Writes:
+    """The bytes that the steps from `start` up to `end` write."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        latest: dict[View, int] = {}
+        events, self.starts = [], [0]
+        for number, step in enumerate(steps):
+            events += [(_bytes([view]), latest.get(view, -1)) for view in set(step.written)]
+            latest |= dict.fromkeys(step.written, number)
+            self.starts.append(len(events))
+        self.sizes, self.last_written = np.array(events, np.int64).reshape(-1, 2).T
+
+    def total(self, start: int, end: int) -> int:
+        return int(self.sizes[self.starts[start] : self.starts[end]].sum())
+
+    def distinct(self, start: int, end: int) -> int:
+        """Each array counts once."""
+        events = slice(self.starts[start], self.starts[end])
+        return int(self.sizes[events][self.last_written[events] < start].sum())
+
+
+def _reach(checkpoints: int, runs: int) -> int:
+    """The most steps that so many checkpoints can reverse, if no step runs again more often than `runs`."""
+    return math.comb(checkpoints + runs, checkpoints)
+
+
+def _fewest_runs(steps: int, checkpoints: int) -> int:
+    return next(runs for runs in count() if _reach(checkpoints, runs) >= steps)
+
+
+def _fewest_checkpoints(steps: int) -> int:
+    return max(_fewest_runs(steps, _FEW_RUNS), 1)  # `_reach` is symmetric
+
+
+def _binomial_stride(steps: int, checkpoints: int) -> int:
+    """How far to go before the next checkpoint, for the fewest runs in all. The one at the start counts."""
+    runs = _fewest_runs(steps, checkpoints)
+    return max(1, _reach(checkpoints, runs - 2), steps - _reach(checkpoints - 1, runs))
+
+
+def _warn_if_slow(steps: int, first: int, checkpoint: int, room: int) -> None:
+    if checkpoint and (runs := _fewest_runs(steps, 1 + room // checkpoint)) > _TOLERABLE_RUNS:
+        enough = first + checkpoint * (_fewest_checkpoints(steps) - 1)
+        message = f"within its tape_limit, this tape runs each step up to {runs:,} times again"
+        warnings.warn(NumbaPerformanceWarning(f"{message}; tape_limit={enough} makes that {_FEW_RUNS}"), stacklevel=4)
