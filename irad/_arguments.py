@@ -32,9 +32,11 @@ def positions_of(dispatcher: Any, selector: Selector, option: str = "wrt") -> li
         elif hasattr(item, "__index__") and -len(names) <= operator.index(item) < len(names):
             positions.append(operator.index(item) % len(names))
         else:
+            shown = ["*" * (p.kind is p.VAR_POSITIONAL) + p.name for p in parameters_of(dispatcher)]
             raise refusal(
-                f"{option}={item!r} names no parameter of {dispatcher.__name__}({', '.join(names)})",
-                f"Give {option} a parameter's name or position, or a tuple of them.",
+                f"{option}={item!r} names no parameter of {dispatcher.__name__}({', '.join(shown)})",
+                f"Give {option} a parameter's name or position, or a tuple of them."
+                + "".join(f" {name} counts as one parameter, a tuple." for name in shown if name[0] == "*"),
                 definition_of(dispatcher.py_func),
             )
     return positions

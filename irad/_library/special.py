@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-import llvmlite.binding as llvm
 import numpy as np
 from numba.core import types
 from numba.core.typing import signature
 
-from .._numba.overrides import call_dispatcher
+from .._numba.overrides import call_dispatcher, overrides_foreign
 from .._rules import defvjp
 from .cython_special import MODULE, Export, exports
 from .routes import depending_on, jit, stopped, tripwire
@@ -21,13 +20,9 @@ _ADVICE = (
 )
 
 
-def lower_foreign_call(
-    context: Any, builder: Any, function_type: Any, pointer: Any, sig: Any, args: Sequence[Any], address: int | None
-) -> Any:
-    """The result of a foreign call whose derivative is known, else None."""
-    if isinstance(function_type, types.ExternalFunction):
-        address = llvm.address_of_symbol(function_type.symbol)
-    export = exports().get(address) if address and MODULE in sys.modules else None
+@overrides_foreign
+def _special_function(address: int, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
+    export = exports().get(address) if MODULE in sys.modules else None
     if export is None or export.name not in (HOLOMORPHIC if export.result == types.complex128 else PARTIALS):
         return None
     count = len(export.parameters)  # callers may or may not declare Cython's last parameter, which is unused

@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from numba import typeof
+from numba import njit, typeof
 from numba.core import sigutils, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import Dispatcher
 from numba.core.extending import intrinsic
 from numba.core.typing import signature
+from numba.np.ufunc.dufunc import DUFunc
+from numba.np.ufunc.gufunc import GUFunc
 
 from .adjoint import Adjoint
 from .leaves import Typed
@@ -46,11 +48,22 @@ def as_dispatcher(function: Any, **options: Any) -> Any:
     if isinstance(function, Dispatcher):
         function.__dict__.setdefault("recompile", python_types.MethodType(_recompile, function))
         return function
+    if isinstance(function, DUFunc | GUFunc):
+        function = _caller_of(function)
     if not isinstance(function, python_types.FunctionType):
         raise TypeError(f"expected a Python function or a Numba dispatcher, not {type(function).__name__}")
     if getattr(function.__dict__.get("_irad_dispatcher"), "py_func", None) is not function:
         function.__dict__["_irad_dispatcher"] = TreeDispatcher(function, targetoptions={"nopython": True, **options})
     return function.__dict__["_irad_dispatcher"]
+
+
+def _caller_of(ufunc: Any) -> Any:
+    """A function with the parameters of a `vectorize` or `guvectorize` kernel, which calls the whole ufunc."""
+    if "_irad_caller" not in vars(ufunc):
+        kernel = ufunc._dispatcher if isinstance(ufunc, DUFunc) else ufunc.gufunc_builder
+        ufunc._irad_caller = _forwarder(kernel.py_func, njit(lambda arguments: ufunc(*arguments)))
+        ufunc._irad_caller._irad_ufunc = ufunc
+    return ufunc._irad_caller
 
 
 @global_compiler_lock

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba.core import analysis, callconv, debuginfo, ir, ir_utils, lowering, targetconfig, types
@@ -12,6 +13,7 @@ from .captured import Captured, environment_slot
 from .compiled import Compiled
 from .context import CaptureContext, TextLibrary
 from .frozen import as_compiled, without_inlining
+from .overrides import lower_known_foreign
 
 _LIBRARY_FOLDERS = tuple(
     os.path.join(os.path.dirname(path), "") for path in (numba.__file__, os.path.dirname(__file__))
@@ -133,21 +135,19 @@ class _CaptureLower(lowering.Lower):
     def _lower_call_ExternalFunctionPointer(self, function: Any, call: Any, sig: Any) -> Any:
         callee = self._callee(call)
         address = None if callee is None or function.get_pointer is None else function.get_pointer(callee)
-        known = self._lower_known_foreign(function, self.loadvar(call.func.name), call, sig, address)
+        known = self._lower_known_foreign(function, call, sig, address)
         return known or super()._lower_call_ExternalFunctionPointer(function, call, sig)
 
     def _lower_call_FunctionType(self, function: Any, call: Any, sig: Any) -> Any:
         callee, known = self._callee(call), None
         if hasattr(callee, "__wrapper_address__"):
-            known = self._lower_known_foreign(function, None, call, sig, callee.__wrapper_address__())
+            known = self._lower_known_foreign(function, call, sig, callee.__wrapper_address__())
         return known or super()._lower_call_FunctionType(function, call, sig)
 
     def _lower_call_ExternalFunction(self, function: Any, call: Any, sig: Any) -> Any:
-        known = self._lower_known_foreign(function, None, call, sig, None)
+        known = self._lower_known_foreign(function, call, sig, llvm.address_of_symbol(function.symbol))
         return known or super()._lower_call_ExternalFunction(function, call, sig)
 
-    def _lower_known_foreign(self, function: Any, pointer: Any, call: Any, sig: Any, address: int | None) -> Any:
-        from .._library.special import lower_foreign_call
-
+    def _lower_known_foreign(self, function: Any, call: Any, sig: Any, address: int | None) -> Any:
         args = self.fold_call_args(function, sig, call.args, call.vararg, call.kws)
-        return lower_foreign_call(self.context, self.builder, function, pointer, sig, args, address)
+        return lower_known_foreign(address, self.context, self.builder, sig, args)

@@ -20,6 +20,7 @@ Lowering = Callable[[Any, Any, Any, Sequence[Any]], Any]
 _Override = Callable[..., Any]
 _OVERRIDES: dict[object, tuple[Callable[[Any], bool], _Override]] = {}
 _UFUNC_OVERRIDES: dict[object, list[tuple[str, _Override]]] = {}
+_FOREIGN_OVERRIDES: list[_Override] = []
 
 
 def overrides(*keys: object, when: Callable[[Any], bool] = lambda sig: True) -> Callable[[_Override], _Override]:
@@ -39,6 +40,17 @@ def overrides_ufuncs(*ufuncs: object, kinds: str = "fd") -> Callable[[_Override]
         return override
 
     return register
+
+
+def overrides_foreign(override: _Override) -> _Override:
+    """It takes a foreign function's address in place of Numba's implementation, and returns None if that is unknown."""
+    _FOREIGN_OVERRIDES.append(override)
+    return override
+
+
+def lower_known_foreign(address: int | None, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
+    results = (override(address, context, builder, sig, args) for override in _FOREIGN_OVERRIDES if address)
+    return next(filter(None, results), None)
 
 
 def override_for(function: Any, sig: Any, original: Any) -> Lowering | None:
@@ -159,7 +171,9 @@ def _piecewise_constant(original: Lowering, context: Any, builder: Any, sig: Any
 
 @overrides_ufuncs(np.cbrt)
 def _cube_root(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
-    return markers.math(builder, "proxy", original(context, builder, sig, args), markers.math(builder, "cbrt", *args))
+    """Numba writes `pow`, with the fast-math flags that make LLVM call libm's `cbrt` instead, in double precision."""
+    root = markers.math(builder, "cbrt", context.cast(builder, args[0], sig.args[0], types.float64))
+    return context.cast(builder, root, types.float64, sig.return_type)
 
 
 @overrides(math.frexp)

@@ -19,6 +19,8 @@ _inlined: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def set_rule(dispatcher: Any, rule: Rule) -> None:
+    if hasattr(dispatcher.py_func, "_irad_ufunc"):
+        raise TypeError("a vectorized function cannot have a rule; give it to an @njit function that its kernel calls")
     dispatcher._irad_rule = rule
     if dispatcher.targetoptions.get("inline", "never") != "never":
         _inlined.add(dispatcher)

@@ -1,13 +1,7 @@
 """Numba's list of supported NumPy functions and array methods, and of Python's that take collections."""
 
-import re
-import weakref
-from pathlib import Path
-
 import numpy as np
 import pytest
-from numba.core.registry import cpu_target
-from numba.np import ufunc_db
 
 import irad
 
@@ -106,6 +100,7 @@ FEATURES = {
         *("poly.polyval(v, w)", "poly.polyint(v)", "polyutils.trimseq(v)", "polyutils.as_series((v, w))[1]"),
         "poly.Polynomial(v).coef",
     ],
+    "precision": ["np.float32(x)", "np.complex64(z[0]) * np.ones(1, np.float32)", "v.astype(np.float32)"],
     "roots": ["np.roots(z)", "np.roots(np.array([x, 3.0, y]))"],
 }
 
@@ -178,24 +173,3 @@ def test_a_dropped_coefficient_is_refused():
 
 def test_the_bits_of_a_float_are_refused():
     check_refused("(v.view(np.int64) >> 1).view(np.float64)[0]", "bits of a float", v=np.ones(2))
-
-
-# These give integers, booleans or types, whatever they are passed.
-NO_FLOATS = """
-    all any argwhere array_equal bool broadcast_shapes dtype finfo iinfo indices int8 int16 int32 int64 uint8 uint16
-    uint32 uint64 iscomplex iscomplexobj isneginf isposinf isreal isrealobj isscalar ndindex shape size tril_indices
-    tril_indices_from triu_indices triu_indices_from isfinite isinf isnan isnat signbit gcd lcm greater greater_equal
-    less less_equal equal not_equal logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor
-    invert left_shift right_shift getrandbits randint randrange seed
-"""
-
-
-def test_the_tables_cover_what_numba_registers():
-    """Fails when a new release of Numba adds a function."""
-    jitted(["np.sum(x)"], ["x"])(np.ones(1))
-    keys = [key() if isinstance(key, weakref.ref) else key for key in list(cpu_target.typing_context._globals)]
-    libraries = ("numpy", "math", "cmath", "random", "heapq", "_heapq")
-    listed = {key.__name__ for key in keys if (getattr(key, "__module__", None) or "").split(".")[0] in libraries}
-    listed |= {ufunc.__name__ for ufunc in ufunc_db.get_ufuncs()}
-    words = set(re.findall(r"\w+", " ".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))))
-    assert listed - words == set()

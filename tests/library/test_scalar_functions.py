@@ -30,7 +30,7 @@ REAL = {
         *each("arctanh deg2rad radians rad2deg degrees floor ceil trunc spacing sinc angle real imag", "np.{}(x)"),
         *each("add subtract multiply divide floor_divide remainder fmod power float_power", "np.{}(y, x)"),
         *each("logaddexp logaddexp2 arctan2 hypot maximum minimum fmax fmin copysign nextafter", "np.{}(y, x)"),
-        *("np.arccosh(y)", "np.ldexp(x, 2)", "np.round(y, 1)", "np.nan_to_num(x)"),
+        *("np.cbrt(y)", "np.arccosh(y)", "np.ldexp(x, 2)", "np.round(y, 1)", "np.nan_to_num(x)"),
     ],
 }
 
@@ -71,6 +71,12 @@ def test_integer_powers_tape_nothing_and_raise_as_numba_does():
 def test_cube_root():
     slope = irad.grad(lambda x: np.cbrt(x))
     assert [slope(8.0), slope(-8.0)] == pytest.approx([1 / 12, 1 / 12])
+
+
+@pytest.mark.parametrize("dtype", [np.float64, pytest.param(np.float32, marks=pytest.mark.long)])
+def test_cube_roots_match_a_plain_call(dtype):
+    v = np.random.default_rng(0).normal(0, 50, 90).astype(dtype)
+    check_function(jitted(["np.cbrt(v)"], ["v"]), v)
 
 
 def test_sinc_keeps_its_digits_near_zero():
