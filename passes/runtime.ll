@@ -18,7 +18,9 @@
   ptr,  ; 11 function that drops a reference
   ptr,  ; 12 frame of a forward sweep that waits for its reverse sweep
   ptr,  ; 13 where to report an error
-  i64   ; 14 the most that was taped before a rewind
+  i64,  ; 14 the most that was taped before a rewind
+  ptr,  ; 15 for the tape of a thread, the tape that its chunks are cut from
+  i64   ; 16 a lock, held while a thread uses this tape in that way
 }
 %Chunk = type { ptr, i64 }  ; next, size; the memory starts 16 bytes in
 %Block = type {
@@ -148,7 +150,7 @@ entry:
   %none = icmp eq ptr %waiting, null
   br i1 %none, label %create, label %ready
 create:
-  %fresh = call ptr @calloc(i64 15, i64 8)
+  %fresh = call ptr @calloc(i64 17, i64 8)
   %failed = icmp eq ptr %fresh, null
   br i1 %failed, label %fail, label %ready
 ready:
@@ -233,6 +235,13 @@ end:
 ; Moves on to a chunk with room for `bytes`, and returns its start. The caller sets the cursor.
 define ptr @irad_tape_grow(ptr %tape, i64 %bytes) {
 entry:
+  %lender = call ptr @get(ptr %tape, i64 15)
+  %is_lent = icmp ne ptr %lender, null
+  br i1 %is_lent, label %borrow, label %own
+borrow:
+  %borrowed = call ptr @borrow_chunk(ptr %tape, ptr %lender, i64 %bytes)
+  ret ptr %borrowed
+own:
   %current = call ptr @get(ptr %tape, i64 2)
   %at_start = icmp eq ptr %current, null
   %head = call ptr @field(ptr %tape, i64 3)
@@ -506,4 +515,119 @@ define void @irad_shadow_unresize(ptr %tape, ptr %memory) {
   call void @llvm.memcpy.p0.p0.i64(ptr %old, ptr %memory, i64 %moved, i1 false)
   call void @llvm.memset.p0.i64(ptr %memory, i8 0, i64 %moved, i1 false)
   ret void
+}
+
+; Threads. A block of a parallel loop has a tape whose chunks lie on the caller's, and so last as long as that does.
+
+define internal void @lock(ptr %tape) {
+entry:
+  %address = call ptr @field(ptr %tape, i64 16)
+  br label %try
+try:
+  %before = atomicrmw xchg ptr %address, i64 1 acquire
+  %is_ours = icmp eq i64 %before, 0
+  br i1 %is_ours, label %end, label %try
+end:
+  ret void
+}
+
+define internal void @unlock(ptr %tape) {
+  %address = call ptr @field(ptr %tape, i64 16)
+  store atomic i64 0, ptr %address release, align 8
+  ret void
+}
+
+; `irad_tape_grow` for a lent tape. Chunks grow slowly, as what is left of the last one is lost.
+define internal ptr @borrow_chunk(ptr %tape, ptr %lender, i64 %bytes) {
+entry:
+  %current = call ptr @get(ptr %tape, i64 2)
+  %at_start = icmp eq ptr %current, null
+  %head = call ptr @field(ptr %tape, i64 3)
+  %link = select i1 %at_start, ptr %head, ptr %current
+  %spare = load ptr, ptr %link
+  %no_spare = icmp eq ptr %spare, null
+  br i1 %no_spare, label %ask, label %measure
+measure:
+  %spare_size = call i64 @number(ptr %spare, i64 1)
+  %fits = icmp uge i64 %spare_size, %bytes
+  br i1 %fits, label %enter, label %ask
+ask:
+  %capacity = call i64 @number(ptr %tape, i64 5)
+  %share = lshr i64 %capacity, 6
+  %eighth = shl i64 %share, 3
+  %usual = call i64 @llvm.umax.i64(i64 %eighth, i64 1024)
+  %size = call i64 @llvm.umax.i64(i64 %usual, i64 %bytes)
+  %with_header = add i64 %size, 16
+  call void @lock(ptr %lender)
+  %cursor = load ptr, ptr %lender
+  %limit = call ptr @get(ptr %lender, i64 1)
+  %reach = getelementptr i8, ptr %cursor, i64 %with_header
+  %full = icmp ugt ptr %reach, %limit
+  br i1 %full, label %grow, label %cut
+grow:
+  %grown = call ptr @irad_tape_grow(ptr %lender, i64 %with_header)
+  %failed = icmp eq ptr %grown, null
+  br i1 %failed, label %fail, label %cut
+cut:
+  %fresh = phi ptr [%cursor, %ask], [%grown, %grow]
+  %stop = getelementptr i8, ptr %fresh, i64 %with_header
+  store ptr %stop, ptr %lender
+  call void @unlock(ptr %lender)
+  store ptr %spare, ptr %fresh
+  call void @set_number(ptr %fresh, i64 1, i64 %size)
+  store ptr %fresh, ptr %link
+  %increased = call i64 @add(ptr %tape, i64 5, i64 %size)
+  br label %enter
+enter:
+  %chunk = phi ptr [%spare, %measure], [%fresh, %cut]
+  %start = getelementptr i8, ptr %chunk, i64 16
+  %room = call i64 @number(ptr %chunk, i64 1)
+  %end = getelementptr i8, ptr %start, i64 %room
+  call void @set(ptr %tape, i64 2, ptr %chunk)
+  call void @set(ptr %tape, i64 1, ptr %end)
+  ret ptr %start
+fail:
+  call void @unlock(ptr %lender)
+  ret ptr null
+}
+
+; Lets no later allocation have the shadow of an earlier one.
+define void @irad_tape_forget(ptr %tape) {
+  call void @release_list(ptr %tape, i64 6)
+  call void @set(ptr %tape, i64 6, ptr null)
+  call void @set(ptr %tape, i64 7, ptr null)
+  call void @set_number(ptr %tape, i64 9, i64 0)
+  call void @set_number(ptr %tape, i64 10, i64 0)
+  ret void
+}
+
+; Gives the status of `kernel(a new tape, job, slot)`. The lender takes over the allocations that it keeps alive.
+define i32 @irad_tape_lend(ptr %lender, ptr %kernel, ptr %job, ptr %slot) {
+entry:
+  %tape = alloca %Tape
+  store %Tape zeroinitializer, ptr %tape
+  %release = call ptr @get(ptr %lender, i64 11)
+  %waiting = call ptr @get(ptr %lender, i64 12)
+  call void @set(ptr %tape, i64 11, ptr %release)
+  call void @set(ptr %tape, i64 12, ptr %waiting)
+  call void @set(ptr %tape, i64 15, ptr %lender)
+  %returned = call { i32 } %kernel(ptr %tape, ptr %job, ptr %slot)
+  %status = extractvalue { i32 } %returned, 0
+  call void @irad_tape_forget(ptr %tape)
+  %first = call ptr @get(ptr %tape, i64 8)
+  %keeps_none = icmp eq ptr %first, null
+  br i1 %keeps_none, label %end, label %walk
+walk:
+  %last = phi ptr [%first, %entry], [%next, %walk]
+  %next = load ptr, ptr %last
+  %at_end = icmp eq ptr %next, null
+  br i1 %at_end, label %hand_over, label %walk
+hand_over:
+  call void @lock(ptr %lender)
+  call void @push(ptr %lender, i64 8, ptr %last)
+  call void @set(ptr %lender, i64 8, ptr %first)
+  call void @unlock(ptr %lender)
+  br label %end
+end:
+  ret i32 %status
 }

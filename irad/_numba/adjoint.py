@@ -20,9 +20,10 @@ from . import division  # noqa: F401
 from .capture import Capture, capture
 from .fallback import bind_fallback
 from .leaves import Leaf, Path, leaves_of
-from .link import bind, link, runtime_address, target_machine, vector_bytes
+from .link import bind, link, target_machine, vector_bytes
 from .problem import Problem, Seeding
 from .root import write_root
+from .threads import load_runtime
 
 _BOOKKEEPING = re.compile(r"NRT_|numba_attempt_nocopy_reshape|numba_frexp|numba_signbit|irad\.(adopt|resized)")
 _serial_numbers = itertools.count()
@@ -116,11 +117,11 @@ def _uncleared(problem: Problem, number: int) -> tuple[int, int, int] | None:
 
 def _build(module: Any, request: Request, program: Capture, problem: Problem) -> tuple[Derivative, Any]:
     try:
-        derivative = differentiate(module, request, target_machine(), Host(vector_bytes()))
+        derivative = differentiate(module, request, target_machine(), Host(vector_bytes(), program.parallel_lines))
     except Refusal as error:
         location = error.location or definition_of(problem.dispatcher.py_func)
         raise refusal(error.problem, error.advice, location) from None
-    runtime_address("irad_tape_open")
+    load_runtime(bool(program.parallel_lines))
     return derivative, link(request.root, derivative.text, program.libraries)
 
 

@@ -38,6 +38,7 @@ class Capture:
     """Whether the user's code asks if an array is contiguous, to copy it only if not."""
     user_functions: list[set[tuple[str, int]]] = field(default_factory=list)
     """The source lines of each."""
+    parallel_lines: dict[tuple[str, int], bool] = field(default_factory=dict)
 
     def add(self, library: TextLibrary) -> None:
         for text in library.texts:
@@ -48,6 +49,7 @@ class Capture:
                 self.module.link_in(module)
         self.externals |= library.externals
         self.opaque |= library.opaque
+        self.parallel_lines |= library.parallel_lines
         self.makes_contiguous |= library.makes_contiguous
         self.arrays_by_address += library.arrays_by_address
         self.user_functions += [library.source_lines] if library.source_lines else []

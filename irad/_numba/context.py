@@ -39,6 +39,7 @@ class TextLibrary(CodeLibrary):
         self.arrays_by_address: list[Any] = []
         self.records: RecordLayouts = {}
         self.source_lines: set[tuple[str, int]] = set()
+        self.parallel_lines: dict[tuple[str, int], bool] = {}
         self.outside_names: set[str] = set()
         self.makes_contiguous = False
 

@@ -31,8 +31,9 @@ from .compiled import Compiled, assignments
 from .fingerprint import Fingerprint, Uncacheable
 from .frozen import as_compiled
 from .leaves import holds
-from .link import LATE_PREFIX, runtime_address
+from .link import LATE_PREFIX
 from .rule import source_lines
+from .threads import load_runtime
 
 _FOLDERS = [Path(file or "").parent for file in (Path(__file__).parent, passes.__file__, numba.__file__)]
 _SETTINGS = ("IRAD_DISABLE", "NUMBA_BOUNDSCHECK", "NUMBA_OPT", "NUMBA_DEBUG_NRT")
@@ -65,7 +66,7 @@ class Entry:
         driver, library, environments, adjoint = serialize.cloudpickle.loads(content[32:])
         context = cpu_target.target_context
         rtsys.initialize(context)
-        runtime_address("irad_tape_open")
+        load_runtime(bool(adjoint.program.parallel_lines))
         adjoint = replace(adjoint, library=context.codegen().unserialize_library(library))
         for environment in environments:
             context.codegen().set_env(environment.env_name, environment)
@@ -83,7 +84,8 @@ class Entry:
         self._require_current_values()
         names = [variable.name for variable in adjoint.library._final_module.global_variables]
         environments = [each for each in map(lookup_environment, names) if each is not None and each.can_cache()]
-        plain = replace(adjoint, library=None, program=Capture(user_functions=adjoint.program.user_functions))
+        lines = Capture(user_functions=adjoint.program.user_functions, parallel_lines=adjoint.program.parallel_lines)
+        plain = replace(adjoint, library=None, program=lines)
         content = serialize.dumps(
             (driver._reduce(), adjoint.library.serialize_using_object_code(), environments, plain)
         )

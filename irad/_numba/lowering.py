@@ -7,13 +7,14 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 import numpy as np
-from numba.core import analysis, callconv, debuginfo, ir, ir_utils, lowering, targetconfig, types
+from numba.core import callconv, debuginfo, ir, ir_utils, lowering, targetconfig, types
 
 from .captured import Captured, environment_slot
 from .compiled import Compiled
 from .context import CaptureContext, TextLibrary
 from .frozen import as_compiled, without_inlining
 from .overrides import lower_known_foreign
+from .parallel_code import find_parallel_code
 
 _LIBRARY_FOLDERS = tuple(
     os.path.join(os.path.dirname(path), "") for path in (numba.__file__, os.path.dirname(__file__))
@@ -46,7 +47,9 @@ class _CaptureLower(lowering.Lower):
     def run(self, compiled: Compiled, captured: tuple[Captured, ...]) -> None:
         self.py_func, self.captured = compiled.py_func, captured
         self.error_model = self.context.error_model
-        self.parallel_blocks = self._prange_bodies() if compiled.is_parallel else set()
+        self.parallel_blocks: set[Any] = set()
+        if compiled.is_parallel:
+            self.parallel_blocks, self.library.parallel_lines = find_parallel_code(self.func_ir, self.fndesc.typemap)
         path = self.func_ir.loc.filename
         self.is_users = not path.startswith(_LIBRARY_FOLDERS)
         if self.is_users:  # library code takes the line of the user's call
@@ -55,18 +58,6 @@ class _CaptureLower(lowering.Lower):
 
     def _definition(self, variable: Any) -> Any:
         return ir_utils.guard(ir_utils.get_definition, self.func_ir, variable)
-
-    def _prange_bodies(self) -> set[Any]:
-        def is_prange(header: Any) -> bool:
-            steps = list(header.find_exprs("iternext"))
-            call: Any = steps and self._definition(getattr(self._definition(steps[0].value), "value", None))
-            function = getattr(call, "op", "") == "call" and self.typeof(call.func.name)
-            return getattr(function, "typing_key", None) is numba.prange
-
-        self.func_ir._definitions = ir_utils.build_definitions(self.func_ir.blocks)
-        blocks = self.func_ir.blocks
-        loops = analysis.compute_cfg_from_blocks(blocks).loops().values()
-        return {blocks[label] for loop in loops if is_prange(blocks[loop.header]) for label in loop.body}
 
     def pre_block(self, block: Any) -> None:
         """Numba compiles the body of a parallel loop so that a division by zero raises nothing."""

@@ -6,6 +6,7 @@ from ..ir.ops import LOOPS, Op, Region
 from ..ir.values import Value, Var
 
 Use = tuple[Op | Region, int]
+_INVERSES = {"fadd": "fsub", "add": "sub"}
 
 
 class Reductions:
@@ -22,7 +23,10 @@ class Reductions:
                     self._uses[arg].append((op, position))
 
     def additions(self, param: Var) -> list[Op] | None:
-        """The additions of a sum, if its running total is used for nothing else, in inner loops and branches too."""
+        return self.steps(param, "fadd") if param.type.is_float else None
+
+    def steps(self, param: Var, operator: str) -> list[Op] | None:
+        """The steps of a reduction, if its running total is used for nothing else, in inner loops and branches too."""
         place = self.loop.body.params.index(param)
         chain, found = [param], []
         for total in chain:
@@ -31,22 +35,22 @@ class Reductions:
                     if position != place:
                         return None
                     continue
-                following = self._next_totals(user, position)
+                following = self._next_totals(user, position, operator)
                 if following is None:
                     return None
-                found += [user] if isinstance(user, Op) and user.opcode in ("fadd", "fsub") else []
+                found += [user] if isinstance(user, Op) and user.opcode not in ("select", *LOOPS) else []
                 chain += [value for value in following if value not in chain]
         totals = set(chain)
         is_closed = self.loop.body.yields[place] in totals and all(self._stays_inside(t, totals) for t in chain[1:])
-        return found if is_closed and param.type.is_float else None
+        return found if is_closed else None
 
-    def _next_totals(self, user: Op | Region, position: int) -> list[Var] | None:
+    def _next_totals(self, user: Op | Region, position: int, operator: str) -> list[Var] | None:
         if isinstance(user, Region):
             owner = self._owner[user]
             return [owner.results[position], *user.params[position : position + 1]]
         if user.opcode in LOOPS:
             return [user.body.params[position]]
-        passes_on = {"fadd": (0, 1), "fsub": (0,), "select": (1, 2)}.get(user.opcode, ())
+        passes_on = {operator: (0, 1), _INVERSES.get(operator): (0,), "select": (1, 2)}.get(user.opcode, ())
         return [user.result] if position in passes_on else None
 
     def _stays_inside(self, total: Var, totals: set[Var]) -> bool:

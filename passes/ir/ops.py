@@ -5,7 +5,7 @@ visible only after its definition, in its own region and those inside it. Trees 
 
     if      args [condition]; two regions, whose yields become the results
     for     args [count >= 1, *initial]; the body takes [index, *carried] and yields [true, *next];
-            results [count, *final]
+            results [count, *final]; a `payload` says that it may run on threads
     while   as `for`, with an undefined count: the body runs until its first yield is false
     exit    args [condition, *inputs]: if it holds, leave the program through the graph in `payload`
     invoke  a call of the `Function` in `payload`

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 
 from ..analysis.apart import note_bases_apart
 from ..analysis.exactness import exact_values, observed_memory
@@ -12,6 +13,8 @@ from ..analysis.scratch import replayable_loops
 from ..ir.ops import Op, Region
 from ..program import Program
 from ..target import Target
+from ..threads.marks import ParallelLines, is_parallel, mark_parallel_loops
+from ..threads.outline import thread_loops
 from ..transform.lower import lower
 from ..transform.simplify import simplify
 from .accumulators import merge_accumulations
@@ -42,8 +45,8 @@ def _run(name: str, program: Program, change: Callable[[Region], None], then_sim
 
 
 class Host(Target):
-    def __init__(self, vector_bytes: int = 32) -> None:
-        self.vector_bytes = vector_bytes
+    def __init__(self, vector_bytes: int = 32, parallel_lines: ParallelLines | None = None) -> None:
+        self.vector_bytes, self.parallel_lines = vector_bytes, parallel_lines
         self.observed: frozenset[Memory] = frozenset()
         self.uncleared: dict[Memory, tuple[int, int, int]] = {}
 
@@ -54,6 +57,8 @@ class Host(Target):
         _run("selection", program, select_by_index)
 
     def refine(self, program: Program, points_to: PointsTo) -> None:
+        if self.parallel_lines and is_enabled("threads") and not program.request.reports:
+            mark_parallel_loops(program, points_to, self.parallel_lines)
         observed = self.observed = observed_memory(program, points_to)
         arguments = zip(points_to.arguments, program.request.arguments, strict=True)
         self.uncleared = {memory: argument.uncleared for memory, argument in arguments if argument.uncleared}
@@ -73,8 +78,13 @@ class Host(Target):
         _run("forwarding", program, forward_shadow_stores, then_simplify=False)
         _run("wraparound", program, remove_wraparound)
         _run("direction", program, ascend, then_simplify=False)
+        clear = partial(clear_shadows, program, self.uncleared, is_lazy=is_enabled("clearing"))
+        if is_threaded := any(map(is_parallel, program.walk())):  # a queue of sums would tie the rounds together
+            clear()
+            thread_loops(program)
         _run("accumulators", program, merge_accumulations, then_simplify=False)
-        clear_shadows(program, self.uncleared, is_lazy=is_enabled("clearing"))
+        if not is_threaded:
+            clear()
         _run("prefetch", program, prefetch_tape, then_simplify=False)
         _run("addresses", program, straighten_addresses)
 

@@ -24,6 +24,7 @@ _METADATA = [
 ]
 _TAPE_END, _TAPE_FRAME, _TAPE_ERROR = 8, 96, 104  # offsets in the runtime's %Tape, which begins with its cursor
 _NEED_TAPE = ("tape.", "shadow.", "invoke")
+_TAPE_CALLS = ("tape.keep", "tape.mark", "tape.rewind", "tape.launch", "tape.forget")
 _MOST_RECORDS = 1 << 44  # more than any memory holds, yet too few to overflow a size
 
 
@@ -175,7 +176,7 @@ class Lowering:
                 self._invoke(op)
             elif op.opcode == "tape.reserve":
                 self._reserve(op)
-            elif op.opcode in ("tape.keep", "tape.mark", "tape.rewind") or op.opcode.startswith("shadow."):
+            elif op.opcode in _TAPE_CALLS or op.opcode.startswith("shadow."):
                 self._runtime(op)
             elif op.opcode == "alloca" and isinstance(op.args[0], Const):
                 self.blocks[0].ops.insert(0, op)
@@ -238,7 +239,7 @@ class Lowering:
             name, args = "irad_shadow_allocate", [self.tape, self.tape, *op.args, i64(0)]
         if op.opcode == "shadow.allocate":  # the reference count at which only the tape still holds the allocation
             args.append(i64(1 + op.scale if op.name == "pooled" else 0))
-        if op.opcode in ("shadow.clear", "shadow.unresize", "tape.rewind"):
+        if op.opcode in ("shadow.clear", "shadow.unresize", "tape.rewind", "tape.forget"):
             self.instructions.call(self.builder, name, args)
             return
         call = self.instructions.call(self.builder, name, args, PTR)

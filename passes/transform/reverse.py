@@ -184,7 +184,9 @@ class _Reverser:
         cells = [Cell(zero(param.type)) for _, param, _, _ in active]
         for cell, (_, _, _, final) in zip(cells, active, strict=True):
             builder.set(cell, self.take(final))
-        mirror = self.mirrors[op.body] = builder.loop(op.args[0] if op.opcode == "for" else op.result).body
+        loop = builder.loop(op.args[0] if op.opcode == "for" else op.result)
+        mirror = self.mirrors[op.body] = loop.body
+        loop.payload = op.payload
         with builder.inside(mirror):
             for cell, (_, _, following, _) in zip(cells, active, strict=True):
                 self.give(following, builder.get(cell))

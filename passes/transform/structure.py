@@ -98,7 +98,9 @@ class _Structurer:
         return pending
 
     def _loop(self, header: Block) -> set[Target]:
-        self.builder.location = header.ops[-1].location
+        latch = max(self.flow.predecessors[header], key=self.flow.rank.__getitem__)
+        test = latch.ops[-1] if latch.ops[-1].args else header.ops[-1]  # it has the line of the loop's statement
+        self.builder.location = test.location or header.ops[-1].location
         with self.builder.inside(self.builder.loop(undef(I64), "while").body) as body:
             pending = self._sequence(header, opens_loop=False)
             body.yields = [self.builder.get(self.reached["again", header])]

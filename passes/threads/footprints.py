@@ -1,0 +1,88 @@
+"""Sorts the accesses through which the rounds of a loop could meet into groups, each with one range of addresses."""
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from ..analysis.affine import AffineForms
+from ..ir.ops import Op, Region, definition
+from ..ir.rewrite import uses
+from ..ir.types import F32, F64, Type
+from ..ir.values import Value
+from ..speed.inner_loops import may_meet
+from .job import Use
+from .marks import Parallel
+
+WRITES = ("store", "accumulate", "fill")
+_NEAR = 512  # bytes between addresses that share a footprint
+
+
+@dataclass
+class Footprint:
+    use: Use
+    accesses: list[Op] = field(default_factory=list)
+
+
+def address_position(op: Op) -> int:
+    return int(op.opcode in ("store", "accumulate"))
+
+
+def accessed_type(op: Op) -> Type:
+    return (op.result if op.opcode == "load" else op.args[0]).type
+
+
+def find_footprints(loop: Op, mark: Parallel) -> list[Footprint] | None:
+    """None if an access may reach a round's own memory as well as that of all.
+
+    Records on the tape need no footprint, as each belongs to one round.
+    """
+    accesses = [op for op in loop.body.walk() if op.opcode in ("load", *WRITES)]
+    writes = [op for op in accesses if op.opcode in WRITES]
+    updates = _updates(loop) if mark.reorders else set()
+    affine = AffineForms()
+    groups: dict[Hashable, Footprint] = {}
+    for op in accesses:
+        own = [mark.owns(memory) for memory in op.access.memories] if op.access else []
+        if (own and all(own)) or not any(may_meet(op, write) for write in writes):
+            continue
+        if any(own):
+            return None
+        use = Use.WRITES if op.opcode in WRITES else Use.READS
+        if op.opcode == "accumulate" or op in updates:
+            use = _adding(op)
+        form = affine(op.args[address_position(op)])
+        key = use, frozenset(form.terms.items()), round(form.constant / _NEAR)
+        groups.setdefault(key, Footprint(use)).accesses.append(op)
+    return list(groups.values())
+
+
+def lane_type(op: Op) -> Type:
+    type = accessed_type(op)
+    return type.member(0) if type.kind == "vector" else type
+
+
+def _adding(op: Op) -> Use:
+    return {F64: Use.ADDS, F32: Use.ADDS | Use.SINGLE}.get(lane_type(op), Use.WRITES)
+
+
+def _updates(loop: Op) -> set[Op]:
+    """The loads and stores of each `y[k] += z` whose sum is used for nothing else, as in a reduction into an array."""
+    counts, found = Counter(uses(loop)), set()
+    for region in loop.body.regions():
+        for store in region.ops:
+            total = definition(store.args[0], "fadd", "fsub") if store.opcode == "store" else None
+            if total and counts[total.result] == 1:
+                for old in total.args[: 1 + (total.opcode == "fadd")]:
+                    if counts[old] == 1 and (load := _load_before(store, old, region)):
+                        found |= {load, store}
+                        break
+    return found
+
+
+def _load_before(store: Op, value: Value, region: Region) -> Op | None:
+    """The load of `value`, if that is what `store` overwrites."""
+    load = definition(value, "load")
+    if load is None or load.args[0] is not store.args[1] or load not in region.ops:
+        return None
+    between = Region([], region.ops[region.ops.index(load) : region.ops.index(store)]).walk()
+    return None if any(op.opcode in WRITES and may_meet(op, store) for op in between) else load

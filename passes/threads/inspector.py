@@ -1,0 +1,198 @@
+"""Writes the function that finds the footprints of a block of rounds, without running them.
+
+It is the kernel, less all that no address depends on. An address that is linear in a loop's index lies between its
+values in the first and last rounds, so most loops drop out. Looking at an address outside its branch can only widen a
+footprint, which may cost a thread but never hides a race.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial, reduce
+
+from ..analysis.affine import AffineForms
+from ..analysis.tree import Tree
+from ..ir.builder import Builder
+from ..ir.ops import INT_DIVISIONS, PURE, Cell, Op, definition
+from ..ir.types import I32, I64
+from ..ir.values import Value, Var, const, i64, integer_of
+from ..speed.inner_loops import may_meet
+from ..transform.dead_code import has_effect, remove_dead_code
+from ..transform.promote import promote
+from ..transform.simplify import may_run_early, simplify
+from .footprints import WRITES, Footprint, accessed_type, address_position, lane_type
+from .job import Entry, Use, entry_word, write
+from .kernel import Kernel
+
+_NONLINEAR = 2
+_MAY_TRAP = frozenset({"load", "data", "while", "pure_call", *INT_DIVISIONS})
+
+
+def write_inspector(kernel: Kernel, footprints: list[Footprint]) -> Kernel | None:
+    """None if an address depends on what the loop writes, or on arithmetic that may round in two ways."""
+    inspector = _Inspector(kernel, footprints).run(keeps_checks=False)
+    may_trap = inspector and any(op.opcode in _MAY_TRAP for op in inspector.loop.body.walk())
+    if may_trap and inspector and inspector.loop in inspector.body.ops:
+        return _Inspector(kernel, footprints).run(keeps_checks=True)
+    return inspector
+
+
+class _Inspector:
+    def __init__(self, kernel: Kernel, footprints: list[Footprint]) -> None:
+        self.kernel, twins = kernel.copy()
+        self.footprints = [Footprint(each.use, [twins[op] for op in each.accesses]) for each in footprints]
+        self.inside = self.kernel.loop.body.walk()
+        self.tree, self.affine = Tree(self.kernel.body), AffineForms()
+        self.before: dict[Op, list[Op]] = defaultdict(list)
+        self.degrees: dict[tuple[Value, Op], int] = {}
+        self.moved: dict[tuple[Value, Op, Value | None], Value] = {}
+        self.last_indices: dict[Op, Value] = {}
+
+    def run(self, keeps_checks: bool) -> Kernel | None:
+        body, end = self.kernel.body, Builder([])
+        for number, footprint in enumerate(self.footprints):
+            self._measure(footprint, number, end)
+        unknown = self._strip(keeps_checks)
+        for region in body.regions():
+            region.ops = [each for op in region.ops for each in (*self.before.get(op, ()), op) if each.opcode]
+        body.ops += end.ops
+        promote(body)
+        remove_dead_code(body)
+        if not unknown.isdisjoint(body.walk()):
+            return None
+        for op in body.walk():
+            if op.opcode in PURE:  # they now also run where their promises do not hold
+                op.opcode, op.flags = "add" if op.opcode == "or" and "disjoint" in op.flags else op.opcode, ""
+        simplify(body)
+        return self.kernel
+
+    def _strip(self, keeps_checks: bool) -> set[Op]:
+        """Takes out all effects, and returns the operations whose results are unknown without them."""
+        writes = [op for op in self.inside if op.opcode in (*WRITES, "tape.store")]
+        unknown = {
+            op for op in self.inside if op.opcode in ("load", "tape.load") and any(map(partial(may_meet, op), writes))
+        }
+        unknown |= {op for op in self.inside if op.flags and op.results and op.result.type.holds_floats}
+        unknown |= {op for op in self.inside if op.flags and op.opcode == "fcmp"}
+        checks = [op for op in self.inside if op.opcode == "exit" and keeps_checks and not _tests_allocation(op)]
+        for op in checks:
+            builder = Builder(self.before[op])
+            builder.op("check", [builder.select(op.args[0], const(I32, 1), const(I32, 0))])
+        for op in self.inside:
+            if has_effect(op) or op.opcode == "shadow.scratch":
+                unknown.add(op)
+                op.opcode = "opaque" if op.results else ""
+        return unknown
+
+    def _measure(self, footprint: Footprint, number: int, end: Builder) -> None:
+        low, high, bits = Cell(i64(2**63 - 1)), Cell(i64(0)), Cell(i64(0))
+        for op in footprint.accesses:
+            address = op.args[address_position(op)]
+            size = op.args[2] if op.opcode == "fill" else i64(accessed_type(op).size)
+            top = Builder(self.before[op])
+            self._bound(op, address, low, partial(_extreme, "slt"), self._last_index)
+            beyond = self._placed(op, top.value("offset", [address, top.resize(size, I64)], scale=1))
+            self._bound(op, beyond, high, partial(_extreme, "sgt"), self._last_index)
+            if Use.ADDS in footprint.use and not self._moves_by_lanes(op):
+                self._bound(op, address, bits, lambda builder, *both: builder.value("or", both), lambda _: i64(1))
+        use: Value = i64(footprint.use)
+        if Use.ADDS in footprint.use:  # buffers are added to memory float by float, so all must lie on one grid
+            every_bit = end.value(
+                "or", [end.get(bits), end.select(end.compare("eq", end.get(high), 0), i64(0), end.get(low))]
+            )
+            stray = end.value("and", [every_bit, i64(lane_type(footprint.accesses[0]).size - 1)])
+            use = end.select(end.compare("eq", stray, 0), use, i64(footprint.use | Use.PINNED))
+        for field, value in ((Entry.LOW, end.get(low)), (Entry.HIGH, end.get(high)), (Entry.USE, use)):
+            write(end, value, self.kernel.slot, entry_word(number, field))
+
+    def _moves_by_lanes(self, op: Op) -> bool:
+        form, lane = self.affine(op.args[address_position(op)]), lane_type(op).size
+        steps = [factor for term, factor in form.terms.items() if self._is_inside(term, self.kernel.loop)]
+        return all(step % lane == 0 for step in (form.constant, *steps))
+
+    def _bound(
+        self, access: Op, address: Value, cell: Cell, join: Callable[..., Value], other_index: Callable[[Op], Value]
+    ) -> None:
+        """Joins to `cell` the values of `address` at index zero and another, in as many loops as it is linear in."""
+        points = [address]
+        anchor, chosen, is_guarded = access, points, False
+        for outer in self.tree.enclosing(self.tree.region[access]):
+            degree = max(self._degree(point, outer) for point in points)
+            # What only certain rounds do, such as the first, must not count for all blocks.
+            if degree >= _NONLINEAR or (outer is self.kernel.loop and is_guarded and not degree):
+                break
+            indices = (i64(0), other_index(outer)) if degree else (None,)
+            points = list(dict.fromkeys(self._move(point, outer, index) for point in points for index in indices))
+            if outer.opcode == "if" and self._needs_only_indices(outer.args[0]):
+                is_guarded = True
+            else:
+                anchor, chosen = outer, points
+        builder = Builder(self.before[anchor])
+        numbers: list[Value] = [builder.value("ptrtoint", [point], I64) for point in chosen]
+        builder.set(cell, reduce(partial(join, builder), [*numbers, builder.get(cell)]))
+
+    def _needs_only_indices(self, value: Value) -> bool:
+        pending, seen = [value], set()
+        while pending:
+            value = pending.pop()
+            if value not in seen and self._is_inside(value, self.kernel.loop) and isinstance(value, Var) and value.op:
+                if value.op.opcode not in PURE or value.type.holds_floats:
+                    return False
+                seen.add(value)
+                pending += value.op.args
+        return True
+
+    def _is_inside(self, value: Value, outer: Op) -> bool:
+        return value in self.tree.region and outer in self.tree.enclosing(self.tree.region[value])
+
+    def _placed(self, anchor: Op, value: Value) -> Value:
+        """Notes a new value that is computed just before `anchor`."""
+        if isinstance(value, Var):
+            self.tree.region.setdefault(value, self.tree.region[anchor])
+        return value
+
+    def _last_index(self, loop: Op) -> Value:
+        if loop not in self.last_indices:
+            self.last_indices[loop] = self._placed(loop, Builder(self.before[loop]).sub(loop.args[0], 1))
+        return self.last_indices[loop]
+
+    def _degree(self, value: Value, outer: Op) -> int:
+        """In the index of `outer`. Whatever cannot be computed ahead of it counts as nonlinear."""
+        if (value, outer) not in self.degrees:
+            self.degrees[value, outer] = self._derive_degree(value, outer) if self._is_inside(value, outer) else 0
+        return self.degrees[value, outer]
+
+    def _derive_degree(self, value: Value, outer: Op) -> int:
+        if outer.opcode == "for" and value is outer.body.params[0]:
+            return 1
+        op = definition(value, *PURE)
+        if op is None or not may_run_early(op) or value.type.holds_floats:
+            return _NONLINEAR
+        degrees = [self._degree(arg, outer) for arg in op.args]
+        is_sum = op.opcode in ("add", "sub", "offset", "freeze") or (op.opcode == "or" and "disjoint" in op.flags)
+        is_complement = op.opcode == "xor" and integer_of(op.args[1]) == -1
+        keeps_degree = is_sum or is_complement or (op.opcode, 0) in (("shl", degrees[-1]), ("select", degrees[0]))
+        if not any(degrees) or (keeps_degree and value.type.bits == 64):
+            return max(degrees)
+        return sum(degrees) if op.opcode == "mul" and value.type is I64 else _NONLINEAR
+
+    def _move(self, value: Value, outer: Op, index: Value | None) -> Value:
+        """The same value ahead of `outer`, in the round with that index."""
+        if not self._is_inside(value, outer):
+            return value
+        if not isinstance(value, Var) or value.op is None:
+            assert index is not None
+            return index
+        if (value, outer, index) not in self.moved:
+            copy = value.op.copy([self._move(arg, outer, index) for arg in value.op.args])
+            self.before[outer].append(copy)
+            self.moved[value, outer, index] = self._placed(outer, copy.result)
+        return self.moved[value, outer, index]
+
+
+def _extreme(predicate: str, builder: Builder, left: Value, right: Value) -> Value:
+    return builder.select(builder.compare(predicate, left, right), left, right)
+
+
+def _tests_allocation(exit: Op) -> bool:
+    test = definition(exit.args[0], "icmp")
+    return test is not None and test.args[0].type.is_pointer and definition(test.args[0], "call") is not None

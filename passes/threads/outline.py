@@ -1,0 +1,251 @@
+"""Replaces each parallel loop by a launch of its kernel. A loop that cannot be shown safe stays as it is. This adds:
+
+tape.launch  args [job]: runs the job's blocks, each with a tape of its own
+tape.forget  keeps the shadows that have been allocated so far from being reused
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..analysis.cfg import reverse_postorder
+from ..analysis.reductions import Reductions
+from ..ir.builder import Builder
+from ..ir.ops import LOOPS, MARKERS, PURE, Cell, Function, Op, definition
+from ..ir.rewrite import substitute, uses
+from ..ir.types import I32, I64, PTR, array, round_up
+from ..ir.values import NULL, Value, const, i64, symbol, undef
+from ..program import Program
+from ..speed.inner_loops import SELDOM
+from ..transform.promote import promote
+from .footprints import Footprint, address_position, find_footprints, lane_type
+from .inspector import write_inspector
+from .job import WORD, Entry, Job, Needs, Slot, Use, entry_word, read, words_for, write
+from .kernel import Kernel, defined_in, make_kernel
+from .marks import Parallel, allocates, is_parallel
+from .work import estimate_work, inspected_rounds
+
+_ON_TAPE = frozenset(
+    {"tape.reserve", "tape.keep", "tape.mark", "tape.rewind", "shadow.allocate", "shadow.scratch", "shadow.clear"}
+)
+_SAFE = PURE | LOOPS | MARKERS | _ON_TAPE | {"if", "exit", "data", "fill", "accumulate", "tape.load", "tape.store"}
+_IDENTITIES = {"fadd": -0.0, "fmul": 1.0, "add": 0, "or": 0}
+_LAST = "last"  # in place of an operator, for a variable that no round reads
+_LINE = 64  # slots share no cache line
+_STOPPED = const(I32, 1)
+
+
+def thread_loops(program: Program) -> None:
+    split: set[Parallel] = set()
+    for function in list(program.functions):
+        for region in function.body.regions():
+            for loop in [op for op in region.ops if is_parallel(op) and op.name != SELDOM]:
+                if launch := _Launch.of(loop, program):
+                    position = region.ops.index(loop)
+                    region.ops[position : position + 1] = launch.emit(function)
+                    split |= {loop.payload for op in loop.body.walk() if op.opcode == "shadow.clear"}
+        promote(function.body)
+    # Rounds that are reversed on several threads cannot share a shadow.
+    for loop in filter(is_parallel, program.walk()):
+        for op in loop.body.walk() if loop.payload in split else ():
+            op.name = "" if op.opcode == "shadow.allocate" else op.name
+
+
+def _is_safe(op: Op, own: set[Value], program: Program) -> bool:
+    """Whether it touches nothing that other rounds do, unless through an access."""
+    if op.opcode in ("load", "store"):
+        return not op.name
+    if op.opcode == "call":
+        return allocates(op, program) or op.callee in (program.request.retain, program.request.release)
+    return op.args[0] in own if op.opcode == "tape.rewind" else op.opcode in _SAFE
+
+
+def _operators(loop: Op) -> list[str] | None:
+    """How the blocks' values of each variable combine, if they all do."""
+    reductions, used, found = Reductions(loop), set(uses(loop)), []
+    for param in loop.body.params[1:]:
+        choices = [_LAST] if param not in used else []
+        for operator in _IDENTITIES:
+            steps = reductions.steps(param, operator)
+            if steps and (param.type.is_int or loop.payload.reorders or all("reassoc" in s.flags for s in steps)):
+                choices.append(operator)
+                for step in steps if param.type.is_int else ():
+                    step.flags = ""  # what held for the running total need not for a block's
+        if not choices:
+            return None
+        found.append(choices[0])
+    return found
+
+
+@dataclass
+class _Launch:
+    program: Program
+    loop: Op
+    operators: list[str]
+    kernel: Kernel
+    inputs: dict[Value, int]
+    footprints: list[Footprint]
+    inspector: Kernel
+    words: int = 0  # in a slot
+
+    @classmethod
+    def of(cls, loop: Op, program: Program) -> "_Launch | None":
+        own = defined_in(loop)
+        if not all(_is_safe(op, own, program) for op in loop.body.walk()) or (operators := _operators(loop)) is None:
+            return None
+        types = [param.type for param in loop.body.params[1:]]
+        initial: list[Value] = [
+            undef(type) if operator == _LAST else const(type, _IDENTITIES[operator])
+            for type, operator in zip(types, operators, strict=True)
+        ]
+        kernel, inputs = make_kernel(loop, initial)
+        footprints = find_footprints(kernel.loop, loop.payload)
+        if footprints is None or (inspector := write_inspector(kernel, footprints)) is None:
+            return None
+        return cls(program, loop, operators, kernel, inputs, footprints, inspector)
+
+    def emit(self, caller: Function) -> list[Op]:
+        loop, builder = self.loop, Builder([], self.loop.location)
+        self.words = entry_word(len(self.footprints))
+        results = self._give_back(Builder(self.kernel.body.ops), self.kernel.loop.results[1:], self.words)
+        exits = self._defer_exits()
+        needs = self._needs()
+        atomic = self._atomic_kernel()
+        self._shift_additions()
+
+        slot_bytes = round_up(self.words * WORD, _LINE)
+        job_words = max((word + words_for(value.type) for value, word in self.inputs.items()), default=Job.INPUTS)
+        job, outcome = (
+            builder.value("alloca", [i64(1)], PTR, payload=array(I64, words), scale=WORD)
+            for words in (job_words, slot_bytes // WORD)
+        )
+        fields = {
+            Job.KERNEL: self._add_function(self.kernel, caller, "kernel"),
+            Job.ATOMIC_KERNEL: self._add_function(atomic, caller, "atomic") if atomic else NULL,
+            Job.INSPECTOR: self._add_function(self.inspector, caller, "inspector"),
+            Job.NEEDS: i64(needs),
+            Job.ROUNDS: loop.args[0],
+            Job.WORK: estimate_work(loop, builder),
+            Job.INSPECTED_ROUNDS: builder.mul(loop.args[0], inspected_rounds(self.inspector)),
+            Job.FOOTPRINTS: i64(len(self.footprints)),
+            Job.SLOT_BYTES: i64(slot_bytes),
+            Job.OUTCOME: outcome,
+        }
+        for word, value in [*fields.items(), *((word, value) for value, word in self.inputs.items())]:
+            write(builder, value, job, word)
+        builder.op("tape.launch", [job])
+        finals = self._combine(builder, job, results)
+        builder.call("irad_threads_finish", [job])
+        self._take_exits(builder, outcome, exits)
+        substitute(caller.body, dict(zip(loop.results, [loop.args[0], *finals], strict=True)))
+        return builder.ops
+
+    def _add_function(self, kernel: Kernel, caller: Function, role: str) -> Value:
+        name = f"{caller.name}.{role}.{len(self.program.functions)}"
+        self.program.functions.append(Function(name, kernel.body))
+        return symbol(name + ".taped")
+
+    def _give_back(self, builder: Builder, values: Sequence[Value], word: int) -> list[int]:
+        """Has the kernel put values in its slot, from that word on, and says where."""
+        places = []
+        for value in values:
+            write(builder, value, self.kernel.slot, word)
+            places.append(word)
+            word += words_for(value.type)
+        self.words = max(self.words, word)
+        return places
+
+    def _defer_exits(self) -> list[tuple[Op, dict[Value, int]]]:
+        """An exit frees arrays that other threads use, so a block only notes it, with the values from its round."""
+        own, first_word = defined_in(self.loop), self.words
+        originals = dict(zip(self.kernel.loop.body.walk()[1:], self.loop.body.walk(), strict=True))
+        exits: dict[tuple[object, ...], tuple[Op, dict[Value, int]]] = {}
+        for region in self.kernel.loop.body.regions():
+            for position, op in enumerate(region.ops):
+                if op.opcode != "exit":
+                    continue
+                original, builder = originals[op], Builder([], op.location)
+                varying = {old: new for old, new in zip(original.args[1:], op.args[1:], strict=True) if old in own}
+                key = (op.payload, *original.args[1:])
+                with builder.inside(builder.branch(op.args[0]).body):
+                    places = self._give_back(builder, list(varying.values()), first_word)
+                    exits[key] = original, dict(zip(varying, places, strict=True))
+                    write(builder, i64(list(exits).index(key) + 1), self.kernel.slot, Slot.EXIT)
+                    builder.op("check", [_STOPPED])
+                region.ops[position] = builder.ops[0]
+        return list(exits.values())
+
+    def _take_exits(self, builder: Builder, outcome: Value, exits: list[tuple[Op, dict[Value, int]]]) -> None:
+        status = builder.resize(read(builder, I64, outcome, Slot.STATUS), I32)
+        with builder.inside(builder.branch(builder.compare("ne", status, 0)).body):
+            taken = read(builder, I64, outcome, Slot.EXIT)
+            for number, (op, places) in enumerate(exits, 1):
+                args = [read(builder, a.type, outcome, places[a]) if a in places else a for a in op.args[1:]]
+                builder.op("exit", [builder.compare("eq", taken, number), *args], payload=op.payload)
+            builder.op("check", [status])
+
+    def _needs(self) -> Needs:
+        inside, needs = self.kernel.loop.body.walk(), Needs(0)
+        if any(op.opcode in _ON_TAPE for op in inside):
+            needs |= Needs.TAPE
+        if any(op.opcode == "call" for op in inside):
+            needs |= Needs.ALLOCATOR
+        is_reversed = any(op.opcode == "shadow.clear" for op in self.program.walk())
+        if is_reversed and any(op.opcode == "shadow.allocate" and op.name for op in inside):
+            Builder(self.kernel.loop.body.ops).op("tape.forget")  # the mirror may split between any two rounds
+            needs |= Needs.OWN_POOL
+        return needs
+
+    def _additions(self) -> list[tuple[int, Op]]:
+        return [(n, op) for n, each in enumerate(self.footprints) if Use.ADDS in each.use for op in each.accesses]
+
+    def _atomic_kernel(self) -> Kernel | None:
+        """For a scatter into an array that is too large for a buffer per thread."""
+        additions = [op for _, op in self._additions()]
+        is_plain = all(op.opcode == "accumulate" and op.args[0].type.is_float for op in additions)
+        if not is_plain or not any(_is_indirect(op.args[1], defined_in(self.kernel.loop)) for op in additions):
+            return None
+        atomic, twins = self.kernel.copy()
+        for op in map(twins.__getitem__, additions):
+            size = lane_type(op).size
+            op.add_result(op.args[0].type)
+            op.opcode, op.name, op.args, op.payload, op.scale = "atomicrmw", "fadd", op.args[::-1], "monotonic", size
+        return atomic
+
+    def _shift_additions(self) -> None:
+        top, numbers = Builder([]), {op: number for number, op in self._additions()}
+        shifts = {n: read(top, I64, self.kernel.slot, entry_word(n, Entry.SHIFT)) for n in numbers.values()}
+        for region in self.kernel.loop.body.regions():
+            ops, region.ops = region.ops, []
+            for op in ops:
+                if op in numbers:
+                    position = address_position(op)
+                    op.args[position] = Builder(region.ops).offset(op.args[position], shifts[numbers[op]])
+                region.ops.append(op)
+        self.kernel.body.ops[:0] = top.ops
+
+    def _combine(self, builder: Builder, job: Value, places: list[int]) -> list[Value]:
+        """In the order of the blocks, so that a run repeats exactly."""
+        cells = [Cell(undef(initial.type)) for initial in self.loop.args[1:]]
+        for cell, initial in zip(cells, self.loop.args[1:], strict=True):
+            builder.set(cell, initial)
+        slots, slot_bytes = read(builder, PTR, job, Job.SLOTS), read(builder, I64, job, Job.SLOT_BYTES)
+        blocks = builder.loop(read(builder, I64, job, Job.BLOCKS))
+        blocks.name = SELDOM
+        with builder.inside(blocks.body):
+            slot = builder.offset(slots, builder.mul(blocks.body.params[0], slot_bytes))
+            with builder.inside(builder.branch(builder.compare("ne", read(builder, I64, slot, Slot.ROUNDS), 0)).body):
+                for cell, operator, word in zip(cells, self.operators, places, strict=True):
+                    part = read(builder, cell.initial.type, slot, word)
+                    builder.set(cell, part if operator == _LAST else builder.value(operator, [builder.get(cell), part]))
+        return [builder.get(cell) for cell in cells]
+
+
+def _is_indirect(address: Value, own: set[Value]) -> bool:
+    """Whether it depends on data that the loop reads."""
+
+    def operands(value: Value) -> list[Value]:
+        op = definition(value, *PURE) if value in own else None
+        return op.args if op else []
+
+    sources = reverse_postorder([address], operands)
+    return any(value in own and definition(value, "load", "tape.load") for value in sources)
