@@ -18,7 +18,7 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-from numba.core import compiler, serialize, types
+from numba.core import compiler, ir, serialize, types
 from numba.core.environment import lookup_environment
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
@@ -104,8 +104,9 @@ class Entry:
             data = {name for name, value in today.items() if _is_data(value)}
             for result in dispatcher.overloads.values() if data else ():
                 for assignment in assignments(as_compiled(Compiled(result, dispatcher)).ir.blocks):
-                    name, value = (getattr(assignment.value, field, None) for field in ("name", "value"))
-                    if name in data and value is not None and not _equal(value, today[name]):
+                    source = assignment.value
+                    name = source.name if isinstance(source, ir.Global | ir.FreeVar) else None
+                    if name in data and not _equal(source.value, today[name]):
                         raise Uncacheable(f"`{name}` has changed since {dispatcher.__name__} was compiled")
 
 
