@@ -129,5 +129,5 @@ register_model(ReadingType)(lambda manager, type: models.StructModel(manager, ty
 
 
 def test_an_extension_type_as_input_is_refused():
-    with pytest.raises(irad.IradError, match="`reading` .*Reading"):
+    with pytest.raises(irad.IradError, match=r"`reading` .*Reading"):
         irad.grad(lambda reading: 1.0)(Reading())
