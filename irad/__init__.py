@@ -4,30 +4,45 @@ import importlib
 from types import ModuleType
 
 from . import _library as _library  # registers its overrides
-from ._annotations import Active, Const, Duplicated, Reverse, ReverseWithPrimal
+from ._annotations import (
+    Active,
+    BatchDuplicated,
+    Const,
+    Duplicated,
+    Forward,
+    ForwardWithPrimal,
+    Reverse,
+    ReverseWithPrimal,
+)
 from ._autodiff import autodiff
 from ._check import check_grad
 from ._errors import IradError
 from ._explain import explain
 from ._helpers import leaves, make_zero, stop_gradient
-from ._rules import defvjp
-from ._transforms import grad, grad_jit, value_and_grad
+from ._rules import defjvp, defvjp
+from ._transforms import grad, grad_jit, hvp, jvp, value_and_grad
 from ._trees import ravel, tree_map
 from ._vjp import vjp
 
 __all__ = [
     "Active",
+    "BatchDuplicated",
     "Const",
     "Duplicated",
+    "Forward",
+    "ForwardWithPrimal",
     "IradError",
     "Reverse",
     "ReverseWithPrimal",
     "autodiff",
     "check_grad",
+    "defjvp",
     "defvjp",
     "explain",
     "grad",
     "grad_jit",
+    "hvp",
+    "jvp",
     "leaves",
     "make_zero",
     "ravel",

@@ -12,7 +12,11 @@ class IradError(Exception):
     __module__ = "irad"
 
 
-def refusal(problem: str, advice: str, location: Location | None) -> IradError:
+class MissingRuleError(IradError):
+    """A function has a rule for the other mode only."""
+
+
+def refusal(problem: str, advice: str, location: Location | None, kind: type[IradError] = IradError) -> IradError:
     """An error that shows the user's line, and the calls that lead to it."""
     trace: list[str] = []
     while location is not None:
@@ -21,7 +25,7 @@ def refusal(problem: str, advice: str, location: Location | None) -> IradError:
         if source := linecache.getline(location.file, location.line).strip():
             trace.append(f"      {source}")
         location = location.caller
-    return IradError("\n\n".join(filter(None, [problem, "\n".join(trace), advice])))
+    return kind("\n\n".join(filter(None, [problem, "\n".join(trace), advice])))
 
 
 def definition_of(function: object) -> Location | None:

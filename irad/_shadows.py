@@ -1,6 +1,7 @@
 """The shadows that a caller gives to `autodiff`: checks them, before anything runs, and updates them."""
 
 import dataclasses
+import numbers
 from collections.abc import Iterator, MutableMapping, MutableSequence, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,8 +10,10 @@ import numpy as np
 
 from ._annotations import Const, Duplicated
 from ._numba.leaves import Path
-from ._numba.problem import Problem
+from ._numba.problem import Problem, Seeding
 from ._numba.sweep import Sweep
+from ._numba.tree_dispatch import tuple_like
+from ._numba.tree_type import Tree
 from ._trees import branches, children_like, float_leaves
 
 
@@ -25,7 +28,7 @@ class _Array:
 
 class Shadows:
     def __init__(self, problem: Problem, annotated: Sequence[Any]) -> None:
-        self.problem, self.annotated = problem, annotated
+        self.problem, self.annotated, self.is_forward = problem, annotated, problem.seeding is Seeding.FORWARD
         self.arrays: list[_Array] = []
         indirect = []
         for position, arg in enumerate(annotated):
@@ -45,7 +48,9 @@ class Shadows:
             self.arrays.append(_Array(path, name, value, shadow if duplicated else None, in_tuples))
             return True
         if (node := branches(value)) is None or not (duplicated or isinstance(value, tuple | dict)):
-            if duplicated and in_tuples:
+            if duplicated and self.is_forward and not isinstance(shadow, numbers.Number):
+                raise self.problem.refusal(f"the tangent of `{name}` is not a number", "Pass one, such as 1.0.")
+            if duplicated and in_tuples and not self.is_forward:
                 problem = f"`{name}` is a number, so reverse mode cannot update its shadow in place"
                 raise self.problem.refusal(problem, "Annotate the argument as Active, and its derivative is returned.")
             return not duplicated
@@ -66,13 +71,12 @@ class Shadows:
             fault = f"has shape {shadow.shape}, not {value.shape}"
         elif shadow.dtype != value.dtype:
             fault = f"has dtype {shadow.dtype}, not {value.dtype}"
-        elif not shadow.flags.writeable:
-            fault = "is read-only"
-        elif overlaps_itself(shadow):
-            fault = "has entries that share memory"
         else:
             return
-        raise self.problem.refusal(
+        raise self._unfit(name, fault)
+
+    def _unfit(self, name: str, fault: str) -> Exception:
+        return self.problem.refusal(
             f"the shadow of `{name}` {fault}", f"Pass a fresh one, such as np.zeros_like({name})."
         )
 
@@ -88,29 +92,45 @@ class Shadows:
                     twins[array.path] = original
         return twins
 
-    @contextmanager
-    def separated(self, sweep: Sweep) -> Iterator[tuple[Any, ...]]:
-        """The shadows for the native code, none of which overlap: of two that do, one is summed apart."""
+    def check(self, sweep: Sweep) -> list[_Array]:
+        """Refuses the overlaps that would spoil a derivative, and returns the shadows that only need summing apart."""
         problem, twins = sweep.problem, dict(self.twins)
         written = {problem.leaves[number].path for number, _ in sweep.adjoint.written}
-        shadows = tuple(
-            None if n in self.indirect else getattr(a, "shadow", None) for n, a in enumerate(self.annotated)
-        )
         distinct = [array for array in self.arrays if array.shadow is not None and array.path not in twins]
-        sums = []
+
+        def is_written(array: _Array) -> bool:
+            return any(array.path[: len(path)] == path for path in written)
+
+        overlapping = []
         for position, array in enumerate(distinct):
+            changes = is_written(array) or not self.is_forward
+            if changes and (not array.shadow.flags.writeable or overlaps_itself(array.shadow)):
+                raise self._unfit(
+                    array.name, "has entries that share memory" if array.shadow.flags.writeable else "is read-only"
+                )
             for other in self.arrays:
-                if np.shares_memory(array.shadow, other.value):
+                if (changes or is_written(other)) and np.shares_memory(array.shadow, other.value):
                     text = f"the shadow of `{array.name}` overlaps the argument `{other.name}`"
                     raise problem.refusal(text, f"Give it memory of its own, such as np.zeros_like({array.name}).")
             earlier = [other for other in distinct[:position] if np.shares_memory(array.shadow, other.shadow)]
             for other in earlier:
-                if any(each.path in written or each.path[0] in self.indirect for each in (array, other)):
+                is_assigned = not self.is_forward and any(each.path[0] in self.indirect for each in (array, other))
+                if is_assigned or is_written(array) or is_written(other):
                     text = f"the shadows of `{other.name}` and `{array.name}` overlap, so one would overwrite the other"
                     raise problem.refusal(text, "Give each a shadow of its own.")
-            if earlier:
-                sums.append((array.shadow, part := np.zeros_like(array.shadow)))
-                shadows = _replaced(shadows, array.path, part)
+            overlapping += [array] if earlier else []
+        return overlapping
+
+    @contextmanager
+    def separated(self, sweep: Sweep) -> Iterator[tuple[Any, ...]]:
+        """The shadows for the native code, none of which overlap: of two that do, one is summed apart."""
+        shadows = tuple(
+            None if n in self.indirect else getattr(a, "shadow", None) for n, a in enumerate(self.annotated)
+        )
+        sums = []
+        for array in self.check(sweep):
+            sums.append((array.shadow, part := np.zeros_like(array.shadow)))
+            shadows = _replaced(shadows, array.path, part)
         yield shadows
         for total, part in sums:
             total += part
@@ -137,6 +157,16 @@ def assign(shadow: Any, values: Any) -> Any:
         else:
             object.__setattr__(shadow, key, child)
     return shadow
+
+
+def unbroadcast(value: Any) -> Any:
+    """Entries that share memory could not have derivatives of their own. Containers stay, as `f` may write them."""
+    if isinstance(value, Tree):
+        return dataclasses.replace(value, values=unbroadcast(value.values))
+    if isinstance(value, tuple):
+        return tuple_like(value, list(map(unbroadcast, value)))
+    is_broadcast = isinstance(value, np.ndarray) and not value.flags.writeable and overlaps_itself(value)
+    return value.copy() if is_broadcast else value
 
 
 def overlaps_itself(array: Any) -> bool:

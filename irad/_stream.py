@@ -7,14 +7,23 @@ import numpy as np
 from numba.core import types
 from numba.np.numpy_support import as_dtype
 
+from ._flat import interleaved
 from ._numba.leaves import Path, has_floats, is_group, parts_of, unreachable_floats
 from ._numba.problem import Problem, Seeding
 from ._numba.walk import KEY_BITS
-from ._trees import branches, real_parts
+from ._trees import branches, zeros_like
 
 
 def is_ignored(seed: Any) -> bool:
     return isinstance(seed, int | float) and seed == 0
+
+
+def with_zeros(cotangent: Any, result: Any) -> Any:
+    if is_ignored(cotangent):
+        return zeros_like(result)
+    if isinstance(cotangent, tuple | list) and isinstance(result, tuple) and len(cotangent) == len(result):
+        return tuple(map(with_zeros, cotangent, result))
+    return cotangent
 
 
 class SeedStream:
@@ -104,18 +113,8 @@ class SeedStream:
         if array.ndim != rank:
             raise self._mismatch(name, f"an array of {rank} dimensions" if rank else "a number")
         self._add_lengths(*array.shape)
-        self._append(_interleaved(array))
+        self._append(interleaved(array))
 
     def _mismatch(self, name: str, expected: str) -> Exception:
         problem = f"the {self.word} for {name} is not {expected}"
         return self.problem.refusal(problem, f"Give it the structure of {name}.")
-
-
-def _interleaved(array: Any) -> Any:
-    """One row per element, with its real numbers in the order in which they lie."""
-    if array.dtype.kind == "f":
-        return array
-    if array.dtype.kind == "c":
-        return np.stack(real_parts(array), axis=-1)
-    fields = [_interleaved(array[name]) for name in array.dtype.names or () if real_parts(array[name])]
-    return np.concatenate([field.reshape(array.size, -1) for field in fields], axis=1) if array.size else np.empty(0)

@@ -5,7 +5,8 @@ from typing import Any, Protocol, cast, overload
 
 import numba
 
-from ._arguments import Selector, cuda_back_end, inputs_of
+from ._arguments import Selector, cuda_back_end, inputs_of, positions_of
+from ._numba.directional import Directional, DirectionalOfCaptured, DirectionalOptions
 from ._numba.dispatch import as_dispatcher
 from ._numba.gradient import Gradient, GradientOfCaptured, GradientOptions
 from ._numba.tree_dispatch import TreeDispatcher
@@ -30,6 +31,8 @@ class Differentiable(Derivative, Protocol):
     grad: Derivative
     value_and_grad: Derivative
     vjp: Callable[..., Any]
+    jvp: Derivative
+    hvp: Derivative
 
 
 def grad(f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False) -> Derivative:
@@ -51,9 +54,35 @@ def _gradient(f: Callable[..., Any], wrt: Selector, with_value: bool, has_aux: b
         return cast(Derivative, cuda.gradient(f, wrt, with_value, has_aux))
     function = as_dispatcher(f)
     options = GradientOptions(*inputs_of(function, wrt), isinstance(wrt, tuple | list), with_value, has_aux)
-    made: dict[GradientOptions, Derivative] = function.__dict__.setdefault("_irad_gradients", {})
+    return _made(function, GradientOfCaptured if options.captured else Gradient, options)
+
+
+def jvp(f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None) -> Derivative:
+    """The derivative of `f` in one direction, by forward mode. A call returns `(result, its tangent)`.
+
+    It has the parameters of `f`, and `tangent` right after the last one that `wrt` names. `out` names the arguments
+    that `f` writes: their final contents count as the result, after what `f` returns.
+    """
+    function = as_dispatcher(f)
+    outputs = () if out is None else tuple(positions_of(function, out, "out"))
+    as_tuples = isinstance(wrt, tuple | list), isinstance(out, tuple | list)
+    return _directional(function, DirectionalOptions(*inputs_of(function, wrt), as_tuples[0], outputs, as_tuples[1]))
+
+
+def hvp(f: Callable[..., Any], wrt: Selector = 0) -> Derivative:
+    """The Hessian of `f` times `tangent`, a parameter right after the last one that `wrt` names."""
+    options = DirectionalOptions(*inputs_of(as_dispatcher(f), wrt), isinstance(wrt, tuple | list), of_gradient=True)
+    return _directional(grad(f, wrt), options)
+
+
+def _directional(function: Any, options: DirectionalOptions) -> Derivative:
+    return _made(function, DirectionalOfCaptured if options.captured else Directional, options)
+
+
+def _made(function: Any, kind: Callable[[Any, Any], Derivative], options: object) -> Derivative:
+    made: dict[object, Derivative] = function.__dict__.setdefault("_irad_gradients", {})
     if options not in made:
-        made[options] = (GradientOfCaptured if options.captured else Gradient)(function, options)
+        made[options] = kind(function, options)
     return made[options]
 
 
@@ -68,7 +97,7 @@ def grad_jit(signature: Any = None, /, **options: Any) -> Callable[[Callable[...
 def grad_jit(
     target: Any = None, /, *, wrt: Selector = 0, out: Selector | None = None, has_aux: bool = False, **options: Any
 ) -> Any:
-    """`numba.njit`, with its signatures and options, plus the attributes `grad`, `value_and_grad` and `vjp`.
+    """`numba.njit`, with its signatures and options, plus every transform as an attribute, such as `.grad`.
 
     `wrt`, `out` and `has_aux` apply to those attributes only. The derivatives compile on their first call.
     """
@@ -83,6 +112,8 @@ def grad_jit(
         function.grad = grad(function, wrt, has_aux=has_aux)
         function.value_and_grad = value_and_grad(function, wrt, has_aux=has_aux)
         function.vjp = vjp(function, wrt, out=out)
+        function.jvp = jvp(function, wrt, out=out)
+        function.hvp = hvp(function, wrt)
         return function
 
     return decorate(target) if is_function else decorate

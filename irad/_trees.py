@@ -89,6 +89,18 @@ def tree_map(fn: Callable[..., Any], tree: Any, *others: Any) -> Any:
     return rebuild([tree_map(fn, child, *rest) for child, *rest in zip(children.values(), *matching, strict=True)])
 
 
+def summed(tree: Any, other: Any) -> Any:
+    def add(left: Any, right: Any) -> Any:
+        if not getattr(getattr(left, "dtype", None), "names", None):
+            return left + right
+        total = left.copy()
+        for part, amount in zip(real_parts(total), real_parts(right), strict=True):
+            part += amount
+        return total
+
+    return tree_map(add, tree, other)
+
+
 def copy_tree(tree: Any) -> Any:
     """A copy that shares no array, container or random generator with `tree`."""
     if (node := branches(tree)) is None:

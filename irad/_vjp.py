@@ -4,24 +4,20 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numba.core import types
 
 from ._arguments import Selector, inputs_of, positions_of
 from ._call import Call
 from ._memory import close_tape
 from ._numba.dispatch import as_dispatcher
-from ._numba.leaves import has_floats, has_memory
-from ._numba.problem import Problem, Seeding, require_floats
+from ._numba.problem import Problem, Seeding, require_floats, require_outputs
 from ._numba.sweep import Sweep, sweep_for
-from ._numba.tree_dispatch import from_native, tuple_like
-from ._numba.tree_type import Tree
-from ._shadows import overlaps_itself
-from ._stream import SeedStream, is_ignored
-from ._trees import in_order_of, zeros_like
+from ._numba.tree_dispatch import from_native
+from ._shadows import unbroadcast
+from ._stream import SeedStream, with_zeros
+from ._trees import in_order_of
 from .passes.interface import Role
 
 
@@ -42,11 +38,11 @@ def vjp(
         call = Call(function, args, keywords, (*inputs, *outputs))
         for variable in captured:
             variable.require_unchanged()
-        values = [_unbroadcast(value) if n in inputs else value for n, value in enumerate(call.values)]
+        values = [unbroadcast(value) if n in inputs else value for n, value in enumerate(call.values)]
         roles = tuple(Role.INPUT if position in inputs else Role.CONSTANT for position in range(len(values)))
         problem = Problem(function, tuple(call.types), roles, Seeding.LATER, outputs=outputs, captured=captured)
         require_floats(problem)
-        _require_outputs(problem)
+        require_outputs(problem)
         sweep = sweep_for(problem)
         models, returned, seeds, tape, derivatives = sweep(None, None, *values)
         parts = [from_native(returned)] if problem.result_type != types.none else []
@@ -61,26 +57,6 @@ def vjp(
         return result, Pullback(sweep, tape, seeds, derivatives, models, result, is_bare, arrange)
 
     return forward
-
-
-def _require_outputs(problem: Problem) -> None:
-    for position in problem.outputs:
-        name, type = problem.input_names[position], problem.inputs_type[position]
-        if not (has_memory(type) and has_floats(type)):
-            text = f"out names `{name}`, of type {type}, into which a function cannot write floats"
-            raise problem.refusal(text, "Name the arrays or containers that it writes.")
-    if not (problem.returns_floats or problem.outputs):
-        raise problem.refusal("this function returns no floats", "Name the arguments that it writes with out=.")
-
-
-def _unbroadcast(value: Any) -> Any:
-    """Entries that share memory could not have derivatives of their own. Containers stay, as `f` may write them."""
-    if isinstance(value, Tree):
-        return replace(value, values=_unbroadcast(value.values))
-    if isinstance(value, tuple):
-        return tuple_like(value, list(map(_unbroadcast, value)))
-    is_broadcast = isinstance(value, np.ndarray) and not value.flags.writeable and overlaps_itself(value)
-    return value.copy() if is_broadcast else value
 
 
 class Pullback:
@@ -123,7 +99,7 @@ class Pullback:
         problem, stream = self._problem, SeedStream(self._problem)
         parts = [("the result", problem.result_type)] if problem.result_type != types.none else []
         parts += [(f"`{problem.input_names[n]}`", problem.inputs_type[n]) for n in problem.outputs]
-        cotangent = in_order_of(self._result, _with_zeros(cotangent, self._result))
+        cotangent = in_order_of(self._result, with_zeros(cotangent, self._result))
         given = [cotangent] if self._is_bare else cotangent
         if not isinstance(given, tuple | list) or len(given) != len(parts):
             text = f"the cotangent is not a tuple of {len(parts)}, as the result is"
@@ -131,11 +107,3 @@ class Pullback:
         for (name, type), seed in zip(parts, given, strict=True):
             stream.add(type, seed, name)
         return stream
-
-
-def _with_zeros(cotangent: Any, result: Any) -> Any:
-    if is_ignored(cotangent):
-        return zeros_like(result)
-    if isinstance(cotangent, tuple | list) and isinstance(result, tuple) and len(cotangent) == len(result):
-        return tuple(map(_with_zeros, cotangent, result))
-    return cotangent

@@ -65,6 +65,8 @@ class Gated:
 
     condition: Term
     slope: Term | float
+    is_smooth: bool = False
+    """Whether the gate only keeps zero times infinity out of a formula that holds on both sides of it."""
 
 
 def call(function: str, *operands: Term | float) -> Term:

@@ -19,14 +19,17 @@ These calls keep LLVM from folds that preserve values but not derivatives, and s
     ptr  irad.opaque(ptr)                             a pointer that never leads to floats
     ptr  irad.environment(i64 bytes)                  memory of the root's that every function can reach
     ptr  irad.pun(ptr)                                memory that is also used with another type
+    ptr  irad.field(ptr, i64 n)                       an address that only those with the same number can equal
 
 These describe memory that other code manages. Each returns its last operand, or does nothing:
 
+    ptr  irad.claim(i64 bytes, ptr)                   new memory, which is there
     ptr  irad.adopt(i64 bytes, ptr handle)            a new handle, whose data may be resized
     ptr  irad.resized(ptr handle, i64 bytes, ptr)     its data has moved to memory of that size
     ptr  irad.data.at(ptr handle, ptr data)           where its data is now
     void irad.note.T(T value, ptr)                    that code stores, or has stored, this value there
 
+In forward mode an input's tangent is read from `gradient`, and an output's is stored to `seed`.
 The shadow of an argument may be `ptr irad.scratch(i64 bytes)`, or for a handle `ptr irad.block(i64 bytes)`.
 An allocator's handle points to a reference count, and has its data pointer `HANDLE_DATA` bytes in.
 """
@@ -44,6 +47,15 @@ from .ir.values import Value
 HANDLE_DATA = 24
 OUT_OF_MEMORY = -100
 """The status of a derivative that found no room for its tape."""
+JOIN_SETS = "irad_join_sets"
+"""`i32 (i32, i32)`: the union of two sets of inputs, each known by a number. Zero is the empty set."""
+
+
+class Structure(Enum):
+    """What forward mode propagates in place of numbers, to find a sparsity pattern."""
+
+    SETS = auto()
+    DIGEST = auto()  # a hash of how the sets would be joined, which tells cheaply whether they have changed
 
 
 class Role(Enum):
@@ -80,15 +92,15 @@ class Effect(Enum):
 
 
 class Sweep(Protocol):
-    """The reverse sweep, as it is being written. Any value of the forward sweep may be used in it."""
+    """A derivative, as it is being written. A reverse sweep may use any value of its forward sweep."""
 
     builder: Builder
 
     def take(self, result: Value) -> Value:
-        """The cotangent of a float."""
+        """The cotangent of a float result, or in forward mode the tangent of a float operand."""
 
     def give(self, operand: Value, amount: Value) -> None:
-        """Adds to the cotangent of a float, if it is active."""
+        """Adds to the cotangent of an operand, if it is active, or in forward mode sets the tangent of a result."""
 
     def shadow(self, pointer: Value) -> tuple[Value, Access] | None:
         """The shadow of one of `reads` or `writes`, unless its memory is inactive."""
@@ -103,6 +115,10 @@ class External:
     reads: tuple[int, ...] = ()
     adjoint: Callable[[Op, Sweep], None] | None = None
     """Runs in the reverse sweep if the call is active or writes active memory. For an inert call, always."""
+    tangent: Callable[[Op, Sweep], None] | None = None
+    """The same for forward mode, where it runs right after the call."""
+    is_for_all_orders: bool = True
+    """Whether an `irad.rule` marker stays in a traceable derivative."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +149,14 @@ class Request:
     """Whether the caller will make do without guards if the program is repeatable, and run it again on a NaN."""
     guarded: bool = True
     """Whether zero times infinity or NaN is zero in the reverse sweep. If not, a result without NaN is the same."""
+    guards_inner: bool = True
+    """Whether the products of inner derivatives keep their guards even then, as a NaN of theirs could go unseen."""
+    forward: bool = False
+    lanes: int = 1
+    """The number of directions, a power of two. Every shadow, tangent and seed has that many floats for each one."""
+    structure: Structure | None = None
+    traceable: bool = False
+    """Whether the derivative is to be differentiated again. Its target has to be `Traceable` then."""
 
 
 @dataclass

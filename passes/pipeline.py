@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import llvmlite.binding as llvm
 
-from .analysis.activity import analyze_activity
+from .analysis.activity import Activity, analyze_activity
 from .analysis.effects import is_repeatable
 from .analysis.overwrites import find_overwrites
 from .analysis.points_to import PointsTo
@@ -21,12 +21,14 @@ from .program import Program
 from .report import count_tape, note_activity
 from .speed.host import Host
 from .target import Target as Target
+from .transform.algebra import expand_products
 from .transform.induction import canonicalize_inductions
 from .transform.lift import lift
 from .transform.prepare import prepare
 from .transform.reverse import reverse
-from .transform.shadows import add_shadows
+from .transform.shadows import Shadows, add_shadows
 from .transform.simplify import simplify
+from .transform.tangent import push_forward
 from .transform.tape import keep_alive, take_snapshots, write_tape
 
 
@@ -49,26 +51,11 @@ def differentiate(
         activity = analyze_activity(program, points_to)
         if request.reports:
             note_activity(report, program, points_to, activity)
-        overwrites = find_overwrites(program, points_to)
-        replayed = target.replayed(program, overwrites)
         written = {memory for op in program.walk() for memory in points_to.written(op)}
 
         if request.may_repeat and is_repeatable(program, points_to):
             program.request = replace(request, guarded=False)
-        shadows = add_shadows(program, points_to, activity)
-        overwrites.stable.update(twin for twin, load in shadows.loads.items() if load in overwrites.stable)
-        _check("shadows", program)
-        all_sweeps = reverse(program, activity, shadows, replayed)
-        _dump("reverse", lambda: _listing(program))  # not yet in scope, so not verified
-
-        take_snapshots(program, overwrites)
-        plans = []
-        for sweeps in all_sweeps:
-            plans.append(target.plan(sweeps, overwrites))
-            write_tape(sweeps, plans[-1])
-        program.functions += [sweeps.adjoint for sweeps in all_sweeps if sweeps.adjoint]
-        keep_alive(program, plans, [sweeps.function.body for sweeps in all_sweeps if sweeps.is_round])
-        _check("tape", program)
+        shadows = (_forward if request.forward else _reverse)(program, points_to, activity, target)
         _each("cleanup", program, simplify)
         if request.reports:
             count_tape(report, program)
@@ -86,6 +73,37 @@ def differentiate(
         report=report,
         guarded=program.request.guarded,
     )
+
+
+def _forward(program: Program, points_to: PointsTo, activity: Activity, target: Target) -> Shadows:
+    shadows = add_shadows(program, points_to, activity)
+    _check("shadows", program)
+    push_forward(program, activity, shadows)
+    expand_products(program)
+    _check("tangent", program)
+    return shadows
+
+
+def _reverse(program: Program, points_to: PointsTo, activity: Activity, target: Target) -> Shadows:
+    overwrites = find_overwrites(program, points_to)
+    replayed = target.replayed(program, overwrites)
+    shadows = add_shadows(program, points_to, activity)
+    overwrites.stable.update(twin for twin, load in shadows.loads.items() if load in overwrites.stable)
+    _check("shadows", program)
+    all_sweeps = reverse(program, activity, shadows, replayed)
+    expand_products(program)
+    _dump("reverse", lambda: _listing(program))  # not yet in scope, so not verified
+
+    if not program.request.traceable:  # they are for the outermost derivative
+        take_snapshots(program, overwrites)
+    plans = []
+    for sweeps in all_sweeps:
+        plans.append(target.plan(sweeps, overwrites))
+        write_tape(sweeps, plans[-1])
+    program.functions += [sweeps.adjoint for sweeps in all_sweeps if sweeps.adjoint]
+    keep_alive(program, plans, [sweeps.function.body for sweeps in all_sweeps if sweeps.is_round])
+    _check("tape", program)
+    return shadows
 
 
 def _each(name: str, program: Program, *passes: Callable[[Region], None]) -> None:

@@ -10,6 +10,8 @@ from .ir.types import F64
 
 Partial = Callable[..., Term | Gated | float] | None
 
+GUARDED_PRODUCT = "guardedproduct"
+"""A product that is zero if either factor is, even if the other is infinite or NaN."""
 _ERF_SCALE = 2 / math.sqrt(math.pi)
 
 # One partial derivative per operand, from the result `r` and the operands. None stands for zero.
@@ -25,8 +27,8 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "cbrt": (lambda r, x: 1 / (3 * r * r),),
     "hypot": (lambda r, x, y: Gated(r.differs(0), x / r), lambda r, x, y: Gated(r.differs(0), y / r)),
     "pow": (
-        lambda r, x, y: Gated(y.differs(0), y * call("pow", x, y - 1)),
-        lambda r, x, y: Gated(r.differs(0), r * call("log", x)),
+        lambda r, x, y: Gated(y.differs(0), y * call("pow", x, y - 1), is_smooth=True),
+        lambda r, x, y: Gated(r.differs(0), r * call("log", x), is_smooth=True),
     ),
     "ldexp": (lambda r, x, n: call("ldexp", constant_like(x, 1), n), None),
     "exp": (lambda r, x: r,),
@@ -62,6 +64,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
         ("minnum", "maxnum", "minimum", "maximum"),
         (lambda r, x, y: _share(r, x, y), lambda r, x, y: _share(r, y, x)),
     ),
+    GUARDED_PRODUCT: (lambda r, x, y: y, lambda r, x, y: x),
     # The functions below return their first operand, and exist only to say what its derivative is.
     "stop": (None,),
     "proxy": (None, lambda r, value, surrogate: 1),
@@ -69,6 +72,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
 }
 
 FIRST_OPERAND = frozenset({"stop", "proxy", "extremum"})
+SYNTHETIC = FIRST_OPERAND | {GUARDED_PRODUCT}
 _ALIASES = {"gamma": "tgamma", "fmuladd": "fma", "fmod": "frem", "fmin": "minnum", "fmax": "maxnum"}
 _SYMBOL = re.compile(r"(?:llvm\.|numba_|__nv_(?:fast_)?|irad\.|_)?([a-z0-9]+)(?:\.[fi]\d+)*")
 
@@ -78,7 +82,7 @@ def function_of(symbol: str) -> str | None:
     match = _SYMBOL.fullmatch(symbol)
     for name in (match[1], match[1].removesuffix("f")) if match else ():
         if name in _ALIASES or (name in PARTIALS and name not in FLOAT_ARITHMETIC):
-            return _ALIASES.get(name, name) if (name in FIRST_OPERAND) <= symbol.startswith("irad.") else None
+            return _ALIASES.get(name, name) if (name in SYNTHETIC) <= symbol.startswith("irad.") else None
     return None
 
 

@@ -517,6 +517,15 @@ define void @irad_shadow_unresize(ptr %tape, ptr %memory) {
   ret void
 }
 
+; The transpose of `irad_shadow_unresize`, for a derivative of a derivative.
+define void @irad_shadow_reresize(ptr %tape, ptr %memory) {
+  %old = call ptr @get(ptr %memory, i64 -2)
+  %moved = call i64 @number(ptr %memory, i64 -1)
+  call void @llvm.memcpy.p0.p0.i64(ptr %memory, ptr %old, i64 %moved, i1 false)
+  call void @llvm.memset.p0.i64(ptr %old, i8 0, i64 %moved, i1 false)
+  ret void
+}
+
 ; Threads. A block of a parallel loop has a tape whose chunks lie on the caller's, and so last as long as that does.
 
 define internal void @lock(ptr %tape) {

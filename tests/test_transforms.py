@@ -165,13 +165,6 @@ def test_derivative_in_a_parallel_loop():
     close(out[0], batch[1] * batch[2])
 
 
-def test_derivative_of_a_derivative_is_right_or_refused():
-    slope = grad(lambda x: math.sin(2 * x))
-    with refused("slope"):
-        grad(lambda x: slope(x) * x)(0.3)
-    close(grad(lambda x, c: slope(c) * x)(1.0, 0.3), 2 * math.cos(0.6))
-
-
 def test_inspection():
     derivative = grad(lambda x: math.sin(x))
     derivative(1.0)

@@ -132,7 +132,9 @@ def tripwire(context: Any, builder: Any, sources: Sequence[Any], problem: str, a
     name, slot = f"irad.rule.tripwire.{next(_serial_numbers)}", cgutils.alloca_once_value(builder, ir.DoubleType()(0))
     parts = [extract(builder, source, path) for source in sources for path, _ in markers.scalars(source.type)]
     markers.call(builder, name, [markers.raw(builder, slot), *parts])
-    context.active_code_library.externals[name] = External(Effect.DIFFERENTIABLE, writes=(0,), adjoint=refuse)
+    context.active_code_library.externals[name] = External(
+        Effect.DIFFERENTIABLE, writes=(0,), adjoint=refuse, tangent=refuse
+    )
     return builder.load(slot)
 
 

@@ -16,16 +16,21 @@ from ..passes.errors import Refusal
 from ..passes.interface import Derivative, Report, Request, Role
 from ..passes.pipeline import differentiate
 from ..passes.speed.host import Host
+from ..passes.traceable import Traceable
 from . import division  # noqa: F401
 from .capture import Capture, capture
+from .captured import source_of
 from .fallback import bind_fallback
 from .leaves import Leaf, Path, leaves_of
+from .level import Level
 from .link import bind, link, target_machine, vector_bytes
 from .problem import Problem, Seeding
 from .root import write_root
 from .threads import load_runtime
 
-_BOOKKEEPING = re.compile(r"NRT_|numba_attempt_nocopy_reshape|numba_frexp|numba_signbit|irad\.(adopt|resized)")
+_BOOKKEEPING = re.compile(
+    r"NRT_|numba_attempt_nocopy_reshape|numba_frexp|numba_signbit|irad_|irad\.(adopt|resized|claim)"
+)
 _serial_numbers = itertools.count()
 
 
@@ -45,6 +50,7 @@ class Adjoint:
     """The inputs that an output depends on, if a report was asked for."""
     guarded: bool
     """If not, a gradient with a NaN has to be computed again by the fallback."""
+    level: Level
 
     @property
     def address(self) -> int:
@@ -56,36 +62,49 @@ class Adjoint:
 
 
 @global_compiler_lock
-def compile_adjoint(problem: Problem, keeps_result: bool = True, name: str = "", guarded: bool = False) -> Adjoint:
+def compile_adjoint(
+    problem: Problem, keeps_result: bool = True, name: str = "", guarded: bool = False, outer: Level | None = None
+) -> Adjoint:
+    """With `outer`, the library is text for that derivative to capture."""
     name = name or f"derivative.{next(_serial_numbers)}"
+    level = Level(problem.seeding is Seeding.FORWARD, problem.lanes, problem.structure, problem.captured, outer)
     root = write_root(problem, name)
-    program = capture(root.library, problem.captured)
+    program = capture(root.library, level)
+    if outer:
+        program.set_apart("." + name)
     is_split = problem.seeding is Seeding.LATER
+    runs_once = is_split or problem.reports or problem.in_streams or Role.DUPLICATED in problem.roles
     request = Request(
         name,
-        [replace(argument, uncleared=_uncleared(problem, number)) for number, _, argument in root.memories],
-        program.externals,
+        [replace(argument, uncleared=_uncleared(problem, level, number)) for number, _, argument in root.memories],
+        program.externals_at(level),
         frozenset(program.opaque),
         retain="NRT_incref",
         release="NRT_decref",
         error_parameter=1,
-        fast_math=" ".join(sorted(program.fast_math)),
+        fast_math="" if outer else " ".join(sorted(program.fast_math)),
         reports=problem.reports,
         split=is_split,
         keeps_result=keeps_result,
         bookkeeping=frozenset(symbol for symbol in program.externals if _BOOKKEEPING.match(symbol)),
-        may_repeat=not (guarded or is_split or problem.reports or Role.DUPLICATED in problem.roles),
+        may_repeat=not (guarded or runs_once or outer),
+        guards_inner=not problem.drops_result,
+        forward=level.forward,
+        lanes=level.lanes,
+        structure=level.structure,
+        traceable=outer is not None,
     )
     original = program.module.as_bitcode() if request.may_repeat else b""
-    derivative, library = _build(program.module, request, program, problem)
+    derivative, library = _build(program.module, request, program, problem, level)
 
     @global_compiler_lock
     def compile_guarded() -> int:
         module, again = llvm.parse_bitcode(original), replace(request, root=name + ".guarded", may_repeat=False)
         module.get_function(name).name = again.root
-        return int(_build(module, again, program, problem)[1].get_pointer_to_function(again.root))
+        return int(_build(module, again, program, problem, level)[1].get_pointer_to_function(again.root))
 
-    bind(name, library.get_pointer_to_function(name))
+    if not outer:
+        bind(name, library.get_pointer_to_function(name))
     if not derivative.guarded:
         bind_fallback(name, compile_guarded)
     shadowed = frozenset(root.memories[number][0] for number in derivative.shadowed)
@@ -93,18 +112,22 @@ def compile_adjoint(problem: Problem, keeps_result: bool = True, name: str = "",
     report = derivative.report
     active = {problem.leaves[root.memories[number][0]].path[0] for number in report.active_arguments}
     inputs = frozenset({*active, *map(int, report.active_inputs)})
-    return Adjoint(library, name, shadowed, written, replace(program, module=None), report, inputs, derivative.guarded)
+    return Adjoint(
+        library, name, shadowed, written, replace(program, module=None), report, inputs, derivative.guarded, level
+    )
 
 
-def clears_own_shadow(problem: Problem, leaf: Leaf) -> bool:
+def clears_own_shadow(problem: Problem, level: Level, leaf: Leaf) -> bool:
+    if level.forward or level.outer:
+        return False
     is_plain = leaf.is_array and not isinstance(leaf.type.dtype, types.Record)
     return is_plain and problem.is_direct(leaf) and problem.role(leaf) is Role.INPUT
 
 
-def _uncleared(problem: Problem, number: int) -> tuple[int, int, int] | None:
+def _uncleared(problem: Problem, level: Level, number: int) -> tuple[int, int, int] | None:
     """Finds a leaf's parameters among the root's, where Numba spreads out arrays and tuples."""
     context, leaf = cpu_target.target_context, problem.leaves[number]
-    if not clears_own_shadow(problem, leaf):
+    if not clears_own_shadow(problem, level, leaf):
         return None
     widths = {
         each.path: len(context.get_arg_packer([each.type]).argument_types)
@@ -115,12 +138,17 @@ def _uncleared(problem: Problem, number: int) -> tuple[int, int, int] | None:
     return 2 + sum(widths.values()) + number, count, context.get_abi_sizeof(context.get_data_type(leaf.type.dtype))
 
 
-def _build(module: Any, request: Request, program: Capture, problem: Problem) -> tuple[Derivative, Any]:
+def _build(module: Any, request: Request, program: Capture, problem: Problem, level: Level) -> tuple[Derivative, Any]:
+    target = Traceable(vector_bytes()) if level.outer else Host(vector_bytes(), program.parallel_lines)
     try:
-        derivative = differentiate(module, request, target_machine(), Host(vector_bytes(), program.parallel_lines))
+        derivative = differentiate(module, request, target_machine(), target)
     except Refusal as error:
-        location = error.location or definition_of(problem.dispatcher.py_func)
+        location = error.location or definition_of(source_of(problem.dispatcher))
         raise refusal(error.problem, error.advice, location) from None
+    if isinstance(target, Traceable):
+        library = program.around(request.root, derivative.text, level)
+        library.externals |= target.externals
+        return derivative, library
     load_runtime(bool(program.parallel_lines))
     return derivative, link(request.root, derivative.text, program.libraries)
 

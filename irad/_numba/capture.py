@@ -6,16 +6,18 @@ Numba's own libraries are already vectorised, and have no text after a cache hit
 import warnings
 import weakref
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import llvmlite.binding as llvm
+from numba.core.registry import cpu_target
 
 from .._errors import definition_of, refusal
-from ..passes.interface import External
-from .captured import Captured, outside_names, readers
+from ..passes.interface import Effect, External
+from .captured import Captured
 from .compiled import Compiled, everything_compiled
 from .context import TextLibrary
 from .externals import EXTERNALS
+from .level import Level
 from .lowering import lower_again
 from .rule import hides_a_rule, rule_of, source_lines
 from .rule_call import write_rule_call
@@ -28,6 +30,7 @@ _lowered: weakref.WeakKeyDictionary[Any, dict[bool, TextLibrary]] = weakref.Weak
 class Capture:
     module: Any = None
     externals: dict[str, External] = field(default_factory=lambda: dict(EXTERNALS))
+    levels: dict[str, object] = field(default_factory=dict)
     opaque: set[str] = field(default_factory=set)
     fast_math: frozenset[str] = _ALL_FAST_MATH
     """The flags that every function with any has allowed."""
@@ -40,6 +43,31 @@ class Capture:
     """The source lines of each."""
     parallel_lines: dict[tuple[str, int], bool] = field(default_factory=dict)
 
+    def around(self, name: str, text: str, level: Level) -> TextLibrary:
+        """The derivative that `level` has made of this program, as a library for the next level to capture."""
+        library = TextLibrary(cpu_target.target_context.codegen(), name)
+        library.texts, library.dependencies = [text], [*self.libraries, *level.attachments]
+        library.externals = {key: each for key, each in self.externals.items() if self.levels.get(key) is not level}
+        library.levels, library.opaque, library.fast_math = self.levels, self.opaque, [self.fast_math]
+        library.arrays_by_address, library.makes_contiguous = self.arrays_by_address, self.makes_contiguous
+        library.source_lines = set().union(*self.user_functions)
+        return library
+
+    def externals_at(self, level: Level) -> dict[str, External]:
+        return {
+            name: each if self.levels.get(name, level) is level else External(Effect.INERT, each.writes)
+            for name, each in self.externals.items()
+        }
+
+    def set_apart(self, suffix: str) -> None:
+        """Renames the functions that are known by name, since the outer program may have copies of them."""
+        for function in [each for each in self.module.functions if not each.is_declaration]:
+            name = function.name
+            if name in self.externals:
+                function.name, self.externals[name + suffix] = name + suffix, self.externals.pop(name)
+            elif name in self.opaque:
+                function.name, self.opaque = name + suffix, self.opaque - {name} | {name + suffix}
+
     def add(self, library: TextLibrary) -> None:
         for text in library.texts:
             module = llvm.parse_assembly(text)
@@ -48,6 +76,7 @@ class Capture:
             else:
                 self.module.link_in(module)
         self.externals |= library.externals
+        self.levels |= library.levels
         self.opaque |= library.opaque
         self.parallel_lines |= library.parallel_lines
         self.makes_contiguous |= library.makes_contiguous
@@ -57,7 +86,7 @@ class Capture:
             self.fast_math &= _ALL_FAST_MATH if "fast" in flags else flags
 
 
-def capture(root: TextLibrary, captured: tuple[Captured, ...] = ()) -> Capture:
+def capture(root: TextLibrary, level: Level) -> Capture:
     program, owners = Capture(), _Owners()
     pending, seen = [root], set()
     while pending:
@@ -72,21 +101,23 @@ def capture(root: TextLibrary, captured: tuple[Captured, ...] = ()) -> Capture:
             if compiled is None or compiled.result.objectmode:
                 program.libraries.append(library)
                 continue
-            library = _text_of(compiled, captured)
+            library = _text_of(compiled, level)
         program.add(library)
         owners.update({subroutine.result.library: subroutine for subroutine in library.subroutines})
         pending += library.dependencies
     return program
 
 
-def _text_of(compiled: Compiled, captured: tuple[Captured, ...]) -> TextLibrary:
+def _text_of(compiled: Compiled, level: Level) -> TextLibrary:
+    captured = level.captured
     if rule := rule_of(compiled.dispatcher):
-        functions = readers(compiled.py_func) if captured else []
         for variable in captured:
-            if any(variable.name in outside_names(f) and variable.is_read_as(f, variable.name) for f in functions):
+            if variable.is_read_by(compiled.py_func):
                 problem = f"this function reads `{variable.name}`, but its rule can give no derivative for it"
                 raise refusal(problem, "Pass it as an argument.", definition_of(compiled.py_func))
-        return write_rule_call(compiled, rule)
+        return write_rule_call(compiled, rule, level)
+    if hasattr(compiled.dispatcher, "differentiated"):
+        return cast(TextLibrary, compiled.dispatcher.as_text(compiled.result, level))
     library = _lower(compiled, True, ())
     inline = not hides_a_rule(compiled.dispatcher, library.source_lines)
     if not any(variable.name in library.outside_names for variable in captured):

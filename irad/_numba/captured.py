@@ -41,6 +41,13 @@ class Captured:
     def type(self) -> Any:
         return cpu_target.typing_context.resolve_value_type(self.value)
 
+    def is_same(self, other: "Captured") -> bool:
+        return self.name == other.name and self.home is other.home
+
+    def is_read_by(self, function: Any) -> bool:
+        """At any depth."""
+        return any(self.name in outside_names(each) and self.is_read_as(each, self.name) for each in readers(function))
+
     def is_read_as(self, function: Any, name: str) -> bool:
         return name == self.name and _home(function, name) is self.home
 
@@ -133,21 +140,28 @@ def _functions_behind(value: Any) -> list[Any]:
         return [(value._dispatcher if isinstance(value, DUFunc) else value.gufunc_builder).py_func]
     if isinstance(value, StencilFunc):
         return [value.kernel_ir.func_id.func]
-    function = value.py_func if isinstance(value, Dispatcher) else value
+    function = source_of(value) if isinstance(value, Dispatcher) else value
     return [function] if isinstance(function, python_types.FunctionType) else []
+
+
+def source_of(dispatcher: Any) -> Any:
+    """The Python function behind a dispatcher, or behind the one that it is a derivative of."""
+    while hasattr(dispatcher, "differentiated"):
+        dispatcher = dispatcher.differentiated
+    return dispatcher.py_func
 
 
 def find_captured(dispatcher: Any, name: str) -> Captured | None:
     known: dict[str, Captured] = dispatcher.__dict__.setdefault("_irad_captured", {})
     if name in known:
         return known[name]
-    named = [each for each in readers(dispatcher.py_func) if name in outside_names(each)]
+    named = [each for each in readers(source_of(dispatcher)) if name in outside_names(each)]
     value = current_value(named[0], name) if named else None
     if not isinstance(value, int | float | complex | tuple | np.number | np.ndarray):
         return None
     home = _home(named[0], name)
     sharing = tuple(each for each in named if _home(each, name) is home)
-    if named[0] is not dispatcher.py_func and len(sharing) < len(named):
+    if named[0] is not source_of(dispatcher) and len(sharing) < len(named):
         problem = f"the functions that this one calls read several variables named `{name}`"
         raise refusal(problem, "Pass the one that you mean as an argument.", definition_of(dispatcher.py_func))
     return known.setdefault(name, Captured(name, home, sharing, _frozen_copy(value)))

@@ -1,12 +1,13 @@
 """Emits a checksum, to find out whether a call has written to an argument."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
 
 from .arrays import element_pointers
-from .leaves import Path, has_floats
+from .leaves import Path, Typed, has_floats
 from .markers import I64
 from .walk import Walk
 
@@ -43,3 +44,14 @@ class Checksum(Walk):
                 for index in range(size // width):
                     self.length(builder.zext(builder.load(builder.gep(words, [I64(index)]), align=1), I64))
         return value
+
+
+def checksum(context: Any, builder: Any, part: Typed) -> Any:
+    """In captured code, where it must carry no derivative."""
+
+    def emit(inner: Any, values: Sequence[Any]) -> Any:
+        walk = Checksum(context, inner)
+        walk.visit(part[0], values[0])
+        return inner.load(walk.total)
+
+    return context.outline(builder, types.int64, [part[1]], emit, writes=[])

@@ -35,6 +35,7 @@ class TextLibrary(CodeLibrary):
         self.subroutines: list[Compiled] = []
         self.externals: dict[str, External] = {}
         self.opaque: set[str] = set()
+        self.levels: dict[str, object] = {}  # of the externals that concern one derivative among nested ones
         self.fast_math: list[frozenset[str]] = []
         self.arrays_by_address: list[Any] = []
         self.records: RecordLayouts = {}

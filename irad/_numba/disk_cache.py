@@ -85,7 +85,7 @@ class Entry:
         names = [variable.name for variable in adjoint.library._final_module.global_variables]
         environments = [each for each in map(lookup_environment, names) if each is not None and each.can_cache()]
         lines = Capture(user_functions=adjoint.program.user_functions, parallel_lines=adjoint.program.parallel_lines)
-        plain = replace(adjoint, library=None, program=lines)
+        plain = replace(adjoint, library=None, program=lines, level=replace(adjoint.level, captured=()))
         content = serialize.dumps(
             (driver._reduce(), adjoint.library.serialize_using_object_code(), environments, plain)
         )

@@ -16,8 +16,13 @@ from numba.core.typing import signature
 from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.gufunc import GUFunc
 
+from ..passes.interface import Role
 from .adjoint import Adjoint
-from .leaves import Typed
+from .captured import Captured, source_of
+from .context import TextLibrary, written_function
+from .leaves import Typed, has_floats, pack, with_default
+from .level import Level
+from .problem import Problem, require_floats, resolve_overload
 from .rule import source_lines
 from .tree_dispatch import TreeDispatcher
 
@@ -127,6 +132,75 @@ class Generated(TreeDispatcher):
         if signature is None:
             return {each: self._inspect(each, show) for each in self.signatures}
         return show(self._specializations[tuple(signature)].adjoint.library)
+
+
+class Transformed(Generated):
+    """The derivative of `differentiated` for the inputs at `positions`. It can be differentiated again."""
+
+    def __init__(
+        self, function: Any, model: Callable[..., Any], positions: tuple[int, ...], captured: tuple[Captured, ...]
+    ) -> None:
+        self.differentiated, self._positions, self._captured = function, positions, captured
+        super().__init__(model, nogil=bool(function.targetoptions.get("nogil")))
+
+    def specialize(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Specialization:
+        raise NotImplementedError
+
+    def as_text(self, compiled: Any, outer: Level) -> TextLibrary:
+        """What an outer derivative captures in place of one compiled overload."""
+        sig = compiled.signature
+        chosen = self.specialize(tuple(sig.args), outer)
+        with written_function(compiled.fndesc.mangled_name, sig) as (context, builder, args):
+            library: TextLibrary = context.active_code_library
+            given = [with_default(context, builder, arg) for arg in zip(sig.args, args, strict=True)]
+            result = chosen.emit(context, builder, pack(context, builder, given))
+            result = context.cast(builder, result, chosen.result_type, sig.return_type)
+            context.call_conv.return_value(builder, context.get_return_value(builder, sig.return_type, result))
+        return library
+
+    def _describe(self, transform: str, as_tuple: bool) -> str:
+        function = self.differentiated
+        inputs = [*function._compiler.pysig.parameters, *(variable.name for variable in self._captured)]
+        names = tuple(inputs[position] for position in self._positions)
+        function = function.differentiated if transform == "hvp" else function
+        name = repr(function) if isinstance(function, Transformed) else function.__name__
+        return f"irad.{transform}({name}, wrt={names if as_tuple else names[0]!r})"
+
+    def _posed(self, argument_types: tuple[Any, ...], outer: Level | None) -> Problem:
+        function, captured = self.differentiated, self._captured
+        roles = tuple(Role.INPUT if n in self._positions else Role.CONSTANT for n in range(len(argument_types)))
+        chosen = [
+            given_type(type) if role is Role.INPUT else type for type, role in zip(argument_types, roles, strict=True)
+        ]
+        if not function._can_compile:  # an explicit signature may turn an integer into a float
+            declared = resolve_overload(function, tuple(chosen)).signature.args
+            chosen = [type if has_floats(type) else wanted for type, wanted in zip(chosen, declared, strict=True)]
+        for variable in outer.captured if outer else ():  # as inputs here too, they are not compiled in as constants
+            if variable.is_read_by(source_of(function)) and not any(map(variable.is_same, captured)):
+                captured += (variable,)
+        problem = Problem(function, tuple(chosen), roles, captured=captured)
+        require_floats(problem)
+        return problem
+
+
+class ChecksCaptured:
+    """Compiled callers see the variables as they were frozen. A call from Python can check that they still are."""
+
+    _captured: tuple[Captured, ...]
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        for variable in self._captured:
+            variable.require_unchanged()
+        return super().__call__(*args, **keywords)  # type: ignore[misc]
+
+
+def model_with(parameters: Sequence[inspect.Parameter], original: Callable[..., Any] | None = None) -> Any:
+    def model() -> None: ...
+
+    if original:
+        model.__name__, model.__qualname__, model.__doc__ = original.__name__, original.__qualname__, original.__doc__
+    model.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return model
 
 
 def given_type(type: Any) -> Any:

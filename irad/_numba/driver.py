@@ -17,9 +17,10 @@ from . import markers
 from .adjoint import Adjoint, clears_own_shadow
 from .aliases import AliasCheck
 from .arrays import allocate_like, byte_count, contiguous_copy, contiguous_type, copy_into, fields_of
+from .captured import Captured, environment_slot
 from .clone import clone
 from .fallback import NanSearch
-from .leaves import Leaf, Path, Typed, assemble, extract, gradient_type, member_of
+from .leaves import Leaf, Path, Typed, assemble, extract, gradient_type, has_floats, member_of
 from .link import late_address
 from .problem import Problem
 from .root import STREAM, root_signature
@@ -38,7 +39,10 @@ def call_checked(
 ) -> Any:
     type = context.call_conv.get_function_type(sig.return_type, sig.args)
     pointer = context.add_dynamic_addr(builder, address, "derivative") if isinstance(address, int) else address
-    function = builder.bitcast(pointer, type.as_pointer())
+    if isinstance(pointer, str):
+        function = cgutils.get_or_insert_function(builder.module, type, pointer)
+    else:
+        function = builder.bitcast(pointer, type.as_pointer())
     status, result = context.call_conv.call_function(builder, function, sig.return_type, sig.args, args)
     with cgutils.if_unlikely(builder, status.is_error):
         on_error()
@@ -57,11 +61,20 @@ class Fill(Stream):
     def write(self, value: Any, address: Any) -> None:
         self.builder.store(value, address, align=1)
 
+    def enter(self, type: Any, value: Any, path: Path) -> Any:
+        """The integer fields of structured arrays are zero in a derivative."""
+        context, builder = self.context, self.builder
+        if isinstance(type, types.Array) and isinstance(type.dtype, types.Record) and has_floats(type):
+            array = type, value
+            cgutils.memset(builder, fields_of(context, builder, array).data, byte_count(context, builder, array), 0)
+        return value
+
 
 class Driver:
     def __init__(self, problem: Problem, adjoint: Adjoint, context: Any, builder: Any) -> None:
         self.problem, self.adjoint, self.context, self.builder = problem, adjoint, context, builder
-        self.afterwards: list[Callable[[], None]] = []  # run whether or not the call fails
+        self.owned: list[Typed] = []
+        self.staged: list[tuple[Typed, Typed]] = []  # copied back whether or not the call fails
         self.gradients: dict[Path, Callable[[], Any]] = {}
         self.clears: list[Callable[[], object]] = []
         self.streamed: list[Leaf] = []
@@ -72,12 +85,9 @@ class Driver:
     ) -> tuple[Any, Any]:
         """The gradients and the root's results, as new references. `shadows` mirrors the duplicated arguments."""
         problem, context, builder = self.problem, self.context, self.builder
-        inputs = self._convert(*received)
-        AliasCheck(problem, self.adjoint, context, builder, inputs).emit()
-        inputs, addresses = self._provide_shadows(inputs, shadows)
+        inputs, addresses = self._admit(self._convert(*received), shadows)
         derivatives = self._provide_stream(inputs)
-        args = [inputs, addresses, *(markers.raw(builder, pointer) for pointer in (derivatives, seeds, tape))]
-        results = self._run(args)
+        results = self._run(self._arguments(inputs, addresses, derivatives, seeds, tape))
         fill = Fill(context, builder, derivatives)
         filled = {leaf.path: fill.visit(leaf.type, self.gradients[leaf.path]()) for leaf in self.streamed}
         type = gradients_type(problem)
@@ -88,8 +98,33 @@ class Driver:
         self._finish()
         return gradients, results
 
+    def call_on_streams(self, received: Typed, derivatives: Any, seeds: Any, tape: Any) -> Any:
+        """The root's results, as a new reference."""
+        inputs, addresses = self._admit(self._convert(*received), (None, None))
+        results = self._run(self._arguments(inputs, addresses, derivatives, seeds, tape))
+        self._finish()
+        return results
+
+    def _admit(self, inputs: Any, shadows: Typed) -> tuple[Any, Any]:
+        AliasCheck(self.problem, self.adjoint, self.context, self.builder, inputs).emit()
+        return self._provide_shadows(inputs, shadows)
+
+    def _arguments(
+        self, inputs: Any, addresses: Any, derivatives: Any, seeds: Any = _NULL, tape: Any = _NULL
+    ) -> list[Any]:
+        return [inputs, addresses, *(markers.raw(self.builder, pointer) for pointer in (derivatives, seeds, tape))]
+
+    def _derivatives_in(self, results: Any) -> list[Typed]:
+        problem = self.problem
+        direct = [leaf for leaf in problem.leaves if problem.role(leaf) is Role.INPUT and problem.is_direct(leaf)]
+        found = [(gradient_type(leaf.type), self.gradients[leaf.path]()) for leaf in direct]
+        return [*found, self.derivatives] if self.derivatives else found
+
     def _run(self, args: list[Any]) -> Any:
         context, builder, sig, name = self.context, self.builder, root_signature(self.problem), self.adjoint.name
+        if self.adjoint.level.outer:
+            context.add_linking_libs([self.adjoint.library])
+            return call_checked(context, builder, name, sig, args, self._finish)
         if self.adjoint.guarded:
             return call_checked(context, builder, late_address(builder, name), sig, args, self._finish)
         guarded = late_address(builder, name + ".guarded")
@@ -98,11 +133,8 @@ class Driver:
         results = cgutils.alloca_once_value(builder, call_checked(context, builder, first, sig, args, self._finish))
         with builder.if_then(is_hopeful):
             search = NanSearch(context, builder)
-            for leaf in self.problem.leaves:
-                if self.problem.role(leaf) is Role.INPUT and self.problem.is_direct(leaf):
-                    search.visit(gradient_type(leaf.type), self.gradients[leaf.path]())
-            if self.derivatives:
-                search.visit(*self.derivatives)
+            for derivative in self._derivatives_in(builder.load(results)):
+                search.visit(*derivative)
             with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, builder.load(search.found))):
                 context.nrt.decref(builder, sig.return_type, builder.load(results))
                 builder.store(self._run_guarded(args), results)
@@ -128,15 +160,24 @@ class Driver:
             else context.cast(builder, builder.extract_value(received, position), received_type[position], type)
             for position, type in enumerate(problem.argument_types)
         ]
-        values += [context.get_constant_generic(builder, each.type, each.value) for each in problem.captured]
+        values += map(self._value_of, problem.captured)
         return context.make_tuple(builder, problem.inputs_type, values)
 
-    def _finish(self) -> None:
-        for action in reversed(self.afterwards):
-            action()
+    def _value_of(self, variable: Captured) -> Any:
+        """An outer derivative may have the variable as an input too."""
+        known = self.adjoint.level.outer.captured if self.adjoint.level.outer else ()
+        for other in filter(variable.is_same, known):
+            return self.builder.load(environment_slot(self.context, self.builder, known, other))
+        return self.context.get_constant_generic(self.builder, variable.type, variable.value)
+
+    def _finish(self, copy_back: bool = True) -> None:
+        for original, copy in self.staged if copy_back else ():
+            copy_into(self.context, self.builder, original, copy)
+        for value in self.owned:
+            self.context.nrt.decref(self.builder, *value)
 
     def _own(self, value: Typed) -> Typed:
-        self.afterwards.append(lambda: self.context.nrt.decref(self.builder, *value))
+        self.owned.append(value)
         return value
 
     def _provide_shadows(self, inputs: Any, shadows: Typed) -> tuple[Any, Any]:
@@ -150,15 +191,15 @@ class Driver:
             elif not problem.is_direct(leaf):
                 self.streamed += [leaf] * (role is not Role.CONSTANT)
             elif leaf.is_number:
-                address = cgutils.alloca_once_value(builder, value.type(None))
-                self.gradients[leaf.path] = partial(builder.load, address)
-                self.clears.append(partial(builder.store, value.type(None), address))
+                address = self._number_shadow(leaf, value)
             elif role is Role.DUPLICATED:
                 value, address = (
                     self._stage(leaf, value),
                     self._given_shadow(leaf, member_of(builder, shadows, leaf.path)),
                 )
-            elif role is Role.INPUT or position in self.adjoint.shadowed:
+            elif role is Role.INPUT:
+                value, address = self._stage(leaf, value), self._input_shadow(leaf, value)
+            elif position in self.adjoint.shadowed:
                 value, address = self._stage(leaf, value), self._zero_shadow(leaf, value)
             values.append(value)
             addresses.append(markers.raw(builder, address))
@@ -186,10 +227,19 @@ class Driver:
         self.clears[-1]()
         return data
 
+    def _number_shadow(self, leaf: Leaf, value: Any) -> Any:
+        address = cgutils.alloca_once_value(self.builder, value.type(None))
+        self.gradients[leaf.path] = partial(self.builder.load, address)
+        self.clears.append(partial(self.builder.store, value.type(None), address))
+        return address
+
+    def _input_shadow(self, leaf: Leaf, value: Any) -> Any:
+        return self._zero_shadow(leaf, value)
+
     def _zero_shadow(self, leaf: Leaf, value: Any) -> Any:
         shadow = self._own(allocate_like(self.context, self.builder, (leaf.type, value)))
         self.gradients[leaf.path] = lambda: shadow[1]
-        if clears_own_shadow(self.problem, leaf):
+        if clears_own_shadow(self.problem, self.adjoint.level, leaf):
             return fields_of(self.context, self.builder, shadow).data
         return self._cleared(shadow)
 
@@ -207,5 +257,5 @@ class Driver:
     def _copy_in(self, type: Any, source: Typed, copy_back: bool) -> Typed:
         copy = self._own(contiguous_copy(self.context, self.builder, source, type))
         if copy_back:
-            self.afterwards.append(lambda: copy_into(self.context, self.builder, source, copy))
+            self.staged.append((source, copy))
         return copy

@@ -64,6 +64,8 @@ class Fingerprint:
     def _dispatcher(self, dispatcher: Any) -> None:
         if rule_of(dispatcher):
             raise Uncacheable(f"{dispatcher.__name__} has a custom rule")
+        if hasattr(dispatcher, "differentiated"):
+            raise Uncacheable(f"it calls {dispatcher!r}")
         if dispatcher not in self.dispatchers:
             self.dispatchers.append(dispatcher)
         options = {name: sorted(v) if isinstance(v, set) else v for name, v in dispatcher.targetoptions.items()}

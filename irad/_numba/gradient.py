@@ -11,17 +11,17 @@ from numba.core import sigutils, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaWarning
 
-from ..passes.interface import Role
 from .adjoint import Adjoint, compile_adjoint
 from .captured import Captured
 from .disk_cache import Entry, is_cached
-from .dispatch import Generated, Specialization, given_type
+from .dispatch import ChecksCaptured, Specialization, Transformed
 from .driver import Driver, gradients_type
 from .fallback import bind_fallback
 from .fingerprint import Uncacheable
-from .leaves import Typed, has_floats, member_of, pack
+from .leaves import Typed, member_of, pack
+from .level import Level
 from .link import bind
-from .problem import Problem, require_floats, resolve_overload
+from .problem import Problem
 
 
 @dataclass(frozen=True)
@@ -33,18 +33,15 @@ class GradientOptions:
     has_aux: bool
 
 
-class Gradient(Generated):
+class Gradient(Transformed):
     def __init__(self, function: Any, options: GradientOptions) -> None:
-        self._function, self._options = function, options
+        self._options = options
         self._keeps_result = options.with_value or options.has_aux
         self._symbol = ""
-        super().__init__(function.py_func, nogil=bool(function.targetoptions.get("nogil")))
+        super().__init__(function, function.py_func, options.positions, options.captured)
 
     def __repr__(self) -> str:
-        inputs = [*self._compiler.pysig.parameters, *(variable.name for variable in self._options.captured)]
-        names = [inputs[position] for position in self._options.positions]
-        wrt = tuple(names) if self._options.as_tuple else names[0]
-        return f"irad.{'value_and_grad' if self._options.with_value else 'grad'}({self.__name__}, wrt={wrt!r})"
+        return self._describe("value_and_grad" if self._options.with_value else "grad", self._options.as_tuple)
 
     def _arrange(
         self, gradients: Any, result: Any, pick: Callable[[Any, int], Any], pack: Callable[[list[Any]], Any]
@@ -63,7 +60,7 @@ class Gradient(Generated):
     @global_compiler_lock
     def compile(self, sig: Any) -> Any:
         argument_types = tuple(sigutils.normalize_signature(sig)[0])
-        if argument_types not in self.overloads and is_cached(self._function):
+        if argument_types not in self.overloads and is_cached(self.differentiated):
             try:
                 self._compile_through_disk(argument_types)
             except Uncacheable as reason:
@@ -75,7 +72,7 @@ class Gradient(Generated):
     def _compile_through_disk(self, argument_types: tuple[Any, ...]) -> None:
         options = self._options
         names = [variable.name for variable in options.captured]
-        entry = Entry(self._function, argument_types, (replace(options, captured=()), names))
+        entry = Entry(self.differentiated, argument_types, (replace(options, captured=()), names))
         if loaded := entry.load():
             self._install(argument_types, *loaded)
             return
@@ -101,9 +98,9 @@ class Gradient(Generated):
         self._specializations[argument_types] = Specialization(driver.signature.return_type, lambda *_: None, adjoint)
         self._cache_hits[argument_types] += 1
 
-    def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
-        problem = self._problem(argument_types)
-        adjoint = compile_adjoint(problem, self._keeps_result, self._symbol)
+    def specialize(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Specialization:
+        problem = self._problem(argument_types, outer)
+        adjoint = compile_adjoint(problem, self._keeps_result, "" if outer else self._symbol, outer=outer)
         result_type = self._arrange(
             gradients_type(problem), problem.result_type, operator.getitem, types.BaseTuple.from_types
         )
@@ -121,19 +118,9 @@ class Gradient(Generated):
 
         return Specialization(result_type, emit, adjoint)
 
-    def _problem(self, argument_types: tuple[Any, ...]) -> Problem:
-        options, function = self._options, self._function
-        roles = tuple(Role.INPUT if n in options.positions else Role.CONSTANT for n in range(len(argument_types)))
-        chosen = [
-            given_type(type) if role is Role.INPUT else type for type, role in zip(argument_types, roles, strict=True)
-        ]
-        if not function._can_compile:  # an explicit signature may turn an integer into a float
-            declared = resolve_overload(function, tuple(chosen)).signature.args
-            chosen = [type if has_floats(type) else wanted for type, wanted in zip(chosen, declared, strict=True)]
-        problem = Problem(
-            function, tuple(chosen), roles, seeded=((0,) if options.has_aux else (),), captured=options.captured
-        )
-        require_floats(problem)
+    def _problem(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Problem:
+        options = self._options
+        problem = replace(self._posed(argument_types, outer), seeded=((0,) if options.has_aux else (),))
         value = problem.result_type
         if options.has_aux:
             if not isinstance(value, types.BaseTuple) or len(value) != 2:
@@ -149,10 +136,5 @@ class Gradient(Generated):
         return problem
 
 
-class GradientOfCaptured(Gradient):
-    """Compiled callers see the variables as they were frozen. A call from Python can check that they still are."""
-
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        for variable in self._options.captured:
-            variable.require_unchanged()
-        return super().__call__(*args, **keywords)
+class GradientOfCaptured(ChecksCaptured, Gradient):
+    pass

@@ -119,6 +119,14 @@ def pack(context: Any, builder: Any, members: Sequence[Typed], model: Any = None
     return type, context.make_tuple(builder, type, [value for _, value in members])
 
 
+def with_default(context: Any, builder: Any, arg: Typed) -> Typed:
+    """An argument, or the default that stands in for it."""
+    if not isinstance(arg[0], types.Omitted):
+        return arg
+    type = context.typing_context.resolve_value_type(arg[0].value)
+    return type, context.get_constant_generic(builder, type, arg[0].value)
+
+
 def assemble(context: Any, builder: Any, type: Any, leaf: Callable[[Path], Any], path: Path = ()) -> Any:
     """A value of `type`, from its leaves."""
     if is_group(type):

@@ -8,15 +8,16 @@ from typing import Any
 from numba.core import types
 
 from .._errors import IradError, definition_of, refusal
-from ..passes.interface import Role
-from .captured import Captured
-from .leaves import Leaf, Path, has_floats, has_memory, leaves_of, unreachable_floats
+from ..passes.interface import Role, Structure
+from .captured import Captured, source_of
+from .leaves import Leaf, Path, has_floats, has_memory, holds, leaves_of, unreachable_floats
 
 
 class Seeding(Enum):
     ONE = auto()
     GIVEN = auto()  # as a stream of floats and lengths, in the order of a `Walk`
     LATER = auto()  # the forward sweep returns such a stream, and the reverse sweep is a call of its own
+    FORWARD = auto()  # there are no seeds, and a stream of the outputs' tangents is returned, without lengths
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,12 @@ class Problem:
     repeats: tuple[tuple[int, int], ...] = ()
     """Arguments that are an earlier one over again, and that one. They are constant, and have no leaves."""
     reports: bool = False
+    drops_result: bool = False
+    """Whether only the result's derivative is wanted."""
+    in_streams: bool = False
+    """Whether the caller provides the stream of all inputs' tangents or derivatives, and makes sense of it."""
+    lanes: int = 1
+    structure: Structure | None = None
 
     @cached_property
     def overload(self) -> Any:
@@ -44,6 +51,14 @@ class Problem:
     @property
     def result_type(self) -> Any:
         return self.overload.signature.return_type
+
+    @property
+    def returned_type(self) -> Any:
+        return types.none if self.drops_result else self.result_type
+
+    @property
+    def returns_stream(self) -> bool:
+        return self.seeding in (Seeding.LATER, Seeding.FORWARD)
 
     @property
     def returns_floats(self) -> bool:
@@ -75,14 +90,19 @@ class Problem:
 
     def is_direct(self, leaf: Leaf) -> bool:
         """Whether the caller provides the leaf's shadow. If not, its derivatives come back in a stream."""
-        return (leaf.is_array or leaf.is_number) and self.seeding is not Seeding.LATER
+        return (leaf.is_array or leaf.is_number) and self.seeding is not Seeding.LATER and not self.in_streams
+
+    def is_own_stream(self, leaf: Leaf) -> bool:
+        """Whether the leaf's part of the caller's stream is laid out as its shadow is, and so serves as that."""
+        fits = leaf.is_array and leaf.type.layout == "C" and leaf.type.dtype == types.float64
+        return fits and self.in_streams and self.role(leaf) is Role.INPUT
 
     def number(self, leaf: Leaf) -> int:
         """The leaf's place among `leaves`, or its twin's."""
         return [other.path for other in self.leaves].index(dict(self.twins).get(leaf.path, leaf.path))
 
     def refusal(self, problem: str, advice: str) -> IradError:
-        return refusal(problem, advice, definition_of(self.dispatcher.py_func))
+        return refusal(problem, advice, definition_of(source_of(self.dispatcher)))
 
     def require_reachable(self, name: str, type: Any) -> None:
         for part in unreachable_floats(type):
@@ -122,3 +142,23 @@ def require_floats(problem: Problem) -> None:
     for leaf in problem.leaves:
         if isinstance(leaf.type, types.Record) and problem.role(leaf) is not Role.CONSTANT:
             raise problem.refusal(f"`{leaf.name}` is a single record", "Pass a structured array of one element.")
+
+
+def require_plain_inputs(problem: Problem) -> None:
+    """Python has to be able to reach the floats that it lays out in a stream."""
+    for name, type in [*zip(problem.input_names, problem.inputs_type, strict=True), ("", problem.result_type)]:
+        is_constant = name and problem.input_roles[problem.input_names.index(name)] is Role.CONSTANT
+        if not is_constant and has_floats(type) and holds(type, types.StructRef):
+            text = f"{f'`{name}`' if name else 'the result'} holds a StructRef, which takes one direction at a time"
+            raise problem.refusal(text, "Use a tuple or a jitclass, or call jvp or vjp for each direction.")
+
+
+def require_outputs(problem: Problem) -> None:
+    for position in problem.outputs:
+        name, type = problem.input_names[position], problem.inputs_type[position]
+        if not (has_memory(type) and has_floats(type)):
+            text = f"out names `{name}`, of type {type}, into which a function cannot write floats"
+            raise problem.refusal(text, "Name the arrays or containers that it writes.")
+    problem.require_reachable("the result", problem.result_type)
+    if not (problem.returns_floats or problem.outputs):
+        raise problem.refusal("this function returns no floats", "Name the arguments that it writes with out=.")

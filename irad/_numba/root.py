@@ -37,7 +37,7 @@ def root_signature(problem: Problem) -> Any:
     The result comes in a tuple, so that success is always status 0; Numba has another for a bare None.
     """
     addresses = types.UniTuple(types.voidptr, len(problem.leaves))
-    results = [problem.result_type, *[STREAM] * (problem.seeding is Seeding.LATER)]
+    results = [problem.returned_type, *[STREAM] * problem.returns_stream]
     return signature(types.BaseTuple.from_types(results), problem.inputs_type, addresses, *[types.voidptr] * 3)
 
 
@@ -72,6 +72,9 @@ class _Writer:
             for n in problem.outputs
         ]
         returned = [result, *self._seed(result, outputs, builder.bitcast(seeds, _DOUBLE.as_pointer()))]
+        if problem.drops_result:
+            context.nrt.decref(builder, *result)
+            returned[0] = types.none, context.get_dummy_value()
         builder.store(context.get_return_value(builder, *pack(context, builder, returned)), builder.function.args[0])
         markers.call(builder, "irad.succeed", [])
         builder.ret(markers.I32(0))
@@ -82,7 +85,10 @@ class _Writer:
         for position, leaf in enumerate(problem.leaves):
             value, shadow = extract(builder, inputs, leaf.path), builder.extract_value(shadows, position)
             walk.leaf = leaf
-            if not problem.is_direct(leaf):
+            if problem.is_own_stream(leaf):
+                shadow = markers.raw(builder, walk.advance(fields_of(self.context, builder, (leaf.type, value)).nitems))
+                value = self.mark_array((leaf.type, value), shadow, self.describe(leaf, (), leaf.type, Role.INPUT))
+            elif not problem.is_direct(leaf):
                 value = walk.visit(leaf.type, value)
             elif leaf.is_array:
                 value = self.mark_array(
@@ -126,13 +132,15 @@ class _Writer:
 
     def _seed(self, result: Typed, outputs: list[tuple[str, Typed]], seeds: Any) -> list[Typed]:
         context, builder, seeding, returned = self.context, self.builder, self.problem.seeding, []
-        if seeding is Seeding.LATER:
-            count = Stream(context, builder, with_lengths=True)
+        is_forward, lanes = seeding is Seeding.FORWARD, self.problem.lanes
+        if self.problem.returns_stream:
+            count = Stream(context, builder, with_lengths=not is_forward, lanes=lanes)
             for _, output in outputs:
                 count.visit(*output)
             returned = [(STREAM, _empty_nd_impl(context, builder, STREAM, [count.position])._getvalue())]
-            seeds = markers.pointer_marker(builder, "opaque", fields_of(context, builder, returned[0]).data)
-        walk = _Seed(context, builder, seeds, seeding, result)
+            seeds = fields_of(context, builder, returned[0]).data
+            seeds = seeds if is_forward else markers.pointer_marker(builder, "opaque", seeds)
+        walk = _Seed(context, builder, seeds, self.problem, result)
         for walk.name, output in outputs:
             walk.visit(*output)
         return returned
@@ -147,7 +155,7 @@ class _Import(Stream):
     leaf: Leaf
 
     def __init__(self, writer: _Writer, derivatives: Any) -> None:
-        super().__init__(writer.context, writer.builder, derivatives)
+        super().__init__(writer.context, writer.builder, derivatives, lanes=writer.problem.lanes)
         self.writer = writer
 
     def scalar(self, value: Any) -> Any:
@@ -166,7 +174,7 @@ class _Import(Stream):
         number = writer.describe(self.leaf, path, type, Role.CONSTANT)
 
         def shadow(kind: str, size: Any) -> Any:
-            return markers.call(builder, f"irad.{kind}", [size], markers.POINTER)
+            return markers.call(builder, f"irad.{kind}", [builder.mul(size, self.lanes)], markers.POINTER)
 
         if isinstance(type, types.Record):
             return writer.mark(value, shadow("scratch", markers.I64(type.size)), number)
@@ -178,7 +186,9 @@ class _Import(Stream):
             low, high = layout.extent(builder)
             size = builder.select(layout.is_empty(builder), markers.I64(0), builder.sub(high, low))
             return writer.mark_array(
-                (type, value), builder.gep(shadow("scratch", size), [builder.sub(layout.address, low)]), number
+                (type, value),
+                builder.gep(shadow("scratch", size), [builder.mul(builder.sub(layout.address, low), self.lanes)]),
+                number,
             )
         if isinstance(type, types.List | types.StructRef):
             size = builder.load(cgutils.pointer_add(builder, fields.meminfo, HANDLE_DATA + 8, markers.I64.as_pointer()))
@@ -199,9 +209,9 @@ class _Import(Stream):
 class _Seed(Stream):
     name = ""
 
-    def __init__(self, context: Any, builder: Any, seeds: Any, seeding: Seeding, result: Typed) -> None:
-        super().__init__(context, builder, seeds, with_lengths=True)
-        self.seeding, self.result = seeding, result
+    def __init__(self, context: Any, builder: Any, seeds: Any, problem: Problem, result: Typed) -> None:
+        super().__init__(context, builder, seeds, problem.seeding is not Seeding.FORWARD, problem.lanes)
+        self.seeding, self.result = problem.seeding, result
 
     def scalar(self, value: Any) -> Any:
         if self.seeding is Seeding.ONE:

@@ -1,4 +1,4 @@
-"""What `defvjp` records about a function."""
+"""What `defvjp` and `defjvp` record about a function."""
 
 import weakref
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from typing import Any
 class Rule:
     pullbacks: dict[int | None, Any]
     """Dispatchers, by the position of the argument whose derivative each returns. That under None returns all."""
+    pushforwards: dict[int | None, Any]
+    """Likewise, by the position of the argument whose tangent each takes."""
     outputs: tuple[int, ...]
     outputs_as_tuple: bool
     forward: Any

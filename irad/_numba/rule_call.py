@@ -1,4 +1,4 @@
-"""Writes what stands in for a function with a rule: a call of the real one, and a marker for the reverse sweep.
+"""Writes what stands in for a function with a rule: a call of the real one, and a marker for each derivative.
 
 The marker's operands are all that the rule gets to see, then the memory of each argument's leaves, then that of the
 result's. Numbers go through memory too, so that the passes need to know of nothing but reads and writes.
@@ -18,32 +18,37 @@ from ..passes.ir.ops import Op
 from . import markers
 from .arrays import byte_count, contiguous_copy, fields_of
 from .captured import is_stable
-from .checksum import Checksum
+from .checksum import checksum
 from .clone import clone
 from .compiled import Compiled
 from .context import CaptureContext, TextLibrary, written_function
-from .leaves import Path, Typed, assemble, extract, has_floats, has_memory, leaves_of, map_leaves, pack
+from .leaves import Typed, extract, has_floats, has_memory, leaves_of, map_leaves, pack, with_default
+from .level import Level
 from .overlap import Layout
 from .problem import resolve_overload
-from .pullback import Pullback, Target
 from .rule import Rule, source_lines
+from .rule_modes import writer_for
+from .rule_native import RuleSite
+from .rule_shadow import Target
 from .walk import Walk
 
 _serial_numbers = itertools.count()
 
 
-def write_rule_call(compiled: Compiled, rule: Rule) -> TextLibrary:
+def write_rule_call(compiled: Compiled, rule: Rule, level: Level) -> TextLibrary:
     result = compiled.result
     with written_function(result.fndesc.mangled_name, result.signature) as (context, builder, args):
         library: TextLibrary = context.active_code_library
-        _RuleCall(compiled, rule, context, builder).write(list(zip(result.signature.args, args, strict=True)))
+        _RuleCall(compiled, rule, level, context, builder).write(list(zip(result.signature.args, args, strict=True)))
     library.source_lines = source_lines(compiled.dispatcher)
     return library
 
 
 class _RuleCall:
-    def __init__(self, compiled: Compiled, rule: Rule, context: CaptureContext, builder: Any) -> None:
+    def __init__(self, compiled: Compiled, rule: Rule, level: Level, context: CaptureContext, builder: Any) -> None:
         self.compiled, self.rule, self.context, self.builder = compiled, rule, context, builder
+        self.levels = level.outermost_first
+        self.forward = None if all(each.forward for each in self.levels) else rule.forward
         self.names = list(compiled.dispatcher._compiler.pysig.parameters)
         self.is_trusted = is_stable(compiled.py_func.__module__)
         self.temporaries: list[Typed] = []
@@ -51,8 +56,9 @@ class _RuleCall:
     def write(self, args: list[Typed]) -> None:
         context, builder, rule = self.context, self.builder, self.rule
         self._check_outputs(args)
-        on_entry = [self._preserve(self._with_default(arg)) for arg in args]
-        inputs = [self._targets(self._with_default(arg), position) for position, arg in enumerate(args)]
+        given = [with_default(context, builder, arg) for arg in args]
+        on_entry = {level: [self._preserve(arg, level) for arg in given] for level in self.levels}
+        inputs = [target for position, arg in enumerate(given) for target in self._targets(arg, position)]
         watched = self._watch(args)
         returned, saved = self._call(args)
         self._check(watched, args, returned)
@@ -61,19 +67,21 @@ class _RuleCall:
         outcome = [args[position] for position in rule.outputs]
         outcome = [fresh, *outcome] if returned[0] != types.none or not outcome else outcome
         result = outcome[0] if len(outcome) == 1 and not rule.outputs_as_tuple else pack(context, builder, outcome)
-        outputs = self._targets(result, None)
-        seen = [*on_entry, self._preserve(result), *(self._preserve(part) for part in saved)]
-        self._mark(seen, [target for targets in inputs for target in targets], outputs)
+        prefix, outputs = () if result is fresh else (0,), self._targets(result, None)
+        for level in self.levels:  # what an inner one sees of the result then has its derivative for the outer ones
+            later = [result, *([] if level.forward else saved)]
+            self._mark(level, [*on_entry[level], *(self._preserve(part, level) for part in later)], inputs, outputs)
+            for target, memory, _ in outputs:
+                if not target.is_array:
+                    number = builder.load(memory)
+                    result = (
+                        result[0],
+                        builder.insert_value(result[1], number, list(target.path)) if target.path else number,
+                    )
         self._refuse_active_containers(args, outputs)
         for temporary in [*self.temporaries, *saved]:
             context.nrt.decref(builder, *temporary)
-        numbers = {target.path: builder.load(memory) for target, memory, _ in outputs if not target.is_array}
-        prefix = () if result is fresh else (0,)
-
-        def part(path: Path) -> Any:
-            return numbers.get(prefix + path) or extract(builder, fresh[1], path)
-
-        value = assemble(context, builder, returned[0], part)
+        value = context.get_dummy_value() if returned[0] == types.none else extract(builder, result[1], prefix)
         self._return(self.compiled.result.signature.return_type, returned[0], value)
 
     def _check_outputs(self, args: list[Typed]) -> None:
@@ -91,15 +99,9 @@ class _RuleCall:
     def _refusal(self, problem: str, advice: str) -> IradError:
         return refusal(problem, advice, definition_of(self.compiled.py_func))
 
-    def _with_default(self, arg: Typed) -> Typed:
-        if not isinstance(arg[0], types.Omitted):
-            return arg
-        type = self.context.typing_context.resolve_value_type(arg[0].value)
-        return type, self.context.get_constant_generic(self.builder, type, arg[0].value)
-
     def _call(self, args: list[Typed]) -> tuple[Typed, list[Typed]]:
         """By address, since this function has taken over the real one's symbol."""
-        context, builder, forward = self.context, self.builder, self.rule.forward
+        context, builder, forward = self.context, self.builder, self.forward
         real = resolve_overload(forward, tuple(type for type, _ in args)) if forward else self.compiled.result
         sig, address = real.signature, real.library.get_pointer_to_function(real.fndesc.llvm_func_name)
         if forward and not (isinstance(sig.return_type, types.BaseTuple) and len(sig.return_type) == 2):
@@ -143,24 +145,16 @@ class _RuleCall:
     def _watch(self, args: list[Typed]) -> list[tuple[str, Typed, Any]]:
         """Checksums of the memory that the function could write, but is not declared to."""
         return [
-            (name, part, self._checksum(part))
+            (name, part, checksum(self.context, self.builder, part))
             for position, name, part in ([] if self.is_trusted else self._memories(args))
             if position not in self.rule.outputs and (not isinstance(part[0], types.Array) or part[0].mutable)
         ]
-
-    def _checksum(self, part: Typed) -> Any:
-        def emit(inner: Any, values: Sequence[Any]) -> Any:
-            walk = Checksum(self.context, inner)
-            walk.visit(part[0], values[0])
-            return inner.load(walk.total)
-
-        return self.context.outline(self.builder, types.int64, [part[1]], emit, writes=[])
 
     def _check(self, watched: list[tuple[str, Typed, Any]], args: list[Typed], returned: Typed) -> None:
         context, builder = self.context, self.builder
         outputs = [Layout.of(context, builder, *array) for n, _, array in self._arrays(args) if n in self.rule.outputs]
         for name, part, before in watched:
-            changed = builder.icmp_signed("!=", self._checksum(part), before)
+            changed = builder.icmp_signed("!=", checksum(context, builder, part), before)
             for output in outputs if isinstance(part[0], types.Array) else ():  # it may also have been passed as one
                 changed = builder.and_(changed, builder.not_(Layout.of(context, builder, *part).meets(builder, output)))
             problem = f"this function writes its argument `{name}`, which its rule does not declare"
@@ -179,8 +173,12 @@ class _RuleCall:
         self.context.nrt.incref(self.builder, *leaf)
         return leaf
 
-    def _preserve(self, whole: Typed) -> Typed:
+    def _preserve(self, whole: Typed, level: Level) -> Typed:
+        """A value that stays as it is now until `level` runs the rule. An outer level has to see any copy made."""
         context, builder = self.context, self.builder
+        if level.forward and not level.outer and not self.rule.outputs:
+            return whole
+        copies = level.forward or level.outer is not None
 
         def copy(type: Any, inner: Any, values: Sequence[Any]) -> Any:
             return clone(context, inner, (type, values[0]))
@@ -193,13 +191,15 @@ class _RuleCall:
                 for _, handle in context.nrt.get_meminfos(builder, *leaf):
                     markers.call(builder, "irad.keep", [markers.raw(builder, handle)])
                 return leaf
-            if leaf[0].layout == "A":
+            if leaf[0].layout == "A" or copies:
                 self.temporaries.append(leaf := contiguous_copy(context, builder, leaf))
             array = fields_of(context, builder, leaf)
-            details = [markers.raw(builder, array.data), byte_count(context, builder, leaf)]
-            array.data = builder.bitcast(
-                markers.call(builder, "irad.snapshot", details, markers.POINTER), array.data.type
-            )
+            if copies:
+                markers.call(builder, "irad.keep", [markers.raw(builder, array.meminfo)])
+            else:
+                details = [markers.raw(builder, array.data), byte_count(context, builder, leaf)]
+                kept = markers.call(builder, "irad.snapshot", details, markers.POINTER)
+                array.data = builder.bitcast(kept, array.data.type)
             array.meminfo, array.parent = array.meminfo.type(None), array.parent.type(None)
             return leaf[0], array._getvalue()
 
@@ -217,16 +217,20 @@ class _RuleCall:
                 found.append((target, cgutils.alloca_once_value(builder, value), []))
         return found
 
-    def _mark(self, seen: list[Typed], inputs: list[Any], outputs: list[Any]) -> None:
+    def _mark(self, level: Level, seen: list[Typed], inputs: list[Any], outputs: list[Any]) -> None:
         builder, targets = self.builder, [*inputs, *outputs]
         values = [extract(builder, value, path) for _, value in seen for path, _ in markers.scalars(value.type)]
         values += [stride for _, _, strides in targets for stride in strides]
         name, first, middle = f"irad.rule.{next(_serial_numbers)}", len(values), len(values) + len(inputs)
         markers.call(builder, name, [*values, *(markers.raw(builder, memory) for _, memory, _ in targets)])
         seen_types, value_types = [type for type, _ in seen], [value.type for value in values]
-        pullback = Pullback(self.compiled, self.rule, seen_types, value_types, [target for target, _, _ in targets])
+        site = RuleSite(
+            self.compiled, self.rule, level, writer_for(level), seen_types, value_types, [t for t, _, _ in targets]
+        )
         reads, writes = tuple(range(first, middle)), tuple(range(middle, middle + len(outputs)))
-        self.context.active_code_library.externals[name] = External(Effect.DIFFERENTIABLE, writes, reads, pullback)
+        library = self.context.active_code_library
+        library.externals[name] = External(Effect.DIFFERENTIABLE, writes, reads, site, site, is_for_all_orders=False)
+        library.levels[name] = level
 
     def _refuse_active_containers(self, args: list[Typed], outputs: list[Any]) -> None:
         """A rule can return no derivative for these, so it is refused if one is due."""
@@ -241,7 +245,8 @@ class _RuleCall:
                 cell = cgutils.alloca_once_value(builder, builder.load(total.sum))
                 markers.call(builder, marker, [markers.raw(builder, p) for p in (cell, *(o[1] for o in outputs))])
                 writes = tuple(range(1, 1 + len(outputs)))
-                external = External(Effect.DIFFERENTIABLE, writes, (0,), partial(_refuse_if_active, error))
+                refuse = partial(_refuse_if_active, error)
+                external = External(Effect.DIFFERENTIABLE, writes, (0,), refuse, refuse)
                 context.active_code_library.externals[marker] = external
 
 

@@ -9,21 +9,20 @@ from numba.core.typing import signature
 
 from . import markers
 from .adjoint import Adjoint, compile_adjoint
-from .arrays import byte_count, fields_of
+from .arrays import fields_of
 from .clone import clone
-from .dispatch import Generated, Specialization
+from .dispatch import Generated, Specialization, model_with
 from .driver import Driver, Fill, call_checked, gradients_type
-from .leaves import Path, Typed, has_floats, member_of, pack
+from .leaves import Typed, gradient_type, member_of, pack
 from .problem import Problem, Seeding
 from .root import STREAM, root_signature
+from .tangent_driver import TangentDriver
 
 
 def _taking(count: int) -> Any:
-    def model() -> None: ...
-
-    names = [inspect.Parameter(f"argument{n}", inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in range(count)]
-    model.__signature__ = inspect.Signature(names)  # type: ignore[attr-defined]
-    return model
+    return model_with(
+        [inspect.Parameter(f"argument{n}", inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in range(count)]
+    )
 
 
 class Sweep(Generated):
@@ -46,6 +45,10 @@ class Sweep(Generated):
     @cached_property
     def reverse(self) -> "ReverseSweep":
         return ReverseSweep(self.adjoint, self.nogil)
+
+    @property
+    def written_arguments(self) -> set[int]:
+        return {self.problem.leaves[number].path[0] for number, _ in self.adjoint.written}
 
     def _forget(self) -> None:
         super()._forget()
@@ -71,15 +74,47 @@ class Sweep(Generated):
         return Specialization(types.Tuple(parts), emit, self.adjoint)
 
 
-class _FillRecords(Fill):
-    """Also clears the integer fields of structured arrays, which are zero in every other gradient."""
+class TangentSweep(Sweep):
+    """Takes nothing, a tuple of tangents, then the arguments. Returns the outputs' tangents and the result."""
 
-    def enter(self, type: Any, value: Any, path: Path) -> Any:
-        context, builder = self.context, self.builder
-        if isinstance(type, types.Array) and isinstance(type.dtype, types.Record) and has_floats(type):
-            array = type, value
-            cgutils.memset(builder, fields_of(context, builder, array).data, byte_count(context, builder, array), 0)
-        return value
+    def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
+        problem = self.problem
+        outputs = types.Tuple(
+            [gradient_type(t) for t in (problem.result_type, *(problem.inputs_type[n] for n in problem.outputs))]
+        )
+
+        def emit(context: Any, builder: Any, packed: Typed) -> Any:
+            _, tangents, *given = (member_of(builder, packed, (n,)) for n in range(len(argument_types)))
+            driver = TangentDriver(problem, self.adjoint, context, builder)
+            result, stream = driver.push(pack(context, builder, given), tangents)
+            found = driver.unpack(
+                stream, [result, *(member_of(builder, driver.originals, (n,)) for n in problem.outputs)]
+            )
+            context.nrt.decref(builder, *stream)
+            return pack(context, builder, [pack(context, builder, found), result])[1]
+
+        return Specialization(types.BaseTuple.from_types([outputs, problem.result_type]), emit, self.adjoint)
+
+
+class StreamSweep(Sweep):
+    """Takes the stream of seeds, that of the inputs, then the arguments. Returns the root's results and the tape."""
+
+    def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
+        problem = self.problem
+        result_type = types.BaseTuple.from_types([*root_signature(problem).return_type, types.uintp])
+
+        def emit(context: Any, builder: Any, packed: Typed) -> Any:
+            seeds, inputs, *given = (member_of(builder, packed, (n,)) for n in range(len(argument_types)))
+            tape = cgutils.alloca_once_value(builder, markers.I64(0))
+            derivatives, seeds = (fields_of(context, builder, stream).data for stream in (inputs, seeds))
+            results = Driver(problem, self.adjoint, context, builder).call_on_streams(
+                pack(context, builder, given), derivatives, seeds, tape
+            )
+            return context.make_tuple(
+                builder, result_type, [*cgutils.unpack_tuple(builder, results), builder.load(tape)]
+            )
+
+        return Specialization(result_type, emit, self.adjoint)
 
 
 class ReverseSweep(Generated):
@@ -95,7 +130,7 @@ class ReverseSweep(Generated):
             call_checked(
                 context, builder, self.adjoint.reverse_address, signature(types.none, tape[0]), [tape[1]], lambda: None
             )
-            fill = _FillRecords(context, builder, fields_of(context, builder, derivatives).data)
+            fill = Fill(context, builder, fields_of(context, builder, derivatives).data)
             return fill.visit(models[0], clone(context, builder, models))
 
         return Specialization(argument_types[2], emit, self.adjoint)
@@ -106,5 +141,6 @@ def sweep_for(problem: Problem) -> Sweep:
     sweeps: dict[object, Sweep] = problem.dispatcher.__dict__.setdefault("_irad_sweeps", {})
     key = (problem.overload.library, problem)
     if key not in sweeps:
-        sweeps[key] = Sweep(problem)
+        kind = StreamSweep if problem.in_streams else TangentSweep if problem.seeding is Seeding.FORWARD else Sweep
+        sweeps[key] = kind(problem)
     return sweeps[key]

@@ -129,21 +129,25 @@ def fields_address(context: Any, builder: Any, type: Any, instance: Any) -> Any:
 
 
 class Stream(Walk):
-    """Steps through an array of float64 with one entry per float, and one per length if `with_lengths`."""
+    """Steps through float64 entries of `lanes` numbers: one per float, and one per length if `with_lengths`."""
 
-    def __init__(self, context: Any, builder: Any, data: Any = None, with_lengths: bool = False) -> None:
+    def __init__(
+        self, context: Any, builder: Any, data: Any = None, with_lengths: bool = False, lanes: int = 1
+    ) -> None:
         super().__init__(context, builder)
-        self.data, self.with_lengths = data, with_lengths
+        self.data, self.with_lengths, self.lanes = data, with_lengths, markers.I64(lanes)
         self._position = cgutils.alloca_once_value(builder, markers.I64(0))
 
     @property
     def position(self) -> Any:
         return self.builder.load(self._position)
 
-    def advance(self) -> Any:
+    def advance(self, entries: Any = None) -> Any:
         """The address of the next entry. Without data, the stream only counts."""
         position = self.position
-        self.builder.store(self.builder.add(position, markers.I64(1)), self._position)
+        self.builder.store(
+            self.builder.add(position, self.builder.mul(entries, self.lanes) if entries else self.lanes), self._position
+        )
         return self.data and self.builder.gep(self.data, [position])
 
     def scalar(self, value: Any) -> Any:

@@ -19,7 +19,7 @@ from .points_to import OPAQUE_EFFECTS, PointsTo
 _FOREIGN_STATE = "what foreign code remembers between calls"
 _STEPS = frozenset({"fptosi", "fptoui", "ptrtoint", "inttoptr"})
 _RELAYS = (INT_ARITHMETIC | CASTS | VECTOR_OPS | {"extractvalue", "insertvalue", "pure_call"}) - _STEPS
-_HAS_ADJOINT = frozenset({"fpext", "fptrunc", "select", "freeze", "load", "input", "if", "for", "while", "invoke"})
+_HAS_ADJOINT = frozenset({"fpext", "fptrunc", "select", "freeze", "load", "input", "if", "for", "while"})
 _STOP_ADVICE = "Give the function around it a rule with @irad.defvjp, or pass it irad.stop_gradient(...)."
 
 

@@ -21,7 +21,7 @@ class Overwrites:
 
 
 def base_of(pointer: Value) -> Value:
-    while op := definition(pointer, "offset", "data", "pun"):
+    while op := definition(pointer, "offset", "data", "pun", "field"):
         pointer = op.args[0]
     return pointer
 

@@ -139,6 +139,8 @@ class PointsTo:
                 if is_pointer == type.is_pointer and (field == offset or None in (field, offset))
                 for place in places
             ]
+        if opcode == "field":  # far from any real offset
+            return [(memory, -(integer_of(op.args[1]) or 0) << 40) for memory in self(op.args[0])]
         if opcode in ("data", "pun"):
             if (site := definition(op.args[0], "call")) in self._memories and op.name == "uniform":
                 self._memories[site].mixed = False

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from .ops import CallAbi, Cell, Location, Op, Region
-from .types import BOOL, I64, VOID, Type, vector
-from .values import TRUE, Value, Var, const, i64, integer_of, symbol
+from .types import BOOL, I32, I64, VOID, Type, vector
+from .values import TRUE, Value, Var, const, i64, integer_of, symbol, undef, zero
 
 
 class Builder:
@@ -46,9 +46,16 @@ class Builder:
     def resize(self, value: Value, type: Type, signed: bool = True) -> Value:
         if value.type is type:
             return value
-        if type.is_float:
-            return self.value("fpext" if type.bits > value.type.bits else "fptrunc", [value], type)
+        if type.holds_floats:
+            return self.value("fpext" if type.size > value.type.size else "fptrunc", [value], type)
         return self.value("trunc" if type.bits < value.type.bits else "sext" if signed else "zext", [value], type)
+
+    def spread(self, value: Value, type: Type) -> Value:
+        """A scalar in every lane of `type`, if that is a vector."""
+        if type.kind != "vector":
+            return value
+        first = self.value("insertelement", [undef(type), value, i64(0)])
+        return self.value("shufflevector", [first, undef(type), zero(vector(I32, type.count))])
 
     def offset(self, pointer: Value, index: Value | int, scale: int = 1) -> Value:
         known = index if isinstance(index, int) else integer_of(index)

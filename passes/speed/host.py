@@ -37,7 +37,7 @@ def is_enabled(name: str) -> bool:
     return {name, "all"}.isdisjoint(os.environ.get("IRAD_DISABLE", "").split(","))
 
 
-def _run(name: str, program: Program, change: Callable[[Region], None], then_simplify: bool = True) -> None:
+def run_pass(name: str, program: Program, change: Callable[[Region], None], then_simplify: bool = True) -> None:
     for function in program.functions if is_enabled(name) else ():
         change(function.body)
         if then_simplify:
@@ -53,8 +53,8 @@ class Host(Target):
     def adapt(self, program: Program) -> None:
         if not program.request.keeps_result:
             discard_result(program)
-        _run("unroll", program, unroll_short_loops)
-        _run("selection", program, select_by_index)
+        run_pass("unroll", program, unroll_short_loops)
+        run_pass("selection", program, select_by_index)
 
     def refine(self, program: Program, points_to: PointsTo) -> None:
         if self.parallel_lines and is_enabled("threads") and not program.request.reports:
@@ -63,30 +63,34 @@ class Host(Target):
         arguments = zip(points_to.arguments, program.request.arguments, strict=True)
         self.uncleared = {memory: argument.uncleared for memory, argument in arguments if argument.uncleared}
         exact = exact_values(program, points_to, observed)
-        _run("relax", program, lambda body: relax_arithmetic(body, exact), then_simplify=False)
-        _run("hoist_loads", program, lambda body: hoist_loads(body, points_to), then_simplify=False)
-        _run("zero_checks", program, lambda body: postpone_zero_checks(body, observed), then_simplify=False)
-        _run("apart", program, lambda body: note_bases_apart(body, points_to), then_simplify=False)
+        run_pass("relax", program, lambda body: relax_arithmetic(body, exact), then_simplify=False)
+        run_pass("hoist_loads", program, lambda body: hoist_loads(body, points_to), then_simplify=False)
+        run_pass("zero_checks", program, lambda body: postpone_zero_checks(body, observed), then_simplify=False)
+        run_pass("apart", program, lambda body: note_bases_apart(body, points_to), then_simplify=False)
 
     def replayed(self, program: Program, overwrites: Overwrites) -> set[Op]:
         is_possible = is_enabled("replay") and not program.request.split
         return replayable_loops(program, overwrites, self.observed) if is_possible else set()
 
-    def optimize(self, program: Program) -> None:
+    def rearrange(self, program: Program) -> None:
+        """The passes whose result can be differentiated again."""
         if is_enabled("dead_stores"):
             remove_dead_stores(program, self.observed)
-        _run("forwarding", program, forward_shadow_stores, then_simplify=False)
-        _run("wraparound", program, remove_wraparound)
-        _run("direction", program, ascend, then_simplify=False)
+        run_pass("forwarding", program, forward_shadow_stores, then_simplify=False)
+        run_pass("wraparound", program, remove_wraparound)
+        run_pass("direction", program, ascend, then_simplify=False)
+
+    def optimize(self, program: Program) -> None:
+        self.rearrange(program)
         clear = partial(clear_shadows, program, self.uncleared, is_lazy=is_enabled("clearing"))
         if is_threaded := any(map(is_parallel, program.walk())):  # a queue of sums would tie the rounds together
             clear()
             thread_loops(program)
-        _run("accumulators", program, merge_accumulations, then_simplify=False)
+        run_pass("accumulators", program, merge_accumulations, then_simplify=False)
         if not is_threaded:
             clear()
-        _run("prefetch", program, prefetch_tape, then_simplify=False)
-        _run("addresses", program, straighten_addresses)
+        run_pass("prefetch", program, prefetch_tape, then_simplify=False)
+        run_pass("addresses", program, straighten_addresses)
 
     def lower(self, program: Program) -> None:
         lower(program)

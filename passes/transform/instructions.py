@@ -42,7 +42,7 @@ class Instructions:
         flags = self.fast_math or op.flags if op.flags == "contract" else op.flags
         if opcode in MARKERS or opcode in ("input", "snapshot") or (opcode == "math" and op.name in FIRST_OPERAND):
             builder.value("bitcast", args[:1])
-        elif op.callee in ("irad.adopt", "irad.resized") or (opcode == "data" and len(args) == 2):
+        elif op.callee in ("irad.claim", "irad.adopt", "irad.resized") or (opcode == "data" and len(args) == 2):
             builder.value("bitcast", args[-1:])
         elif opcode == "math":
             name = op.payload or math_symbol(op.name, op.result.type)

@@ -239,7 +239,7 @@ class Lowering:
             name, args = "irad_shadow_allocate", [self.tape, self.tape, *op.args, i64(0)]
         if op.opcode == "shadow.allocate":  # the reference count at which only the tape still holds the allocation
             args.append(i64(1 + op.scale if op.name == "pooled" else 0))
-        if op.opcode in ("shadow.clear", "shadow.unresize", "tape.rewind", "tape.forget"):
+        if op.opcode in ("shadow.clear", "shadow.unresize", "shadow.reresize", "tape.rewind", "tape.forget"):
             self.instructions.call(self.builder, name, args)
             return
         call = self.instructions.call(self.builder, name, args, PTR)

@@ -7,22 +7,23 @@ The result still uses the forward sweep's values as if they were in scope; `tape
     undo        args [pointer]: the place to restore what the store in `payload` overwrote, should the plan want it
 """
 
-import math
 from dataclasses import replace
 
 from ..analysis.activity import Activity
 from ..analysis.memory import Access, Space
 from ..analysis.scratch import counts_references
+from ..errors import Refusal
 from ..ir.builder import Builder
-from ..ir.ops import LOOPS, NOTED, Cell, Function, Op, Region
+from ..ir.ops import LOOPS, Cell, Function, Op, Region
 from ..ir.rewrite import clone_region, substitute
 from ..ir.types import I8, PTR
-from ..ir.values import FALSE, TRUE, Value, Var, number_of, zero
+from ..ir.values import TRUE, Value, Var, zero
 from ..program import Program, Sweeps
-from .instructions import RELAXED, SUM_FLAGS
+from .algebra import Numbers
+from .instructions import SUM_FLAGS
 from .linearize import Slope, linearize
 from .promote import promote
-from .shadows import Shadows, has_memory_adjoint
+from .shadows import Shadows, has_memory_adjoint, only_marks
 from .simplify import simplify
 
 
@@ -36,13 +37,13 @@ def reverse(program: Program, activity: Activity, shadows: Shadows, replayed: se
     sweeps = []
     for function in functions:
         body = function.body
-        reverser = _Reverser(program, activity, shadows, linearize(body, activity), adjoints, inputs)
+        reverser = _Reverser(program, activity, shadows, linearize(body, activity, program.request), adjoints, inputs)
         reverser.replayed = replayed
         turn = Op("turn", body.yields)
         reverser.region(body)
         body.yields = [reverser.take(param) for param in inputs[function]]
         for region in body.regions():
-            region.ops = [op for op in region.ops if op.opcode != "output" and not _only_marks(op)]
+            region.ops = [op for op in region.ops if op.opcode != "output" and not only_marks(op, program)]
         body.ops += [turn, *reverser.builder.ops]
         promote(body)
         simplify(body)
@@ -60,10 +61,6 @@ def _with_own_scratch(body: Region) -> Region:
         assert op.access is not None
         op.access = replace(op.access, memories=frozenset(renamed.get(m, m) for m in op.access.memories))
     return body
-
-
-def _only_marks(op: Op) -> bool:
-    return op.name == NOTED or (op.callee or "").startswith("irad.rule")
 
 
 def _with_adjoints(program: Program, activity: Activity, shadows: Shadows) -> list[Function]:
@@ -93,18 +90,21 @@ class _Reverser:
         self.activity, self.shadows, self.slopes = activity, shadows, slopes
         self.program, self.adjoints, self.inputs = program, adjoints, inputs
         self.operands: dict[Value, Access] = {}
-        self.builder = Builder([])
+        self.builder, self.algebra = Builder([]), Numbers(program.request)
         self.cells: dict[Value, Cell] = {}
         self.mirrors: dict[Region, Region] = {}
         self.replayed: set[Op] = set()
         self.rounds: list[Sweeps] = []
 
+    def _zero(self, value: Value) -> Value:
+        return zero(self.algebra.type(value.type))
+
     def take(self, value: Value) -> Value:
-        return self.builder.get(self.cells[value]) if value in self.cells else zero(value.type)
+        return self.builder.get(self.cells[value]) if value in self.cells else self._zero(value)
 
     def give(self, value: Value, amount: Value) -> None:
         if value in self.activity:
-            builder, cell = self.builder, self.cells.setdefault(value, Cell(zero(value.type)))
+            builder, cell = self.builder, self.cells.setdefault(value, Cell(self._zero(value)))
             builder.set(cell, builder.value("fadd", [builder.get(cell), amount], flags=SUM_FLAGS))
 
     def shadow(self, pointer: Value) -> tuple[Value, Access] | None:
@@ -126,32 +126,23 @@ class _Reverser:
                 self._memory(op)
             elif op in self.shadows.operands:
                 external, self.operands = self.program.external(op), self.shadows.operands[op]
-                assert external is not None and external.adjoint is not None
+                if external is None or external.adjoint is None:
+                    raise Refusal("the call here has no derivative in reverse mode", "Use forward mode.", op.location)
                 external.adjoint(op, self)
             elif op.opcode == "output":
                 value, seed = op.args
-                self.give(value, builder.load(value.type, seed, scale=1) if seed.type.is_pointer else seed)
+                self.give(
+                    value, builder.load(self.algebra.type(value.type), seed, scale=1) if seed.type.is_pointer else seed
+                )
             elif op.opcode == "shadow.resize" or (op.opcode == "shadow.allocate" and op.name == "pooled"):
                 builder.op("shadow.unresize" if op.opcode == "shadow.resize" else "shadow.clear", op.results)
             elif op in self.slopes:
                 cotangent = self.take(op.result)
                 for slope in self.slopes[op]:
-                    self.give(slope.operand, builder.resize(self._scale(cotangent, slope), slope.operand.type))
+                    amount = self.algebra.scale(builder, cotangent, slope)
+                    self.give(slope.operand, builder.resize(amount, self.algebra.type(slope.operand.type)))
                 if op.opcode == "input":
                     builder.op("accumulate", [cotangent, op.args[1]], scale=1)
-
-    def _scale(self, cotangent: Value, slope: Slope) -> Value:
-        builder, known, gate = self.builder, number_of(slope.factor), slope.gate
-        if known == -1:
-            product = builder.value("fneg", [cotangent], flags=RELAXED)
-        else:
-            product = builder.value("fmul", [cotangent, slope.factor], flags=RELAXED)
-        if self.program.request.guarded and not (known and math.isfinite(known)):
-            nonzero = builder.select(
-                builder.compare("une", cotangent, 0), builder.compare("une", slope.factor, 0), FALSE
-            )
-            gate = nonzero if gate is None else builder.select(gate, nonzero, FALSE)
-        return product if gate is None else builder.select(gate, product, zero(product.type))
 
     def _memory(self, op: Op) -> None:
         assert op.access is not None
@@ -159,14 +150,14 @@ class _Reverser:
         address = op.args[op.opcode == "store"]
         shadow = self.shadows.pointers[address]
         if op.opcode == "load":
-            builder.op("accumulate", [self.take(op.result), shadow], scale=op.scale, access=access)
+            builder.op("accumulate", [self.take(op.result), shadow], scale=op.scale or 1, access=access)
         elif op.opcode == "fill":
-            builder.op("fill", [shadow, zero(I8), op.args[2]], access=access)
+            builder.op("fill", [shadow, zero(I8), builder.mul(op.args[2], self.program.request.lanes)], access=access)
         else:
-            value = op.args[0]
+            value, nothing, alignment = op.args[0], self._zero(op.args[0]), op.scale or 1
             if value in self.activity:
-                self.give(value, builder.load(value.type, shadow, scale=op.scale, access=access))
-            builder.store(zero(value.type), shadow, scale=op.scale, access=access)
+                self.give(value, builder.load(nothing.type, shadow, scale=alignment, access=access))
+            builder.store(nothing, shadow, scale=alignment, access=access)
             builder.op("undo", [address], payload=op)
 
     def _branch(self, op: Op) -> None:
@@ -181,7 +172,7 @@ class _Reverser:
     def _loop(self, op: Op) -> None:
         builder = self.builder
         active = [variable for variable in op.carried() if variable[1] in self.activity or variable[3] in self.activity]
-        cells = [Cell(zero(param.type)) for _, param, _, _ in active]
+        cells = [Cell(self._zero(param)) for _, param, _, _ in active]
         for cell, (_, _, _, final) in zip(cells, active, strict=True):
             builder.set(cell, self.take(final))
         loop = builder.loop(op.args[0] if op.opcode == "for" else op.result)
@@ -221,6 +212,7 @@ class _Reverser:
     def _invoke(self, op: Op) -> None:
         params, inputs = op.payload.body.params, self.inputs[op.payload]
         frame = op.add_result(PTR)
-        call = self.builder.op("invoke", [frame], [param.type for param in inputs], payload=self.adjoints[op.payload])
+        types = [self.algebra.type(param.type) for param in inputs]
+        call = self.builder.op("invoke", [frame], types, payload=self.adjoints[op.payload])
         for param, derivative in zip(inputs, call.results, strict=True):
             self.give(op.args[params.index(param)], derivative)

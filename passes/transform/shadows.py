@@ -20,7 +20,7 @@ from ..analysis.points_to import PointsTo
 from ..errors import Refusal
 from ..interface import Effect
 from ..ir.builder import Builder
-from ..ir.ops import LOOPS, Function, Op, Region
+from ..ir.ops import LOOPS, NOTED, Function, Op, Region
 from ..ir.types import I64, PTR
 from ..ir.values import Const, Value, Var, const, i64, symbol
 from ..program import Program
@@ -44,6 +44,14 @@ def has_memory_adjoint(op: Op, activity: Activity) -> bool:
         return op.result in activity
     overwrites_floats = op.opcode == "fill" or (op.opcode == "store" and not op.args[0].type.is_pointer)
     return overwrites_floats and activity.touches(op)
+
+
+def only_marks(op: Op, program: Program) -> bool:
+    """Whether `op` has done its job once this derivative is written."""
+    external = program.external(op)
+    if program.request.traceable and (external is None or external.is_for_all_orders):
+        return False
+    return op.name == NOTED or (op.callee or "").startswith("irad.rule")
 
 
 def active_operands(op: Op, program: Program, points_to: PointsTo, activity: Activity) -> list[Value]:
@@ -70,7 +78,8 @@ def add_shadows(program: Program, points_to: PointsTo, activity: Activity) -> Sh
         writer.run(function, signatures)
     for op in program.walk():
         pointers, external = active_operands(op, program, points_to, activity), program.external(op)
-        if external and external.adjoint and (pointers or op in activity or external.effect is Effect.INERT):
+        rule = external and (external.tangent if program.request.forward else external.adjoint)
+        if external and (pointers or op in activity or (rule and external.effect is Effect.INERT)):
             writer.shadows.operands[op] = {pointer: Access(points_to(pointer), Space.SHADOW) for pointer in pointers}
     return writer.shadows
 
@@ -131,7 +140,7 @@ class _Demand:
                 continue
             if op.opcode == "load":
                 self.containers |= self.points_to(op.args[0])
-            if op.opcode in ("offset", "data", "pun", "addrspacecast", "load"):
+            if op.opcode in ("offset", "data", "pun", "field", "addrspacecast", "load"):
                 pending.append(op.args[0])
             elif op.opcode in ("inttoptr", "extractvalue", "pure_call"):
                 raise _untraceable(user)
@@ -147,7 +156,7 @@ def _untraceable(op: Op) -> Refusal:
 
 class _Writer:
     def __init__(self, program: Program, demand: _Demand) -> None:
-        self.program, self.demand = program, demand
+        self.program, self.demand, self.lanes = program, demand, program.request.lanes
         self.shadows = Shadows(memories=demand.memories)
         self.prologue = Builder([])
         self.constants: dict[object, Value] = {}
@@ -168,12 +177,15 @@ class _Writer:
         # What the reverse sweep adds to a constant's shadow is never read.
         builder = self.prologue
         start, here = (builder.value("ptrtoint", [p], I64) for p in (symbol(pointer.symbol or ""), pointer))
-        return builder.offset(self._sink(pointer.symbol, i64(entity.type.size)), builder.sub(here, start))
+        return builder.offset(self._sink(pointer.symbol, i64(entity.type.size)), builder.sub(here, start), self.lanes)
 
     def _sink(self, key: object, size: Value) -> Value:
         if key not in self.constants:
-            self.constants[key] = self.prologue.value("shadow.scratch", [size], PTR)
+            self.constants[key] = self._scratch(self.prologue, size)
         return self.constants[key]
+
+    def _scratch(self, builder: Builder, size: Value) -> Value:
+        return builder.value("shadow.scratch", [builder.mul(size, self.lanes)], PTR)
 
     def _visit(self, region: Region) -> None:
         ops, region.ops = region.ops, []
@@ -212,17 +224,19 @@ class _Writer:
         if op.opcode == "argument":
             return op.args[1]
         if op.opcode == "alloca":
-            return builder.value("shadow.scratch", [builder.mul(builder.resize(op.args[0], I64), op.payload.size)], PTR)
+            return self._scratch(builder, builder.mul(builder.resize(op.args[0], I64), op.payload.size))
         if op.opcode == "constant":
-            return builder.offset(self._sink(op, op.args[2]), builder.sub(i64(0), op.args[1]))
-        if op.opcode == "pun":
+            return builder.offset(self._sink(op, op.args[2]), builder.sub(i64(0), op.args[1]), self.lanes)
+        if op.opcode == "offset":
+            return builder.offset(self._shadow(op.args[0]), op.args[1], op.scale * self.lanes)
+        if op.opcode == "pun" or (op.opcode == "field" and not self.program.request.traceable):
             return self._shadow(op.args[0])
         if op.opcode == "call":
             return self._mirror_call(op, builder)
         if op.opcode == "opaque":
             return op.result
         if op.opcode == "data":
-            return builder.value("data", [self._shadow(op.args[0])])
+            return builder.value("data", [self._shadow(op.args[0])], name=op.name * (op.name == "uniform"))
         twin = op.copy([self._shadow(arg) if arg.type.is_pointer else arg for arg in op.args])
         if op.access:
             twin.access = replace(op.access, space=Space.SHADOW)
@@ -233,12 +247,13 @@ class _Writer:
     def _mirror_call(self, op: Op, builder: Builder) -> Value:
         external = self.program.external(op)
         if external and external.effect in _ALLOCATIONS:
+            size = builder.mul(op.args[1], self.lanes)
             (memory,) = self.demand.points_to(op.result)
             pooled = not memory.transient and memory not in self.demand.containers
-            return builder.value("shadow.allocate", [op.result, op.args[1]], name="pooled" * pooled)
+            return builder.value("shadow.allocate", [op.result, size], name="pooled" * pooled)
         if external and external.effect is Effect.ALLOCATES_RAW:
-            return builder.value("shadow.scratch", [op.args[1]], PTR)
+            return self._scratch(builder, op.args[1])
         if external and external.effect in _RESIZES:
-            copies = const(I64, external.effect is Effect.RESIZES)
-            return builder.value("shadow.resize", [self._shadow(op.args[1]), op.args[2], copies])
+            size, copies = builder.mul(op.args[2], self.lanes), const(I64, external.effect is Effect.RESIZES)
+            return builder.value("shadow.resize", [self._shadow(op.args[1]), size, copies])
         return op.result

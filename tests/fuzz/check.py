@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 import numpy as np
+from numba.core.errors import TypingError
 
 import irad
 
@@ -62,7 +63,10 @@ def run_references(program, folder):
     """Run the oracle, which also proves the indices in bounds, and then Numba. The two must agree."""
     expected = oracle.evaluate(program)
     f, arguments = load(program, folder), program.arguments()
-    result = f(*arguments.values())
+    try:
+        result = f(*arguments.values())
+    except TypingError:
+        raise Unsuitable("Numba cannot unify its types") from None
     pairs = [(result, expected.result), *((arguments[name], final) for name, final in expected.final.items())]
     if not all(np.allclose(got, want, rtol=1e-12, atol=1e-12) for got, want in pairs):
         raise Unsuitable("Python and Numba disagree on the primal")

@@ -1,0 +1,75 @@
+"""Trees as float64 vectors in the order of `_numba.walk`, and several such vectors as the lanes of a stream."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ._trees import float_leaves, real_parts, tree_map, zeros_like
+
+
+def interleaved(array: Any) -> Any:
+    """One row per element, with its real numbers in the order in which they lie."""
+    if array.dtype.kind == "f":
+        return array
+    if array.dtype.kind == "c":
+        return np.stack(real_parts(array), axis=-1)
+    fields = [interleaved(array[name]) for name in array.dtype.names or () if real_parts(array[name])]
+    return np.concatenate([field.reshape(array.size, -1) for field in fields], axis=1) if array.size else np.empty(0)
+
+
+def count_floats(tree: Any) -> int:
+    return sum(part.size for leaf in float_leaves(tree) for part in real_parts(np.asarray(leaf)))
+
+
+def flatten(model: Any, tree: Any) -> Any:
+    """The floats of a tree like `model`."""
+    parts: list[Any] = []
+
+    def collect(leaf: Any, given: Any) -> Any:
+        parts.append(interleaved(np.asarray(given, np.asarray(leaf).dtype)).ravel())
+        return leaf
+
+    tree_map(collect, model, tree)
+    return np.asarray(parts[0], float) if len(parts) == 1 else np.concatenate([np.empty(0), *parts], dtype=float)
+
+
+def unflatten(model: Any, numbers: Any) -> Any:
+    """A derivative with the structure of `model`."""
+    start = 0
+
+    def fill(leaf: Any) -> Any:
+        nonlocal start
+        array, count = np.asarray(leaf), count_floats(leaf)
+        _fill(array, numbers[start : start + count].reshape(array.size, count // max(array.size, 1)))
+        start += count
+        return leaf if isinstance(leaf, np.ndarray) else array[()] if isinstance(leaf, np.generic) else array.item()
+
+    return tree_map(fill, zeros_like(model))
+
+
+def _fill(array: Any, rows: Any) -> None:
+    """The inverse of `interleaved`."""
+    if array.dtype.kind == "f":
+        array[...] = rows.reshape(array.shape)
+    elif array.dtype.kind == "c":
+        array.real, array.imag = (rows.reshape(-1, 2)[:, half].reshape(array.shape) for half in (0, 1))
+    else:
+        for name in array.dtype.names if array.size else ():
+            if width := count_floats(array[name]) // array.size:
+                _fill(array[name], rows[:, :width].reshape(array[name].size, -1))
+                rows = rows[:, width:]
+
+
+def lanes_for(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def as_lanes(vectors: Sequence[Any], lanes: int) -> Any:
+    """One row per entry. The lanes that are left over hold zeros."""
+    stream = np.zeros((vectors[0].size, lanes))
+    step = 4096 // lanes  # as many rows as stay in the cache while each vector is copied in
+    for start in range(0, len(stream), 8 * step):
+        for lane, vector in enumerate(vectors):
+            stream[start : start + 8 * step, lane] = vector[start : start + 8 * step]
+    return stream

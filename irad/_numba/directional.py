@@ -1,0 +1,122 @@
+"""The dispatcher behind `jvp` and `hvp`."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from numba.core import types
+
+from .adjoint import compile_adjoint
+from .captured import Captured
+from .dispatch import ChecksCaptured, Specialization, Transformed, model_with
+from .leaves import Typed, gradient_type, has_floats, has_memory, leaves_of, member_of, pack
+from .level import Level
+from .problem import Problem, Seeding, require_outputs
+from .tangent_driver import TangentDriver
+
+
+@dataclass(frozen=True)
+class DirectionalOptions:
+    positions: tuple[int, ...]
+    captured: tuple[Captured, ...]
+    as_tuple: bool
+    outputs: tuple[int, ...] = ()
+    outputs_as_tuple: bool = False
+    of_gradient: bool = False
+    """Whether the function is the gradient for these positions, and only the tangent is returned."""
+
+
+class Directional(Transformed):
+    def __init__(self, function: Any, options: DirectionalOptions) -> None:
+        self._options = options
+        parameters = list(inspect.signature(function.py_func, follow_wrapped=False).parameters.values())
+        fixed = sum(parameter.kind is not parameter.VAR_POSITIONAL for parameter in parameters)
+        self._place = min(max((n + 1 for n in options.positions if n < len(parameters)), default=fixed), fixed)
+        name = "tangent"
+        while any(parameter.name == name for parameter in parameters):
+            name += "_"
+        follows_default = any(each.default is not each.empty for each in parameters[: self._place])
+        default = None if follows_default else inspect.Parameter.empty
+        parameters.insert(
+            self._place, inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
+        )
+        super().__init__(function, model_with(parameters, function.py_func), options.positions, options.captured)
+
+    def __repr__(self) -> str:
+        return self._describe("hvp" if self._options.of_gradient else "jvp", self._options.as_tuple)
+
+    def _without_tangent(self, items: Sequence[Any]) -> list[Any]:
+        return [*items[: self._place], *items[self._place + 1 :]]
+
+    def result_model(self, args: Sequence[Any]) -> Any:
+        inputs = [*self._without_tangent(args), *[None] * len(self._options.captured)]
+        chosen = tuple(inputs[position] for position in self._options.positions)
+        return (chosen if self._options.as_tuple else chosen[0]) if self._options.of_gradient else None
+
+    def specialize(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Specialization:
+        options, problem = self._options, self._problem(argument_types, outer)
+        adjoint = compile_adjoint(problem, outer=outer)
+        parts = [problem.result_type] * (problem.result_type != types.none)
+        parts += [problem.inputs_type[position] for position in options.outputs]
+        is_bare = len(parts) == 1 and not options.outputs_as_tuple
+        whole = parts[0] if is_bare else types.BaseTuple.from_types(parts)
+        result_type = (
+            gradient_type(whole) if options.of_gradient else types.BaseTuple.from_types([whole, gradient_type(whole)])
+        )
+
+        def emit(context: Any, builder: Any, arguments: Typed) -> Any:
+            given = [member_of(builder, arguments, (n,)) for n in range(len(argument_types))]
+            driver = TangentDriver(problem, adjoint, context, builder)
+            tangents = self._by_position(context, builder, given[self._place], len(problem.inputs_type))
+            returned, stream = driver.push(pack(context, builder, self._without_tangent(given)), tangents)
+            if problem.drops_result:
+                models, bare = (
+                    [member_of(builder, driver.originals, (n,)) for n in options.positions],
+                    not options.as_tuple,
+                )
+            else:
+                outputs = [member_of(builder, driver.originals, (n,)) for n in options.outputs]
+                models, bare = [returned] * (returned[0] != types.none) + outputs, is_bare
+            result = models[0] if bare else pack(context, builder, models)
+            (tangent,) = driver.unpack(stream, [result])
+            if not options.of_gradient:
+                context.nrt.incref(builder, *result)
+            context.nrt.decref(builder, *returned)
+            context.nrt.decref(builder, *stream)
+            return (
+                tangent[1] if options.of_gradient else context.make_tuple(builder, result_type, [result[1], tangent[1]])
+            )
+
+        return Specialization(result_type, emit, adjoint)
+
+    def _by_position(self, context: Any, builder: Any, tangent: Typed, count: int) -> Typed:
+        tangents: list[Typed] = [(types.none, context.get_dummy_value())] * count
+        for index, position in enumerate(self._options.positions):
+            tangents[position] = member_of(builder, tangent, (index,)) if self._options.as_tuple else tangent
+        return pack(context, builder, tangents)
+
+    def _problem(self, argument_types: tuple[Any, ...], outer: Level | None) -> Problem:
+        options, tangent = self._options, argument_types[self._place]
+        problem = self._posed(tuple(self._without_tangent(argument_types)), outer)
+        count = len(options.positions)
+        if isinstance(tangent, types.Omitted | types.NoneType):
+            raise problem.refusal("the tangent is missing", "Pass tangent=..., with the structure of what wrt names.")
+        if options.as_tuple and not (isinstance(tangent, types.BaseTuple) and len(tangent) == count):
+            raise problem.refusal(f"the tangent has type {tangent}", f"Pass a tuple of {count}, as wrt is.")
+        if len(set(options.positions)) < count:
+            raise problem.refusal("wrt names an input twice", "Name it once, and add up its tangents.")
+        leaves = [leaf for n in options.positions for leaf in leaves_of(problem.inputs_type[n], "")]
+        keeps_shape = all(leaf.is_array or not (has_floats(leaf.type) and has_memory(leaf.type)) for leaf in leaves)
+        problem = replace(
+            problem,
+            seeding=Seeding.FORWARD,
+            outputs=options.outputs,
+            drops_result=options.of_gradient and keeps_shape,
+        )
+        require_outputs(problem)
+        return problem
+
+
+class DirectionalOfCaptured(ChecksCaptured, Directional):
+    pass

@@ -1,0 +1,23 @@
+"""One derivative among those that are nested around a function."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..passes.interface import Structure
+from .captured import Captured
+
+
+@dataclass(eq=False)
+class Level:
+    forward: bool
+    lanes: int
+    structure: Structure | None
+    captured: tuple[Captured, ...]
+    outer: "Level | None" = None
+    """The derivative that this one is part of, and is written as text for."""
+    attachments: list[Any] = field(default_factory=list)
+    """The libraries of the rules that it calls."""
+
+    @property
+    def outermost_first(self) -> list["Level"]:
+        return [*self.outer.outermost_first, self] if self.outer else [self]
