@@ -19,6 +19,7 @@ from ._check import check_grad
 from ._errors import IradError
 from ._explain import explain
 from ._helpers import leaves, make_zero, stop_gradient
+from ._memory import release_tapes
 from ._rules import defjvp, defvjp
 from ._transforms import grad, grad_jit, hvp, jvp, value_and_grad
 from ._trees import ravel, tree_map
@@ -46,6 +47,7 @@ __all__ = [
     "leaves",
     "make_zero",
     "ravel",
+    "release_tapes",
     "stop_gradient",
     "tree_map",
     "value_and_grad",

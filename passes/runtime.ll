@@ -20,7 +20,15 @@
   ptr,  ; 13 where to report an error
   i64,  ; 14 the most that was taped before a rewind
   ptr,  ; 15 for the tape of a thread, the tape that its chunks are cut from
-  i64   ; 16 a lock, held while a thread uses this tape in that way
+  i64,  ; 16 a lock, held while a thread uses this tape in that way
+  i64,  ; 17 bytes of shadows and of allocations kept alive
+  i64,  ; 18 bytes claimed since the memory available was looked up
+  i64,  ; 19 how many may be claimed until the next time
+  i64,  ; 20 nonzero if memory was scarce, so that the chunks must not wait for another call
+  ptr,  ; 21 under a limit, `i64 (ptr, i64 bytes)`: allows growth by returning a chunk size; bytes -1 is the end
+  ptr,  ; 22 its first argument
+  [3 x i64],  ; 23 why the limit was not met: the rest of a `Shortage`
+  i64   ; 26 as 17, but as if no shadow were reused, and so the same on any number of threads
 }
 %Chunk = type { ptr, i64 }  ; next, size; the memory starts 16 bytes in
 %Block = type {
@@ -36,6 +44,8 @@
 @idle_bytes = internal global i64 0
 @irad_idle_limit = global i64 1073741824
 @irad_last_tape_bytes = global i64 0
+@irad_available_memory = global ptr null  ; `i64 ()`, if the front end has one
+@irad_shortage = global [4 x i64] zeroinitializer  ; see `shortage.py`
 
 declare ptr @malloc(i64)
 declare ptr @calloc(i64, i64)
@@ -150,7 +160,7 @@ entry:
   %none = icmp eq ptr %waiting, null
   br i1 %none, label %create, label %ready
 create:
-  %fresh = call ptr @calloc(i64 17, i64 8)
+  %fresh = call ptr @calloc(i64 27, i64 8)
   %failed = icmp eq ptr %fresh, null
   br i1 %failed, label %fail, label %ready
 ready:
@@ -161,7 +171,8 @@ fail:
   ret ptr null
 }
 
-define internal void @release_list(ptr %tape, i64 %list) {
+; Drops the references that one of the lists of blocks holds.
+define void @irad_tape_release(ptr %tape, i64 %list) {
 entry:
   %release = call ptr @get(ptr %tape, i64 11)
   %first = call ptr @get(ptr %tape, i64 %list)
@@ -179,8 +190,8 @@ end:
   ret void
 }
 
-; Adds what the current chunk holds to field 4.
-define internal i64 @count_chunk(ptr %tape) {
+; The bytes taped, shadows aside.
+define i64 @irad_tape_size(ptr %tape) {
   %cursor = load ptr, ptr %tape
   %chunk = call ptr @get(ptr %tape, i64 2)
   %start = getelementptr i8, ptr %chunk, i64 16
@@ -189,30 +200,42 @@ define internal i64 @count_chunk(ptr %tape) {
   %span = sub i64 %to, %from
   %unused = icmp eq ptr %chunk, null
   %bytes = select i1 %unused, i64 0, i64 %span
-  %total = call i64 @add(ptr %tape, i64 4, i64 %bytes)
+  %earlier = call i64 @number(ptr %tape, i64 4)
+  %total = add i64 %earlier, %bytes
   ret i64 %total
 }
 
 define void @irad_tape_close(ptr %tape) {
 entry:
   %absent = icmp eq ptr %tape, null
-  br i1 %absent, label %end, label %reset
+  br i1 %absent, label %end, label %inspect
+inspect:
+  %governor = call ptr @get(ptr %tape, i64 21)
+  %unlimited = icmp eq ptr %governor, null
+  br i1 %unlimited, label %reset, label %dismiss
+dismiss:
+  %governed = call ptr @get(ptr %tape, i64 22)
+  %ignored = call i64 %governor(ptr %governed, i64 -1)
+  br label %reset
 reset:
-  call void @release_list(ptr %tape, i64 6)
-  call void @release_list(ptr %tape, i64 8)
-  %taped = call i64 @count_chunk(ptr %tape)
+  call void @irad_tape_release(ptr %tape, i64 6)
+  call void @irad_tape_release(ptr %tape, i64 8)
+  %taped = call i64 @irad_tape_size(ptr %tape)
   %earlier = call i64 @number(ptr %tape, i64 14)
   %peak = call i64 @llvm.umax.i64(i64 %taped, i64 %earlier)
   store atomic i64 %peak, ptr @irad_last_tape_bytes monotonic, align 8
   %first = call ptr @get(ptr %tape, i64 3)
   %capacity = call i64 @number(ptr %tape, i64 5)
-  call void @llvm.memset.p0.i64(ptr %tape, i8 0, i64 120, i1 false)
+  %scarcity = call i64 @number(ptr %tape, i64 20)
+  call void @llvm.memset.p0.i64(ptr %tape, i8 0, i64 216, i1 false)
   call void @set(ptr %tape, i64 3, ptr %first)
   call void @set_number(ptr %tape, i64 5, i64 %capacity)
   %before = atomicrmw add ptr @idle_bytes, i64 %capacity monotonic
   %after = add i64 %before, %capacity
   %limit = load i64, ptr @irad_idle_limit
-  %fits = icmp ule i64 %after, %limit
+  %small = icmp ule i64 %after, %limit
+  %plenty = icmp eq i64 %scarcity, 0
+  %fits = and i1 %small, %plenty
   br i1 %fits, label %offer, label %discard
 offer:
   %slot = phi i64 [0, %reset], [%following, %next]
@@ -232,6 +255,94 @@ end:
   ret void
 }
 
+; Whether the process can take that many bytes more and keep a margin. Systems grant memory that they do not have, and
+; kill the process that touches it. Returns what would be left, as far as is known, or a negative number.
+define i64 @irad_tape_claim(ptr %tape, i64 %bytes) {
+entry:
+  %unchecked = call i64 @add(ptr %tape, i64 18, i64 %bytes)
+  %granted = call i64 @number(ptr %tape, i64 19)
+  %allowance = call i64 @llvm.umax.i64(i64 %granted, i64 16777216)
+  %covered = icmp ule i64 %unchecked, %allowance
+  br i1 %covered, label %plenty, label %ask
+ask:
+  %look_up = load ptr, ptr @irad_available_memory
+  %unknown = icmp eq ptr %look_up, null
+  br i1 %unknown, label %plenty, label %measure
+measure:
+  %is_retry = phi i1 [false, %ask], [true, %retry]
+  %available = call i64 %look_up()
+  %capacity = call i64 @number(ptr %tape, i64 5)
+  %held = call i64 @number(ptr %tape, i64 17)
+  %owned = add i64 %capacity, %held
+  %share = lshr i64 %owned, 4
+  %margin = add i64 %share, 50331648
+  %usable = sub i64 %available, %margin
+  %spare = sub i64 %usable, %bytes
+  %scarce = icmp slt i64 %spare, %owned
+  %scarcity = zext i1 %scarce to i64
+  %noted = call i64 @add(ptr %tape, i64 20, i64 %scarcity)
+  %fits = icmp sge i64 %spare, 0
+  br i1 %fits, label %grant, label %short
+short:
+  br i1 %is_retry, label %refuse, label %retry
+retry:
+  call void @irad_release_idle_tapes()
+  br label %measure
+grant:
+  %eighth = lshr i64 %spare, 3
+  call void @set_number(ptr %tape, i64 18, i64 0)
+  call void @set_number(ptr %tape, i64 19, i64 %eighth)
+  ret i64 %spare
+refuse:
+  ret i64 -1
+plenty:
+  ret i64 9223372036854775807
+}
+
+define void @irad_note_shortage(ptr %tape, ptr %site) {
+entry:
+  call void @llvm.memset.p0.i64(ptr @irad_shortage, i8 0, i64 32, i1 false)
+  store ptr %site, ptr @irad_shortage
+  %absent = icmp eq ptr %tape, null
+  br i1 %absent, label %end, label %copy
+copy:
+  %rest = call ptr @field(ptr @irad_shortage, i64 1)
+  %lender = call ptr @get(ptr %tape, i64 15)
+  %is_lent = icmp ne ptr %lender, null
+  %owner = select i1 %is_lent, ptr %lender, ptr %tape
+  %reason = call ptr @field(ptr %owner, i64 23)
+  call void @llvm.memcpy.p0.p0.i64(ptr %rest, ptr %reason, i64 24, i1 false)
+  br label %end
+end:
+  ret void
+}
+
+; Memory of the system's. If it is much of what is left it is touched now, or it would go on counting as available.
+define ptr @irad_tape_malloc(ptr %tape, i64 %bytes) {
+entry:
+  %spare = call i64 @irad_tape_claim(ptr %tape, i64 %bytes)
+  %refused = icmp slt i64 %spare, 0
+  br i1 %refused, label %fail, label %allocate
+allocate:
+  %memory = call ptr @malloc(i64 %bytes)
+  %granted = icmp ne ptr %memory, null
+  %eighth = lshr i64 %spare, 3
+  %much = icmp ugt i64 %bytes, %eighth
+  %touches = and i1 %granted, %much
+  br i1 %touches, label %touch, label %end
+touch:
+  %offset = phi i64 [0, %allocate], [%following, %touch]
+  %page = getelementptr i8, ptr %memory, i64 %offset
+  store volatile i8 0, ptr %page
+  %following = add i64 %offset, 4096
+  %more = icmp ult i64 %following, %bytes
+  br i1 %more, label %touch, label %end
+end:
+  ret ptr %memory
+fail:
+  ret ptr null
+}
+
 ; Moves on to a chunk with room for `bytes`, and returns its start. The caller sets the cursor.
 define ptr @irad_tape_grow(ptr %tape, i64 %bytes) {
 entry:
@@ -248,7 +359,7 @@ own:
   %link = select i1 %at_start, ptr %head, ptr %current
   %spare = load ptr, ptr %link
   %no_spare = icmp eq ptr %spare, null
-  br i1 %no_spare, label %allocate, label %measure
+  br i1 %no_spare, label %inspect, label %measure
 measure:
   %spare_size = call i64 @number(ptr %spare, i64 1)
   %fits = icmp uge i64 %spare_size, %bytes
@@ -259,14 +370,24 @@ drop:
   call void @free(ptr %spare)
   %lost = sub i64 0, %spare_size
   %reduced = call i64 @add(ptr %tape, i64 5, i64 %lost)
-  br label %allocate
+  br label %inspect
+inspect:
+  %governor = call ptr @get(ptr %tape, i64 21)
+  %unlimited = icmp eq ptr %governor, null
+  br i1 %unlimited, label %allocate, label %ask
+ask:
+  %governed = call ptr @get(ptr %tape, i64 22)
+  %allowed = call i64 %governor(ptr %governed, i64 %bytes)
+  %refused = icmp eq i64 %allowed, 0
+  br i1 %refused, label %fail, label %allocate
 allocate:
+  %longest = phi i64 [33554432, %inspect], [%allowed, %ask]
   %capacity = call i64 @number(ptr %tape, i64 5)
   %doubled = call i64 @llvm.umax.i64(i64 %capacity, i64 65536)
-  %usual = call i64 @llvm.umin.i64(i64 %doubled, i64 33554432)
+  %usual = call i64 @llvm.umin.i64(i64 %doubled, i64 %longest)
   %size = call i64 @llvm.umax.i64(i64 %usual, i64 %bytes)
   %with_header = add i64 %size, 16
-  %fresh = call ptr @malloc(i64 %with_header)
+  %fresh = call ptr @irad_tape_malloc(ptr %tape, i64 %with_header)
   %failed = icmp eq ptr %fresh, null
   br i1 %failed, label %fail, label %insert
 insert:
@@ -278,7 +399,8 @@ insert:
   br label %enter
 enter:
   %chunk = phi ptr [%spare, %measure], [%fresh, %insert]
-  %taped = call i64 @count_chunk(ptr %tape)
+  %taped = call i64 @irad_tape_size(ptr %tape)
+  call void @set_number(ptr %tape, i64 4, i64 %taped)
   %start = getelementptr i8, ptr %chunk, i64 16
   %room = call i64 @number(ptr %chunk, i64 1)
   %end = getelementptr i8, ptr %start, i64 %room
@@ -310,6 +432,7 @@ claim:
   store ptr %stop, ptr %tape
   %not_taped = sub i64 0, %size
   %taped = call i64 @add(ptr %tape, i64 4, i64 %not_taped)
+  %held = call i64 @add(ptr %tape, i64 17, i64 %size)
   %roomy = getelementptr i8, ptr %start, i64 16
   %address = ptrtoint ptr %roomy to i64
   %negated = sub i64 0, %address
@@ -335,7 +458,7 @@ end:
 }
 
 define void @irad_tape_rewind(ptr %tape, ptr %mark) {
-  %taped = call i64 @count_chunk(ptr %tape)
+  %taped = call i64 @irad_tape_size(ptr %tape)
   %earlier = call i64 @number(ptr %tape, i64 14)
   %peak = call i64 @llvm.umax.i64(i64 %taped, i64 %earlier)
   call void @set_number(ptr %tape, i64 14, i64 %peak)
@@ -353,8 +476,16 @@ define internal void @hold(ptr %tape, i64 %list, ptr %block, ptr %handle) always
 define ptr @irad_tape_keep(ptr %tape, ptr %handle) {
 entry:
   %absent = icmp eq ptr %handle, null
-  br i1 %absent, label %skip, label %allocate
+  br i1 %absent, label %skip, label %claim
+claim:
+  %size = call i64 @number(ptr %handle, i64 4)
+  %bytes = add i64 %size, 96  ; the handle, and the allocator's own
+  %spare = call i64 @irad_tape_claim(ptr %tape, i64 %bytes)
+  %refused = icmp slt i64 %spare, 0
+  br i1 %refused, label %fail, label %allocate
 allocate:
+  %held = call i64 @add(ptr %tape, i64 17, i64 %bytes)
+  %charged = call i64 @add(ptr %tape, i64 26, i64 %bytes)
   %block = call ptr @irad_shadow_scratch(ptr %tape, i64 16)
   %failed = icmp eq ptr %block, null
   br i1 %failed, label %end, label %link
@@ -365,6 +496,8 @@ end:
   ret ptr %block
 skip:
   ret ptr %tape
+fail:
+  ret ptr null
 }
 
 ; Frees the allocations that only the tape still holds, and lists their shadows for reuse. It looks at the newest
@@ -440,6 +573,7 @@ entry:
   %absent = icmp eq ptr %handle, null
   br i1 %absent, label %fail, label %choose
 choose:
+  %charged = call i64 @add(ptr %tape, i64 26, i64 %bytes)
   %pooled = icmp ne i64 %references, 0
   br i1 %pooled, label %search, label %create
 search:
@@ -581,6 +715,8 @@ cut:
   %fresh = phi ptr [%cursor, %ask], [%grown, %grow]
   %stop = getelementptr i8, ptr %fresh, i64 %with_header
   store ptr %stop, ptr %lender
+  %not_taped = sub i64 0, %with_header  ; the lender counts only what is used, once the tape is given back
+  %counted = call i64 @add(ptr %lender, i64 4, i64 %not_taped)
   call void @unlock(ptr %lender)
   store ptr %spare, ptr %fresh
   call void @set_number(ptr %fresh, i64 1, i64 %size)
@@ -589,6 +725,8 @@ cut:
   br label %enter
 enter:
   %chunk = phi ptr [%spare, %measure], [%fresh, %cut]
+  %taped = call i64 @irad_tape_size(ptr %tape)
+  call void @set_number(ptr %tape, i64 4, i64 %taped)
   %start = getelementptr i8, ptr %chunk, i64 16
   %room = call i64 @number(ptr %chunk, i64 1)
   %end = getelementptr i8, ptr %start, i64 %room
@@ -602,7 +740,7 @@ fail:
 
 ; Lets no later allocation have the shadow of an earlier one.
 define void @irad_tape_forget(ptr %tape) {
-  call void @release_list(ptr %tape, i64 6)
+  call void @irad_tape_release(ptr %tape, i64 6)
   call void @set(ptr %tape, i64 6, ptr null)
   call void @set(ptr %tape, i64 7, ptr null)
   call void @set_number(ptr %tape, i64 9, i64 0)
@@ -623,6 +761,16 @@ entry:
   %returned = call { i32 } %kernel(ptr %tape, ptr %job, ptr %slot)
   %status = extractvalue { i32 } %returned, 0
   call void @irad_tape_forget(ptr %tape)
+  %taped = call i64 @irad_tape_size(ptr %tape)
+  %held = call i64 @number(ptr %tape, i64 17)
+  %unchecked = call i64 @number(ptr %tape, i64 18)
+  %charged = call i64 @number(ptr %tape, i64 26)
+  call void @lock(ptr %lender)
+  %all_taped = call i64 @add(ptr %lender, i64 4, i64 %taped)
+  %all_held = call i64 @add(ptr %lender, i64 17, i64 %held)
+  %spare = call i64 @irad_tape_claim(ptr %lender, i64 %unchecked)
+  %all_charged = call i64 @add(ptr %lender, i64 26, i64 %charged)
+  call void @unlock(ptr %lender)
   %first = call ptr @get(ptr %tape, i64 8)
   %keeps_none = icmp eq ptr %first, null
   br i1 %keeps_none, label %end, label %walk
@@ -638,5 +786,11 @@ hand_over:
   call void @unlock(ptr %lender)
   br label %end
 end:
+  %refused = icmp slt i64 %spare, 0
+  br i1 %refused, label %fail, label %return
+return:
   ret i32 %status
+fail:
+  call void @irad_note_shortage(ptr %lender, ptr null)
+  ret i32 -100  ; OUT_OF_MEMORY
 }

@@ -24,6 +24,7 @@ from .leaves import Leaf, Path, Typed, assemble, extract, gradient_type, has_flo
 from .link import late_address
 from .problem import Problem
 from .root import STREAM, root_signature
+from .shortage import TapeMemoryError
 from .walk import Stream
 
 _NULL = markers.POINTER(None)
@@ -47,7 +48,8 @@ def call_checked(
     with cgutils.if_unlikely(builder, status.is_error):
         on_error()
         is_full = builder.icmp_signed("==", status.code, status.code.type(OUT_OF_MEMORY))
-        markers.raise_if(context, builder, is_full, MemoryError("no memory is left for irad's tape"))
+        with builder.if_then(is_full):
+            context.call_conv.return_user_exc(builder, TapeMemoryError, ())
         context.call_conv.return_status_propagate(builder, status)
     return result
 

@@ -13,6 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from .. import passes
+from .available import memory_bounds, native_table
 
 LATE_PREFIX = "numba.dynamic.globals.irad."  # Numba caches no function that has a global with such a name
 _late_cells: dict[str, ctypes.c_int64] = {}
@@ -77,10 +78,23 @@ def _runtime() -> Any:
 
 
 @cache
+def _watch_memory() -> Any:
+    library = link("irad.available", resources.files(__package__).joinpath("available.ll").read_text())
+    _cell("irad_memory_terms").value = native_table(memory_bounds())
+    _cell("irad_available_memory").value = library.get_pointer_to_function("irad_least_bound")
+    return library
+
+
+def _cell(symbol: str) -> ctypes.c_int64:
+    return ctypes.c_int64.from_address(cpu_target.target_context.codegen()._engine.get_global_value_address(symbol))
+
+
+@cache
 @global_compiler_lock
 def runtime_address(symbol: str) -> int:
     _runtime()
-    return int(cpu_target.target_context.codegen()._engine.get_global_value_address(symbol))
+    _watch_memory()
+    return ctypes.addressof(_cell(symbol))
 
 
 def runtime_counter(symbol: str) -> ctypes.c_int64:

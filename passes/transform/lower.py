@@ -12,7 +12,9 @@ from ..ir.ops import LOOPS, Block, Function, Graph, Op, Region
 from ..ir.types import I8, I32, I64, PTR, Type, struct
 from ..ir.values import NULL, Const, Value, Var, const, i64, integer_of, symbol, undef
 from ..program import Program
+from ..shortage import Site
 from .instructions import Instructions
+from .tape import FRAME
 
 _UNLIKELY = ", !prof !0"
 _PLAIN_LOOP = ", !llvm.loop !1"  # for a loop with a name, which marks it as a fallback
@@ -65,6 +67,8 @@ class Lowering:
         self.blocks = [Block()]
         self.builder = Builder(self.blocks[0].ops)
         self.tape = Var(PTR)
+        self.outermost: Op | None = None  # the loop to name if memory runs out
+        self.sites: dict[Op, Value] = {}
         self.leave = Block([Op("phi", [], [I32], payload=[])])
 
     def run(self) -> Graph:
@@ -147,6 +151,9 @@ class Lowering:
 
     def _require_memory(self, pointer: Value) -> None:
         usual = self._rarely(self.builder.compare("eq", pointer, NULL))
+        if (loop := self.outermost) and loop not in self.sites:
+            self.sites[loop] = Site(loop.location).address(self.program.module)
+        self.instructions.call(self.builder, "irad_note_shortage", [self.tape, self.sites[loop] if loop else NULL])
         self._leave(const(I32, OUT_OF_MEMORY))
         self._start(usual)
 
@@ -159,7 +166,9 @@ class Lowering:
         return phi
 
     def _region(self, region: Region) -> None:
+        outer = self.outermost
         for op in region.ops:
+            self.outermost = outer or (op if op.opcode in LOOPS or op.name == FRAME else None)
             if op.opcode == "if":
                 self._branch(op)
             elif op.opcode in LOOPS:
@@ -182,6 +191,7 @@ class Lowering:
                 self.blocks[0].ops.insert(0, op)
             else:
                 self.instructions.emit(op, self.builder)
+        self.outermost = outer
 
     def _branch(self, op: Op) -> None:
         arms, join, ends = [Block(), Block()], Block(), []

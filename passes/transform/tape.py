@@ -29,6 +29,8 @@ from ..ir.values import NULL, Value, Var, i64
 from ..program import Program, Sweeps
 from .promote import promote, repair_scopes
 
+FRAME = "frame"  # the name of the reservation ahead of a counted loop
+
 
 @dataclass(eq=False)
 class _Frame:
@@ -175,7 +177,7 @@ class _Taper:
         if loop.opcode == "for":
             frame.lay_out()
             builder = Builder(self.before[loop], loop.location)
-            base = builder.value("tape.reserve", [loop.args[0]], PTR, scale=frame.size)
+            base = builder.value("tape.reserve", [loop.args[0]], PTR, scale=frame.size, name=FRAME)
         else:
             previous, base = loop.carry(NULL)
             self._save(previous, loop.body)
