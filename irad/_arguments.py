@@ -23,6 +23,19 @@ def parameters_of(dispatcher: Any) -> list[inspect.Parameter]:
     return list(inspect.signature(dispatcher.py_func, follow_wrapped=False).parameters.values())
 
 
+def with_tangent(parameters: list[inspect.Parameter], positions: Sequence[int]) -> tuple[list[inspect.Parameter], int]:
+    """The parameters of a `jvp` for the inputs at `positions`, and the place of the tangent among them."""
+    fixed = sum(parameter.kind is not parameter.VAR_POSITIONAL for parameter in parameters)
+    place = min(max((n + 1 for n in positions if n < len(parameters)), default=fixed), fixed)
+    name = "tangent"
+    while any(parameter.name == name for parameter in parameters):
+        name += "_"
+    follows_default = any(each.default is not each.empty for each in parameters[:place])
+    default = None if follows_default else inspect.Parameter.empty
+    tangent = inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
+    return [*parameters[:place], tangent, *parameters[place:]], place
+
+
 def positions_of(dispatcher: Any, selector: Selector, option: str = "wrt") -> list[int]:
     names = [parameter.name for parameter in parameters_of(dispatcher)]
     positions = []

@@ -22,27 +22,29 @@ from .passes.interface import Role
 
 def autodiff_batch(is_forward: bool, function: Any, f: Any, args: Sequence[Any], seed: Any) -> tuple[Any, Any]:
     """What the mode returns, and the result."""
-    counts = {len(arg.shadows) for arg in (f, *args) if isinstance(arg, BatchDuplicated)}
-    if len(counts) > 1 or 0 in counts or any(isinstance(arg, Duplicated) for arg in (f, *args)):
-        raise IradError("in a batch, every argument with shadows is BatchDuplicated, with the same number of them")
-    batch = _Batch(function, f, args, counts.pop(), Seeding.FORWARD if is_forward else Seeding.GIVEN)
+    batch = _Batch(function, directions_of((f, *args)), Seeding.FORWARD if is_forward else Seeding.GIVEN)
     return batch.push() if is_forward else batch.pull(seed)
 
 
-class _Batch:
-    def __init__(self, function: Any, f: Any, args: Sequence[Any], count: int, seeding: Seeding) -> None:
-        def direction(number: int) -> Annotated:
-            own, *single = (
-                Duplicated(a.value, a.shadows[number]) if isinstance(a, BatchDuplicated) else a for a in (f, *args)
-            )
-            return Annotated(function, own, single, seeding, in_streams=True)
+def directions_of(args: Sequence[Any]) -> list[list[Any]]:
+    """The arguments of each direction by itself."""
+    counts = {len(arg.shadows) for arg in args if isinstance(arg, BatchDuplicated)}
+    if len(counts) > 1 or 0 in counts or any(isinstance(arg, Duplicated) for arg in args):
+        raise IradError("in a batch, every argument with shadows is BatchDuplicated, with the same number of them")
+    return [
+        [Duplicated(arg.value, arg.shadows[number]) if isinstance(arg, BatchDuplicated) else arg for arg in args]
+        for number in range(counts.pop())
+    ]
 
-        self.directions = list(map(direction, range(count)))
+
+class _Batch:
+    def __init__(self, function: Any, directions: list[list[Any]], seeding: Seeding) -> None:
+        self.directions = [Annotated(function, f, args, seeding, in_streams=True) for f, *args in directions]
         self.shadows = [Shadows(each.problem, each.gathered) for each in self.directions]
         self.call, given = self.directions[0].call, self.directions[0].problem
         self.duplicated = [n for n, role in enumerate(given.roles) if role is Role.DUPLICATED]
         roles = tuple(role if role is Role.CONSTANT else Role.INPUT for role in given.roles)
-        self.problem = replace(given, roles=roles, in_streams=True, lanes=lanes_for(count))
+        self.problem = replace(given, roles=roles, in_streams=True, lanes=lanes_for(len(directions)))
         require_plain_inputs(self.problem)
         self.inputs = [n for n, role in enumerate(self.problem.input_roles) if role is Role.INPUT]
         self.models = [*self.call.originals, *(variable.value for variable in given.captured)]

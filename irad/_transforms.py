@@ -63,6 +63,8 @@ def jvp(f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None
     It has the parameters of `f`, and `tangent` right after the last one that `wrt` names. `out` names the arguments
     that `f` writes: their final contents count as the result, after what `f` returns.
     """
+    if cuda := cuda_back_end(f):
+        return cast(Derivative, cuda.jvp(f, wrt, out))
     function = as_dispatcher(f)
     outputs = () if out is None else tuple(positions_of(function, out, "out"))
     as_tuples = isinstance(wrt, tuple | list), isinstance(out, tuple | list)
@@ -71,6 +73,8 @@ def jvp(f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None
 
 def hvp(f: Callable[..., Any], wrt: Selector = 0) -> Derivative:
     """The Hessian of `f` times `tangent`, a parameter right after the last one that `wrt` names."""
+    if cuda := cuda_back_end(f):
+        return cast(Derivative, cuda.hvp(f, wrt))
     options = DirectionalOptions(*inputs_of(as_dispatcher(f), wrt), isinstance(wrt, tuple | list), of_gradient=True)
     return _directional(grad(f, wrt), options)
 

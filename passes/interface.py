@@ -29,7 +29,7 @@ These describe memory that other code manages. Each returns its last operand, or
     ptr  irad.data.at(ptr handle, ptr data)           where its data is now
     void irad.note.T(T value, ptr)                    that code stores, or has stored, this value there
 
-In forward mode an input's tangent is read from `gradient`, and an output's is stored to `seed`.
+In forward mode an input's tangent is read from `gradient`, or is that if a T, and an output's is stored to `seed`.
 The shadow of an argument may be `ptr irad.scratch(i64 bytes)`, or for a handle `ptr irad.block(i64 bytes)`.
 An allocator's handle points to a reference count, and has its data pointer `HANDLE_DATA` bytes in.
 """

@@ -1,12 +1,12 @@
 """The dispatcher behind `jvp` and `hvp`."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from numba.core import types
 
+from .._arguments import parameters_of, with_tangent
 from .adjoint import compile_adjoint
 from .captured import Captured
 from .dispatch import ChecksCaptured, Specialization, Transformed, model_with
@@ -30,17 +30,7 @@ class DirectionalOptions:
 class Directional(Transformed):
     def __init__(self, function: Any, options: DirectionalOptions) -> None:
         self._options = options
-        parameters = list(inspect.signature(function.py_func, follow_wrapped=False).parameters.values())
-        fixed = sum(parameter.kind is not parameter.VAR_POSITIONAL for parameter in parameters)
-        self._place = min(max((n + 1 for n in options.positions if n < len(parameters)), default=fixed), fixed)
-        name = "tangent"
-        while any(parameter.name == name for parameter in parameters):
-            name += "_"
-        follows_default = any(each.default is not each.empty for each in parameters[: self._place])
-        default = None if follows_default else inspect.Parameter.empty
-        parameters.insert(
-            self._place, inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
-        )
+        parameters, self._place = with_tangent(parameters_of(function), options.positions)
         super().__init__(function, model_with(parameters, function.py_func), options.positions, options.captured)
 
     def __repr__(self) -> str:

@@ -66,7 +66,7 @@ def _caller_of(ufunc: Any) -> Any:
     """A function with the parameters of a `vectorize` or `guvectorize` kernel, which calls the whole ufunc."""
     if "_irad_caller" not in vars(ufunc):
         kernel = ufunc._dispatcher if isinstance(ufunc, DUFunc) else ufunc.gufunc_builder
-        ufunc._irad_caller = _forwarder(kernel.py_func, njit(lambda arguments: ufunc(*arguments)))
+        ufunc._irad_caller = forwarder(kernel.py_func, njit(lambda arguments: ufunc(*arguments)))
         ufunc._irad_caller._irad_ufunc = ufunc
     return ufunc._irad_caller
 
@@ -97,7 +97,7 @@ class Generated(TreeDispatcher):
         self._specializations: dict[tuple[Any, ...], Specialization] = {}
         self._retired: list[object] = []
         options = {"nopython": True, "nogil": nogil, "no_cfunc_wrapper": True}
-        super().__init__(_forwarder(model, None), targetoptions=options)
+        super().__init__(forwarder(model, None), targetoptions=options)
         _everything_generated.add(self)
 
     def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
@@ -112,7 +112,7 @@ class Generated(TreeDispatcher):
             def typer(typing_context: Any, arguments: Any) -> tuple[Any, Callable[..., Any]]:
                 return signature(chosen.result_type, arguments), chosen.lower
 
-            self._compiler.py_func = _forwarder(self.py_func, intrinsic(typer))
+            self._compiler.py_func = forwarder(self.py_func, intrinsic(typer))
         return super().compile(sig)
 
     def _forget(self) -> None:
@@ -208,7 +208,7 @@ def given_type(type: Any) -> Any:
     return typeof(type.value) if isinstance(type, types.Omitted) else types.unliteral(type)
 
 
-def _forwarder(model: Callable[..., Any], target: Any) -> Callable[..., Any]:
+def forwarder(model: Callable[..., Any], target: Any) -> Callable[..., Any]:
     """`def f(<the model's parameters>): return target((<all of them>,))`.
 
     The source is made of placeholders, and the names go in afterwards, so that none of the user's text is run.

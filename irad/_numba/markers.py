@@ -36,7 +36,8 @@ def math(builder: Any, function: str, *args: Any) -> Any:
 
 
 def float_input(builder: Any, value: Any, gradient: Any, label: object = 0) -> Any:
-    return call(builder, f"irad.input.{value.type.intrinsic_name}.{label}", [value, raw(builder, gradient)], value.type)
+    gradient = raw(builder, gradient) if isinstance(gradient.type, ir.PointerType) else gradient
+    return call(builder, f"irad.input.{value.type.intrinsic_name}.{label}", [value, gradient], value.type)
 
 
 def float_output(builder: Any, value: Any, seed: Any) -> None:

@@ -14,12 +14,9 @@ from ._problem import Problem
 from ._views import View
 
 
-def problem_of(configuration: Configuration, args: Sequence[Any], roles: Sequence[Role] | None = None) -> Problem:
-    """Without roles, that of a plain launch."""
-    kernel, signature = configuration.kernel, configuration.signature_for(args)
-    if roles is None:
-        return Problem(kernel, signature, Purpose.PLAIN, (Role.CONSTANT,) * len(args))
-    return Problem(kernel, signature, Purpose.ADJOINT, tuple(roles), configuration.geometry)
+def problem_of(configuration: Configuration, args: Sequence[Any]) -> Problem:
+    """That of a plain launch."""
+    return Problem(configuration.kernel, configuration.signature_for(args), Purpose.PLAIN, (Role.CONSTANT,) * len(args))
 
 
 class Call:
@@ -39,12 +36,17 @@ class Call:
     def among(self, memories: frozenset[int]) -> list[int]:
         return [number for number in self.arrays if self.problem.memory(number) in memories]
 
-    def slots(self, shadows: Mapping[int, View], controls: Controls[int]) -> list[np.generic]:
+    def slots(self, shadows: Mapping[int, Any], controls: Controls[int]) -> list[np.generic]:
+        """`shadows` holds views, and in forward mode the tangents of numbers."""
         slots, leaves = [], list(enumerate(self.problem.leaves))
         for number, leaf in leaves:
             slots += leaf.slots(self.arrays[number] if leaf.is_array else leaf.of(self.args))
-        addresses = [shadows[n].address if n in shadows else 0 for n, leaf in leaves if leaf.has_shadow]
-        return [*slots, *map(np.int64, (*addresses, *controls))]
+        for number, leaf in leaves:
+            if self.problem.takes_tangent(leaf):
+                slots += leaf.slots(shadows[number])
+            elif leaf.has_shadow:
+                slots.append(np.int64(shadows[number].address if number in shadows else 0))
+        return [*slots, *map(np.int64, controls)]
 
     def raise_reported(self, status: int) -> None:
         """What a kernel compiled with `debug=True` has raised."""

@@ -3,14 +3,15 @@
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import Any
 
 from numba.core import sigutils
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv.libs import open_libdevice
 
+from .._annotations import Mode, Reverse
 from .._arguments import Selector, positions_of
 from .._errors import IradError, definition_of, refusal
 from ..passes.errors import Refusal
@@ -24,10 +25,9 @@ from ._numba.capture import Capture, capture
 from ._numba.root import write_root
 from ._problem import Problem
 
-_GRADIENT = "irad_gradient_"
 _NO_RULES = "Write it with operations that have derivatives, or keep its inputs Const."
 _serial_numbers = itertools.count()
-_gradients: dict[str, "Compiled"] = {}
+_functions: dict[str, "Compiled"] = {}  # the derivatives of device functions, by symbol
 _libdevice = cache(open_libdevice)
 
 
@@ -36,20 +36,25 @@ class Compiled:
     problem: Problem
     capture: Capture
     code: DeviceCode
+    assembly: dict[str, str]
+    """As in `Capture`, with that of the derivatives inside it."""
     loaded: dict[object, Any] = field(default_factory=dict)
     """What each device has made of it."""
 
     @property
-    def gradients(self) -> list["Compiled"]:
-        """The gradients of device functions that it calls, at any depth."""
-        direct = [_gradients[name] for name in self.code.module.declarations if name in _gradients]
-        return list(dict.fromkeys(each for gradient in direct for each in (gradient, *gradient.gradients)))
+    def callees(self) -> list["Compiled"]:
+        """The derivatives of device functions that a plain kernel calls. Any other code has them inlined."""
+        return [_functions[name] for name in self.code.module.declarations if name in _functions]
+
+    @cached_property
+    def traceable(self) -> "Compiled":
+        return _compile(self.problem, traceable_as=self.code.request.root)
 
     def ptx(self, cc: tuple[int, int]) -> str:
         if cc < OLDEST:
             raise IradError(f"irad needs compute capability {OLDEST[0]}.{OLDEST[1]} or later, not {cc[0]}.{cc[1]}")
-        assembly = {name: text for each in (self, *self.gradients) for name, text in each.capture.assembly.items()}
-        libraries = [*(print_module(gradient.code.module) for gradient in self.gradients), *assembly.values()]
+        assembly = {name: text for each in (self, *self.callees) for name, text in each.assembly.items()}
+        libraries = [*(print_module(callee.code.module) for callee in self.callees), *assembly.values()]
         with global_compiler_lock:
             return write_ptx(self.code, cc, _libdevice(), libraries)
 
@@ -62,7 +67,7 @@ def compiled_for(problem: Problem) -> Compiled:
     return made[problem]
 
 
-def _compile(problem: Problem) -> Compiled:
+def _compile(problem: Problem, traceable_as: str = "") -> Compiled:
     problem.require_floats()
     is_kernel = problem.purpose is not Purpose.FUNCTION
     captured = capture(problem.function, problem.signature, is_kernel)
@@ -73,28 +78,34 @@ def _compile(problem: Problem) -> Compiled:
         advice = "Call a device function that has no rule."
         raise refusal("this function has a custom rule, which kernels cannot use", advice, captured.ruled_calls[0])
     stem = re.sub(r"\W", "_", problem.function.__name__, flags=re.ASCII)
-    name = f"{'irad_' if is_kernel else _GRADIENT}{next(_serial_numbers)}_{stem}"
+    name = traceable_as or f"irad_{next(_serial_numbers)}_{stem}"
     text, request = write_root(problem, captured.compiled, name)
-    module = parse_for_device(text)
+    module, assembly = parse_for_device(text), dict(captured.assembly)
     for text in captured.texts:
         module.link_in(parse_for_device(text))
+    called = [
+        _functions[function.name]
+        for function in module.functions
+        if function.is_declaration and function.name in _functions
+    ]
+    for inner in (each.traceable for each in called if problem.purpose is not Purpose.PLAIN):
+        module.link_in(parse_for_device(print_module(inner.code.module)))
+        assembly |= inner.assembly
     try:
-        compiled = Compiled(problem, captured, compile_device_code(module, request))
+        code = compile_device_code(module, replace(request, traceable=bool(traceable_as)))
     except Refusal as error:
         raise _reworded(error, problem) from None
     except ParseError as error:
         advice = "Simplify the kernel until it is accepted, and please report this."
         raise problem.refusal(f"irad cannot read the code of this function ({error})", advice) from None
+    compiled = Compiled(problem, captured, code, assembly)
     if not is_kernel:
-        _gradients[name] = compiled
+        _functions.setdefault(name, compiled)
     return compiled
 
 
 def _reworded(error: Refusal, problem: Problem) -> IradError:
     location = error.location or definition_of(problem.function.py_func)
-    if (error.symbol or "").startswith(_GRADIENT):
-        advice = "Write this gradient out as a device function, or keep its inputs Const."
-        return refusal("the gradient of a device function cannot be differentiated again", advice, location)
     return refusal(error.problem, _NO_RULES if "defvjp" in error.advice else error.advice, location)
 
 
@@ -104,15 +115,18 @@ def compile_ptx(
     wrt: Selector = 0,
     cc: tuple[int, int] = (8, 0),
     block: int | Sequence[int] | None = None,
+    mode: Mode = Reverse,
 ) -> str:
-    """The PTX of the kernel that runs `kernel` and then its reverse sweep. It needs no GPU.
+    """The PTX of the kernel that runs `kernel` and then its reverse sweep, or with `mode=Forward` its tangents.
 
     The arrays among `wrt` count as `Duplicated` and the numbers as `Active`, so name the outputs too. With `block`, the
     code is that for launches of this block shape. Without, it is for any launch along the axes that the kernel reads.
+    It needs no GPU.
     """
     argument_types = tuple(sigutils.normalize_signature(signature)[0])
     chosen = positions_of(kernel, wrt)
     roles = tuple(Role.DUPLICATED if position in chosen else Role.CONSTANT for position in range(len(argument_types)))
     extents = None if block is None else (block,) if isinstance(block, int) else tuple(block)
     geometry = Geometry(len(extents), (*extents, 1, 1)[:3]) if extents else Geometry()
-    return compiled_for(Problem(kernel, argument_types, Purpose.ADJOINT, roles, geometry)).ptx((cc[0], cc[1]))
+    problem = Problem(kernel, argument_types, Purpose.KERNEL, roles, geometry, forward=mode.forward)
+    return compiled_for(problem).ptx((cc[0], cc[1]))

@@ -20,6 +20,7 @@ class Problem:
     geometry: Geometry = Geometry()  # noqa: RUF009 (it is frozen)
     aliases: tuple[tuple[int, int], ...] = ()
     """Leaves that share memory with an earlier leaf, by number, each with the first of those."""
+    forward: bool = False
 
     @cached_property
     def leaves(self) -> list[Leaf]:
@@ -27,6 +28,10 @@ class Problem:
 
     def role(self, leaf: Leaf) -> Role:
         return self.roles[leaf.path[0]] if leaf.has_floats else Role.CONSTANT
+
+    def takes_tangent(self, leaf: Leaf) -> bool:
+        """Whether the root takes its tangent by value, where it would otherwise take a pointer to its shadow."""
+        return self.forward and not leaf.is_array and self.role(leaf) is not Role.CONSTANT
 
     def memory(self, number: int) -> int:
         return dict(self.aliases).get(number, number)

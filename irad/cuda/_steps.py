@@ -6,11 +6,11 @@ from typing import Any
 
 from .._annotations import Duplicated
 from ..passes.gpu.interface import Controls, Options
-from ._adjoint import reverse
 from ._call import Call
 from ._device import Device, snapshot, zeros
 from ._numba.configuration import Configuration
 from ._parameters import map_leaves
+from ._sweep import Sweep
 from ._views import Mirror, View
 
 
@@ -93,7 +93,7 @@ class Launch(Step):
             leaves = self.call.problem.leaves
             if copies.is_varied([view for n, view in self.call.arrays.items() if leaves[n].path[0] == position]):
                 annotated[position] = Duplicated(annotated[position], shadow)
-        reverse(self.configuration.on_default_stream, annotated, Options.QUIET)
+        Sweep(self.configuration.on_default_stream, annotated).run(Options.QUIET)
         self._require_same_outcome(copies, "Compute the indices in a kernel of their own, which touches no floats.")
 
     def _arguments(self, device: Device, mirror: Mirror) -> tuple[Any, ...]:

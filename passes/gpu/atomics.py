@@ -14,6 +14,7 @@ from ..transform.instructions import SUM_FLAGS
 from ..transform.promote import promote
 from .emit import RELAXED, atomic, calls, expand, when
 from .interface import ATOMIC
+from .tangents import lower_offer
 from .variance import varying_in_block
 from .warp import add_across_warp
 
@@ -35,7 +36,10 @@ def pin_extrema(body: Region) -> None:
 
 
 def lower_atomics(body: Region) -> None:
-    def emit(op: Op, builder: Builder) -> Value:
+    def emit(op: Op, builder: Builder) -> Value | None:
+        if op.opcode == "gpu.offer":
+            lower_offer(builder, *op.args)
+            return None
         if op.opcode == "gpu.pin":
             return op.args[0]
         if op.opcode == "gpu.claim":
@@ -46,7 +50,7 @@ def lower_atomics(body: Region) -> None:
             value = builder.select(builder.compare("uno", value, value), loser, value)
         return atomic(builder, _INSTRUCTIONS[kind], pointer, value)
 
-    expand(body, lambda op: calls(op, ATOMIC) or op.opcode in ("gpu.pin", "gpu.claim"), emit)
+    expand(body, lambda op: calls(op, ATOMIC) or op.opcode in ("gpu.pin", "gpu.claim", "gpu.offer"), emit)
 
 
 def _claim(builder: Builder, value: Value, pointer: Value, shadow: Value) -> Value:

@@ -14,6 +14,7 @@ from .interface import WARP
 REGISTER = "llvm.nvvm.read.ptx.sreg."
 BALLOT, SYNCWARP = "llvm.nvvm.vote.ballot.sync", "llvm.nvvm.bar.warp.sync"
 MATCH, ACTIVE_MASK = "llvm.nvvm.match.any.sync.", "llvm.nvvm.activemask"
+FENCE = "llvm.nvvm.membar."
 TALLY = "irad.gpu.tally"
 """As `irad.gpu.count`, but with no barrier to mirror it in the reverse sweep."""
 ALL_LANES = const(I32, -1)

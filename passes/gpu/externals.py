@@ -8,18 +8,19 @@ from collections.abc import Iterable
 
 from ..interface import Effect, External, Sweep
 from ..ir.ops import Op
-from .emit import ACTIVE_MASK, BALLOT, MATCH, SYNCWARP, TALLY
+from . import tangents
+from .emit import ACTIVE_MASK, BALLOT, FENCE, MATCH, SYNCWARP, TALLY
 from .interface import ATOMIC, BARRIER, COUNT, PRINT, SHUFFLE
 
-FENCE, TRAP = "llvm.nvvm.membar.", "llvm.trap"
+TRAP = "llvm.trap"
 RESHAPE = "numba_attempt_nocopy_reshape"
 
 
-def externals_for(symbols: Iterable[str], with_adjoints: bool) -> dict[str, External]:
+def externals_for(symbols: Iterable[str], with_rules: bool) -> dict[str, External]:
     found = {
         name: external for name in {*symbols, BALLOT, BARRIER, COUNT, TALLY, TRAP} if (external := _external(name))
     }
-    return found if with_adjoints else {name: External(e.effect, e.writes, e.reads) for name, e in found.items()}
+    return found if with_rules else {name: External(e.effect, e.writes, e.reads) for name, e in found.items()}
 
 
 def _external(name: str) -> External | None:
@@ -28,10 +29,10 @@ def _external(name: str) -> External | None:
     if name == SYNCWARP:
         return External(Effect.INERT, adjoint=_warp_barrier)
     if name.startswith(SHUFFLE):
-        return External(Effect.DIFFERENTIABLE, adjoint=_shuffle)
+        return External(Effect.DIFFERENTIABLE, adjoint=_shuffle, tangent=tangents.shuffle)
     if name.startswith(ATOMIC):
-        adjoint = _add if name.startswith(ATOMIC + "add") else _extremum
-        return External(Effect.DIFFERENTIABLE, writes=(0,), reads=(0,), adjoint=adjoint)
+        adjoint, tangent = (_add, tangents.add) if name.startswith(ATOMIC + "add") else (_extremum, tangents.extremum)
+        return External(Effect.DIFFERENTIABLE, writes=(0,), reads=(0,), adjoint=adjoint, tangent=tangent)
     if name == RESHAPE:
         return External(Effect.INERT, writes=(5,))
     if name.startswith("__nv_frexp"):

@@ -11,8 +11,7 @@ from ..analysis.tree import Tree
 from ..errors import Refusal
 from ..ir.ops import Op, Region
 from .atomics import is_extremum
-from .emit import calls
-from .externals import FENCE
+from .emit import FENCE, calls
 from .interface import ATOMIC
 
 _TWO_KERNELS = "Split the kernel in two there, and launch both through irad.cuda.Tape."
@@ -31,14 +30,17 @@ class Hazards:
         self.ops, self.tree, self.points_to, self.activity = body.walk(), Tree(body), points_to, activity
         self.shared, self.ordered = shared, order_dependent(body)
 
-    def check(self, owned: frozenset[Memory]) -> frozenset[Memory]:
-        """Returns the global memory in which atomic extrema meet. `owned` is what threads keep to themselves."""
+    def check_results(self) -> None:
+        """This much holds for forward mode too."""
         for op in self.ordered:
             if op.result in self.activity:
                 problem = "the value that this atomic returns depends on the order of threads, and has no derivative"
                 raise Refusal(
                     problem, "Ignore it, and read the array after a barrier or in a later kernel.", op.location
                 )
+
+    def check_reversal(self, owned: frozenset[Memory]) -> frozenset[Memory]:
+        """Returns the global memory in which atomic extrema meet. `owned` is what threads keep to themselves."""
         self._check_signals(owned)
         targets = {m for op in self.ops if is_extremum(op) for m in self.points_to.written(op) if m in self.activity}
         for memory in targets:

@@ -18,8 +18,8 @@ from ..ir.printer import print_module
 from ..ir.rewrite import clone_graph
 from ..ir.types import I64, PTR, integer
 from ..ir.values import Value, i64, integer_of, symbol
-from .emit import REGISTER, calls
-from .externals import FENCE, TRAP
+from .emit import FENCE, REGISTER, calls
+from .externals import TRAP
 from .interface import PRINT
 
 REGISTERS = (

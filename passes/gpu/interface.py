@@ -47,7 +47,7 @@ class Options(IntFlag):
 
 class Purpose(Enum):
     PLAIN = auto()  # a kernel as it is
-    ADJOINT = auto()  # a kernel, then its reverse sweep
+    KERNEL = auto()  # a kernel with its tangents, or followed by its reverse sweep
     FUNCTION = auto()  # the same for a device function, which has no `Controls`
 
 
@@ -69,6 +69,9 @@ class DeviceRequest:
     strides: tuple[tuple[int, int], ...] = ()
     """The root's parameters for the data and stride of each one-dimensional array. Active entries never overlap."""
     fast_math: bool = False
+    forward: bool = False
+    traceable: bool = False
+    """Whether the code, that of a device function, is for another derivative to be taken of."""
 
 
 class TapeKind(Enum):
@@ -104,6 +107,8 @@ class DeviceCode:
     shared: SharedLayout
     depends_on_order: bool
     """Whether the result of an atomic operation is used, so that two runs may differ by more than rounding."""
+    has_fences: bool
+    """Whether the user's code has any."""
 
     @property
     def prints(self) -> bool:

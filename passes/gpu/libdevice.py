@@ -14,6 +14,7 @@ from ..rules import FIRST_OPERAND
 from .emit import calls, expand
 
 PREFIX = "__nv_"
+_SCAFFOLD = "irad.slope"
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _NATIVE = frozenset(
     {"sqrt", "fabs", "copysign", "fma", "floor", "ceil", "trunc", "rint", "nearbyint", "roundeven"}
@@ -56,9 +57,15 @@ def _with_slopes(op: Op, builder: Builder) -> Value:
     if name not in _PARTIALS:
         return twin.result
     result, *terms = (Term(value, builder) for value in (twin.result, *operands))
-    slopes = [call("stop", Term(result.lift(partial(result, *terms)), builder)) for partial in _PARTIALS[name]]
+    partials = (result.lift(partial(result, *terms)) for partial in _PARTIALS[name])
+    slopes = [Term(builder.value("math", [each], name="stop", payload=_SCAFFOLD), builder) for each in partials]
     tangent_plane = reduce(Term.__add__, map(Term.__mul__, terms, slopes))
-    return call("proxy", result, tangent_plane).value
+    return builder.value("math", [result.value, tangent_plane.value], name="proxy", payload=_SCAFFOLD)
+
+
+def release_slopes(body: Region) -> None:
+    """Undoes `give_slopes` once it has served, since the next derivative must not take the slopes for constants."""
+    expand(body, lambda op: op.opcode == "math" and op.payload == _SCAFFOLD, lambda op, _: op.args[0])
 
 
 def allow_contraction(body: Region) -> None:

@@ -16,9 +16,10 @@ from ..ir.values import Value, i64, quote
 from ..pipeline import differentiate
 from ..program import Program, Sweeps
 from ..target import Target
+from ..traceable import Traceable
 from ..transform.simplify import simplify
 from . import atomics, convergence, libdevice, warp
-from .emit import calls, expand, when
+from .emit import FENCE, calls, expand, when
 from .externals import TRAP, externals_for
 from .hazards import Hazards, order_dependent
 from .interface import SHARED, Controls, DeviceCode, DeviceRequest, Purpose
@@ -34,11 +35,20 @@ _FAST_MATH = "nsz arcp contract afn"
 def compile_device_code(module: llvm.ModuleRef, request: DeviceRequest) -> DeviceCode:
     """Consumes `module`. Raises `Refusal` if something on the derivative's path has no derivative."""
     _inline_everything(module, request.root)
-    externals = externals_for((f.name for f in module.functions), with_adjoints=request.purpose is not Purpose.PLAIN)
-    engine_request = Request(request.root, request.arguments, externals, fast_math=_FAST_MATH * request.fast_math)
+    externals = externals_for((f.name for f in module.functions), with_rules=request.purpose is not Purpose.PLAIN)
+    engine_request = Request(
+        request.root,
+        request.arguments,
+        externals,
+        fast_math=_FAST_MATH * request.fast_math,
+        forward=request.forward,
+        traceable=request.traceable,
+    )
     derivative = differentiate(module, engine_request, target_machine(), gpu := _Gpu(request))
     shadowed, written = (numbers - gpu.shared.numbers for numbers in (derivative.shadowed, derivative.written))
-    return DeviceCode(request, gpu.module, shadowed, written, gpu.settled, gpu.tape, gpu.layout, gpu.depends_on_order)
+    return DeviceCode(
+        request, gpu.module, shadowed, written, gpu.settled, gpu.tape, gpu.layout, gpu.depends_on_order, gpu.has_fences
+    )
 
 
 def _inline_everything(module: llvm.ModuleRef, root: str) -> None:
@@ -60,6 +70,8 @@ class _Gpu(Target):
 
     def __init__(self, request: DeviceRequest) -> None:
         self.request = request
+        self.reverses_threads = request.purpose is Purpose.KERNEL and not request.forward
+        self.settled: frozenset[int] = frozenset()
 
     def adapt(self, program: Program) -> None:
         self._refuse_unsupported(program)
@@ -67,14 +79,16 @@ class _Gpu(Target):
         self.controls = Controls[Value](*body.params[-len(Controls._fields) :]) if is_kernel else None
         self.shared = SharedMemory(program, self.controls.dynamic_bytes if self.controls else i64(0))
         self.depends_on_order = bool(order_dependent(body))
+        self.has_fences = any(calls(op, FENCE) for op in body.walk())
         self.is_aligned = not any(map(convergence.is_barrier, convergence.divergent_operations(body)))
         self.invertible = warp.invertible_shuffles(body)
         expand(body, lambda op: op.opcode == "exit", _trap)
-        if self.request.purpose is Purpose.ADJOINT:
+        if self.reverses_threads:
             convergence.keep_in_step(body)
         libdevice.give_slopes(body)
         libdevice.allow_contraction(body)
-        atomics.pin_extrema(body)
+        if self.reverses_threads:
+            atomics.pin_extrema(body)
         simplify(body)
 
     def _refuse_unsupported(self, program: Program) -> None:
@@ -83,7 +97,7 @@ class _Gpu(Target):
                 raise Refusal("recursion on the device is not supported", "Write it as a loop.", op.location)
             involves_others = convergence.is_barrier(op) or convergence.is_warp_operation(op) or calls(op, SHARED)
             if involves_others and self.request.purpose is Purpose.FUNCTION:
-                problem = "the gradient of a device function is one thread's own, but this line involves others"
+                problem = "the derivative of a device function is one thread's own, but this line involves others"
                 raise Refusal(problem, "Differentiate the kernel with irad.autodiff instead.", op.location)
 
     def refine(self, program: Program, points_to: PointsTo) -> None:
@@ -93,8 +107,10 @@ class _Gpu(Target):
         self.one_reader = ownership.owned(op for op in accesses if op.opcode == "load" and op.result in activity)
         self.one_writer = ownership.owned(op for op in accesses if op.opcode != "load")
         self.in_shared: frozenset[Memory] = frozenset(points_to.arguments[number] for number in self.shared.numbers)
-        settled = Hazards(body, points_to, activity, self.in_shared).check(ownership.owned(accesses))
-        self.settled = frozenset(map(points_to.arguments.index, settled))
+        hazards = Hazards(body, points_to, activity, self.in_shared)
+        hazards.check_results()
+        if not self.request.forward:
+            self.settled = frozenset(map(points_to.arguments.index, hazards.check_reversal(ownership.owned(accesses))))
 
     def replayed(self, program: Program, overwrites: Overwrites) -> set[Op]:
         allow_rollback(program.root.body, self.points_to, overwrites, self.in_shared & self.one_writer)
@@ -106,11 +122,15 @@ class _Gpu(Target):
     def optimize(self, program: Program) -> None:
         body = program.root.body
         atomics.sum_outside_loops(body)
-        if self.controls:
+        if self.reverses_threads:
             atomics.take_cotangents_once(body, self.one_writer)
             atomics.accumulate_safely(body, self.one_reader)
         self.tape = lower_tape(body, self.controls, runs_twice=bool(self.settled))
         self.layout = self.shared.place()
+        if self.request.traceable:  # the rest is for the outermost derivative
+            libdevice.release_slopes(body)
+            simplify(body)
+            return
         warp.lower_shuffles(body, self.invertible)
         convergence.lower_barriers(body, self.is_aligned)
         atomics.lower_atomics(body)
@@ -119,7 +139,7 @@ class _Gpu(Target):
         _align(body)
 
     def lower(self, program: Program) -> None:
-        super().lower(program)
+        (Traceable() if self.request.traceable else Target()).lower(program)
         self.module = module = program.module
         for op in [op for graph in module.graphs.values() for block in graph.blocks for op in block.ops]:
             if (name := op.callee) and name not in module.declarations and name not in module.graphs:

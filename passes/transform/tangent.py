@@ -77,7 +77,8 @@ class _Pusher:
         elif op.opcode == "shadow.allocate" and op.name == "pooled":
             builder.op("shadow.clear", op.results)
         elif op.opcode == "input" and op.result in self.activity:
-            self.give(op.result, builder.load(algebra.type(op.result.type), op.args[1], scale=1))
+            given, type = op.args[1], algebra.type(op.result.type)
+            self.give(op.result, builder.load(type, given, scale=1) if given.type.is_pointer else given)
         elif op.results and op.result in self.activity:
             slopes = slopes_of(op, builder, self.activity, self.program.request)
             terms = [(self.tangents[slope.operand], slope) for slope in slopes if slope.operand in self.tangents]

@@ -1,6 +1,6 @@
 """Random kernels that mix barriers, shared memory, shuffles, atomics, loops and early returns.
 
-The oracle is a finite difference of the plain kernel. The adjoint runs under the race check.
+The oracle is a finite difference of the plain kernel. Both derivatives run under the race check.
 """
 
 import math
@@ -95,9 +95,12 @@ def check_generated(seed):
 
     shadows = [weight.copy() for weight in weights]
     irad.autodiff(irad.Reverse, kernel, *map(irad.Duplicated, map(np.copy, starts), shadows), 3)
-    np.testing.assert_allclose(sum(map(np.dot, shadows, directions)), (loss(1e-7) - loss(-1e-7)) / 2e-7, rtol=1e-6)
+    tangents = [direction.copy() for direction in directions]
+    irad.autodiff(irad.Forward, kernel, *map(irad.Duplicated, map(np.copy, starts), tangents), 3)
+    slopes = sum(map(np.dot, shadows, directions)), sum(map(np.dot, weights, tangents))
+    np.testing.assert_allclose(slopes, (loss(1e-7) - loss(-1e-7)) / 2e-7, rtol=1e-6)
 
 
-@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.long] * (seed >= 15)) for seed in range(200)])
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.long] * (seed >= 8)) for seed in range(200)])
 def test_generated_kernel(seed, emulator):
     check_generated(seed)

@@ -22,6 +22,10 @@ ON_THE_MOCK = [
     "test_cuda_launcher.py",
     "test_cuda_interface.py",
     "test_cuda_tape.py",
+    "test_cuda_forward.py::test_tangents[complex_numbers]",
+    "test_cuda_forward.py::test_tangents_that_are_only_read_may_be_any_array",
+    "test_cuda_nesting.py::test_four_orders_in_mixed_modes",
+    "test_cuda_nesting.py::test_jvp_of_a_mixed_result_and_a_tangent_of_the_wrong_form",
     *(
         f"test_cuda_adjoints.py::test_adjoint[{name}]"
         for name in ("complex_numbers", "tiled_product", "dynamic_shared_memory", "shadow_beyond_48_kilobytes")

@@ -74,17 +74,12 @@ def maximum_in_a_queue(y, x, n):
     cuda.atomic.max(y, 0, x[cuda.atomic.add(n, 0, 1)])
 
 
-@refused("differentiated again", "slope(x[0])")
-def second_derivative(y, x, n):
-    y[0] = slope(x[0])
-
-
 @refused("custom rule", "ruled(x[0])")
 def custom_rule(y, x, n):
     y[0] = ruled(x[0])
 
 
-@refused("131,072 bytes of shared memory and its adjoint 262,144", "in too_much_shared_memory")
+@refused("131,072 bytes of shared memory and its derivative 262,144", "in too_much_shared_memory")
 def too_much_shared_memory(y, x, n):
     tile = cuda.shared.array(0, float64)
     tile[n[0]] = x[0]

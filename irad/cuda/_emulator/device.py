@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ...passes.gpu.externals import FENCE
 from ...passes.gpu.interface import Controls
 from .._call import Call, problem_of
 from .._compile import Compiled
@@ -79,11 +78,11 @@ class Emulator:
         if layout.static_bytes + dynamic > SHARED_LIMIT:
             raise EmulationError(f"a block cannot have {layout.static_bytes + dynamic:,} bytes of shared memory")
         if "emulator" not in code.loaded:
-            code.loaded["emulator"] = Program(code.code, [gradient.code for gradient in code.gradients])
+            code.loaded["emulator"] = Program(code.code, [callee.code for callee in code.callees])
         program: Program = code.loaded["emulator"]
         shared, constants = program.memory(dynamic)
         # The check knows nothing of the order that fences and flags establish.
-        check_races = self.check_races and not any(site.name.startswith(FENCE) for site in program.sites)
+        check_races = self.check_races and not any(each.code.has_fences for each in (code, *code.callees))
         memory, words = Memory([*views, *constants], shared, threads, check_races), words_of(slots)
         with _one_at_a_time:
             program.set("checker", checker().address)

@@ -12,10 +12,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._errors import refusal
-from ...passes.gpu.emit import ACTIVE_MASK, BALLOT, MATCH, SYNCWARP
-from ...passes.gpu.externals import FENCE
+from ...passes.gpu.emit import ACTIVE_MASK, BALLOT, FENCE, MATCH, SYNCWARP
 from ...passes.gpu.host import Site
-from ...passes.gpu.interface import PRINT, WARP
+from ...passes.gpu.interface import PRINT, WARP, Purpose
 from .errors import EmulationError, RaceError
 from .fibers import Fibers
 from .memory import OUT_OF_BOUNDS, Memory, Stamp
@@ -79,10 +78,17 @@ class Scheduler:
                 del self.in_warp[warp, name, mask]
                 if name == SYNCWARP:
                     self.memory.pass_warp_barrier(list(waiting))
+                elif name.startswith(_SHUFFLE):
+                    self._require_one_line(sorted({request[0] for request in waiting.values()}))
                 lanes = {thread % WARP: request for thread, request in waiting.items()}
                 self.fibers.reply(list(waiting), _warp_replies(name, lanes, present))
                 released += waiting
         return released
+
+    def _require_one_line(self, sites: list[int]) -> None:
+        """A GPU lets different shuffles meet, but the analyses follow values only through each one by itself."""
+        if len(sites) > 1 and self.fibers.program.code.request.purpose is not Purpose.PLAIN:
+            raise self._error("lanes meet in different shuffles, which a derivative cannot follow", *sites[:2])
 
     def _release_barrier(self) -> list[int]:
         waiting, self.at_barrier = self.at_barrier, {}

@@ -1,9 +1,11 @@
 """Writes the function that the passes differentiate: it marks the inputs, and calls the user's.
 
-It takes the user's arguments as numba-cuda passes them, then a pointer for each leaf that may have a shadow. A kernel's
-root ends with `Controls`, and a device function's with pointers to its result and its status.
+It takes the user's arguments as numba-cuda passes them, then a pointer for each leaf that may have a shadow, or the
+tangent itself of a number. A kernel's root ends with `Controls`. That of a device function ends with pointers to the
+tangent of its result if it has one, to its result, and to its status.
 """
 
+from itertools import islice
 from typing import Any
 
 from llvmlite import ir
@@ -22,8 +24,12 @@ _CONTROLS = Controls(dynamic_bytes=I64, tape=POINTER, tape_rows=I64, report=I64.
 def root_type(problem: Problem, compiled: Any) -> Any:
     result, *slots = compiled.fndesc.declare_function(ir.Module()).function_type.args
     assert len(slots) == sum(leaf.slot_count for leaf in problem.leaves)
-    last = [result, I32.as_pointer()] if problem.purpose is Purpose.FUNCTION else _CONTROLS
-    return ir.FunctionType(I32, [*slots, *(POINTER for leaf in problem.leaves if leaf.has_shadow), *last])
+    shadows, remaining = [], iter(slots)
+    for leaf in problem.leaves:
+        own = list(islice(remaining, leaf.slot_count))
+        shadows += own if problem.takes_tangent(leaf) else [POINTER] * leaf.has_shadow
+    last = [*[result] * (1 + problem.forward), I32.as_pointer()] if problem.purpose is Purpose.FUNCTION else _CONTROLS
+    return ir.FunctionType(I32, [*slots, *shadows, *last])
 
 
 def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceRequest]:
@@ -32,8 +38,11 @@ def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceR
     builder, slots = ir.IRBuilder(root.append_basic_block()), list(root.args[: len(callee.args) - 1])
     shadows, strides, first = iter(root.args[len(slots) :]), [], 0
     for number, leaf in enumerate(problem.leaves):
-        shadow = next(shadows) if leaf.has_shadow else None
-        if leaf.is_array:
+        shadow = next(shadows) if leaf.has_shadow and not problem.takes_tangent(leaf) else None
+        if problem.takes_tangent(leaf):
+            for place in range(first, first + leaf.slot_count):
+                slots[place] = markers.float_input(builder, slots[place], next(shadows))
+        elif leaf.is_array:
             data = slots[first + DATA_SLOT]
             details = [markers.raw(builder, data), shadow, I64(problem.memory(number))]
             slots[first + DATA_SLOT] = builder.bitcast(
@@ -48,7 +57,8 @@ def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceR
     result = builder.alloca(callee.args[0].type.pointee)
     status = builder.call(callee, [result, *slots])
     if problem.purpose is Purpose.FUNCTION:
-        _hand_over(builder, result, root.args[-2], root.args[-1], status)
+        _hand_over(builder, result, root.args[-2], root.args[-3] if problem.forward else None)
+        builder.store(status, root.args[-1])
     elif problem.function.targetoptions.get("debug"):  # any other kernel drops its exceptions
         with builder.if_then(builder.icmp_signed(">", status, I32(0))):
             word = builder.gep(Controls(*root.args[-len(_CONTROLS) :]).report, [I32(1)])
@@ -56,7 +66,9 @@ def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceR
     markers.call(builder, "irad.succeed", [])
     builder.ret(I32(0))
     fast_math = bool(problem.function.targetoptions.get("fastmath"))
-    request = DeviceRequest(name, problem.purpose, _arguments(problem), problem.geometry, tuple(strides), fast_math)
+    request = DeviceRequest(
+        name, problem.purpose, _arguments(problem), problem.geometry, tuple(strides), fast_math, problem.forward
+    )
     return str(module), request
 
 
@@ -71,11 +83,12 @@ def _arguments(problem: Problem) -> tuple[Argument, ...]:
     return tuple(arguments)
 
 
-def _hand_over(builder: Any, result: Any, result_out: Any, status_out: Any, status: Any) -> None:
-    """The first number of the result is the one to differentiate."""
+def _hand_over(builder: Any, result: Any, result_out: Any, tangent_out: Any) -> None:
+    """Without a place for tangents, the first number of the result is the one to differentiate."""
     for place, (path, type) in enumerate(markers.scalars(result.type.pointee)):
         value = builder.load(markers.member(builder, result, path))
-        if place == 0:
+        if tangent_out and isinstance(type, markers.FLOATS):
+            markers.float_output(builder, value, markers.member(builder, tangent_out, path))
+        elif not tangent_out and place == 0:
             markers.float_output(builder, value, type(1.0))
         builder.store(value, markers.member(builder, result_out, path))
-    builder.store(status, status_out)

@@ -1,5 +1,6 @@
-"""Runs a kernel with its reverse sweep: checks the annotations, finds memory for shadows and tape, and launches."""
+"""Runs a kernel with its derivative: checks the annotations, finds memory for shadows and tape, and launches."""
 
+import numbers
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import combinations, product
@@ -9,45 +10,56 @@ import numpy as np
 
 from .._annotations import Active, Const, Duplicated
 from .._shadows import overlaps_itself
-from ..passes.gpu.interface import TAPE_WORD, Controls, Options, TapeKind
+from ..passes.gpu.interface import TAPE_WORD, Controls, Options, Purpose, TapeKind
 from ..passes.interface import Role
-from ._call import Call, problem_of
+from ._call import Call
 from ._device import current_device, duplicate, zeros
 from ._numba.configuration import Configuration
 from ._parameters import Leaf, map_leaves
+from ._problem import Problem
 from ._views import Mirror, View
 
 _ROLES = {Const: Role.CONSTANT, Active: Role.INPUT, Duplicated: Role.DUPLICATED}
 _REMEMBERED_LAUNCHES = 64
 
 
-def reverse(configuration: Configuration, args: Sequence[Any], options: Options = Options.NONE) -> tuple[Any, ...]:
-    """One entry for each argument: its derivative if it is `Active`, and None otherwise."""
-    return _Adjoint(configuration, [arg if type(arg) in _ROLES else Const(arg) for arg in args]).run(options)
+class Sweep:
+    """One direction, in either mode."""
 
-
-class _Adjoint:
-    def __init__(self, configuration: Configuration, annotated: Sequence[Any]) -> None:
+    def __init__(self, configuration: Configuration, args: Sequence[Any], forward: bool = False) -> None:
+        annotated: list[Any] = [arg if type(arg) in _ROLES else Const(arg) for arg in args]
         self.configuration, self.device = configuration, current_device(configuration.stream)
         self.values = [arg.value for arg in annotated]
-        self.problem = problem_of(configuration, self.values, [_ROLES[type(arg)] for arg in annotated])
+        signature, roles = configuration.signature_for(self.values), tuple(_ROLES[type(arg)] for arg in annotated)
+        self.problem = Problem(
+            configuration.kernel, signature, Purpose.KERNEL, roles, configuration.geometry, forward=forward
+        )
         self.problem.require_floats()
         self.leaves = self.problem.leaves
         given = {(n, False): leaf.of(self.values) for n, leaf in enumerate(self.leaves) if leaf.is_array}
+        self.tangents: dict[int, Any] = {}  # of numbers
         for number, leaf in enumerate(self.leaves):
-            if self.problem.role(leaf) is Role.DUPLICATED and (leaf.is_array or len(leaf.path) == 1):
+            if (role := self.problem.role(leaf)) is Role.INPUT and forward:
+                advice = "Pass it as Duplicated, with its tangent."
+                raise self.problem.refusal(f"`{leaf.name}` is Active, which is for reverse mode", advice)
+            if self.problem.takes_tangent(leaf):
+                self.tangents[number] = self._given_tangent(leaf, annotated[leaf.path[0]].shadow)
+            elif role is Role.DUPLICATED and (leaf.is_array or len(leaf.path) == 1):
                 given[number, True] = self._given_shadow(leaf, annotated[leaf.path[0]].shadow)
+        self.read_only = {n for (n, is_shadow), array in given.items() if is_shadow and _is_read_only(array)}
         views = {key: self.device.view(array) for key, array in given.items()}
         self.on_host = {key: self._host_view(key[0], given[key]) for key, view in views.items() if view is None}
         self.staged = Mirror(self.on_host.values(), self.device.upload)
         placed = {key: view or self.staged[self.on_host[key]] for key, view in views.items()}
         self.arrays = {number: view for (number, is_shadow), view in placed.items() if not is_shadow}
         self.given = {number: view for (number, is_shadow), view in placed.items() if is_shadow}
-        self._check_shadows()
+        self._check_shapes()
         self.shadows = {number: self._like_its_array(number, shadow) for number, shadow in self.given.items()}
         self._add_gradients()
         self.call = Call(self.problem, self.values, self.arrays, self.shadows)
         self.code = self.call.compiled.code
+        self.updated = [number for number in self.given if not forward or number in self.call.written]
+        self._check_updated_shadows()
         self._check_overlaps()
         self._add_hidden_shadows()
 
@@ -55,19 +67,27 @@ class _Adjoint:
         if not leaf.is_array:
             problem = f"`{leaf.name}` is a number, so reverse mode cannot update its shadow in place"
             raise self.problem.refusal(problem, "Annotate it as Active, and its derivative is returned.")
+        shadow = self._member(leaf, shadow)
+        if not isinstance(shadow, np.ndarray) and not hasattr(shadow, "__cuda_array_interface__"):
+            raise self._bad_shadow(leaf, f"is a {type(shadow).__name__}, not an array")
+        return shadow
+
+    def _given_tangent(self, leaf: Leaf, shadow: Any) -> Any:
+        tangent, is_real = self._member(leaf, shadow), leaf.scalar_dtype.kind == "f"
+        if not isinstance(tangent, numbers.Real if is_real else numbers.Complex):
+            raise self._bad_shadow(leaf, f"is a {type(tangent).__name__}")
+        return tangent
+
+    def _member(self, leaf: Leaf, shadow: Any) -> Any:
         for position in leaf.path[1:]:
             if not isinstance(shadow, tuple) or position >= len(shadow):
                 raise self._bad_shadow(leaf, "is missing")
             shadow = shadow[position]
-        if not isinstance(shadow, np.ndarray) and not hasattr(shadow, "__cuda_array_interface__"):
-            raise self._bad_shadow(leaf, f"is a {type(shadow).__name__}, not an array")
-        if isinstance(shadow, np.ndarray) and not shadow.flags.writeable:
-            raise self._bad_shadow(leaf, "is read-only")
         return shadow
 
     def _bad_shadow(self, leaf: Leaf, fault: str) -> Exception:
-        advice = f"Pass a separate array with the shape and dtype of `{leaf.name}`."
-        return self.problem.refusal(f"the shadow of `{leaf.name}` {fault}", advice)
+        model = "a separate array with the shape and dtype" if leaf.is_array else "a number of the kind"
+        return self.problem.refusal(f"the shadow of `{leaf.name}` {fault}", f"Pass {model} of `{leaf.name}`.")
 
     def _host_view(self, number: int, array: Any) -> View:
         if not isinstance(array, np.ndarray):
@@ -75,15 +95,21 @@ class _Adjoint:
             raise self.problem.refusal(problem, "Pass a NumPy array, or one with __cuda_array_interface__.")
         return View.of_host(array)
 
-    def _check_shadows(self) -> None:
+    def _check_shapes(self) -> None:
         for number, shadow in self.given.items():
             leaf, array = self.leaves[number], self.arrays[number]
             if (shadow.shape, shadow.dtype) != (array.shape, array.dtype):
                 raise self._bad_shadow(leaf, f"is {shadow.dtype}{shadow.shape}, not {array.dtype}{array.shape}")
-            if overlaps_itself(shadow.as_numpy()):
-                raise self._bad_shadow(leaf, "has entries that share memory")
+
+    def _check_updated_shadows(self) -> None:
+        """A tangent that is only read may be any array at all, as long as nothing writes there."""
+        for number in self.updated:
+            if number in self.read_only:
+                raise self._bad_shadow(self.leaves[number], "is read-only")
+            if overlaps_itself(self.given[number].as_numpy()):
+                raise self._bad_shadow(self.leaves[number], "has entries that share memory")
         for (number, shadow), (other, array) in product(self.given.items(), self.arrays.items()):
-            if shadow.overlaps(array):
+            if (number in self.updated or other in self.call.written) and shadow.overlaps(array):
                 raise self._bad_shadow(self.leaves[number], f"overlaps the argument `{self.leaves[other].name}`")
 
     def _like_its_array(self, number: int, shadow: View) -> View:
@@ -96,7 +122,7 @@ class _Adjoint:
 
     def _add_gradients(self) -> None:
         for number, leaf in enumerate(self.leaves):
-            if self.problem.role(leaf) is not Role.CONSTANT and number not in self.given:
+            if self.problem.role(leaf) is not Role.CONSTANT and number not in self.given | self.tangents:
                 model = self.arrays.get(number) or View.of_host(np.zeros((), leaf.scalar_dtype))
                 self.shadows[number] = Mirror([model], partial(zeros, self.device))[model]
 
@@ -121,7 +147,8 @@ class _Adjoint:
             if not is_one and clash and self.arrays[first].overlaps(self.arrays[second]):
                 advice = "Pass a copy, or make both Duplicated with shadows that overlap in the same way."
                 raise self.problem.refusal(f"{names} share memory, and one of them is written", advice)
-            if not is_one and {first, second} <= self.given.keys() and self.given[first].overlaps(self.given[second]):
+            may_clash = {first, second} <= self.given.keys() and (first in self.updated or second in self.updated)
+            if not is_one and may_clash and self.given[first].overlaps(self.given[second]):
                 raise self.problem.refusal(f"the shadows of {names} overlap", "Give each a shadow of its own.")
         for captured in self.call.compiled.capture.library.referenced_objects.values():
             view = self.device.view(captured)
@@ -129,16 +156,19 @@ class _Adjoint:
                 problem = "this kernel reads one of its arguments as a global device array too"
                 raise self.problem.refusal(problem, "Reach the array through the argument alone.")
 
-    def run(self, options: Options) -> tuple[Any, ...]:
+    def run(self, options: Options = Options.NONE, keeps_arrays: bool = False) -> tuple[Any, ...]:
+        """One entry for each argument: its derivative if it is `Active`, and None otherwise."""
         self._check_shared_memory()
+        backup = self._back_up([self.arrays[number] for number in self.call.written if keeps_arrays])
         if self.code.settled:
             self._settle_extrema(options)
         self._launch_until_the_tape_fits(Options.QUIET if self.code.settled else options)
-        for number, shadow in self.given.items():
-            if self.shadows[number] is not shadow:
-                self.device.copy(shadow, self.shadows[number])
+        self._restore(backup)
+        for number in self.updated:
+            if self.shadows[number] is not self.given[number]:
+                self.device.copy(self.given[number], self.shadows[number])
         for (number, is_shadow), host in self.on_host.items():
-            if is_shadow or number in self.call.written:
+            if number in (self.updated if is_shadow else self.call.written):
                 host.as_numpy()[...] = self._fetch(self.staged[host])
         gradients = map_leaves(self._gradient, self.values)
         return tuple(
@@ -150,7 +180,7 @@ class _Adjoint:
         needed = layout.static_bytes + layout.dynamic_bytes(requested)
         if needed > self.device.shared_limit():
             raise self.problem.refusal(
-                f"this kernel uses {layout.static_bytes + requested:,} bytes of shared memory and its adjoint "
+                f"this kernel uses {layout.static_bytes + requested:,} bytes of shared memory and its derivative "
                 f"{needed:,}, but a block can have only {self.device.shared_limit():,}",
                 "Use smaller tiles or blocks.",
             )
@@ -203,7 +233,7 @@ class _Adjoint:
         report = zeros(device, Call.REPORT) if rows or wants_report else nothing
         controls = Controls(configuration.shared_bytes, tape.address, rows, report.address, int(options))
         views = [*self.arrays.values(), *self.shadows.values(), tape.as_array(np.uint64), report]
-        device.run(self.call.compiled, configuration, self.call.slots(self.shadows, controls), views)
+        device.run(self.call.compiled, configuration, self.call.slots(self.shadows | self.tangents, controls), views)
         if not wants_report:
             return 0
         needed, status = self._fetch(report.as_array(np.int64))
@@ -228,3 +258,7 @@ class _Adjoint:
             return self.device.export(self.shadows[number])
         gradient = self._fetch(self.shadows[number])
         return np.array(gradient) if number in self.arrays else gradient[()]
+
+
+def _is_read_only(array: Any) -> bool:
+    return not array.flags.writeable if isinstance(array, np.ndarray) else array.__cuda_array_interface__["data"][1]
