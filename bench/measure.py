@@ -47,7 +47,7 @@ def measure(name: str, workload: Workload, peers: list[Peer]) -> Measurement:
     if not others:
         _check_by_differences(name, workload, arguments, ours)
 
-    seconds = _best_times({"function": function, "irad": gradient, **others})
+    seconds = best_times({"function": function, "irad": gradient, **others})
     return Measurement(seconds, function_compile, irad_compile, tape_bytes)
 
 
@@ -62,7 +62,7 @@ def _check_by_differences(name: str, workload: Workload, arguments: Arguments, g
     )
 
 
-def _best_times(calls: dict[str, Call]) -> dict[str, float]:
+def best_times(calls: dict[str, Call]) -> dict[str, float]:
     """Interleaved, so that a slow spell of the machine falls on every tool alike."""
     best = dict.fromkeys(calls, float("inf"))
     for _ in range(ROUNDS):

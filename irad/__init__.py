@@ -15,6 +15,7 @@ from ._annotations import (
     ReverseWithPrimal,
 )
 from ._autodiff import autodiff
+from ._bridges import to_jax, to_torch
 from ._check import check_grad
 from ._errors import IradError
 from ._explain import explain
@@ -49,6 +50,8 @@ __all__ = [
     "ravel",
     "release_tapes",
     "stop_gradient",
+    "to_jax",
+    "to_torch",
     "tree_map",
     "value_and_grad",
     "vjp",

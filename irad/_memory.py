@@ -4,7 +4,9 @@ import ctypes
 import math
 import numbers
 import re
+from collections.abc import Callable
 from fractions import Fraction
+from functools import cache
 
 from ._numba.link import runtime_address, runtime_counter
 
@@ -38,7 +40,12 @@ def last_tape_bytes() -> int:
 
 
 def close_tape(tape: int) -> None:
-    ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(runtime_address("irad_tape_close"))(tape)
+    _tape_closer()(tape)
+
+
+@cache
+def _tape_closer() -> Callable[[int], None]:
+    return ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(runtime_address("irad_tape_close"))
 
 
 def release_tapes() -> None:

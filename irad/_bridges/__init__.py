@@ -1,0 +1,48 @@
+"""Numba functions as differentiable operations of PyTorch and JAX, neither of which loads before it is asked for."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+from typing import Any, cast
+
+from .._arguments import Selector, cuda_back_end
+
+ResultShapes = Callable[..., Any]
+
+
+def to_torch(
+    f: Callable[..., Any], *, out: Selector | None = None, result_shapes: ResultShapes | None = None
+) -> Callable[..., Any]:
+    """`f` as a differentiable PyTorch operation, with the same parameters, that takes and returns tensors.
+
+    `out` names the arguments that `f` writes: they are left alone, and their final contents come back as new tensors,
+    after what `f` returns. `result_shapes(*args)` gives the shapes of the arrays that `f` returns, which
+    `torch.compile` has to know in advance. `f` may also be a configured CUDA kernel, `kernel[grid, block]`.
+    """
+    if cuda_back_end(f):
+        return cast(Callable[..., Any], _load("torch", "PyTorch", "torch_kernel").KernelOperation(f, out))
+    return cast(Callable[..., Any], _load("torch", "PyTorch", "torch_operation").TorchOperation(f, out, result_shapes))
+
+
+def to_jax(
+    f: Callable[..., Any], *, out: Selector | None = None, result_shapes: ResultShapes | None = None
+) -> Callable[..., Any]:
+    """`f` as a differentiable JAX operation, with the same parameters, for `jit`, `vmap`, `grad`, `jvp` and `scan`.
+
+    `out` names the arguments that `f` writes: they are left alone, and their final contents come back as new arrays,
+    after what `f` returns. `result_shapes(*args)` gives the shapes of the arrays that `f` returns, which JAX has to
+    know in advance when it traces.
+    """
+    if cuda_back_end(f):
+        raise TypeError("to_jax takes functions for the CPU. For a CUDA kernel, use irad.to_torch or irad.autodiff.")
+    return cast(Callable[..., Any], _load("jax", "JAX", "jax_operation").JaxOperation(f, out, result_shapes))
+
+
+def _load(package: str, title: str, module: str) -> Any:
+    if importlib.util.find_spec(package) is None:
+        raise ModuleNotFoundError(
+            f"irad.to_{package} needs {title}, which is not installed. Run `pip install {package}`, "
+            f"or install irad with its `{package}` extra.",
+            name=package,
+        )
+    return importlib.import_module(f".{module}", __name__)

@@ -1,0 +1,96 @@
+"""What the operations of both frameworks share: the function's parameters, and a plan for each kind of call."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from itertools import repeat
+from typing import Any
+
+from numba import from_dtype
+from numba.core import errors
+
+from .._arguments import Selector, positions_of
+from .._numba.dispatch import as_dispatcher
+from .flat import Shape, array_type
+from .plan import Plan
+from .structure import flatten
+
+
+class Wrapper:
+    """Stands for a function, under its name and with its parameters."""
+
+    transform = ""
+
+    def __init__(self, f: Any, dispatcher: Any, out: Selector | None, *options: Any) -> None:
+        functools.update_wrapper(self, dispatcher.py_func, updated=())
+        self._dispatcher, self._out, self._recipe = dispatcher, out, (f, out, *options)
+        self._outputs = () if out is None else tuple(positions_of(dispatcher, out, "out"))
+        self._outputs_as_tuple = isinstance(out, tuple | list)
+        self._signature = inspect.signature(dispatcher.py_func, follow_wrapped=False)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return (
+            f"irad.{self.transform}({self._dispatcher.__name__}{'' if self._out is None else f', out={self._out!r}'})"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._recipe
+
+    def _positional(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
+        if not keywords and len(args) == len(self._signature.parameters):
+            return args
+        bound = self._signature.bind(*args, **keywords)
+        bound.apply_defaults()
+        return (*bound.args, *bound.kwargs.values())
+
+
+class Operation(Wrapper):
+    leaf_kinds: tuple[type, ...] = ()
+
+    def __init__(self, f: Any, out: Selector | None, result_shapes: Callable[..., Any] | None) -> None:
+        super().__init__(f, as_dispatcher(f), out, result_shapes)
+        self._result_shapes = result_shapes
+        self._plans: dict[object, Plan] = {}
+
+    def _flatten(self, args: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
+        if all(map(isinstance, args, repeat(self.leaf_kinds))):
+            return (None,) * len(args), list(args)
+        leaves: list[Any] = []
+        return tuple([flatten(arg, leaves, self.leaf_kinds) for arg in args]), leaves
+
+    def _plan(
+        self, structures: tuple[Any, ...], kinds: list[tuple[Any, int]], result_dtype: Callable[[Any], Any]
+    ) -> Plan:
+        """`kinds` has the NumPy dtype and the rank of each leaf."""
+        key = structures, *kinds, result_dtype
+        try:
+            plan = self._plans.get(key)
+        except TypeError as error:
+            raise TypeError(
+                f"{self!r} takes tensors, arrays and numbers; tuples, lists, dicts and dataclasses of them; and "
+                f"constants such as None, strings and jitted functions. It was given an {error}."
+            ) from None
+        if plan is None:
+            inputs = [array_type(self._numba_dtype(dtype), rank) for dtype, rank in kinds]
+            plan = Plan(self._dispatcher, structures, inputs, self._outputs, self._outputs_as_tuple, result_dtype)
+            self._plans[key] = plan
+        return plan
+
+    def _numba_dtype(self, dtype: Any) -> Any:
+        try:
+            if dtype.kind in "biufc" and dtype.name != "float16":
+                return from_dtype(dtype)
+        except errors.NumbaNotImplementedError:
+            pass
+        raise self._unsupported(dtype)
+
+    def _unsupported(self, dtype: object) -> TypeError:
+        return TypeError(
+            f"{self!r} was given an array of {dtype}, which Numba lacks. Convert it to float32 or float64."
+        )
+
+    def _shapes(self, plan: Plan, args: Sequence[Any], leaves: Sequence[Any]) -> tuple[Shape, ...] | None:
+        return plan.shapes(leaves, self._result_shapes and functools.partial(self._result_shapes, *args))

@@ -1,0 +1,117 @@
+"""What `to_torch` returns. Plain eager calls keep irad's tape; all others go through the custom op."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._arguments import Selector
+from . import torch_op
+from .flat import Flat
+from .operation import Operation
+from .plan import Plan
+from .structure import NUMBERS
+from .torch_op import as_array, as_tensors
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_NUMPY_DTYPES = {torch_op.torch_dtype(code): np.dtype(code) for code in "?bhilBHILfdFD"}
+_SYMBOLS = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
+
+
+class TorchOperation(Operation):
+    transform = "to_torch"
+    leaf_kinds = (torch.Tensor, *NUMBERS, *_SYMBOLS)
+
+    def __init__(self, f: Any, out: Selector | None, result_shapes: Callable[..., Any] | None) -> None:
+        super().__init__(f, out, result_shapes)
+
+        def run(*args: Any, **keywords: Any) -> Any:
+            return self._run(self._positional(args, keywords))
+
+        self._in_graph = torch.compiler.allow_in_graph(run)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self._in_graph(*args, **keywords)
+
+    def as_custom_op(self, *args: Any, **keywords: Any) -> tuple[Any, tuple[Any, ...]]:
+        """The custom op that stands for this call in a graph, and its arguments, as `torch.library.opcheck` takes."""
+        _, *call = self._prepare(self._positional(args, keywords))
+        return torch_op.call, torch_op.op_arguments(*call)
+
+    def _run(self, args: Sequence[Any]) -> Any:
+        structures, leaves = self._flatten(args)
+        if not _is_plain_eager(leaves):
+            plan, *call = self._prepare(args)
+            return plan.rebuild(iter(torch_op.apply(*call)))
+        arrays, kinds, wrt = [], [], []
+        for number, leaf in enumerate(leaves):
+            if type(leaf) in _PLAIN:
+                kinds.append((self._dtype(leaf), leaf.ndim))
+                arrays.append(as_array(leaf))
+                if leaf.requires_grad:
+                    wrt.append(number)
+            else:
+                arrays.append(
+                    array := np.require(leaf, None, ("C", "W", "A")) if type(leaf) is np.ndarray else np.array(leaf)
+                )
+                kinds.append((array.dtype, array.ndim))
+        plan = self._plan(structures, kinds, np.dtype)
+        if wrt and plan.flat.float_outputs and torch.is_grad_enabled():
+            return plan.rebuild(iter(_Taped.apply((plan.flat, tuple(wrt), arrays), *leaves)))
+        return plan.rebuild(iter(as_tensors(plan.flat.function(*arrays), arrays)))
+
+    def _prepare(self, args: Sequence[Any]) -> tuple[Plan, Any, Any, Any]:
+        structures, leaves = self._flatten(args)
+        tensors = list(map(_as_tensor, leaves))
+        plan = self._plan(structures, [(self._dtype(tensor), tensor.ndim) for tensor in tensors], np.dtype)
+        return plan, plan.flat, tensors, self._shapes(plan, args, leaves)
+
+    def _dtype(self, tensor: torch.Tensor) -> Any:
+        if not tensor.is_cpu:
+            advice = "Move it with .cpu(), or give to_torch a CUDA kernel."
+            raise TypeError(f"{self!r} runs on the CPU, but was given a tensor on {tensor.device}. {advice}")
+        if (dtype := _NUMPY_DTYPES.get(tensor.dtype)) is None:
+            raise self._unsupported(tensor.dtype)
+        return dtype
+
+
+def _as_tensor(leaf: Any) -> torch.Tensor:
+    """Numbers travel as tensors too, so that a new value needs no new graph and no new machine code."""
+    if isinstance(leaf, torch.Tensor):
+        return leaf
+    if isinstance(leaf, np.ndarray):
+        return torch.tensor(leaf.copy())
+    dtype = _SYMBOLS.get(type(leaf)) or torch_op.torch_dtype(np.asarray(leaf).dtype)
+    return torch.full((), leaf.item() if isinstance(leaf, np.generic) else leaf, dtype=dtype, device="cpu")
+
+
+def _is_plain_eager(leaves: Sequence[Any]) -> bool:
+    """Whether the tensors have data, and nothing traces or transforms what is done with them."""
+    for leaf in leaves:
+        if type(leaf) not in _PLAIN and isinstance(leaf, torch.Tensor):
+            return False
+    return not (torch_op.is_transforming() or torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state())
+
+
+class _Taped(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Flat, tuple[int, ...], list[Any]], *leaves: Any) -> tuple[torch.Tensor, ...]:
+        flat, wrt, arrays = call
+        results, ctx.pullback = flat.taping(wrt)(*arrays)
+        ctx.flat, ctx.others = flat, [None if type(leaf) in _PLAIN else leaf for leaf in leaves]
+        ctx.save_for_backward(*[leaf if type(leaf) in _PLAIN else None for leaf in leaves])
+        return tuple(as_tensors(results, arrays))
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        pullback, needed = ctx.pullback, ctx.needs_input_grad[1:]
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            ctx.pullback = None  # as PyTorch frees saved tensors, whose reading then gives its usual error
+        is_plain = _is_plain_eager(cotangents) and not any(map(torch_op.is_legacy_batch, cotangents))
+        if pullback is None or torch.is_grad_enabled() or not is_plain:
+            pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+            tensors = [_as_tensor(other) if tensor is None else tensor for tensor, other in pairs]
+            return None, *torch_op.pull_back(ctx.flat, tensors, needed, cotangents)
+        found = iter(pullback(tuple([each.numpy(force=True) for each in cotangents])))
+        return None, *[torch.from_numpy(next(found)) if is_needed else None for is_needed in needed]

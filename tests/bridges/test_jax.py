@@ -1,0 +1,123 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from bridged import (
+    Layer,
+    accumulate,
+    accumulate_in,
+    checked_root,
+    diffuse,
+    diffuse_in,
+    mixed,
+    mixed_in,
+    noisy,
+    two_results,
+    two_results_in,
+)
+from support import close, refused, vector
+
+import irad
+
+jax = pytest.importorskip("jax")
+check_grads = pytest.importorskip("jax.test_util").check_grads
+jnp, long = jax.numpy, pytest.mark.long
+
+in_place = irad.to_jax(accumulate, out="out")
+time_loop = irad.to_jax(diffuse, result_shapes=lambda u, k, steps: u.shape)
+pair = irad.to_jax(two_results, result_shapes=lambda x, y: ((), x.shape))
+
+CASES = {
+    "in place": (in_place, accumulate_in, (vector(3), vector(3, 1), 1.5)),
+    "time loop": (partial(time_loop, steps=3), partial(diffuse_in, steps=3), (vector(4), 0.3)),
+    "two results": (pair, two_results_in, (vector(3), vector(3, 1))),
+}
+
+
+@pytest.fixture(autouse=True)
+def doubles():
+    with jax.enable_x64():
+        yield
+
+
+def same(got, want, rtol=1e-12):
+    jax.tree.map(partial(close, rtol=rtol), got, want)
+
+
+@pytest.mark.parametrize("order", [1, pytest.param(2, marks=long)])
+@pytest.mark.parametrize("case", CASES)
+def test_jaxs_own_checks(case, order):
+    operation, reference, args = CASES[case]
+    given = jax.tree.map(jnp.asarray, args)
+    same(jax.jit(operation)(*given), reference(np, *args))
+    check_grads(jax.jit(operation), given, order, modes=("fwd", "rev"))
+    same(given, args, 0)
+
+
+def test_jit_vmap_scan_and_grad_together():
+    def simulate(step, out, xs, gain):
+        final, history = jax.lax.scan(lambda out, x: (step(out, x, gain), out), out, xs)
+        return (final**2).sum() + history.sum()
+
+    def batched(step):
+        return jax.jit(jax.vmap(jax.value_and_grad(partial(simulate, step), (0, 1, 2)), (None, 2, 0)))
+
+    args = vector(3), vector(24, 1).reshape(4, 3, 2), vector(2, 2)
+    same(batched(in_place)(*args), batched(partial(accumulate_in, jnp))(*args))
+    assert "callback" not in batched(in_place).lower(*args).as_text()
+
+
+@long
+def test_shapes_are_needed_only_for_tracing():
+    operation, x = irad.to_jax(two_results), vector(3)
+    operation._plans = pair._plans
+    rows = jax.vmap(jax.grad(lambda x, y: sum(map(jnp.sum, operation(x, y))), (0, 1)), (None, 0))
+    want = jax.vmap(jax.grad(lambda x, y: sum(map(jnp.sum, two_results_in(jnp, x, y))), (0, 1)), (None, 0))
+    same(rows(x, np.eye(3)), want(x, np.eye(3)))
+    with refused("shapes of the arrays that two_results returns", "result_shapes="):
+        jax.jit(operation)(x, x)
+    operation._result_shapes = lambda x, y: (4,)
+    with pytest.raises(Exception, match="another shape than result_shapes"):
+        jax.block_until_ready(jax.jit(lambda x: operation(x, x))(x))
+
+
+def test_exceptions_arrive():
+    root = irad.to_jax(checked_root)
+    with pytest.raises(ValueError, match="negative input"):
+        root(-1.0)
+    with pytest.raises(Exception, match="ValueError: negative input"):
+        jax.jit(root)(-1.0).block_until_ready()
+    assert jax.jit(root)(4.0) == 2.0
+    with refused("cannot transpose", "jax.vjp"):
+        jax.linear_transpose(root, 1.0)(1.0)
+
+
+@long
+def test_single_precision():
+    with jax.enable_x64(False):
+        x = jnp.asarray(vector(3))
+        got, want = (jax.value_and_grad(lambda x, f=f: f(x, x)[0]) for f in (pair, partial(two_results_in, jnp)))
+        assert {each.dtype for each in jax.jit(got)(x)} == {np.dtype("float32")}
+        same(jax.jit(got)(x), want(x), 1e-5)
+
+
+@long
+def test_trees_constants_and_complex_numbers():
+    operation, z = irad.to_jax(mixed), vector(3) + 1j * vector(3, 1)
+    args = {"layer": Layer(vector(3, 2), 0.5), "gains": [np.ones(2), 3.0]}, z
+    ours, theirs = (lambda p, z: operation(p, "scaled", z)[0].weight), mixed_in
+    same(*(jax.jit(jax.grad(lambda *a, f=f: (f(*a) * (1 + 2j)).real, (0, 1)))(*args) for f in (ours, theirs)))
+    same(*(jax.jvp(f, args, args) for f in (ours, theirs)))
+
+
+@long
+def test_random_draws_are_refused_unless_seeded():
+    with refused("draws random numbers"):
+        jax.grad(irad.to_jax(noisy))(vector(1))
+
+    def seeded(x, seed):
+        np.random.seed(seed)
+        return noisy(x)
+
+    value, slope = jax.value_and_grad(irad.to_jax(seeded))(np.array([2.0]), 7)
+    close(slope, [value / 2])
