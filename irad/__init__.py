@@ -22,7 +22,7 @@ from ._explain import explain
 from ._helpers import leaves, make_zero, stop_gradient
 from ._memory import release_tapes
 from ._rules import defjvp, defvjp
-from ._transforms import grad, grad_jit, hvp, jvp, value_and_grad
+from ._transforms import grad, grad_jit, hessian, hvp, jacobian, jvp, value_and_grad
 from ._trees import ravel, tree_map
 from ._vjp import vjp
 
@@ -43,7 +43,9 @@ __all__ = [
     "explain",
     "grad",
     "grad_jit",
+    "hessian",
     "hvp",
+    "jacobian",
     "jvp",
     "leaves",
     "make_zero",

@@ -1,5 +1,6 @@
 """A call from Python, with its arguments matched to the function's parameters."""
 
+import copy
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -31,3 +32,12 @@ class Call:
                 self.types[position] = types.StarArgTuple(list(self.types[position]))
             elif parameter.name not in given and position not in wanted:
                 self.values[position], self.types[position] = None, types.Omitted(parameter.default)
+
+    def with_argument(self, position: int, value: Any) -> "Call":
+        """The same call of a function that has one more parameter."""
+        call, native = copy.copy(self), to_native(value)
+        call.originals, call.values, call.types = (
+            [*items[:position], new, *items[position:]]
+            for items, new in ((self.originals, value), (self.values, native), (self.types, typeof(native)))
+        )
+        return call

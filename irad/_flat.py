@@ -38,17 +38,17 @@ def unflatten(model: Any, numbers: Any) -> Any:
     """A derivative with the structure of `model`."""
     start = 0
 
-    def fill(leaf: Any) -> Any:
+    def filled(leaf: Any) -> Any:
         nonlocal start
         array, count = np.asarray(leaf), count_floats(leaf)
-        _fill(array, numbers[start : start + count].reshape(array.size, count // max(array.size, 1)))
+        fill(array, numbers[start : start + count].reshape(array.size, count // max(array.size, 1)))
         start += count
         return leaf if isinstance(leaf, np.ndarray) else array[()] if isinstance(leaf, np.generic) else array.item()
 
-    return tree_map(fill, zeros_like(model))
+    return tree_map(filled, zeros_like(model))
 
 
-def _fill(array: Any, rows: Any) -> None:
+def fill(array: Any, rows: Any) -> None:
     """The inverse of `interleaved`."""
     if array.dtype.kind == "f":
         array[...] = rows.reshape(array.shape)
@@ -57,7 +57,7 @@ def _fill(array: Any, rows: Any) -> None:
     else:
         for name in array.dtype.names if array.size else ():
             if width := count_floats(array[name]) // array.size:
-                _fill(array[name], rows[:, :width].reshape(array[name].size, -1))
+                fill(array[name], rows[:, :width].reshape(array[name].size, -1))
                 rows = rows[:, width:]
 
 

@@ -1,4 +1,4 @@
-"""`grad`, `value_and_grad`, and the decorator that attaches them to a function."""
+"""The transforms, and the decorator that attaches them to a function."""
 
 from collections.abc import Callable
 from typing import Any, Protocol, cast, overload
@@ -6,6 +6,8 @@ from typing import Any, Protocol, cast, overload
 import numba
 
 from ._arguments import Selector, cuda_back_end, inputs_of, positions_of
+from ._errors import IradError
+from ._jacobians.callables import Hessian, Jacobian, JacobianMode
 from ._numba.directional import Directional, DirectionalOfCaptured, DirectionalOptions
 from ._numba.dispatch import as_dispatcher
 from ._numba.gradient import Gradient, GradientOfCaptured, GradientOptions
@@ -14,9 +16,10 @@ from ._vjp import vjp
 
 
 class Derivative(Protocol):
-    """A Numba dispatcher with the parameters of the function that it differentiates."""
+    """Has the parameters of the function that it differentiates. All but Jacobians and Hessians are dispatchers."""
 
-    signatures: list[Any]
+    @property
+    def signatures(self) -> list[Any]: ...
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
@@ -33,6 +36,8 @@ class Differentiable(Derivative, Protocol):
     vjp: Callable[..., Any]
     jvp: Derivative
     hvp: Derivative
+    jacobian: Derivative
+    hessian: Derivative
 
 
 def grad(f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False) -> Derivative:
@@ -79,6 +84,30 @@ def hvp(f: Callable[..., Any], wrt: Selector = 0) -> Derivative:
     return _directional(grad(f, wrt), options)
 
 
+def jacobian(
+    f: Callable[..., Any],
+    wrt: Selector = 0,
+    *,
+    out: Selector | None = None,
+    mode: JacobianMode = "auto",
+    sparse: bool = False,
+) -> Derivative:
+    """A function with the parameters of `f` that returns its Jacobian: the result's axes, then the input's.
+
+    `out` names the arguments that `f` writes, as for `vjp`. `mode="auto"` chooses between columns by forward mode and
+    rows by reverse mode. With `sparse`, the pattern is found and reused, and the result is a `scipy.sparse.csr_array`
+    over the flattened axes.
+    """
+    if mode not in ("auto", "forward", "reverse"):
+        raise IradError(f"mode={mode!r} is not known. Use 'auto', 'forward' or 'reverse'.")
+    return Jacobian(as_dispatcher(f), wrt, out, mode, sparse)
+
+
+def hessian(f: Callable[..., Any], wrt: Selector = 0, *, sparse: bool = False) -> Derivative:
+    """A function with the parameters of `f` that returns the Jacobian of its gradient."""
+    return Hessian(grad(f, wrt), jvp(f, wrt), wrt, sparse)
+
+
 def _directional(function: Any, options: DirectionalOptions) -> Derivative:
     return _made(function, DirectionalOfCaptured if options.captured else Directional, options)
 
@@ -118,6 +147,8 @@ def grad_jit(
         function.vjp = vjp(function, wrt, out=out)
         function.jvp = jvp(function, wrt, out=out)
         function.hvp = hvp(function, wrt)
+        function.jacobian = jacobian(function, wrt, out=out)
+        function.hessian = hessian(function, wrt)
         return function
 
     return decorate(target) if is_function else decorate

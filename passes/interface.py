@@ -179,3 +179,5 @@ class Derivative:
     written: frozenset[int]
     report: Report
     guarded: bool
+    is_repeatable: bool
+    calls_foreign_code: bool

@@ -53,7 +53,9 @@ def differentiate(
             note_activity(report, program, points_to, activity)
         written = {memory for op in program.walk() for memory in points_to.written(op)}
 
-        if request.may_repeat and is_repeatable(program, points_to):
+        leaves_no_trace = is_repeatable(program, points_to)
+        is_foreign = any(op.opcode == "call" and program.external(op) is None for op in program.walk())
+        if request.may_repeat and leaves_no_trace:
             program.request = replace(request, guarded=False)
         shadows = (_forward if request.forward else _reverse)(program, points_to, activity, target)
         _each("cleanup", program, simplify)
@@ -72,6 +74,8 @@ def differentiate(
         written=frozenset(number for number, memory in numbered if memory in written),
         report=report,
         guarded=program.request.guarded,
+        is_repeatable=leaves_no_trace,
+        calls_foreign_code=is_foreign,
     )
 
 

@@ -1,5 +1,6 @@
-"""irad's gradients of random programs against dual numbers. For a long run: pytest --programs 1000 -n 2"""
+"""irad's derivatives of random programs against dual numbers. For a long run: pytest --programs 1000 -n 2"""
 
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from fuzz import oracle
 from fuzz.check import WrongGradient, check, run_references
 from fuzz.generator import generate, programs
+from fuzz.modes import MODES
 from fuzz.program import Program, Unsuitable
 from fuzz.shrink import shrink
 from hypothesis import HealthCheck, Phase, given, seed, settings
@@ -43,7 +45,19 @@ def test_gradients_match_the_oracle(shard, pytestconfig, tmp_path):
     count = len(range(shard, pytestconfig.getoption("programs"), SHARDS))
     if not count:
         pytest.skip("fewer programs than shards")
-    stream = f"{pytestconfig.getoption('program_seed')}/{shard}"
+    discarded = check_stream(f"{pytestconfig.getoption('program_seed')}/{shard}", count, tmp_path)
+    assert len(discarded) <= 1 + count // 50, f"Python and Numba disagree too often, as on:\n\n{discarded[0]}"
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_other_modes_match_the_oracle(mode, pytestconfig, tmp_path):
+    count = max(pytestconfig.getoption("programs") // (2 * len(MODES)), 1)
+    discarded = check_stream(f"{pytestconfig.getoption('program_seed')}/{mode}", count, tmp_path, mode)
+    assert len(discarded) <= count // 2
+
+
+def check_stream(stream, count, tmp_path, mode=None):
+    """Returns the programs that had no single right answer."""
     discarded, failures = [], []
 
     # A failure is set aside for `shrink`: Hypothesis could only shrink the seed.
@@ -59,6 +73,7 @@ def test_gradients_match_the_oracle(shard, pytestconfig, tmp_path):
     def run(program):
         if failures:
             return
+        program = replace(program, entry=mode or program.entry)
         try:
             check(program, run_references(program, tmp_path))
         except Unsuitable:
@@ -69,7 +84,7 @@ def test_gradients_match_the_oracle(shard, pytestconfig, tmp_path):
     run()
     for program, error in failures:
         raise AssertionError(shrunk_report(program, error, tmp_path)) from error
-    assert len(discarded) <= 1 + count // 50, f"Python and Numba disagree too often, as on:\n\n{discarded[0]}"
+    return discarded
 
 
 def test_a_wrong_gradient_is_caught(tmp_path):

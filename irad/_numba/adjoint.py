@@ -51,6 +51,9 @@ class Adjoint:
     guarded: bool
     """If not, a gradient with a NaN has to be computed again by the fallback."""
     level: Level
+    is_repeatable: bool
+    """Whether a call leaves no trace."""
+    calls_foreign_code: bool
 
     @property
     def address(self) -> int:
@@ -73,7 +76,7 @@ def compile_adjoint(
     if outer:
         program.set_apart("." + name)
     is_split = problem.seeding is Seeding.LATER
-    runs_once = is_split or problem.reports or problem.in_streams or Role.DUPLICATED in problem.roles
+    runs_once = is_split or problem.reports or problem.structure or Role.DUPLICATED in problem.roles
     request = Request(
         name,
         [replace(argument, uncleared=_uncleared(problem, level, number)) for number, _, argument in root.memories],
@@ -113,7 +116,17 @@ def compile_adjoint(
     active = {problem.leaves[root.memories[number][0]].path[0] for number in report.active_arguments}
     inputs = frozenset({*active, *map(int, report.active_inputs)})
     return Adjoint(
-        library, name, shadowed, written, replace(program, module=None), report, inputs, derivative.guarded, level
+        library,
+        name,
+        shadowed,
+        written,
+        replace(program, module=None),
+        report,
+        inputs,
+        derivative.guarded,
+        level,
+        derivative.is_repeatable,
+        derivative.calls_foreign_code,
     )
 
 
@@ -139,7 +152,11 @@ def _uncleared(problem: Problem, level: Level, number: int) -> tuple[int, int, i
 
 
 def _build(module: Any, request: Request, program: Capture, problem: Problem, level: Level) -> tuple[Derivative, Any]:
-    target = Traceable(vector_bytes()) if level.outer else Host(vector_bytes(), program.parallel_lines)
+    target = (
+        Traceable(vector_bytes())
+        if level.outer
+        else Host(vector_bytes(), {} if level.structure else program.parallel_lines)
+    )
     try:
         derivative = differentiate(module, request, target_machine(), target)
     except Refusal as error:

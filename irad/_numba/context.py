@@ -43,6 +43,7 @@ class TextLibrary(CodeLibrary):
         self.parallel_lines: dict[tuple[str, int], bool] = {}
         self.outside_names: set[str] = set()
         self.makes_contiguous = False
+        self.prints = False
 
     def add_linking_library(self, library: Any) -> None:
         self.dependencies.append(library)

@@ -10,7 +10,7 @@ from .._arguments import parameters_of, with_tangent
 from .adjoint import compile_adjoint
 from .captured import Captured
 from .dispatch import ChecksCaptured, Specialization, Transformed, model_with
-from .leaves import Typed, gradient_type, has_floats, has_memory, leaves_of, member_of, pack
+from .leaves import Typed, gradient_type, keeps_its_shape, member_of, pack
 from .level import Level
 from .problem import Problem, Seeding, require_outputs
 from .tangent_driver import TangentDriver
@@ -30,14 +30,14 @@ class DirectionalOptions:
 class Directional(Transformed):
     def __init__(self, function: Any, options: DirectionalOptions) -> None:
         self._options = options
-        parameters, self._place = with_tangent(parameters_of(function), options.positions)
+        parameters, self.tangent_position = with_tangent(parameters_of(function), options.positions)
         super().__init__(function, model_with(parameters, function.py_func), options.positions, options.captured)
 
     def __repr__(self) -> str:
         return self._describe("hvp" if self._options.of_gradient else "jvp", self._options.as_tuple)
 
     def _without_tangent(self, items: Sequence[Any]) -> list[Any]:
-        return [*items[: self._place], *items[self._place + 1 :]]
+        return [*items[: self.tangent_position], *items[self.tangent_position + 1 :]]
 
     def result_model(self, args: Sequence[Any]) -> Any:
         inputs = [*self._without_tangent(args), *[None] * len(self._options.captured)]
@@ -58,7 +58,7 @@ class Directional(Transformed):
         def emit(context: Any, builder: Any, arguments: Typed) -> Any:
             given = [member_of(builder, arguments, (n,)) for n in range(len(argument_types))]
             driver = TangentDriver(problem, adjoint, context, builder)
-            tangents = self._by_position(context, builder, given[self._place], len(problem.inputs_type))
+            tangents = self._by_position(context, builder, given[self.tangent_position], len(problem.inputs_type))
             returned, stream = driver.push(pack(context, builder, self._without_tangent(given)), tangents)
             if problem.drops_result:
                 models, bare = (
@@ -87,7 +87,7 @@ class Directional(Transformed):
         return pack(context, builder, tangents)
 
     def _problem(self, argument_types: tuple[Any, ...], outer: Level | None) -> Problem:
-        options, tangent = self._options, argument_types[self._place]
+        options, tangent = self._options, argument_types[self.tangent_position]
         problem = self._posed(tuple(self._without_tangent(argument_types)), outer)
         count = len(options.positions)
         if isinstance(tangent, types.Omitted | types.NoneType):
@@ -96,8 +96,7 @@ class Directional(Transformed):
             raise problem.refusal(f"the tangent has type {tangent}", f"Pass a tuple of {count}, as wrt is.")
         if len(set(options.positions)) < count:
             raise problem.refusal("wrt names an input twice", "Name it once, and add up its tangents.")
-        leaves = [leaf for n in options.positions for leaf in leaves_of(problem.inputs_type[n], "")]
-        keeps_shape = all(leaf.is_array or not (has_floats(leaf.type) and has_memory(leaf.type)) for leaf in leaves)
+        keeps_shape = all(keeps_its_shape(problem.inputs_type[position]) for position in options.positions)
         problem = replace(
             problem,
             seeding=Seeding.FORWARD,

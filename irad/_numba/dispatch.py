@@ -16,6 +16,7 @@ from numba.core.typing import signature
 from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.gufunc import GUFunc
 
+from .._errors import IradError
 from ..passes.interface import Role
 from .adjoint import Adjoint
 from .captured import Captured, source_of
@@ -55,6 +56,8 @@ def as_dispatcher(function: Any, **options: Any) -> Any:
         return function
     if isinstance(function, DUFunc | GUFunc):
         function = _caller_of(function)
+    if hasattr(function, "inspect_llvm"):
+        raise IradError(f"{function!r} cannot be differentiated again. Nest grad, jvp and hvp, which can.")
     if not isinstance(function, python_types.FunctionType):
         raise TypeError(f"expected a Python function or a Numba dispatcher, not {type(function).__name__}")
     if getattr(function.__dict__.get("_irad_dispatcher"), "py_func", None) is not function:

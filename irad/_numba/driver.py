@@ -100,8 +100,12 @@ class Driver:
         self._finish()
         return gradients, results
 
-    def call_on_streams(self, received: Typed, derivatives: Any, seeds: Any, tape: Any) -> Any:
+    def call_on_streams(self, received: Typed, stream: Typed, seeds: Any, tape: Any) -> Any:
         """The root's results, as a new reference."""
+        derivatives = fields_of(self.context, self.builder, stream).data
+        if not self.adjoint.level.forward:
+            self.derivatives = stream
+            self.clears.append(partial(self._clear, stream))
         inputs, addresses = self._admit(self._convert(*received), (None, None))
         results = self._run(self._arguments(inputs, addresses, derivatives, seeds, tape))
         self._finish()
@@ -118,6 +122,8 @@ class Driver:
 
     def _derivatives_in(self, results: Any) -> list[Typed]:
         problem = self.problem
+        if self.adjoint.level.forward:
+            return [(STREAM, self.builder.extract_value(results, 1))]
         direct = [leaf for leaf in problem.leaves if problem.role(leaf) is Role.INPUT and problem.is_direct(leaf)]
         found = [(gradient_type(leaf.type), self.gradients[leaf.path]()) for leaf in direct]
         return [*found, self.derivatives] if self.derivatives else found
@@ -223,11 +229,13 @@ class Driver:
         return self._cleared(self.derivatives)
 
     def _cleared(self, array: Typed) -> Any:
-        data = fields_of(self.context, self.builder, array).data
-        size = byte_count(self.context, self.builder, array)
-        self.clears.append(lambda: cgutils.memset(self.builder, data, size, 0))
-        self.clears[-1]()
-        return data
+        self.clears.append(partial(self._clear, array))
+        self._clear(array)
+        return fields_of(self.context, self.builder, array).data
+
+    def _clear(self, array: Typed) -> None:
+        context, builder = self.context, self.builder
+        cgutils.memset(builder, fields_of(context, builder, array).data, byte_count(context, builder, array), 0)
 
     def _number_shadow(self, leaf: Leaf, value: Any) -> Any:
         address = cgutils.alloca_once_value(self.builder, value.type(None))

@@ -62,6 +62,11 @@ def has_memory(type: Any) -> bool:
     return holds(type, (types.Array, types.Record, types.DeferredType, *CONTAINERS))
 
 
+def keeps_its_shape(type: Any) -> bool:
+    """Whether no call can change how many floats a value holds."""
+    return not holds(type, (types.Optional, *CONTAINERS))
+
+
 def unreachable_floats(type: Any) -> list[Any]:
     """The types within this one that may hold floats, but whose parts `parts_of` does not know."""
     if parts := parts_of(type):

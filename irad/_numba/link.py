@@ -97,5 +97,13 @@ def runtime_address(symbol: str) -> int:
     return ctypes.addressof(_cell(symbol))
 
 
+@cache
+@global_compiler_lock
+def sets_address() -> int:
+    """That of the table in `sets.ll`, which this loads."""
+    library = link("irad.sets", resources.files(passes).joinpath("sets.ll").read_text())
+    return int(library.codegen._engine.get_global_value_address("irad_sets"))
+
+
 def runtime_counter(symbol: str) -> ctypes.c_int64:
     return ctypes.c_int64.from_address(runtime_address(symbol))

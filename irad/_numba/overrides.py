@@ -190,6 +190,7 @@ def _print(original: Lowering, context: Any, builder: Any, sig: Any, args: Seque
     def emit(inner: Any, values: Sequence[Any]) -> Any:
         return original(context, inner, sig, values)
 
+    context.active_code_library.prints = True
     return context.outline(builder, types.none, args, emit, writes=[])
 
 

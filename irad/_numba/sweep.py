@@ -106,9 +106,8 @@ class StreamSweep(Sweep):
         def emit(context: Any, builder: Any, packed: Typed) -> Any:
             seeds, inputs, *given = (member_of(builder, packed, (n,)) for n in range(len(argument_types)))
             tape = cgutils.alloca_once_value(builder, markers.I64(0))
-            derivatives, seeds = (fields_of(context, builder, stream).data for stream in (inputs, seeds))
             results = Driver(problem, self.adjoint, context, builder).call_on_streams(
-                pack(context, builder, given), derivatives, seeds, tape
+                pack(context, builder, given), inputs, fields_of(context, builder, seeds).data, tape
             )
             return context.make_tuple(
                 builder, result_type, [*cgutils.unpack_tuple(builder, results), builder.load(tape)]

@@ -90,9 +90,6 @@ class TangentDriver(Driver):
         context.nrt.incref(builder, *stream)
         return type, view._getvalue()
 
-    def _derivatives_in(self, results: Any) -> list[Typed]:
-        return [(STREAM, self.builder.extract_value(results, 1))]
-
     def _tangent(self, leaf: Leaf) -> Typed | None:
         """None stands for zero."""
         tangent, model = self.given, self.problem.inputs_type

@@ -11,6 +11,7 @@ from numba.core.errors import TypingError
 import irad
 
 from . import oracle
+from .modes import MODES
 from .program import Unsuitable
 
 TOLERANCE = 1e-10
@@ -43,11 +44,15 @@ def differentiate(program, f, arguments):
 def check(program, references, differentiate=differentiate):
     expected, f, plain, plain_result = references
     arguments = program.arguments()
+    if program.entry in MODES:
+        pairs = MODES[program.entry](program, f, arguments, expected)
+        _check_primal(plain_result, plain_result, arguments, plain)
+        for got, want in pairs:
+            if got.shape != want.shape or not np.all(np.abs(got - want) <= TOLERANCE * max(1.0, np.abs(want).max())):
+                raise WrongGradient(f"{program.entry} gives\n{got!r}\nbut the oracle gives\n{want!r}")
+        return
     result, gradient = differentiate(program, f, arguments)
-
-    for name, got, want in [("the result", result, plain_result), *((n, arguments[n], plain[n]) for n in plain)]:
-        if np.asarray(got).tobytes() != np.asarray(want).tobytes():
-            raise WrongPrimal(f"{name} is {got!r}, but a plain call gives {want!r}")
+    _check_primal(result, plain_result, arguments, plain)
 
     if gradient.keys() != expected.gradient.keys():
         raise WrongGradient(f"got derivatives for {list(gradient)}, asked for {list(expected.gradient)}")
@@ -57,6 +62,12 @@ def check(program, references, differentiate=differentiate):
         got = gradient[name]
         if np.shape(got) != want.shape or not np.all(np.abs(got - want) <= TOLERANCE * scale):
             raise WrongGradient(f"the derivative for {name} is\n{got!r}\nbut the oracle gives\n{want!r}")
+
+
+def _check_primal(result, plain_result, arguments, plain):
+    for name, got, want in [("the result", result, plain_result), *((n, arguments[n], plain[n]) for n in plain)]:
+        if np.asarray(got).tobytes() != np.asarray(want).tobytes():
+            raise WrongPrimal(f"{name} is {got!r}, but a plain call gives {want!r}")
 
 
 def run_references(program, folder):

@@ -1,4 +1,4 @@
-"""Dual numbers with vector tangents, following irad's documented conventions at kinks and singular points."""
+"""Dual numbers with a gradient and a Hessian, following irad's documented conventions at kinks and singular points."""
 
 import functools
 import math
@@ -23,17 +23,19 @@ def _comparison(test):
 
 
 class Dual:
-    __slots__ = ("tangent", "value")
+    __slots__ = ("bend", "tangent", "value")
 
-    def __init__(self, value, tangent=0.0):
+    def __init__(self, value, tangent=0.0, bend=0.0):
         if not (abs(value) < LIMIT and np.abs(tangent).max() < LIMIT):
             raise Unsuitable("a value or a slope is too large")
-        self.value, self.tangent = float(value), tangent
+        self.value, self.tangent, self.bend = float(value), tangent, bend
 
     __add__ = __radd__ = _binary(lambda x, y: chain(x.value + y.value, (1.0, x), (1.0, y)))
     __sub__ = _binary(lambda x, y: chain(x.value - y.value, (1.0, x), (-1.0, y)))
-    __mul__ = __rmul__ = _binary(lambda x, y: chain(x.value * y.value, (y.value, x), (x.value, y)))
-    __truediv__ = _binary(lambda x, y: chain(x.value / y.value, (1 / y.value, x), (-x.value / y.value**2, y)))
+    __mul__ = __rmul__ = _binary(
+        lambda x, y: chain(x.value * y.value, (y.value, x), (x.value, y), curvature=[[0, 1], [1, 0]])
+    )
+    __truediv__ = _binary(lambda x, y: quotient(x, y))
     __mod__ = _binary(lambda x, y: chain(x.value % y.value, (1.0, x), (-floor(x / y), y)))
     __pow__ = _binary(lambda x, y: power(x, y))
     __rsub__ = _binary(lambda x, y: y - x)
@@ -65,31 +67,51 @@ def gap(p, q):
     return p - q
 
 
-def chain(value, *terms):
+def chain(value, *terms, curvature=()):
     """The chain rule over (slope, operand) pairs. A zero tangent stays zero under an infinite slope."""
-    return Dual(value, sum(slope * x.tangent for slope, x in terms if math.isfinite(slope) or np.any(x.tangent)))
+    tangent = sum(slope * x.tangent for slope, x in terms if math.isfinite(slope) or np.any(x.tangent))
+    bend = sum(slope * x.bend for slope, x in terms if math.isfinite(slope) or np.any(x.bend))
+    for (_, x), row in zip(terms, curvature, strict=False):
+        for (_, y), second in zip(terms, row, strict=True):
+            if second and np.any(x.tangent) and np.any(y.tangent):
+                bend = bend + second * np.outer(x.tangent, y.tangent)
+    return Dual(value, tangent, bend)
+
+
+def quotient(x, y):
+    top, bottom = x.value, y.value
+    curvature = [[0, -1 / bottom**2], [-1 / bottom**2, 2 * top / bottom**3]]
+    return chain(top / bottom, (1 / bottom, x), (-top / bottom**2, y), curvature=curvature)
 
 
 def power(x, y):
     base, exponent = x.value, y.value
     value = math.pow(base, exponent)
     if base == 0 and 0 < exponent < 1:
-        return chain(value, (math.inf, x))
+        return chain(value, (math.inf, x), curvature=[[math.nan]])
     by_base = exponent * math.pow(base, exponent - 1) if exponent else 0.0
     by_exponent = value * math.log(base) if base > 0 else 0.0 if base == 0 else math.nan
-    return chain(value, (by_base, x), (by_exponent, y))
+    twice = exponent * (exponent - 1)
+    if twice:
+        twice = twice * math.pow(base, exponent - 2) if base or exponent >= 2 else math.nan
+    log = math.log(base) if base > 0 else math.nan
+    mixed = math.pow(base, exponent - 1) * (1 + exponent * log) if base > 0 else math.nan
+    return chain(value, (by_base, x), (by_exponent, y), curvature=[[twice, mixed], [mixed, value * log**2]])
 
 
 def sqrt(x):
     x = lift(x)
     root = math.sqrt(x.value)
-    return chain(root, (0.5 / root if root else math.inf, x))
+    return chain(root, (0.5 / root if root else math.inf, x), curvature=[[-0.25 / root**3 if root else math.nan]])
 
 
 def hypot(x, y):
     x, y = lift(x), lift(y)
     length = gap(float(np.hypot(x.value, y.value)), 0.0)
-    return chain(length, (x.value / length, x), (y.value / length, y)) if length else Dual(0.0)
+    if not length:
+        return Dual(0.0, bend=math.nan)
+    across = np.array([y.value, -x.value]) / length**1.5
+    return chain(length, (x.value / length, x), (y.value / length, y), curvature=np.outer(across, across))
 
 
 def floor(x):
@@ -128,9 +150,16 @@ def smooth(name):
     def slopes(*point):
         return [float(mpmath.diff(precise, point, orders)) for orders in np.eye(len(point), dtype=int).tolist()]
 
+    @functools.lru_cache(maxsize=1024)
+    def curvature(*point):
+        units = np.eye(len(point), dtype=int)
+        return [[float(mpmath.diff(precise, point, (first + second).tolist())) for second in units] for first in units]
+
     def function(*operands):
         operands = [lift(x) for x in operands]
         point = [x.value for x in operands]
-        return chain(getattr(math, name)(*point), *zip(slopes(*point), operands, strict=True))
+        return chain(
+            getattr(math, name)(*point), *zip(slopes(*point), operands, strict=True), curvature=curvature(*point)
+        )
 
     return function

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import dual
 from .dual import Dual, lift
-from .program import FLOAT_PARAMETERS, Unsuitable
+from .program import FLOAT_ARRAYS, FLOAT_PARAMETERS, Unsuitable
 
 MAX_STEPS = 3000
 FILENAME = "<generated>"
@@ -47,6 +47,8 @@ class Expected:
     final: dict[str, np.ndarray]  # the contents of the array arguments after the call
     result_gradient: dict[str, np.ndarray]  # by active parameter
     gradient: dict[str, np.ndarray]  # the same for seed * result + sum(shadow * final contents)
+    jacobian: np.ndarray  # of the result and then the float arrays' final contents, by all float parameters
+    hessian: np.ndarray  # of the result
     coverage: float  # the share of lines that ran
 
 
@@ -69,7 +71,10 @@ def evaluate(program):
 
     values = np.vectorize(lambda item: lift(item).value)
     final = {name: values(array) for name, array in duals.items() if isinstance(array, np.ndarray)}
-    return Expected(result.value, final, by_parameter(of_result), by_parameter(total), coverage)
+    outputs = [result, *(lift(item) for name in FLOAT_ARRAYS for item in duals[name].flat)]
+    jacobian = np.array([output.tangent + np.zeros(sum(sizes)) for output in outputs])
+    hessian = result.bend + np.zeros((sum(sizes), sum(sizes)))
+    return Expected(result.value, final, by_parameter(of_result), by_parameter(total), jacobian, hessian, coverage)
 
 
 def _seeded(value, directions):

@@ -6,6 +6,7 @@ import numpy as np
 
 PARAMETERS = ("x", "y", "m", "a", "b", "idx", "k")
 FLOAT_PARAMETERS = PARAMETERS[:5]
+FLOAT_ARRAYS = PARAMETERS[:3]
 HEADER = "import math\n\nimport numpy as np\nfrom numba import njit\n\n\n"
 
 
@@ -18,7 +19,7 @@ class Program:
     source: str  # defines f(*PARAMETERS) and its helpers, without imports
     inputs: tuple[str, ...]  # one expression per parameter
     activity: dict[str, str]  # "Active" or "Duplicated" by parameter; the rest are Const
-    entry: str = "autodiff"  # or "value_and_grad"
+    entry: str = "autodiff"  # or "value_and_grad", or a key of `modes.MODES`
     seed: float | None = None  # the result's cotangent
 
     def arguments(self):

@@ -1,0 +1,128 @@
+"""A function at one point, for sweeps in many directions that together have the effects of one call."""
+
+import io
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, redirect_stdout
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numba.core import types
+
+from .._call import Call
+from .._flat import count_floats
+from .._memory import close_tape
+from .._numba.captured import Captured
+from .._numba.leaves import holds
+from .._numba.problem import Problem, Seeding, require_floats, require_outputs, require_plain_inputs
+from .._numba.random_state import random_states, set_random_states
+from .._numba.sweep import Sweep, sweep_for
+from .._numba.tree_dispatch import from_native, to_native
+from .._shadows import unbroadcast
+from .._stream import SeedStream
+from .._trees import copy_tree, tree_map
+from ..passes.interface import Role, Structure
+
+_NO_SEEDS = np.empty(0)
+
+
+class Point(ExitStack):
+    """The first sweep runs on the arguments. Later ones run silently, on copies, with the same random numbers."""
+
+    result: Any
+    """As `vjp` arranges it. Known after the first sweep."""
+
+    def __init__(
+        self,
+        function: Any,
+        call: Call,
+        wrt: Sequence[int],
+        captured: tuple[Captured, ...],
+        outputs: tuple[int, ...],
+        outputs_as_tuple: bool,
+    ) -> None:
+        super().__init__()
+        self.call, self.outputs_as_tuple = call, outputs_as_tuple
+        roles = tuple(Role.INPUT if position in wrt else Role.CONSTANT for position in range(len(call.types)))
+        self.problem = Problem(function, tuple(call.types), roles, outputs=outputs, captured=captured, in_streams=True)
+        require_floats(self.problem)
+        require_outputs(self.problem)
+        require_plain_inputs(self.problem)
+        everything = [*call.originals, *(variable.value for variable in captured)]
+        self.inputs = {position: tree_map(lambda leaf: leaf, everything[position]) for position in sorted(set(wrt))}
+        self.size = count_floats(self.inputs)
+        self.values = [unbroadcast(value) if n in wrt else value for n, value in enumerate(call.values)]
+        self.used: list[Sweep] = []
+        self._originals: dict[int, Any] = {}
+        self._states: list[bytes] = []
+
+    def is_a_gradient(self, model: Any) -> None:
+        """The result is like `model`, and need not be computed."""
+        self.problem, self.result = replace(self.problem, drops_result=True), model
+
+    def forward(self, lanes: int, structure: Structure | None = None) -> Sweep:
+        return sweep_for(replace(self.problem, seeding=Seeding.FORWARD, lanes=lanes, structure=structure))
+
+    def reverse(self, lanes: int) -> Sweep:
+        return sweep_for(replace(self.problem, seeding=Seeding.LATER, lanes=lanes))
+
+    def push(self, tangents: Any, structure: Structure | None = None) -> Any:
+        """From a row of lanes for each input float to one for each output float."""
+        sweep = self.forward(tangents.shape[1], structure)
+        stream = tangents.copy() if sweep.adjoint.written else tangents
+        return self._run(sweep, stream.view(float).ravel())[0].view(tangents.dtype).reshape(-1, tangents.shape[1])
+
+    def pullback(self, lanes: int) -> Callable[[Any], Any]:
+        """Runs the forward sweep, and returns the reverse of `push`, whose every result overwrites the last."""
+        sweep, derivatives = self.reverse(lanes), np.zeros((self.size, lanes))
+        seeds, tape = self._run(sweep, derivatives.ravel())
+        self.callback(close_tape, tape)
+        seeds, floats = seeds.reshape(-1, lanes), np.ones(seeds.size // lanes, bool)
+        floats[self._lengths()] = False
+
+        def pull(cotangents: Any) -> Any:
+            seeds[floats], derivatives[:] = cotangents, 0
+            sweep.reverse(tape, derivatives.ravel(), None)
+            return derivatives
+
+        return pull
+
+    def _lengths(self) -> list[int]:
+        problem, stream = self.problem, SeedStream(self.problem)
+        kinds = [problem.result_type] * (problem.result_type != types.none)
+        kinds += [problem.inputs_type[position] for position in problem.outputs]
+        for type, part in zip(kinds, [self.result] if self._is_bare(kinds) else self.result, strict=True):
+            stream.add(type, part, "the result")
+        return stream.lengths
+
+    def _is_bare(self, parts: list[Any]) -> bool:
+        return len(parts) == 1 and not self.outputs_as_tuple
+
+    def _run(self, sweep: Sweep, stream: Any) -> list[Any]:
+        is_first, self.used = not self.used, [*self.used, sweep]
+        if not is_first:
+            return self._run_again(sweep, stream)
+        if not sweep.adjoint.is_repeatable:
+            changing = sweep.written_arguments | {n for n, t in enumerate(self.call.types) if _may_hold_state(t)}
+            self._originals = {position: copy_tree(self.call.originals[position]) for position in changing}
+            self._states = random_states()
+        returned, *rest = sweep(_NO_SEEDS, stream, *self.values)
+        if not self.problem.drops_result:
+            parts = [from_native(returned)] * (self.problem.result_type != types.none)
+            parts += [self.call.originals[position] for position in self.problem.outputs]
+            self.result = parts[0] if self._is_bare(parts) else tuple(parts)
+        return list(rest)
+
+    def _run_again(self, sweep: Sweep, stream: Any) -> list[Any]:
+        copies = {position: to_native(copy_tree(original)) for position, original in self._originals.items()}
+        with ExitStack() as afterwards:
+            if self._states:
+                afterwards.callback(set_random_states, random_states())
+                set_random_states(self._states)
+            if sweep.adjoint.program.prints:
+                afterwards.enter_context(redirect_stdout(io.StringIO()))
+            return list(sweep(_NO_SEEDS, stream, *(copies.get(n, value) for n, value in enumerate(self.values)))[1:])
+
+
+def _may_hold_state(type: Any) -> bool:
+    return holds(type, (types.NumPyRandomGeneratorType, types.Set))
