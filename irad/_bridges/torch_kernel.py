@@ -11,11 +11,11 @@ from torch.autograd.function import once_differentiable
 from .._annotations import Active, Duplicated
 from .._arguments import Selector
 from .._errors import definition_of, refusal
-from ..cuda._adjoint import reverse
 from ..cuda._call import problem_of
 from ..cuda._compile import compiled_for
 from ..cuda._launch import launch
 from ..cuda._numba.configuration import Configuration
+from ..cuda._sweep import Sweep
 from .operation import Wrapper
 
 
@@ -98,6 +98,6 @@ class _Launch(torch.autograd.Function):
                 Duplicated(view, _for_numba(shadows[n])) if n in shadows else Active(view) if needed[n] else view
                 for n, view in enumerate(map(_for_numba, private))
             ]
-            numbers = reverse(Configuration.of(configured), annotated)
+            numbers = Sweep(Configuration.of(configured), annotated).run()
         found = [shadows.get(n) if number is None else args[n].new_tensor(number) for n, number in enumerate(numbers)]
         return None, *(each if is_needed else None for each, is_needed in zip(found, needed, strict=True))
