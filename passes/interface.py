@@ -18,6 +18,7 @@ These calls keep LLVM from folds that preserve values but not derivatives, and s
     ptr  irad.snapshot(ptr data, i64 bytes)           memory that still has these contents in the reverse sweep
     ptr  irad.opaque(ptr)                             a pointer that never leads to floats
     ptr  irad.environment(i64 bytes)                  memory of the root's that every function can reach
+    ptr  irad.environment.NAME(i64 bytes)             more such memory, apart from that
     ptr  irad.pun(ptr)                                memory that is also used with another type
     ptr  irad.field(ptr, i64 n)                       an address that only those with the same number can equal
 
@@ -37,12 +38,15 @@ An allocator's handle points to a reference count, and has its data pointer `HAN
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from .analysis.memory import Access
 from .ir.builder import Builder
 from .ir.ops import Location, Op
 from .ir.values import Value
+
+if TYPE_CHECKING:
+    from .program import Program
 
 HANDLE_DATA = 24
 OUT_OF_MEMORY = -100
@@ -95,6 +99,7 @@ class Sweep(Protocol):
     """A derivative, as it is being written. A reverse sweep may use any value of its forward sweep."""
 
     builder: Builder
+    program: "Program"
 
     def take(self, result: Value) -> Value:
         """The cotangent of a float result, or in forward mode the tangent of a float operand."""
@@ -119,6 +124,8 @@ class External:
     """The same for forward mode, where it runs right after the call."""
     is_for_all_orders: bool = True
     """Whether an `irad.rule` marker stays in a traceable derivative."""
+    is_remote: bool = False
+    """Whether it talks to other processes, whose derivatives rely on its own. That makes it an input and an output."""
 
 
 @dataclass(frozen=True)

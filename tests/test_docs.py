@@ -14,12 +14,19 @@ BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.M | re.S)
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_blocks_run(page, tmp_path):
+def source_of(page):
     text, source = page.read_text(), ""
     for block in BLOCK.finditer(text):  # with the page's line numbers, for tracebacks
         source += "\n" * (text.count("\n", 0, block.start(1)) - source.count("\n")) + block[1]
-    if "cuda" in source:
-        pytest.importorskip("numba_cuda")
+    return source
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "mpi.md"], ids=lambda page: page.name)
+def test_code_blocks_run(page, tmp_path):
+    """The page on MPI runs under mpiexec, with the other tests of that."""
+    source = source_of(page)
+    for word, module in {"cuda": "numba_cuda", "torch": "torch", "jax": "jax", "optax": "optax"}.items():
+        if word in source:
+            pytest.importorskip(module)
     (script := tmp_path / f"{page.stem}.py").write_text(source)
     runpy.run_path(str(script))

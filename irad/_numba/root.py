@@ -9,6 +9,7 @@ from numba.core.typing import signature
 from numba.np.arrayobj import _empty_nd_impl
 
 from .._errors import IradError
+from .._mpi import before_return
 from ..passes.interface import HANDLE_DATA, Argument, Role
 from . import markers
 from .arrays import fields_of
@@ -72,6 +73,7 @@ class _Writer:
             for n in problem.outputs
         ]
         returned = [result, *self._seed(result, outputs, builder.bitcast(seeds, _DOUBLE.as_pointer()))]
+        before_return(context, builder)
         if problem.drops_result:
             context.nrt.decref(builder, *result)
             returned[0] = types.none, context.get_dummy_value()

@@ -93,6 +93,9 @@ class _Flows:
             elif external.effect is Effect.DIFFERENTIABLE:
                 self._link([*op.args, *(m for n in external.reads for m in self.points_to(op.args[1 + n]))], [op])
                 self._link([op], [*(r for r in op.results if r.type.is_float), *self.points_to.written(op)])
+                if external.is_remote:
+                    self.inputs.append(op)
+                    self.outputs.append(op)
         elif op.opcode in _RELAYS or (op.opcode.startswith("f") and op.results and op.result.type.kind == "vector"):
             self._link(op.args, op.results)
 

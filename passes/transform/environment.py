@@ -1,4 +1,4 @@
-"""Gives `irad.environment` its meaning: one block on the root's stack, which every function gets a pointer to."""
+"""Gives `irad.environment` its meaning: a block on the root's stack, which every function gets a pointer to."""
 
 from ..ir.ops import Graph, Op
 from ..ir.types import I8, PTR, array
@@ -7,10 +7,14 @@ from ..ir.values import Value, Var, i64, integer_of
 
 def pass_environment(graphs: list[Graph]) -> None:
     """`graphs` are the root, then all that it calls."""
+    callees = {op.callee or "" for graph in graphs for block in graph.blocks for op in block.ops}
+    for marker in sorted(name for name in callees if name.startswith("irad.environment")):
+        _pass_block(graphs, marker)
+
+
+def _pass_block(graphs: list[Graph], marker: str) -> None:
     ops = {graph: [op for block in graph.blocks for op in block.ops] for graph in graphs}
-    sizes = [integer_of(op.args[1]) or 0 for graph in graphs for op in ops[graph] if op.callee == "irad.environment"]
-    if not sizes:
-        return
+    sizes = [integer_of(op.args[1]) or 0 for graph in graphs for op in ops[graph] if op.callee == marker]
     root, callees = graphs[0], {graph.name for graph in graphs[1:]}
     root.blocks[0].ops.insert(0, block := Op("alloca", [i64(1)], [PTR], payload=array(I8, max(sizes)), scale=16))
     for graph in graphs:
@@ -18,7 +22,7 @@ def pass_environment(graphs: list[Graph]) -> None:
         if graph is not root:
             graph.params.append(environment := Var(PTR))
         for op in ops[graph]:
-            if op.callee == "irad.environment":
+            if op.callee == marker:
                 op.opcode, op.args, op.payload = "freeze", [environment], None
             elif op.callee in callees:
                 op.args.append(environment)

@@ -45,5 +45,5 @@ def _recognize_call(op: Op, callee: str, module: Module) -> None:
     elif (owner, kind) == ("llvm", "memset"):
         op.args.pop()
         become("fill")
-    elif op.results and module.declarations[callee].pure and callee != "irad.environment":
+    elif op.results and module.declarations[callee].pure and (owner, kind) != ("irad", "environment"):
         op.opcode = "pure_call"
