@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ..passes.gpu.emit import AXES
 from ..passes.gpu.interface import Controls, Purpose
 from ..passes.interface import Role
 from ._compile import Compiled, compiled_for
@@ -36,12 +38,25 @@ class Call:
     def among(self, memories: frozenset[int]) -> list[int]:
         return [number for number in self.arrays if self.problem.memory(number) in memories]
 
+    def meets_premises(self, configuration: Configuration) -> bool:
+        def value(name: int | str) -> int:
+            if isinstance(name, int):
+                return int(self._arguments[name].item())
+            return (configuration.block if name.startswith("ntid") else configuration.grid)[AXES.index(name[-1])]
+
+        return all(premise.holds(value) for premise in self.compiled.code.premises)
+
+    @cached_property
+    def _arguments(self) -> list[np.generic]:
+        leaves = enumerate(self.problem.leaves)
+        return [
+            slot for n, leaf in leaves for slot in leaf.slots(self.arrays[n] if leaf.is_array else leaf.of(self.args))
+        ]
+
     def slots(self, shadows: Mapping[int, Any], controls: Controls[int]) -> list[np.generic]:
         """`shadows` holds views, and in forward mode the tangents of numbers."""
-        slots, leaves = [], list(enumerate(self.problem.leaves))
-        for number, leaf in leaves:
-            slots += leaf.slots(self.arrays[number] if leaf.is_array else leaf.of(self.args))
-        for number, leaf in leaves:
+        slots = list(self._arguments)
+        for number, leaf in enumerate(self.problem.leaves):
             if self.problem.takes_tangent(leaf):
                 slots += leaf.slots(shadows[number])
             elif leaf.has_shadow:

@@ -121,7 +121,7 @@ def compile_ptx(
 
     The arrays among `wrt` count as `Duplicated` and the numbers as `Active`, so name the outputs too. With `block`, the
     code is that for launches of this block shape. Without, it is for any launch along the axes that the kernel reads.
-    It needs no GPU.
+    It takes indices to stay within their axes where a launch could check that, and needs no GPU.
     """
     argument_types = tuple(sigutils.normalize_signature(signature)[0])
     chosen = positions_of(kernel, wrt)

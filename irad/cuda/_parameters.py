@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numba.core import types
+from numba.np.numpy_support import as_dtype
 
 from .._arguments import parameters_of
 from .._errors import definition_of, refusal
@@ -47,6 +48,11 @@ class Leaf:
         if self.is_array:
             return DATA_SLOT + 1 + 2 * int(self.type.ndim)
         return 2 if isinstance(self.type, types.Complex) else 1
+
+    @cached_property
+    def itemsize(self) -> int:
+        """Of an array."""
+        return 2 if self.is_half else int(as_dtype(self.type.dtype).itemsize)
 
     @cached_property
     def scalar_dtype(self) -> np.dtype[Any]:

@@ -21,6 +21,8 @@ class Problem:
     aliases: tuple[tuple[int, int], ...] = ()
     """Leaves that share memory with an earlier leaf, by number, each with the first of those."""
     forward: bool = False
+    may_assume: bool = True
+    """Whether the code may rest on premises about the shapes of a launch."""
 
     @cached_property
     def leaves(self) -> list[Leaf]:

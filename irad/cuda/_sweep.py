@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import combinations, product
 from typing import Any
@@ -57,6 +58,8 @@ class Sweep:
         self.shadows = {number: self._like_its_array(number, shadow) for number, shadow in self.given.items()}
         self._add_gradients()
         self.call = Call(self.problem, self.values, self.arrays, self.shadows)
+        if not self.call.meets_premises(configuration):
+            self.call = Call(replace(self.problem, may_assume=False), self.values, self.arrays, self.shadows)
         self.code = self.call.compiled.code
         self.updated = [number for number in self.given if not forward or number in self.call.written]
         self._check_updated_shadows()

@@ -10,6 +10,8 @@ The root of a kernel ends with the parameters of `Controls`. Its code may hold N
     T    irad.gpu.atomic.KIND.T(ptr, T)              of floats; KIND is add, max, min, nanmax or nanmin
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, IntFlag, auto
 from typing import Generic, NamedTuple, TypeVar
@@ -61,13 +63,42 @@ class Geometry:
 
 
 @dataclass(frozen=True)
+class ArrayLayout:
+    """In terms of the root's parameters, by position. The entries of an active array never overlap."""
+
+    data: int
+    itemsize: int
+    steps: tuple[tuple[int, tuple[int, ...]], ...]
+    """The stride of each axis as a number times some parameters, those with the most parameters first."""
+    extents: tuple[int | None, ...]
+    """None for an axis whose indices lead to different entries whatever they are."""
+
+
+Formula = tuple[tuple[int, tuple[int | str, ...]], ...]
+"""A sum of products, of a number with parameters by position and with registers such as `nctaid.x`."""
+
+
+@dataclass(frozen=True)
+class Premise:
+    """At least one of `bounds` lies between zero and the parameter `extent`."""
+
+    extent: int
+    bounds: tuple[Formula, ...]
+
+    def holds(self, value: Callable[[int | str], int]) -> bool:
+        totals = (sum(factor * math.prod(map(value, names)) for factor, names in bound) for bound in self.bounds)
+        return any(0 <= total <= value(self.extent) for total in totals)
+
+
+@dataclass(frozen=True)
 class DeviceRequest:
     root: str
     purpose: Purpose
     arguments: tuple[Argument, ...]
     geometry: Geometry = Geometry()
-    strides: tuple[tuple[int, int], ...] = ()
-    """The root's parameters for the data and stride of each one-dimensional array. Active entries never overlap."""
+    layouts: tuple[ArrayLayout, ...] = ()
+    may_assume: bool = False
+    """Whether the code may rest on premises."""
     fast_math: bool = False
     forward: bool = False
     traceable: bool = False
@@ -109,6 +140,8 @@ class DeviceCode:
     """Whether the result of an atomic operation is used, so that two runs may differ by more than rounding."""
     has_fences: bool
     """Whether the user's code has any."""
+    premises: frozenset[Premise]
+    """What a launch has to meet."""
 
     @property
     def prints(self) -> bool:

@@ -22,7 +22,7 @@ from . import atomics, convergence, libdevice, warp
 from .emit import FENCE, calls, expand, when
 from .externals import TRAP, externals_for
 from .hazards import Hazards, order_dependent
-from .interface import SHARED, Controls, DeviceCode, DeviceRequest, Purpose
+from .interface import SHARED, Controls, DeviceCode, DeviceRequest, Premise, Purpose
 from .ownership import Ownership
 from .plan import DearMemory, allow_rollback
 from .ptx import target_machine
@@ -47,7 +47,16 @@ def compile_device_code(module: llvm.ModuleRef, request: DeviceRequest) -> Devic
     derivative = differentiate(module, engine_request, target_machine(), gpu := _Gpu(request))
     shadowed, written = (numbers - gpu.shared.numbers for numbers in (derivative.shadowed, derivative.written))
     return DeviceCode(
-        request, gpu.module, shadowed, written, gpu.settled, gpu.tape, gpu.layout, gpu.depends_on_order, gpu.has_fences
+        request,
+        gpu.module,
+        shadowed,
+        written,
+        gpu.settled,
+        gpu.tape,
+        gpu.layout,
+        gpu.depends_on_order,
+        gpu.has_fences,
+        gpu.premises,
     )
 
 
@@ -72,6 +81,7 @@ class _Gpu(Target):
         self.request = request
         self.reverses_threads = request.purpose is Purpose.KERNEL and not request.forward
         self.settled: frozenset[int] = frozenset()
+        self.premises: frozenset[Premise] = frozenset()
 
     def adapt(self, program: Program) -> None:
         self._refuse_unsupported(program)
@@ -111,6 +121,7 @@ class _Gpu(Target):
         hazards.check_results()
         if not self.request.forward:
             self.settled = frozenset(map(points_to.arguments.index, hazards.check_reversal(ownership.owned(accesses))))
+            self.premises = self.premises.union(*(each for m, each in ownership.premises.items() if m in activity))
 
     def replayed(self, program: Program, overwrites: Overwrites) -> set[Op]:
         allow_rollback(program.root.body, self.points_to, overwrites, self.in_shared & self.one_writer)

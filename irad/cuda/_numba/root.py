@@ -13,9 +13,9 @@ from numba.core import types
 
 from ..._numba import markers
 from ..._numba.markers import I32, I64, POINTER
-from ...passes.gpu.interface import Controls, DeviceRequest, Purpose
+from ...passes.gpu.interface import ArrayLayout, Controls, DeviceRequest, Purpose
 from ...passes.interface import Argument, Role
-from .._parameters import DATA_SLOT
+from .._parameters import DATA_SLOT, Leaf
 from .._problem import Problem
 
 _CONTROLS = Controls(dynamic_bytes=I64, tape=POINTER, tape_rows=I64, report=I64.as_pointer(), options=I64)
@@ -36,7 +36,7 @@ def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceR
     module = ir.Module(name)
     root, callee = ir.Function(module, root_type(problem, compiled), name), compiled.fndesc.declare_function(module)
     builder, slots = ir.IRBuilder(root.append_basic_block()), list(root.args[: len(callee.args) - 1])
-    shadows, strides, first = iter(root.args[len(slots) :]), [], 0
+    shadows, layouts, first = iter(root.args[len(slots) :]), [], 0
     for number, leaf in enumerate(problem.leaves):
         shadow = next(shadows) if leaf.has_shadow and not problem.takes_tangent(leaf) else None
         if problem.takes_tangent(leaf):
@@ -48,7 +48,7 @@ def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceR
             slots[first + DATA_SLOT] = builder.bitcast(
                 markers.call(builder, "irad.argument", details, POINTER), data.type
             )
-            strides += [(first + DATA_SLOT, first + leaf.slot_count - 1)] if leaf.type.ndim == 1 else []
+            layouts.append(_layout(leaf, first + DATA_SLOT))
         elif problem.role(leaf) is not Role.CONSTANT:
             for part, value in enumerate(slots[first : first + leaf.slot_count]):
                 gradient = builder.gep(builder.bitcast(shadow, value.type.as_pointer()), [I32(part)])
@@ -67,9 +67,29 @@ def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceR
     builder.ret(I32(0))
     fast_math = bool(problem.function.targetoptions.get("fastmath"))
     request = DeviceRequest(
-        name, problem.purpose, _arguments(problem), problem.geometry, tuple(strides), fast_math, problem.forward
+        name,
+        problem.purpose,
+        _arguments(problem),
+        problem.geometry,
+        tuple(layouts),
+        problem.may_assume,
+        fast_math,
+        problem.forward,
     )
     return str(module), request
+
+
+def _layout(leaf: Leaf, data: int) -> ArrayLayout:
+    """Numba finds the entries of a contiguous array by its extents, and those of any other by its strides."""
+    rank, itemsize = leaf.type.ndim, leaf.itemsize
+    extents = tuple(range(data + 1, data + 1 + rank))
+    if leaf.type.layout == "A":
+        return ArrayLayout(
+            data, itemsize, tuple((1, (each + rank,)) for each in extents), extents if rank > 1 else (None,)
+        )
+    extents = extents if leaf.type.layout == "C" else extents[::-1]
+    steps = tuple((itemsize, extents[axis + 1 :]) for axis in range(rank))
+    return ArrayLayout(data, itemsize, steps, (None, *extents[1:])[:rank])
 
 
 def _arguments(problem: Problem) -> tuple[Argument, ...]:
