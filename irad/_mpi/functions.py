@@ -37,7 +37,7 @@ overrides(*map(_key, (numba_mpi.rank, numba_mpi.size, numba_mpi.barrier, numba_m
 
 class CommunicationError(NoDerivativeError):
     def __init__(self, site: int) -> None:
-        super().__init__(*primitives.failure, site)
+        super().__init__(primitives.failure[0], primitives.failure[1], site)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NoDerivativeError, self.args
