@@ -1,14 +1,15 @@
 """Custom derivative rules."""
 
 import inspect
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from ._arguments import Selector, parameters_of, positions_of
 from ._errors import definition_of, refusal
-from ._numba.dispatch import as_dispatcher, forget_derivatives_through
-from ._numba.rule import Rule, rule_of, set_rule
+from ._numba.dispatch import adopt_rule, as_dispatcher
+from ._numba.rule import Rule, rule_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -69,8 +70,7 @@ def _registrar(
         if (earlier := rule_of(function)) and (out is None or earlier.outputs == outputs):
             rule = _merged(earlier, rule, mode, keeps_parts=position is not None, has_out=out is not None)
         getattr(rule, mode)[position] = compiled
-        set_rule(function, rule)
-        forget_derivatives_through(function)
+        adopt_rule(function, replace(rule, time=time.time_ns()))
         return derivative
 
     return register

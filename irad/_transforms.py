@@ -12,6 +12,7 @@ from ._numba.directional import Directional, DirectionalOfCaptured, DirectionalO
 from ._numba.dispatch import as_dispatcher
 from ._numba.gradient import Gradient, GradientOfCaptured, GradientOptions
 from ._numba.tree_dispatch import TreeDispatcher
+from ._recipes import remembered
 from ._vjp import vjp
 
 
@@ -40,6 +41,7 @@ class Differentiable(Derivative, Protocol):
     hessian: Derivative
 
 
+@remembered
 def grad(f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False) -> Derivative:
     """The gradient of a function with a real scalar result, callable from Python and from compiled code.
 
@@ -49,6 +51,7 @@ def grad(f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False) -> 
     return _gradient(f, wrt, with_value=False, has_aux=has_aux)
 
 
+@remembered
 def value_and_grad(f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False) -> Derivative:
     """As `grad`, but a call returns `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
     return _gradient(f, wrt, with_value=True, has_aux=has_aux)
@@ -62,6 +65,7 @@ def _gradient(f: Callable[..., Any], wrt: Selector, with_value: bool, has_aux: b
     return _made(function, GradientOfCaptured if options.captured else Gradient, options)
 
 
+@remembered
 def jvp(f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None) -> Derivative:
     """The derivative of `f` in one direction, by forward mode. A call returns `(result, its tangent)`.
 
@@ -76,6 +80,7 @@ def jvp(f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None
     return _directional(function, DirectionalOptions(*inputs_of(function, wrt), as_tuples[0], outputs, as_tuples[1]))
 
 
+@remembered
 def hvp(f: Callable[..., Any], wrt: Selector = 0) -> Derivative:
     """The Hessian of `f` times `tangent`, a parameter right after the last one that `wrt` names."""
     if cuda := cuda_back_end(f):
@@ -84,6 +89,7 @@ def hvp(f: Callable[..., Any], wrt: Selector = 0) -> Derivative:
     return _directional(grad(f, wrt), options)
 
 
+@remembered
 def jacobian(
     f: Callable[..., Any],
     wrt: Selector = 0,
@@ -103,6 +109,7 @@ def jacobian(
     return Jacobian(as_dispatcher(f), wrt, out, mode, sparse)
 
 
+@remembered
 def hessian(f: Callable[..., Any], wrt: Selector = 0, *, sparse: bool = False) -> Derivative:
     """A function with the parameters of `f` that returns the Jacobian of its gradient."""
     return Hessian(grad(f, wrt), jvp(f, wrt), wrt, sparse)

@@ -17,12 +17,14 @@ from ._numba.dispatch import as_dispatcher
 from ._numba.problem import Problem, Seeding, require_floats, require_outputs
 from ._numba.sweep import Sweep, sweep_for
 from ._numba.tree_dispatch import from_native
+from ._recipes import remembered
 from ._shadows import unbroadcast
 from ._stream import SeedStream, with_zeros
 from ._trees import in_order_of
 from .passes.interface import Role
 
 
+@remembered
 def vjp(
     f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None
 ) -> Callable[..., tuple[Any, "Pullback"]]:

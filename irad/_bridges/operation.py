@@ -4,10 +4,11 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from itertools import repeat
-from typing import Any
+from typing import Any, cast
 
 from numba import from_dtype
 from numba.core import errors
+from numba.core.serialize import custom_reduce
 
 from .._arguments import Selector, positions_of
 from .._numba.dispatch import as_dispatcher
@@ -37,7 +38,12 @@ class Wrapper:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._recipe
+        """By Numba's pickler, which can also take a lambda for `result_shapes`."""
+        return cast(tuple[Any, ...], custom_reduce(type(self), {"recipe": self._recipe}))
+
+    @classmethod
+    def _rebuild(cls, recipe: tuple[Any, ...]) -> "Wrapper":
+        return cls(*recipe)
 
     def _positional(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
         if not keywords and len(args) == len(self._signature.parameters):
@@ -51,7 +57,8 @@ class Operation(Wrapper):
     leaf_kinds: tuple[type, ...] = ()
 
     def __init__(self, f: Any, out: Selector | None, result_shapes: Callable[..., Any] | None) -> None:
-        super().__init__(f, as_dispatcher(f), out, result_shapes)
+        function = as_dispatcher(f)
+        super().__init__(function, function, out, result_shapes)
         self._result_shapes = result_shapes
         self._plans: dict[object, Plan] = {}
 

@@ -35,9 +35,6 @@ class Jacobian:
     def __repr__(self) -> str:
         return f"irad.{type(self).__name__.lower()}({self._function.__name__}, wrt={self._wrt!r})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Jacobian, (self._function, self._wrt, self._out, self._mode, self._sparse)
-
     @property
     def signatures(self) -> list[Any]:
         return list(self._sweeps)
@@ -136,9 +133,6 @@ class Hessian(Jacobian):
     def __init__(self, gradient: Any, directional: Any, wrt: Selector, sparse: bool) -> None:
         super().__init__(gradient.differentiated, wrt, None, "auto", sparse)
         self._gradient, self._directional = gradient, directional
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Hessian, (self._gradient, self._directional, self._wrt, self._sparse)
 
     def _point(self, call: Call) -> Point:
         point = Point(self._gradient, call, self._inputs, self._captured, (), False)

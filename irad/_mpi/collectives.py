@@ -70,6 +70,11 @@ def pull_cotangents(
     return 0
 
 
+def barrier() -> int:
+    MPI.COMM_WORLD.Barrier()
+    return 0
+
+
 def share_extremes(source: int, extremes: int, shares: int, size: int, kind: int, operator: int) -> int:
     """The largest or smallest of all ranks' numbers, and this rank's share in each. Ties split equally."""
     world, own, best = communicators()[0], view(source, size, kind), view(extremes, size, kind)

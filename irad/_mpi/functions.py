@@ -32,7 +32,7 @@ def _stands_for(function: Any) -> Any:
     return replaces(_key(function))
 
 
-overrides(*map(_key, (numba_mpi.rank, numba_mpi.size, numba_mpi.barrier, numba_mpi.wtime)))(untraced)
+overrides(*map(_key, (numba_mpi.rank, numba_mpi.size)))(untraced)
 
 
 class CommunicationError(NoDerivativeError):
@@ -224,6 +224,11 @@ def _at_root(root: int, size: int) -> int:
 def _require_count(site: int, is_used: bool, count: int, size: int) -> None:
     if is_used and count != size:
         raise NoDerivativeError("`count` is not the size of one rank's part", "Pass that size.", site)
+
+
+@_stands_for(numba_mpi.barrier)
+def barrier(site: int) -> Any:
+    return _checked(site, primitives.barrier(0, ()))
 
 
 @_stands_for(numba_mpi.bcast)

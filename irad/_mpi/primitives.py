@@ -163,6 +163,7 @@ communicate = _primitive(
     collectives.communicate,
     _remote(_on_shadows(collectives.pull_cotangents), _on_shadows(collectives.push_tangents), (0,), (1,)),
 )
+barrier = _primitive(collectives.barrier, External(Effect.INERT))
 share_extremes = _primitive(collectives.share_extremes, External(Effect.INERT, (1, 2)))
 
 

@@ -23,8 +23,9 @@ from .captured import Captured, source_of
 from .context import TextLibrary, written_function
 from .leaves import Typed, has_floats, pack, with_default
 from .level import Level
+from .pickling import make_portable
 from .problem import Problem, require_floats, resolve_overload
-from .rule import source_lines
+from .rule import Home, Rule, set_rule, source_lines
 from .tree_dispatch import TreeDispatcher
 
 Emit = Callable[[Any, Any, Typed], Any]
@@ -53,16 +54,25 @@ def as_dispatcher(function: Any, **options: Any) -> Any:
     """A plain function gets one dispatcher for good, so that it compiles once and its rule has a home."""
     if isinstance(function, Dispatcher):
         function.__dict__.setdefault("recompile", python_types.MethodType(_recompile, function))
-        return function
+        return make_portable(function)
     if isinstance(function, DUFunc | GUFunc):
         function = _caller_of(function)
     if hasattr(function, "inspect_llvm"):
         raise IradError(f"{function!r} cannot be differentiated again. Nest grad, jvp and hvp, which can.")
     if not isinstance(function, python_types.FunctionType):
         raise TypeError(f"expected a Python function or a Numba dispatcher, not {type(function).__name__}")
-    if getattr(function.__dict__.get("_irad_dispatcher"), "py_func", None) is not function:
-        function.__dict__["_irad_dispatcher"] = TreeDispatcher(function, targetoptions={"nopython": True, **options})
-    return function.__dict__["_irad_dispatcher"]
+    home = function.__dict__.get("_irad_home", Home())
+    if getattr(home.dispatcher, "py_func", None) is not function:
+        dispatcher = make_portable(TreeDispatcher(function, targetoptions={"nopython": True, **options}))
+        if home.arrived:
+            set_rule(dispatcher, home.arrived)
+        home = function.__dict__["_irad_home"] = Home(dispatcher)
+    return home.dispatcher
+
+
+def adopt_rule(dispatcher: Any, rule: Rule) -> None:
+    set_rule(dispatcher, rule)
+    forget_derivatives_through(dispatcher)
 
 
 def _caller_of(ufunc: Any) -> Any:
