@@ -112,7 +112,7 @@ def jacobian(
 @remembered
 def hessian(f: Callable[..., Any], wrt: Selector = 0, *, sparse: bool = False) -> Derivative:
     """A function with the parameters of `f` that returns the Jacobian of its gradient."""
-    return Hessian(grad(f, wrt), jvp(f, wrt), wrt, sparse)
+    return Hessian(grad(as_dispatcher(f), wrt), jvp(f, wrt), wrt, sparse)
 
 
 def _directional(function: Any, options: DirectionalOptions) -> Derivative:

@@ -16,6 +16,7 @@ from numba.core.typing import signature
 from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.gufunc import GUFunc
 
+from .._arguments import cuda_back_end
 from .._errors import IradError
 from ..passes.interface import Role
 from .adjoint import Adjoint
@@ -57,6 +58,9 @@ def as_dispatcher(function: Any, **options: Any) -> Any:
         return make_portable(function)
     if isinstance(function, DUFunc | GUFunc):
         function = _caller_of(function)
+    if cuda_back_end(function):
+        advice = "Kernels take autodiff, and device functions grad, value_and_grad, jvp and hvp."
+        raise IradError(f"this is for CPU functions, and {function!r} belongs to numba.cuda. {advice}")
     if hasattr(function, "inspect_llvm"):
         raise IradError(f"{function!r} cannot be differentiated again. Nest grad, jvp and hvp, which can.")
     if not isinstance(function, python_types.FunctionType):

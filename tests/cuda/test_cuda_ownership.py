@@ -1,5 +1,7 @@
 """Arrays of several dimensions need no atomics where each thread has its own entries. The race check is the judge."""
 
+import random
+
 import numpy as np
 import pytest
 from numba import cuda, float32, float64
@@ -81,3 +83,41 @@ def test_indices_that_run_on_into_the_next_row(kernel, columns, device):
         expected[left] += x.flat[right]
         expected[right] += x.flat[left]
     assert_allclose(dx.ravel(), expected)
+
+
+def random_kernel(choose):
+    """Each thread sums some entries of `x`, at indices that may or may not tell it from the others."""
+    indices = ["i", "j", "i", "j", "i + 1", "j + 1", "2 * i + k", "2 * j + k", "i + j", "j + k", "k", "1", "i + 4 * k"]
+    guards = [
+        "True",
+        "j < n",
+        "j <= n",
+        "n > j + 1",
+        "not j >= x.shape[1]",
+        "i < n or j < n",
+        "j > n",
+        "i < n and j < n",
+    ]
+    row, column = choose([("i", "j"), ("j", "i"), *[(choose(indices), choose(indices))] * 2])
+    second = choose([f"{row}, {column}", f"{row}, {column}", f"{row}, {choose(indices)}"])
+    source = f"""def kernel(y, x, n):
+    i, j = cuda.grid(2)
+    for k in range({choose(["1", "2", "n % 3"])}):
+        if {choose(guards)}:
+            y[i, j] += x[{row}, {column}] + 2 * x[{second}]
+"""
+    print(source)
+    exec(source, scope := {"cuda": cuda, "__name__": __name__})
+    return cuda.jit(scope["kernel"])
+
+
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.long] * (seed >= 3)) for seed in range(100)])
+def test_random_indices(seed, emulator):
+    """The kernel is linear, so it gives its own slopes."""
+    choose, numbers = random.Random(seed).choice, np.random.default_rng(seed)
+    kernel, order = random_kernel(choose)[(2, 2), (2, 2)], choose("CCF")
+    for inner, n in np.ndindex(9, 6):
+        x = np.asarray(numbers.random((30, inner + 2)[:: 1 if order == "C" else -1]), order=order)
+        y, dy, dx = np.zeros((4, 4)), numbers.random((4, 4)), np.zeros_like(x)
+        autodiff(Reverse, kernel, Duplicated(y, dy), Duplicated(x, dx), n)
+        assert_allclose((dx * x).sum(), (dy * y).sum())

@@ -97,6 +97,12 @@ def test_refused_kernel(name):
     assert not y.value.any()
 
 
+@pytest.mark.parametrize("transform", [irad.vjp, irad.jacobian, irad.hessian])
+def test_transforms_that_are_for_the_cpu(transform):
+    with pytest.raises(IradError, match="is for CPU functions"):
+        transform(square)
+
+
 def test_cooperative_groups():
     @cuda.jit
     def synchronized(x):
