@@ -696,10 +696,12 @@ measure:
   br i1 %fits, label %enter, label %ask
 ask:
   %capacity = call i64 @number(ptr %tape, i64 5)
-  %share = lshr i64 %capacity, 6
-  %eighth = shl i64 %share, 3
+  %eighth = lshr i64 %capacity, 3
   %usual = call i64 @llvm.umax.i64(i64 %eighth, i64 1024)
-  %size = call i64 @llvm.umax.i64(i64 %usual, i64 %bytes)
+  %unit = call i64 @llvm.umax.i64(i64 %bytes, i64 8)
+  %fitting = udiv i64 %usual, %unit
+  %units = call i64 @llvm.umax.i64(i64 %fitting, i64 1)
+  %size = mul i64 %units, %unit
   %with_header = add i64 %size, 16
   call void @lock(ptr %lender)
   %cursor = load ptr, ptr %lender

@@ -140,7 +140,7 @@ class Driver:
         first = builder.select(is_hopeful, late_address(builder, name), guarded)
         results = cgutils.alloca_once_value(builder, call_checked(context, builder, first, sig, args, self._finish))
         with builder.if_then(is_hopeful):
-            search = NanSearch(context, builder)
+            search = NanSearch(context, builder, bool(self.adjoint.program.parallel_lines))
             for derivative in self._derivatives_in(builder.load(results)):
                 search.visit(*derivative)
             with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, builder.load(search.found))):

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba.core import cgutils
+from numba.core import cgutils, types
 
 from . import markers
+from .leaves import Path
 from .link import bind
 from .walk import Walk
 
@@ -35,12 +36,23 @@ def bind_fallback(name: str, compile_guarded: Callable[[], int]) -> None:
 
 
 class NanSearch(Walk):
-    def __init__(self, context: Any, builder: Any) -> None:
+    def __init__(self, context: Any, builder: Any, uses_threads: bool) -> None:
         super().__init__(context, builder)
+        self.uses_threads = uses_threads
         self.found = cgutils.alloca_once_value(builder, markers.I64(0))
 
     def scalar(self, value: Any) -> Any:
-        builder = self.builder
-        is_nan = builder.sext(builder.fcmp_unordered("uno", value, value), markers.I64)
-        builder.store(builder.or_(builder.load(self.found), is_nan), self.found)
+        self._note(self.builder.sext(self.builder.fcmp_unordered("uno", value, value), markers.I64))
         return value
+
+    def visit(self, type: Any, value: Any, path: Path = ()) -> Any:
+        is_flat = isinstance(type, types.Array) and type.layout in "CF" and isinstance(type.dtype, types.Float)
+        if not (self.uses_threads and is_flat):
+            return super().visit(type, value, path)
+        array = self.context.make_array(type)(self.context, self.builder, value)
+        details = [markers.raw(self.builder, array.data), array.nitems, array.itemsize]
+        self._note(markers.call(self.builder, "irad_threads_find_nan", details, markers.I64))
+        return value
+
+    def _note(self, is_nan: Any) -> None:
+        self.builder.store(self.builder.or_(self.builder.load(self.found), is_nan), self.found)

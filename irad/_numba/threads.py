@@ -27,7 +27,8 @@ def load_runtime(has_parallel_loops: bool) -> None:
 @cache
 def _thread_runtime() -> Any:
     _launch_threads()
-    library = link("irad.threads", resources.files(threads).joinpath("runtime.ll").read_text())
+    files = resources.files(threads).joinpath("runtime").iterdir()
+    library = link("irad.threads", "\n".join(file.read_text() for file in files if file.name.endswith(".ll")))
     layer, permits = numba.threading_layer(), runtime_counter("irad_thread_permits")
     # Workqueue ends the process if two launches overlap, and GNU OpenMP does so on any launch after a fork.
     permits.value = at_first = 1 if layer == "workqueue" else _UNLIMITED

@@ -2,6 +2,6 @@
 
 `marks` tags those loops ahead of differentiation, which treats them as any other and hands the tag on to their mirrors.
 `outline` then makes each a kernel over a block of its rounds. Nothing is taken on trust: before a launch, an inspector
-(`footprints`, `inspector`) works out which addresses each block will touch, and `runtime.ll` chooses a way to run the
+(`footprints`, `inspector`) works out which addresses each block will touch, and `runtime` chooses a way to run the
 blocks without races, if need be on one thread.
 """

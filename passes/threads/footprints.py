@@ -56,13 +56,10 @@ def find_footprints(loop: Op, mark: Parallel) -> list[Footprint] | None:
     return list(groups.values())
 
 
-def lane_type(op: Op) -> Type:
-    type = accessed_type(op)
-    return type.member(0) if type.kind == "vector" else type
-
-
 def _adding(op: Op) -> Use:
-    return {F64: Use.ADDS, F32: Use.ADDS | Use.SINGLE}.get(lane_type(op), Use.WRITES)
+    type = accessed_type(op)
+    lane = type.member(0) if type.kind == "vector" else type
+    return {F64: Use.ADDS, F32: Use.ADDS | Use.SINGLE}.get(lane, Use.WRITES)
 
 
 def _updates(loop: Op) -> set[Op]:

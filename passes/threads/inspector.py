@@ -6,7 +6,7 @@ footprint, which may cost a thread but never hides a race.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from ..analysis.affine import AffineForms
@@ -19,11 +19,12 @@ from ..speed.inner_loops import may_meet
 from ..transform.dead_code import has_effect, remove_dead_code
 from ..transform.promote import promote
 from ..transform.simplify import may_run_early, simplify
-from .footprints import WRITES, Footprint, accessed_type, address_position, lane_type
+from .footprints import WRITES, Footprint, accessed_type, address_position
 from .job import Entry, Use, entry_word, write
 from .kernel import Kernel
 
 _NONLINEAR = 2
+_LONGEST_ITEM = 16
 _MAY_TRAP = frozenset({"load", "data", "while", "pure_call", *INT_DIVISIONS})
 
 
@@ -34,6 +35,16 @@ def write_inspector(kernel: Kernel, footprints: list[Footprint]) -> Kernel | Non
     if may_trap and inspector and inspector.loop in inspector.body.ops:
         return _Inspector(kernel, footprints).run(keeps_checks=True)
     return inspector
+
+
+class _Range:
+    def __init__(self) -> None:
+        self.low, self.high = Cell(i64(2**63 - 1)), Cell(i64(0))
+
+    def include(self, builder: Builder, numbers: list[Value]) -> None:
+        for cell, predicate in ((self.low, "slt"), (self.high, "sgt")):
+            own = reduce(partial(_extreme, predicate, builder), numbers)
+            builder.set(cell, _extreme(predicate, builder, own, builder.get(cell)))
 
 
 class _Inspector:
@@ -84,51 +95,67 @@ class _Inspector:
         return unknown
 
     def _measure(self, footprint: Footprint, number: int, end: Builder) -> None:
-        low, high, bits = Cell(i64(2**63 - 1)), Cell(i64(0)), Cell(i64(0))
-        for op in footprint.accesses:
-            address = op.args[address_position(op)]
-            size = op.args[2] if op.opcode == "fill" else i64(accessed_type(op).size)
-            top = Builder(self.before[op])
-            self._bound(op, address, low, partial(_extreme, "slt"), self._last_index)
-            beyond = self._placed(op, top.value("offset", [address, top.resize(size, I64)], scale=1))
-            self._bound(op, beyond, high, partial(_extreme, "sgt"), self._last_index)
-            if Use.ADDS in footprint.use and not self._moves_by_lanes(op):
-                self._bound(op, address, bits, lambda builder, *both: builder.value("or", both), lambda _: i64(1))
-        use: Value = i64(footprint.use)
-        if Use.ADDS in footprint.use:  # buffers are added to memory float by float, so all must lie on one grid
-            every_bit = end.value(
-                "or", [end.get(bits), end.select(end.compare("eq", end.get(high), 0), i64(0), end.get(low))]
-            )
-            stray = end.value("and", [every_bit, i64(lane_type(footprint.accesses[0]).size - 1)])
-            use = end.select(end.compare("eq", stray, 0), use, i64(footprint.use | Use.PINNED))
-        for field, value in ((Entry.LOW, end.get(low)), (Entry.HIGH, end.get(high)), (Entry.USE, use)):
-            write(end, value, self.kernel.slot, entry_word(number, field))
+        hull, window, periods, bits = _Range(), _Range(), _Range(), Cell(i64(0))
+        for access in footprint.accesses:
+            address = access.args[address_position(access)]
+            size = access.args[2] if access.opcode == "fill" else i64(accessed_type(access).size)
+            beyond = self._placed(access, Builder(self.before[access]).value("offset", [address, size], scale=1))
+            loops = self._sample(access, [address, beyond], self._ends)[2]
+            repeating = self._repeating_loop(address, loops) if access.opcode != "fill" else None
+            for extent, fixed in ((hull, None), (window, repeating)):
+                builder, points, _ = self._sample(access, [address, beyond], partial(self._ends, fixed=fixed))
+                extent.include(builder, points)
+            if repeating:
+                builder, first, _ = self._sample(access, [address], partial(self._ends, fixed=repeating))
+                _, second, _ = self._sample(access, [address], partial(self._ends, fixed=repeating, index=1))
+                steps = [builder.sub(*pair) for pair in zip(first, second, strict=True)]
+                periods.include(builder, [_extreme("sgt", builder, s, builder.sub(i64(0), s)) for s in steps])
+            if Use.ADDS in footprint.use:
+                builder, points, _ = self._sample(access, [address], lambda _: (i64(0), i64(1)))
+                for point in points:
+                    builder.set(bits, builder.value("or", [builder.get(bits), point]))
+        # Buffers are added to memory float by float, so all addresses must lie on one grid.
+        stray = end.value("and", [end.get(bits), i64(3 if Use.SINGLE in footprint.use else 7)])
+        use = end.select(end.compare("eq", stray, 0), i64(footprint.use), i64(footprint.use | Use.PINNED))
+        write(end, use, self.kernel.slot, entry_word(number, Entry.USE))
+        for field, extent in ((Entry.LOW, hull), (Entry.WINDOW_LOW, window), (Entry.LEAST_PERIOD, periods)):
+            write(end, end.get(extent.low), self.kernel.slot, entry_word(number, field))
+            write(end, end.get(extent.high), self.kernel.slot, entry_word(number, field + 1))
 
-    def _moves_by_lanes(self, op: Op) -> bool:
-        form, lane = self.affine(op.args[address_position(op)]), lane_type(op).size
-        steps = [factor for term, factor in form.terms.items() if self._is_inside(term, self.kernel.loop)]
-        return all(step % lane == 0 for step in (form.constant, *steps))
+    def _repeating_loop(self, address: Value, loops: list[Op]) -> Op | None:
+        """The inner loop in which an address may go down a column, if any."""
+        inner = [loop for loop in loops if loop is not self.kernel.loop]
+        step = self.affine(address).terms.get(inner[-1].body.params[0]) if inner else 0
+        return inner[-1] if step is None or abs(step) > _LONGEST_ITEM else None
 
-    def _bound(
-        self, access: Op, address: Value, cell: Cell, join: Callable[..., Value], other_index: Callable[[Op], Value]
-    ) -> None:
-        """Joins to `cell` the values of `address` at index zero and another, in as many loops as it is linear in."""
-        points = [address]
-        anchor, chosen, is_guarded = access, points, False
+    def _ends(self, loop: Op, fixed: Op | None = None, index: int = 0) -> Sequence[Value]:
+        if loop is fixed:
+            return (i64(index),)
+        if loop not in self.last_indices:
+            self.last_indices[loop] = self._placed(loop, Builder(self.before[loop]).sub(loop.args[0], 1))
+        return i64(0), self.last_indices[loop]
+
+    def _sample(
+        self, access: Op, points: list[Value], indices: Callable[[Op], Sequence[Value]]
+    ) -> tuple[Builder, list[Value], list[Op]]:
+        """Takes addresses out of as many loops as they are linear in, at those indices of each.
+
+        Gives a builder for the place reached, the addresses as integers there, and the loops that they move in.
+        """
+        anchor, chosen, is_guarded, loops = access, points, False, []
         for outer in self.tree.enclosing(self.tree.region[access]):
             degree = max(self._degree(point, outer) for point in points)
             # What only certain rounds do, such as the first, must not count for all blocks.
             if degree >= _NONLINEAR or (outer is self.kernel.loop and is_guarded and not degree):
                 break
-            indices = (i64(0), other_index(outer)) if degree else (None,)
-            points = list(dict.fromkeys(self._move(point, outer, index) for point in points for index in indices))
+            loops += [outer] * degree
+            points = [self._move(p, outer, index) for p in points for index in (indices(outer) if degree else [None])]
             if outer.opcode == "if" and self._needs_only_indices(outer.args[0]):
                 is_guarded = True
             else:
                 anchor, chosen = outer, points
         builder = Builder(self.before[anchor])
-        numbers: list[Value] = [builder.value("ptrtoint", [point], I64) for point in chosen]
-        builder.set(cell, reduce(partial(join, builder), [*numbers, builder.get(cell)]))
+        return builder, [builder.value("ptrtoint", [point], I64) for point in chosen], loops
 
     def _needs_only_indices(self, value: Value) -> bool:
         pending, seen = [value], set()
@@ -149,11 +176,6 @@ class _Inspector:
         if isinstance(value, Var):
             self.tree.region.setdefault(value, self.tree.region[anchor])
         return value
-
-    def _last_index(self, loop: Op) -> Value:
-        if loop not in self.last_indices:
-            self.last_indices[loop] = self._placed(loop, Builder(self.before[loop]).sub(loop.args[0], 1))
-        return self.last_indices[loop]
 
     def _degree(self, value: Value, outer: Op) -> int:
         """In the index of `outer`. Whatever cannot be computed ahead of it counts as nonlinear."""

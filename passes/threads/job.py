@@ -1,4 +1,4 @@
-"""The records through which generated code and `runtime.ll` talk, in words of eight bytes."""
+"""The records through which generated code and `runtime` talk, in words of eight bytes."""
 
 from enum import IntEnum, IntFlag
 
@@ -50,6 +50,10 @@ class Entry(IntEnum):
     HIGH = 1
     USE = 2
     SHIFT = 3  # from an address to its place in a private buffer
+    WINDOW_LOW = 4  # every address lies in the window, or whole periods away from it
+    WINDOW_HIGH = 5
+    LEAST_PERIOD = 6
+    MOST_PERIOD = 7
 
 
 class Use(IntFlag):

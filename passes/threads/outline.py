@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..analysis.cfg import reverse_postorder
-from ..analysis.reductions import Reductions
 from ..ir.builder import Builder
-from ..ir.ops import LOOPS, MARKERS, PURE, Cell, Function, Op, definition
-from ..ir.rewrite import substitute, uses
+from ..ir.ops import LOOPS, MARKERS, PURE, CallAbi, Cell, Function, Op, Region, definition
+from ..ir.rewrite import substitute
 from ..ir.types import I32, I64, PTR, array, round_up
-from ..ir.values import NULL, Value, const, i64, symbol, undef
+from ..ir.values import NULL, Const, Value, const, i64, symbol, undef
 from ..program import Program
 from ..speed.inner_loops import SELDOM
 from ..transform.promote import promote
-from .footprints import Footprint, address_position, find_footprints, lane_type
+from .combining import combine, find_operators, identity
+from .footprints import Footprint, address_position, find_footprints
 from .inspector import write_inspector
 from .job import WORD, Entry, Job, Needs, Slot, Use, entry_word, read, words_for, write
 from .kernel import Kernel, defined_in, make_kernel
@@ -28,8 +28,6 @@ _ON_TAPE = frozenset(
     {"tape.reserve", "tape.keep", "tape.mark", "tape.rewind", "shadow.allocate", "shadow.scratch", "shadow.clear"}
 )
 _SAFE = PURE | LOOPS | MARKERS | _ON_TAPE | {"if", "exit", "data", "fill", "accumulate", "tape.load", "tape.store"}
-_IDENTITIES = {"fadd": -0.0, "fmul": 1.0, "add": 0, "or": 0}
-_LAST = "last"  # in place of an operator, for a variable that no round reads
 _LINE = 64  # slots share no cache line
 _STOPPED = const(I32, 1)
 
@@ -44,10 +42,18 @@ def thread_loops(program: Program) -> None:
                     region.ops[position : position + 1] = launch.emit(function)
                     split |= {loop.payload for op in loop.body.walk() if op.opcode == "shadow.clear"}
         promote(function.body)
+        _share_fills(function.body)
     # Rounds that are reversed on several threads cannot share a shadow.
     for loop in filter(is_parallel, program.walk()):
         for op in loop.body.walk() if loop.payload in split else ():
             op.name = "" if op.opcode == "shadow.allocate" else op.name
+
+
+def _share_fills(body: Region) -> None:
+    """Clearing a large gradient on one thread would take as long as a light loop on all."""
+    for op in body.walk():
+        if op.opcode == "fill" and op.args[2].type is I64 and not isinstance(op.args[2], Const):
+            op.opcode, op.args, op.payload, op.access = "call", [symbol("irad_threads_fill"), *op.args], CallAbi(), None
 
 
 def _is_safe(op: Op, own: set[Value], program: Program) -> bool:
@@ -57,23 +63,6 @@ def _is_safe(op: Op, own: set[Value], program: Program) -> bool:
     if op.opcode == "call":
         return allocates(op, program) or op.callee in (program.request.retain, program.request.release)
     return op.args[0] in own if op.opcode == "tape.rewind" else op.opcode in _SAFE
-
-
-def _operators(loop: Op) -> list[str] | None:
-    """How the blocks' values of each variable combine, if they all do."""
-    reductions, used, found = Reductions(loop), set(uses(loop)), []
-    for param in loop.body.params[1:]:
-        choices = [_LAST] if param not in used else []
-        for operator in _IDENTITIES:
-            steps = reductions.steps(param, operator)
-            if steps and (param.type.is_int or loop.payload.reorders or all("reassoc" in s.flags for s in steps)):
-                choices.append(operator)
-                for step in steps if param.type.is_int else ():
-                    step.flags = ""  # what held for the running total need not for a block's
-        if not choices:
-            return None
-        found.append(choices[0])
-    return found
 
 
 @dataclass
@@ -90,13 +79,12 @@ class _Launch:
     @classmethod
     def of(cls, loop: Op, program: Program) -> "_Launch | None":
         own = defined_in(loop)
-        if not all(_is_safe(op, own, program) for op in loop.body.walk()) or (operators := _operators(loop)) is None:
+        if (
+            not all(_is_safe(op, own, program) for op in loop.body.walk())
+            or (operators := find_operators(loop)) is None
+        ):
             return None
-        types = [param.type for param in loop.body.params[1:]]
-        initial: list[Value] = [
-            undef(type) if operator == _LAST else const(type, _IDENTITIES[operator])
-            for type, operator in zip(types, operators, strict=True)
-        ]
+        initial = [identity(operator, start.type) for operator, start in zip(operators, loop.args[1:], strict=True)]
         kernel, inputs = make_kernel(loop, initial)
         footprints = find_footprints(kernel.loop, loop.payload)
         if footprints is None or (inspector := write_inspector(kernel, footprints)) is None:
@@ -206,7 +194,7 @@ class _Launch:
             return None
         atomic, twins = self.kernel.copy()
         for op in map(twins.__getitem__, additions):
-            size = lane_type(op).size
+            size = op.args[0].type.size
             op.add_result(op.args[0].type)
             op.opcode, op.name, op.args, op.payload, op.scale = "atomicrmw", "fadd", op.args[::-1], "monotonic", size
         return atomic
@@ -236,7 +224,7 @@ class _Launch:
             with builder.inside(builder.branch(builder.compare("ne", read(builder, I64, slot, Slot.ROUNDS), 0)).body):
                 for cell, operator, word in zip(cells, self.operators, places, strict=True):
                     part = read(builder, cell.initial.type, slot, word)
-                    builder.set(cell, part if operator == _LAST else builder.value(operator, [builder.get(cell), part]))
+                    builder.set(cell, combine(builder, operator, builder.get(cell), part))
         return [builder.get(cell) for cell in cells]
 
 
