@@ -44,7 +44,7 @@ def thread_loops(program: Program) -> None:
         promote(function.body)
         _share_fills(function.body)
     # Rounds that are reversed on several threads cannot share a shadow.
-    for loop in filter(is_parallel, program.walk()):
+    for loop in filter(is_parallel, program.walk()) if not program.request.forward else ():
         for op in loop.body.walk() if loop.payload in split else ():
             op.name = "" if op.opcode == "shadow.allocate" else op.name
 
@@ -177,8 +177,7 @@ class _Launch:
             needs |= Needs.TAPE
         if any(op.opcode == "call" for op in inside):
             needs |= Needs.ALLOCATOR
-        is_reversed = any(op.opcode == "shadow.clear" for op in self.program.walk())
-        if is_reversed and any(op.opcode == "shadow.allocate" and op.name for op in inside):
+        if not self.program.request.forward and any(op.opcode == "shadow.allocate" and op.name for op in inside):
             Builder(self.kernel.loop.body.ops).op("tape.forget")  # the mirror may split between any two rounds
             needs |= Needs.OWN_POOL
         return needs

@@ -219,11 +219,11 @@ decline:
   ret i64 4
 }
 
-; Numba's allocator takes the GIL when `tracemalloc` is on, so it cannot be held while threads allocate.
+; Threads that allocate may need the GIL, as they do under `tracemalloc`.
 define internal i64 @run_without_gil(ptr %job) {
 entry:
   %needs = call i64 @read(ptr %job, i64 3)
-  %allocates = call i1 @has(i64 %needs, i64 4)
+  %allocates = call i1 @has(i64 %needs, i64 5)
   br i1 %allocates, label %release, label %run
 release:
   %held = call i32 @PyGILState_Ensure()
