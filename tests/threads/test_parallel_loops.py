@@ -1,0 +1,245 @@
+"""Parallel loops give the right derivatives, and run in the way that their accesses allow."""
+
+import math
+
+import numba
+import numpy as np
+import pytest
+from launches import launches
+from numba import njit, prange
+from support import close, leaks, matches_differences, vector
+
+import irad
+
+pytestmark = pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two threads")
+RANDOM = np.random.default_rng(0)
+X, M = vector(300), vector(600).reshape(30, 20)
+LOOPS = []
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    before = numba.get_num_threads()
+    numba.set_num_threads(2)
+    yield
+    numba.set_num_threads(before)
+
+
+def loops(*args, long=True, **kinds):
+    """`kinds` counts the launches of both sweeps."""
+
+    def register(function):
+        expected = {kind.replace("_", " "): count for kind, count in kinds.items()}
+        marks = [pytest.mark.long] * long
+        LOOPS.append(pytest.param(njit(parallel=True)(function), args, expected, id=function.__name__, marks=marks))
+        return function
+
+    return register
+
+
+@loops(M, 3, apart=3, in_turns=3, long=False)
+def stencil_with_swapped_buffers(start, steps):
+    u, v = start.copy(), start.copy()
+    for _ in range(steps):
+        for i in prange(1, u.shape[0] - 1):
+            for j in range(1, u.shape[1] - 1):
+                v[i, j] = u[i, j] + 0.1 * u[i, j] * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] - 3 * u[i, j + 1])
+        u, v = v, u
+    return u
+
+
+@loops(X, apart=1, buffered=1, long=False)
+def sums_counts_and_extremes(x):
+    total, count, widest, least = 0.0, 0, 0.0, 1000
+    for i in prange(x.size):
+        if x[i] > 0.5:
+            total += math.exp(x[i]) * x[0]
+            count += 1
+        widest = max(widest, x[i])
+        least = min(least, int(10 * x[i]) + i % 7)
+    return total * (count + least) if widest > 1.79 else 0.0
+
+
+@loops(M, apart=1, buffered=1, long=False)
+def all_pairs(p):
+    force = np.zeros(p.shape[0])
+    for i in prange(p.shape[0]):
+        for j in range(p.shape[0]):
+            force[i] += p[j, 2] / math.sqrt(1.0 + (p[j, 0] - p[i, 0]) ** 2 + (p[j, 1] - p[i, 1]) ** 2)
+    return force
+
+
+@loops(X, RANDOM.permutation(300), declined=2)
+def scatter(x, places):
+    y = np.empty(x.size)
+    for i in prange(x.size):
+        y[places[i]] = x[i] ** 2
+    return y
+
+
+@loops(M, apart=1, buffered=1)
+def reduction_into_an_array(x):
+    y = np.zeros(x.shape[1])
+    for i in prange(x.shape[0]):
+        y += x[i] ** 2
+    return y
+
+
+@loops(M, apart=2)
+def paths_in_columns(x):
+    path = np.empty((x.shape[0], x.shape[1], 2))
+    for i in prange(x.shape[1]):
+        path[0, i, 0], path[0, i, 1] = 1.0, 0.5
+        for k in range(1, x.shape[0]):
+            path[k, i, 0] = path[k - 1, i, 0] + 0.1 * path[k - 1, i, 1] * x[k, i]
+            path[k, i, 1] = path[k - 1, i, 1] - 0.1 * path[k - 1, i, 0]
+    return path
+
+
+@loops(X, np.arange(0, 500, 5), RANDOM.integers(0, 300, 500), apart=1, buffered=1)
+def sparse_rows(x, starts, columns):
+    y = np.zeros(starts.size - 1)
+    for i in prange(y.size):
+        for k in range(starts[i], starts[i + 1]):
+            y[i] += x[columns[k]] ** 2
+    return y
+
+
+@loops(vector(50_000), RANDOM.integers(0, 8, 200) * 7000, apart=1, atomic=1)
+def few_reads_of_a_large_table(table, index):
+    y = np.empty(index.size)
+    for i in prange(index.size):
+        y[i] = table[index[i]] ** 2
+    return y
+
+
+@loops(M, apart=2)
+def scratch_arrays_and_open_loops(x):
+    total = 0.0
+    for i in prange(x.shape[0]):
+        row = np.empty(x.shape[1])
+        for j in range(row.size):
+            row[j] = x[i, j]
+            while row[j] < 1.9:
+                row[j] += 2.0 + math.sin(row[j])
+        for j in range(row.size):
+            total += row[j] * row[row.size - 1 - j]
+    return total
+
+
+@loops(X, apart=1)
+def random_draws(x):
+    """Only the reverse sweep is on threads."""
+    total = 0.0
+    for i in prange(x.size):
+        total += x[i] ** 2 * (np.random.random() < 2.0)
+    return total
+
+
+@pytest.mark.parametrize(("function", "args", "expected"), LOOPS)
+def test_loop(function, args, expected):
+    with launches(grain=50) as kinds:
+        matches_differences(function, *args, step=1e-6, rtol=1e-6)
+    assert kinds.pop("apart", 0) >= expected.pop("apart", 0)  # passes over whole arrays may add to these
+    assert kinds == expected
+
+
+@njit(parallel=True)
+def expressions(x, y):
+    z = np.exp(-x * y) + y
+    z *= x
+    return np.sum(z) + z.mean()
+
+
+def test_array_expressions_in_both_modes():
+    y, scale = vector(300, seed=1), 1 + 1 / 300
+    expected = scale * (np.exp(-X * y) * (1 - X * y) + y)
+    with launches() as reverse:
+        value, gradient = irad.value_and_grad(expressions)(X, y)
+    with launches() as forward:
+        slope = irad.jvp(expressions)(X, y[::-1].copy(), y)[1]
+    close(value, expressions(X, y))
+    close(gradient, expected)
+    close(slope, expected @ y[::-1])
+    assert reverse.keys() == forward.keys() == {"apart"} and reverse["apart"] >= 8 and forward["apart"] >= 4
+
+
+@njit(parallel=True)
+def shared_reads(x):
+    y = np.empty(x.size, x.dtype)
+    for i in prange(x.size):
+        y[i] = 0
+        for j in range(x.size):
+            y[i] += x[i] * x[j]
+    return y
+
+
+PACKED = np.zeros(40, [("x", "f8"), ("pad", "f4")])
+PACKED["x"] = X[:40]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("x", [X[:40].astype(np.float32), X[:40] + 1j, X[::-3], PACKED["x"]], ids=range(4))
+def test_buffers_for_other_types_and_layouts(x):
+    with launches():
+        _, pullback = irad.vjp(shared_reads)(x)
+        runs = [pullback(np.ones(x.size, x.dtype)) for _ in range(2)]
+    close(np.reshape(runs, (2, -1)), np.full((2, x.size), 2 * x.sum().conjugate()), rtol=1e-5)
+
+
+@pytest.mark.long
+def test_batches_and_second_derivatives():
+    x = X[:12]
+    with launches() as kinds:
+        close(irad.jacobian(shared_reads, mode="forward")(x), x.sum() * np.eye(12) + x[:, None])
+        close(irad.jacobian(shared_reads, mode="reverse")(x), x.sum() * np.eye(12) + x[:, None])
+        close(irad.hvp(njit(lambda x: shared_reads(x).sum()))(x, x), np.full(12, 2 * x.sum()))
+    assert kinds["apart"] and kinds["buffered"]
+
+
+@njit(boundscheck=True)
+def checked(x, index):
+    return x[index]
+
+
+@njit(parallel=True)
+def lookups(x, index):
+    squares, total = x.copy(), 0.0
+    for i in prange(index.size):
+        total += checked(squares, index[i]) ** 2
+    return total
+
+
+def test_exception_on_a_thread_reaches_the_caller():
+    gradient, serial, good = irad.grad(lookups), njit(lookups.py_func), np.arange(300)
+
+    def fail(function):
+        for places in ([10], [290], [10, 160, 290]):
+            with pytest.raises(IndexError, match="out of bounds"):
+                function(X, np.where(np.isin(good, places), 10**12, good))
+
+    with launches() as kinds:
+        assert leaks(lambda: fail(gradient)) <= leaks(lambda: fail(serial))  # Numba frees little when it raises
+    assert kinds["apart"] == 6
+    close(gradient(X, good), 2 * X)
+
+
+def test_short_loops_and_single_threads_launch_nothing():
+    gradient = irad.grad(lookups)
+    with launches(grain=None) as short:
+        close(gradient(X, np.arange(300)), 2 * X)
+    numba.set_num_threads(1)
+    with launches() as single:
+        close(gradient(X, np.arange(300)), 2 * X)
+    assert not short and not single
+
+
+@pytest.mark.long
+def test_unused_infinity_is_found_on_any_thread():
+    @njit(parallel=True)
+    def roots(x):
+        y = np.sqrt(x)
+        return y[0]
+
+    with launches():
+        close(irad.grad(roots)(np.r_[4.0, np.ones(98), 0.0]), np.r_[0.25, np.zeros(99)])
