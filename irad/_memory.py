@@ -10,6 +10,8 @@ from functools import cache
 
 from ._numba.link import runtime_address, runtime_counter
 
+Size = float | str
+
 _UNITS = {"": 1, "b": 1}
 _UNITS |= {f"{prefix}b": 1000**power for power, prefix in enumerate("kmgt", 1)}
 _UNITS |= {f"{prefix}ib": 1024**power for power, prefix in enumerate("kmgt", 1)}
@@ -17,7 +19,7 @@ _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", re.ASCII)
 _LARGEST = 1 << 60  # more than any memory holds, yet safe to add to
 
 
-def parse_size(size: float | str) -> int:
+def parse_size(size: Size) -> int:
     """The bytes that a `tape_limit` stands for. A kB is 1000 bytes and a KiB 1024, in capitals or not."""
     expected = 'tape_limit is a number of bytes, or text such as "256MB" or "1.5GiB"'
     if isinstance(size, str):

@@ -8,6 +8,7 @@ import numba
 from ._arguments import Selector, cuda_back_end, inputs_of, positions_of
 from ._errors import IradError
 from ._jacobians.callables import Hessian, Jacobian, JacobianMode
+from ._memory import Size, parse_size
 from ._numba.directional import Directional, DirectionalOfCaptured, DirectionalOptions
 from ._numba.dispatch import as_dispatcher
 from ._numba.gradient import Gradient, GradientOfCaptured, GradientOptions
@@ -42,26 +43,36 @@ class Differentiable(Derivative, Protocol):
 
 
 @remembered
-def grad(f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False) -> Derivative:
+def grad(
+    f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False, tape_limit: Size | None = None
+) -> Derivative:
     """The gradient of a function with a real scalar result, callable from Python and from compiled code.
 
     `wrt` is a parameter's position or name; a tuple of them gives a tuple of gradients. With `has_aux`, `f` returns
-    `(value, aux)`, and the derivative `(gradient, aux)`.
+    `(value, aux)`, and the derivative `(gradient, aux)`. `tape_limit`, in bytes or as text such as "256MB", bounds
+    what is stored for the reverse sweep: irad checkpoints loops to keep it.
     """
-    return _gradient(f, wrt, with_value=False, has_aux=has_aux)
+    return _gradient(f, wrt, with_value=False, has_aux=has_aux, tape_limit=tape_limit)
 
 
 @remembered
-def value_and_grad(f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False) -> Derivative:
+def value_and_grad(
+    f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False, tape_limit: Size | None = None
+) -> Derivative:
     """As `grad`, but a call returns `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
-    return _gradient(f, wrt, with_value=True, has_aux=has_aux)
+    return _gradient(f, wrt, with_value=True, has_aux=has_aux, tape_limit=tape_limit)
 
 
-def _gradient(f: Callable[..., Any], wrt: Selector, with_value: bool, has_aux: bool) -> Derivative:
+def _gradient(
+    f: Callable[..., Any], wrt: Selector, with_value: bool, has_aux: bool, tape_limit: Size | None
+) -> Derivative:
+    limit = None if tape_limit is None else parse_size(tape_limit)
     if cuda := cuda_back_end(f):
+        if limit is not None:
+            raise TypeError("a device function takes no tape_limit; irad.cuda.Tape does")
         return cast(Derivative, cuda.gradient(f, wrt, with_value, has_aux))
     function = as_dispatcher(f)
-    options = GradientOptions(*inputs_of(function, wrt), isinstance(wrt, tuple | list), with_value, has_aux)
+    options = GradientOptions(*inputs_of(function, wrt), isinstance(wrt, tuple | list), with_value, has_aux, limit)
     return _made(function, GradientOfCaptured if options.captured else Gradient, options)
 
 
@@ -135,11 +146,18 @@ def grad_jit(signature: Any = None, /, **options: Any) -> Callable[[Callable[...
 
 
 def grad_jit(
-    target: Any = None, /, *, wrt: Selector = 0, out: Selector | None = None, has_aux: bool = False, **options: Any
+    target: Any = None,
+    /,
+    *,
+    wrt: Selector = 0,
+    out: Selector | None = None,
+    has_aux: bool = False,
+    tape_limit: Size | None = None,
+    **options: Any,
 ) -> Any:
     """`numba.njit`, with its signatures and options, plus every transform as an attribute, such as `.grad`.
 
-    `wrt`, `out` and `has_aux` apply to those attributes only. The derivatives compile on their first call.
+    `wrt`, `out`, `has_aux` and `tape_limit` apply to those attributes only. Each compiles on its first call.
     """
     is_function = callable(target) and hasattr(target, "__code__")
 
@@ -149,8 +167,8 @@ def grad_jit(
             function.__class__ = TreeDispatcher
         elif options or not (is_function or target is None):
             raise TypeError("this function is already jitted; give the options to @grad_jit in place of @njit")
-        function.grad = grad(function, wrt, has_aux=has_aux)
-        function.value_and_grad = value_and_grad(function, wrt, has_aux=has_aux)
+        function.grad = grad(function, wrt, has_aux=has_aux, tape_limit=tape_limit)
+        function.value_and_grad = value_and_grad(function, wrt, has_aux=has_aux, tape_limit=tape_limit)
         function.vjp = vjp(function, wrt, out=out)
         function.jvp = jvp(function, wrt, out=out)
         function.hvp = hvp(function, wrt)

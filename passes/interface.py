@@ -49,6 +49,8 @@ if TYPE_CHECKING:
     from .program import Program
 
 HANDLE_DATA = 24
+EXTENT, RANDOM_EXTENT = "irad.extent", "irad.extent.random"
+"""`void (ptr data, i64 low, i64 bytes)`: for checkpoints, all that may be written of an argument, or of a generator."""
 OUT_OF_MEMORY = -100
 """The status of a derivative that found no room for its tape."""
 JOIN_SETS = "irad_join_sets"
@@ -95,6 +97,16 @@ class Effect(Enum):
     DIFFERENTIABLE = auto()  # its float results and `writes` depend on its float arguments and `reads`
 
 
+class Again(Enum):
+    """What becomes of a call when a checkpointed loop is replayed."""
+
+    NEVER = auto()  # it may have effects, so the loop cannot be checkpointed
+    RUNS = auto()
+    DRAWS = auto()  # it runs, and advances a generator whose extent is marked
+    DRAWS_UNSEEN = auto()  # the same for any of `Request.random_states`
+    SKIPPED = auto()  # it returns zero
+
+
 class Sweep(Protocol):
     """A derivative, as it is being written. A reverse sweep may use any value of its forward sweep."""
 
@@ -126,6 +138,7 @@ class External:
     """Whether an `irad.rule` marker stays in a traceable derivative."""
     is_remote: bool = False
     """Whether it talks to other processes, whose derivatives rely on its own. That makes it an input and an output."""
+    again: Again | Callable[[], Again] = Again.NEVER
 
 
 @dataclass(frozen=True)
@@ -152,6 +165,10 @@ class Request:
     """Whether the caller reads the floats that the root stores through its first parameter."""
     bookkeeping: frozenset[str] = frozenset()
     """The externals that only manage memory: they read no floats, and leave no trace."""
+    plain_allocators: frozenset[str] = frozenset()
+    """Those whose handles have no destructor."""
+    random_states: tuple[tuple[str, int], ...] = ()
+    """The functions that give the address of a generator's state, and its size."""
     may_repeat: bool = False
     """Whether the caller will make do without guards if the program is repeatable, and run it again on a NaN."""
     guarded: bool = True

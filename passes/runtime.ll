@@ -417,6 +417,8 @@ entry:
   %bounded = call i64 @llvm.umin.i64(i64 %bytes, i64 1152921504606846976)
   %padded = add i64 %bounded, 55
   %size = and i64 %padded, -8
+  %not_taped = sub i64 0, %size
+  %taped = call i64 @add(ptr %tape, i64 4, i64 %not_taped)
   %cursor = load ptr, ptr %tape
   %end = call ptr @get(ptr %tape, i64 1)
   %reach = getelementptr i8, ptr %cursor, i64 %size
@@ -430,8 +432,6 @@ claim:
   %start = phi ptr [%cursor, %entry], [%fresh, %grow]
   %stop = getelementptr i8, ptr %start, i64 %size
   store ptr %stop, ptr %tape
-  %not_taped = sub i64 0, %size
-  %taped = call i64 @add(ptr %tape, i64 4, i64 %not_taped)
   %held = call i64 @add(ptr %tape, i64 17, i64 %size)
   %roomy = getelementptr i8, ptr %start, i64 16
   %address = ptrtoint ptr %roomy to i64

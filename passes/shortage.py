@@ -11,6 +11,9 @@ from .ir.ops import Global, Location, Module
 from .ir.types import I8, array
 from .ir.values import Value, symbol
 
+DIVERGED = -1
+"""In place of the limit, if a replay did not end where the first pass did."""
+
 
 class Shortage(NamedTuple):
     site: int

@@ -17,7 +17,7 @@ from .._numba.context import CaptureContext
 from .._numba.leaves import extract
 from .._numba.overrides import Lowering, call_dispatcher, overrides
 from ..passes.errors import Refusal
-from ..passes.interface import Effect, External, Sweep
+from ..passes.interface import Again, Effect, External, Sweep
 from ..passes.ir.ops import Location, Op
 
 Override = Callable[..., Any]
@@ -97,9 +97,13 @@ def proxy(typing_context: Any, value: Any, surrogate: Any) -> Any:
     return value(value, surrogate), emit
 
 
-def untraced(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
+def untraced(
+    original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any], again: Again = Again.RUNS
+) -> Any:
     """An override whose result is constant, and whose foreign calls the passes do not see."""
-    return context.outline(builder, sig.return_type, args, lambda inner, own: original(context, inner, sig, own), [])
+    return context.outline(
+        builder, sig.return_type, args, lambda inner, own: original(context, inner, sig, own), [], again
+    )
 
 
 def amended(amend: Callable[..., Any], foreign: bool = False) -> Override:

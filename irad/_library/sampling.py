@@ -14,6 +14,7 @@ from numba.core import types
 from numba.np.random import distributions, generator_core
 
 from .._numba.overrides import Lowering, overrides
+from ..passes.interface import Again
 from .routes import count_as_result, depending_on, stopped, tripwire, untraced
 
 _ADVICE = (
@@ -70,4 +71,6 @@ for _name in _DISCRETE:
     overrides(getattr(np.random, _name), getattr(distributions, f"random_{_name}"))(partial(_discrete, _name))
 
 # A Generator's bits come through function pointers, which would otherwise count as foreign code that may keep floats.
-overrides(generator_core.next_double, generator_core.next_uint32, generator_core.next_uint64)(untraced)
+overrides(generator_core.next_double, generator_core.next_uint32, generator_core.next_uint64)(
+    partial(untraced, again=Again.DRAWS)
+)

@@ -12,6 +12,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from .._errors import definition_of, refusal
+from ..passes.checkpoints.target import Budget, Limited
 from ..passes.errors import Refusal
 from ..passes.interface import Derivative, Report, Request, Role
 from ..passes.pipeline import differentiate
@@ -20,6 +21,8 @@ from ..passes.traceable import Traceable
 from . import division  # noqa: F401
 from .capture import Capture, capture
 from .captured import source_of
+from .checkpoints import load_checkpoint_runtime
+from .externals import PLAIN_ALLOCATORS, RANDOM_STATES
 from .fallback import bind_fallback
 from .leaves import Leaf, Path, leaves_of
 from .level import Level
@@ -29,7 +32,7 @@ from .root import write_root
 from .threads import load_runtime
 
 _BOOKKEEPING = re.compile(
-    r"NRT_|numba_attempt_nocopy_reshape|numba_frexp|numba_signbit|irad_|irad\.(adopt|resized|claim)"
+    r"NRT_|numba_attempt_nocopy_reshape|numba_frexp|numba_signbit|irad_|irad\.(adopt|resized|claim|extent)"
 )
 _serial_numbers = itertools.count()
 
@@ -90,6 +93,8 @@ def compile_adjoint(
         split=is_split,
         keeps_result=keeps_result,
         bookkeeping=frozenset(symbol for symbol in program.externals if _BOOKKEEPING.match(symbol)),
+        plain_allocators=PLAIN_ALLOCATORS,
+        random_states=RANDOM_STATES,
         may_repeat=not (guarded or runs_once or outer),
         guards_inner=not problem.drops_result,
         forward=level.forward,
@@ -157,6 +162,9 @@ def _build(module: Any, request: Request, program: Capture, problem: Problem, le
         if level.outer
         else Host(vector_bytes(), {} if level.structure else program.parallel_lines)
     )
+    if problem.tape_limit is not None:
+        target = Limited(Budget.within(problem.tape_limit), vector_bytes(), program.parallel_lines)
+        load_checkpoint_runtime()
     try:
         derivative = differentiate(module, request, target_machine(), target)
     except Refusal as error:

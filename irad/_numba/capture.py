@@ -57,7 +57,9 @@ class Capture:
 
     def externals_at(self, level: Level) -> dict[str, External]:
         return {
-            name: each if self.levels.get(name, level) is level else External(Effect.INERT, each.writes)
+            name: each
+            if self.levels.get(name, level) is level
+            else External(Effect.INERT, each.writes, again=each.again)
             for name, each in self.externals.items()
         }
 

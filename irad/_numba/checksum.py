@@ -6,6 +6,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
+from ..passes.interface import Again
 from .arrays import element_pointers
 from .leaves import Path, Typed, has_floats
 from .markers import I64
@@ -54,4 +55,4 @@ def checksum(context: Any, builder: Any, part: Typed) -> Any:
         walk.visit(part[0], values[0])
         return inner.load(walk.total)
 
-    return context.outline(builder, types.int64, [part[1]], emit, writes=[])
+    return context.outline(builder, types.int64, [part[1]], emit, [], Again.RUNS)

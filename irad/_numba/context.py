@@ -14,7 +14,7 @@ from numba.core.codegen import CodeLibrary
 from numba.core.registry import cpu_target
 from numba.stencils.stencil import StencilFunc
 
-from ..passes.interface import Effect, External
+from ..passes.interface import Again, Effect, External
 from ..passes.transform.protect import protect
 from . import markers
 from .compiled import Compiled, plain_context, ufunc_kernels
@@ -143,7 +143,13 @@ class CaptureContext(cpu.CPUContext):
         return array._getvalue()
 
     def outline(
-        self, builder: Any, type: Any, args: Sequence[Any], emit: Callable[..., Any], writes: Sequence[int] | None
+        self,
+        builder: Any,
+        type: Any,
+        args: Sequence[Any],
+        emit: Callable[..., Any],
+        writes: Sequence[int] | None,
+        again: Again | Callable[[], Again] = Again.NEVER,
     ) -> Any:
         """Calls what `emit(builder, args)` writes, and returns as `type`, as a function that the passes leave shut.
 
@@ -158,7 +164,9 @@ class CaptureContext(cpu.CPUContext):
         result = self.get_dummy_value() if type == types.none else result
         self.call_conv.return_value(inner, self.get_return_value(inner, type, result))
         if writes is not None:
-            library.externals[name] = External(Effect.INERT, writes=(0, 1, *(2 + position for position in writes)))
+            library.externals[name] = External(
+                Effect.INERT, writes=(0, 1, *(2 + position for position in writes)), again=again
+            )
         else:
             library.opaque.add(name)
         slots = [cgutils.alloca_once(builder, pointer.pointee, zfill=True) for pointer in leading]

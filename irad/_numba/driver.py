@@ -209,6 +209,8 @@ class Driver:
                 value, address = self._stage(leaf, value), self._input_shadow(leaf, value)
             elif position in self.adjoint.shadowed:
                 value, address = self._stage(leaf, value), self._zero_shadow(leaf, value)
+            elif problem.tape_limit is not None and (position, ()) in self.adjoint.written:
+                value = self._stage(leaf, value)  # a snapshot would take in the gaps of a strided array
             values.append(value)
             addresses.append(markers.raw(builder, address))
             inputs = builder.insert_value(inputs, value, list(leaf.path))

@@ -1,6 +1,8 @@
 """What the functions of Numba's C runtime do, as far as derivatives are concerned."""
 
-from ..passes.interface import Effect, External
+from dataclasses import replace
+
+from ..passes.interface import EXTENT, RANDOM_EXTENT, Again, Effect, External
 
 _INERT = External(Effect.INERT)
 _CHANGE_CONTAINERS = (
@@ -11,18 +13,21 @@ _READ_CONTAINERS = (
     "dict_length dict_iter_sizeof dict_set_method_table"
 )
 
-EXTERNALS = {
-    **{
-        f"NRT_MemInfo_alloc{kind}": External(Effect.ALLOCATES)
-        for kind in ("", "_safe", "_aligned", "_safe_aligned", "_dtor", "_dtor_safe")
-    },
+PLAIN_ALLOCATORS = frozenset(f"NRT_MemInfo_alloc{kind}" for kind in ("", "_safe", "_aligned", "_safe_aligned"))
+RANDOM_STATES = tuple((f"numba_get_{kind}_random_state", 2520) for kind in ("np", "py", "internal"))
+"""With the size of `rnd_state_t`."""
+
+_KNOWN = {
+    **dict.fromkeys(
+        (*PLAIN_ALLOCATORS, "NRT_MemInfo_alloc_dtor", "NRT_MemInfo_alloc_dtor_safe"), External(Effect.ALLOCATES)
+    ),
     "NRT_Allocate": External(Effect.ALLOCATES_RAW),
     "NRT_MemInfo_new_varsize": External(Effect.ALLOCATES_RESIZABLE),
     "NRT_MemInfo_new_varsize_dtor": External(Effect.ALLOCATES_RESIZABLE),
     "NRT_MemInfo_varsize_realloc": External(Effect.RESIZES),
     "NRT_MemInfo_varsize_alloc": External(Effect.REPLACES),
     **dict.fromkeys(("NRT_incref", "NRT_decref", "NRT_Free", "NRT_MemInfo_varsize_free"), _INERT),
-    **{f"numba_get_{kind}_random_state": External(Effect.PRIVATE_STATE) for kind in ("np", "py", "internal")},
+    **{symbol: External(Effect.PRIVATE_STATE) for symbol, _ in RANDOM_STATES},
     **dict.fromkeys(("numba_rnd_shuffle", "numba_rnd_init"), External(Effect.INERT, writes=(0,))),
     **dict.fromkeys(("numba_frexp", "numba_frexpf"), External(Effect.INERT, writes=(1,))),
     "irad.adopt": External(Effect.ALLOCATES_RESIZABLE),
@@ -34,5 +39,8 @@ EXTERNALS = {
     "numba_dict_popitem": External(Effect.INERT, writes=(0, 1, 2)),
     "numba_dict_iter_next": External(Effect.INERT, writes=(0, 1, 2)),
     "numba_attempt_nocopy_reshape": External(Effect.INERT, writes=(5,)),
-    **dict.fromkeys(("numba_signbit", "numba_signbitf", "printf", "memcmp"), _INERT),
+    **dict.fromkeys(("numba_signbit", "numba_signbitf", "printf", "memcmp", EXTENT, RANDOM_EXTENT), _INERT),
+}
+EXTERNALS = {
+    name: replace(each, again=Again.SKIPPED if name == "printf" else Again.RUNS) for name, each in _KNOWN.items()
 }

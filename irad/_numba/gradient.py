@@ -13,6 +13,7 @@ from numba.core.errors import NumbaWarning
 
 from .adjoint import Adjoint, compile_adjoint
 from .captured import Captured
+from .checkpoints import load_checkpoint_runtime
 from .disk_cache import Entry, is_cached
 from .dispatch import ChecksCaptured, Specialization, Transformed
 from .driver import Driver, gradients_type
@@ -31,6 +32,7 @@ class GradientOptions:
     as_tuple: bool
     with_value: bool
     has_aux: bool
+    tape_limit: int | None = None
 
 
 class Gradient(Transformed):
@@ -73,6 +75,8 @@ class Gradient(Transformed):
         options = self._options
         names = [variable.name for variable in options.captured]
         entry = Entry(self.differentiated, argument_types, (replace(options, captured=()), names))
+        if options.tape_limit is not None:
+            load_checkpoint_runtime()
         if loaded := entry.load():
             self._install(argument_types, *loaded)
             return
@@ -121,6 +125,9 @@ class Gradient(Transformed):
     def _problem(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Problem:
         options = self._options
         problem = replace(self._posed(argument_types, outer), seeded=((0,) if options.has_aux else (),))
+        problem = replace(
+            problem, tape_limit=None if outer else options.tape_limit
+        )  # an inner tape is the outer's data
         value = problem.result_type
         if options.has_aux:
             if not isinstance(value, types.BaseTuple) or len(value) != 2:

@@ -14,6 +14,7 @@ from numba.core import cgutils, types
 from numba.core.typing import signature
 from numba.cpython.builtins import do_minmax
 
+from ..passes.interface import Again
 from . import markers
 
 Lowering = Callable[[Any, Any, Any, Sequence[Any]], Any]
@@ -191,7 +192,7 @@ def _print(original: Lowering, context: Any, builder: Any, sig: Any, args: Seque
         return original(context, inner, sig, values)
 
     context.active_code_library.prints = True
-    return context.outline(builder, types.none, args, emit, writes=[])
+    return context.outline(builder, types.none, args, emit, [], Again.SKIPPED)
 
 
 def _changes_dtype(sig: Any) -> bool:

@@ -43,6 +43,7 @@ class Problem:
     """Whether the caller provides the stream of all inputs' tangents or derivatives, and makes sense of it."""
     lanes: int = 1
     structure: Structure | None = None
+    tape_limit: int | None = None
 
     @cached_property
     def overload(self) -> Any:

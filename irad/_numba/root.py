@@ -11,7 +11,7 @@ from numba.np.arrayobj import _empty_nd_impl
 from .._errors import IradError
 from .._mpi import before_return
 from ..passes.interface import HANDLE_DATA, Argument, Role
-from . import markers
+from . import extents, markers
 from .arrays import fields_of
 from .captured import environment_slot
 from .containers import DictEntries, ListItems
@@ -56,6 +56,9 @@ class _Writer:
     def write(self, inputs: Any, shadows: Any, derivatives: Any, seeds: Any, tape: Any) -> None:
         problem, context, builder = self.problem, self.context, self.builder
         inputs = self._mark_inputs(inputs, shadows, builder.bitcast(derivatives, _DOUBLE.as_pointer()))
+        if problem.tape_limit is not None:
+            unknown = problem.refusal("checkpoints cannot copy this generator's state", "Use one of NumPy's own kinds.")
+            extents.mark_generators(context, builder, (problem.inputs_type, inputs), unknown)
         for position, variable in enumerate(problem.captured, len(problem.argument_types)):
             slot = environment_slot(context, builder, problem.captured, variable)
             builder.store(builder.extract_value(inputs, position), slot)
@@ -125,9 +128,16 @@ class _Writer:
         details = [markers.raw(self.builder, pointer), shadow, number]
         return self.builder.bitcast(markers.call(self.builder, "irad.argument", details, markers.POINTER), pointer.type)
 
+    def measured(self, pointer: Any, size: Any) -> Any:
+        if self.problem.tape_limit is not None:
+            extents.mark_object(self.builder, pointer, size)
+        return pointer
+
     def mark_array(self, array: Typed, shadow: Any, number: Any) -> Any:
         fields = fields_of(self.context, self.builder, array)
         fields.data = self.mark(fields.data, shadow, number)
+        if self.problem.tape_limit is not None:
+            extents.mark_array(self.context, self.builder, array, fields.data)
         fields.meminfo = markers.pointer_marker(self.builder, "opaque", fields.meminfo)
         fields.parent = markers.pointer_marker(self.builder, "opaque", fields.parent)
         return fields._getvalue()
@@ -179,7 +189,8 @@ class _Import(Stream):
             return markers.call(builder, f"irad.{kind}", [builder.mul(size, self.lanes)], markers.POINTER)
 
         if isinstance(type, types.Record):
-            return writer.mark(value, shadow("scratch", markers.I64(type.size)), number)
+            size = markers.I64(type.size)
+            return writer.measured(writer.mark(value, shadow("scratch", size), number), size)
         fields = context.make_helper(builder, type, value)
         if path:  # its container may let go of it
             markers.call(builder, "irad.keep", [markers.raw(builder, fields.meminfo)])
@@ -197,13 +208,17 @@ class _Import(Stream):
             fields.meminfo = writer.mark(fields.meminfo, shadow("block", size), number)
             if isinstance(type, types.List):
                 fields.parent = markers.pointer_marker(builder, "opaque", fields.parent)
+            elif writer.problem.tape_limit is not None:
+                writer.measured(context.nrt.meminfo_data(builder, fields.meminfo), size)
             return fields._getvalue()
         if isinstance(type, types.ClassInstanceType):
-            memory = shadow("scratch", markers.I64(context.get_abi_sizeof(fields.data.type.pointee)))
+            size = markers.I64(context.get_abi_sizeof(fields.data.type.pointee))
+            fields.data = writer.measured(writer.mark(fields.data, shadow("scratch", size), number), size)
         else:
             view = ListItems if isinstance(type, types.ListType) else DictEntries
-            memory = shadow("block", view(context, builder, type, value).capacity)
-        fields.data = writer.mark(fields.data, memory, number)
+            fields.data = writer.mark(
+                fields.data, shadow("block", view(context, builder, type, value).capacity), number
+            )
         fields.meminfo = markers.pointer_marker(builder, "opaque", fields.meminfo)
         return fields._getvalue()
 

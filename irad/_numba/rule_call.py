@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from .._errors import IradError, definition_of, refusal
-from ..passes.interface import Effect, External, Sweep
+from ..passes.interface import Again, Effect, External, Sweep
 from ..passes.ir.ops import Op
 from . import markers
 from .arrays import byte_count, contiguous_copy, fields_of
@@ -26,12 +26,14 @@ from .leaves import Typed, extract, has_floats, has_memory, leaves_of, map_leave
 from .level import Level
 from .overlap import Layout
 from .problem import resolve_overload
+from .purity import again_of
 from .rule import Rule, source_lines
 from .rule_modes import writer_for
 from .rule_native import RuleSite
 from .rule_shadow import Target
 from .walk import Walk
 
+_PURE_PACKAGE = "irad._library."
 _serial_numbers = itertools.count()
 
 
@@ -125,7 +127,12 @@ class _RuleCall:
             return context.call_native(inner, function, sig, cast)
 
         writes = [given.index(position) for position in self.rule.outputs]
-        value = context.outline(builder, sig.return_type, [args[n][1] for n in given], emit, writes)
+        again = (
+            Again.RUNS
+            if (self.compiled.py_func.__module__ or "").startswith(_PURE_PACKAGE)
+            else partial(again_of, real)
+        )
+        value = context.outline(builder, sig.return_type, [args[n][1] for n in given], emit, writes, again)
         if not forward:
             return (sig.return_type, value), []
         result, saved = ((type, builder.extract_value(value, n)) for n, type in enumerate(sig.return_type))
@@ -186,7 +193,7 @@ class _RuleCall:
         def preserve(leaf: Typed) -> Typed:
             if not isinstance(leaf[0], types.Array):
                 if has_memory(leaf[0]) and not isinstance(leaf[0], types.Record):
-                    leaf = leaf[0], context.outline(builder, leaf[0], [leaf[1]], partial(copy, leaf[0]), writes=[])
+                    leaf = leaf[0], context.outline(builder, leaf[0], [leaf[1]], partial(copy, leaf[0]), [], Again.RUNS)
                     self.temporaries.append(leaf)
                 for _, handle in context.nrt.get_meminfos(builder, *leaf):
                     markers.call(builder, "irad.keep", [markers.raw(builder, handle)])

@@ -3,7 +3,7 @@
 import ctypes
 
 from .._errors import IradError, refusal
-from ..passes.shortage import Shortage, Site
+from ..passes.shortage import DIVERGED, Shortage, Site
 from .link import runtime_address
 
 
@@ -23,6 +23,12 @@ def _site(address: int) -> Site:
 
 
 def _explain(shortage: Shortage) -> IradError:
+    culprit = _site(shortage.culprit)
+    if shortage.limit == DIVERGED:
+        problem = "this loop took another course when it was run again from a checkpoint"
+        return refusal(problem, "Let nothing else change its data meanwhile, or leave out tape_limit.", culprit.loop)
+    if shortage.enough:
+        return _unmet(shortage, culprit)
     loop = _site(shortage.site).loop
     problem = f"the tape {'of this loop' if loop else 'for the reverse sweep'} would outgrow the memory available"
     advice = (
@@ -30,3 +36,24 @@ def _explain(shortage: Shortage) -> IradError:
         "irad then stores checkpoints, and recomputes the rest."
     )
     return refusal(problem, advice, loop)
+
+
+def _unmet(shortage: Shortage, culprit: Site) -> IradError:
+    if shortage.enough > 0:
+        advice = f'tape_limit="{_rounded_up(shortage.enough)}" would do.'
+    else:
+        advice = f"It stopped at {-shortage.enough:,} bytes, so only a tape_limit above that would do."
+    problem = f"a tape_limit of {shortage.limit:,} bytes cannot be met"
+    if culprit.obstacle:
+        advice = str(refusal(f"irad cannot checkpoint it: {culprit.obstacle}.", advice, culprit.obstacle_location))
+    if culprit.loop:
+        problem += " by this loop" + ", which needs room for one round and some checkpoints" * (not culprit.obstacle)
+    return refusal(problem, advice, culprit.loop)
+
+
+def _rounded_up(size: int) -> str:
+    """To two digits."""
+    step = 10 ** max(len(str(size)) - 2, 0)
+    size = -(-size // step) * step
+    power = min((len(str(size)) - 1) // 3, 4)
+    return f"{size / 1000**power:g}{('B', 'kB', 'MB', 'GB', 'TB')[power]}"

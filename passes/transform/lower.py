@@ -10,12 +10,13 @@ from ..interface import OUT_OF_MEMORY
 from ..ir.builder import Builder
 from ..ir.ops import LOOPS, Block, Function, Graph, Op, Region
 from ..ir.types import I8, I32, I64, PTR, Type, struct
-from ..ir.values import NULL, Const, Value, Var, const, i64, integer_of, symbol, undef
+from ..ir.values import NULL, Const, Value, Var, const, i64, integer_of, symbol, undef, zero
 from ..program import Program
 from ..shortage import Site
 from .instructions import Instructions
 from .tape import FRAME
 
+FALLIBLE = "fallible"  # the name of a `tape.call` that answers zero if memory ran out
 _UNLIKELY = ", !prof !0"
 _PLAIN_LOOP = ", !llvm.loop !1"  # for a loop with a name, which marks it as a fallback
 _METADATA = [
@@ -150,7 +151,7 @@ class Lowering:
         return usual
 
     def _require_memory(self, pointer: Value) -> None:
-        usual = self._rarely(self.builder.compare("eq", pointer, NULL))
+        usual = self._rarely(self.builder.compare("eq", pointer, zero(pointer.type)))
         if (loop := self.outermost) and loop not in self.sites:
             self.sites[loop] = Site(loop.location).address(self.program.module)
         self.instructions.call(self.builder, "irad_note_shortage", [self.tape, self.sites[loop] if loop else NULL])
@@ -183,6 +184,12 @@ class Lowering:
                 self.builder.op("load", [self._field(_TAPE_ERROR)]).results = op.results
             elif op.opcode == "invoke":
                 self._invoke(op)
+            elif op.opcode == "tape.call":
+                self.instructions.call(
+                    self.builder, op.payload, [self.tape, *op.args], op.result.type
+                ).results = op.results
+                if op.name == FALLIBLE:
+                    self._require_memory(op.result)
             elif op.opcode == "tape.reserve":
                 self._reserve(op)
             elif op.opcode in _TAPE_CALLS or op.opcode.startswith("shadow."):

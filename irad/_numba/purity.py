@@ -1,0 +1,36 @@
+"""Whether a function with a rule may run twice, judged by all that its compiled code calls."""
+
+import re
+from typing import Any
+
+from ..passes.analysis.cfg import reverse_postorder
+from ..passes.interface import Again
+from ..passes.ir.values import unquote
+from ..passes.rules import function_of
+
+_NAME = r'("[^"]*"|[\w.$-]+)'
+_REFERENCE, _INDIRECT_CALL = re.compile(f"@{_NAME}"), re.compile(rf"\bcall\b[^@\n]*%{_NAME}\(")
+_HARMLESS = re.compile(
+    r"llvm\.|NRT_|numba_|mem(cmp|cpy|move|set)$|bcmp$|sincos|ldexp|Py_FatalError$"
+    r"|[gs]et_(num_threads|thread_id|parallel_chunksize|sched_size)|do_scheduling_|(de)?allocate_sched"
+)
+_DRAWS = re.compile(r"numba_get_\w+_random_state")
+
+
+def again_of(compiled: Any) -> Again:
+    """Printing and `objmode` show as calls of Python's C functions, ctypes and cffi as calls through pointers."""
+    functions = {function.name: function for function in compiled.library._get_module_for_linking().functions}
+    texts: dict[str, str] = {}
+
+    def named_by(name: str) -> list[str]:
+        texts[name] = str(functions[name])
+        names = map(unquote, _REFERENCE.findall(texts[name]))
+        return [each for each in names if each in functions and not each.startswith("__excinfo_unwrap")]
+
+    reached = reverse_postorder([compiled.fndesc.llvm_func_name], named_by)
+    foreign = [name for name in reached if functions[name].is_declaration]
+    if any(map(_INDIRECT_CALL.search, texts.values())) or not all(
+        _HARMLESS.match(n) or function_of(n) for n in foreign
+    ):
+        return Again.NEVER
+    return Again.DRAWS_UNSEEN if any(map(_DRAWS.match, foreign)) else Again.RUNS

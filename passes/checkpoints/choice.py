@@ -1,0 +1,106 @@
+"""Picks the loops to checkpoint: those whose tape has more dimensions than the state that they would have to copy.
+
+Lengths are unknown until the call, so inner loops qualify too. Most begin by taping as usual, and only turn to
+checkpoints if they run long.
+"""
+
+from dataclasses import dataclass
+
+from ..analysis.plan import Plan
+from ..analysis.tree import Tree
+from ..ir.ops import LOOPS, Op, Region
+from ..program import Sweeps
+from ..shortage import Site
+from ..threads.marks import is_parallel
+from .effects import Effects
+from .protocol import MOST_LOOPS
+from .survey import Survey, is_recurrence, is_short
+
+_MOST_NESTED = 3
+_STAGES = 4  # a loop of a constant length up to this is not worth it
+_WIDE_ROUND = 32  # bytes, from which a round's tape outweighs the few entries that it may add to the state
+_UNKNOWN_RANK = 99
+_NO_GAIN = "its rounds write ever new entries of an array that it reads, so a checkpoint would be as large as the tape"
+
+
+@dataclass(eq=False)
+class Choice:
+    loop: Op
+    mirror: Op
+    survey: Survey
+    tag: int
+    round_bytes: int
+    is_outermost: bool
+    """In the root, and in no loop: the reverse sweep then has at hand all that it takes from outside."""
+    is_heavy: bool
+    """Whether it has inner loops or calls, and so earns a copy that tapes nothing."""
+    begins_at_once: bool
+    batch: int = 1
+    """The rounds of the source's loop in one of `loop`."""
+
+
+def untie_long_rounds(body: Region) -> None:
+    """A single round of an outermost parallel loop may outgrow the limit, and only one thread can checkpoint."""
+    tree = Tree(body)
+    for loop in filter(is_parallel, body.walk()):
+        inner = (op for op in loop.body.walk() if op.opcode in LOOPS)
+        if not tree.loops_around(tree.region[loop]) and any(map(is_recurrence, inner)):
+            loop.payload = None
+
+
+class Chooser:
+    def __init__(self, effects: Effects, surveys: dict[Op, Survey]) -> None:
+        self.effects, self.surveys = effects, surveys
+        self.chosen: list[Choice] = []
+        """Outer loops come first."""
+        self.passed_over: list[Site] = []
+
+    def choose(self, sweeps: Sweeps, plan: Plan) -> list[Choice]:
+        self.sweeps, self.tree, first = sweeps, Tree(sweeps.function.body), len(self.chosen)
+        self.taped = [(self.tree.region[value], value.type.size) for value in plan.saved]
+        self.taped += [(self.tree.region[store], store.args[0].type.size) for store in plan.undone]
+        self._visit(sweeps.function.body, 0)
+        return self.chosen[first:]
+
+    def _visit(self, region: Region, depth: int) -> None:
+        for op in region.ops:
+            if op.opcode == "if" or (op in self.surveys and is_short(op, _STAGES)):
+                for inner in op.regions:
+                    self._visit(inner, depth)
+            elif op in self.surveys and self.sweeps.mirrors.get(op.body) in self.tree.owner:
+                self._consider(op, depth)
+
+    def _consider(self, loop: Op, depth: int) -> None:
+        survey, tree = self.surveys[loop], self.tree
+        taped = [(region, size) for region, size in self.taped if loop in tree.enclosing(region)]
+        if not taped:
+            return
+        is_outermost = self.sweeps.adjoint is None and not tree.loops_around(tree.region[loop])
+        is_heavy = any(op.opcode in ("invoke", *LOOPS) or op in self.effects.made for op in survey.ops)
+        round_bytes = sum(size for _, size in taped)
+        gains = self._tape_rank(loop, [region for region, _ in taped]) > survey.state_rank
+        if not is_outermost and (is_parallel(loop) or not (is_heavy or survey.is_stepping)):
+            return
+        if not gains and not (is_outermost and round_bytes >= _WIDE_ROUND):
+            self.passed_over.append(Site(loop.location, _NO_GAIN))
+            return
+        if survey.obstacle:
+            self.passed_over.insert(sum(site.obstacle != _NO_GAIN for site in self.passed_over), survey.obstacle)
+        elif len(self.chosen) < MOST_LOOPS:
+            mirror, tag = tree.owner[self.sweeps.mirrors[loop.body]], 1 << 2 * len(self.chosen)
+            at_once = is_outermost and is_heavy and gains
+            self.chosen.append(Choice(loop, mirror, survey, tag, round_bytes, is_outermost, is_heavy, at_once))
+            depth += 1
+        if depth < _MOST_NESTED and not is_parallel(loop):
+            self._visit(loop.body, depth)
+
+    def _tape_rank(self, loop: Op, regions: list[Region]) -> int:
+        """An array that a round makes, or copies for a rule, counts as one more dimension."""
+
+        def rank(region: Region) -> int:
+            return sum(not is_short(each) or each is loop for each in self.tree.loops_around(region, outside))
+
+        outside, inside = self.tree.region[loop], loop.body.walk()
+        arrays = [op for op in inside if op.opcode == "tape.copy" or (op.opcode == "call" and op in self.effects.made)]
+        calls = [_UNKNOWN_RANK for op in inside if op.opcode == "invoke"]
+        return max([*map(rank, regions), *(rank(self.tree.region[op]) + 1 for op in arrays), *calls])

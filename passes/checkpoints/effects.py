@@ -1,0 +1,115 @@
+"""What each operation does to memory, as far as running it again is concerned."""
+
+from collections import defaultdict
+from functools import cache
+
+from ..analysis.cfg import reverse_postorder
+from ..analysis.memory import Memory, Origin
+from ..analysis.points_to import OPAQUE_EFFECTS, PointsTo
+from ..analysis.scratch import counts_references
+from ..interface import EXTENT, Again, Effect
+from ..ir.ops import NOTED, Function, Op, Region
+from ..ir.values import Const
+from ..program import Program
+from ..threads.marks import is_parallel
+
+_ALLOCATIONS = (Effect.ALLOCATES, Effect.ALLOCATES_RESIZABLE, Effect.ALLOCATES_RAW)
+
+
+def with_callees(region: Region) -> list[Op]:
+    """Every operation that running `region` may run."""
+
+    def callees(outer: Region) -> list[Region]:
+        return [op.payload.body for op in outer.walk() if op.opcode == "invoke"]
+
+    return [op for each in reverse_postorder([region], callees) for op in each.walk()]
+
+
+class Effects:
+    def __init__(self, program: Program, points_to: PointsTo) -> None:
+        self.program, self.points_to = program, points_to
+        self.function_of: dict[Op, Function] = {op: f for f in program.functions for op in f.body.walk()}
+        ops = list(self.function_of)
+        self.random = Memory("random state", Origin.FOREIGN)
+        self.states = {m for op in ops if self.effect(op) is Effect.PRIVATE_STATE for m in points_to(op.result)}
+        self.escaping = points_to.reachable([*points_to.parameters, *points_to.arguments, points_to.foreign])
+        self.made = {op: points_to(op.result) for op in ops if op.opcode == "alloca" or self.effect(op) in _ALLOCATIONS}
+        self.measured = {op: points_to(op.args[1]) for op in ops if op.callee == EXTENT}
+        self.containers = {m for op in ops if moves_pointer(op) and op.access for m in op.access.memories}
+        # The rounds of a parallel loop cannot share the pool, and balance their own references.
+        self.threaded = {
+            inner
+            for op in ops
+            if is_parallel(op) and not any(param.type.is_pointer for param in op.body.params)
+            for inner in op.body.walk()
+        }
+        self.pooled = {m for op, (*made,) in self.made.items() for m in made if self._is_plain(op, m)}
+        self.slots = self._result_slots(ops)
+        self.reads, self.writes, self.again = cache(self._reads), cache(self._writes), cache(self._again)
+
+    def effect(self, op: Op) -> Effect | None:
+        external = self.program.external(op)
+        return external.effect if external else None
+
+    def is_outlined(self, op: Op) -> bool:
+        """A function of the front end's, which returns its result and its error through its first two arguments."""
+        return op.callee in self.program.module.graphs and self.effect(op) is Effect.INERT
+
+    def can_copy(self, memory: Memory) -> bool:
+        """Whether it stays in one place, and its extent is known."""
+        if memory.origin is Origin.ARGUMENT:
+            return any(memory in memories for memories in self.measured.values())
+        return memory is self.random or (memory.origin is not Origin.FOREIGN and not memory.transient)
+
+    def _is_plain(self, site: Op, memory: Memory) -> bool:
+        is_bare = site.callee in self.program.request.plain_allocators and memory not in self.containers
+        return is_bare and site not in self.threaded
+
+    def _result_slots(self, ops: list[Op]) -> set[Memory]:
+        """Stack memory that only ever holds what one call has just returned."""
+        writers: dict[Memory, list[Op]] = defaultdict(list)
+        for op in ops:
+            if op.opcode not in ("store", "fill") or not isinstance(op.args[op.opcode == "fill"], Const):
+                for memory in self.points_to.changed(op):
+                    writers[memory].append(op)
+        return {
+            memory
+            for op in filter(self.is_outlined, ops)
+            for memory in self.points_to(op.args[1]) | self.points_to(op.args[2])
+            if memory.origin is Origin.STACK and writers[memory] == [op]
+        }
+
+    def _again(self, op: Op) -> Again:
+        external = self.program.external(op)
+        if op.opcode not in OPAQUE_EFFECTS:
+            return Again.NEVER if op.opcode in ("load", "store") and op.name not in ("", NOTED) else Again.RUNS
+        if external is None:
+            return Again.NEVER
+        if (op.callee or "").startswith("irad.rule") or external.effect is Effect.PRIVATE_STATE:
+            return Again.RUNS
+        return external.again if isinstance(external.again, Again) else external.again()
+
+    def _named(self, memories: frozenset[Memory], op: Op) -> frozenset[Memory]:
+        """All generators count as one memory. Constants and result slots need no thought."""
+        draws = self.again(op) in (Again.DRAWS, Again.DRAWS_UNSEEN) or not self.states.isdisjoint(memories)
+        kept = {memory for memory in memories - self.states - self.slots if memory.origin is not Origin.CONSTANT}
+        return frozenset(kept | {self.random} if draws else kept)
+
+    def _reads(self, op: Op) -> frozenset[Memory]:
+        points_to = self.points_to
+        if op.opcode in ("load", "snapshot"):
+            return self._named(points_to(op.args[0]), op)
+        if op.opcode == "data":
+            return frozenset(memory for memory in points_to(op.args[0]) if memory.transient)
+        if op.opcode != "call" or counts_references(op, self.program) or self.again(op) is Again.SKIPPED:
+            return frozenset()
+        given = frozenset(memory for arg in op.args[1:] for memory in points_to(arg))
+        return self._named(given | points_to.exposed(op) - {points_to.foreign}, op)
+
+    def _writes(self, op: Op) -> frozenset[Memory]:
+        anything = {self.points_to.foreign} if op.opcode == "call" and self.again(op) is Again.NEVER else set()
+        return self._named(self.points_to.changed(op) | anything, op)
+
+
+def moves_pointer(op: Op) -> bool:
+    return op.opcode in ("load", "store") and "ptr" in (op.result if op.opcode == "load" else op.args[0]).type.text

@@ -1,0 +1,171 @@
+"""What running a loop's rounds again takes, or why it cannot be done.
+
+A replay starts from a snapshot of the loop's variables and of the memory that it reads and anything overwrites. It is
+faithful if all of that can be copied, and it goes unnoticed if its calls have no other effect.
+"""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+
+from ..analysis.cfg import reverse_postorder
+from ..analysis.memory import Memory, Origin
+from ..analysis.reductions import Reductions
+from ..analysis.scratch import counts_references
+from ..analysis.tree import Tree
+from ..interface import EXTENT, Again, Effect
+from ..ir.ops import LOOPS, NOTED, PURE, Op, definition
+from ..ir.rewrite import uses
+from ..ir.values import Value, integer_of
+from ..shortage import Site
+from ..threads.kernel import defined_in
+from .effects import Effects, moves_pointer, with_callees
+from .handles import Handles
+
+SHORT = 16
+"""A loop with a constant length up to this does not count as a dimension."""
+_FRONT_END = frozenset({"argument", "input", "output"})
+_FOLDS_INDICES = frozenset({"urem", "srem", "and"})
+
+_FOREIGN_CALL = "it calls code whose effects irad cannot see, and so must not repeat"
+_RECURSION = "it calls the function that it is in"
+_UNCOPYABLE = "it uses a list, a dict, a set or foreign memory that is changed here"
+_CARRIED_OBJECT = "it makes an object here that outlives the round, or that holds an argument"
+
+
+@dataclass
+class Survey:
+    ops: set[Op]
+    """With those of its callees."""
+    reads: set[Memory]
+    writes: set[Memory]
+    later: set[Memory]
+    """What may be written once the loop has begun."""
+    local: set[Memory] = field(default_factory=set)
+    """Not the pool's, but made anew in each round."""
+    older_counts: set[Op] = field(default_factory=set)
+    """The changes to reference counts that replays make only for the pool."""
+    obstacle: Site | None = None
+    state_rank: int = 0
+    """The most dimensions of any state that it indexes with its own count, so that a snapshot grows with its length."""
+    is_stepping: bool = False
+    """Whether its length may be unrelated to the size of any array, as that of a time loop is."""
+
+
+def is_short(loop: Op, most: int = SHORT) -> bool:
+    return loop.opcode == "for" and (integer_of(loop.args[0]) or most + 1) <= most
+
+
+def is_recurrence(loop: Op) -> bool:
+    """Whether a round takes more from the one before than a running sum, in variables or in an array that it sweeps."""
+    reductions, tree = Reductions(loop), Tree(loop.body)
+    if any(p.type.is_pointer or (p.type.is_float and reductions.additions(p) is None) for p in loop.body.params):
+        return not is_short(loop)
+    stores = [op for op in loop.body.walk() if op.opcode == "store" and tree.loops_around(tree.region[op])]
+    return not is_short(loop) and any(loop.body.params[0] not in _sources(op.args[1]) for op in stores)
+
+
+def _sources(address: Value) -> list[Value]:
+    def operands(value: Value) -> list[Value]:
+        op = definition(value, *PURE)
+        return op.args if op and op.opcode not in _FOLDS_INDICES else []
+
+    return reverse_postorder([address], operands)
+
+
+def survey_loops(effects: Effects) -> dict[Op, Survey]:
+    """Leaves out the loops with which the front end marks inputs and outputs."""
+    handles, found = Handles(effects), {}
+    trees = {function: Tree(function.body) for function in effects.program.functions}
+    for loop, function in effects.function_of.items():
+        if loop.opcode in LOOPS:
+            ops = with_callees(loop.body)
+            if not any(op.opcode in _FRONT_END or op.callee == EXTENT for op in ops):
+                found[loop] = _Surveyor(effects, handles, trees[function], loop, ops).run()
+    return found
+
+
+class _Surveyor:
+    def __init__(self, effects: Effects, handles: Handles, tree: Tree, loop: Op, ops: list[Op]) -> None:
+        self.effects, self.handles, self.tree, self.loop, self.ops = effects, handles, tree, loop, ops
+        self.writers = {memory: op for op in reversed([*ops, *self._following()]) for memory in effects.writes(op)}
+        reads = {memory for op in ops for memory in effects.reads(op)}
+        writes = {memory for op in ops for memory in effects.writes(op)}
+        self.survey = Survey(set(ops), reads, writes, set(self.writers))
+
+    def run(self) -> Survey:
+        survey, effects = self.survey, self.effects
+        made = {memory for op in self.ops for memory in effects.made.get(op, ())}
+        survey.local = made - effects.pooled
+        fresh, older = self.handles.split(survey.ops)
+        counts = [op for op in self.ops if counts_references(op, effects.program) and op not in effects.threaded]
+        survey.older_counts = {op for op in counts if op.args[1] not in fresh}
+        for reason, op in self._obstacles(fresh, older, counts):
+            survey.obstacle = Site(self.loop.location, reason, op.location)
+            break
+        self._measure(made)
+        return survey
+
+    def _following(self) -> list[Op]:
+        """In a callee, that may be anything."""
+        program, tree = self.effects.program, self.tree
+        if tree.root is not program.root.body:
+            return program.walk()
+        ops = [op for op in tree.root.walk() if not op.regions and op not in tree.enclosing(tree.region[self.loop])]
+        ops = [
+            op for op in ops if (op.opcode == "invoke" or self.effects.writes(op)) and tree.may_follow(op, self.loop)
+        ]
+        return [each for op in ops for each in (with_callees(op.payload.body) if op.opcode == "invoke" else [op])]
+
+    def _obstacles(self, fresh: set[Hashable], older: set[Hashable], counts: list[Op]) -> Iterator[tuple[str, Op]]:
+        effects, survey, loop = self.effects, self.survey, self.loop
+        for op in self.ops:
+            if effects.again(op) is Again.NEVER:
+                yield _FOREIGN_CALL, op
+            if op.opcode == "invoke" and op.payload is effects.function_of[loop]:
+                yield _RECURSION, op
+        yield from ((_UNCOPYABLE, op) for op in self._uncopyable(fresh))
+        own = defined_in(loop)
+        crossing = [*loop.body.params, *loop.results, *(value for value in uses(loop) if value not in own)]
+        holders = [each for each in fresh if isinstance(each, Memory) and each not in survey.local | effects.slots]
+        if holders or not fresh.isdisjoint(crossing):
+            yield _CARRIED_OBJECT, next(op for op in self.ops if op in self.handles.born)
+        for op in self.ops:
+            if op.opcode == "store" and op.name != NOTED and moves_pointer(op) and op.args[0] in older:
+                holding = {memory for memory in effects.writes(op) & survey.local if memory.origin is Origin.HEAP}
+                yield from [(_CARRIED_OBJECT, op)] * bool(holding)  # its destructor would count what the replay did not
+        yield from ((_CARRIED_OBJECT, op) for op in counts if op.args[1] in fresh and op.args[1] in older)
+
+    def _uncopyable(self, fresh: set[Hashable]) -> Iterator[Op]:
+        """The operations that change what a snapshot cannot put back."""
+        effects, survey = self.effects, self.survey
+        needed = survey.reads | survey.writes
+        for op in self.ops:
+            if op.opcode in ("load", "store") and not effects.points_to(op.args[-1]) and op.args[-1] not in fresh:
+                yield from [op] * (op.opcode == "store")
+                needed |= {memory for memory in self.writers if memory.transient}  # it may be the header of any
+        for memory in needed - survey.local:
+            site = memory.site
+            if site and effects.effect(site) is Effect.ALLOCATES_RAW:
+                yield site
+            elif memory in self.writers and not effects.can_copy(memory):
+                yield self.writers[memory]
+            elif memory in self.writers and memory in effects.containers and site and not self._happens_once(site):
+                yield self.writers[memory]  # the pointers in its shadow are watched for the rest of the call
+
+    def _happens_once(self, op: Op) -> bool:
+        tree = self.tree
+        return (
+            tree.root is self.effects.program.root.body and op in tree.region and not tree.loops_around(tree.region[op])
+        )
+
+    def _measure(self, made: set[Memory]) -> None:
+        survey, tree, index = self.survey, self.tree, self.loop.body.params[0]
+        is_indexing = False
+        for op in self.loop.body.walk():
+            if op.opcode in ("load", "store") and index in (sources := _sources(op.args[-1])):
+                is_indexing = True
+                if self.effects.writes(op) & survey.reads - made:
+                    loops = tree.loops_around(tree.region[op], tree.region[self.loop])
+                    rank = sum(each.body.params[0] in sources and not is_short(each) for each in loops)
+                    survey.state_rank = max(survey.state_rank, rank)
+        survey.is_stepping = not is_indexing or is_recurrence(self.loop)
