@@ -5,24 +5,8 @@ irad's compile time is its first gradient call, with the function already compil
 """
 
 import argparse
-import os
-import sys
 
-SETTINGS = {
-    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184:glibc.malloc.arena_max=1",
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "JAX_PLATFORMS": "cpu",
-    "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false",
-}
-
-
-def use_one_core() -> None:
-    # glibc reads its tunables only when a process starts.
-    if any(os.environ.get(name) != value for name, value in SETTINGS.items()):
-        os.execve(sys.executable, sys.orig_argv, os.environ | SETTINGS)
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+from .one_core import use_one_core
 
 
 def main() -> None:
@@ -35,7 +19,9 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)}; default: all")
-    names = list(dict.fromkeys(parser.parse_args().workloads or WORKLOADS))
+    parser.add_argument("--chart", metavar="FILE", help="draw the comparison with the peers there; needs matplotlib")
+    options = parser.parse_args()
+    names = list(dict.fromkeys(options.workloads or WORKLOADS))
     if unknown := [name for name in names if name not in WORKLOADS]:
         parser.error(f"unknown workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
 
@@ -45,6 +31,10 @@ def main() -> None:
     for name in names:
         table.add(name, measure(name, WORKLOADS[name], installed))
     table.summarise()
+    if options.chart:
+        from .chart import draw
+
+        draw(dict(zip(names, table.rows, strict=True)), options.chart)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ SECONDS_PER_ROUND = 0.06
 
 @dataclass(frozen=True)
 class Measurement:
-    seconds: dict[str, float]  # of "function", "irad" and each peer variant that ran
+    seconds: dict[str, float]  # of "function", "irad", "with value" and each peer variant that ran
     function_compile: float
     irad_compile: float
     tape_bytes: int
@@ -35,19 +35,22 @@ def measure(name: str, workload: Workload, peers: list[Peer]) -> Measurement:
     function = functools.partial(workload.function, *arguments)
     function_compile = _cpu_time(function)
 
+    last_tape_bytes()
     start = time.process_time()
     gradient = functools.partial(irad.grad(workload.function), *arguments)
     ours = np.array(gradient())
     irad_compile = time.process_time() - start
     tape_bytes = last_tape_bytes()
 
+    both = functools.partial(irad.value_and_grad(workload.function), *arguments)
+    both()
     others = {variant: call for peer in peers for variant, call in peer.gradients(name, arguments).items()}
     for variant, call in others.items():
         np.testing.assert_allclose(ours, call(), rtol=0, atol=1e-9 * abs(ours).max(), err_msg=f"{name}: {variant}")
     if not others:
         _check_by_differences(name, workload, arguments, ours)
 
-    seconds = best_times({"function": function, "irad": gradient, **others})
+    seconds = best_times({"function": function, "irad": gradient, "with value": both, **others})
     return Measurement(seconds, function_compile, irad_compile, tape_bytes)
 
 

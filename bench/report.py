@@ -4,7 +4,7 @@ from statistics import geometric_mean
 
 from .measure import Measurement
 
-COLUMNS = ("function ms", "irad ms", "ratio", "numba compile s", "irad compile s", "tape MB")
+COLUMNS = ("function ms", "irad ms", "ratio", "with value", "numba compile s", "irad compile s", "tape MB")
 
 
 class Table:
@@ -21,7 +21,14 @@ class Table:
     def add(self, name: str, row: Measurement) -> None:
         self.rows.append(row)
         function, ours = row.seconds["function"], row.seconds["irad"]
-        numbers = (1e3 * function, 1e3 * ours, ours / function, row.function_compile, row.irad_compile)
+        numbers = (
+            1e3 * function,
+            1e3 * ours,
+            ours / function,
+            row.seconds["with value"] / function,
+            row.function_compile,
+            row.irad_compile,
+        )
         cells = [f"{number:.2f}" for number in (*numbers, row.tape_bytes / 1e6)]
         cells += [f"{1e3 * row.seconds[v]:.2f}" if v in row.seconds else "-" for v in self.variants]
         self._print(name, cells)

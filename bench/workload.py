@@ -21,4 +21,5 @@ class Workload:
     """
 
     function: Callable[..., float]
-    arguments: Callable[[np.random.Generator], Arguments]
+    arguments: Callable[..., Arguments]
+    """Takes a random generator."""

@@ -38,7 +38,7 @@ def differentiate(
     """Consumes `module`. Raises `Refusal` if something on the derivative's path has no derivative."""
     target, report = target or Host(), Report()
     with _deep_recursion():
-        text = prepare(module, request.root, {*request.externals, *request.opaque}, machine)
+        text = prepare(module, request.root, {*request.externals, *request.opaque}, machine, target.optimizes_first)
         _dump("prepare", lambda: text)
         program = lift(parse_module(text), request)
         _check("lift", program)

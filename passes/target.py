@@ -11,6 +11,9 @@ from .transform.lower import lower
 class Target:
     """Any CPU, with no attention to speed."""
 
+    optimizes_first = True
+    """Whether LLVM optimises the function before it is differentiated."""
+
     def adapt(self, program: Program) -> None:
         """Runs on the simplified trees, ahead of all analysis."""
 

@@ -32,6 +32,7 @@ class SparseJacobian:
         digests, known = point.push(self.labels, Structure.DIGEST), self.known
         if known is None or not np.array_equal(known[0], digests):
             pointers, indices = detect(point)
+            pointers = pointers.astype(np.int32 if indices.size < 2**31 else np.int64)
             pattern = csr_array((np.ones(indices.size, bool), indices, pointers), shape=(len(digests), point.size))
             pattern.sort_indices()
             is_same = known and known[1].pattern.shape == pattern.shape and not (known[1].pattern != pattern).nnz
@@ -49,10 +50,22 @@ class _Colouring:
         self.row_colours[by_row] = _colour(pattern[self.rows[1]].T.tocsr())
         self.first_seeds = _seeds(self.column_colours, 0, lanes_covering(int(self.column_colours.max(initial=-1)) + 1))
 
+        self.places = None
+        if not by_row.any() and (lanes := self.first_seeds.shape[1]) > self.column_colours.max(initial=-1):
+            rows = np.repeat(np.arange(pattern.shape[0]), np.diff(pattern.indptr))
+            places = lanes * rows + self.column_colours[pattern.indices]
+            self.places = places.astype(np.min_scalar_type(max(lanes * pattern.shape[0], 2**16)))
+
     def evaluate(self, point: Point) -> Any:
-        pattern = self.pattern
-        entries, layout = np.empty(pattern.nnz), (pattern.indptr, pattern.indices)
-        count = int(self.column_colours.max(initial=-1)) + 1
+        pattern, entries = self.pattern, np.empty(self.pattern.nnz)
+        if self.places is None:
+            self._in_batches(point, entries)
+        else:  # one sweep has every entry, at a known place
+            _gather(entries, point.push(self.first_seeds).ravel(), self.places)
+        return csr_array((entries, pattern.indices.copy(), pattern.indptr.copy()), shape=pattern.shape)
+
+    def _in_batches(self, point: Point, entries: Any) -> None:
+        layout, count = (self.pattern.indptr, self.pattern.indices), int(self.column_colours.max(initial=-1)) + 1
         for first in range(0, count, lanes := lanes_covering(count)):
             seeds = _seeds(self.column_colours, first, lanes) if first else self.first_seeds
             _from_columns(entries, *layout, self.rows[0], self.column_colours, first, point.push(seeds))
@@ -60,7 +73,6 @@ class _Colouring:
             pull = point.pullback(lanes := lanes_covering(count))
             for first in range(0, count, lanes):
                 _from_rows(entries, *layout, self.row_colours, first, pull(_seeds(self.row_colours, first, lanes)))
-        return csr_array((entries, pattern.indices.copy(), pattern.indptr.copy()), shape=pattern.shape)
 
 
 def _dense_rows(pattern: Any) -> Any:
@@ -98,6 +110,12 @@ def _greedy(row_starts: Any, columns: Any, column_starts: Any, rows: Any) -> Any
 
 def _seeds(colours: Any, first: int, lanes: int) -> Any:
     return (colours[:, None] == np.arange(first, first + lanes)).astype(float)
+
+
+@njit(nogil=True)
+def _gather(entries: Any, pushed: Any, places: Any) -> None:
+    for entry in range(entries.size):
+        entries[entry] = pushed[places[entry]]
 
 
 @njit(nogil=True)

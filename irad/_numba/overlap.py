@@ -2,11 +2,12 @@
 
 import ctypes
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import cgutils, types
 
 from .markers import I64
 
@@ -69,11 +70,18 @@ def share_memory(context: Any, builder: Any, left: Layout, right: Layout) -> Any
         return meet
     answer = cgutils.alloca_once_value(builder, meet)
     with cgutils.if_unlikely(builder, meet):  # they may only interleave, as the columns of a matrix do
-        address = context.add_dynamic_addr(builder, ctypes.cast(_ask_numpy, ctypes.c_void_p).value, "overlap")
-        function = builder.bitcast(address, ir.FunctionType(I64, [I64.as_pointer()] * 2).as_pointer())
-        shared = builder.call(function, [left.describe(builder), right.describe(builder)])
+        described = [left.describe(builder), right.describe(builder)]
+        if getattr(context, "is_capturing", False):
+            shared = context.outline(builder, types.int64, described, partial(_ask, context), writes=[])
+        else:
+            shared = _ask(context, builder, described)
         builder.store(builder.icmp_signed("!=", shared, I64(0)), answer)
     return builder.load(answer)
+
+
+def _ask(context: Any, builder: Any, described: Any) -> Any:
+    address = context.add_dynamic_addr(builder, ctypes.cast(_ask_numpy, ctypes.c_void_p).value, "overlap")
+    return builder.call(builder.bitcast(address, ir.FunctionType(I64, [I64.as_pointer()] * 2).as_pointer()), described)
 
 
 def may_overlap_itself(builder: Any, layout: Layout) -> Any:

@@ -22,7 +22,7 @@ from .tree import Tree
 # Costs in tenths of a cycle, as they come out in vectorised loops whose tape does not fit the fastest caches.
 _SAVE, _SAVE_PER_BYTE = 20, 12
 _MATH_COSTS = {"sqrt": 30, "fabs": 3, "copysign": 3, "floor": 5, "ceil": 5, "trunc": 5, "rint": 5}
-_MATH_COSTS |= dict.fromkeys(("exp", "log", "sin", "cos", "tanh"), 150)  # these have vector forms
+_MATH_COSTS |= dict.fromkeys(("exp", "log", "sin", "cos", "tanh"), 150) | {"pow": 300}  # these have vector forms
 _TRANSCENDENTAL = 400
 _USUAL_ROUNDS = 64
 _OUTGROWS_DATA = 16  # the penalty on a tape that could be recomputed from far less memory, as over all pairs

@@ -33,8 +33,12 @@ from .wraparound import remove_wraparound
 from .zero_checks import postpone_zero_checks
 
 
+def _disabled() -> list[str]:
+    return os.environ.get("IRAD_DISABLE", "").split(",")
+
+
 def is_enabled(name: str) -> bool:
-    return {name, "all"}.isdisjoint(os.environ.get("IRAD_DISABLE", "").split(","))
+    return {name, "all"}.isdisjoint(_disabled())
 
 
 def run_pass(name: str, program: Program, change: Callable[[Region], None], then_simplify: bool = True) -> None:
@@ -47,6 +51,7 @@ def run_pass(name: str, program: Program, change: Callable[[Region], None], then
 class Host(Target):
     def __init__(self, vector_bytes: int = 32, parallel_lines: ParallelLines | None = None) -> None:
         self.vector_bytes, self.parallel_lines = vector_bytes, parallel_lines
+        self.optimizes_first = "optimize_first" not in _disabled()
         self.observed: frozenset[Memory] = frozenset()
         self.uncleared: dict[Memory, tuple[int, int, int]] = {}
 

@@ -21,7 +21,7 @@ def offer_vector_math(module: Module, vector_bytes: int) -> None:
             name = f"vector.{function}.{lanes}x{type}"
             if name not in variants:
                 variants[name] = vector_function(name, function, op.callee or "", type, lanes)
-            mappings.append(f"_ZGV_LLVM_N{lanes}v_{op.callee}({name})")
+            mappings.append(f"_ZGV_LLVM_N{lanes}{'v' * len(op.args[1:])}_{op.callee}({name})")
         op.payload = replace(op.payload, attributes=f'"vector-function-abi-variant"="{",".join(mappings)}"')
     if variants:
         module.graphs.update(variants)

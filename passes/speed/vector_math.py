@@ -1,4 +1,4 @@
-"""Vector forms of `exp`, `log`, `sin`, `cos` and `tanh`, within 4 ulp, in portable IR.
+"""Vector forms of `exp`, `log`, `sin`, `cos`, `tanh` and `pow`, within 4 ulp, in portable IR.
 
 LLVM's vectoriser calls them in place of the scalar functions, where a call's flags allow. Each computes in double
 precision. If any lane lies outside the range that its formula covers, all lanes go to the C library.
@@ -13,6 +13,7 @@ from ..ir.builder import Builder
 from ..ir.ops import Block, Graph, Op
 from ..ir.types import F64, I32, I64, Type, integer, vector
 from ..ir.values import Value, Var, const, undef
+from ..rules import PARTIALS
 
 _ROUNDER = 1.5 * 2**52  # adding it rounds to an integer, which is then the low bits of the sum
 _PI = Fraction(314159265358979323846264338327950288419716939937510582097494, 10**59)
@@ -63,10 +64,11 @@ def _split_polynomial(x: Term, coefficients: list[float]) -> Term:
     return polynomial(square, tuple(coefficients[::2])) + x * polynomial(square, tuple(coefficients[1::2]))
 
 
-def _exponential_parts(x: Term) -> tuple[Term, Term]:
-    """`k + _ROUNDER` and `m`, such that `exp(x) = 2**k * (1 + m)`."""
+def _exponential_parts(x: Term, rest: Term | None = None) -> tuple[Term, Term]:
+    """`k + _ROUNDER` and `m`, such that `exp(x + rest) = 2**k * (1 + m)`, for a tiny `rest`."""
     shifted = x * float(1 / _LN2) + _ROUNDER
     r = _reduce(x, shifted - _ROUNDER, _pieces(_LN2, 2))
+    r = r if rest is None else r + rest
     return shifted, r + r * r * _split_polynomial(r, [1 / math.factorial(n) for n in range(2, 14)])
 
 
@@ -90,17 +92,42 @@ def _tanh(x: Term) -> tuple[Term, Term | None]:
     return _Bits.of(grown / (grown + 2)).apply("or", _Bits.of(x).apply("and", 2**63)).as_float(), None
 
 
-def _log(x: Term) -> tuple[Term, Term | None]:
+def _logarithm_parts(x: Term) -> tuple[Term, Term, Term, Term]:
+    """`k`, `f`, `s` and `t`, such that `x = 2**k * (1 + f)` and `log(1 + f) = s * (2 + t)`."""
     low = 0x3FE6A09E667F3BCD  # the square root of a half
     moved = _Bits.of(x).apply("add", (1023 << 52) - low)
     exponent = moved.apply("lshr", 52).apply("or", 0x433 << 52).as_float() - (2**52 + 1023)
     f = moved.apply("and", 2**52 - 1).apply("add", low).as_float() - 1
     s = f / (f + 2)
     z = s * s
-    series = z * _split_polynomial(z, [2 / n for n in range(3, 23, 2)])
-    high, rest = _pieces(_LN2, 2)
-    ordinary = where(x.compare("oge", 2.0**-1022), x < math.inf, 0)
-    return exponent * high + (f - (s * (f - series) - exponent * rest)), ordinary
+    return exponent, f, s, z * _split_polynomial(z, [2 / n for n in range(3, 25, 2)])
+
+
+def _is_normal_and_positive(x: Term) -> Term:
+    return where(x.compare("oge", 2.0**-1022), x < math.inf, 0)
+
+
+def _log(x: Term) -> tuple[Term, Term | None]:
+    (exponent, f, s, series), (high, rest) = _logarithm_parts(x), _pieces(_LN2, 2)
+    return exponent * high + (f - (s * (f - series) - exponent * rest)), _is_normal_and_positive(x)
+
+
+def _head(x: Term) -> Term:
+    """The leading 26 bits. The product of two such is exact."""
+    return _Bits.of(x).apply("and", -(2**27)).as_float()
+
+
+def _pow(x: Term, y: Term) -> tuple[Term, Term | None]:
+    """The logarithm, as a head and a tail, has six more bits than a double. The exponential uses them up at 64."""
+    (exponent, f, s, series), (high, rest) = _logarithm_parts(x), _pieces(_LN2, 2)
+    s_head, divisor = _head(s), _head(f + 2)
+    s_tail = (f - s_head * divisor - s_head * (f - (divisor - 2))) / (f + 2)
+    large = exponent * high + 2 * s_head
+    small = (2 * s_head - (large - exponent * high)) + exponent * rest + 2 * s_tail + s * series
+    head = _head(large + small)
+    leading = _head(y) * head
+    shifted, m = _exponential_parts(leading, (y - _head(y)) * head + y * (large - head + small))
+    return (1 + m) * _power_of_two(shifted), where(_is_normal_and_positive(x), _magnitude(leading) < 64, 0)
 
 
 def _sine(x: Term, phase: float) -> tuple[Term, Term | None]:
@@ -113,7 +140,8 @@ def _sine(x: Term, phase: float) -> tuple[Term, Term | None]:
     return value if phase else where(x.equals(0), x, value), _magnitude(x) < 2.0**20
 
 
-FORMULAS: dict[str, Callable[[Term], tuple[Term, Term | None]]] = {
+FORMULAS: dict[str, Callable[..., tuple[Term, Term | None]]] = {
+    "pow": _pow,
     "exp": _exp,
     "log": _log,
     "tanh": _tanh,
@@ -124,12 +152,11 @@ FORMULAS: dict[str, Callable[[Term], tuple[Term, Term | None]]] = {
 
 
 def vector_function(name: str, function: str, scalar_symbol: str, type: Type, lanes: int) -> Graph:
-    x, entry, usual, unusual = Var(vector(type, lanes)), Block(), Block(), Block()
+    params, entry, usual, unusual = [Var(vector(type, lanes)) for _ in PARTIALS[function]], Block(), Block(), Block()
     builder = Builder(entry.ops)
-    wide = x if type is F64 else builder.value("fpext", [x], vector(F64, lanes))
-    value, valid = FORMULAS[function](Term(wide, builder))
-    result = value.value if type is F64 else builder.value("fptrunc", [value.value], x.type)
-    graph = Graph(name, x.type, [x], [entry], "internal", "alwaysinline nounwind")
+    value, valid = FORMULAS[function](*(Term(builder.resize(x, vector(F64, lanes)), builder) for x in params))
+    result = builder.resize(value.value, params[0].type)
+    graph = Graph(name, result.type, params, [entry], "internal", "alwaysinline nounwind")
     if valid is None:
         builder.op("ret", [result])
         return graph
@@ -137,9 +164,11 @@ def vector_function(name: str, function: str, scalar_symbol: str, type: Type, la
     builder.op("br", [everywhere], payload=[usual, unusual])
     usual.ops.append(Op("ret", [result]))
     builder.ops = unusual.ops
-    gathered: Value = undef(x.type)
+    gathered: Value = undef(result.type)
     for lane in (const(I32, n) for n in range(lanes)):
-        part = builder.call(scalar_symbol, [builder.value("extractelement", [x, lane], type)], type).result
+        part = builder.call(
+            scalar_symbol, [builder.value("extractelement", [x, lane], type) for x in params], type
+        ).result
         gathered = builder.value("insertelement", [gathered, part, lane])
     builder.op("ret", [gathered])
     graph.blocks += [usual, unusual]

@@ -11,7 +11,9 @@ from ..ir.values import unquote
 _SMALL, _MOST_COPIED = 2_500, 20_000  # lines of IR
 
 
-def prepare(module: llvm.ModuleRef, root: str, opaque: Collection[str], machine: llvm.TargetMachine) -> str:
+def prepare(
+    module: llvm.ModuleRef, root: str, opaque: Collection[str], machine: llvm.TargetMachine, optimizes: bool = True
+) -> str:
     """The optimised text. `opaque` functions stay calls."""
     module.verify()  # the passes would abort the process on invalid IR
     _run(module, machine, "sroa", "simplify_cfg", "aggressive_dce")
@@ -22,7 +24,11 @@ def prepare(module: llvm.ModuleRef, root: str, opaque: Collection[str], machine:
             function.linkage = "internal"
         function.add_function_attribute("noinline" if name in outlined else "alwaysinline")
     _run(module, machine, "global_dead_code_eliminate", "always_inliner")
-    for level in (2, 3):  # the second round sees the loops that the first one freed of reference counting
+    if not optimizes:
+        _run(module, machine, "sroa", "instruction_combine", "simplify_cfg", "aggressive_dce")
+    for level in (
+        (2, 3) if optimizes else ()
+    ):  # the second round sees the loops that the first one freed of reference counting
         for function in module.functions:
             if not function.is_declaration:
                 builder = _pass_builder(machine, level)

@@ -4,15 +4,18 @@ from dataclasses import replace
 
 from ..analysis.activity import Activity
 from ..analysis.memory import Access, Space
+from ..analysis.overwrites import base_of
 from ..errors import Refusal
 from ..ir.builder import Builder
-from ..ir.ops import LOOPS, Function, Op, Region
+from ..ir.ops import LOOPS, Function, Op, Region, definition
 from ..ir.types import I8
 from ..ir.values import Value, Var, zero
 from ..program import Program
 from .algebra import algebra_for
 from .linearize import slopes_of
 from .shadows import Shadows, has_memory_adjoint, only_marks
+
+_LOOK_BACK = 32
 
 
 def push_forward(program: Program, activity: Activity, shadows: Shadows) -> None:
@@ -95,6 +98,8 @@ class _Pusher:
         assert op.access is not None
         builder, access = self.builder, replace(op.access, space=Space.SHADOW)
         shadow = self.shadows.pointers[op.args[op.opcode == "store"]]
+        if op.opcode == "fill" and self._is_still_zero(shadow):
+            return
         if op.opcode == "fill":
             builder.op("fill", [shadow, zero(I8), builder.mul(op.args[2], self.program.request.lanes)], access=access)
         elif op.opcode == "load":
@@ -102,6 +107,16 @@ class _Pusher:
             self.give(op.result, builder.load(type, shadow, scale=op.scale or 1, access=access))
         else:
             builder.store(self.take(op.args[0]), shadow, scale=op.scale or 1, access=access)
+
+    def _is_still_zero(self, shadow: Value) -> bool:
+        """Whether nothing can have been written to a shadow since it was allocated, as for `np.zeros`."""
+        allocation = definition(base_of(shadow), "shadow.allocate")
+        for op in reversed(self.builder.ops[-_LOOK_BACK:]):
+            if op is allocation:
+                return True
+            if op.regions or op.opcode in ("call", "invoke") or (op.access and op.access.space is Space.SHADOW):
+                break
+        return False
 
     def _branch(self, op: Op) -> None:
         positions = [position for position, result in enumerate(op.results) if result in self.activity]

@@ -17,21 +17,32 @@ SPECIAL = [0.0, -0.0, math.inf, -math.inf, math.nan, 5e-324, -5e-324, 1e-310, 1e
 EDGES = [709.78, 709.79, -708.4, -745.13, -745.14, 88.72, 88.73, -103.9, 19.06, 0.5**0.5, 2**0.5, 1 + 1e-15, 1 - 1e-16]
 
 
-def apply(function, type, values):
-    scalar, vector = function + "f" * (type is F32), f"<{LANES} x {type}>"
+def apply(function, type, *operands):
+    scalar, vector, count = function + "f" * (type is F32), f"<{LANES} x {type}>", len(operands)
     text = f"""
-        declare {type} @{scalar}({type})
+        declare {type} @{scalar}({", ".join([type.text] * count)})
         {print_graph(vector_function("form", function, scalar, type, LANES))}
-        define void @run(ptr %at) {{
+        define void @run(ptr %at, ptr %other) {{
           %x = load {vector}, ptr %at, align 1
-          %y = call {vector} @form({vector} %x)
-          store {vector} %y, ptr %at, align 1
+          %y = load {vector}, ptr %other, align 1
+          %r = call {vector} @form({", ".join([f"{vector} %x", f"{vector} %y"][:count])})
+          store {vector} %r, ptr %at, align 1
           ret void
         }}"""
-    run, results = compile_text(text, "run", None, ctypes.c_void_p), values.copy()
-    for group in results.reshape(-1, LANES):
-        run(group.ctypes.data)
+    run, results = compile_text(text, "run", None, ctypes.c_void_p, ctypes.c_void_p), operands[0].copy()
+    for group, other in zip(results.reshape(-1, LANES), operands[-1].reshape(-1, LANES), strict=True):
+        run(group.ctypes.data, other.ctypes.data)
     return results
+
+
+def exponents(bases):
+    """Most give a power that the vector form covers, up to the very end of its range."""
+    random = np.random.default_rng(1)
+    found = (
+        random.choice([1.0, 10.0, 63.0], bases.size) * random.uniform(-1, 1, bases.size).round(1) / np.log(abs(bases))
+    )
+    found[::97] = random.choice([*SPECIAL, 2.0, -3.0, 0.5, 700.0], found[::97].size)
+    return found.astype(bases.dtype)
 
 
 def arguments(dtype):
@@ -49,10 +60,12 @@ def arguments(dtype):
 def test_within_four_ulp(function, type, dtype):
     values = arguments(dtype)
     with np.errstate(all="ignore"), mpmath.workprec(120):
-        results, usual = apply(function, type, values), getattr(np, function)(values)
-        plain = np.isfinite(values) & np.isfinite(usual) & (usual != 0)
+        operands = [values, exponents(values)] if function == "pow" else [values]
+        name = "power" if function == "pow" else function
+        results, usual = apply(function, type, *operands), getattr(np, name)(*operands)
+        plain = np.isfinite(operands).all(axis=0) & np.isfinite(usual) & (usual != 0)
         np.testing.assert_array_equal(results[~plain], usual[~plain])
         assert (np.signbit(results) == np.signbit(usual))[usual == 0].all()
-        for value, result in zip(values[plain], results[plain], strict=True):
-            exact = getattr(mpmath, function)(float(value))
+        for *value, result in np.array([*operands, results]).T[plain]:
+            exact = getattr(mpmath, name)(*map(float, value))
             assert abs(float(result) - exact) <= 4 * float(np.spacing(dtype(abs(exact)))), value
