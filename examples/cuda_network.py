@@ -10,7 +10,9 @@ import math
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 from numba import cuda, float32
+from tqdm import trange
 
 import irad.cuda
 from irad.cuda import Tape, launch, to_device, to_host
@@ -44,6 +46,17 @@ def descend(weights: Any, velocity: Any, gradient: Any) -> None:
     weights[row, unit] += velocity[row, unit]
 
 
+def plot(points: Any, scores: Any, path: str) -> None:
+    figure = Figure(figsize=(4.5, 4.5), layout="constrained")
+    axes = figure.subplots()
+    axes.scatter(*points.T, c=np.sign(scores), cmap="coolwarm", s=max(2, 2000 // len(points)))
+    angles = np.linspace(0, 2 * np.pi, 200)
+    axes.plot(math.sqrt(0.6) * np.cos(angles), math.sqrt(0.6) * np.sin(angles), "k")
+    axes.set(title="The network's verdicts, and the true disc", aspect=1)
+    figure.savefig(path)
+    print(f"Saved {path}")
+
+
 def main(samples: int = 16384, width: int = 32, epochs: int = 400) -> float:
     """Returns the share of the samples that it classifies rightly."""
     random, grid = np.random.default_rng(0), -(-samples // BLOCK)
@@ -53,7 +66,7 @@ def main(samples: int = 16384, width: int = 32, epochs: int = 400) -> float:
     layers = [to_device(random.normal(0, 0.8, shape).astype(np.float32)) for shape in ((3, width), (width + 1, 1))]
     velocities = [to_device(np.zeros(layer.shape, np.float32)) for layer in layers]
     hidden, scores, loss = (to_device(np.zeros(shape, np.float32)) for shape in ((samples, width), (samples, 1), 1))
-    for epoch in range(epochs):
+    for epoch in (progress := trange(epochs)):
         tape = Tape(check=False)
         tape.fill(loss, 0)
         tape.launch(dense[grid, BLOCK], hidden, inputs, layers[0], True)
@@ -62,9 +75,10 @@ def main(samples: int = 16384, width: int = 32, epochs: int = 400) -> float:
         for layer, velocity, gradient in zip(layers, velocities, tape.gradient(of=loss, wrt=layers), strict=True):
             launch(descend[layer.shape], layer, velocity, gradient)
         if epoch % 20 == 0:
-            print(f"epoch {epoch:3}: loss {to_host(loss)[0]:.4f}")
+            progress.set_postfix_str(f"loss {to_host(loss)[0]:.4f}")
     accuracy = float(np.mean(np.sign(to_host(scores)[:, 0]) == truth))
     print(f"accuracy {accuracy:.1%}")
+    plot(points, to_host(scores)[:, 0], "cuda_network.png")
     return accuracy
 
 

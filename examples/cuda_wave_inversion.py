@@ -3,6 +3,8 @@
 
 Each time step launches three kernels, which update two fields in place. `irad.cuda.Tape` records the launches and gives
 the gradient of the misfit with respect to the speed of every cell. Without a GPU, pass --emulate.
+
+The wave crosses in one direction only, so the change comes back smeared along it.
 """
 
 import argparse
@@ -11,7 +13,9 @@ import math
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 from numba import cuda
+from tqdm import trange
 
 import irad.cuda
 from irad.cuda import Tape, to_device, to_host
@@ -59,20 +63,31 @@ def simulate(speed: Any, recorded: Any) -> tuple[Tape, Any, Any]:
     return tape, misfit, heard
 
 
+def plot(speeds: dict[str, Any], misfits: list[float], path: str) -> None:
+    figure = Figure(figsize=(10.5, 3.2), layout="constrained")
+    panels = figure.subplots(1, 3)
+    for axes, (title, speed) in zip(panels, speeds.items(), strict=False):
+        figure.colorbar(axes.imshow(speed, vmin=0.98, vmax=1.1))
+        axes.set_title(title)
+    panels[2].semilogy(misfits)
+    panels[2].set(title="Misfit at the receivers", xlabel="iterations")
+    figure.savefig(path)
+    print(f"Saved {path}")
+
+
 def main(size: int = 64, iterations: int = 40) -> list[float]:
     y, x = np.mgrid[-1 : 1 : size * 1j, -1 : 1 : size * 1j]
     truth = 1 + 0.1 * np.exp(-6 * (x * x + y * y))
     _, _, recorded = simulate(to_device(truth), to_device(np.zeros((int((size + 8) / DT), size))))
     speed, direction, misfits = np.ones_like(truth), np.zeros_like(truth), []
-    for iteration in range(iterations):
+    for _ in (progress := trange(iterations)):
         tape, misfit, _ = simulate(on_device := to_device(speed), recorded)
         gradient = to_host(tape.gradient(of=misfit, wrt=on_device))
         misfits.append(float(to_host(misfit)[0]))
-        print(
-            f"iteration {iteration:3}: misfit {misfits[-1]:.5f}, error of the speed {np.linalg.norm(speed - truth):.4f}"
-        )
+        progress.set_postfix_str(f"misfit {misfits[-1]:.5f}, error of the speed {np.linalg.norm(speed - truth):.4f}")
         direction = 0.4 * direction - gradient * misfits[-1] / (gradient**2).sum()  # Polyak's step, with momentum
         speed = np.clip(speed + direction, 0.7, 1.4)
+    plot({"True speed": truth, "Recovered speed": speed}, misfits, "cuda_wave_inversion.png")
     return misfits
 
 

@@ -9,8 +9,10 @@ import timeit
 from typing import TypeAlias
 
 import numpy as np
+from matplotlib.figure import Figure
 from numba import njit
 from numpy.typing import NDArray
+from tqdm import trange
 
 from irad import grad_jit
 
@@ -82,11 +84,18 @@ def observe(k: Array, steps: int) -> tuple[Array, Array]:
     return starts, observed + np.random.default_rng(0).normal(scale=NOISE, size=observed.shape)
 
 
-def picture(k: Array) -> list[str]:
-    shades = " .:-=+*#%@"
-    rows, columns = (np.linspace(0, len(k) - 1, count).round().astype(int) for count in (18, 36))
-    levels = np.interp(k[np.ix_(rows, columns)], (0.3, 2.0), (0, len(shades) - 1)).round().astype(int)
-    return ["".join(shades[level] for level in row) for row in levels]
+def plot(truth: Array, recovered: Array, losses: list[float], path: str) -> None:
+    figure = Figure(figsize=(10.5, 3.2), layout="constrained")
+    *fields, curve = figure.subplots(1, 3)
+    titles = "True conductivity", f"Recovered: {truth.size:,} unknowns"
+    for axes, field, title in zip(fields, (truth, recovered), titles, strict=True):
+        image = axes.imshow(field, cmap="magma", vmin=LOWEST, vmax=HIGHEST)
+        axes.set(title=title, xticks=[], yticks=[])
+    figure.colorbar(image, ax=fields)
+    curve.semilogy(losses)
+    curve.set(title="Misfit of the temperatures", xlabel="gradient steps")
+    figure.savefig(path, dpi=90)
+    print(f"Saved {path}")
 
 
 def main(size: int = 96, steps: int = 16, iterations: int = 300) -> tuple[list[float], list[float]]:
@@ -97,30 +106,26 @@ def main(size: int = 96, steps: int = 16, iterations: int = 300) -> tuple[list[f
 
     start = time.perf_counter()
     misfit.value_and_grad(k, *data)
-    print(f"{k.size} unknown conductivities; the gradient compiled in {time.perf_counter() - start:.1f} s\n")
+    print(f"{k.size} unknown conductivities; the gradient compiled in {time.perf_counter() - start:.1f} s")
 
-    print("iteration        loss  field error")
     losses, errors = [], []
     mean, mean_square = np.zeros_like(k), np.zeros_like(k)
-    for t in range(1, iterations + 1):
+    for t in (progress := trange(1, iterations + 1)):
         loss, gradient = misfit.value_and_grad(k, *data)
         losses.append(float(loss))
         errors.append(float(np.linalg.norm(k - truth) / np.linalg.norm(truth)))
-        if t == 1 or t % max(1, iterations // 10) == 0:
-            print(f"{t:9} {loss:11.4f} {errors[-1]:12.1%}")
+        progress.set_postfix_str(f"misfit {loss:.4f}, field error {errors[-1]:.1%}", refresh=False)
         # Adam, clipped to where the simulation is stable.
         mean += 0.1 * (gradient - mean)
         mean_square += 0.01 * (gradient**2 - mean_square)
         direction = mean / (1 - 0.9**t) / (np.sqrt(mean_square / (1 - 0.99**t)) + 1e-8)
         k = np.clip(k - 0.02 * direction, LOWEST, HIGHEST)
 
-    print(f"\n{'true field':40}recovered field")
-    for left, right in zip(picture(truth), picture(k), strict=True):
-        print(f"{left:40}{right}")
+    plot(truth, k, losses, "heat_inversion.png")
 
     plain = min(timeit.repeat(lambda: misfit(k, *data), number=1, repeat=10))
     both = min(timeit.repeat(lambda: misfit.value_and_grad(k, *data), number=1, repeat=10))
-    print(f"\nA simulation takes {1e3 * plain:.2f} ms, and {1e3 * both:.2f} ms with its gradient: {both / plain:.1f}x.")
+    print(f"A simulation takes {1e3 * plain:.2f} ms, and {1e3 * both:.2f} ms with its gradient: {both / plain:.1f}x.")
     print(f"Finite differences would take {k.size + 1} simulations.")
     return losses, errors
 

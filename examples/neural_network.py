@@ -8,8 +8,10 @@ import math
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from matplotlib.figure import Figure
 from numba import njit
 from numpy.typing import NDArray
+from tqdm import trange
 
 import irad
 
@@ -54,6 +56,22 @@ def loss(params: dict[str, Dense], points: Array, labels: Array, decay: float) -
     return total / len(points) + decay * penalty(params), right / len(points)
 
 
+def plot(params: dict[str, Dense], points: Array, labels: Array, losses: list[float], path: str) -> None:
+    hidden, output = params["hidden"], params["output"]
+    x, y = np.mgrid[-3:3:200j, -3:3:200j]
+    scores = np.tanh(np.stack([x, y], -1) @ hidden.weight.T + hidden.bias) @ output.weight[0] + output.bias[0]
+    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    plane, curve = figure.subplots(1, 2)
+    plane.contourf(x, y, np.tanh(scores / 2), 20, cmap="coolwarm", alpha=0.5)
+    plane.contour(x, y, scores, [0], colors="black")
+    plane.scatter(*points.T, c=labels, cmap="coolwarm", s=14)
+    plane.set(title="The points, and the learnt boundary", aspect=1, xlim=(-3, 3), ylim=(-3, 3))
+    curve.plot(losses)
+    curve.set(title="Loss", xlabel="gradient steps", ylim=(0, None))
+    figure.savefig(path)
+    print(f"Saved {path}")
+
+
 def main(steps: int = 500) -> tuple[float, float]:
     random = np.random.default_rng(0)
     points = random.standard_normal((200, 2))
@@ -62,11 +80,13 @@ def main(steps: int = 500) -> tuple[float, float]:
         "hidden": Dense(random.standard_normal((12, 2)), random.standard_normal(12)),
         "output": Dense(0.1 * random.standard_normal((1, 12)), np.zeros(1)),
     }
-    for step in range(steps + 1):
+    losses = []
+    for _ in (progress := trange(steps)):
         (value, accuracy), gradient = loss.value_and_grad(params, points, labels, 1e-3)
         params = irad.tree_map(lambda p, g: p - 0.5 * g, params, gradient)
-        if step % 100 == 0:
-            print(f"step {step:4}: loss {value:.3f}, accuracy {accuracy:.0%}")
+        losses.append(value)
+        progress.set_postfix_str(f"loss {value:.3f}, accuracy {accuracy:.0%}", refresh=False)
+    plot(params, points, labels, losses, "neural_network.png")
     return value, accuracy
 
 

@@ -7,16 +7,17 @@ from support import close
 
 
 @pytest.fixture
-def example(monkeypatch):
+def example(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(Path(__file__).resolve().parents[1] / "examples")
     return lambda name, **options: importlib.import_module(name).main(**options)
 
 
-def test_heat_inversion_recovers_the_field(example, capsys):
+def test_heat_inversion_recovers_the_field(example):
     losses, errors = example("heat_inversion", size=24, steps=4, iterations=80)
     assert losses[-1] < losses[0] / 20
     assert errors[-1] < errors[0] / 3
-    assert "recovered field" in capsys.readouterr().out
+    assert Path("heat_inversion.png").stat().st_size > 1000
 
 
 def test_neural_network_learns(example):

@@ -12,6 +12,11 @@ from bench.cuda_registers import usage
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
+@pytest.fixture(autouse=True)
+def plots_go_elsewhere(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+
 def test_wave_inversion(device):
     misfits = runpy.run_path(str(EXAMPLES / "cuda_wave_inversion.py"))["main"](size=8, iterations=6)
     assert misfits[-1] < misfits[0] / 10
