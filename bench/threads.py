@@ -71,11 +71,18 @@ def gather(weights: Array, index: Array, data: Array) -> float:
     return total
 
 
+@njit(parallel=True)
+def expressions(x: Array, data: Array) -> float:
+    hidden = np.tanh(x * data + 0.5)
+    return float(np.sum((hidden - hidden.mean()) ** 2))
+
+
 def workloads(random: np.random.Generator) -> dict[str, tuple[Callable[..., float], Arguments]]:
     return {
         "stencil": (stencil, (random.random((512, 512)), 40)),
         "nbody": (nbody, (random.normal(size=(1000, 3)), 4)),
         "reduction": (reduction, (random.normal(size=10**6), random.normal(size=10**6))),
+        "expressions": (expressions, (random.normal(size=10**6), random.normal(size=10**6))),
         "gather": (gather, (random.normal(size=8), random.integers(0, 8, 10**6), random.normal(size=10**6))),
     }
 
@@ -119,7 +126,7 @@ def main() -> None:
     if options.cpu and numba.threading_layer() != "workqueue":
         parser.error("--cpu needs NUMBA_THREADING_LAYER=workqueue")
     print(f"{numba.threading_layer()}, milliseconds on 1 and {options.threads} threads")
-    print(f"{'':10}{'function':>18}{'gain':>7}{'gradient':>18}{'gain':>7}{'kept':>7}")
+    print(f"{'':12}{'function':>18}{'gain':>7}{'gradient':>18}{'gain':>7}{'kept':>7}")
     for name in options.workloads or known:
         function, arguments = known[name]
         calls: list[Call] = [partial(function, *arguments), partial(irad.grad(function), *arguments)]
@@ -130,7 +137,7 @@ def main() -> None:
         times = best_times(calls, options.threads, estimated_time if options.cpu else wall_time)
         gains = times[0] / times[1], times[2] / times[3]
         columns = [f"{1e3 * times[2 * n]:9.2f}{1e3 * times[2 * n + 1]:9.2f}{gains[n]:7.2f}" for n in range(2)]
-        print(f"{name:10}{''.join(columns)}{gains[1] / gains[0]:7.0%}", flush=True)
+        print(f"{name:12}{''.join(columns)}{gains[1] / gains[0]:7.0%}", flush=True)
 
 
 if __name__ == "__main__":

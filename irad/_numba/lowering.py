@@ -51,7 +51,7 @@ class _CaptureLower(lowering.Lower):
         if compiled.is_parallel:
             self.parallel_blocks, self.library.parallel_lines = find_parallel_code(self.func_ir, self.fndesc.typemap)
         path = self.func_ir.loc.filename
-        self.is_users = not path.startswith(_LIBRARY_FOLDERS)
+        self.is_users = not path.startswith(_LIBRARY_FOLDERS) and not self.fndesc.qualname.startswith("__numba_stencil")
         if self.is_users:  # library code takes the line of the user's call
             self.debuginfo = _LinesOnly(self.module, path, self.context, directives_only=False)
         self.lower()

@@ -6,6 +6,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import analysis, ir, ir_utils, types
+from numba.stencils.stencil import StencilFunc
 
 _REDUCTIONS = {
     key for name in ("sum", "prod", "mean", "var", "std") for key in (getattr(np, name), (types.Array, name))
@@ -56,7 +57,7 @@ def _maps_arrays(statement: Any, typemap: Any) -> bool:
         return isinstance(typemap[statement.value.name], types.Array)
     source = statement.value if isinstance(statement, ir.Assign) else None
     is_operator = isinstance(source, ir.Expr) and source.op in ("arrayexpr", "inplace_binop")
-    is_elementwise = is_operator or isinstance(_called(source, typemap), np.ufunc)
+    is_elementwise = is_operator or isinstance(_called(source, typemap), np.ufunc | StencilFunc)
     return is_elementwise and isinstance(typemap[statement.target.name], types.Array)
 
 

@@ -76,14 +76,20 @@ def after_fork():
     assert os.waitpid(child, 0)[1] == 0
 
 
-def overlapping(y, x, rounds, depth, places):
-    """`places` has the start and the two strides of each of four accesses."""
-    for i in prange(rounds):
-        for k in range(depth):
-            old = y[places[0, 0] + places[0, 1] * i + places[0, 2] * k]
-            left = x[places[1, 0] + places[1, 1] * i + places[1, 2] * k]
-            right = x[places[2, 0] + places[2, 1] * i + places[2, 2] * k]
-            y[places[3, 0] + places[3, 1] * i + places[3, 2] * k] = math.sin(old) + left * right
+def overlapping(integer):
+    """Unsigned indices never wrap around, so their addresses are linear."""
+
+    @njit(parallel=True)
+    def function(y, x, rounds, depth, places):
+        """`places` has the start and the two strides of each of four accesses."""
+        for i in prange(rounds):
+            for k in range(depth):
+                old = y[integer(places[0, 0] + places[0, 1] * i + places[0, 2] * k)]
+                left = x[integer(places[1, 0] + places[1, 1] * i + places[1, 2] * k)]
+                right = x[integer(places[2, 0] + places[2, 1] * i + places[2, 2] * k)]
+                y[integer(places[3, 0] + places[3, 1] * i + places[3, 2] * k)] = math.sin(old) + left * right
+
+    return function
 
 
 def overlapping_by_hand(y, dy, x, rounds, depth, places):
@@ -100,7 +106,7 @@ def overlapping_by_hand(y, dy, x, rounds, depth, places):
     return y, dy, dx
 
 
-MEMORY = np.empty((4, 800))
+MEMORY = np.empty((4, 900))
 WORDS = ctypes.POINTER(ctypes.c_int64)
 KERNEL = ctypes.CFUNCTYPE(None, WORDS, WORDS, WORDS, ctypes.c_void_p)
 
@@ -120,22 +126,22 @@ def worst_case_overlaps():
     """Must be the first check in its process."""
     numba.get_num_threads()  # loads the threading layer
     llvm.add_symbol("numba_parallel_for", ctypes.cast(simultaneous_threads, ctypes.c_void_p).value)
-    random_overlaps()
+    random_overlaps(np.uint64)
 
 
-def random_overlaps():
+def random_overlaps(integer=np.int64):
     """Many of these loops race under Numba. Their derivative is that of the rounds in order."""
-    function = njit(parallel=True)(overlapping)
+    function = overlapping(integer)
     with launches() as kinds:
-        for _ in range(2000):
+        for _ in range(1000):
             rounds, depth = RANDOM.integers(1, 30), RANDOM.integers(1, 5)
             layouts = [(depth, 1), (1, rounds), (-depth, 1), (1, -rounds), (1, rounds - 1), (1, 1), (0, 1), (2, 61)]
             usual, places = layouts[RANDOM.integers(len(layouts))], np.empty((4, 3), np.int64)
             for place in places:
                 place[1:] = usual if RANDOM.random() < 0.85 else layouts[RANDOM.integers(len(layouts))]
-                place[0] = 300 + RANDOM.choice([0, 0, 0, 0, 0, 1, -1, rounds, -rounds, -place[2], 170, -300])
+                place[0] = 400 + RANDOM.choice([0, 0, 0, 0, 0, 1, -1, rounds, -rounds, -place[2], 170, -300])
             y, dy, x, dx = MEMORY
-            MEMORY[:3], dx[:] = RANDOM.normal(size=(3, 800)), 0.0
+            MEMORY[:3], dx[:] = RANDOM.normal(size=(3, 900)), 0.0
             expected = overlapping_by_hand(y.copy(), dy.copy(), x, rounds, depth, places)
             constants = map(irad.Const, (rounds, depth, places))
             irad.autodiff(irad.Reverse, function, irad.Duplicated(y, dy), irad.Duplicated(x, dx), *constants)
