@@ -5,28 +5,30 @@ Importing a module registers its overrides. Nothing is compiled, and SciPy is no
 
 from . import (
     complex_functions,
+    eigenvalues,
     factorizations,
     least_squares,
     polynomials,
     powers,
     products,
     sampling,
+    singular_values,
     special,
     special_points,
-    spectra,
     systems,
 )
 
 __all__ = [
     "complex_functions",
+    "eigenvalues",
     "factorizations",
     "least_squares",
     "polynomials",
     "powers",
     "products",
     "sampling",
+    "singular_values",
     "special",
     "special_points",
-    "spectra",
     "systems",
 ]

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, errors, types
 from numba.extending import get_cython_function_address, intrinsic
@@ -48,13 +47,3 @@ blas, lapack = _caller("scipy.linalg.cython_blas"), _caller("scipy.linalg.cython
 @jit
 def fortran_copy(a: Any) -> Any:
     return a.T.copy().T
-
-
-@jit
-def divide_by_upper_adjoint(b: Any, upper: Any) -> Any:
-    """B U^-H, for an upper triangular U."""
-    x = fortran_copy(b)
-    m, n = x.shape
-    if x.size:
-        blas("trsm", ("R", "U", "C", "N", m, n, 1.0, np.asfortranarray(upper), n, x, m))
-    return x

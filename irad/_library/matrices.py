@@ -19,6 +19,11 @@ def _adjoint(a: Any) -> Any:
     return (lambda a: np.conj(a).T) if isinstance(a.dtype, types.Complex) else (lambda a: a.T)
 
 
+@jit
+def adjoint_if(condition: bool, a: Any) -> Any:
+    return adjoint(a).copy() if condition else np.ascontiguousarray(a)
+
+
 def columns(a: Any) -> Any:
     """A matrix as it is, and a vector as one column."""
     return a.reshape(len(a), -1)
@@ -62,6 +67,17 @@ def scale_columns(a: Any, factors: Any) -> Any:
         for j in range(a.shape[1]):
             scaled[i, j] *= factors[j]
     return scaled
+
+
+@jit
+def from_lower_triangle(a: Any) -> Any:
+    """The Hermitian matrix that LAPACK reads from the lower triangle."""
+    mirrored = np.empty(a.shape, a.dtype)
+    for i in range(len(a)):
+        mirrored[i, i] = a[i, i].real
+        for j in range(i):
+            mirrored[i, j], mirrored[j, i] = a[i, j], np.conj(a[i, j])
+    return mirrored
 
 
 @jit

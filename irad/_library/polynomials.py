@@ -9,9 +9,9 @@ from numba.core.typing import signature
 from numpy.polynomial import polyutils
 
 from .._numba.overrides import Lowering, call_dispatcher, overrides
-from .._rules import defvjp
+from .._rules import defjvp, defvjp
 from .matrices import epsilon, like
-from .routes import NoDerivativeError, count_as_result, jit, replaces, site_of
+from .routes import NoDerivativeError, constant_in, count_as_result, is_traced, jit, replaces, site_of
 
 
 @replaces(np.roots)
@@ -19,30 +19,43 @@ def _roots(site: int, p: Any) -> Any:
     return np.roots(p)
 
 
-@defvjp(_roots)
+@jit
+def _root_slopes(site: int, p: Any, roots: Any, i: int) -> Any:
+    """A simple root r of p moves by -r**k / p'(r) with the coefficient of x**k."""
+    root, value, slope, value_bound, slope_bound = roots[i], 0j, 0j, 0.0, 0.0
+    for coefficient in p:
+        value, slope = value * root + coefficient, slope * root + value
+        value_bound, slope_bound = value_bound * abs(root) + abs(coefficient), slope_bound * abs(root) + value_bound
+    noise = 4 * np.sqrt(epsilon(roots))
+    if abs(slope) <= noise * slope_bound or abs(value) > noise * value_bound:
+        raise NoDerivativeError(
+            "roots has no derivative at a multiple root, or for the real part of a complex one",
+            "Pass complex coefficients, use only the simple roots, and take a first derivative in reverse mode.",
+            site,
+        )
+    slopes, term = np.empty(p.size, np.complex128), -1 / slope
+    for k in range(p.size):
+        slopes[p.size - 1 - k], term = term, term * root
+    return slopes
+
+
+@defvjp(_roots, wrt="p")
 @jit
 def _(site: int, p: Any, roots: Any, cotangent: Any) -> Any:
-    """A simple root r of p moves by -r**k / p'(r) with the coefficient of x**k."""
     dp = np.zeros(p.size, np.complex128)
-    for root, weight in zip(roots, cotangent):  # noqa: B905 (Numba's zip has no `strict`)
-        if weight == 0:
-            continue
-        value, slope, value_bound, slope_bound = 0j, 0j, 0.0, 0.0
-        for coefficient in p:
-            value, slope = value * root + coefficient, slope * root + value
-            value_bound, slope_bound = value_bound * abs(root) + abs(coefficient), slope_bound * abs(root) + value_bound
-        noise = 4 * np.sqrt(epsilon(roots))
-        if abs(slope) <= noise * slope_bound or abs(value) > noise * value_bound:
-            raise NoDerivativeError(
-                "roots has no derivative at a multiple root, or for the real part of a complex one",
-                "Pass complex coefficients, and use only the simple roots.",
-                site,
-            )
-        term = -1 / slope
-        for k in range(p.size):
-            dp[p.size - 1 - k] += weight * np.conj(term)
-            term *= root
-    return None, like(p, dp)
+    for i in range(roots.size):
+        if cotangent[i] != 0 or is_traced():
+            dp += cotangent[i] * np.conj(_root_slopes(site, p, roots, i))
+    return like(p, dp)
+
+
+@defjvp(_roots, wrt="p")
+@jit
+def _(site: int, p: Any, roots: Any, dp: Any) -> Any:
+    droots = np.empty(roots.size, np.complex128)
+    for i in range(roots.size):
+        droots[i] = (_root_slopes(site, p, roots, i) * dp).sum()
+    return like(roots, droots)
 
 
 @jit
@@ -51,8 +64,9 @@ def _trimming(site: int, whole: Any, kept: Any) -> float:
 
 
 @defvjp(_trimming, wrt="whole")
+@defjvp(_trimming, wrt="whole")
 @jit
-def _(site: int, whole: Any, kept: Any, result: float, cotangent: float) -> None:
+def _(site: int, whole: Any, kept: Any, result: float, seed: Any) -> None:
     if len(kept) < len(whole):
         raise NoDerivativeError(
             "numpy.polynomial dropped a leading coefficient here because it is zero, and its derivative with it",
@@ -61,7 +75,7 @@ def _(site: int, whole: Any, kept: Any, result: float, cotangent: float) -> None
         )
 
 
-defvjp(_trimming, wrt="kept")(lambda site, whole, kept, result, cotangent: None)
+constant_in(_trimming, "kept")
 
 
 @overrides(polyutils.trimseq, when=lambda sig: isinstance(sig.args[0], types.Array))

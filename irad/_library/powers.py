@@ -21,8 +21,11 @@ _LARGEST_BY_SQUARING = 0x10000  # beyond which Numba calls `pow`
 def _complex_power(value: Any, z: Any, w: Any) -> Any:
     if z != 0:
         return proxy(value, cmath.exp(w * cmath.log(z + 0j)))
-    if w == 1 or w == 2:
-        return proxy(value, z if w == 1 else z * z)
+    power = z + 0j
+    for whole in range(1, 9):  # beyond which only a ninth derivative would not be zero
+        if w == whole:
+            return proxy(value, power)
+        power *= z
     return value if w == 0 or w.real > 1 else proxy(value, z * math.inf)
 
 

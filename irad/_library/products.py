@@ -13,56 +13,83 @@ from numba.core import types
 from numba.np.linalg import _oneD_norm_2
 
 from .._numba.overrides import Lowering, call_dispatcher, overrides
-from .._rules import defvjp
+from .._rules import defjvp, defvjp
 from .matrices import adjoint, columns, largest
-from .routes import amended, amended_foreign, constant, jit, proxy
+from .routes import amended, amended_foreign, constant, constant_in, jit, jit_wrapper, proxy, weigh
 
 
 @jit
-def pull_back(cotangent: Any, slopes: Any) -> Any:
-    """The product of two matrices, in which a zero cotangent gives zero even where a slope is infinite or NaN."""
-    product = cotangent @ slopes
+def seed_times(seed: Any, slopes: Any) -> Any:
+    """The product of two matrices, in which a zero in the seed gives zero even where a slope is infinite or NaN."""
+    product = seed @ slopes
     if not np.isfinite(largest(product[:1])):  # such a slope spoils a whole column
-        product[:] = 0
-        for i in range(cotangent.shape[0]):
-            for k in range(cotangent.shape[1]):
-                if cotangent[i, k] != 0:
-                    for j in range(slopes.shape[1]):
-                        product[i, j] += cotangent[i, k] * slopes[k, j]
+        _multiply_with_care(seed, slopes, product)
     return product
 
 
 @jit
+def times_seed(slopes: Any, seed: Any) -> Any:
+    """The same with the seed on the right."""
+    product = slopes @ seed
+    if not np.isfinite(largest(product[:, :1])):
+        _multiply_with_care(seed.T, slopes.T, product.T)
+    return product
+
+
+@jit
+def _multiply_with_care(seed: Any, slopes: Any, product: Any) -> None:
+    for i in range(product.shape[0]):
+        for j in range(product.shape[1]):
+            product[i, j] = 0
+            for k in range(len(slopes)):
+                product[i, j] += weigh(seed[i, k], slopes[k, j])
+
+
+@jit_wrapper
 def _product(a: Any, b: Any) -> Any:
     return np.dot(a, b)
 
 
-@jit
+@jit_wrapper
 def _product_into(a: Any, b: Any, out: Any) -> None:
     np.dot(a, b, out)
 
 
 @defvjp(_product, wrt="a")
 @jit
-def _left(a: Any, b: Any, result: Any, cotangent: Any) -> Any:
+def _pull_left(a: Any, b: Any, result: Any, cotangent: Any) -> Any:
     right = columns(b)
-    return pull_back(cotangent.reshape(len(a) if a.ndim == 2 else 1, right.shape[1]), adjoint(right)).reshape(a.shape)
+    return seed_times(cotangent.reshape(len(a) if a.ndim == 2 else 1, right.shape[1]), adjoint(right)).reshape(a.shape)
 
 
 @defvjp(_product, wrt="b")
 @jit
-def _right(a: Any, b: Any, result: Any, cotangent: Any) -> Any:
+def _pull_right(a: Any, b: Any, result: Any, cotangent: Any) -> Any:
     left = columns(a.T)
     weights = cotangent.reshape(left.shape[1], b.shape[1] if b.ndim == 2 else 1)
-    product = adjoint(left).T @ weights
-    if not np.isfinite(largest(product[:, :1])):
-        product = pull_back(weights.T, adjoint(left)).T.copy()
-    return product.reshape(b.shape)
+    return times_seed(adjoint(left).T, weights).reshape(b.shape)
 
 
-defvjp(_product_into, out="out", wrt="a")(lambda a, b, out, result, cotangent: _left(a, b, result, cotangent))
-defvjp(_product_into, out="out", wrt="b")(lambda a, b, out, result, cotangent: _right(a, b, result, cotangent))
-defvjp(_product_into, out="out", wrt="out")(lambda a, b, out, result, cotangent: None)
+@defjvp(_product, wrt="a")
+@jit
+def _push_left(a: Any, b: Any, result: Any, da: Any) -> Any:
+    return seed_times(columns(da.T).T, columns(b)).reshape(result.shape)
+
+
+@defjvp(_product, wrt="b")
+@jit
+def _push_right(a: Any, b: Any, result: Any, db: Any) -> Any:
+    return times_seed(columns(a.T).T, columns(db)).reshape(result.shape)
+
+
+def _ignoring_out(rule: Any) -> Any:
+    return jit(lambda a, b, out, result, seed: rule(a, b, result, seed))
+
+
+for _operand, _pull, _push in (("a", _pull_left, _push_left), ("b", _pull_right, _push_right)):
+    defvjp(_product_into, out="out", wrt=_operand)(_ignoring_out(_pull))
+    defjvp(_product_into, out="out", wrt=_operand)(_ignoring_out(_push))
+constant_in(_product_into, "out")
 
 
 @amended_foreign
@@ -141,5 +168,7 @@ def _vector_norm(value: Any, a: Any, order: float) -> Any:
         return value
     scale, powers = constant(value), 0.0
     for i in range(a.size):
-        powers += (abs(a[i]) / scale) ** order
+        entry = a[i] / scale
+        is_flat = entry == 0 and order == 2  # where `abs` would lose the curvature
+        powers += (entry * np.conj(entry)).real if is_flat else abs(entry) ** order
     return proxy(value, scale * powers ** (1 / order))

@@ -1,4 +1,8 @@
-"""The ways in which a library function gets its derivative: from a rule, or from a surrogate that is traced."""
+"""The ways in which a library function gets its derivative: from a rule, or from a surrogate that is traced.
+
+An outer derivative traces a rule's own code. So a rule has to be right near the point and not only at it: a zero seed
+is no reason for a short cut, and foreign calls go through functions that have rules themselves.
+"""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -16,6 +20,7 @@ from .._numba import markers
 from .._numba.context import CaptureContext
 from .._numba.leaves import extract
 from .._numba.overrides import Lowering, call_dispatcher, overrides
+from .._rules import defjvp, defvjp
 from ..passes.errors import Refusal
 from ..passes.interface import Again, Effect, External, Sweep
 from ..passes.ir.ops import Location, Op
@@ -24,6 +29,8 @@ Override = Callable[..., Any]
 
 jit = njit(fastmath=False, error_model="numpy")
 """Without these a function inherits its first caller's options, and `fastmath` would erase the tests for NaN."""
+jit_wrapper = njit(fastmath=False, error_model="python")
+"""For a thin wrapper. Numba has already spent seconds on what the user called, under these options."""
 
 _sites: list[Location | None] = []
 _serial_numbers = itertools.count()
@@ -43,7 +50,7 @@ def replaces(*keys: object) -> Callable[[Any], Any]:
     """
 
     def register(function: Any) -> Any:
-        dispatcher = jit(function)
+        dispatcher = jit_wrapper(function)
 
         @overrides(*keys)
         def _(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
@@ -54,6 +61,18 @@ def replaces(*keys: object) -> Callable[[Any], Any]:
         return dispatcher
 
     return register
+
+
+def constant_in(function: Any, *parameters: str) -> None:
+    """Rules that say, in both modes, that the result does not depend on these."""
+    for parameter in parameters:
+        defvjp(function, wrt=parameter)(_nothing)
+        defjvp(function, wrt=parameter)(_nothing)
+
+
+@jit
+def _nothing(*values: Any) -> None:
+    return None
 
 
 def site_of(builder: Any) -> Any:
@@ -95,6 +114,19 @@ def proxy(typing_context: Any, value: Any, surrogate: Any) -> Any:
         return _mark("proxy", context, builder, args[0], context.cast(builder, args[1], surrogate, value))
 
     return value(value, surrogate), emit
+
+
+@intrinsic
+def is_traced(typing_context: Any) -> Any:
+    """In a rule: whether an outer derivative is reading this code."""
+    return types.boolean(), lambda context, *_: context.get_constant(types.boolean, isinstance(context, CaptureContext))
+
+
+@jit
+def weigh(seed: Any, slope: Any) -> Any:
+    """Their product, which is zero for a zero seed even if the slope is infinite or NaN."""
+    product = seed * slope
+    return product if seed != 0 else proxy(type(product)(0), product)
 
 
 def untraced(

@@ -1,7 +1,7 @@
 """Recognises calls of SciPy's `cython_special` functions by their address, and gives them rules."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -10,7 +10,7 @@ from numba.core import types
 from numba.core.typing import signature
 
 from .._numba.overrides import call_dispatcher, overrides_foreign
-from .._rules import defvjp
+from .._rules import defjvp, defvjp
 from .cython_special import MODULE, Export, exports
 from .routes import depending_on, jit, stopped, tripwire
 from .special_partials import HOLOMORPHIC, PARTIALS
@@ -46,15 +46,13 @@ def _with_rules(export: Export) -> Any:
     function = jit(export.as_function())
     for position, partial in enumerate(PARTIALS[export.name]):
         if partial is not None:
-            defvjp(function, wrt=position)(_pullback(jit(partial), export.result == types.complex128))
+            slope, is_complex = jit(partial), export.result == types.complex128
+            as_it_is = np.positive if is_complex else np.real  # some real slopes pass through complex numbers
+            defvjp(function, wrt=position)(_rule(slope, np.conj if is_complex else np.real))
+            defjvp(function, wrt=position)(_rule(slope, as_it_is))
     return function
 
 
-def _pullback(partial: Any, is_complex: bool) -> Callable[..., Any]:
-    """Its parameters are the arguments, the result and the cotangent."""
-    conjugate = np.conj if is_complex else np.real  # some formulas for real slopes pass through complex numbers
-
-    def pullback(*values: Any) -> Any:
-        return values[-1] * conjugate(partial(values[-2], *values[:-2])) if values[-1] != 0 else 0.0
-
-    return jit(pullback)  # type: ignore[no-any-return]
+def _rule(slope: Any, adjust: Any) -> Any:
+    """Its parameters are the arguments, the result and the seed."""
+    return jit(lambda *values: values[-1] * adjust(slope(values[-2], *values[:-2])))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .cython_special import function
-from .routes import jit
+from .routes import NoDerivativeError, is_traced, jit, weigh
 
 betaln, elliprd, erfcx, expit, expn = map(function, ("betaln", "elliprd", "erfcx", "expit", "expn"))
 gamma, gammaln, psi, wofz = map(function, ("gamma", "gammaln", "psi", "wofz"))
@@ -59,9 +59,20 @@ def _faddeeva_slopes(z: complex) -> tuple[complex, complex]:
 
 
 @jit
+def _first_order_only() -> None:
+    """For a formula that holds at one point and not around it."""
+    if is_traced():
+        raise NoDerivativeError(
+            "no second derivative is known for voigt_profile at sigma = 0, or for chndtr where an argument is 0",
+            "Move that argument off zero.",
+        )
+
+
+@jit
 def _voigt_slopes(x: float, sigma: float, width: float) -> tuple[float, float, float]:
     """The profile solves the heat equation, so its slope along sigma is sigma times its curvature."""
     if sigma == 0:
+        _first_order_only()
         lorentzian = -1j / math.pi * np.reciprocal(np.square(complex(x, width)))
         return lorentzian.real, 0.0, -lorentzian.imag
     first, second = _faddeeva_slopes(complex(x, width) / (sigma * ROOT_2))
@@ -76,11 +87,15 @@ def _log_ndtr_slope(x: Any) -> Any:
 
 @jit
 def _gamma_density(a: float, x: float) -> Any:
+    if x == 0:  # where the logarithm would lose the slope
+        return x ** (a - 1) * np.exp(-x - gammaln(a))
     return np.exp(xlogy(a - 1, x) - x - gammaln(a)) if x < math.inf else 0.0
 
 
 @jit
 def _beta_density(a: float, b: float, x: float) -> Any:
+    if x == 0 or x == 1:
+        return x ** (a - 1) * (1 - x) ** (b - 1) * np.exp(-betaln(a, b))
     return np.exp(xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b))
 
 
@@ -92,6 +107,7 @@ def _student_density(df: float, t: float) -> Any:
 @jit
 def _noncentral_density(x: float, df: float, nc: float) -> Any:
     if x * nc == 0:
+        _first_order_only()
         return np.exp(-nc / 2) * _gamma_density(df / 2, x / 2) / 2
     order = df / 2 - 1
     return np.exp(xlogy(order / 2, x / nc) - (np.sqrt(x) - np.sqrt(nc)) ** 2 / 2) * ive(order, np.sqrt(x * nc)) / 2
@@ -116,11 +132,11 @@ HOLOMORPHIC: dict[str, tuple[Partial, ...]] = {
     "psi": (lambda r, x: _trigamma(x),),
     "expm1": (lambda r, x: np.exp(x),),
     "log1p": (lambda r, x: np.reciprocal(1 + x),),
-    "xlogy": (lambda r, x, y: np.log(y), lambda r, x, y: np.divide(x, y) if x != 0 else 0.0),
-    "xlog1py": (lambda r, x, y: np.log1p(y), lambda r, x, y: np.divide(x, 1 + y) if x != 0 else 0.0),
+    "xlogy": (lambda r, x, y: np.log(y), lambda r, x, y: weigh(x, np.reciprocal(y))),
+    "xlog1py": (lambda r, x, y: np.log1p(y), lambda r, x, y: weigh(x, np.reciprocal(1 + y))),
     "exp1": (lambda r, x: -np.divide(np.exp(-x), x),),
     "expi": (lambda r, x: np.divide(np.exp(x), x),),
-    "spence": (lambda r, x: np.log(x) / (1 - x) if x != 1 else -1.0,),
+    "spence": (lambda r, x: np.log(x) / (1 - x) if abs(1 - x) > 0.1 else -hyp2f1(1.0, 1.0, 2.0, 1 - x),),
     "wrightomega": (lambda r, x: np.divide(r, 1 + r),),
     "jv": (None, lambda r, v, x: (jv(v - 1, x) - jv(v + 1, x)) / 2),
     "yv": (None, lambda r, v, x: (yv(v - 1, x) - yv(v + 1, x)) / 2),
@@ -182,14 +198,15 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "log_expit": (lambda r, x: expit(-x),),
     "logit": (lambda r, p: 1 / (p * (1 - p)),),
     "entr": (lambda r, x: -1 - np.log(x),),
-    "rel_entr": (lambda r, x, y: 1 + np.log(x / y), lambda r, x, y: -x / y if x != 0 else 0.0),
+    "rel_entr": (lambda r, x, y: 1 + np.log(x / y), lambda r, x, y: weigh(-x, 1 / y)),
     "exp2": (lambda r, x: r * math.log(2),),
     "exp10": (lambda r, x: r * math.log(10),),
     "exprel": (lambda r, x: hyp1f1(2.0, 3.0, x) / 2,),
     "cbrt": (lambda r, x: 1 / (3 * r * r),),
     "expn": (None, lambda r, n, x: -expn(np.trunc(n) - 1.0, x) if n >= 1 else -r * (1 + 1 / x)),
-    "ellipk": (lambda r, m: elliprd(0.0, 1.0, 1 - m) / 6,),
-    "ellipe": (lambda r, m: -elliprd(0.0, 1 - m, 1.0) / 6,),
+    # elliprd keeps more digits near m = 1, but has no derivative here.
+    "ellipk": (lambda r, m: math.pi / 8 * hyp2f1(1.5, 1.5, 2.0, m) if is_traced() else elliprd(0.0, 1.0, 1 - m) / 6,),
+    "ellipe": (lambda r, m: -math.pi / 8 * hyp2f1(0.5, 1.5, 2.0, m) if is_traced() else -elliprd(0.0, 1 - m, 1.0) / 6,),
     "hyperu": (None, None, lambda r, a, b, x: -a * hyperu(a + 1, b + 1, x)),
     "j0": (lambda r, x: -j1(x),),
     "y0": (lambda r, x: -y1(x),),

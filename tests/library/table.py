@@ -64,6 +64,77 @@ def check_function(function, *args):
     assert _bits(value) == _bits(plain), f"the value is {value}, not {plain}"
 
 
+def check_forward(expressions, inputs, before="", namespace=None):
+    """Compares the tangent of each expression, along a random direction, with finite differences."""
+    given = used(expressions, inputs, before)
+    function, point = jitted(expressions, given, before, namespace), tuple(given.values())
+    direction = _direction(point)
+    tangents = irad.autodiff(irad.Forward, function, *map(irad.Duplicated, _copies(point), _copies(direction)))
+    for n, expression in enumerate(expressions):
+        _check_along(tangents[n], lambda p, n=n: function(*p)[n], point, direction, expression)
+
+
+def second_derivatives(expressions, inputs, namespace=None):
+    """Of a loss whose cotangents are `tilt` times some weights: at zero they vanish, and their derivatives do not."""
+    given = used(expressions, inputs)
+    function, point = jitted(expressions, given, namespace=namespace), tuple(given.values())
+    centre = np.concatenate(irad.leaves(function(*point)))
+    weights = _direction(centre)
+
+    @njit
+    def loss(p, tilt, centre):
+        total, i = 0.0, 0
+        for leaf in irad.leaves(function(*p)):
+            for entry in leaf:
+                offset = entry - centre[i]
+                total, i = total + (offset * (tilt * weights[i] + np.conj(offset))).real, i + 1
+        return total
+
+    along, slope = irad.jvp(loss), irad.grad(loss)
+
+    def projected(p, v, tilt, centre):
+        total = 0.0
+        for a, b in zip(irad.leaves(slope(p, tilt, centre)), irad.leaves(v)):  # noqa: B905 (Numba's has no `strict`)
+            for i in range(a.size):
+                total += (a[i] * np.conj(b[i])).real
+        return total
+
+    products = {
+        "forward over reverse": irad.hvp(loss),
+        "reverse over forward": irad.grad(lambda p, v, tilt, centre: along(p, v, tilt, centre)[1]),
+        "reverse over reverse": irad.grad(projected),
+    }
+    return point, centre, loss, products
+
+
+def check_second_order(expressions, inputs, mode="forward over reverse", namespace=None):
+    """Compares Hessian-vector products with second differences of the plain function."""
+    point, centre, loss, products = second_derivatives(expressions, inputs, namespace)
+    direction, (vector, unravel), step = _direction(point), irad.ravel(point), 1e-4
+
+    def slope(tilt, p):
+        at, shifts = irad.ravel(p)[0], step * np.eye(vector.size)
+        changes = [loss(unravel(at + h), tilt, centre) - loss(unravel(at - h), tilt, centre) for h in shifts]
+        return np.array(changes) / (2 * step)
+
+    for tilt in (1.0, 0.0):
+        product = products[mode](point, direction, tilt, centre)
+        _check_along(product, functools.partial(slope, tilt), point, direction, f"tilt {tilt}", step, 1e-5)
+
+
+def _direction(point):
+    vector, unravel = irad.ravel(point)
+    return unravel(np.random.default_rng(4).uniform(-1, 1, vector.size))
+
+
+def _check_along(computed, function, point, direction, label, step=1e-6, tolerance=1e-6):
+    (at, unravel), along = irad.ravel(point), irad.ravel(direction)[0]
+    ahead, behind = (irad.ravel(function(unravel(at + h * along)))[0] for h in (step, -step))
+    expected = (ahead - behind) / (2 * step)
+    allowed = tolerance * np.abs(expected).max(initial=1e-2)
+    np.testing.assert_allclose(irad.ravel(computed)[0], expected, 0, allowed, equal_nan=False, err_msg=label)
+
+
 def gradient(expression, **inputs):
     """Of a real scalar expression, with one entry for each input."""
     function = jitted([expression], inputs)

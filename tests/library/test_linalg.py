@@ -21,7 +21,6 @@ def matrices(dtype):
     return inputs | {"f": np.asfortranarray(draw(3, 4))}
 
 
-# Vectors enter through products in which their arbitrary signs and phases cancel.
 RULES = {
     "products": ["a @ wide", "a @ v", "w @ tall", "v @ v", "np.vdot(v, a[0])", "la.norm(v)"],
     "layouts": ["a @ f", "f.T @ a", "f @ f.T", "f @ w", "v @ f", "a[::2] @ wide[:, ::-1]", "a[:, 0] @ v", "a.dot(v)"],
@@ -30,13 +29,9 @@ RULES = {
     "determinants": ["la.det(a)", "la.slogdet(a)", "la.solve(a.T, f[:, ::2])"],
     "cholesky": ["la.cholesky(a)"],
     "qr": ["la.qr(tall)", "la.qr(wide)", "la.qr(a)"],
-    "eigh": ["la.eigvalsh(a)", "la.eigh(a)[0]", "(lambda u: u[0] * np.conj(u[1]))(la.eigh(a)[1])"],
-    "eig": ["la.eigvals(a)", "la.eig(a)[0]", "(lambda u: u[0] * np.conj(u[1]))(la.eig(a)[1])"],
-    "svd": [
-        "la.svd(tall)[1]",
-        "(lambda r: r[0] @ r[2])(la.svd(tall, False))",
-        "(lambda r: r[0][1] * r[2][:3, 2])(la.svd(wide))",
-    ],
+    "eigh": ["la.eigvalsh(a)", "la.eigh(a)"],
+    "eig": ["la.eigvals(a)", "la.eig(a)"],
+    "svd": ["la.svd(tall)[1]", "la.svd(tall, False)", "la.svd(wide, full_matrices=False)", "la.svd(wide)[2][:3]"],
     "pinv": ["la.pinv(tall)", "la.pinv(wide)", "la.pinv(a, 1e-6)"],
     "lstsq": ["la.lstsq(tall, w)", "la.lstsq(wide, v)", "la.lstsq(tall, tall * tall, 1e-6)"],
     "vector norms": [f"la.norm(v, {order})" for order in ("0", "1", "2", "3", "-1.5", "np.inf", "-np.inf")],
@@ -149,7 +144,7 @@ UNDEFINED = {
     "la.lstsq(a, np.ones(3), 1e-10)[0][0]": ("deficient rank", RANK_ONE),
     "la.slogdet(a)[1]": ("singular", np.ones((2, 2))),
     "la.eigvals(a)[0].real": ("defective", np.array([[1.0, 1.0], [0.0, 1.0]])),
-    "la.eigh(a)[1][1, 0].real": ("phase", matrices(np.complex128)["a"]),
+    "(la.eigh(a)[1][1, 0] * (2 + 1j)).real": ("phase", np.array([[1, 0, 0], [0, -2, 1j], [0, -1j, 5]])),
 }
 
 

@@ -57,13 +57,17 @@ def by_wrapper(name, type=types.float64):
     return Wrapper()
 
 
-def check_table(names, reach, shift=0.0):
+def calls(names):
     """Arguments without a known partial are literals."""
     expressions = []
     for name in names:
         point = zip(POINTS.get(name, (0.4, 1.3, 2.2, 0.6)), PARTIALS[name], "abcd", strict=False)
         expressions.append(f"{name}({', '.join(f'{x} + {v}' if known else str(x) for x, known, v in point)})")
-    check(expressions, dict.fromkeys("abcd", shift), namespace={name: reach(name) for name in names})
+    return expressions
+
+
+def check_table(names, reach, shift=0.0):
+    check(calls(names), dict.fromkeys("abcd", shift), namespace={name: reach(name) for name in names})
 
 
 def batches(names):
