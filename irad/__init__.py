@@ -2,6 +2,7 @@
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from . import _library as _library  # registers its overrides
 from ._annotations import (
@@ -60,8 +61,12 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    """`irad.cuda` loads on first use, since numba-cuda is optional and slow to import."""
-    if name == "cuda":
-        return importlib.import_module(".cuda", __name__)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if TYPE_CHECKING:
+    from . import cuda as cuda
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """`irad.cuda` loads on first use, since numba-cuda is optional and slow to import."""
+        if name == "cuda":
+            return importlib.import_module(".cuda", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,6 +6,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Mode:
+    """The first argument of `autodiff`: `Reverse`, `Forward`, or one of them `WithPrimal`, which adds the result."""
+
     name: str
     with_primal: bool
     forward: bool = False

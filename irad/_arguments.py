@@ -4,6 +4,7 @@ import importlib
 import inspect
 import operator
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 from ._errors import definition_of, refusal
@@ -42,13 +43,13 @@ def positions_of(dispatcher: Any, selector: Selector, option: str = "wrt") -> li
     for item in selector if isinstance(selector, tuple | list) else [selector]:
         if isinstance(item, str) and item in names:
             positions.append(names.index(item))
-        elif hasattr(item, "__index__") and -len(names) <= operator.index(item) < len(names):
+        elif isinstance(item, Integral) and -len(names) <= operator.index(item) < len(names):
             positions.append(operator.index(item) % len(names))
         else:
             shown = ["*" * (p.kind is p.VAR_POSITIONAL) + p.name for p in parameters_of(dispatcher)]
             raise refusal(
                 f"{option}={item!r} names no parameter of {dispatcher.__name__}({', '.join(shown)})",
-                f"Give {option} a parameter's name or position, or a tuple of them."
+                f"Give {option} a parameter's name or position, or a tuple of them. Arguments go to the derivative."
                 + "".join(f" {name} counts as one parameter, a tuple." for name in shown if name[0] == "*"),
                 definition_of(dispatcher.py_func),
             )

@@ -40,6 +40,8 @@ def autodiff(
     """
     if not isinstance(mode, Mode):
         raise TypeError(f"the first argument of autodiff is a mode, such as irad.Reverse, not {mode!r}")
+    if any(arg is kind for arg in args for kind in (Active, Const, Duplicated, BatchDuplicated)):
+        raise TypeError("annotations wrap their values, as in Active(x), and the result needs none")
     if isinstance(f, Active):
         raise IradError("a function cannot be Active. For what it captures, pass Duplicated(f, irad.make_zero(f)).")
     if mode.forward and seed is not None:

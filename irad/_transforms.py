@@ -1,7 +1,7 @@
 """The transforms, and the decorator that attaches them to a function."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, cast, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 import numba
 
@@ -14,38 +14,43 @@ from ._numba.dispatch import as_dispatcher
 from ._numba.gradient import Gradient, GradientOfCaptured, GradientOptions
 from ._numba.tree_dispatch import TreeDispatcher
 from ._recipes import remembered
-from ._vjp import vjp
+from ._vjp import Pullback, vjp
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result", covariant=True)
 
 
-class Derivative(Protocol):
+class Derivative(Protocol[Parameters]):
     """Has the parameters of the function that it differentiates. All but Jacobians and Hessians are dispatchers."""
 
     @property
     def signatures(self) -> list[Any]: ...
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Any: ...
 
     def inspect_llvm(self, signature: Any = None) -> Any: ...
 
     def inspect_asm(self, signature: Any = None) -> Any: ...
 
 
-class Differentiable(Derivative, Protocol):
+class Differentiable(Derivative[Parameters], Protocol[Parameters, Result]):
     """A Numba dispatcher that carries its derivatives."""
 
-    grad: Derivative
-    value_and_grad: Derivative
-    vjp: Callable[..., Any]
-    jvp: Derivative
-    hvp: Derivative
-    jacobian: Derivative
-    hessian: Derivative
+    grad: Derivative[Parameters]
+    value_and_grad: Derivative[Parameters]
+    vjp: Callable[Parameters, tuple[Any, Pullback]]
+    jvp: Derivative[...]
+    hvp: Derivative[...]
+    jacobian: Derivative[Parameters]
+    hessian: Derivative[Parameters]
+
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result: ...
 
 
 @remembered
 def grad(
-    f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False, tape_limit: Size | None = None
-) -> Derivative:
+    f: Callable[Parameters, Any], wrt: Selector = 0, *, has_aux: bool = False, tape_limit: Size | None = None
+) -> Derivative[Parameters]:
     """The gradient of a function with a real scalar result, callable from Python and from compiled code.
 
     `wrt` is a parameter's position or name; a tuple of them gives a tuple of gradients. With `has_aux`, `f` returns
@@ -57,34 +62,34 @@ def grad(
 
 @remembered
 def value_and_grad(
-    f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False, tape_limit: Size | None = None
-) -> Derivative:
+    f: Callable[Parameters, Any], wrt: Selector = 0, *, has_aux: bool = False, tape_limit: Size | None = None
+) -> Derivative[Parameters]:
     """As `grad`, but a call returns `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
     return _gradient(f, wrt, with_value=True, has_aux=has_aux, tape_limit=tape_limit)
 
 
 def _gradient(
-    f: Callable[..., Any], wrt: Selector, with_value: bool, has_aux: bool, tape_limit: Size | None
-) -> Derivative:
+    f: Callable[Parameters, Any], wrt: Selector, with_value: bool, has_aux: bool, tape_limit: Size | None
+) -> Derivative[Parameters]:
     limit = None if tape_limit is None else parse_size(tape_limit)
     if cuda := cuda_back_end(f):
         if limit is not None:
             raise TypeError("a device function takes no tape_limit; irad.cuda.Tape does")
-        return cast(Derivative, cuda.gradient(f, wrt, with_value, has_aux))
+        return cast(Derivative[Parameters], cuda.gradient(f, wrt, with_value, has_aux))
     function = as_dispatcher(f)
     options = GradientOptions(*inputs_of(function, wrt), isinstance(wrt, tuple | list), with_value, has_aux, limit)
-    return _made(function, GradientOfCaptured if options.captured else Gradient, options)
+    return cast(Derivative[Parameters], _made(function, GradientOfCaptured if options.captured else Gradient, options))
 
 
 @remembered
-def jvp(f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None) -> Derivative:
+def jvp(f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None) -> Derivative[...]:
     """The derivative of `f` in one direction, by forward mode. A call returns `(result, its tangent)`.
 
     It has the parameters of `f`, and `tangent` right after the last one that `wrt` names. `out` names the arguments
     that `f` writes: their final contents count as the result, after what `f` returns.
     """
     if cuda := cuda_back_end(f):
-        return cast(Derivative, cuda.jvp(f, wrt, out))
+        return cast(Derivative[...], cuda.jvp(f, wrt, out))
     function = as_dispatcher(f)
     outputs = () if out is None else tuple(positions_of(function, out, "out"))
     as_tuples = isinstance(wrt, tuple | list), isinstance(out, tuple | list)
@@ -92,23 +97,23 @@ def jvp(f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None
 
 
 @remembered
-def hvp(f: Callable[..., Any], wrt: Selector = 0) -> Derivative:
+def hvp(f: Callable[..., Any], wrt: Selector = 0) -> Derivative[...]:
     """The Hessian of `f` times `tangent`, a parameter right after the last one that `wrt` names."""
     if cuda := cuda_back_end(f):
-        return cast(Derivative, cuda.hvp(f, wrt))
+        return cast(Derivative[...], cuda.hvp(f, wrt))
     options = DirectionalOptions(*inputs_of(as_dispatcher(f), wrt), isinstance(wrt, tuple | list), of_gradient=True)
     return _directional(grad(f, wrt), options)
 
 
 @remembered
 def jacobian(
-    f: Callable[..., Any],
+    f: Callable[Parameters, Any],
     wrt: Selector = 0,
     *,
     out: Selector | None = None,
     mode: JacobianMode = "auto",
     sparse: bool = False,
-) -> Derivative:
+) -> Derivative[Parameters]:
     """A function with the parameters of `f` that returns its Jacobian: the result's axes, then the input's.
 
     `out` names the arguments that `f` writes, as for `vjp`. `mode="auto"` chooses between columns by forward mode and
@@ -121,28 +126,37 @@ def jacobian(
 
 
 @remembered
-def hessian(f: Callable[..., Any], wrt: Selector = 0, *, sparse: bool = False) -> Derivative:
+def hessian(f: Callable[Parameters, Any], wrt: Selector = 0, *, sparse: bool = False) -> Derivative[Parameters]:
     """A function with the parameters of `f` that returns the Jacobian of its gradient."""
     return Hessian(grad(as_dispatcher(f), wrt), jvp(f, wrt), wrt, sparse)
 
 
-def _directional(function: Any, options: DirectionalOptions) -> Derivative:
+def _directional(function: Any, options: DirectionalOptions) -> Derivative[...]:
     return _made(function, DirectionalOfCaptured if options.captured else Directional, options)
 
 
-def _made(function: Any, kind: Callable[[Any, Any], Derivative], options: object) -> Derivative:
-    made: dict[object, Derivative] = function.__dict__.setdefault("_irad_gradients", {})
+def _made(function: Any, kind: Callable[[Any, Any], Derivative[...]], options: object) -> Derivative[...]:
+    made: dict[object, Derivative[...]] = function.__dict__.setdefault("_irad_gradients", {})
     if options not in made:
         made[options] = kind(function, options)
     return made[options]
 
 
 @overload
-def grad_jit(function: Callable[..., Any], /, **options: Any) -> Differentiable: ...
+def grad_jit(function: Callable[Parameters, Result], /, **options: Any) -> Differentiable[Parameters, Result]: ...
 
 
 @overload
-def grad_jit(signature: Any = None, /, **options: Any) -> Callable[[Callable[..., Any]], Differentiable]: ...
+def grad_jit(
+    signature: Any = None,
+    /,
+    *,
+    wrt: Selector = 0,
+    out: Selector | None = None,
+    has_aux: bool = False,
+    tape_limit: Size | None = None,
+    **options: Any,
+) -> Callable[[Callable[Parameters, Result]], Differentiable[Parameters, Result]]: ...
 
 
 def grad_jit(

@@ -129,7 +129,7 @@ def test_unfit_seed(seed, message):
 
 @pytest.mark.parametrize("function", [pair, lambda x: 1, lambda x: x[0] * 1j, lambda x: None])
 def test_gradient_of_what_is_no_real_number(function):
-    with refused("a gradient needs a real float", "has_aux=True", "seed"):
+    with refused("a gradient needs a real float", "has_aux=True", "vjp"):
         grad(function)(np.ones(2))
 
 
@@ -154,3 +154,22 @@ def test_misplaced_arguments():
 def test_function_in_object_mode():
     with refused("object mode", "@njit"):
         grad(numba.jit(forceobj=True)(lambda x: x * x))(2.0)
+
+
+def test_a_newcomers_mistakes_say_what_to_do():
+    def helper(x):
+        return x
+
+    x = np.ones(2)
+    with pytest.raises(TypeError, match="function itself"):
+        irad.grad(2.0)
+    with pytest.raises(TypeError, match="wrap their values"):
+        irad.autodiff(irad.Reverse, product, irad.Active, irad.Active(x))
+    with refused("names no parameter", "Arguments go to the derivative"):
+        irad.grad(product, x)
+    with refused("Active", "Pass the value itself"):
+        irad.grad(product)(irad.Active(x))
+    with refused("Numba does not know", "to_torch"):
+        irad.grad(product)(object())
+    with pytest.raises(Exception, match=r"cannot compile <lambda>\(x: float64\).*has @njit"):
+        irad.grad(lambda x: helper(x))(1.0)

@@ -3,11 +3,14 @@
 A block that cannot run here, for want of a GPU, follows a line `<!-- not run -->`.
 """
 
+import inspect
 import re
 import runpy
 from pathlib import Path
 
 import pytest
+
+import irad
 
 ROOT = Path(__file__).resolve().parents[1]
 BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.M | re.S)
@@ -30,3 +33,13 @@ def test_code_blocks_run(page, tmp_path):
             pytest.importorskip(module)
     (script := tmp_path / f"{page.stem}.py").write_text(source)
     runpy.run_path(str(script))
+
+
+def test_the_reference_has_every_public_name_with_its_parameters():
+    text = (ROOT / "docs" / "api.md").read_text()
+    for name in irad.__all__:
+        thing = getattr(irad, name)
+        assert f"`{name}" in text and inspect.getdoc(thing)
+        if inspect.isfunction(thing) and name != "grad_jit":
+            parameters = [p.replace(annotation=p.empty) for p in inspect.signature(thing).parameters.values()]
+            assert f"`{name}{inspect.Signature(parameters)}`".replace("'", '"') in text

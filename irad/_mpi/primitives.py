@@ -28,7 +28,7 @@ from ..passes.interface import Effect, External, Sweep
 from ..passes.ir.ops import Op
 from ..passes.ir.values import NULL, Value, i64
 from ..passes.transform.protect import declare_pure
-from . import collectives, transfers
+from . import PREFIX, collectives, transfers
 from .buffers import Misuse, communicators
 
 FAILED = -1
@@ -53,7 +53,7 @@ def _symbol(function: Callable[..., int], variant: str = "", may_fail: bool = Tr
             transfers.abandon_pending()
             return FAILED
 
-    if (name := f"mpi.{function.__name__}{variant}") not in _callbacks:
+    if (name := f"{PREFIX}{function.__name__}{variant}") not in _callbacks:
         parameters = [ctypes.c_int64] * len(inspect.signature(function).parameters)
         _callbacks[name] = ctypes.CFUNCTYPE(ctypes.c_int64, *parameters)(guarded)
         llvm.add_symbol(name, ctypes.cast(_callbacks[name], ctypes.c_void_p).value)

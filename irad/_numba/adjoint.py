@@ -12,6 +12,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from .._errors import definition_of, refusal
+from .._mpi import refuse_checkpoints
 from ..passes.checkpoints.target import Budget, Limited
 from ..passes.errors import Refusal
 from ..passes.interface import Derivative, Report, Request, Role
@@ -76,6 +77,7 @@ def compile_adjoint(
     level = Level(problem.seeding is Seeding.FORWARD, problem.lanes, problem.structure, problem.captured, outer)
     root = write_root(problem, name)
     program = capture(root.library, level)
+    refuse_checkpoints(problem, program.externals)
     if outer:
         program.set_apart("." + name)
     is_split = problem.seeding is Seeding.LATER

@@ -64,7 +64,9 @@ def as_dispatcher(function: Any, **options: Any) -> Any:
     if hasattr(function, "inspect_llvm"):
         raise IradError(f"{function!r} cannot be differentiated again. Nest grad, jvp and hvp, which can.")
     if not isinstance(function, python_types.FunctionType):
-        raise TypeError(f"expected a Python function or a Numba dispatcher, not {type(function).__name__}")
+        wrap = "Call it from a function of your own, such as `lambda x: np.sin(x)`, that Numba can compile."
+        advice = wrap if callable(function) else "Pass the function itself, as in irad.grad(f)(x), not its result."
+        raise TypeError(f"expected a Python function or a Numba dispatcher, not {type(function).__name__}. {advice}")
     home = function.__dict__.get("_irad_home", Home())
     if getattr(home.dispatcher, "py_func", None) is not function:
         dispatcher = make_portable(TreeDispatcher(function, targetoptions={"nopython": True, **options}))

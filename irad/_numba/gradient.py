@@ -138,7 +138,8 @@ class Gradient(Transformed):
         if not isinstance(value, types.Float):
             raise problem.refusal(
                 f"a gradient needs a real float as the result, and this function returns {value}",
-                "Reduce it to one number, set has_aux=True for (value, extras), or give autodiff a seed.",
+                "Reduce it to one number, or set has_aux=True for (value, extras). For arrays, use irad.jacobian or "
+                "irad.vjp, with out= if the function writes its result to an argument.",
             )
         return problem
 

@@ -5,11 +5,11 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
-from numba.core import types
+from numba.core import errors, types
 
 from .._errors import IradError, definition_of, refusal
 from ..passes.interface import Role, Structure
-from .captured import Captured, source_of
+from .captured import Captured, is_stable, source_of
 from .leaves import Leaf, Path, has_floats, has_memory, holds, leaves_of, unreachable_floats
 
 
@@ -121,7 +121,7 @@ def resolve_overload(dispatcher: Any, argument_types: tuple[Any, ...]) -> Any:
         raise refusal(problem, "Compile it with @njit.", definition_of(dispatcher.py_func))
     if dispatcher._can_compile:
         if argument_types not in dispatcher.overloads:
-            dispatcher.compile(argument_types)
+            _compile(dispatcher, argument_types)
         return dispatcher.overloads[argument_types]
     signatures = dispatcher.nopython_signatures
     chosen = dispatcher.typingctx.resolve_overload(dispatcher.py_func, signatures, argument_types, {})
@@ -130,11 +130,28 @@ def resolve_overload(dispatcher: Any, argument_types: tuple[Any, ...]) -> Any:
     return dispatcher.overloads[tuple(chosen.args)]
 
 
+def _compile(dispatcher: Any, argument_types: tuple[Any, ...]) -> None:
+    try:
+        dispatcher.compile(argument_types)
+    except errors.TypingError as error:
+        if not (is_stable(dispatcher.py_func.__module__) or hasattr(error, "__notes__")):
+            names = dispatcher._compiler.pysig.parameters
+            call = ", ".join(f"{name}: {type}" for name, type in zip(names, argument_types, strict=False))
+            error.add_note(
+                f"\nirad differentiates what Numba compiles, and Numba cannot compile {dispatcher.__name__}({call}). "
+                "Check those types, and that every function of yours that it calls has @njit."
+            )
+        raise
+
+
 def require_floats(problem: Problem) -> None:
     for name, type, role in zip(problem.input_names, problem.inputs_type, problem.input_roles, strict=True):
         if role is Role.CONSTANT:
             continue
         problem.require_reachable(f"`{name}`", type)
+        if type == types.pyobject:
+            advice = f"Pass np.asarray({name}). For tensors, make an operation with irad.to_torch or irad.to_jax."
+            raise problem.refusal(f"`{name}` is an object that Numba does not know", advice)
         if not has_floats(type):
             raise problem.refusal(
                 f"`{name}` has type {type}, which holds no floats, so there is no derivative with respect to it",

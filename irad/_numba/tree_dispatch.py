@@ -10,6 +10,7 @@ import numpy as np
 from numba import typeof
 from numba.core.registry import CPUDispatcher
 
+from .._annotations import Active, BatchDuplicated, Const, Duplicated
 from .._errors import IradError
 from .tree_type import Tree
 
@@ -20,6 +21,8 @@ def to_native(value: Any) -> Any:
         if not all(isinstance(key, str) for key in value):
             raise IradError("the keys of a dict in a parameter tree have to be strings. Use a list or a typed Dict.")
         return Tree(type(value), tuple(value), tuple(map(to_native, value.values())))
+    if isinstance(value, Const | Active | Duplicated | BatchDuplicated):
+        raise IradError(f"{type(value).__name__}(...) is for whole arguments of irad.autodiff. Pass the value itself.")
     if dataclasses.is_dataclass(value) and not isinstance(value, type) and not hasattr(value, "_numba_type_"):
         names = tuple(field.name for field in dataclasses.fields(value))
         return Tree(type(value), names, tuple(to_native(getattr(value, name)) for name in names))

@@ -191,6 +191,8 @@ def total(x):
 
 def refusals():
     x = np.ones(2)
+    with refused("tape_limit", "communicates through MPI"):
+        irad.grad(total, tape_limit="1MB")(x)
     with refused("communicates", "differentiated again"):
         irad.hvp(total)(x, x)
 
