@@ -1,0 +1,5 @@
+import sys
+
+from .protocol import serve
+
+serve(sys.stdin, sys.stdout)
