@@ -183,7 +183,7 @@ def grad_jit(
             raise TypeError("this function is already jitted; give the options to @grad_jit in place of @njit")
         function.grad = grad(function, wrt, has_aux=has_aux, tape_limit=tape_limit)
         function.value_and_grad = value_and_grad(function, wrt, has_aux=has_aux, tape_limit=tape_limit)
-        function.vjp = vjp(function, wrt, out=out)
+        function.vjp = vjp(function, wrt, out=out, tape_limit=tape_limit)
         function.jvp = jvp(function, wrt, out=out)
         function.hvp = hvp(function, wrt)
         function.jacobian = jacobian(function, wrt, out=out)

@@ -5,6 +5,7 @@ import operator
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,13 @@ from numba.core import types
 
 from ._arguments import Selector, inputs_of, positions_of
 from ._call import Call
-from ._memory import close_tape
+from ._memory import Size, close_tape, parse_size
 from ._numba.dispatch import as_dispatcher
 from ._numba.problem import Problem, Seeding, require_floats, require_outputs
 from ._numba.sweep import Sweep, sweep_for
 from ._numba.tree_dispatch import from_native
 from ._recipes import remembered
+from ._rerun import Rerun
 from ._shadows import unbroadcast
 from ._stream import SeedStream, with_zeros
 from ._trees import in_order_of
@@ -26,18 +28,20 @@ from .passes.interface import Role
 
 @remembered
 def vjp(
-    f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None
-) -> Callable[..., tuple[Any, "Pullback"]]:
+    f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None, tape_limit: Size | None = None
+) -> Callable[..., tuple[Any, Callable[[Any], Any]]]:
     """A function with the parameters of `f` that returns `(result, pullback)`.
 
     `pullback(cotangent)` gives the derivatives for `wrt`. It may run many times, whatever has happened to the arguments
     since. `out` names the arguments that `f` writes: their final contents count as the result, after what `f` returns.
+    With a `tape_limit` the pullback holds a copy of the arguments instead of a tape, and runs `f` again.
     """
     function = as_dispatcher(f)
     inputs, captured = inputs_of(function, wrt)
     outputs = () if out is None else tuple(positions_of(function, out, "out"))
 
     is_tuple, outputs_as_tuple = isinstance(wrt, tuple | list), isinstance(out, tuple | list)
+    limit = None if tape_limit is None else parse_size(tape_limit)
     by_array_kinds: dict[object, Sweep] = {}
 
     def prepare(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Sweep, Sequence[Any], Sequence[Any]]:
@@ -49,6 +53,8 @@ def vjp(
         values = [unbroadcast(value) if n in inputs else value for n, value in enumerate(call.values)]
         roles = tuple(Role.INPUT if position in inputs else Role.CONSTANT for position in range(len(values)))
         problem = Problem(function, tuple(call.types), roles, Seeding.LATER, outputs=outputs, captured=captured)
+        if limit is not None:
+            problem = replace(problem, seeding=Seeding.GIVEN, tape_limit=limit, is_rerun=True)
         require_floats(problem)
         require_outputs(problem)
         sweep = sweep_for(problem)
@@ -57,11 +63,14 @@ def vjp(
         return sweep, values, call.originals
 
     @functools.wraps(function.py_func, updated=())
-    def forward(*args: Any, **keywords: Any) -> tuple[Any, Pullback]:
+    def forward(*args: Any, **keywords: Any) -> tuple[Any, Callable[[Any], Any]]:
         for variable in captured:
             variable.require_unchanged()
         sweep, values, originals = prepare(args, keywords)
-        models, returned, seeds, tape, derivatives = sweep(None, None, *values)
+        if limit is None:
+            models, returned, seeds, tape, derivatives = sweep(None, None, *values)
+        else:
+            rerun, returned = Rerun(sweep, values), sweep.plain(*values)
         is_plain = values is args  # no tree went in, so none comes out
         parts = [returned if is_plain else from_native(returned)] if sweep.problem.result_type is not types.none else []
         parts += [originals[position] for position in outputs]
@@ -72,6 +81,8 @@ def vjp(
             return tuple([gradients[n] for n in inputs]) if is_tuple else gradients[inputs[0]]
 
         result = parts[0] if is_bare else tuple(parts)
+        if limit is not None:
+            return result, lambda seed: arrange(rerun.pull(_flatten(sweep.problem, result, is_bare, seed).array()))
         return result, Pullback(sweep, tape, seeds, derivatives, models, result, is_bare, arrange)
 
     return forward
@@ -150,21 +161,22 @@ class Pullback:
         return True
 
     def _seed(self, cotangent: Any) -> None:
-        stream = self._flatten(cotangent)
+        stream = _flatten(self._problem, self._result, self._is_bare, cotangent)
         seeds = stream.array()
         if seeds.size != self._seeds.size or (seeds[stream.lengths] != self._seeds[stream.lengths]).any():
             raise self._problem.refusal("the cotangent differs from the result in shape or keys", "Match them.")
         self._seeds[:] = seeds
 
-    def _flatten(self, cotangent: Any) -> SeedStream:
-        problem, stream = self._problem, SeedStream(self._problem)
-        parts = [("the result", problem.result_type)] if problem.result_type != types.none else []
-        parts += [(f"`{problem.input_names[n]}`", problem.inputs_type[n]) for n in problem.outputs]
-        cotangent = in_order_of(self._result, with_zeros(cotangent, self._result))
-        given = [cotangent] if self._is_bare else cotangent
-        if not isinstance(given, tuple | list) or len(given) != len(parts):
-            text = f"the cotangent is not a tuple of {len(parts)}, as the result is"
-            raise problem.refusal(text, "Give one per part.")
-        for (name, type), seed in zip(parts, given, strict=True):
-            stream.add(type, seed, name)
-        return stream
+
+def _flatten(problem: Problem, result: Any, is_bare: bool, cotangent: Any) -> SeedStream:
+    stream = SeedStream(problem)
+    parts = [("the result", problem.result_type)] if problem.result_type != types.none else []
+    parts += [(f"`{problem.input_names[n]}`", problem.inputs_type[n]) for n in problem.outputs]
+    cotangent = in_order_of(result, with_zeros(cotangent, result))
+    given = [cotangent] if is_bare else cotangent
+    if not isinstance(given, tuple | list) or len(given) != len(parts):
+        text = f"the cotangent is not a tuple of {len(parts)}, as the result is"
+        raise problem.refusal(text, "Give one per part.")
+    for (name, type), seed in zip(parts, given, strict=True):
+        stream.add(type, seed, name)
+    return stream

@@ -222,6 +222,18 @@ def branches_under_fastmath(x, k, steps):
     return u @ v
 
 
+@njit
+def histories_on_the_side(x, k, steps):
+    u, norms, peaks = x.copy(), [0.0], List([0.0])
+    for t in range(steps):
+        for i in range(u.size):
+            u[i] += k * math.sin(u[i - 1] * u[i]) / 9
+        norms.append(u.sum())
+        if t % 400 == 0:
+            peaks.append(u.max())
+    return u.sum() * (len(norms) + int(norms[-1]) + len(peaks) + int(9 * peaks[-1]))
+
+
 QUICK = [
     swapped_buffers,
     fresh_arrays_from_an_argument,
@@ -231,6 +243,7 @@ QUICK = [
     shots_of_long_runs,
 ]
 LONG = [
+    histories_on_the_side,
     all_pairs,
     an_object_that_swaps,
     two_phases_and_a_history,

@@ -150,3 +150,52 @@ def test_a_loop_with_foreign_calls_is_never_run_again_but_those_inside_it_are():
     with refused("cannot be met", r"for phase in range\(count\)", "must not repeat", r"notify\(phase\)", "would do"):
         gradient(0.5, 5000, 2)
     assert len(calls) == 5003
+    with refused("runs the function again", r"notify\(phase\)"):
+        irad.vjp(phases, tape_limit="50kB")(0.5, 1, 1)
+    assert len(calls) == 5003
+
+
+def test_a_pullback_repeats_no_effect_and_outlives_its_arguments(capfd):
+    @njit
+    def evolve(u, parameters, generator, steps=STEPS):
+        print("once")
+        for _ in range(steps):
+            for i in range(u.size):
+                u[i] += parameters["rates"][i] * math.sin(u[i - 1]) * (np.random.random() - generator.random())
+        return u[:2] * u[2:4]
+
+    def observe(limit):
+        u, parameters, generator = start(), {"rates": start() / 50}, np.random.default_rng(0)
+        reseed()
+        result, pullback = irad.vjp(evolve, (0, 1), out="u", tape_limit=limit)(u, parameters, generator)
+        found = [result[0].copy(), u.copy()]
+        u[:], parameters["rates"][:] = 7, 8
+        for seed in ((np.ones(2), start()), (np.arange(2.0), np.zeros(24))):
+            found += [next_draws(), generator.random(), (gradients := pullback(seed))[0], gradients[1]["rates"]]
+        assert (u == 7).all() and capfd.readouterr().out == "once\n"
+        return found
+
+    wanted = observe(None)
+    last_tape_bytes()
+    for got, want in zip(observe(LIMIT), wanted, strict=True):
+        close(got, want, rtol=1e-10)
+    assert 0 < last_tape_bytes() <= LIMIT
+    with refused("shares memory"):
+        irad.vjp(evolve, (0, 1), out="u", tape_limit=LIMIT)(u := start(), {"rates": u[:]}, np.random.default_rng(0))
+
+
+@pytest.mark.long
+def test_a_list_on_the_derivatives_path_is_named_as_the_obstacle():
+    @njit
+    def orbit(x, steps):
+        points = [x]
+        for _ in range(steps):
+            x = math.sin(x)
+            points.append(x)
+        return sum(points)
+
+    with refused(r"for _ in range\(steps\)", "a list that grows here", r"points.append\(x\)", "would do") as caught:
+        irad.grad(orbit, tape_limit="1kB")(1.0, 5000)
+    assert irad.grad(orbit, tape_limit=suggested(caught.value))(1.0, 5000) == irad.grad(orbit)(1.0, 5000)
+    with refused("cannot be met", "It stopped at"):
+        irad.grad(orbit, tape_limit="1kB")(1.0, 10**10)

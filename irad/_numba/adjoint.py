@@ -165,7 +165,7 @@ def _build(module: Any, request: Request, program: Capture, problem: Problem, le
         else Host(vector_bytes(), {} if level.structure else program.parallel_lines)
     )
     if problem.tape_limit is not None:
-        target = Limited(Budget.within(problem.tape_limit), vector_bytes(), program.parallel_lines)
+        target = Limited(Budget.within(problem.tape_limit), problem.is_rerun, vector_bytes(), program.parallel_lines)
         load_checkpoint_runtime()
     try:
         derivative = differentiate(module, request, target_machine(), target)

@@ -23,7 +23,7 @@ from .fallback import NanSearch
 from .leaves import Leaf, Path, Typed, assemble, extract, gradient_type, has_floats, member_of
 from .link import late_address
 from .problem import Problem
-from .root import STREAM, root_signature
+from .root import STREAM, call_function, root_signature
 from .shortage import TapeMemoryError
 from .walk import Stream
 
@@ -110,6 +110,11 @@ class Driver:
         results = self._run(self._arguments(inputs, addresses, derivatives, seeds, tape))
         self._finish()
         return results
+
+    def call_plainly(self, received: Typed) -> Any:
+        inputs = self._convert(*received)
+        AliasCheck(self.problem, self.adjoint, self.context, self.builder, inputs).emit()
+        return call_function(self.problem, self.context, self.builder, inputs)
 
     def _admit(self, inputs: Any, shadows: Typed) -> tuple[Any, Any]:
         AliasCheck(self.problem, self.adjoint, self.context, self.builder, inputs).emit()

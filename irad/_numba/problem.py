@@ -44,6 +44,8 @@ class Problem:
     lanes: int = 1
     structure: Structure | None = None
     tape_limit: int | None = None
+    is_rerun: bool = False
+    """Whether a plain call has had the function's effects already."""
 
     @cached_property
     def overload(self) -> Any:

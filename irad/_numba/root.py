@@ -49,6 +49,14 @@ def write_root(problem: Problem, name: str) -> Root:
     return root
 
 
+def call_function(problem: Problem, context: Any, builder: Any, inputs: Any) -> Any:
+    overload = problem.overload
+    pairs = zip(problem.argument_types, overload.signature.args, strict=True)
+    args = [context.cast(builder, builder.extract_value(inputs, n), *pair) for n, pair in enumerate(pairs)]
+    context.add_linking_libs([overload.library])
+    return context.call_internal(builder, overload.fndesc, overload.signature, args)
+
+
 class _Writer:
     def __init__(self, problem: Problem, root: Root, context: CaptureContext, builder: Any) -> None:
         self.problem, self.root, self.context, self.builder = problem, root, context, builder
@@ -62,11 +70,7 @@ class _Writer:
         for position, variable in enumerate(problem.captured, len(problem.argument_types)):
             slot = environment_slot(context, builder, problem.captured, variable)
             builder.store(builder.extract_value(inputs, position), slot)
-        overload = problem.overload
-        pairs = zip(problem.argument_types, overload.signature.args, strict=True)
-        args = [context.cast(builder, builder.extract_value(inputs, n), *pair) for n, pair in enumerate(pairs)]
-        context.add_linking_libs([overload.library])
-        result = problem.result_type, context.call_internal(builder, overload.fndesc, overload.signature, args)
+        result = problem.result_type, call_function(problem, context, builder, inputs)
         outputs = [
             ("the result" + "".join(f"[{n}]" for n in path), member_of(builder, result, path))
             for path in problem.seeded

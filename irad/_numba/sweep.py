@@ -46,6 +46,10 @@ class Sweep(Generated):
     def reverse(self) -> "ReverseSweep":
         return ReverseSweep(self.adjoint, self.nogil)
 
+    @cached_property
+    def plain(self) -> "PlainCall":
+        return PlainCall(self)
+
     @property
     def written_arguments(self) -> set[int]:
         return {self.problem.leaves[number].path[0] for number, _ in self.adjoint.written}
@@ -54,6 +58,7 @@ class Sweep(Generated):
         super()._forget()
         self.__dict__.pop("adjoint", None)
         self.__dict__.pop("reverse", None)
+        self.__dict__.pop("plain", None)
 
     def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
         problem, is_split = self.problem, self.problem.seeding is Seeding.LATER
@@ -133,6 +138,20 @@ class ReverseSweep(Generated):
             return fill.visit(models[0], clone(context, builder, models))
 
         return Specialization(argument_types[2], emit, self.adjoint)
+
+
+class PlainCall(Generated):
+    """Takes the arguments of a sweep, and runs only the function, if the sweep would accept their aliases."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.problem, self.adjoint = sweep.problem, sweep.adjoint
+        super().__init__(_taking(len(self.problem.argument_types)), sweep.nogil)
+
+    def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
+        def emit(context: Any, builder: Any, packed: Typed) -> Any:
+            return Driver(self.problem, self.adjoint, context, builder).call_plainly(packed)
+
+        return Specialization(self.problem.result_type, emit, self.adjoint)
 
 
 def sweep_for(problem: Problem) -> Sweep:

@@ -6,6 +6,7 @@ checkpoints if they run long.
 
 from dataclasses import dataclass
 
+from ..analysis.memory import Space
 from ..analysis.plan import Plan
 from ..analysis.tree import Tree
 from ..ir.ops import LOOPS, Op, Region
@@ -20,6 +21,7 @@ _MOST_NESTED = 3
 _STAGES = 4  # a loop of a constant length up to this is not worth it
 _WIDE_ROUND = 32  # bytes, from which a round's tape outweighs the few entries that it may add to the state
 _UNKNOWN_RANK = 99
+_ACTIVE_LOG = "the derivative passes through a list that grows here; it could through an array made beforehand"
 _NO_GAIN = "its rounds write ever new entries of an array that it reads, so a checkpoint would be as large as the tape"
 
 
@@ -46,6 +48,13 @@ def untie_long_rounds(body: Region) -> None:
         inner = (op for op in loop.body.walk() if op.opcode in LOOPS)
         if not tree.loops_around(tree.region[loop]) and any(map(is_recurrence, inner)):
             loop.payload = None
+
+
+def _active_log(loop: Op, mirror: Op, survey: Survey) -> Site | None:
+    for op in [*loop.body.walk(), *mirror.body.walk()]:
+        if op.access and op.access.space is Space.SHADOW and op.access.memories & survey.logs.memories:
+            return Site(loop.location, _ACTIVE_LOG, op.location)
+    return None
 
 
 class Chooser:
@@ -84,11 +93,11 @@ class Chooser:
         if not gains and not (is_outermost and round_bytes >= _WIDE_ROUND):
             self.passed_over.append(Site(loop.location, _NO_GAIN))
             return
-        if survey.obstacle:
-            self.passed_over.insert(sum(site.obstacle != _NO_GAIN for site in self.passed_over), survey.obstacle)
+        mirror = tree.owner[self.sweeps.mirrors[loop.body]]
+        if obstacle := survey.obstacle or _active_log(loop, mirror, survey):
+            self.passed_over.insert(sum(site.obstacle != _NO_GAIN for site in self.passed_over), obstacle)
         elif len(self.chosen) < MOST_LOOPS:
-            mirror, tag = tree.owner[self.sweeps.mirrors[loop.body]], 1 << 2 * len(self.chosen)
-            at_once = is_outermost and is_heavy and gains
+            tag, at_once = 1 << 2 * len(self.chosen), is_outermost and is_heavy and gains
             self.chosen.append(Choice(loop, mirror, survey, tag, round_bytes, is_outermost, is_heavy, at_once))
             depth += 1
         if depth < _MOST_NESTED and not is_parallel(loop):

@@ -5,10 +5,11 @@ from functools import cache
 
 from ..analysis.cfg import reverse_postorder
 from ..analysis.memory import Memory, Origin
+from ..analysis.overwrites import base_of
 from ..analysis.points_to import OPAQUE_EFFECTS, PointsTo
 from ..analysis.scratch import counts_references
 from ..interface import EXTENT, Again, Effect
-from ..ir.ops import NOTED, Function, Op, Region
+from ..ir.ops import NOTED, Function, Op, Region, definition
 from ..ir.values import Const
 from ..program import Program
 from ..threads.marks import is_parallel
@@ -61,12 +62,21 @@ class Effects:
             return any(memory in memories for memories in self.measured.values())
         return memory is self.random or (memory.origin is not Origin.FOREIGN and not memory.transient)
 
+    def behind(self, op: Op) -> frozenset[Memory]:
+        """The typed list or dict whose header it accesses, through a pointer that leads nowhere for the analysis."""
+        header = definition(base_of(op.args[-1]), "opaque", "call") if op.opcode in ("load", "store") else None
+        return (
+            frozenset(memory for memory in self.points_to(header.args[-1]) if memory.transient)
+            if header
+            else frozenset()
+        )
+
     def _is_plain(self, site: Op, memory: Memory) -> bool:
         is_bare = site.callee in self.program.request.plain_allocators and memory not in self.containers
         return is_bare and site not in self.threaded
 
     def _result_slots(self, ops: list[Op]) -> set[Memory]:
-        """Stack memory that only ever holds what one call has just returned."""
+        """Stack memory that only ever holds what one function has just returned."""
         writers: dict[Memory, list[Op]] = defaultdict(list)
         for op in ops:
             if op.opcode not in ("store", "fill") or not isinstance(op.args[op.opcode == "fill"], Const):
@@ -76,7 +86,7 @@ class Effects:
             memory
             for op in filter(self.is_outlined, ops)
             for memory in self.points_to(op.args[1]) | self.points_to(op.args[2])
-            if memory.origin is Origin.STACK and writers[memory] == [op]
+            if memory.origin is Origin.STACK and all(writer.callee == op.callee for writer in writers[memory])
         }
 
     def _again(self, op: Op) -> Again:

@@ -12,7 +12,7 @@ from ..ir.builder import Builder
 from ..ir.ops import LOOPS, PURE, Function, Op, definition
 from ..ir.rewrite import clone, substitute, uses
 from ..ir.types import I32, I64, PTR, round_up
-from ..ir.values import NULL, Value, Var, const, i64, is_undef, undef
+from ..ir.values import NULL, Value, Var, const, i64, is_undef, undef, zero
 from ..shortage import Site
 from ..threads.kernel import defined_in
 from ..threads.marks import is_parallel
@@ -37,7 +37,7 @@ class Replay:
     def __init__(self, choice: Choice, state: State) -> None:
         self.choice, self.state, self.loop, self.mirror = choice, state, choice.loop, choice.mirror
         self.count, self.loop.args[0] = self.loop.args[0], undef(I64)
-        self.template = clone(self.loop, {})
+        self.template = self._for_replays()
         own = defined_in(self.loop)
         outside = dict.fromkeys(
             v for v in uses(self.loop)[len(self.loop.args) :] if isinstance(v, Var) and v not in own
@@ -177,7 +177,6 @@ class Replay:
         loop = clone(self.template, dict(zip(self.outside, loaded[len(self.variables) :], strict=True)))
         loop.args = [undef(I64), *loaded[: len(self.variables)], builder.offset(words, 1)]
         body, top = loop.body, Builder([], loop.location)
-        self._leave_out(loop)
         if not is_taped:
             _leave_untaped(loop)
         index = top.add(first, step := Var(I64), "nuw nsw")
@@ -190,19 +189,24 @@ class Replay:
         self._put(builder, words, builder.add(first, loop.result), loop.results[1:-1], all=advances)
         return loop.results[-1]
 
-    def _leave_out(self, loop: Op) -> None:
-        """The first pass raised nothing, so a replay can only run out of memory."""
+    def _for_replays(self) -> Op:
+        """A copy without what only the first pass does. That raised nothing, so a replay can only run out of memory."""
+        loop = clone(self.loop, {})
+        twins = zip(self.loop.body.walk(), loop.body.walk(), strict=True)
+        logging = {twin for op, twin in twins if op in self.choice.survey.logs.ops}
+        substitute(loop.body, {result: zero(result.type) for op in logging for result in op.results})
         threaded = {inner for op in loop.body.walk() if is_parallel(op) for inner in op.body.walk()}
         for region in loop.body.regions():
             ops, region.ops = region.ops, []
             for op in ops:
                 builder = Builder(region.ops, op.location)
                 if op.opcode != "exit":
-                    region.ops += [] if self.state.is_unread(op, self.choice) else [op]
+                    region.ops += [] if op in logging or self.state.is_unread(op, self.choice) else [op]
                 elif _tests_call(op) and op in threaded:
                     region.ops.append(op)
                 elif _tests_call(op):
                     builder.op("check", [builder.select(op.args[0], const(I32, OUT_OF_MEMORY), const(I32, 0))])
+        return loop
 
 
 def _word(builder: Builder, words: Value, word: Word) -> Value:

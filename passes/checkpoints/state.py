@@ -8,7 +8,7 @@ from ..interface import EXTENT, RANDOM_EXTENT, Again, Effect
 from ..ir.builder import Builder
 from ..ir.ops import Op
 from ..ir.types import I64, PTR
-from ..ir.values import NULL, Var, zero
+from ..ir.values import FALSE, NULL, Var, zero
 from .calls import holds, require
 from .choice import Choice
 from .effects import Effects, moves_pointer
@@ -20,8 +20,8 @@ def _touched(op: Op, space: Space = Space.PRIMAL) -> frozenset[Memory]:
 
 
 class State:
-    def __init__(self, effects: Effects, chosen: list[Choice]) -> None:
-        self.effects, self.program, self.chosen = effects, effects.program, chosen
+    def __init__(self, effects: Effects, chosen: list[Choice], is_rerun: bool) -> None:
+        self.effects, self.program, self.chosen, self.is_rerun = effects, effects.program, chosen, is_rerun
         self.tags: dict[Memory, int] = defaultdict(int)
         self.kept: set[Memory] = set()
         self.guards: dict[Op, int] = defaultdict(int)
@@ -92,7 +92,7 @@ class State:
             _stand_in(require(builder, "allocate", op.args[1], self._tags(memories), traits, type=PTR), op)
         elif op.opcode == "shadow.allocate" and op.args[0] in self.pool:
             _stand_in(require(builder, "shadow", op.args[0], type=PTR), op)
-        elif op in self.guards:
+        elif op in self.guards or (self.is_rerun and self.effects.again(op) is Again.SKIPPED):
             self._guard(op, builder)
         elif op.opcode != "tape.keep" or op.args[0] not in self.pool:
             builder.ops.append(op)
@@ -121,7 +121,8 @@ class State:
 
     def _guard(self, op: Op, builder: Builder) -> None:
         handle = NULL if self.effects.again(op) is Again.SKIPPED else op.args[1]
-        branch = builder.branch(holds(builder, "may_act", self.guards[op], handle))
+        is_silent = self.is_rerun and handle is NULL
+        branch = builder.branch(FALSE if is_silent else holds(builder, "may_act", self.guards[op], handle))
         branch.results, op.results = op.results, [Var(result.type, op) for result in op.results]
         for result in branch.results:
             result.op = branch

@@ -20,6 +20,7 @@ from ..shortage import Site
 from ..threads.kernel import defined_in
 from .effects import Effects, moves_pointer, with_callees
 from .handles import Handles
+from .logs import Logs, find_logs
 
 SHORT = 16
 """A loop with a constant length up to this does not count as a dimension."""
@@ -28,7 +29,7 @@ _FOLDS_INDICES = frozenset({"urem", "srem", "and"})
 
 _FOREIGN_CALL = "it calls code whose effects irad cannot see, and so must not repeat"
 _RECURSION = "it calls the function that it is in"
-_UNCOPYABLE = "it uses a list, a dict, a set or foreign memory that is changed here"
+_UNCOPYABLE = "it depends on a list, a dict, a set or foreign memory that is changed here; an array could be copied"
 _CARRIED_OBJECT = "it makes an object here that outlives the round, or that holds an argument"
 
 
@@ -44,6 +45,7 @@ class Survey:
     """Not the pool's, but made anew in each round."""
     older_counts: set[Op] = field(default_factory=set)
     """The changes to reference counts that replays make only for the pool."""
+    logs: Logs = field(default_factory=Logs)
     obstacle: Site | None = None
     state_rank: int = 0
     """The most dimensions of any state that it indexes with its own count, so that a snapshot grows with its length."""
@@ -96,6 +98,8 @@ class _Surveyor:
         survey, effects = self.survey, self.effects
         made = {memory for op in self.ops for memory in effects.made.get(op, ())}
         survey.local = made - effects.pooled
+        if growing := frozenset(memory for memory in survey.writes - made if memory.transient):
+            self._leave_out(find_logs(self.loop, effects, growing))
         fresh, older = self.handles.split(survey.ops)
         counts = [op for op in self.ops if counts_references(op, effects.program) and op not in effects.threaded]
         survey.older_counts = {op for op in counts if op.args[1] not in fresh}
@@ -104,6 +108,14 @@ class _Surveyor:
             break
         self._measure(made)
         return survey
+
+    def _leave_out(self, logs: Logs) -> None:
+        """A callee that uses one of them still counts."""
+        survey, effects = self.survey, self.effects
+        survey.logs, survey.ops = logs, survey.ops - logs.ops
+        self.ops = [op for op in self.ops if op in survey.ops]
+        survey.reads = {memory for op in self.ops for memory in effects.reads(op)}
+        survey.writes = {memory for op in self.ops for memory in effects.writes(op)}
 
     def _following(self) -> list[Op]:
         """In a callee, that may be anything."""
@@ -142,7 +154,7 @@ class _Surveyor:
         for op in self.ops:
             if op.opcode in ("load", "store") and not effects.points_to(op.args[-1]) and op.args[-1] not in fresh:
                 yield from [op] * (op.opcode == "store")
-                needed |= {memory for memory in self.writers if memory.transient}  # it may be the header of any
+                needed |= effects.behind(op) or {memory for memory in self.writers if memory.transient}
         for memory in needed - survey.local:
             site = memory.site
             if site and effects.effect(site) is Effect.ALLOCATES_RAW:

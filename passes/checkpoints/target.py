@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from ..analysis.exactness import exact_values
+from ..analysis.memory import Origin
 from ..analysis.overwrites import Overwrites
 from ..analysis.plan import Plan
 from ..analysis.points_to import PointsTo
+from ..errors import Refusal
 from ..ir.builder import Builder
 from ..ir.ops import Declaration, Op
 from ..ir.values import NULL, symbol
@@ -40,9 +42,11 @@ class Budget:
 
 
 class Limited(Host):
-    def __init__(self, budget: Budget, vector_bytes: int = 32, parallel_lines: ParallelLines | None = None) -> None:
+    """A rerun is of a function that has run before, so that all of it is as a replay."""
+
+    def __init__(self, budget: Budget, is_rerun: bool, vector_bytes: int, parallel_lines: ParallelLines) -> None:
         super().__init__(vector_bytes, parallel_lines)
-        self.budget = budget
+        self.budget, self.is_rerun = budget, is_rerun
 
     def refine(self, program: Program, points_to: PointsTo) -> None:
         # With fast-math, two copies of a loop could round differently, and so take different branches.
@@ -53,7 +57,18 @@ class Limited(Host):
         super().refine(program, points_to)
         untie_long_rounds(program.root.body)
         self.effects = Effects(program, points_to)
+        for op in program.walk():
+            self._admit(op)
         self.chooser = Chooser(self.effects, survey_loops(self.effects))
+
+    def _admit(self, op: Op) -> None:
+        effects, external = self.effects, self.effects.program.external(op)
+        if external and external.is_remote:  # one process could fail its limit, and leave the others waiting
+            raise Refusal("a function that talks to other processes takes no tape_limit", "Leave it out.", op.location)
+        unseen = effects.writes(op) - {effects.random, *effects.points_to.parameters[:2]}
+        if self.is_rerun and any(memory.origin is Origin.FOREIGN for memory in unseen):
+            problem = "with a tape_limit a pullback runs the function again, and this line may have effects"
+            raise Refusal(problem, "Use grad or value_and_grad, or leave out tape_limit.", op.location)
 
     def replayed(self, program: Program, overwrites: Overwrites) -> set[Op]:
         """None, as checkpoints do that job. Nor is an object undone, since its destructor needs its last state."""
@@ -75,7 +90,7 @@ class Limited(Host):
     def optimize(self, program: Program) -> None:
         present = set(program.walk())
         chosen = [each for each in self.chooser.chosen if {each.loop, each.mirror} <= present and is_linked(each)]
-        state = State(self.effects, chosen)
+        state = State(self.effects, chosen, self.is_rerun)
         state.rewrite()
         for choice in reversed(chosen):  # the copies of a loop include the first pass of those inside it
             Replay(choice, state).write()
