@@ -28,7 +28,8 @@
   ptr,  ; 21 under a limit, `i64 (ptr, i64 bytes)`: allows growth by returning a chunk size; bytes -1 is the end
   ptr,  ; 22 its first argument
   [3 x i64],  ; 23 why the limit was not met: the rest of a `Shortage`
-  i64   ; 26 as 17, but as if no shadow were reused, and so the same on any number of threads
+  i64,  ; 26 as 17, but as if no shadow were reused, and so the same on any number of threads
+  ptr   ; 27 in a derivative that uses threads, `void (ptr, i8, i64)`: their `memset`
 }
 %Chunk = type { ptr, i64 }  ; next, size; the memory starts 16 bytes in
 %Block = type {
@@ -160,7 +161,7 @@ entry:
   %none = icmp eq ptr %waiting, null
   br i1 %none, label %create, label %ready
 create:
-  %fresh = call ptr @calloc(i64 27, i64 8)
+  %fresh = call ptr @calloc(i64 28, i64 8)
   %failed = icmp eq ptr %fresh, null
   br i1 %failed, label %fail, label %ready
 ready:
@@ -227,7 +228,7 @@ reset:
   %first = call ptr @get(ptr %tape, i64 3)
   %capacity = call i64 @number(ptr %tape, i64 5)
   %scarcity = call i64 @number(ptr %tape, i64 20)
-  call void @llvm.memset.p0.i64(ptr %tape, i8 0, i64 216, i1 false)
+  call void @llvm.memset.p0.i64(ptr %tape, i8 0, i64 224, i1 false)
   call void @set(ptr %tape, i64 3, ptr %first)
   call void @set_number(ptr %tape, i64 5, i64 %capacity)
   %before = atomicrmw add ptr @idle_bytes, i64 %capacity monotonic
@@ -411,6 +412,19 @@ fail:
   ret ptr null
 }
 
+define internal void @clear(ptr %tape, ptr %memory, i64 %bytes) alwaysinline {
+entry:
+  %fill = call ptr @get(ptr %tape, i64 27)
+  %alone = icmp eq ptr %fill, null
+  br i1 %alone, label %here, label %share
+here:
+  call void @llvm.memset.p0.i64(ptr %memory, i8 0, i64 %bytes, i1 false)
+  ret void
+share:
+  call void %fill(ptr %memory, i8 0, i64 %bytes)
+  ret void
+}
+
 ; Zeroed memory, aligned for vectors, with 16 bytes of room ahead of it.
 define ptr @irad_shadow_scratch(ptr %tape, i64 %bytes) {
 entry:
@@ -438,7 +452,7 @@ claim:
   %negated = sub i64 0, %address
   %gap = and i64 %negated, 31
   %memory = getelementptr i8, ptr %roomy, i64 %gap
-  call void @llvm.memset.p0.i64(ptr %memory, i8 0, i64 %bytes, i1 false)
+  call void @clear(ptr %tape, ptr %memory, i64 %bytes)
   ret ptr %memory
 fail:
   ret ptr null
@@ -616,7 +630,7 @@ clear:
   %fewer = call i64 @add(ptr %block, i64 5, i64 -1)
   %memory = call ptr @get(ptr %block, i64 3)
   %bytes = call i64 @number(ptr %block, i64 2)
-  call void @llvm.memset.p0.i64(ptr %memory, i8 0, i64 %bytes, i1 false)
+  call void @clear(ptr %tape, ptr %memory, i64 %bytes)
   br label %end
 end:
   ret void
@@ -738,6 +752,11 @@ enter:
 fail:
   call void @unlock(ptr %lender)
   ret ptr null
+}
+
+define ptr @irad_tape_fill_with(ptr %tape, ptr %fill) {
+  call void @set(ptr %tape, i64 27, ptr %fill)
+  ret ptr %tape
 }
 
 ; Lets no later allocation have the shadow of an earlier one.

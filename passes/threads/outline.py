@@ -1,7 +1,8 @@
 """Replaces each parallel loop by a launch of its kernel. A loop that cannot be shown safe stays as it is. This adds:
 
-tape.launch  args [job]: runs the job's blocks, each with a tape of its own
-tape.forget  keeps the shadows that have been allocated so far from being reused
+tape.launch     args [job]: runs the job's blocks, each with a tape of its own
+tape.fill_with  args [function]: has that clear new shadows
+tape.forget     keeps the shadows that have been allocated so far from being reused
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 
 from ..analysis.cfg import reverse_postorder
 from ..ir.builder import Builder
-from ..ir.ops import LOOPS, MARKERS, PURE, CallAbi, Cell, Function, Op, Region, definition
+from ..ir.ops import LOOPS, MARKERS, PURE, CallAbi, Cell, Declaration, Function, Op, definition
 from ..ir.rewrite import substitute
 from ..ir.types import I32, I64, PTR, array, round_up
 from ..ir.values import NULL, Const, Value, const, i64, symbol, undef
@@ -34,7 +35,8 @@ _STOPPED = const(I32, 1)
 
 def thread_loops(program: Program) -> None:
     split: set[Parallel] = set()
-    for function in list(program.functions):
+    callers = list(program.functions)
+    for function in callers:
         for region in function.body.regions():
             for loop in [op for op in region.ops if is_parallel(op) and op.name != SELDOM]:
                 if launch := _Launch.of(loop, program):
@@ -42,18 +44,21 @@ def thread_loops(program: Program) -> None:
                     region.ops[position : position + 1] = launch.emit(function)
                     split |= {loop.payload for op in loop.body.walk() if op.opcode == "shadow.clear"}
         promote(function.body)
-        _share_fills(function.body)
+    _share_fills(program, callers)
     # Rounds that are reversed on several threads cannot share a shadow.
     for loop in filter(is_parallel, program.walk()) if not program.request.forward else ():
         for op in loop.body.walk() if loop.payload in split else ():
             op.name = "" if op.opcode == "shadow.allocate" else op.name
 
 
-def _share_fills(body: Region) -> None:
+def _share_fills(program: Program, callers: list[Function]) -> None:
     """Clearing a large gradient on one thread would take as long as a light loop on all."""
-    for op in body.walk():
+    fill = symbol("irad_threads_fill")
+    program.module.declarations["irad_threads_fill"] = Declaration(f"declare void {fill.text}(ptr, i8, i64) nounwind")
+    program.root.body.ops.insert(0, Op("tape.fill_with", [fill]))
+    for op in [op for caller in callers for op in caller.body.walk()]:
         if op.opcode == "fill" and op.args[2].type is I64 and not isinstance(op.args[2], Const):
-            op.opcode, op.args, op.payload, op.access = "call", [symbol("irad_threads_fill"), *op.args], CallAbi(), None
+            op.opcode, op.args, op.payload, op.access = "call", [fill, *op.args], CallAbi(), None
 
 
 def _is_safe(op: Op, own: set[Value], program: Program) -> bool:

@@ -27,7 +27,7 @@ _METADATA = [
 ]
 _TAPE_END, _TAPE_FRAME, _TAPE_ERROR = 8, 96, 104  # offsets in the runtime's %Tape, which begins with its cursor
 _NEED_TAPE = ("tape.", "shadow.", "invoke")
-_TAPE_CALLS = ("tape.keep", "tape.mark", "tape.rewind", "tape.launch", "tape.forget")
+_TAPE_CALLS = ("tape.keep", "tape.mark", "tape.rewind", "tape.launch", "tape.fill_with", "tape.forget")
 _MOST_RECORDS = 1 << 44  # more than any memory holds, yet too few to overflow a size
 
 
