@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..analysis.affine import AffineForms
 from ..ir.ops import Op, Region, definition
@@ -31,6 +31,11 @@ def accessed_type(op: Op) -> Type:
     return (op.result if op.opcode == "load" else op.args[0]).type
 
 
+def may_share(left: Op, right: Op) -> bool:
+    """As `may_meet`, for any two rounds: buffers that are apart in each may trade places between them."""
+    return left.access is None or right.access is None or replace(left.access, apart=frozenset()).may_meet(right.access)
+
+
 def find_footprints(loop: Op, mark: Parallel) -> list[Footprint] | None:
     """None if an access may reach a round's own memory as well as that of all.
 
@@ -43,7 +48,7 @@ def find_footprints(loop: Op, mark: Parallel) -> list[Footprint] | None:
     groups: dict[Hashable, Footprint] = {}
     for op in accesses:
         own = [mark.owns(memory) for memory in op.access.memories] if op.access else []
-        if (own and all(own)) or not any(may_meet(op, write) for write in writes):
+        if (own and all(own)) or not any(may_share(op, write) for write in writes):
             continue
         if any(own):
             return None

@@ -15,11 +15,10 @@ from ..ir.builder import Builder
 from ..ir.ops import INT_DIVISIONS, PURE, Cell, Op, definition
 from ..ir.types import I32, I64
 from ..ir.values import Value, Var, const, i64, integer_of
-from ..speed.inner_loops import may_meet
 from ..transform.dead_code import has_effect, remove_dead_code
 from ..transform.promote import promote
 from ..transform.simplify import may_run_early, simplify
-from .footprints import WRITES, Footprint, accessed_type, address_position
+from .footprints import WRITES, Footprint, accessed_type, address_position, may_share
 from .job import Entry, Use, entry_word, write
 from .kernel import Kernel
 
@@ -80,7 +79,7 @@ class _Inspector:
         """Takes out all effects, and returns the operations whose results are unknown without them."""
         writes = [op for op in self.inside if op.opcode in (*WRITES, "tape.store")]
         unknown = {
-            op for op in self.inside if op.opcode in ("load", "tape.load") and any(map(partial(may_meet, op), writes))
+            op for op in self.inside if op.opcode in ("load", "tape.load") and any(map(partial(may_share, op), writes))
         }
         unknown |= {op for op in self.inside if op.flags and op.results and op.result.type.holds_floats}
         unknown |= {op for op in self.inside if op.flags and op.opcode == "fcmp"}

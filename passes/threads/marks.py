@@ -43,7 +43,7 @@ def mark_parallel_loops(program: Program, points_to: PointsTo, lines: ParallelLi
 
 def allocates(op: Op, program: Program) -> bool:
     external = program.external(op)
-    return external is not None and external.effect is Effect.ALLOCATES
+    return external is not None and external.effect in (Effect.ALLOCATES, Effect.ALLOCATES_RAW)
 
 
 def is_parallel(op: Op) -> bool:

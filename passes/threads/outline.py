@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..analysis.cfg import reverse_postorder
+from ..interface import Effect
 from ..ir.builder import Builder
 from ..ir.ops import LOOPS, MARKERS, PURE, CallAbi, Cell, Declaration, Function, Op, definition
 from ..ir.rewrite import substitute
@@ -61,12 +62,19 @@ def _share_fills(program: Program, callers: list[Function]) -> None:
             op.opcode, op.args, op.payload, op.access = "call", [fill, *op.args], CallAbi(), None
 
 
+def _only_frees_or_counts(call: Op, program: Program) -> bool:
+    """The tape of an inner derivative is bookkeeping too, but is not made for threads."""
+    external, name = program.external(call), call.callee or ""
+    is_inert = external is not None and external.effect is Effect.INERT and not external.writes
+    return is_inert and name in program.request.bookkeeping and not name.startswith("irad")
+
+
 def _is_safe(op: Op, own: set[Value], program: Program) -> bool:
     """Whether it touches nothing that other rounds do, unless through an access."""
     if op.opcode in ("load", "store"):
         return not op.name
     if op.opcode == "call":
-        return allocates(op, program) or op.callee in (program.request.retain, program.request.release)
+        return allocates(op, program) or _only_frees_or_counts(op, program)
     return op.args[0] in own if op.opcode == "tape.rewind" else op.opcode in _SAFE
 
 
