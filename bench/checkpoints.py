@@ -16,6 +16,7 @@ import irad
 from .numba_versions import heat
 
 SIDE, LIMIT, ROUNDS = 256, "64MB", 3
+REPEATS = 6  # of the function in one timing, so that it is as exposed to a slow spell as a gradient is
 LONGEST_UNLIMITED = 4000  # steps, for a tape of 2 GB
 
 
@@ -29,6 +30,11 @@ def _growth(call: Callable[[], object]) -> int:
     before = _resident("VmRSS:")
     call()
     return _resident("VmHWM:") - before
+
+
+def _repeated(call: Callable[[], object]) -> None:
+    for _ in range(REPEATS):
+        call()
 
 
 def _best_times(calls: list[Callable[[], object]]) -> list[float]:
@@ -53,7 +59,8 @@ def main() -> None:
         calls = [partial(function, start, no_data, (SIDE, steps)) for function in functions]
         plain, *gradients = calls if steps <= LONGEST_UNLIMITED else calls[:2]
         growths = [_growth(gradient) for gradient in gradients]
-        base, *seconds = _best_times([plain, *gradients])
+        base, *seconds = _best_times([partial(_repeated, plain), *gradients])
+        base /= REPEATS
         found = gradients[0]()
         if len(gradients) > 1:
             error = f"{np.abs(found - gradients[1]()).max() / np.abs(found).max():.0e} from the unlimited gradient"

@@ -23,7 +23,7 @@ from .records import (
 )
 from .schedule import advance, repetitions, snapshots_for
 from .scopes import account, close_scope, end_loop, open_scope, stored
-from .snapshots import drop, gather, make_room, push, restore, take, thin, vacancies
+from .snapshots import drop, gather, leave_spares, make_room, push, restore, take, thin, vacancies
 
 _NONE, _ADVANCE, _RECORD = map(int, (Action.NONE, Action.ADVANCE, Action.RECORD))
 _KEPT, _HEADER = int(Traits.KEPT), WORD * int(Word.VARIABLES - Word.INDEX)
@@ -56,7 +56,7 @@ def govern(run: int, size: int) -> int:
         return int(chunk * _is_within_grace(run, size))
     while Run(run).scope:
         close_scope(run)
-    make_room(run, 0, 0)
+    leave_spares(run)
     close_pool(run)
     while Run(run).cells:
         cell, Run(run).cells = Run(run).cells, Span(Run(run).cells).next

@@ -59,8 +59,9 @@ tape_scratch = _function("irad_shadow_scratch", 2)
 # As in Numba's `nrt.cpp` and the passes' `runtime.ll`.
 Handle, _ = _record("references destructor owner data size")
 Block, BLOCK = _record("next handle size data references sharers")
+Chunk, CHUNK = _record("next size")
 Tape, _ = _record(
-    {"first_chunk": 3, "capacity": 5, "peak": 14, "held": 17, "governor": 21, "run": 22}
+    {"chunk": 2, "first_chunk": 3, "capacity": 5, "peak": 14, "held": 17, "governor": 21, "run": 22}
     | {"limit": 23, "enough": 24, "culprit": 25, "charged": 26}
 )
 SHADOW_LIST, KEEP_LIST, TAPE_POSITION = 6, 8, 11  # a position is the words ahead of that one

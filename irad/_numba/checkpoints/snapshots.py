@@ -5,10 +5,12 @@ A loop's snapshots are a stack. Only its first is needed; the others save time, 
 
 from ...passes.checkpoints.protocol import WORD, Word
 from .records import (
+    CHUNK,
     LOOP,
     PIECE,
     SLOT_STATE,
     SNAPSHOT,
+    Chunk,
     Handle,
     Loop,
     Piece,
@@ -16,12 +18,14 @@ from .records import (
     Slot,
     Snapshot,
     Span,
+    Tape,
     free,
     memcpy,
     native,
     tape_malloc,
 )
 
+_WORTH_KEEPING = 1 << 16
 _FIRST_VARIABLE = LOOP + WORD * int(Word.INDEX)
 
 
@@ -53,6 +57,36 @@ def gather(run: int, span: int, tag: int, snapshot: int) -> int:
 
 
 @native
+def _fresh(tape: int, size: int) -> int:
+    """If possible, what an earlier call has left among the tape's unused chunks."""
+    before = Tape(tape).chunk
+    while before and Chunk(before).next:
+        chunk = Chunk(before).next
+        if CHUNK + Chunk(chunk).size == size:
+            Chunk(before).next = Chunk(chunk).next
+            Tape(tape).capacity -= Chunk(chunk).size
+            return int(chunk)
+        before = chunk
+    return int(tape_malloc(tape, size))
+
+
+@native
+def leave_spares(run: int) -> None:
+    """Large ones become the tape's last chunks, so that they wait for the next call, and go when the tape does."""
+    tape = Tape(Run(run).tape)
+    last = tape.first_chunk
+    while last and Chunk(last).next:
+        last = Chunk(last).next
+    while last and Run(run).spares and Snapshot(Run(run).spares).capacity >= _WORTH_KEEPING:
+        chunk, Run(run).spares = Run(run).spares, Snapshot(Run(run).spares).below
+        Chunk(chunk).next, Chunk(chunk).size = 0, Snapshot(chunk).capacity - CHUNK
+        Chunk(last).next, last = chunk, chunk
+        tape.capacity += Chunk(chunk).size
+    while Run(run).spares:
+        _free_spare(run)
+
+
+@native
 def take(run: int, loop: int, tag: int, size: int) -> int:
     """`size` is what `gather` says. Cells are not part of that, as a replay knows more of them than the first pass."""
     capacity, cell = size + PIECE + Loop(loop).variable_bytes, Run(run).cells
@@ -65,7 +99,7 @@ def take(run: int, loop: int, tag: int, size: int) -> int:
         Run(run).spares = Snapshot(snapshot).below
         Run(run).optional -= capacity
     else:
-        snapshot = tape_malloc(Run(run).tape, capacity)
+        snapshot = _fresh(Run(run).tape, capacity)
     if not snapshot:
         return 0
     end, cell = gather(run, Loop(loop).spans, tag, snapshot), Run(run).cells
