@@ -14,7 +14,7 @@ from .compiled import Compiled
 from .context import CaptureContext, TextLibrary
 from .frozen import as_compiled, without_inlining
 from .overrides import lower_known_foreign
-from .parallel_code import find_parallel_code
+from .parallel_code import ParallelCode, find_parallel_code, keep_rolled
 
 _LIBRARY_FOLDERS = tuple(
     os.path.join(os.path.dirname(path), "") for path in (numba.__file__, os.path.dirname(__file__))
@@ -47,9 +47,10 @@ class _CaptureLower(lowering.Lower):
     def run(self, compiled: Compiled, captured: tuple[Captured, ...]) -> None:
         self.py_func, self.captured = compiled.py_func, captured
         self.error_model = self.context.error_model
-        self.parallel_blocks: set[Any] = set()
-        if compiled.is_parallel:
-            self.parallel_blocks, self.library.parallel_lines = find_parallel_code(self.func_ir, self.fndesc.typemap)
+        self.parallel = (
+            find_parallel_code(self.func_ir, self.fndesc.typemap) if compiled.is_parallel else ParallelCode()
+        )
+        self.library.parallel_lines = self.parallel.lines
         path = self.func_ir.loc.filename
         self.is_users = not path.startswith(_LIBRARY_FOLDERS) and not self.fndesc.qualname.startswith("__numba_stencil")
         if self.is_users:  # library code takes the line of the user's call
@@ -61,11 +62,16 @@ class _CaptureLower(lowering.Lower):
 
     def pre_block(self, block: Any) -> None:
         """Numba compiles the body of a parallel loop so that a division by zero raises nothing."""
-        is_parallel = block in self.parallel_blocks
+        is_parallel = block in self.parallel.blocks
         self.context.error_model = (
             callconv.create_error_model("numpy", self.context) if is_parallel else self.error_model
         )
         super().pre_block(block)
+
+    def post_block(self, block: Any) -> None:
+        super().post_block(block)
+        if block in self.parallel.latches:
+            keep_rolled(self.builder.block.terminator)
 
     def lower_assign(self, type: Any, statement: Any) -> Any:
         if read := self._captured_read(statement.value):

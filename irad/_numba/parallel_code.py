@@ -1,6 +1,7 @@
 """Finds what Numba runs on threads in a `parallel=True` function, from the typed IR of its serial form."""
 
 import os
+from dataclasses import dataclass, field
 from typing import Any
 
 import numba
@@ -13,8 +14,26 @@ _REDUCTIONS = {
 } | {"array.sum"}
 
 
-def find_parallel_code(function: Any, typemap: Any) -> tuple[set[Any], dict[tuple[str, int], bool]]:
-    """The blocks inside `prange` loops; and the lines of parallel loops, with whether each may reduce in any order."""
+@dataclass(frozen=True)
+class ParallelCode:
+    blocks: set[Any] = field(default_factory=set)
+    """Those inside `prange` loops."""
+    latches: set[Any] = field(default_factory=set)
+    """The blocks that go on to the next round of an outermost `prange`."""
+    lines: dict[tuple[str, int], bool] = field(default_factory=dict)
+    """Those of all parallel loops, with whether each may reduce in any order."""
+
+
+def keep_rolled(branch: Any) -> None:
+    """LLVM would unroll a loop over a few chunks of the work, and leave none to run on threads."""
+    module = branch.module
+    option = module.add_metadata(["llvm.loop.unroll.disable"])
+    loop = module.add_metadata([f"loop {len(module.metadata)}", option])
+    loop.operands = (loop, option)
+    branch.set_metadata("llvm.loop", loop)
+
+
+def find_parallel_code(function: Any, typemap: Any) -> ParallelCode:
     function._definitions = ir_utils.build_definitions(function.blocks)
     blocks = function.blocks
     loops = analysis.compute_cfg_from_blocks(blocks).loops().values()
@@ -27,7 +46,10 @@ def find_parallel_code(function: Any, typemap: Any) -> tuple[set[Any], dict[tupl
         for block in (blocks[loop.header], *(blocks[label] for label in loop.body if _may_leave(blocks[label], loop))):
             if isinstance(block.terminator, ir.Branch):
                 lines.pop(_line(block.terminator), None)
-    return inside, lines | {_line(blocks[loop.header].terminator): True for loop in pranges}
+    lines |= {_line(blocks[loop.header].terminator): True for loop in pranges}
+    outermost = [loop for loop in pranges if sum(loop.header in other.body for other in pranges) == 1]
+    ends = [(blocks[label], loop.header) for loop in outermost for label in loop.body]
+    return ParallelCode(inside, {block for block, header in ends if header in block.terminator.get_targets()}, lines)
 
 
 def _may_leave(block: Any, loop: Any) -> bool:

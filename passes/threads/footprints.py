@@ -47,8 +47,10 @@ def find_footprints(loop: Op, mark: Parallel) -> list[Footprint] | None:
     affine = AffineForms()
     groups: dict[Hashable, Footprint] = {}
     for op in accesses:
-        own = [mark.owns(memory) for memory in op.access.memories] if op.access else []
+        own = [mark.owns(memory, op.access.space) for memory in op.access.memories] if op.access else []
         if (own and all(own)) or not any(may_share(op, write) for write in writes):
+            continue
+        if op.opcode == "load" and op.access and not own and mark.calls.returned(op.args[0]):
             continue
         if any(own):
             return None

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from ..analysis.affine import AffineForms
+from ..analysis.memory import Access, Memory
 from ..analysis.tree import Tree
 from ..ir.builder import Builder
 from ..ir.ops import INT_DIVISIONS, PURE, Cell, Op, definition
@@ -27,12 +28,12 @@ _LONGEST_ITEM = 16
 _MAY_TRAP = frozenset({"load", "data", "while", "pure_call", *INT_DIVISIONS})
 
 
-def write_inspector(kernel: Kernel, footprints: list[Footprint]) -> Kernel | None:
+def write_inspector(kernel: Kernel, footprints: list[Footprint], written_by_calls: frozenset[Memory]) -> Kernel | None:
     """None if an address depends on what the loop writes, or on arithmetic that may round in two ways."""
-    inspector = _Inspector(kernel, footprints).run(keeps_checks=False)
+    inspector = _Inspector(kernel, footprints, written_by_calls).run(keeps_checks=False)
     may_trap = inspector and any(op.opcode in _MAY_TRAP for op in inspector.loop.body.walk())
     if may_trap and inspector and inspector.loop in inspector.body.ops:
-        return _Inspector(kernel, footprints).run(keeps_checks=True)
+        return _Inspector(kernel, footprints, written_by_calls).run(keeps_checks=True)
     return inspector
 
 
@@ -47,7 +48,8 @@ class _Range:
 
 
 class _Inspector:
-    def __init__(self, kernel: Kernel, footprints: list[Footprint]) -> None:
+    def __init__(self, kernel: Kernel, footprints: list[Footprint], written_by_calls: frozenset[Memory]) -> None:
+        self.calls = [Op("call", access=Access(written_by_calls))] if written_by_calls else []
         self.kernel, twins = kernel.copy()
         self.footprints = [Footprint(each.use, [twins[op] for op in each.accesses]) for each in footprints]
         self.inside = self.kernel.loop.body.walk()
@@ -77,7 +79,7 @@ class _Inspector:
 
     def _strip(self, keeps_checks: bool) -> set[Op]:
         """Takes out all effects, and returns the operations whose results are unknown without them."""
-        writes = [op for op in self.inside if op.opcode in (*WRITES, "tape.store")]
+        writes = [op for op in self.inside if op.opcode in (*WRITES, "tape.store")] + self.calls
         unknown = {
             op for op in self.inside if op.opcode in ("load", "tape.load") and any(map(partial(may_share, op), writes))
         }

@@ -34,11 +34,16 @@ def defined_in(loop: Op) -> set[Value]:
     return {*params, *(result for region in regions for op in region.ops for result in op.results)}
 
 
-def make_kernel(loop: Op, initial: list[Value]) -> tuple[Kernel, dict[Value, int]]:
-    """The loop's variables start from `initial`. Also gives the word of the job that holds each value from outside."""
+def make_kernel(loop: Op, initial: list[Value]) -> tuple[Kernel, dict[Value, int], dict[Var, Var]]:
+    """The loop's variables start from `initial`.
+
+    Also gives the word of the job that holds each value from outside, and a variable, still to be defined, for the
+    kernel's own copy of each `alloca`.
+    """
     body = Region([Var(PTR), Var(PTR)])
     builder, (job, slot) = Builder(body.ops, loop.location), body.params
     inputs: dict[Value, int] = {}
+    stack: dict[Var, Var] = {}
     copies: dict[Value, Value] = {}
     next_word = int(Job.INPUTS)
 
@@ -46,7 +51,9 @@ def make_kernel(loop: Op, initial: list[Value]) -> tuple[Kernel, dict[Value, int
         nonlocal next_word
         if not isinstance(value, Var) or value in copies:
             return
-        if op := definition(value, *_ADDRESS_ARITHMETIC):  # repeated, so that neighbouring addresses still look it
+        if value.op in loop.payload.calls.stack:
+            copies[value] = stack[value] = Var(PTR)
+        elif op := definition(value, *_ADDRESS_ARITHMETIC):  # repeated, so that neighbouring addresses still look it
             for arg in op.args:
                 bring(arg)
             body.ops.append(clone(op, copies))
@@ -65,4 +72,4 @@ def make_kernel(loop: Op, initial: list[Value]) -> tuple[Kernel, dict[Value, int
     substitute(block.body, {block.body.params[0]: top.add(start, index, "nuw nsw")})
     block.body.params[0], block.body.ops[:0] = index, top.ops
     body.ops.append(block)
-    return Kernel(body, block), inputs
+    return Kernel(body, block), inputs, stack

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from ..analysis.memory import Memory
+from ..analysis.memory import Memory, Space
 from ..analysis.points_to import OPAQUE_EFFECTS, PointsTo
 from ..analysis.reductions import Reductions
-from ..interface import Effect
 from ..ir.builder import Builder
 from ..ir.ops import Op, Region
 from ..ir.rewrite import substitute
 from ..ir.values import const
 from ..program import Program
+from .calls import Calls, allocates, find_safe_calls
 
 ParallelLines = Mapping[tuple[str, int], bool]
 """The files and lines of parallel loops, and whether each may reduce in any order."""
@@ -24,9 +24,10 @@ class Parallel:
     reorders: bool
     allocations: frozenset[Op]
     """Those inside the loop. What each returns stays within one round."""
+    calls: Calls
 
-    def owns(self, memory: Memory) -> bool:
-        return memory.site in self.allocations
+    def owns(self, memory: Memory, space: Space = Space.PRIMAL) -> bool:
+        return memory.site in self.allocations or (space is Space.PRIMAL and memory.site in self.calls.stack)
 
 
 def mark_parallel_loops(program: Program, points_to: PointsTo, lines: ParallelLines) -> None:
@@ -34,16 +35,11 @@ def mark_parallel_loops(program: Program, points_to: PointsTo, lines: ParallelLi
         for loop, reorders in list(_outermost(function.body, lines)):
             inside = loop.body.walk()
             sites = frozenset(op for op in inside if allocates(op, program))
-            mark = Parallel(reorders, sites)
+            mark = Parallel(reorders, sites, find_safe_calls(loop, sites, program, points_to))
             if not any(map(mark.owns, _escaping(loop, mark, program, points_to))):
                 loop.payload = mark
                 if reorders:
                     _separate_sums(loop)
-
-
-def allocates(op: Op, program: Program) -> bool:
-    external = program.external(op)
-    return external is not None and external.effect in (Effect.ALLOCATES, Effect.ALLOCATES_RAW)
 
 
 def is_parallel(op: Op) -> bool:

@@ -9,21 +9,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..analysis.cfg import reverse_postorder
-from ..interface import Effect
 from ..ir.builder import Builder
 from ..ir.ops import LOOPS, MARKERS, PURE, CallAbi, Cell, Declaration, Function, Op, definition
 from ..ir.rewrite import substitute
 from ..ir.types import I32, I64, PTR, array, round_up
-from ..ir.values import NULL, Const, Value, const, i64, symbol, undef
+from ..ir.values import NULL, Const, Value, Var, const, i64, symbol, undef
 from ..program import Program
 from ..speed.inner_loops import SELDOM
 from ..transform.promote import promote
+from .calls import allocates
 from .combining import combine, find_operators, identity
 from .footprints import Footprint, address_position, find_footprints
 from .inspector import write_inspector
 from .job import WORD, Entry, Job, Needs, Slot, Use, entry_word, read, words_for, write
 from .kernel import Kernel, defined_in, make_kernel
-from .marks import Parallel, allocates, is_parallel
+from .marks import Parallel, is_parallel
 from .work import estimate_work, inspected_rounds
 
 _ON_TAPE = frozenset(
@@ -32,6 +32,8 @@ _ON_TAPE = frozenset(
 _SAFE = PURE | LOOPS | MARKERS | _ON_TAPE | {"if", "exit", "data", "fill", "accumulate", "tape.load", "tape.store"}
 _LINE = 64  # slots share no cache line
 _STOPPED = const(I32, 1)
+_Exit = tuple[Op, dict[Value, int]]
+"""An exit, and the words of a slot that hold those of its inputs which come from the round."""
 
 
 def thread_loops(program: Program) -> None:
@@ -62,19 +64,16 @@ def _share_fills(program: Program, callers: list[Function]) -> None:
             op.opcode, op.args, op.payload, op.access = "call", [fill, *op.args], CallAbi(), None
 
 
-def _only_frees_or_counts(call: Op, program: Program) -> bool:
-    """The tape of an inner derivative is bookkeeping too, but is not made for threads."""
-    external, name = program.external(call), call.callee or ""
-    is_inert = external is not None and external.effect is Effect.INERT and not external.writes
-    return is_inert and name in program.request.bookkeeping and not name.startswith("irad")
-
-
-def _is_safe(op: Op, own: set[Value], program: Program) -> bool:
+def _is_safe(op: Op, own: set[Value], mark: Parallel, program: Program) -> bool:
     """Whether it touches nothing that other rounds do, unless through an access."""
     if op.opcode in ("load", "store"):
         return not op.name
     if op.opcode == "call":
-        return allocates(op, program) or _only_frees_or_counts(op, program)
+        return (
+            allocates(op, program)
+            or op.callee in mark.calls.names
+            or op.callee in (program.request.retain, program.request.release)
+        )
     return op.args[0] in own if op.opcode == "tape.rewind" else op.opcode in _SAFE
 
 
@@ -85,6 +84,7 @@ class _Launch:
     operators: list[str]
     kernel: Kernel
     inputs: dict[Value, int]
+    stack: dict[Var, Var]
     footprints: list[Footprint]
     inspector: Kernel
     words: int = 0  # in a slot
@@ -93,20 +93,22 @@ class _Launch:
     def of(cls, loop: Op, program: Program) -> "_Launch | None":
         own = defined_in(loop)
         if (
-            not all(_is_safe(op, own, program) for op in loop.body.walk())
+            not all(_is_safe(op, own, loop.payload, program) for op in loop.body.walk())
             or (operators := find_operators(loop)) is None
         ):
             return None
         initial = [identity(operator, start.type) for operator, start in zip(operators, loop.args[1:], strict=True)]
-        kernel, inputs = make_kernel(loop, initial)
+        kernel, inputs, stack = make_kernel(loop, initial)
         footprints = find_footprints(kernel.loop, loop.payload)
-        if footprints is None or (inspector := write_inspector(kernel, footprints)) is None:
+        inspector = None if footprints is None else write_inspector(kernel, footprints, loop.payload.calls.written)
+        if footprints is None or inspector is None:
             return None
-        return cls(program, loop, operators, kernel, inputs, footprints, inspector)
+        return cls(program, loop, operators, kernel, inputs, stack, footprints, inspector)
 
     def emit(self, caller: Function) -> list[Op]:
         loop, builder = self.loop, Builder([], self.loop.location)
         self.words = entry_word(len(self.footprints))
+        stack = self._place_stack()
         results = self._give_back(Builder(self.kernel.body.ops), self.kernel.loop.results[1:], self.words)
         exits = self._defer_exits()
         needs = self._needs()
@@ -136,7 +138,7 @@ class _Launch:
         builder.op("tape.launch", [job])
         finals = self._combine(builder, job, results)
         builder.call("irad_threads_finish", [job])
-        self._take_exits(builder, outcome, exits)
+        self._take_exits(builder, outcome, exits, stack)
         substitute(caller.body, dict(zip(loop.results, [loop.args[0], *finals], strict=True)))
         return builder.ops
 
@@ -144,6 +146,19 @@ class _Launch:
         name = f"{caller.name}.{role}.{len(self.program.functions)}"
         self.program.functions.append(Function(name, kernel.body))
         return symbol(name + ".taped")
+
+    def _place_stack(self) -> dict[Op, int]:
+        """A kernel's stack memory lies in its slot, where an exit can still find the details of an error."""
+        words = {}
+        for original in self.stack:
+            assert original.op is not None
+            words[original.op], self.words = self.words, self.words + words_for(original.op.payload)
+        for kernel in (self.kernel, self.inspector):
+            top = Builder([])
+            places = [top.offset(kernel.slot, word * WORD) for word in words.values()]
+            substitute(kernel.body, dict(zip(self.stack.values(), places, strict=True)))
+            kernel.body.ops[:0] = top.ops
+        return words
 
     def _give_back(self, builder: Builder, values: Sequence[Value], word: int) -> list[int]:
         """Has the kernel put values in its slot, from that word on, and says where."""
@@ -155,11 +170,11 @@ class _Launch:
         self.words = max(self.words, word)
         return places
 
-    def _defer_exits(self) -> list[tuple[Op, dict[Value, int]]]:
+    def _defer_exits(self) -> list[_Exit]:
         """An exit frees arrays that other threads use, so a block only notes it, with the values from its round."""
         own, first_word = defined_in(self.loop), self.words
         originals = dict(zip(self.kernel.loop.body.walk()[1:], self.loop.body.walk(), strict=True))
-        exits: dict[tuple[object, ...], tuple[Op, dict[Value, int]]] = {}
+        exits: dict[tuple[object, ...], _Exit] = {}
         for region in self.kernel.loop.body.regions():
             for position, op in enumerate(region.ops):
                 if op.opcode != "exit":
@@ -175,9 +190,11 @@ class _Launch:
                 region.ops[position] = builder.ops[0]
         return list(exits.values())
 
-    def _take_exits(self, builder: Builder, outcome: Value, exits: list[tuple[Op, dict[Value, int]]]) -> None:
+    def _take_exits(self, builder: Builder, outcome: Value, exits: list[_Exit], stack: dict[Op, int]) -> None:
         status = builder.resize(read(builder, I64, outcome, Slot.STATUS), I32)
         with builder.inside(builder.branch(builder.compare("ne", status, 0)).body):
+            for alloca, word in stack.items():
+                builder.store(read(builder, alloca.payload, outcome, word), alloca.result, scale=1)
             taken = read(builder, I64, outcome, Slot.EXIT)
             for number, (op, places) in enumerate(exits, 1):
                 args = [read(builder, a.type, outcome, places[a]) if a in places else a for a in op.args[1:]]

@@ -37,6 +37,16 @@ def loops(*args, long=True, **kinds):
     return register
 
 
+@njit
+def row_score(row, first):
+    return np.dot(row, first) * row.reshape(4, -1)[1, 1]
+
+
+@numba.stencil
+def neighbours(a):
+    return a[-1, 0] * a[1, 0] + a[0, 1]
+
+
 @loops(M, 3, apart=3, in_turns=3, long=False)
 def stencil_with_swapped_buffers(start, steps):
     u, v = start.copy(), start.copy()
@@ -125,6 +135,36 @@ def scratch_arrays_and_open_loops(x):
         for j in range(row.size):
             total += row[j] * row[row.size - 1 - j]
     return total
+
+
+@loops(M, apart=1, buffered=1, long=False)
+def products_of_vectors(x):
+    total = 0.0
+    for i in prange(x.shape[0]):
+        total += row_score(x[i], x[0])
+    return total
+
+
+@loops(X, apart=2)
+def four_chunks(x):
+    parts = np.zeros(4)
+    for chunk in prange(4):
+        for i in range(chunk * x.size // 4, (chunk + 1) * x.size // 4):
+            parts[chunk] += x[i] ** 2
+    return parts
+
+
+@loops(M, apart=1, buffered=1)
+def slices_of_rows(x):
+    y = np.zeros(x.shape)
+    for i in prange(x.shape[0]):
+        y[i] += x[i] * x[0]
+    return y
+
+
+@loops(M, apart=1, in_turns=1)
+def stencil_function(x):
+    return neighbours(x)
 
 
 @loops(X, apart=1)
@@ -222,6 +262,22 @@ def test_exception_on_a_thread_reaches_the_caller():
         assert leaks(lambda: fail(gradient)) <= leaks(lambda: fail(serial))  # Numba frees little when it raises
     assert kinds["apart"] == 6
     close(gradient(X, good), 2 * X)
+
+
+@pytest.mark.long
+def test_exception_from_a_library_call_on_a_thread():
+    dot = njit(lambda a, b: np.dot(a, b))
+
+    @njit(parallel=True)
+    def scores(x):
+        total = 0.0
+        for i in prange(x.shape[0]):
+            total += dot(x[i, : 20 - i // 25], x[0])
+        return total
+
+    with launches() as kinds, pytest.raises(ValueError, match="incompatible array sizes"):
+        irad.value_and_grad(scores)(M)
+    assert kinds == {"apart": 1}
 
 
 def test_short_loops_and_single_threads_launch_nothing():
