@@ -1,6 +1,7 @@
 """What `to_torch` returns. Plain eager calls keep irad's tape; all others go through the custom op."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -99,7 +100,7 @@ class _Taped(torch.autograd.Function):
     def forward(ctx: Any, call: tuple[Flat, tuple[int, ...], list[Any]], *leaves: Any) -> tuple[torch.Tensor, ...]:
         flat, wrt, arrays = call
         results, ctx.pullback = flat.taping(wrt)(*arrays)
-        ctx.flat, ctx.others = flat, [None if type(leaf) in _PLAIN else leaf for leaf in leaves]
+        ctx.flat, ctx.others = flat, [None if type(leaf) in _PLAIN else copy(leaf) for leaf in leaves]
         ctx.save_for_backward(*[leaf if type(leaf) in _PLAIN else None for leaf in leaves])
         return tuple(as_tensors(results, arrays))
 
