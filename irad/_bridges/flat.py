@@ -13,6 +13,9 @@ import irad
 
 from .._errors import IradError, definition_of, refusal
 from .._numba.leaves import has_floats
+from .._numba.problem import Problem, Seeding
+from .._numba.sweep import Sweep, sweep_for
+from ..passes.interface import Role
 from .source import jitted, listed, numbered
 
 Positions = tuple[int, ...]
@@ -72,11 +75,12 @@ class Flat:
             raise self.wrong_shape()
         return results
 
-    def taping(self, wrt: Positions) -> Any:
-        """Returns the outputs and a pullback, which does not run the function again."""
+    def recorder(self, wrt: Positions) -> Sweep:
+        """For a `Recording`, whose derivatives need no second run."""
         if wrt not in self._derived:
-            self._derived[wrt] = irad.vjp(self.function, wrt)
-        return self._derived[wrt]
+            roles = tuple(Role.INPUT if n in wrt else Role.CONSTANT for n in range(len(self.inputs)))
+            self._derived[wrt] = sweep_for(Problem(self.function, self.inputs, roles, Seeding.LATER))
+        return cast(Sweep, self._derived[wrt])
 
     def cotangent(self, wrt: Positions, seeded: Positions) -> "Flat":
         """From the inputs, then the cotangents of the outputs `seeded`, to those of the inputs `wrt`."""

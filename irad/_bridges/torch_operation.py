@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from .._arguments import Selector
+from .._recording import Recording
 from . import torch_op
 from .flat import Flat
 from .operation import Operation
@@ -99,20 +100,25 @@ class _Taped(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Flat, tuple[int, ...], list[Any]], *leaves: Any) -> tuple[torch.Tensor, ...]:
         flat, wrt, arrays = call
-        results, ctx.pullback = flat.taping(wrt)(*arrays)
+        ctx.recording = recording = Recording(flat.recorder(wrt), arrays)
         ctx.flat, ctx.others = flat, [None if type(leaf) in _PLAIN else copy(leaf) for leaf in leaves]
         ctx.save_for_backward(*[leaf if type(leaf) in _PLAIN else None for leaf in leaves])
-        return tuple(as_tensors(results, arrays))
+        return tuple(as_tensors(recording.returned, arrays))
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        pullback, needed = ctx.pullback, ctx.needs_input_grad[1:]
+        recording = ctx.recording
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            ctx.pullback = None  # as PyTorch frees saved tensors, whose reading then gives its usual error
+            ctx.recording = None  # as PyTorch frees saved tensors, whose reading then gives its usual error
         is_plain = _is_plain_eager(cotangents) and not any(map(torch_op.is_legacy_batch, cotangents))
-        if pullback is None or torch.is_grad_enabled() or not is_plain:
+        if recording is None or torch.is_grad_enabled() or not is_plain:
             pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
             tensors = [_as_tensor(other) if tensor is None else tensor for tensor, other in pairs]
-            return None, *torch_op.pull_back(ctx.flat, tensors, needed, cotangents)
-        found = iter(pullback(tuple([each.numpy(force=True) for each in cotangents])))
-        return None, *[torch.from_numpy(next(found)) if is_needed else None for is_needed in needed]
+            return None, *torch_op.pull_back(ctx.flat, tensors, ctx.needs_input_grad[1:], cotangents)
+        pieces, end = [], 0
+        for number in ctx.flat.float_outputs:  # in the stream, each follows its extents
+            seed = cotangents[number].numpy(force=True)
+            piece = seed.ravel().view(seed.dtype.char.lower())
+            pieces.append((end + seed.ndim, piece))
+            end += seed.ndim + piece.size
+        return None, *[None if each is None else torch.from_numpy(each) for each in recording.pull(pieces)]
