@@ -139,6 +139,8 @@ class External:
     is_remote: bool = False
     """Whether it talks to other processes, whose derivatives rely on its own. That makes it an input and an output."""
     again: Again | Callable[[], Again] = Again.NEVER
+    is_output: bool = False
+    """Whether what it reads counts as reaching the result."""
 
 
 @dataclass(frozen=True)

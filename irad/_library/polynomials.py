@@ -84,5 +84,7 @@ def _trim(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequen
         original(context, builder, sig, args),
         signature(types.float64, types.intp, *sig.args, sig.return_type),
     )
-    count_as_result(builder, call_dispatcher(context, builder, _trimming, check, [site_of(builder), *args, kept]))
+    count_as_result(
+        context, builder, call_dispatcher(context, builder, _trimming, check, [site_of(builder), *args, kept])
+    )
     return kept

@@ -24,6 +24,8 @@ from .._rules import defjvp, defvjp
 from ..passes.errors import Refusal
 from ..passes.interface import Again, Effect, External, Sweep
 from ..passes.ir.ops import Location, Op
+from ..passes.ir.types import F64
+from ..passes.ir.values import const
 
 Override = Callable[..., Any]
 
@@ -188,6 +190,16 @@ def stopped(context: Any, builder: Any, value: Any) -> Any:
     return _mark("stop", context, builder, value)
 
 
-def count_as_result(builder: Any, zero: Any) -> None:
+def count_as_result(context: Any, builder: Any, zero: Any) -> None:
     """Puts a float on the derivative's path, for effects that reach the result by way of integers or shapes."""
-    markers.float_output(builder, zero, zero.type(0))
+
+    def seed(marker: Op, sweep: Sweep) -> None:
+        """Rules are skipped for a cotangent of zero."""
+        if shadow := sweep.shadow(marker.args[1]):
+            sweep.builder.store(const(F64, 1), shadow[0], access=shadow[1])
+
+    name = f"irad.rule.result.{next(_serial_numbers)}"
+    markers.call(builder, name, [markers.raw(builder, cgutils.alloca_once_value(builder, zero))])
+    context.active_code_library.externals[name] = External(
+        Effect.DIFFERENTIABLE, reads=(0,), adjoint=seed, tangent=lambda marker, sweep: None, is_output=True
+    )

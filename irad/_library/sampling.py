@@ -58,7 +58,7 @@ def _discrete(name: str, original: Lowering, context: Any, builder: Any, sig: An
     is_float = [isinstance(type, types.Float) for type in sig.args]
     sources = [arg for arg, wanted in zip(args, is_float, strict=True) if wanted]
     problem = f"a parameter of this {name} draw depends on what is being differentiated"
-    count_as_result(builder, tripwire(context, builder, sources, problem, _ADVICE))
+    count_as_result(context, builder, tripwire(context, builder, sources, problem, _ADVICE))
     fixed = [stopped(context, builder, arg) if wanted else arg for arg, wanted in zip(args, is_float, strict=True)]
     return original(context, builder, sig, fixed)
 

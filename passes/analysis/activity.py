@@ -95,6 +95,7 @@ class _Flows:
                 self._link([op], [*(r for r in op.results if r.type.is_float), *self.points_to.written(op)])
                 if external.is_remote:
                     self.inputs.append(op)
+                if external.is_remote or external.is_output:
                     self.outputs.append(op)
         elif op.opcode in _RELAYS or (op.opcode.startswith("f") and op.results and op.result.type.kind == "vector"):
             self._link(op.args, op.results)

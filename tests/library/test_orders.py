@@ -111,6 +111,17 @@ def test_the_extra_vectors_of_a_full_svd_have_no_tangent():
     assert np.isnan(tangent("la.svd(a)[0][0, 2]", RANK_ONE + np.eye(3, 2))[0])
 
 
+def test_a_count_is_refused_only_by_the_derivative_that_its_rate_depends_on():
+    def jumps(size, rate):
+        np.random.seed(1)
+        return size**2 * np.random.poisson(rate)
+
+    value, slope = irad.jvp(jumps)(2.0, 1.0, 30.0)
+    assert value == slope == 2 * irad.hvp(jumps)(2.0, 1.0, 30.0) > 0
+    with pytest.raises(irad.IradError, match="biased"):
+        irad.grad(irad.grad(jumps), "rate")(2.0, 30.0)
+
+
 NO_TANGENT = {
     "la.eigh(a)[1][0, 0]": ("repeated", REPEATED),
     "la.svd(a)[0][0, 1]": ("zero singular value", RANK_ONE),
