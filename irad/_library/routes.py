@@ -5,6 +5,7 @@ is no reason for a short cut, and foreign calls go through functions that have r
 """
 
 import itertools
+import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -34,7 +35,7 @@ jit = njit(fastmath=False, error_model="numpy")
 jit_wrapper = njit(fastmath=False, error_model="python")
 """For a thin wrapper. Numba has already spent seconds on what the user called, under these options."""
 
-_sites: list[Location | None] = []
+_sites: dict[int | None, Location | None] = {}
 _serial_numbers = itertools.count()
 
 
@@ -42,7 +43,7 @@ class NoDerivativeError(IradError):
     """What a rule raises at a point where no derivative exists. Compiled code knows the user's line by its number."""
 
     def __init__(self, problem: str, advice: str = "", site: int | None = None) -> None:
-        super().__init__(*refusal(problem, advice, None if site is None else _sites[site]).args)
+        super().__init__(*refusal(problem, advice, _sites.get(site)).args)
 
 
 def replaces(*keys: object) -> Callable[[Any], Any]:
@@ -79,8 +80,10 @@ def _nothing(*values: Any) -> None:
 
 def site_of(builder: Any) -> Any:
     """A number for the line that is being lowered."""
-    _sites.append(_location(builder))
-    return cgutils.intp_t(len(_sites) - 1)
+    location = _location(builder)
+    number = zlib.crc32(repr(location).encode())  # not a count, as cached code brings its numbers to other processes
+    _sites[number] = location
+    return cgutils.intp_t(number)
 
 
 def _location(builder: Any) -> Location | None:

@@ -72,8 +72,8 @@ class Adjoint:
 def compile_adjoint(
     problem: Problem, keeps_result: bool = True, name: str = "", guarded: bool = False, outer: Level | None = None
 ) -> Adjoint:
-    """With `outer`, the library is text for that derivative to capture."""
-    name = name or f"derivative.{next(_serial_numbers)}"
+    """With `outer`, the library is text for that derivative to capture. With a name, it is for the disk cache."""
+    is_for_disk, name = bool(name), name or f"derivative.{next(_serial_numbers)}"
     level = Level(problem.seeding is Seeding.FORWARD, problem.lanes, problem.structure, problem.captured, outer)
     root = write_root(problem, name)
     program = capture(root.library, level)
@@ -105,7 +105,7 @@ def compile_adjoint(
         traceable=outer is not None,
     )
     original = program.module.as_bitcode() if request.may_repeat else b""
-    derivative, library = _build(program.module, request, program, problem, level)
+    derivative, library = _build(program.module, request, program, problem, level, is_for_disk)
 
     @global_compiler_lock
     def compile_guarded() -> int:
@@ -158,7 +158,9 @@ def _uncleared(problem: Problem, level: Level, number: int) -> tuple[int, int, i
     return 2 + sum(widths.values()) + number, count, context.get_abi_sizeof(context.get_data_type(leaf.type.dtype))
 
 
-def _build(module: Any, request: Request, program: Capture, problem: Problem, level: Level) -> tuple[Derivative, Any]:
+def _build(
+    module: Any, request: Request, program: Capture, problem: Problem, level: Level, is_for_disk: bool = False
+) -> tuple[Derivative, Any]:
     target = (
         Traceable(vector_bytes())
         if level.outer
@@ -177,7 +179,8 @@ def _build(module: Any, request: Request, program: Capture, problem: Problem, le
         library.externals |= target.externals
         return derivative, library
     load_runtime(bool(program.parallel_lines))
-    return derivative, link(request.root, derivative.text, program.libraries)
+    copied = [*program.real_functions.values(), *level.attachments] if is_for_disk else []
+    return derivative, link(request.root, derivative.text, [*program.libraries, *copied])
 
 
 def tape_counts(adjoint: Adjoint) -> list[int]:

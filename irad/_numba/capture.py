@@ -37,6 +37,7 @@ class Capture:
     libraries: list[Any] = field(default_factory=list)
     """Compiled code that stays a declaration, to be linked after differentiation."""
     arrays_by_address: list[Any] = field(default_factory=list)
+    real_functions: dict[str, Any] = field(default_factory=dict)
     prints: bool = False
     makes_contiguous: bool = False
     """Whether the user's code asks if an array is contiguous, to copy it only if not."""
@@ -51,7 +52,7 @@ class Capture:
         library.externals = {key: each for key, each in self.externals.items() if self.levels.get(key) is not level}
         library.levels, library.opaque, library.fast_math = self.levels, self.opaque, [self.fast_math]
         library.arrays_by_address, library.makes_contiguous = self.arrays_by_address, self.makes_contiguous
-        library.prints = self.prints
+        library.prints, library.real_functions = self.prints, self.real_functions
         library.source_lines = set().union(*self.user_functions)
         return library
 
@@ -80,6 +81,7 @@ class Capture:
             else:
                 self.module.link_in(module)
         self.externals |= library.externals
+        self.real_functions |= library.real_functions
         self.prints |= library.prints
         self.levels |= library.levels
         self.opaque |= library.opaque

@@ -144,11 +144,15 @@ def _functions_behind(value: Any) -> list[Any]:
     return [function] if isinstance(function, python_types.FunctionType) else []
 
 
-def source_of(dispatcher: Any) -> Any:
-    """The Python function behind a dispatcher, or behind the one that it is a derivative of."""
+def original_of(dispatcher: Any) -> Any:
+    """The dispatcher itself, or the one that it is a derivative of."""
     while hasattr(dispatcher, "differentiated"):
         dispatcher = dispatcher.differentiated
-    return dispatcher.py_func
+    return dispatcher
+
+
+def source_of(dispatcher: Any) -> Any:
+    return original_of(dispatcher).py_func
 
 
 def find_captured(dispatcher: Any, name: str) -> Captured | None:

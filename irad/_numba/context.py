@@ -44,6 +44,7 @@ class TextLibrary(CodeLibrary):
         self.outside_names: set[str] = set()
         self.makes_contiguous = False
         self.prints = False
+        self.real_functions: dict[str, Any] = {}  # the libraries of those with rules
 
     def add_linking_library(self, library: Any) -> None:
         self.dependencies.append(library)

@@ -7,9 +7,9 @@ from typing import Any
 from numba.core import types
 
 from .._arguments import parameters_of, with_tangent
-from .adjoint import compile_adjoint
+from .cached import Cached
 from .captured import Captured
-from .dispatch import ChecksCaptured, Specialization, Transformed, model_with
+from .dispatch import ChecksCaptured, Specialization, model_with
 from .leaves import Typed, gradient_type, keeps_its_shape, member_of, pack
 from .level import Level
 from .problem import Problem, Seeding, require_outputs
@@ -27,7 +27,7 @@ class DirectionalOptions:
     """Whether the function is the gradient for these positions, and only the tangent is returned."""
 
 
-class Directional(Transformed):
+class Directional(Cached):
     def __init__(self, function: Any, options: DirectionalOptions) -> None:
         self._options = options
         parameters, self.tangent_position = with_tangent(parameters_of(function), options.positions)
@@ -46,7 +46,7 @@ class Directional(Transformed):
 
     def specialize(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Specialization:
         options, problem = self._options, self._problem(argument_types, outer)
-        adjoint = compile_adjoint(problem, outer=outer)
+        adjoint = self._adjoint(problem, outer)
         parts = [problem.result_type] * (problem.result_type != types.none)
         parts += [problem.inputs_type[position] for position in options.outputs]
         is_bare = len(parts) == 1 and not options.outputs_as_tuple
@@ -86,7 +86,7 @@ class Directional(Transformed):
             tangents[position] = member_of(builder, tangent, (index,)) if self._options.as_tuple else tangent
         return pack(context, builder, tangents)
 
-    def _problem(self, argument_types: tuple[Any, ...], outer: Level | None) -> Problem:
+    def _problem(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Problem:
         options, tangent = self._options, argument_types[self.tangent_position]
         problem = self._posed(tuple(self._without_tangent(argument_types)), outer)
         count = len(options.positions)

@@ -1,4 +1,4 @@
-"""Keeps the gradients of `cache=True` functions on disk, beside Numba's own cache.
+"""Keeps the derivatives of `cache=True` functions on disk, beside Numba's own cache.
 
 An entry is one file, named by a digest of all that went into it, and led by a checksum. It appears by an atomic rename,
 so processes may race to write it. One that fails its checksum is compiled again.
@@ -26,7 +26,7 @@ from numba.core.runtime import rtsys
 from .. import passes
 from .adjoint import Adjoint
 from .capture import Capture
-from .captured import current_value, outside_names
+from .captured import current_value, original_of, outside_names
 from .compiled import Compiled, assignments
 from .fingerprint import Fingerprint, Uncacheable
 from .frozen import as_compiled
@@ -44,14 +44,12 @@ def is_cached(dispatcher: Any) -> bool:
 
 
 class Entry:
-    def __init__(self, dispatcher: Any, argument_types: tuple[Any, ...], options: object) -> None:
+    def __init__(self, derivative: Any, argument_types: tuple[Any, ...]) -> None:
         if any(holds(type, (types.Callable, types.ClassInstanceType, types.StructRef)) for type in argument_types):
             raise Uncacheable("an argument brings code of its own")
-        self.fingerprint = Fingerprint(dispatcher)
+        self.fingerprint, dispatcher = Fingerprint(derivative), original_of(derivative)
         signature = [(repr(type), getattr(type, "fields", None)) for type in argument_types]
-        self.key = self.fingerprint.digest(
-            _environment(), [os.environ.get(name) for name in _SETTINGS], signature, options
-        )[:32]
+        self.key = self.fingerprint.digest(_environment(), [os.environ.get(name) for name in _SETTINGS], signature)[:32]
         self.path = Path(dispatcher._cache.cache_path, f"{dispatcher.__name__.strip('<>')}.{self.key}.irad")
 
     def load(self) -> tuple[Callable[[], Any], Adjoint] | None:
@@ -85,7 +83,7 @@ class Entry:
         names = [variable.name for variable in adjoint.library._final_module.global_variables]
         environments = [each for each in map(lookup_environment, names) if each is not None and each.can_cache()]
         lines = Capture(user_functions=adjoint.program.user_functions, parallel_lines=adjoint.program.parallel_lines)
-        plain = replace(adjoint, library=None, program=lines, level=replace(adjoint.level, captured=()))
+        plain = replace(adjoint, library=None, program=lines, level=replace(adjoint.level, captured=(), attachments=[]))
         content = serialize.dumps(
             (driver._reduce(), adjoint.library.serialize_using_object_code(), environments, plain)
         )

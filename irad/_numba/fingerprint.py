@@ -56,21 +56,27 @@ class Fingerprint:
             self._add(_package_of(value), value.__name__)
         elif isinstance(value, python_types.FunctionType):
             self._function(value)
+            if rule_of(own := getattr(getattr(value, "_irad_home", None), "dispatcher", None)):
+                self._dispatcher(own)
         elif isinstance(value, type) and issubclass(value, BaseException | tuple):
             self._add(value.__module__, value.__qualname__, getattr(value, "_fields", ()))
         else:
             raise Uncacheable(f"it uses a {type(value).__name__}")
 
     def _dispatcher(self, dispatcher: Any) -> None:
-        if rule_of(dispatcher):
-            raise Uncacheable(f"{dispatcher.__name__} has a custom rule")
         if hasattr(dispatcher, "differentiated"):
-            raise Uncacheable(f"it calls {dispatcher!r}")
-        if dispatcher not in self.dispatchers:
+            self._add(dispatcher.cache_key)
+            self._dispatcher(dispatcher.differentiated)
+            return
+        is_new = dispatcher not in self.dispatchers
+        if is_new:
             self.dispatchers.append(dispatcher)
         options = {name: sorted(v) if isinstance(v, set) else v for name, v in dispatcher.targetoptions.items()}
         self._add(sorted(options.items()), dispatcher.locals, dispatcher._can_compile or dispatcher.nopython_signatures)
         self._function(dispatcher.py_func)
+        if is_new and (rule := rule_of(dispatcher)):
+            self._add(rule.outputs, rule.outputs_as_tuple, list(rule.pullbacks), list(rule.pushforwards))
+            self._value((rule.forward, *rule.pullbacks.values(), *rule.pushforwards.values()), frozenset())
 
     def _function(self, function: Any) -> None:
         if function in self.functions:

@@ -1,27 +1,19 @@
 """The dispatcher behind `grad` and `value_and_grad`."""
 
 import operator
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from numba.core import sigutils, types
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.errors import NumbaWarning
+from numba.core import types
 
-from .adjoint import Adjoint, compile_adjoint
+from .cached import Cached
 from .captured import Captured
-from .checkpoints import load_checkpoint_runtime
-from .disk_cache import Entry, is_cached
-from .dispatch import ChecksCaptured, Specialization, Transformed
+from .dispatch import ChecksCaptured, Specialization
 from .driver import Driver, gradients_type
-from .fallback import bind_fallback
-from .fingerprint import Uncacheable
 from .leaves import Typed, member_of, pack
 from .level import Level
-from .link import bind
 from .problem import Problem
 
 
@@ -35,11 +27,10 @@ class GradientOptions:
     tape_limit: int | None = None
 
 
-class Gradient(Transformed):
+class Gradient(Cached):
     def __init__(self, function: Any, options: GradientOptions) -> None:
         self._options = options
         self._keeps_result = options.with_value or options.has_aux
-        self._symbol = ""
         super().__init__(function, function.py_func, options.positions, options.captured)
 
     def __repr__(self) -> str:
@@ -59,52 +50,9 @@ class Gradient(Transformed):
     def result_model(self, args: Sequence[Any]) -> Any:
         return self._arrange([*args, *[None] * len(self._options.captured)], (None, None), operator.getitem, tuple)
 
-    @global_compiler_lock
-    def compile(self, sig: Any) -> Any:
-        argument_types = tuple(sigutils.normalize_signature(sig)[0])
-        if argument_types not in self.overloads and is_cached(self.differentiated):
-            try:
-                self._compile_through_disk(argument_types)
-            except Uncacheable as reason:
-                warnings.warn(
-                    f"irad cannot cache the gradient of {self.__name__}: {reason}", NumbaWarning, stacklevel=2
-                )
-        return super().compile(sig)
-
-    def _compile_through_disk(self, argument_types: tuple[Any, ...]) -> None:
-        options = self._options
-        names = [variable.name for variable in options.captured]
-        entry = Entry(self.differentiated, argument_types, (replace(options, captured=()), names))
-        if options.tape_limit is not None:
-            load_checkpoint_runtime()
-        if loaded := entry.load():
-            self._install(argument_types, *loaded)
-            return
-        # Symbols that hold the key cannot clash with those of the process that loads them.
-        name, self._symbol = self.py_func.__qualname__, f"derivative.{entry.key}"
-        self.py_func.__qualname__ += f"_{entry.key}"
-        try:
-            super().compile(argument_types)
-        finally:
-            self.py_func.__qualname__, self._symbol = name, ""
-        entry.save(self.overloads[argument_types], self._specializations[argument_types].adjoint)
-
-    def _install(self, argument_types: tuple[Any, ...], load_driver: Callable[[], Any], adjoint: Adjoint) -> None:
-        def compile_guarded() -> int:
-            with global_compiler_lock:
-                return int(compile_adjoint(self._problem(argument_types), self._keeps_result, guarded=True).address)
-
-        bind(adjoint.name, adjoint.address)
-        bind_fallback(adjoint.name, compile_guarded)
-        driver = load_driver()
-        self.targetctx.insert_user_function(driver.entry_point, driver.fndesc, [driver.library])
-        self.add_overload(driver)
-        self._specializations[argument_types] = Specialization(driver.signature.return_type, lambda *_: None, adjoint)
-        self._cache_hits[argument_types] += 1
-
     def specialize(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Specialization:
         problem = self._problem(argument_types, outer)
-        adjoint = compile_adjoint(problem, self._keeps_result, "" if outer else self._symbol, outer=outer)
+        adjoint = self._adjoint(problem, outer)
         result_type = self._arrange(
             gradients_type(problem), problem.result_type, operator.getitem, types.BaseTuple.from_types
         )
@@ -124,10 +72,10 @@ class Gradient(Transformed):
 
     def _problem(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Problem:
         options = self._options
-        problem = replace(self._posed(argument_types, outer), seeded=((0,) if options.has_aux else (),))
+        limit = None if outer else options.tape_limit  # an inner tape is the outer's data
         problem = replace(
-            problem, tape_limit=None if outer else options.tape_limit
-        )  # an inner tape is the outer's data
+            self._posed(argument_types, outer), seeded=((0,) if options.has_aux else (),), tape_limit=limit
+        )
         value = problem.result_type
         if options.has_aux:
             if not isinstance(value, types.BaseTuple) or len(value) != 2:

@@ -16,6 +16,7 @@ from .. import passes
 from .available import memory_bounds, native_table
 
 LATE_PREFIX = "numba.dynamic.globals.irad."  # Numba caches no function that has a global with such a name
+REAL_PREFIX = "real."
 _late_cells: dict[str, ctypes.c_int64] = {}
 
 
@@ -49,6 +50,9 @@ class _Library(JITCodeLibrary):
         module.triple, module.data_layout = llvm.get_process_triple(), self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if not function.is_declaration and function.linkage == llvm.Linkage.linkonce_odr:
+                function.linkage = "internal"  # a process that loads this code may give the name to something else
         options = llvm.create_pipeline_tuning_options(speed_level=3)
         options.loop_vectorization = options.slp_vectorization = True
         # Both slow down the short loops of real programs more than they speed up long ones, which wait for memory.
@@ -62,6 +66,11 @@ class _Library(JITCodeLibrary):
 @global_compiler_lock
 def link(name: str, text: str, libraries: Iterable[Any] = ()) -> Any:
     module = llvm.parse_assembly(text)
+    for function in [each for each in module.functions if each.name.startswith(REAL_PREFIX)]:
+        symbol = function.name.removeprefix(REAL_PREFIX)
+        for namesake in [each for each in module.functions if each.name == symbol]:
+            namesake.name += ".captured"
+        function.name = symbol
     module.verify()  # the passes would abort the process on invalid IR
     library = _Library(cpu_target.target_context.codegen(), name)
     library.enable_object_caching()

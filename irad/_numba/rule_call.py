@@ -24,6 +24,7 @@ from .compiled import Compiled
 from .context import CaptureContext, TextLibrary, written_function
 from .leaves import Typed, extract, has_floats, has_memory, leaves_of, map_leaves, pack, with_default
 from .level import Level
+from .link import REAL_PREFIX
 from .overlap import Layout
 from .problem import resolve_overload
 from .purity import again_of
@@ -102,10 +103,11 @@ class _RuleCall:
         return refusal(problem, advice, definition_of(self.compiled.py_func))
 
     def _call(self, args: list[Typed]) -> tuple[Typed, list[Typed]]:
-        """By address, since this function has taken over the real one's symbol."""
+        """Under another name for now, since this function has taken over the real one's."""
         context, builder, forward = self.context, self.builder, self.forward
         real = resolve_overload(forward, tuple(type for type, _ in args)) if forward else self.compiled.result
-        sig, address = real.signature, real.library.get_pointer_to_function(real.fndesc.llvm_func_name)
+        sig, symbol = real.signature, REAL_PREFIX + real.fndesc.llvm_func_name
+        context.active_code_library.real_functions[symbol] = real.library
         if forward and not (isinstance(sig.return_type, types.BaseTuple) and len(sig.return_type) == 2):
             problem = f"the forward function of this rule returns {sig.return_type}"
             raise refusal(problem, "It has to return (result, saved).", definition_of(forward.py_func))
@@ -120,8 +122,8 @@ class _RuleCall:
         given = [position for position, (_, value) in enumerate(args) if value is not None]
 
         def emit(inner: Any, values: Sequence[Any]) -> Any:
-            pointer_type = context.call_conv.get_function_type(sig.return_type, sig.args).as_pointer()
-            function = inner.bitcast(context.add_dynamic_addr(inner, address, "rule"), pointer_type)
+            function_type = context.call_conv.get_function_type(sig.return_type, sig.args)
+            function = cgutils.get_or_insert_function(inner.module, function_type, symbol)
             passed = dict(zip(given, values, strict=True))
             cast = [context.cast(inner, passed.get(n), args[n][0], type) for n, type in enumerate(sig.args)]
             return context.call_native(inner, function, sig, cast)

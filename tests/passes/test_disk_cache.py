@@ -86,3 +86,35 @@ def test_values_and_callees_in_other_files_are_in_the_key(folder):
     forget_function(folder)
     (folder / "helper.py").write_text(HELPER.replace("s * s", "s + s"))
     assert outcome(start(folder)) == ([7, 12, 10, 2], 0)
+
+
+RULED = """
+import sys
+import numpy as np
+from numba import njit
+import irad
+
+GAIN = float(sys.argv[1])
+
+@njit
+def square(a):
+    return a @ a
+
+irad.defvjp(square)(lambda a, result, cotangent: GAIN * cotangent)
+irad.defjvp(square)(lambda a, result, tangent: GAIN * tangent)
+
+@irad.grad_jit(cache=True)
+def total(a):
+    return square(a)[0, 0] ** 2 + a[1, 1] ** 2
+
+found = [total.grad(np.eye(2)), total.hvp(np.eye(2), np.eye(2))]
+print(*(each.trace() for each in found), *(sum(d.stats.cache_hits.values()) for d in (total.grad, total.hvp)))
+"""
+
+
+@pytest.mark.long
+def test_rules_and_second_derivatives_are_cached(tmp_path):
+    (tmp_path / "ruled.py").write_text(RULED)
+    command = [sys.executable, "-W", "error::numba.core.errors.NumbaWarning", "ruled.py"]
+    outputs = [subprocess.check_output([*command, gain], cwd=tmp_path, text=True).strip() for gain in "335"]
+    assert outputs == ["8.0 20.0 0 0", "8.0 20.0 1 1", "12.0 52.0 0 0"]
