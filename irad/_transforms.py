@@ -178,7 +178,8 @@ def grad_jit(
     def decorate(function: Any) -> Any:
         if not numba.extending.is_jitted(function):
             function = numba.njit(None if is_function else target, **options)(function)
-            function.__class__ = TreeDispatcher
+            if not numba.config.DISABLE_JIT:
+                function.__class__ = TreeDispatcher
         elif options or not (is_function or target is None):
             raise TypeError("this function is already jitted; give the options to @grad_jit in place of @njit")
         function.grad = grad(function, wrt, has_aux=has_aux, tape_limit=tape_limit)

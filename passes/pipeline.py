@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import llvmlite.binding as llvm
 
+from . import limits
 from .analysis.activity import Activity, analyze_activity
 from .analysis.effects import is_repeatable
 from .analysis.overwrites import find_overwrites
@@ -41,6 +42,8 @@ def differentiate(
         text = prepare(module, request.root, {*request.externals, *request.opaque}, machine, target.optimizes_first)
         _dump("prepare", lambda: text)
         program = lift(parse_module(text), request)
+        for function in program.functions:
+            limits.require_depth(function.body)
         _check("lift", program)
         _each("simplify", program, simplify, simplify)
         _each("induction", program, canonicalize_inductions, simplify)
@@ -139,5 +142,7 @@ def _deep_recursion() -> Iterator[None]:
     sys.setrecursionlimit(max(limit, 20_000))
     try:
         yield
+    except RecursionError:
+        raise limits.too_deep() from None
     finally:
         sys.setrecursionlimit(limit)

@@ -1,5 +1,6 @@
 """irad's derivatives of random programs against dual numbers. For a long run: pytest --programs 1000 -n 2"""
 
+import gc
 from dataclasses import replace
 from random import Random
 
@@ -73,6 +74,7 @@ def check_stream(stream, count, tmp_path, mode=None):
     def run(program):
         if failures:
             return
+        gc.freeze()  # Numba keeps all that it compiles, and collections would grow ever longer
         program = replace(program, entry=mode or program.entry)
         try:
             check(program, run_references(program, tmp_path))
@@ -82,6 +84,7 @@ def check_stream(stream, count, tmp_path, mode=None):
             failures.append((program, error))
 
     run()
+    gc.unfreeze()
     for program, error in failures:
         raise AssertionError(shrunk_report(program, error, tmp_path)) from error
     return discarded

@@ -152,3 +152,33 @@ def test_complex_gradient_is_real_part_plus_i_times_imaginary_part():
     gradient = grad(lambda z: (z[0] * z[1]).real)(np.array([z, 1 - 2j], np.complex64))
     assert gradient.dtype == np.complex64
     close(gradient, [1 + 2j, 3 - 4j])
+
+
+TINY, HUGE = (1e-300, 1e-20), (1e20, 1e150, 1e300)
+EXTREMES = {
+    "sqrt log log2 log10 log1p atan asinh fabs": (*TINY, *HUGE),
+    "sin cos tan": (*TINY, 1e20, 1e300),
+    "exp expm1 sinh cosh": (-700.0, *TINY, 700.0),
+    "exp2": (-1000.0, 1000.0),
+    "erf erfc": (-25.0, *TINY, 25.0),
+    "asin acos atanh": (-1 + 1e-16, *TINY, 1 - 1e-16),
+    "acosh": (1 + 1e-15, *HUGE),
+    "gamma": (-160.5, -3 + 1e-9, 1e-100, 170.0),
+    "lgamma": (-1e6 + 0.5, -3 + 1e-9, *TINY, *HUGE),
+}
+
+
+@pytest.mark.parametrize("names", EXTREMES)
+def test_extreme_arguments(names):
+    for name in names.split():
+        x, index = np.array([points[-1] for _, points in UNARY.values()]), list(UNARY).index(name)
+        for x[index] in EXTREMES[names]:
+            with mpmath.workdps(800):
+                point, step = mpmath.mpf(x[index]), mpmath.mpf(10) ** -330
+                want = float((UNARY[name][0](point + step) - UNARY[name][0](point - step)) / (2 * step))
+            assert grad(all_unary)(x)[index] == pytest.approx(want, rel=2e-13, abs=1e-308), (name, x[index])
+
+
+def test_saturated_tanh_is_accurate_in_absolute_terms():
+    for x in (5.0, 15.0, 25.0, 800.0):
+        assert grad(lambda x: math.tanh(x))(x) == pytest.approx(float(mpmath.sech(x) ** 2), abs=3e-16)

@@ -1,7 +1,6 @@
 """Pure functions from arrays to arrays, which is all that a framework sees. So are their derivatives."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -15,6 +14,7 @@ from .._errors import IradError, definition_of, refusal
 from .._numba.leaves import has_floats
 from .._numba.problem import Problem, Seeding
 from .._numba.sweep import Sweep, sweep_for
+from .._once import once
 from ..passes.interface import Role
 from .source import jitted, listed, numbered
 
@@ -47,11 +47,11 @@ class Flat:
     def __repr__(self) -> str:
         return self.name
 
-    @cached_property
+    @once
     def function(self) -> Any:
         return self._make()
 
-    @cached_property
+    @once
     def dtypes(self) -> list[Any]:
         return [as_dtype(type.dtype) for type in self.outputs]
 

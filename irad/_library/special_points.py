@@ -50,7 +50,7 @@ def _remainder(value: Any, x: Any, y: Any) -> Any:
     return proxy(value, x - np.rint(x / y) * y) if value == 0 else value
 
 
-overrides(operator.mod, operator.imod, when=returns_float)(amended(_remainder.py_func))
+overrides(operator.mod, operator.imod, when=returns_float)(amended(getattr(_remainder, "py_func", _remainder)))
 
 
 @overrides(divmod, when=lambda sig: isinstance(sig.return_type[0], types.Float))

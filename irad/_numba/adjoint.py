@@ -30,6 +30,7 @@ from .level import Level
 from .link import bind, link, target_machine, vector_bytes
 from .problem import Problem, Seeding
 from .root import write_root
+from .support import faults_refused
 from .threads import load_runtime
 
 _BOOKKEEPING = re.compile(
@@ -73,7 +74,15 @@ def compile_adjoint(
     problem: Problem, keeps_result: bool = True, name: str = "", guarded: bool = False, outer: Level | None = None
 ) -> Adjoint:
     """With `outer`, the library is text for that derivative to capture. With a name, it is for the disk cache."""
-    is_for_disk, name = bool(name), name or f"derivative.{next(_serial_numbers)}"
+    with faults_refused(source_of(problem.dispatcher)):
+        return _compile(
+            problem, keeps_result, name or f"derivative.{next(_serial_numbers)}", guarded, outer, bool(name)
+        )
+
+
+def _compile(
+    problem: Problem, keeps_result: bool, name: str, guarded: bool, outer: Level | None, is_for_disk: bool
+) -> Adjoint:
     level = Level(problem.seeding is Seeding.FORWARD, problem.lanes, problem.structure, problem.captured, outer)
     root = write_root(problem, name)
     program = capture(root.library, level)

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
 from typing import Any
 
 from numba.core import errors, types
 
 from .._errors import IradError, definition_of, refusal
+from .._once import once
 from ..passes.interface import Role, Structure
 from .captured import Captured, is_stable, source_of
 from .leaves import Leaf, Path, has_floats, has_memory, holds, leaves_of, unreachable_floats
+from .support import require_jit
 
 
 class Seeding(Enum):
@@ -47,7 +48,7 @@ class Problem:
     is_rerun: bool = False
     """Whether a plain call has had the function's effects already."""
 
-    @cached_property
+    @once
     def overload(self) -> Any:
         return resolve_overload(self.dispatcher, self.argument_types)
 
@@ -67,20 +68,20 @@ class Problem:
     def returns_floats(self) -> bool:
         return has_floats(self.result_type)
 
-    @cached_property
+    @once
     def inputs_type(self) -> Any:
         given = [types.none if isinstance(type, types.Omitted) else type for type in self.argument_types]
         return types.BaseTuple.from_types(given + [variable.type for variable in self.captured])
 
-    @cached_property
+    @once
     def input_roles(self) -> tuple[Role, ...]:
         return (*self.roles, *[Role.INPUT] * len(self.captured))
 
-    @cached_property
+    @once
     def input_names(self) -> list[str]:
         return [*self.dispatcher._compiler.pysig.parameters, *(variable.name for variable in self.captured)]
 
-    @cached_property
+    @once
     def leaves(self) -> list[Leaf]:
         """All memory, which matters whatever its part, and the numbers whose derivative is wanted."""
         named = enumerate(zip(self.inputs_type, self.input_names, strict=True))
@@ -118,6 +119,7 @@ class Problem:
 
 def resolve_overload(dispatcher: Any, argument_types: tuple[Any, ...]) -> Any:
     """The compiled function that a plain call would run. Numba has to compile it before capture lowers it again."""
+    require_jit()
     if dispatcher.targetoptions.get("forceobj"):
         problem = "this function is compiled in object mode, so it runs in Python, where irad cannot follow it"
         raise refusal(problem, "Compile it with @njit.", definition_of(dispatcher.py_func))

@@ -1,12 +1,12 @@
 """The native entries behind `autodiff` and `vjp`."""
 
 import inspect
-from functools import cached_property
 from typing import Any
 
 from numba.core import cgutils, types
 from numba.core.typing import signature
 
+from .._once import once
 from . import markers
 from .adjoint import Adjoint, compile_adjoint
 from .arrays import fields_of
@@ -37,16 +37,16 @@ class Sweep(Generated):
         self.nogil = bool(problem.dispatcher.targetoptions.get("nogil"))
         super().__init__(_taking(2 + len(problem.argument_types)), self.nogil)
 
-    @cached_property
+    @once
     def adjoint(self) -> Adjoint:
         adjoint: Adjoint = compile_adjoint(self.problem)
         return adjoint
 
-    @cached_property
+    @once
     def reverse(self) -> "ReverseSweep":
         return ReverseSweep(self.adjoint, self.nogil)
 
-    @cached_property
+    @once
     def plain(self) -> "PlainCall":
         return PlainCall(self)
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .._once import once
 from ..passes.gpu.emit import AXES
 from ..passes.gpu.interface import Controls, Purpose
 from ..passes.interface import Role
@@ -46,7 +46,7 @@ class Call:
 
         return all(premise.holds(value) for premise in self.compiled.code.premises)
 
-    @cached_property
+    @once
     def _arguments(self) -> list[np.generic]:
         leaves = enumerate(self.problem.leaves)
         return [

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 from numba.core import sigutils
@@ -14,6 +14,7 @@ from numba.cuda.cudadrv.libs import open_libdevice
 from .._annotations import Mode, Reverse
 from .._arguments import Selector, positions_of
 from .._errors import IradError, definition_of, refusal
+from .._once import once
 from ..passes.errors import Refusal
 from ..passes.gpu.interface import DeviceCode, Geometry, Purpose
 from ..passes.gpu.ptx import OLDEST, parse_for_device, write_ptx
@@ -46,7 +47,7 @@ class Compiled:
         """The derivatives of device functions that a plain kernel calls. Any other code has them inlined."""
         return [_functions[name] for name in self.code.module.declarations if name in _functions]
 
-    @cached_property
+    @once
     def traceable(self) -> "Compiled":
         return _compile(self.problem, traceable_as=self.code.request.root)
 

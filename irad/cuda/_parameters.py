@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -13,6 +13,7 @@ from numba.np.numpy_support import as_dtype
 from .._arguments import parameters_of
 from .._errors import definition_of, refusal
 from .._numba.leaves import has_floats
+from .._once import once
 from ._views import View
 
 DATA_SLOT = 4  # after the allocation, the parent, the size and the item size; the shape and strides follow
@@ -26,35 +27,35 @@ class Leaf:
     path: tuple[int, ...]
     """The argument's position, then positions in tuples."""
 
-    @cached_property
+    @once
     def is_array(self) -> bool:
         return isinstance(self.type, types.Array)
 
-    @cached_property
+    @once
     def has_floats(self) -> bool:
         return bool(has_floats(self.type)) or self.is_half
 
-    @cached_property
+    @once
     def is_half(self) -> bool:
         return "float16" in str(getattr(self.type, "dtype", self.type))
 
-    @cached_property
+    @once
     def has_shadow(self) -> bool:
         """Whether a root takes a pointer for its derivative."""
         return self.is_array or self.has_floats
 
-    @cached_property
+    @once
     def slot_count(self) -> int:
         if self.is_array:
             return DATA_SLOT + 1 + 2 * int(self.type.ndim)
         return 2 if isinstance(self.type, types.Complex) else 1
 
-    @cached_property
+    @once
     def itemsize(self) -> int:
         """Of an array."""
         return 2 if self.is_half else int(as_dtype(self.type.dtype).itemsize)
 
-    @cached_property
+    @once
     def scalar_dtype(self) -> np.dtype[Any]:
         return np.dtype(str(self.type.dtype if isinstance(self.type, types.EnumMember) else self.type))
 

@@ -1,10 +1,10 @@
 """All that decides which code is compiled for a kernel or device function."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from .._errors import IradError, definition_of, refusal
+from .._once import once
 from ..passes.gpu.interface import Geometry, Purpose
 from ..passes.interface import Role
 from ._parameters import Leaf, leaves_of
@@ -24,7 +24,7 @@ class Problem:
     may_assume: bool = True
     """Whether the code may rest on premises about the shapes of a launch."""
 
-    @cached_property
+    @once
     def leaves(self) -> list[Leaf]:
         return leaves_of(self.function, self.signature)
 

@@ -4,11 +4,12 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+
+from .._once import once
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,11 @@ class View:
     def of_bytes(cls, address: int, size: int, owner: object) -> "View":
         return cls(address, (size,), (1,), np.dtype(np.uint8), owner)
 
-    @cached_property
+    @once
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @cached_property
+    @once
     def span(self) -> "View":
         """The bytes from its lowest entry to its highest."""
         reaches = [stride * (length - 1) for stride, length in zip(self.strides, self.shape, strict=True)]

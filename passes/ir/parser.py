@@ -267,6 +267,8 @@ class _GraphParser:
             if not 0 <= path[-1] < member.count:
                 raise tokens.error("an index inside the aggregate")
             member = member.member(path[-1])
+        if not path:
+            raise tokens.error("an index")
         return Op(opcode, args, [member if opcode == "extractvalue" else args[0].type], payload=tuple(path))
 
     def _address(self, opcode: str, tokens: Tokens) -> Op:

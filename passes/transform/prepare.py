@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import llvmlite.binding as llvm
 
+from .. import limits
 from ..analysis.cfg import components, reverse_postorder
 from ..ir.values import unquote
 
@@ -51,6 +52,7 @@ def _not_inlined(defined: dict[str, llvm.ValueRef], root: str) -> set[str]:
         size[name] = len(lines[name]) + sum(size[callee] for callee in calls[name] if callee not in kept)
         if size[name] > _SMALL and size[name] * (sites[name] - 1) > _MOST_COPIED:
             kept.add(name)
+    limits.require_size(sum(size[name] for name in {root, *kept}))
     return kept
 
 

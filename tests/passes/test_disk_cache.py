@@ -52,7 +52,7 @@ def folder(tmp_path):
 
 def start(folder, weight=2):
     environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
-    command = [sys.executable, "-B", "-W", "error::numba.core.errors.NumbaWarning", "-c", SCRIPT]
+    command = [sys.executable, "-B", "-W", "error", "-c", SCRIPT]
     return subprocess.Popen(command, cwd=folder, env=environment | {"WEIGHT": str(weight)}, stdout=subprocess.PIPE)
 
 
@@ -115,6 +115,6 @@ print(*(each.trace() for each in found), *(sum(d.stats.cache_hits.values()) for 
 @pytest.mark.long
 def test_rules_and_second_derivatives_are_cached(tmp_path):
     (tmp_path / "ruled.py").write_text(RULED)
-    command = [sys.executable, "-W", "error::numba.core.errors.NumbaWarning", "ruled.py"]
+    command = [sys.executable, "-W", "error", "ruled.py"]
     outputs = [subprocess.check_output([*command, gain], cwd=tmp_path, text=True).strip() for gain in "335"]
     assert outputs == ["8.0 20.0 0 0", "8.0 20.0 1 1", "12.0 52.0 0 0"]

@@ -1,9 +1,11 @@
 """The parser, the printer and the verifier."""
 
 import re
+from random import Random
 
 import llvmlite.binding as llvm
 import pytest
+from fuzz.parser_text import edited, parses_or_complains
 
 from irad.passes.ir import types
 from irad.passes.ir.builder import Builder
@@ -121,3 +123,11 @@ def test_verifier_rejects_mixed_types():
     Builder(body.ops).value("fadd", body.params)
     with pytest.raises(VerifyError, match="types"):
         verify(Function("f", body))
+
+
+def test_edited_text_round_trips_or_is_an_error():
+    random = Random(0)
+    outcomes = [
+        parses_or_complains(edited(EVERYTHING, random.randbytes(3 * random.randint(1, 3)))) for _ in range(1500)
+    ]
+    assert 50 < sum(outcomes) < 1450
