@@ -14,7 +14,7 @@ from .compiled import Compiled
 from .context import CaptureContext, TextLibrary
 from .frozen import as_compiled, without_inlining
 from .overrides import lower_known_foreign
-from .parallel_code import ParallelCode, find_parallel_code, keep_rolled
+from .parallel_code import ParallelCode, find_parallel_code, keep_rolled, stores_view_onto_itself
 
 _LIBRARY_FOLDERS = tuple(
     os.path.join(os.path.dirname(path), "") for path in (numba.__file__, os.path.dirname(__file__))
@@ -66,7 +66,12 @@ class _CaptureLower(lowering.Lower):
         self.context.error_model = (
             callconv.create_error_model("numpy", self.context) if is_parallel else self.error_model
         )
+        self.parallel_block = block if is_parallel else None
         super().pre_block(block)
+
+    def lower_inst(self, statement: Any) -> None:
+        if not (self.parallel_block and stores_view_onto_itself(statement, self.parallel_block, self.fndesc.typemap)):
+            super().lower_inst(statement)
 
     def post_block(self, block: Any) -> None:
         super().post_block(block)

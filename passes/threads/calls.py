@@ -48,7 +48,7 @@ def find_safe_calls(loop: Op, allocations: frozenset[Op], program: Program, poin
     changed = [Access(shared(memories)) for memories in targets if shared(memories) or not memories]
 
     def is_safe(op: Op) -> bool:
-        if op.callee in (program.request.retain, program.request.release):
+        if op in plain and op.callee in program.request.bookkeeping and not points_to.written(op):
             return True
         read = shared(points_to.exposed(op))
         clashes = bool(read) and any(map(Access(read).may_meet, changed))

@@ -36,31 +36,33 @@ def may_share(left: Op, right: Op) -> bool:
     return left.access is None or right.access is None or replace(left.access, apart=frozenset()).may_meet(right.access)
 
 
-def find_footprints(loop: Op, mark: Parallel) -> list[Footprint] | None:
-    """None if an access may reach a round's own memory as well as that of all.
-
-    Records on the tape need no footprint, as each belongs to one round.
-    """
+def find_footprints(loop: Op, mark: Parallel) -> list[Footprint]:
+    """Records on the tape need none, as each belongs to one round."""
     accesses = [op for op in loop.body.walk() if op.opcode in ("load", *WRITES)]
-    writes = [op for op in accesses if op.opcode in WRITES]
+    shared = {op: part for op in accesses if (part := _shared_part(op, mark))}
+    writes = [part for op, part in shared.items() if op.opcode in WRITES]
     updates = _updates(loop) if mark.reorders else set()
     affine = AffineForms()
     groups: dict[Hashable, Footprint] = {}
-    for op in accesses:
-        own = [mark.owns(memory, op.access.space) for memory in op.access.memories] if op.access else []
-        if (own and all(own)) or not any(may_share(op, write) for write in writes):
+    for op, part in shared.items():
+        if not any(may_share(part, write) for write in writes):
             continue
-        if op.opcode == "load" and op.access and not own and mark.calls.returned(op.args[0]):
-            continue
-        if any(own):
-            return None
         use = Use.WRITES if op.opcode in WRITES else Use.READS
         if op.opcode == "accumulate" or op in updates:
-            use = _adding(op)
+            # A round that adds to its own memory may read the sum, with no footprint to show it.
+            use = _adding(op) | Use.PINNED * (part.access != op.access)
         form = affine(op.args[address_position(op)])
         key = use, frozenset(form.terms.items()), round(form.constant / _NEAR)
-        groups.setdefault(key, Footprint(use)).accesses.append(op)
+        groups.setdefault(key, Footprint(Use(use))).accesses.append(op)
     return list(groups.values())
+
+
+def _shared_part(op: Op, mark: Parallel) -> Op | None:
+    """The same access without the round's own memory, unless that is all."""
+    if op.access is None or not op.access.memories:
+        return None if op.opcode == "load" and mark.calls.returned(op.args[0]) else op
+    others = frozenset(memory for memory in op.access.memories if not mark.owns(memory, op.access.space))
+    return Op(op.opcode, access=replace(op.access, memories=others)) if others else None
 
 
 def _adding(op: Op) -> Use:

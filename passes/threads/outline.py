@@ -100,8 +100,7 @@ class _Launch:
         initial = [identity(operator, start.type) for operator, start in zip(operators, loop.args[1:], strict=True)]
         kernel, inputs, stack = make_kernel(loop, initial)
         footprints = find_footprints(kernel.loop, loop.payload)
-        inspector = None if footprints is None else write_inspector(kernel, footprints, loop.payload.calls.written)
-        if footprints is None or inspector is None:
+        if (inspector := write_inspector(kernel, footprints, loop.payload.calls.written)) is None:
             return None
         return cls(program, loop, operators, kernel, inputs, stack, footprints, inspector)
 

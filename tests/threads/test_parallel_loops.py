@@ -158,7 +158,9 @@ def four_chunks(x):
 def slices_of_rows(x):
     y = np.zeros(x.shape)
     for i in prange(x.shape[0]):
+        y[i] = x[i]
         y[i] += x[i] * x[0]
+        y[i, 1::2] *= x[i, ::2]
     return y
 
 
