@@ -3,10 +3,11 @@
 The tape and the shadows stay in the runtime's hands. Markers describe each piece of them as an allocation.
 """
 
+from dataclasses import replace
 from itertools import count
 
 from .analysis.exactness import ZERO_CHECK
-from .interface import Effect, External, Sweep
+from .interface import Again, Effect, External, Sweep
 from .ir.builder import Builder
 from .ir.ops import MARKERS, NOTED, CallAbi, Declaration, Function, Module, Op
 from .ir.types import PTR, VOID
@@ -42,13 +43,14 @@ def _mirrored_by(opcode: str) -> External:
 def runtime_externals(module: Module) -> dict[str, External]:
     """What the next derivative has to know about the calls that this one makes for its memory."""
     known = {name: External(Effect.INERT) for name in module.declarations if name.startswith("irad_")}
-    return known | {
+    known |= {
         "irad_shadow_unresize": _mirrored_by("shadow.unresize"),
         "irad_shadow_reresize": _mirrored_by("shadow.reresize"),
         "irad.claim": External(Effect.ALLOCATES_RAW),
         "irad.adopt": External(Effect.ALLOCATES_RESIZABLE),
         "irad.resized": External(Effect.RESIZES),
     }
+    return {name: replace(each, again=Again.RUNS) for name, each in known.items()}  # each call has a tape of its own
 
 
 class Traceable(Host):

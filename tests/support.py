@@ -2,6 +2,7 @@
 
 import copy
 import gc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,6 +55,11 @@ def leaks(action):
     finally:
         _nrt_python.memsys_disable_stats()
     return (after.alloc - after.free) - (before.alloc - before.free)
+
+
+def resident(key):
+    """Bytes from a line of Linux's status of this process."""
+    return 1024 * int(Path("/proc/self/status").read_text().split(key)[1].split()[0])
 
 
 def _is_sequence(value):

@@ -3,14 +3,25 @@
 import ctypes
 import functools
 import math
+import pickle
 import random
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
-from checkpoint_cases import CASES, LONG, swapped_buffers, until_done
-from numba import njit
-from support import close, leaks, refused
+from checkpoint_cases import (
+    CASES,
+    LONG,
+    Field,
+    fresh_arrays_from_an_argument,
+    parallel_sweeps,
+    swapped_buffers,
+    until_done,
+)
+from numba import njit, prange
+from numba.typed import List
+from support import close, leaks, refused, resident
 
 import irad
 from irad._memory import last_tape_bytes
@@ -199,3 +210,131 @@ def test_a_list_on_the_derivatives_path_is_named_as_the_obstacle():
     assert irad.grad(orbit, tape_limit=suggested(caught.value))(1.0, 5000) == irad.grad(orbit)(1.0, 5000)
     with refused("cannot be met", "It stopped at"):
         irad.grad(orbit, tape_limit="1kB")(1.0, 10**10)
+
+
+def test_a_tape_that_fits_needs_no_room_for_checkpoints():
+    @njit
+    def linear(x, steps):
+        u, v = x.copy(), x.copy()
+        for _ in range(steps):
+            for i in range(1, x.size - 1):
+                v[i] = (u[i - 1] + u[i + 1]) / 2
+            u, v = v, u
+        return u[x.size // 2]
+
+    gradient = irad.grad(linear, tape_limit="20kB")(np.ones(10_001), 300)
+    close(gradient[4700:5301:2], [math.comb(300, n) / 2**300 for n in range(301)])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("f", CASES, ids=lambda f: f.__name__)
+def test_the_limit_that_an_error_suggests_is_met(f):
+    with refused("cannot be met", f"in ({f.__name__}|legs)") as caught:
+        observed(irad.grad(f, tape_limit=0), 400)
+    (got, _), (want, _) = (observed(irad.grad(f, tape_limit=limit), 400) for limit in (suggested(caught.value), None))
+    np.testing.assert_allclose(got, want, rtol=0, atol=1e-11 * np.abs(want).max())
+
+
+@pytest.mark.long
+def test_parallel_loops_inside_run_on_threads_and_callers_may_too():
+    x = np.linspace(0, 1, 20_000) ** 2
+    limited, unlimited = (irad.grad(parallel_sweeps, tape_limit=limit) for limit in ("16MB", None))
+    close(limited(x, 0.1, 60), unlimited(x, 0.1, 60), rtol=1e-10)
+    assert limited.inspect_llvm(limited.signatures[0]).count("@irad_tape_launch(") >= 5  # declared, and in four copies
+
+    gradient, shared = irad.grad(fresh_arrays_from_an_argument, tape_limit=LIMIT), start()
+
+    @njit(parallel=True)
+    def many(x, rates):
+        rows = np.empty((rates.size, x.size))
+        for row in prange(rates.size):
+            rows[row] = gradient(x, rates[row], 300)
+        return rows
+
+    rates = np.linspace(0, 0.1, 64)
+    close(many(shared, rates), [irad.grad(fresh_arrays_from_an_argument)(shared, k, 300) for k in rates])
+    assert leaks(lambda: many(shared, rates)) == 0
+
+
+@pytest.mark.long
+def test_an_error_in_the_reverse_sweep_leaves_the_arguments_as_a_plain_call_does():
+    @njit
+    def damp(value, step):
+        return 0.999 * value
+
+    @irad.defvjp(damp)
+    def _(value, step, result, cotangent):
+        if step == 700:
+            raise ArithmeticError("not at this step")
+        return 0.999 * cotangent, None
+
+    @njit
+    def decay(x, k, steps):
+        for step in range(steps):
+            for i in range(x.size):
+                x[i] = damp(x[i], step) + k * np.random.random() * math.sin(x[i - 1]) / 99
+        return x.sum()
+
+    x, (_, effects) = start(), observed(decay)
+    reseed()
+    with pytest.raises(ArithmeticError, match="not at this step"):
+        irad.grad(decay, tape_limit="100kB")(x, 0.1, STEPS)
+    assert (list(x), next_draws()) == effects
+
+
+@pytest.mark.long
+def test_objects_and_lists_of_arrays_as_arguments():
+    @njit
+    def run(field, layers, scale, steps):
+        for _ in range(steps):
+            field.step(0.01)
+            for layer in layers:
+                for i in range(layer.size):
+                    layer[i] += np.float32(0.001) * np.tanh(layer[i - 1] * np.float32(field.u[i]) * scale[i])
+        return field.u.sum() + layers[0].sum() * layers[1].sum()
+
+    def observe(limit):
+        field, layers, scale = Field(start()), List([start().astype(np.float32) * n for n in (1, 2)]), start()
+        scale.flags.writeable = False
+        gradients = irad.grad(run, (0, 1, 2), tape_limit=limit)(field, layers, scale, 999)
+        return [*irad.leaves(gradients), field.u, field.v, field.time, *layers]
+
+    for got, want in zip(observe(LIMIT), observe(None), strict=True):
+        close(got, want, rtol=1e-5)
+
+
+@pytest.mark.long
+def test_guards_inner_gradients_and_pickles():
+    force = irad.grad(lambda q: np.sum(np.cos(q * q[0])))
+
+    @njit
+    def dynamics(x, k, steps):
+        q, v = x.copy(), np.zeros(x.size)
+        for _ in range(steps):
+            v -= k * force(q) / 99
+            q += k * v + math.sqrt((q[0] - q[0]) ** 2)  # zero times an infinite slope
+        return q @ q
+
+    limited = pickle.loads(pickle.dumps(irad.grad(dynamics, tape_limit=LIMIT)))
+    close(observed(limited, 500)[0], observed(irad.grad(dynamics), 500)[0], rtol=1e-9)
+    assert last_tape_bytes() > LIMIT
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="needs Linux's count of resident memory")
+def test_arrays_that_keep_growing_leave_no_memory_behind():
+    @njit
+    def spread(x, steps):
+        u = x.copy()
+        for _ in range(steps):
+            u = np.concatenate((u - 1e-3 * u * u, x))
+        return u.sum()
+
+    x, gradient = np.linspace(0, 1, 50), irad.grad(spread, tape_limit="16MB")
+    close(gradient(x, 300), irad.grad(spread)(x, 300))
+    irad.release_tapes()
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before = resident("VmRSS:")
+    found = gradient(x, 1500)
+    assert resident("VmHWM:") - before < 48e6
+    close(found, irad.grad(spread)(x, 1500))

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numba import njit
-from support import leaks
+from support import leaks, resident
 
 import irad
 from irad._numba.available import memory_bounds, native_table
@@ -61,6 +61,8 @@ def test_the_tightest_of_the_machine_and_the_groups_around_the_process_counts(ma
         "v1/memory.stat": f"cache 1\ninactive_file 1\ntotal_inactive_file {2 * MB}\n",
     }
     assert machine(legacy) == 52 * MB
+    limits = f"Max data size   unlimited   unlimited   bytes\nMax address space   {40 * MB}   unlimited   bytes\n"
+    assert machine({"proc/self/limits": limits, "proc/self/status": "VmSize:\t 1024 kB\nVmData:\t 9 kB\n"}) == 39 * MB
 
 
 @njit
@@ -94,12 +96,9 @@ def test_a_tape_that_cannot_fit_names_its_loop_and_the_next_call_works(machine):
 
 
 @pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="needs Linux's count of resident memory")
-@pytest.mark.parametrize("lengths", [(0, 4e7, 0), (0, 0.0, 2000), (12 * 10**6, 12e6, 0)])
+@pytest.mark.parametrize("lengths", [(0, 4e7, 0), (0, 0.0, 2000), (12 * 10**6, 3e7, 0)])
 def test_the_process_stays_within_its_bound(machine, tmp_path, lengths):
     gradient, u, status = irad.grad(three_loops), np.ones(50_000), Path("/proc/self/status")
-
-    def resident(key):
-        return 1024 * int(status.read_text().split(key)[1].split()[0])
 
     gradient(u, 1, 1.0, 1)
     irad.release_tapes()

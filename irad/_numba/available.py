@@ -1,4 +1,4 @@
-"""Where the system says how much memory is left: for the machine, and for each control group around the process."""
+"""Where the system says how much memory is left: for the machine, the process, and each control group around it."""
 
 import ctypes
 import os
@@ -28,6 +28,8 @@ class _NativeTerm(ctypes.Structure):
 def memory_bounds(proc: Path = Path("/proc")) -> list[list[Term]]:
     """Sums, none of which the process may outgrow."""
     bounds: list[list[Term]] = [[(proc / "meminfo", "MemAvailable:", 1024)]]
+    for name, used in (("address space", "VmSize:"), ("data size", "VmData:")):
+        bounds.append([(proc / "self/limits", f"Max {name}", 1), (proc / "self/status", used, -1024)])
     for kind, folder in _control_groups(proc / "self"):
         limit, usage, prefix = _FILES[kind]
         caches = [(folder / "memory.stat", f"\n{prefix}{name}_file ", 1) for name in ("inactive", "active")]

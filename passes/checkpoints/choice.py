@@ -87,7 +87,8 @@ class Chooser:
         is_outermost = self.sweeps.adjoint is None and not tree.loops_around(tree.region[loop])
         is_heavy = any(op.opcode in ("invoke", *LOOPS) or op in self.effects.made for op in survey.ops)
         round_bytes = sum(size for _, size in taped)
-        gains = self._tape_rank(loop, [region for region, _ in taped]) > survey.state_rank
+        rank = self._tape_rank(loop, [region for region, _ in taped])
+        gains = rank > survey.state_rank
         if not is_outermost and (is_parallel(loop) or not (is_heavy or survey.is_stepping)):
             return
         if not gains and not (is_outermost and round_bytes >= _WIDE_ROUND):
@@ -97,19 +98,25 @@ class Chooser:
         if obstacle := survey.obstacle or _active_log(loop, mirror, survey):
             self.passed_over.insert(sum(site.obstacle != _NO_GAIN for site in self.passed_over), obstacle)
         elif len(self.chosen) < MOST_LOOPS:
-            tag, at_once = 1 << 2 * len(self.chosen), is_outermost and is_heavy and gains
+            # If its rounds tape less than they write, as linear ones do, the whole tape may be smaller than a snapshot.
+            stores = [tree.region[op] for op in loop.body.walk() if op.opcode == "store"]
+            at_once = (
+                is_outermost and is_heavy and gains and rank >= max([2, *(self._rank(loop, each) for each in stores)])
+            )
+            tag = 1 << 2 * len(self.chosen)
             self.chosen.append(Choice(loop, mirror, survey, tag, round_bytes, is_outermost, is_heavy, at_once))
             depth += 1
         if depth < _MOST_NESTED and not is_parallel(loop):
             self._visit(loop.body, depth)
 
+    def _rank(self, loop: Op, region: Region) -> int:
+        around = self.tree.loops_around(region, self.tree.region[loop])
+        return sum(each is loop or not is_short(each) for each in around)
+
     def _tape_rank(self, loop: Op, regions: list[Region]) -> int:
         """An array that a round makes, or copies for a rule, counts as one more dimension."""
-
-        def rank(region: Region) -> int:
-            return sum(not is_short(each) or each is loop for each in self.tree.loops_around(region, outside))
-
-        outside, inside = self.tree.region[loop], loop.body.walk()
+        inside = loop.body.walk()
         arrays = [op for op in inside if op.opcode == "tape.copy" or (op.opcode == "call" and op in self.effects.made)]
-        calls = [_UNKNOWN_RANK for op in inside if op.opcode == "invoke"]
-        return max([*map(rank, regions), *(rank(self.tree.region[op]) + 1 for op in arrays), *calls])
+        ranks = [self._rank(loop, self.tree.region[op]) + 1 for op in arrays]
+        ranks += [_UNKNOWN_RANK for op in inside if op.opcode == "invoke"]
+        return max([*ranks, *(self._rank(loop, region) for region in regions)])

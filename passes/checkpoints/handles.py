@@ -47,6 +47,8 @@ class Handles:
             self._link(op.args[:1], points_to(op.args[1]) if moves_pointer(op) else ())
         elif op.opcode == "call" and effects.effect(op) is None:
             self.born[op] = [*op.results, *points_to.exposed(op)]
+        elif effects.effect(op) is Effect.INERT and not any(isinstance(arg, Var) for arg in op.args):
+            self.born[op] = [*op.results]  # the tape of an inner derivative
         elif op.opcode == "call" and effects.effect(op) in (Effect.INERT, Effect.RESIZES, Effect.REPLACES):
             self._link(op.args[1:2], op.results)
         elif not op.regions and op.opcode not in ("invoke", "call"):

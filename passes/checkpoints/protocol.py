@@ -11,7 +11,7 @@ if memory ran out.
     watch_cell*(address)                          a shadow pointer that is about to be stored
     may_act(loops, handle)                        false in a replay of one of `loops`, unless the handle is the pool's
     stored_bytes()                                the bytes stored in the current segment, or outside all
-    is_due(loop, stored on entry, tag)            whether a segment ends here; with no `loop`, whether to begin
+    is_due(loop, stored on entry, tag, index, rounds or zero)   whether a segment ends, or the first begins
     begin*(variable bytes, all bytes, tag, rounds or zero, site)   a `loop`: a record with the `Word`s below
     cut*(loop)                                    starts a segment of the first pass, its variables being in the record
     finish(loop, rounds)                          ends the first pass

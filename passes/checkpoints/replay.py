@@ -86,14 +86,16 @@ class Replay:
         if choice.begins_at_once:
             _leave_untaped(loop)
         on_entry = i64(AT_ONCE) if choice.begins_at_once else ask(before, "stored_bytes")
+        rounds = i64(0) if is_undef(self.count) else before.add(self.count, choice.batch - 1)
+        rounds = before.value("udiv", [rounds, i64(choice.batch)])
         loop.results[-1] = record = Var(PTR, loop)
         so_far, final = loop.carry(NULL)
 
-        cut = top.branch(holds(top, "is_due", so_far, on_entry, choice.tag))
+        cut = top.branch(holds(top, "is_due", so_far, on_entry, choice.tag, index, rounds))
         with top.inside(cut.body):
             begin = top.branch(top.compare("eq", so_far, NULL))
             with top.inside(begin.body):
-                begin.body.yields = [self._begin(top, earlier)]
+                begin.body.yields = [self._begin(top, earlier, rounds)]
             begin.regions[1].yields = [so_far]
             words = begin.add_result(PTR)
             self._put(top, words, index, self.variables)
@@ -110,10 +112,8 @@ class Replay:
         ops, position = self._around(loop)
         ops[position : position + 1] = [*before.ops, loop, *after.ops]
 
-    def _begin(self, builder: Builder, earlier: Value) -> Value:
+    def _begin(self, builder: Builder, earlier: Value, rounds: Value) -> Value:
         choice, variable_bytes = self.choice, self.offsets[len(self.variables)] - self.offsets[0]
-        rounds = i64(0) if is_undef(self.count) else builder.add(self.count, choice.batch - 1)
-        rounds = builder.value("udiv", [rounds, i64(choice.batch)])
         site = Site(self.loop.location).address(self.state.program.module)
         words = require(builder, "begin", variable_bytes, self.offsets[-1], choice.tag, rounds, site, type=PTR)
         builder.store(earlier, _word(builder, words, Word.EARLIER))
@@ -183,7 +183,7 @@ class Replay:
         substitute(body, {body.params[0]: index})
         body.params[0], body.ops[:0] = step, top.ops
         end = Builder(body.ops, loop.location)
-        has_room = end.negate(holds(end, "is_due", words, 0, 0))
+        has_room = end.negate(holds(end, "is_due", words, 0, 0, 0, 0))
         body.yields[0] = end.value("and", [has_room, end.compare("ne", end.add(index, 1), stop)])
         builder.ops.append(loop)
         self._put(builder, words, builder.add(first, loop.result), loop.results[1:-1], all=advances)

@@ -142,7 +142,7 @@ def stored_bytes(tape: int) -> int:
     return int(stored(Tape(tape).run))
 
 
-def is_due(tape: int, words: int, on_entry: int, tag: int) -> int:
+def is_due(tape: int, words: int, on_entry: int, tag: int, index: int, rounds: int) -> int:
     run = Tape(tape).run
     state, scope, size = Run(run), Loop(Run(run).scope), stored(run)
     if words:
@@ -150,10 +150,11 @@ def is_due(tape: int, words: int, on_entry: int, tag: int) -> int:
         return bool(size + scope.largest > scope.allowance)
     if on_entry == AT_ONCE:
         return True
-    # Short loops are taped at once. One begins to be checkpointed when it has cost more than doing so will.
-    if size <= scope.allowance or size - on_entry <= state.patience * _WORTH_BEGINNING:
+    if size <= scope.allowance or not index:
         return False
-    return bool(size - on_entry > state.patience * gather(run, state.spans, tag, 0))
+    # It begins if the rest of its tape looks larger than a snapshot. A loop of unknown length counts as half done.
+    rest = (size - on_entry) * ((rounds - index) / index if rounds else 1.0) - state.patience * _WORTH_BEGINNING
+    return rest > 0 and bool(rest > state.patience * gather(run, state.spans, tag, 0))
 
 
 def begin(tape: int, variable_bytes: int, all_bytes: int, tag: int, rounds: int, site: int) -> int:

@@ -17,6 +17,7 @@ from .records import (
     Run,
     Slot,
     calloc,
+    discard_pages,
     free,
     memset,
     native,
@@ -60,7 +61,7 @@ def free_slot(bucket: int) -> int:
     slot = Bucket(bucket).cursor if Bucket(bucket).is_kept else Bucket(bucket).first
     while slot and (Slot(slot).pin or Handle(Slot(slot).handle).references > 1):
         slot = Slot(slot).next
-    Bucket(bucket).cursor = slot
+    Bucket(bucket).cursor, Bucket(bucket).is_in_use = slot, True
     return int(slot)
 
 
@@ -104,6 +105,38 @@ def repin(run: int, depth: int) -> None:
     while bucket:
         Bucket(bucket).cursor = Bucket(bucket).first
         bucket = Bucket(bucket).next
+
+
+@native
+def note_use(run: int) -> None:
+    """At the start of a segment of an outermost loop."""
+    bucket = Run(run).buckets
+    while bucket:
+        slot = Bucket(bucket).first
+        while slot and not Slot(slot).pin and Handle(Slot(slot).handle).references == 1:
+            slot = Slot(slot).next
+        Bucket(bucket).is_in_use, bucket = slot != 0, Bucket(bucket).next
+
+
+@native
+def trim(run: int, with_shadows: int) -> None:
+    """Gives the system the pages of the sizes that the segment did not use, as arrays that grow leave many behind.
+
+    Their shadows are only sure to be zero if the segment has just been reversed.
+    """
+    address = Run(run).buckets
+    while address:
+        bucket, slot = Bucket(address), Bucket(address).first
+        if bucket.is_in_use:
+            bucket.has_data, bucket.has_shadows = True, bucket.has_shadows | with_shadows
+        elif bucket.has_data or bucket.has_shadows & with_shadows:
+            while slot:
+                discard_pages(Handle(Slot(slot).handle).data, bucket.capacity)
+                if with_shadows and Slot(slot).shadow:
+                    discard_pages(Block(Slot(slot).shadow).data, bucket.capacity)
+                slot = Slot(slot).next
+            bucket.has_data, bucket.has_shadows = False, bucket.has_shadows & ~with_shadows
+        address = bucket.next
 
 
 @native

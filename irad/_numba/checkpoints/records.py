@@ -1,5 +1,7 @@
 """The runtime's records and the C functions that it calls. An address is an integer here, and null is zero."""
 
+import mmap
+import sys
 from typing import Any
 
 import numpy as np
@@ -56,6 +58,23 @@ tape_size, tape_release = _function("irad_tape_size", 1), _function("irad_tape_r
 tape_claim, tape_malloc = _function("irad_tape_claim", 2), _function("irad_tape_malloc", 2)
 tape_scratch = _function("irad_shadow_scratch", 2)
 
+PAGE = mmap.PAGESIZE
+if sys.platform == "linux":
+    _advise, _UNNEEDED = _function("madvise", 3), mmap.MADV_DONTNEED
+
+    @native
+    def discard_pages(address: int, size: int) -> None:
+        """They come back zeroed."""
+        start, stop = (address + PAGE - 1) & -PAGE, (address + size) & -PAGE
+        if start < stop:
+            _advise(start, stop - start, _UNNEEDED)
+else:
+
+    @native
+    def discard_pages(address: int, size: int) -> None:
+        pass
+
+
 # As in Numba's `nrt.cpp` and the passes' `runtime.ll`.
 Handle, _ = _record("references destructor owner data size")
 Block, BLOCK = _record("next handle size data references sharers")
@@ -100,7 +119,7 @@ LOOP = _LOOP + WORD * TAPE_POSITION
 """A loop's record, then the tape's position, lie ahead of the words that generated code sees."""
 Words, _ = _record({word.name.lower(): int(word) for word in Word})
 
-Bucket, BUCKET = _record("next capacity is_kept first last cursor")
+Bucket, BUCKET = _record("next capacity is_kept first last cursor is_in_use has_data has_shadows")
 Slot, SLOT = _record("pin tags traits size handle shadow next older")
 SLOT_STATE = 4 * WORD
 Span, SPAN = _record("next address size tags")

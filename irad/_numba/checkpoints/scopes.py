@@ -5,7 +5,7 @@ the segments of the first pass again, and nothing has to remember them.
 """
 
 from ...passes.checkpoints.protocol import WORD
-from .pool import repin
+from .pool import note_use, repin, trim
 from .records import (
     KEEP_LIST,
     POSITION,
@@ -56,6 +56,8 @@ def open_scope(run: int, loop: int, discards: bool) -> None:
     scope.base = stored(run)
     repin(run, scope.depth)
     scope.last = stored(run)
+    if scope.depth == 1:
+        note_use(run)
 
 
 @native
@@ -74,6 +76,8 @@ def close_scope(run: int) -> None:
         Tape(tape).held, Tape(tape).charged = scope.own_held, scope.own_tape_charged
         state.spans, state.charged = scope.own_spans, scope.own_charged
         repin(run, scope.depth - 1)
+    if scope.depth == 1:
+        trim(run, not scope.discards)
     state.scope = scope.parent
 
 
