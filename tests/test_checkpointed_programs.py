@@ -10,7 +10,7 @@ from fuzz.check import check, run_references
 from fuzz.generator import generate
 from fuzz.program import Unsuitable
 
-from irad._numba import gradient, sweep
+from irad._numba import cached, sweep
 from irad.passes.checkpoints import choice, replay
 from irad.passes.checkpoints.target import Budget
 
@@ -23,7 +23,7 @@ def replayed_loops(monkeypatch):
     def compile_limited(original, problem, *args, **options):
         return original(replace(problem, tape_limit=1 << 20), *args, **options)
 
-    for module in (gradient, sweep):
+    for module in (cached, sweep):
         monkeypatch.setattr(module, "compile_adjoint", functools.partial(compile_limited, module.compile_adjoint))
     monkeypatch.setattr(Budget, "within", lambda limit: Budget(limit, segment_bytes=0, batch_bytes=0, patience=0))
     monkeypatch.setattr(choice.Chooser, "_tape_rank", lambda *_: 99)  # also where it gains nothing

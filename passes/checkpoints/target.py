@@ -57,16 +57,14 @@ class Limited(Host):
         super().refine(program, points_to)
         untie_long_rounds(program.root.body)
         self.effects = Effects(program, points_to)
-        for op in program.walk():
-            self._admit(op)
+        for op in program.walk() if self.is_rerun else ():
+            self._require_repeatable(op)
         self.chooser = Chooser(self.effects, survey_loops(self.effects))
 
-    def _admit(self, op: Op) -> None:
-        effects, external = self.effects, self.effects.program.external(op)
-        if external and external.is_remote:  # one process could fail its limit, and leave the others waiting
-            raise Refusal("a function that talks to other processes takes no tape_limit", "Leave it out.", op.location)
+    def _require_repeatable(self, op: Op) -> None:
+        effects = self.effects
         unseen = effects.writes(op) - {effects.random, *effects.points_to.parameters[:2]}
-        if self.is_rerun and any(memory.origin is Origin.FOREIGN for memory in unseen):
+        if any(memory.origin is Origin.FOREIGN for memory in unseen):
             problem = "with a tape_limit a pullback runs the function again, and this line may have effects"
             raise Refusal(problem, "Use grad or value_and_grad, or leave out tape_limit.", op.location)
 
