@@ -1,5 +1,7 @@
 """What `to_torch` and `to_jax` add to a forward and backward pair: `python -m bench.bridges`.
 
+It needs the `torch` and `jax` extras.
+
 The function does next to nothing, and is compared with the framework's own operation for the same arithmetic.
 """
 
