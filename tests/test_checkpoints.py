@@ -6,6 +6,8 @@ import math
 import pickle
 import random
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -338,3 +340,19 @@ def test_arrays_that_keep_growing_leave_no_memory_behind():
     found = gradient(x, 1500)
     assert resident("VmHWM:") - before < 48e6
     close(found, irad.grad(spread)(x, 1500))
+
+
+@pytest.mark.long
+def test_another_process_loads_a_limited_gradient_from_disk(tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import irad\n"
+        "@irad.grad_jit(cache=True, tape_limit='20kB')\n"
+        "def logistic(x):\n"
+        "    for _ in range(100_000):\n"
+        "        x += 1e-5 * x * (1 - x)\n"
+        "    return x\n"
+        "print(logistic.grad(0.5), sum(logistic.grad.stats.cache_hits.values()))\n"
+    )
+    for hits in "01":
+        slope, loaded = subprocess.check_output([sys.executable, tmp_path / "model.py"], text=True).split()
+        assert float(slope) == pytest.approx(4 * math.e / (1 + math.e) ** 2, rel=1e-4) and loaded == hits
