@@ -1,6 +1,7 @@
 """What `tape_limit` costs on the heat equation: `python -m bench.checkpoints [STEPS ...]`. It needs Linux.
 
-Growth is the peak of resident memory during the first call, with no idle tape left from an earlier one.
+Growth is the peak of resident memory during the first call, with no idle tape left from an earlier one. Times
+are the best of several calls in a row, so they are with the memory of the call before.
 """
 
 import argparse
@@ -15,7 +16,7 @@ import irad
 
 from .numba_versions import heat
 
-SIDE, LIMIT, ROUNDS = 256, "64MB", 3
+SIDE, LIMIT, ROUNDS = 256, "64MB", 5
 REPEATS = 6  # of the function in one timing, so that it is as exposed to a slow spell as a gradient is
 LONGEST_UNLIMITED = 4000  # steps, for a tape of 2 GB
 
@@ -59,16 +60,15 @@ def main() -> None:
         calls = [partial(function, start, no_data, (SIDE, steps)) for function in functions]
         plain, *gradients = calls if steps <= LONGEST_UNLIMITED else calls[:2]
         growths = [_growth(gradient) for gradient in gradients]
-        base, *seconds = _best_times([partial(_repeated, plain), *gradients])
-        base /= REPEATS
+        seconds = [_best_times([partial(_repeated, plain), gradient]) for gradient in gradients]
         found = gradients[0]()
         if len(gradients) > 1:
             error = f"{np.abs(found - gradients[1]()).max() / np.abs(found).max():.0e} from the unlimited gradient"
         else:
             up, down = (heat(start * (1 + step), no_data, (SIDE, steps)) for step in (1e-5, -1e-5))
             error = f"{abs((up - down) / 2e-5 / (found @ start) - 1):.0e} from a finite difference"
-        for limit, growth, each, note in zip((LIMIT, "None"), growths, seconds, (error, ""), strict=False):
-            print(f"{steps:6}  {limit:>10}  {growth / 1e6:9.0f}  {each:5.2f}  {each / base:10.1f}  {note}")
+        for limit, growth, (base, each), note in zip((LIMIT, "None"), growths, seconds, (error, ""), strict=False):
+            print(f"{steps:6}  {limit:>10}  {growth / 1e6:9.0f}  {each:5.2f}  {REPEATS * each / base:10.1f}  {note}")
 
 
 if __name__ == "__main__":
