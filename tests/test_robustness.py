@@ -1,5 +1,6 @@
 """Interruptions, threads, forks, limits, and memory over many calls."""
 
+import ctypes
 import math
 import os
 import subprocess
@@ -15,6 +16,7 @@ from support import close, product, refused
 import irad
 from irad import grad
 from irad._numba import adjoint
+from irad._numba.link import link
 from irad.passes import limits
 
 X = np.array([2.0, 3.0, 5.0])
@@ -136,3 +138,18 @@ def test_no_growth_over_many_calls():
     before = resident()
     calls(100_000)
     assert resident() - before < 1_000_000
+
+
+def test_private_functions_of_a_derivative_capture_no_later_calls():
+    private = """
+        define internal i64 @labs(i64 %x) noinline optnone { ret i64 7 }
+        define i64 @uses_its_own(i64 %x) { %y = call i64 @labs(i64 %x)  ret i64 %y }"""
+    later = """
+        declare i64 @labs(i64) nobuiltin
+        define i64 @uses_the_library(i64 %x) { %y = call i64 @labs(i64 %x)  ret i64 %y }"""
+    found = []
+    for name, text in (("uses_its_own", private), ("uses_the_library", later)):
+        found.append(
+            ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(link(name, text).get_pointer_to_function(name))(-3)
+        )
+    assert found == [7, 3]

@@ -61,6 +61,10 @@ class _Library(JITCodeLibrary):
         manager = builder.getModulePassManager()
         manager.add_always_inliner_pass()  # for the vector math that the vectoriser has just begun to call
         manager.run(self._final_module, builder)
+        # The JIT lets later code link to internal functions too, though LLVM has fitted these to their callers here.
+        for function in self._final_module.functions:
+            if function.linkage == llvm.Linkage.internal:
+                function.name += f".{self.name}"
 
 
 @global_compiler_lock
