@@ -141,15 +141,14 @@ def test_no_growth_over_many_calls():
 
 
 def test_private_functions_of_a_derivative_capture_no_later_calls():
-    private = """
-        define internal i64 @labs(i64 %x) noinline optnone { ret i64 7 }
-        define i64 @uses_its_own(i64 %x) { %y = call i64 @labs(i64 %x)  ret i64 %y }"""
-    later = """
-        declare i64 @labs(i64) nobuiltin
-        define i64 @uses_the_library(i64 %x) { %y = call i64 @labs(i64 %x)  ret i64 %y }"""
-    found = []
-    for name, text in (("uses_its_own", private), ("uses_the_library", later)):
-        found.append(
-            ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(link(name, text).get_pointer_to_function(name))(-3)
-        )
-    assert found == [7, 3]
+    caller = "define i64 @{}() {{ %y = call i64 @namesake()  ret i64 %y }}"
+    modules = {
+        "namesake": "define i64 @namesake() { ret i64 1 }",
+        "with_its_own": "define internal i64 @namesake() noinline optnone { ret i64 7 }"
+        + caller.format("with_its_own"),
+        "with_the_first": "declare i64 @namesake()" + caller.format("with_the_first"),
+    }
+    found = [
+        ctypes.CFUNCTYPE(ctypes.c_int64)(link(*each).get_pointer_to_function(each[0]))() for each in modules.items()
+    ]
+    assert found == [1, 7, 1]
