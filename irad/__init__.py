@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from . import _checkout as _checkout
 from . import _library as _library  # registers its overrides
 from ._annotations import (
     Active,

@@ -3,7 +3,7 @@
 import importlib.util
 
 if importlib.util.find_spec("numba_cuda") is None:
-    raise ImportError("irad.cuda needs numba-cuda. Install irad with its `cuda` extra: pip install '.[cuda]'")
+    raise ImportError("irad.cuda needs numba-cuda. Install the extra irad[cuda]; in a clone: pip install '.[cuda]'")
 
 from ._compile import compile_ptx
 from ._device import emulator
