@@ -134,6 +134,8 @@ def test_tree_among_star_arguments():
 
 def test_mistakes_in_trees():
     with pytest.raises(TypingError, match="no key 'b'"):
+        grad(lambda p: p["b"])({"a": 1.0, "count": 1})
+    with pytest.raises(KeyError, match="b"):  # with values of one type, keys are also looked up as the code runs
         grad(lambda p: p["b"])({"a": 1.0})
     with refused("keys", "strings"):
         grad(lambda p: p[0])({0: 1.0})

@@ -42,7 +42,8 @@ def split_error_paths(graph: Graph) -> None:
 def _end_at_success(block: Block) -> bool:
     for position, op in enumerate(block.ops):
         if op.callee == "irad.succeed":
-            block.ops[position:] = [Op("ret", [const(I32, 0)])]
+            # The pruning of reference counts moves releases to the end of their block, past the marker.
+            block.ops[position:] = [*block.ops[position + 1 : -1], Op("ret", [const(I32, 0)])]
             return True
     return False
 
