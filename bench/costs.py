@@ -64,6 +64,7 @@ def scaling() -> None:
                 "function": partial(workload.function, *arguments),
                 "gradient": partial(irad.grad(workload.function), *arguments),
             }
+            last_tape_bytes()
             calls["gradient"]()
             found.append({"tape": max(last_tape_bytes(), 1), **best_times(dict(calls))})
         growth = ", ".join(f"{key} x{found[1][key] / found[0][key]:.1f}" for key in found[0])
