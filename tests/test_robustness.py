@@ -48,6 +48,41 @@ def test_ctrl_c_during_compilation(stage):
     close(gradient(X), [15, 10, 6])
 
 
+SIGNALLED = """
+import gc, signal, sys, irad, numba, numpy as np
+from llvmlite.binding import ffi
+from numba.core import event
+
+class Sender(event.Listener):
+    '''Raises the signal as LLVM returns from its nth call of one function.'''
+    def on_start(self, _): pass
+    def on_end(self, _):
+        frame = sys._getframe()
+        while not isinstance(frame.f_locals.get("self"), ffi._lib_fn_wrapper):
+            frame = frame.f_back
+        self.left -= frame.f_locals["self"]._cfn.__name__ == self.name
+        if self.left == 0:
+            self.left = -1
+            signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+f, x, sender = numba.njit(lambda x: x[0] * x.copy()[1]), np.array([2.0, 3.0]), Sender()
+f(x)
+for sender.name, sender.left in [("LLVMPY_LinkModules", 1), ("LLVMPY_AddModule", 1), ("LLVMPY_DisposeModule", 1)]:
+    try:
+        with event.install_listener("numba:llvm_lock", sender):
+            irad.grad(f)(x)
+    except KeyboardInterrupt:
+        gc.collect()
+        print("stopped")
+print(irad.grad(f)(x), signal.getsignal(signal.SIGINT) is signal.default_int_handler, sys.getprofile())
+"""
+
+
+def test_ctrl_c_as_llvm_takes_over_an_object():
+    assert run(SIGNALLED) == "stopped\n" * 3 + "[3. 2.] True None"
+
+
 def test_threads_compile_and_call_at_once():
     functions = [fresh_product() for _ in range(2)]
 

@@ -16,6 +16,7 @@ from numba.np.arrayobj import populate_array
 from .._numba import markers
 from .._numba.arrays import byte_count, fields_of, shape_of
 from .._numba.compiled import plain_context
+from .._numba.interrupts import safe_interrupts
 from .._numba.leaves import Typed
 from .._numba.markers import I32, I64, POINTER
 from .._numba.problem import resolve_overload
@@ -51,6 +52,7 @@ def _report(create: int, error: BaseException) -> Any:
 
 
 @global_compiler_lock
+@safe_interrupts()
 def handler_for(flat: Flat) -> Any:
     """A C function, which lasts as long as the process."""
     name = f"irad.xla.{len(_libraries)}"

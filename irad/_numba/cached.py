@@ -16,6 +16,7 @@ from .disk_cache import Entry, is_cached
 from .dispatch import Specialization, Transformed
 from .fallback import bind_fallback
 from .fingerprint import Uncacheable
+from .interrupts import safe_interrupts
 from .level import Level
 from .link import bind
 from .problem import Problem
@@ -38,6 +39,7 @@ class Cached(Transformed):
         return replace(self._options, captured=()), [variable.name for variable in self._captured]
 
     @global_compiler_lock
+    @safe_interrupts()
     def compile(self, sig: Any) -> Any:
         argument_types = tuple(sigutils.normalize_signature(sig)[0])
         if argument_types not in self.overloads and is_cached(original_of(self)):

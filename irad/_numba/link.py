@@ -17,6 +17,7 @@ from numba.core.registry import cpu_target
 from .. import passes
 from ..passes.runtimes import read_runtime
 from .available import memory_bounds, native_table
+from .interrupts import safe_interrupts
 
 LATE_PREFIX = "numba.dynamic.globals.irad."  # Numba caches no function that has a global with such a name
 REAL_PREFIX = "real."
@@ -72,6 +73,7 @@ class _Library(JITCodeLibrary):
 
 
 @global_compiler_lock
+@safe_interrupts()
 def link(name: str, text: str, libraries: Iterable[Any] = ()) -> Any:
     module = llvm.parse_assembly(text)
     for function in [each for each in module.functions if each.name.startswith(REAL_PREFIX)]:
@@ -90,6 +92,7 @@ def link(name: str, text: str, libraries: Iterable[Any] = ()) -> Any:
 
 
 @global_compiler_lock
+@safe_interrupts()
 def load_tape_runtime(compiled: Sequence[object] = ()) -> Sequence[object]:
     """Returns its machine code. Given that from an earlier process, a start from the disk cache takes half as long."""
     if not _runtime_code:

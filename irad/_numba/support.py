@@ -9,6 +9,7 @@ from numba.core import errors
 
 from .._errors import IradError, definition_of, refusal
 from ..passes.errors import Refusal
+from .interrupts import safe_interrupts
 
 TESTED_SERIES = (0, 68)
 
@@ -20,12 +21,13 @@ def require_jit() -> None:
 
 @contextmanager
 def faults_refused(function: Any) -> Iterator[None]:
-    """Words the refusals of the passes.
+    """Surrounds a compilation, and words the refusals of the passes.
 
     Whatever else goes wrong between capture and link-back is no fault of the user's, whose code has compiled.
     """
     try:
-        yield
+        with safe_interrupts():
+            yield
     except Refusal as error:
         raise refusal(error.problem, error.advice, error.location or definition_of(function)) from None
     except (IradError, errors.NumbaError, MemoryError):
