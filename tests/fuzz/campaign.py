@@ -3,6 +3,8 @@
 python -m fuzz.campaign run SEED COUNT LOG    adds a line per program to LOG, and goes on after a crash
 python -m fuzz.campaign report LOG...         counts the outcomes, and names the programs that failed
 python -m fuzz.campaign show SEED/NUMBER      prints one program, shrunk if it fails
+
+With a SEED that starts with `hazards`, every program is built around one of `hazards.HAZARDS`.
 """
 
 import argparse
@@ -20,7 +22,7 @@ from random import Random
 import irad
 
 from .check import check, run_references
-from .generator import choose, generate
+from .generator import choose, choose_hazard, generate
 from .program import Unsuitable
 from .shrink import shrunk_report
 
@@ -28,14 +30,18 @@ PER_PROCESS = 1250  # Numba keeps all that it compiles
 OUTCOMES = ((Unsuitable, "set aside"), (irad.IradError, "refused"), (AssertionError, "wrong"))
 
 
+def _chooser(name):
+    return choose_hazard if name.startswith("hazards") else choose
+
+
 def named(name):
     rng = Random(name)
-    choices = choose(rng)
+    choices = _chooser(name)(rng)
     return generate(rng, **choices), choices
 
 
 def is_kernel(name):
-    return name.endswith("99") and importlib.util.find_spec("numba_cuda") is not None
+    return _chooser(name) is choose and name.endswith("99") and importlib.util.find_spec("numba_cuda") is not None
 
 
 def check_in_emulator(name):
@@ -52,7 +58,7 @@ def examine(name, folder):
             check_in_emulator(name)
         else:
             program, choices = named(name)
-            uses = [choices["entry"], *sorted(choices["features"])]
+            uses = [choices["entry"], *sorted(choices["features"]), *["a rival"] * bool(program.rival)]
             check(program, run_references(program, folder))
     except Exception as error:
         outcome = next((word for kind, word in OUTCOMES if isinstance(error, kind)), "crashed")
@@ -73,7 +79,7 @@ def _names(seed, count):
     """Those that need the same parts of Numba's library come together, so that few processes have to compile them."""
 
     def needs(name):
-        features = choose(Random(name))["features"]
+        features = _chooser(name)(Random(name))["features"]
         return [part in features for part in ("linalg", "arrays", "prange", "rules", "containers")], is_kernel(name)
 
     return sorted((f"{seed}/{number}" for number in range(count)), key=needs, reverse=True)

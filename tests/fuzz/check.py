@@ -11,7 +11,7 @@ import numpy as np
 from numba.core.errors import NumbaWarning
 
 from . import oracle
-from .entries import ENTRIES, UNSEEN
+from .entries import ENTRIES, UNSEEN, rival
 from .forcing import as_if_large
 from .modes import MODES
 from .prelude import Stop, next_draw, restart_draws
@@ -63,6 +63,10 @@ def check(program, references, differentiate=None):
     _check_primal(program, found.traces | {"the result": result}, plain.traces | {"the result": plain.returned})
     if derivative is not None:
         _check_derivative(program, derivative if program.entry in MODES else _paired(derivative, expected.gradient))
+    if derivative is not None and program.rival:
+        with as_if_large(program):
+            _, other = _outcome(program, lambda arguments: rival(program, f, arguments)).returned
+        _check_derivative(program, [(derivative[name], np.asarray(other[name])) for name in other], program.rival)
     return replayed
 
 
@@ -72,13 +76,13 @@ def _paired(gradient, expected):
     return [(gradient[name], want) for name, want in expected.items()]
 
 
-def _check_derivative(program, pairs):
+def _check_derivative(program, pairs, judge="the oracle"):
     # Inputs and shadows are of order one, so a smaller derivative may be what cancellation left of such terms.
     scale = max(1.0, *(np.abs(want).max() for _, want in pairs))
     tolerance = SINGLE_TOLERANCE if program.is_single else TOLERANCE
     for got, want in pairs:
         if np.shape(got) != want.shape or not np.all(np.abs(got - want) <= tolerance * scale):
-            raise WrongGradient(f"{program.entry} gives\n{got!r}\nbut the oracle gives\n{want!r}")
+            raise WrongGradient(f"{program.entry} gives\n{got!r}\nbut {judge} gives\n{want!r}")
 
 
 def _check_primal(program, found, plain):

@@ -161,8 +161,12 @@ def smooth(name):
     def function(*operands):
         operands = [lift(x) for x in operands]
         point = [x.value for x in operands]
-        return chain(
-            getattr(math, name)(*point), *zip(slopes(*point), operands, strict=True), curvature=curvature(*point)
-        )
+        try:
+            value = getattr(math, name)(*point)
+        except ValueError:
+            raise Unsuitable("an argument leaves its function's domain") from None
+        if not any(np.any(x.tangent) or np.any(x.bend) for x in operands):
+            return Dual(value)
+        return chain(value, *zip(slopes(*point), operands, strict=True), curvature=curvature(*point))
 
     return function

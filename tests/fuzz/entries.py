@@ -3,9 +3,17 @@
 Each takes a program, its function and fresh arguments, and returns the result and the gradient by active parameter.
 """
 
+import os
+from unittest.mock import patch
+
 import irad
 
 UNSEEN = object()
+PASSES = [
+    *("unroll", "selection", "relax", "hoist_loads", "zero_checks", "apart", "replay", "dead_stores", "forwarding"),
+    *("wraparound", "direction", "accumulators", "clearing", "prefetch", "addresses", "vector_math", "masks", "all"),
+]
+RIVALS = [*PASSES, *["value_and_grad"] * 6]
 
 
 def _wanted(program):
@@ -46,3 +54,12 @@ def vjp(program, f, arguments):
 
 
 ENTRIES = {entry.__name__: entry for entry in (autodiff, grad, value_and_grad, vjp)}
+
+
+def rival(program, f, arguments):
+    """`value_and_grad`, or `grad` with one speed pass switched off."""
+    if program.rival == "value_and_grad":
+        return value_and_grad(program, f, arguments)
+    del f._irad_gradients  # or it would not compile again
+    with patch.dict(os.environ, IRAD_DISABLE=program.rival):
+        return grad(program, f, arguments)

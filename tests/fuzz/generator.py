@@ -2,7 +2,8 @@
 
 from . import expressions as e
 from . import oracle
-from .entries import ENTRIES
+from .entries import ENTRIES, RIVALS
+from .hazards import HAZARDS
 from .program import FLOAT_ARRAYS, FLOAT_PARAMETERS, PACKINGS, PARAMETERS, Program, Unsuitable
 from .scope import Scope
 from .statements import block, indent, result
@@ -47,14 +48,24 @@ def choose(rng):
     return {"features": features, "entry": rng.choices(*zip(*ENTRY_WEIGHTS.items(), strict=True))[0], "size": size}
 
 
-def generate(rng, features=frozenset(), entry="autodiff", size=12):
+def choose_hazard(rng):
+    """The same for a program around one of `HAZARDS`. Most ask for `grad`, which the speed passes rewrite most."""
+    hazard = rng.choices(list(HAZARDS), (5, 5, 2))[0]
+    # Single precision and fast-math would round otherwise than the oracle, so that nothing cancels exactly.
+    others = {name for name in ("tape_limit", "aliases", "packed") if rng.random() < FEATURES[name]}
+    entry = "grad" if rng.random() < 0.4 else rng.choices(*zip(*ENTRY_WEIGHTS.items(), strict=True))[0]
+    rival = rng.choice(RIVALS) if entry == "grad" and rng.random() < 0.5 else None
+    return {"features": frozenset({hazard, *others}), "entry": entry, "size": rng.choice((0, 0, 1, 2)), "rival": rival}
+
+
+def generate(rng, features=frozenset(), entry="autodiff", size=12, rival=None):
     """Draw until a program is tame, runs most of its lines and has a gradient. This compiles nothing."""
     may_raise = "exceptions" in features and rng.random() < 0.2
     while True:
         # Chosen seldom, so that redrawing favours no subset of arguments.
         request, alias = _request(rng, features, entry)
         for _ in range(50):
-            program = Program(*_candidate(rng, features, size, alias, request), **request)
+            program = Program(*_candidate(rng, features, size, alias, request), **request, rival=rival)
             try:
                 expected = oracle.evaluate(program)
             except Unsuitable:
@@ -120,7 +131,8 @@ def _candidate(rng, features, size, alias, request):
     wanted = [kind for name, kind in HELPERS.items() if name in features]
     extra = rng.choice((0, 1, 1, 2)) if size > 5 else rng.random() < 0.1
     helpers = dict(_helper(main, kind, size) for kind in [_plain_body] * extra + wanted)
-    body = block(main, size)
+    hazards = [line for name, write in HAZARDS.items() if name in features for line in write(main)]
+    body = ["total = 0.0", *hazards] * bool(hazards) + (block(main, size) if size else [])
     if request["checkpointed"] and not any(line.startswith(("for", "while")) for line in body):
         body = ["for _ in range(k + 2):", *indent(body), f"    a = {result(main, 2)}"]
         main.floats, main.readings, main.vectors, main.matrices = ["a", "b"], [], {"x": n, "y": n}, ["m"]
@@ -128,7 +140,8 @@ def _candidate(rng, features, size, alias, request):
     for name in list(helpers)[extra:]:
         if not any(f"{name}(" in line for line in body):
             body.append(f"b += {e.call(main, name)}")
-    functions = [_function(main, "f", PARAMETERS, [*body, f"return {result(main, 3 + size // 4)}"])]
+    returned = f"total + {result(main, 1)}" if hazards else result(main, 3 + size // 4)
+    functions = [_function(main, "f", PARAMETERS, [*body, f"return {returned}"])]
     for name, text in reversed(helpers.items()):
         if any(f"{name}(" in caller for caller in functions):
             functions.insert(0, text)

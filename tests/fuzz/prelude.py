@@ -75,5 +75,13 @@ def ruled_scale(p, t):
         p[i] = stop_gradient(p[i] * t)
 
 
+@njit
+def ruled_add(p, q, t):
+    for i in range(p.size):
+        p[i] = stop_gradient(p[i] + t * q[i])
+
+
+defvjp(ruled_add, out="p")(lambda p, q, t, result, cotangent: (cotangent, t * cotangent, (cotangent * q).sum()))
+defjvp(ruled_add, out="p")(lambda p, q, t, result, dp, dq, dt: dp + t * dq + dt * q)
 defvjp(ruled_scale, out="p")(lambda p, t, result, cotangent: (cotangent * t, (cotangent * p).sum()))
 defjvp(ruled_scale, out="p")(lambda p, t, result, dp, dt: dp * t + p * dt)

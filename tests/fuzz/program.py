@@ -46,6 +46,7 @@ class Program:
     seed: float | None = None  # the result's cotangent
     packing: Packing | None = None
     checkpointed: bool = False
+    rival: str | None = None  # one of `entries.RIVALS`, with which the gradient has to agree
 
     @property
     def is_single(self):
@@ -101,4 +102,5 @@ class Program:
             source = source.replace(f"def f({', '.join(PARAMETERS)}):", head).replace("@njit", "@grad_jit")
         inputs = "".join(f"{name} = {text}\n" for name, text in zip(PARAMETERS, self.inputs, strict=True))
         notes = f"{self.entry}, {self.activity}, seed={self.seed}, checkpointed={self.checkpointed}, {self.packing}"
+        notes += f", against {self.rival}" if self.rival else ""
         return f"{HEADER}{source}\n\n\n{inputs}# {notes}\n"

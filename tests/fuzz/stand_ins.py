@@ -81,6 +81,11 @@ def _scale(p, t):
     p *= t
 
 
+def _add(p, q, t):
+    for i in range(p.size):
+        p[i] = p[i] + t * q[i]
+
+
 NUMPY = SimpleNamespace(
     **{
         name: getattr(np, name)
@@ -93,6 +98,7 @@ NUMPY = SimpleNamespace(
     sqrt=_where_positive(MATH.sqrt),
     log=_where_positive(MATH.log),
     zeros=lambda shape, dtype=None: np.full(shape, 0.0, dtype=object),
+    empty=partial(np.empty, dtype=object),
     full=partial(np.full, dtype=object),
     array=partial(np.array, dtype=object),
     eye=lambda n: np.eye(n).astype(object),
@@ -143,4 +149,5 @@ def namespace():
         "ruled_scalar": lambda t, u: MATH.sin(t) * u,
         "ruled_vector": lambda p, t: p * p * t,
         "ruled_scale": _scale,
+        "ruled_add": _add,
     }

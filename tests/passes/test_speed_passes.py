@@ -6,32 +6,12 @@ import numpy as np
 import pytest
 from fuzz import stand_ins
 from fuzz.dual import Dual, lift
+from fuzz.entries import PASSES
 from fuzz.program import Unsuitable
 from loop_nests import Writer
 from numba import njit
 
 import irad
-
-PASSES = [
-    "unroll",
-    "selection",
-    "relax",
-    "hoist_loads",
-    "zero_checks",
-    "apart",
-    "replay",
-    "dead_stores",
-    "forwarding",
-    "wraparound",
-    "direction",
-    "accumulators",
-    "clearing",
-    "prefetch",
-    "addresses",
-    "vector_math",
-    "masks",
-    "all",
-]
 
 
 def define(source, **names):
