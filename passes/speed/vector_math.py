@@ -1,4 +1,4 @@
-"""Vector forms of `exp`, `log`, `sin`, `cos`, `tanh` and `pow`, within 4 ulp, in portable IR.
+"""Vector forms of `exp`, `expm1`, `log`, `sin`, `cos`, `tanh` and `pow`, within 4 ulp, in portable IR.
 
 LLVM's vectoriser calls them in place of the scalar functions, where a call's flags allow. Each computes in double
 precision. If any lane lies outside the range that its formula covers, all lanes go to the C library.
@@ -84,11 +84,21 @@ def _exp(x: Term) -> tuple[Term, Term | None]:
     return (1 + m) * _power_of_two(half) * _power_of_two(shifted - (half - _ROUNDER)), None
 
 
+def _growth(x: Term) -> Term:
+    """`exp(x) - 1`, where `exp(x)` is well within the normal floats."""
+    shifted, m = _exponential_parts(x)
+    scale = _power_of_two(shifted)
+    return scale * m + (scale - 1)
+
+
+def _expm1(x: Term) -> tuple[Term, Term | None]:
+    grown = _growth(where(x < -40, constant_like(x, -40), x))
+    return where(x.equals(0), x, grown), x < 709
+
+
 def _tanh(x: Term) -> tuple[Term, Term | None]:
     size = _magnitude(x)
-    shifted, m = _exponential_parts(2 * where(size.compare("ogt", 20), constant_like(x, 20), size))
-    scale = _power_of_two(shifted)
-    grown = scale * m + (scale - 1)
+    grown = _growth(2 * where(size.compare("ogt", 20), constant_like(x, 20), size))
     return _Bits.of(grown / (grown + 2)).apply("or", _Bits.of(x).apply("and", 2**63)).as_float(), None
 
 
@@ -121,7 +131,7 @@ def _pow(x: Term, y: Term) -> tuple[Term, Term | None]:
     """The logarithm, as a head and a tail, has six more bits than a double. The exponential uses them up at 64."""
     (exponent, f, s, series), (high, rest) = _logarithm_parts(x), _pieces(_LN2, 2)
     s_head, divisor = _head(s), _head(f + 2)
-    s_tail = (f - s_head * divisor - s_head * (f - (divisor - 2))) / (f + 2)
+    s_tail = (f - s_head * divisor - s_head * (f - (divisor - 2))) * (0.5 - 0.5 * s)  # which is 1 / (f + 2)
     large = exponent * high + 2 * s_head
     small = (2 * s_head - (large - exponent * high)) + exponent * rest + 2 * s_tail + s * series
     head = _head(large + small)
@@ -143,6 +153,7 @@ def _sine(x: Term, phase: float) -> tuple[Term, Term | None]:
 FORMULAS: dict[str, Callable[..., tuple[Term, Term | None]]] = {
     "pow": _pow,
     "exp": _exp,
+    "expm1": _expm1,
     "log": _log,
     "tanh": _tanh,
     "sin": lambda x: _sine(x, 0.0),
