@@ -10,6 +10,7 @@ from fuzz import oracle
 from fuzz.campaign import named
 from fuzz.check import WrongGradient, check, run_references
 from fuzz.generator import ENTRY_WEIGHTS, FEATURES, generate
+from fuzz.hazards import HAZARDS
 from fuzz.program import Program, Unsuitable
 from fuzz.shrink import shrink, shrunk_report
 
@@ -54,6 +55,12 @@ def test_feature(feature, check_some):
 @pytest.mark.parametrize("entry", ENTRY_WEIGHTS)
 def test_entry(entry, check_some):
     check_some(lambda name: generate(Random(entry + name), entry=entry, size=5), share=0.1)
+
+
+@pytest.mark.parametrize("rival", ["value_and_grad", "all"])
+@pytest.mark.parametrize("hazard", HAZARDS)
+def test_hazard(hazard, rival, check_some):
+    check_some(lambda name: generate(Random(rival + name), frozenset({hazard}), "grad", 1, rival), share=0.1)
 
 
 def test_checkpoints(check_some):

@@ -1,10 +1,14 @@
 """Plants faults in the compiler, to show that the check of generated programs would catch them."""
 
+from random import Random
+
 import pytest
 from fuzz.check import WrongGradient, check, run_references
+from fuzz.generator import generate
 from fuzz.program import Program
 
 from irad.passes import pipeline, rules
+from irad.passes.analysis import scratch, singularities
 from irad.passes.analysis.points_to import PointsTo
 from irad.passes.ir.builder import Builder
 from irad.passes.ir.values import number_of
@@ -85,3 +89,23 @@ def test_fault_is_caught(plant, entry, monkeypatch, tmp_path):
     plant(monkeypatch)
     with pytest.raises(WrongGradient):
         check(program_for(entry), references)
+
+
+def site_taken_for_one_array(monkeypatch):
+    monkeypatch.setattr(scratch._Finder, "_is_one_array", lambda *_: True)
+
+
+def nothing_is_singular(monkeypatch):
+    monkeypatch.setattr(singularities, "_singular_operands", lambda *_: ([], []))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "plant, hazard", [(site_taken_for_one_array, "time_loop"), (nothing_is_singular, "cancellation")]
+)
+def test_generated_programs_find_an_unsound_optimisation(plant, hazard, monkeypatch, tmp_path):
+    plant(monkeypatch)
+    with pytest.raises(WrongGradient):
+        for seed in range(100):
+            program = generate(Random(seed), frozenset({hazard}), "grad", size=0)
+            check(program, run_references(program, tmp_path))

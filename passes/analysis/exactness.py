@@ -1,7 +1,7 @@
 """Which float arithmetic has to match a plain call bit for bit."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from ..ir.memory import Memory
 from ..ir.ops import PURE, Op, definition
@@ -39,13 +39,13 @@ def _only_counts(op: Op, program: Program) -> bool:
     )
 
 
-def exact_values(program: Program, points_to: PointsTo, observed: frozenset[Memory]) -> set[Hashable]:
-    """All that flows into observed memory, a call, an integer, a kink, or a comparison in the source.
+def exact_values(program: Program, points_to: PointsTo, wanted: Iterable[Hashable]) -> set[Hashable]:
+    """All that flows into the `wanted` values and memories, a call, an integer, a jump, or a comparison in the source.
 
-    Maxima, minima and checks for a zero divisor compare floats too, but do not count.
+    Maxima, minima and checks for a zero divisor compare floats too, but are left to `singularities`.
     """
     sources: dict[Hashable, list[Hashable]] = defaultdict(list)
-    roots: list[Hashable] = [*observed]
+    roots: list[Hashable] = [*wanted]
     ops = program.walk()
     choices = {op.args[0] for op in ops if op.opcode == "math" and op.name == "extremum"}
     for op in ops:

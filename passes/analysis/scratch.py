@@ -60,6 +60,8 @@ class _Finder:
             op in self.overwrites.stable or (memories and memories <= self.scratch) for op, memories in accesses
         ):
             return set()
+        if not all(self._is_one_array(op, memory) for op, memories in accesses for memory in memories & self.scratch):
+            return set()
         reductions = Reductions(loop)
         if any(reductions.additions(param) is None for param in loop.body.params[1:]):
             return set()
@@ -69,6 +71,13 @@ class _Finder:
             empty |= self._empty(outer, region) if outer.opcode == "if" else set()
             region = self.tree.region[outer]
         return self.scratch if self._filled_after(loop.body, empty, set()) is not None else set()
+
+    def _is_one_array(self, access: Op, memory: Memory) -> bool:
+        """A site in a loop or a callee allocates many. Only the newest is known to be the one that a round fills."""
+        site = memory.site
+        if site is None or site not in self.tree.region:
+            return False
+        return not self.tree.loops_around(self.tree.region[site]) or base_of(access.args[-1]) is site.result
 
     def _size(self, memory: Memory) -> Affine:
         assert memory.site is not None

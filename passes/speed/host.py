@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ..analysis.apart import note_bases_apart
-from ..analysis.exactness import exact_values, observed_memory
+from ..analysis.exactness import observed_memory
 from ..analysis.overwrites import Overwrites
 from ..analysis.points_to import PointsTo
 from ..analysis.scratch import replayable_loops
@@ -25,7 +25,7 @@ from .direction import ascend
 from .forwarding import forward_shadow_stores
 from .hoist_loads import hoist_loads
 from .prefetch import prefetch_tape
-from .relax import relax_arithmetic
+from .relax import relax_arithmetic, strict_values
 from .selection import select_by_index
 from .unroll import unroll_short_loops
 from .vector_calls import WITH_MASKS, mask_remainders, offer_vector_math
@@ -67,8 +67,8 @@ class Host(Target):
         observed = self.observed = observed_memory(program, points_to)
         arguments = zip(points_to.arguments, program.request.arguments, strict=True)
         self.uncleared = {memory: argument.uncleared for memory, argument in arguments if argument.uncleared}
-        exact = exact_values(program, points_to, observed)
-        run_pass("relax", program, lambda body: relax_arithmetic(body, exact), then_simplify=False)
+        strict = strict_values(program, points_to, observed)
+        run_pass("relax", program, lambda body: relax_arithmetic(body, strict), then_simplify=False)
         run_pass("hoist_loads", program, lambda body: hoist_loads(body, points_to), then_simplify=False)
         run_pass("zero_checks", program, lambda body: postpone_zero_checks(body, observed), then_simplify=False)
         run_pass("apart", program, lambda body: note_bases_apart(body, points_to), then_simplify=False)

@@ -84,3 +84,21 @@ def test_a_search_keeps_a_candidate_that_was_overwritten_before_it():
 
     value, gradient = irad.value_and_grad(f)(np.array([1.0, 2.0, 0.0]), np.array([0.5, -1.0, 0.2]))
     assert (value, list(gradient)) == (1.0, [1.0, 0.0, 0.0])
+
+
+@pytest.mark.parametrize("keep", ["old = new", "old, older = older, new", "old = new if step else old"])
+def test_a_buffer_of_an_earlier_step_is_no_scratch_space(keep):
+    source = f"""def f(x, a, c, k):
+    old, older, total = x.copy(), c.copy(), 0.0
+    for step in range(k):
+        new = np.empty(x.size)
+        for r in range(c.size):
+            for i in range(x.size):
+                new[i] = x[i] * c[r] * a
+            for i in range(x.size):
+                total += new[i] * old[i]
+        {keep}
+    return total"""
+    x, c = np.random.default_rng(0).uniform(-1, 1, (2, 5))
+    got = irad.grad(njit(define(source, np=np)), (0, 1))(x, 0.7, c, 4)
+    np.testing.assert_allclose(np.append(*got), expected_gradient(source, x, 0.7, c, 4), rtol=0, atol=1e-12)
