@@ -98,6 +98,8 @@ def capture(root: TextLibrary, level: Level) -> Capture:
     pending, seen = [root], set()
     while pending:
         library = pending.pop()
+        if callable(library):  # it is written once those after it in the list are known
+            library = library(program)
         if isinstance(library, str):
             library = owners[library].result.library
         if library in seen:
