@@ -84,21 +84,18 @@ def _exp(x: Term) -> tuple[Term, Term | None]:
     return (1 + m) * _power_of_two(half) * _power_of_two(shifted - (half - _ROUNDER)), None
 
 
-def _growth(x: Term) -> Term:
-    """`exp(x) - 1`, where `exp(x)` is well within the normal floats."""
-    shifted, m = _exponential_parts(x)
-    scale = _power_of_two(shifted)
-    return scale * m + (scale - 1)
-
-
 def _expm1(x: Term) -> tuple[Term, Term | None]:
-    grown = _growth(where(x < -40, constant_like(x, -40), x))
-    return where(x.equals(0), x, grown), x < 709
+    clipped = where(x < -40, constant_like(x, -40), x)
+    shifted, m = _exponential_parts(where(clipped.compare("ogt", 710), constant_like(x, 710), clipped))
+    half = _Bits.of(shifted).apply("add", 1022).apply("shl", 52).as_float()  # 2**k may overflow before the result
+    return where(_magnitude(x) < 2.0**-60, x, 2 * (half * m + (half - 0.5))), None
 
 
 def _tanh(x: Term) -> tuple[Term, Term | None]:
     size = _magnitude(x)
-    grown = _growth(2 * where(size.compare("ogt", 20), constant_like(x, 20), size))
+    shifted, m = _exponential_parts(2 * where(size.compare("ogt", 20), constant_like(x, 20), size))
+    scale = _power_of_two(shifted)
+    grown = scale * m + (scale - 1)
     return _Bits.of(grown / (grown + 2)).apply("or", _Bits.of(x).apply("and", 2**63)).as_float(), None
 
 
