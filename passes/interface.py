@@ -22,6 +22,13 @@ These calls keep LLVM from folds that preserve values but not derivatives, and s
     ptr  irad.pun(ptr)                                memory that is also used with another type
     ptr  irad.field(ptr, i64 n)                       an address that only those with the same number can equal
 
+These describe arrays, for the checks of bounds. Each takes `(ptr data, i64 itemsize, i64 shape..., i64 strides...)`:
+
+    void irad.view.RANK       all that `data` may reach, if it is an argument's or is loaded from memory
+    void irad.reach.RANK      an array that is stored in memory or passed to shut code, and has to be valid as a whole
+
+With `.FUNCTION` after the rank, the marker is defined as empty, and vanishes if that function is inlined.
+
 These describe memory that other code manages. Each returns its last operand, or does nothing:
 
     ptr  irad.claim(i64 bytes, ptr)                   new memory, which is there
@@ -42,7 +49,7 @@ from typing import Protocol
 
 from .ir.builder import Builder
 from .ir.memory import Access
-from .ir.ops import Location, Op
+from .ir.ops import Location, Module, Op
 from .ir.values import Value
 
 HANDLE_DATA = 24
@@ -52,6 +59,8 @@ OUT_OF_MEMORY = -100
 """The status of a derivative that found no room for its tape."""
 OUT_OF_STACK = -101
 """That of one whose recursion was about to overflow the stack."""
+OUT_OF_BOUNDS = 100
+"""That of one which has refused an access, and stored the `Request.overrun_error` through its error parameter."""
 JOIN_SETS = "irad_join_sets"
 """`i32 (i32, i32)`: the union of two sets of inputs, each known by a number. Zero is the empty set."""
 
@@ -154,6 +163,8 @@ class Request:
     """The functions that add and drop a reference to a handle."""
     error_parameter: int = 0
     """The root's pointer parameter that `tape.error` gives to adjoints."""
+    overrun_error: Callable[[Module, Location | None], Value] | None = None
+    """Adds the error for an access out of bounds to the module, and gives its address. If None, none is checked."""
     fast_math: str = ""
     """The flags to restore where the front end has left only `contract`."""
     reports: bool = False

@@ -1,0 +1,61 @@
+"""The markers that describe arrays, as operations. They only inform the checks of bounds, which remove them.
+
+view   args [data, itemsize, *shape, *strides]: all that a pointer of otherwise unknown origin may reach
+reach  the same operands: an array that goes where the passes do not follow its extent, and so must be valid as a whole
+"""
+
+from functools import reduce
+
+from ..ir.builder import Builder
+from ..ir.ops import Graph, Module, Op
+from ..ir.types import I32
+from ..ir.values import Value, i64
+
+VIEW, REACH = "view", "reach"
+OVERRUN = Graph("overrun", I32, [], [])
+"""The payload of an `exit` that refuses an access out of bounds. Its one input is the error to report."""
+REPEATED = "repeated"
+"""The name of an `if` whose first arm only loads again what has been loaded before, and so needs no check."""
+SUSPICION = "suspicion"
+"""The payload of a `freeze` ahead of a loop. The checks that use it cannot fail unless it holds."""
+
+
+def is_overrun(op: Op) -> bool:
+    return op.opcode == "exit" and op.payload is OVERRUN
+
+
+def describes_array(op: Op) -> bool:
+    return op.opcode in (VIEW, REACH)
+
+
+def marker_parts(symbol: str) -> tuple[str, str] | None:
+    """Of `irad.KIND.RANK` or `irad.KIND.RANK.FUNCTION`: the kind, and the function."""
+    owner, kind, _, function = [*symbol.split(".", 3), "", "", ""][:4]
+    return (kind, function) if owner == "irad" and kind in (VIEW, REACH) else None
+
+
+def recognize_views(module: Module) -> None:
+    module.graphs = {name: graph for name, graph in module.graphs.items() if not marker_parts(name)}
+    for op in (op for graph in module.graphs.values() for block in graph.blocks for op in block.ops):
+        if parts := marker_parts(op.callee or ""):
+            op.opcode, op.args, op.payload = parts[0], op.args[1:], None
+
+
+def rank_of(view: Op) -> int:
+    return len(view.args) // 2 - 1
+
+
+def span_of(view: Op, builder: Builder) -> tuple[Value, Value]:
+    """The bytes that lie ahead of its data pointer, and all its bytes, with any gaps."""
+    _, size, *axes = view.args
+    shape, strides = axes[: rank_of(view)], axes[rank_of(view) :]
+    ahead: Value = i64(0)
+    if not shape:
+        return ahead, size
+    for length, stride in zip(shape, strides, strict=True):
+        step = builder.mul(builder.sub(length, 1), stride)
+        back = builder.select(builder.compare("slt", step, 0), builder.sub(i64(0), step), i64(0))
+        ahead = builder.add(ahead, back)
+        size = builder.add(size, builder.add(step, builder.mul(back, 2)))
+    is_empty = reduce(lambda *pair: builder.value("or", pair), (builder.compare("sle", each, 0) for each in shape))
+    return builder.select(is_empty, i64(0), ahead), builder.select(is_empty, i64(0), size)
