@@ -23,6 +23,7 @@ from .adjoint import Adjoint
 from .advice import explain_call
 from .captured import Captured, source_of
 from .context import TextLibrary, written_function
+from .interrupts import safe_interrupts
 from .leaves import Typed, has_floats, pack, with_default
 from .level import Level
 from .pickling import make_portable
@@ -124,6 +125,7 @@ class Generated(TreeDispatcher):
         raise NotImplementedError
 
     @global_compiler_lock
+    @safe_interrupts()
     def compile(self, sig: Any) -> Any:
         argument_types = tuple(sigutils.normalize_signature(sig)[0])
         if argument_types not in self.overloads:

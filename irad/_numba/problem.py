@@ -11,6 +11,7 @@ from .._once import once
 from ..passes.interface import Role, Structure
 from .advice import compile_errors_explained
 from .captured import Captured, source_of
+from .interrupts import safe_interrupts
 from .leaves import Leaf, Path, has_floats, has_memory, holds, leaves_of, unreachable_floats
 from .support import require_jit
 
@@ -126,7 +127,7 @@ def resolve_overload(dispatcher: Any, argument_types: tuple[Any, ...]) -> Any:
         raise refusal(problem, "Compile it with @njit.", definition_of(dispatcher.py_func))
     if dispatcher._can_compile:
         if argument_types not in dispatcher.overloads:
-            with compile_errors_explained(dispatcher.py_func, argument_types):
+            with safe_interrupts(), compile_errors_explained(dispatcher.py_func, argument_types):
                 dispatcher.compile(argument_types)
         return dispatcher.overloads[argument_types]
     signatures = dispatcher.nopython_signatures
