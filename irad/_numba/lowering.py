@@ -12,6 +12,7 @@ from numba.core import callconv, debuginfo, ir, ir_utils, lowering, targetconfig
 from .captured import Captured, environment_slot
 from .compiled import Compiled
 from .context import CaptureContext, TextLibrary
+from .foreign import lower_foreign, note_objmode
 from .frozen import as_compiled, without_inlining
 from .overrides import lower_known_foreign
 from .parallel_code import ParallelCode, find_parallel_code, keep_rolled, stores_view_onto_itself
@@ -130,7 +131,9 @@ class _CaptureLower(lowering.Lower):
                 self.builder, self.pyapi = outer
                 del self.loadvar
 
-        return self.context.outline(self.builder, type, list(map(self.loadvar, names)), emit, writes=None)
+        args = list(map(self.loadvar, names))
+        note_objmode(function.dispatcher, self.context, self.builder, args)
+        return self.context.outline(self.builder, type, args, emit, writes=None)
 
     def _callee(self, call: Any) -> Any:
         """The Python object that is called, if it is a global, a captured variable or a module's attribute."""
@@ -157,4 +160,5 @@ class _CaptureLower(lowering.Lower):
 
     def _lower_known_foreign(self, function: Any, call: Any, sig: Any, address: int | None) -> Any:
         args = self.fold_call_args(function, sig, call.args, call.vararg, call.kws)
-        return lower_known_foreign(address, self.context, self.builder, sig, args)
+        known = lower_known_foreign(address, self.context, self.builder, sig, args)
+        return known or lower_foreign(self._callee(call), address, self.context, self.builder, sig, args)
