@@ -14,9 +14,9 @@ EVERYWHERE = (-7.3, -0.6, 1e-3, 0.4, 2.5, 11.2)
 POSITIVE = (1e-6, 0.4, 1.0, 2.5, 1e4)
 UNIT = (-0.999, -0.6, 0.0, 1e-3, 0.4)
 DOMAINS = {
-    "sin cos tan atan sinh cosh asinh exp expm1 erf erfc gamma fabs degrees radians": EVERYWHERE,
+    "sin cos tan atan sinh cosh tanh asinh exp expm1 erf erfc gamma fabs degrees radians": EVERYWHERE,
     "sqrt log log10 log1p": POSITIVE,
-    "asin acos atanh tanh": UNIT,
+    "asin acos atanh": UNIT,
 }
 UNARY = {
     **{name: (getattr(mpmath, name), points) for names, points in DOMAINS.items() for name in names.split()},
@@ -159,6 +159,7 @@ EXTREMES = {
     "sqrt log log2 log10 log1p atan asinh fabs": (*TINY, *HUGE),
     "sin cos tan": (*TINY, 1e20, 1e300),
     "exp expm1 sinh cosh": (-700.0, *TINY, 700.0),
+    "tanh": (-350.0, -25.0, *TINY, 5.0, 15.0, 800.0),
     "exp2": (-1000.0, 1000.0),
     "erf erfc": (-25.0, *TINY, 25.0),
     "asin acos atanh": (-1 + 1e-16, *TINY, 1 - 1e-16),
@@ -177,8 +178,3 @@ def test_extreme_arguments(names):
                 point, step = mpmath.mpf(x[index]), mpmath.mpf(10) ** -330
                 want = float((UNARY[name][0](point + step) - UNARY[name][0](point - step)) / (2 * step))
             assert grad(all_unary)(x)[index] == pytest.approx(want, rel=2e-13, abs=1e-308), (name, x[index])
-
-
-def test_saturated_tanh_is_accurate_in_absolute_terms():
-    for x in (5.0, 15.0, 25.0, 800.0):
-        assert grad(lambda x: math.tanh(x))(x) == pytest.approx(float(mpmath.sech(x) ** 2), abs=3e-16)

@@ -35,10 +35,31 @@ def _inverse_cosh(value: Any, z: Any) -> Any:
     return proxy(value, cmath.acosh(z))
 
 
+@overrides_ufuncs(np.arctanh, kinds="FD")
+@overrides(cmath.atanh, when=_is_complex)
+@amended
+def _inverse_tanh(value: Any, z: Any) -> Any:
+    """Numba's short cuts, far out and beside the poles, each ignore a part of `z`. `atan` goes through this too."""
+    if 1e9 < abs(z.real) + abs(z.imag) < math.inf:
+        return proxy(value, np.reciprocal(z))
+    if abs(z.real) == 1:
+        return proxy(value, 0.5 * (cmath.log(1 + z) - cmath.log(1 - z)))
+    return value
+
+
 @overrides_ufuncs(np.tanh, kinds="FD")
 @overrides(cmath.tanh, when=_is_complex)
 @amended
 def _hyperbolic_tangent(value: Any, z: Any) -> Any:
     """Numba's formula goes through tan(z.imag), and its slope cancels to nothing near the poles of that."""
+    if abs(z.real) + abs(z.imag) < 0.5:  # where the curvature of the formula below cancels
+        return value
     sign = math.copysign(1.0, z.real)
     return proxy(value, 2 * sign * np.reciprocal(1 + cmath.exp(-2 * sign * z)))
+
+
+@overrides_ufuncs(np.divide, kinds="FD")
+@amended
+def _quotient(value: Any, z: Any, w: Any) -> Any:
+    """The ufunc multiplies by a reciprocal, whose tangent is out of range long before that of the quotient is."""
+    return proxy(value, z / w) if w != 0 else value

@@ -1,7 +1,7 @@
-"""A derivative without guards, backed by one with them that is compiled only if a NaN shows it to be needed.
+"""A derivative without guards, backed by one with them that is compiled only if it is seen to be needed.
 
-Guards make zero times infinity zero, and cost more than the products that they guard. Without them the gradient is
-either the same or has a NaN. So where a function leaves no trace, it can simply run again.
+Guards make zero times infinity zero and keep slopes from overflowing, and cost more than the products that they guard.
+Without them the gradient is either the same or not finite. So where a function leaves no trace, it can run again.
 """
 
 import ctypes
@@ -36,13 +36,16 @@ def bind_fallback(name: str, compile_guarded: Callable[[], int]) -> None:
 
 
 class NanSearch(Walk):
+    """Finds infinities too, as `x - x` is NaN for those."""
+
     def __init__(self, context: Any, builder: Any, uses_threads: bool) -> None:
         super().__init__(context, builder)
         self.uses_threads = uses_threads
         self.found = cgutils.alloca_once_value(builder, markers.I64(0))
 
     def scalar(self, value: Any) -> Any:
-        self._note(self.builder.sext(self.builder.fcmp_unordered("uno", value, value), markers.I64))
+        difference = self.builder.fsub(value, value)
+        self._note(self.builder.sext(self.builder.fcmp_unordered("uno", difference, difference), markers.I64))
         return value
 
     def visit(self, type: Any, value: Any, path: Path = ()) -> Any:

@@ -22,7 +22,7 @@ from .tree import Tree
 # Costs in tenths of a cycle, as they come out in vectorised loops whose tape does not fit the fastest caches.
 _SAVE, _SAVE_PER_BYTE = 20, 12
 _MATH_COSTS = {"sqrt": 30, "fabs": 3, "copysign": 3, "floor": 5, "ceil": 5, "trunc": 5, "rint": 5}
-_MATH_COSTS |= dict.fromkeys(("log", "sin", "cos", "tanh"), 150) | {"exp": 120, "pow": 300}  # these have vector forms
+_MATH_COSTS |= dict.fromkeys(("log", "sin", "cos", "tanh", "expm1"), 150) | {"exp": 120, "pow": 300}  # in vectors
 _TRANSCENDENTAL = 400
 _USUAL_ROUNDS = 64
 _DEEP_NEST, _DEEP_PERCENT = 3, 125  # saving costs more within so many loops, whose tape seldom fits any cache

@@ -3,18 +3,19 @@
 With several lanes a shadow is as many times as large as its memory, and each float's lanes lie side by side.
 """
 
-import math
-from functools import reduce
+from functools import partial, reduce
 
 from ..interface import JOIN_SETS, Request, Structure
 from ..ir.builder import Builder
 from ..ir.ops import Op
 from ..ir.types import I32, I64, Type, vector
-from ..ir.values import FALSE, Value, const, number_of, zero
+from ..ir.values import Value, const, number_of, zero
 from ..program import Program
-from ..rules import GUARDED_PRODUCT
+from ..rules import GUARDED_PRODUCT, GUARDED_RATIO
+from .expand import define, expanded
 from .instructions import RELAXED, SUM_FLAGS
 from .linearize import Slope
+from .products import factors_of, is_harmless, multiply
 
 _ODD = 0x9E3779B1
 
@@ -38,39 +39,38 @@ class Numbers:
         return reduce(lambda left, right: builder.value("fadd", [left, right], flags=SUM_FLAGS), parts)
 
     def scale(self, builder: Builder, amount: Value, slope: Slope) -> Value:
-        known, gate, factor = number_of(slope.factor), slope.gate, slope.factor
-        if known in (1, -1):
-            product = amount if known == 1 else builder.value("fneg", [amount], flags=RELAXED)
-        elif (known and math.isfinite(known)) or not self.request.guarded:
-            product = builder.value("fmul", [amount, builder.spread(factor, amount.type)], flags=RELAXED)
-        elif self.request.traceable:  # its own derivative is not zero just because a factor is
-            product = builder.value("math", [amount, factor], name=GUARDED_PRODUCT, flags=RELAXED)
+        request, factors, divisor = self.request, slope.factors, slope.divisor
+        if divisor is not None and not (request.traceable and number_of(divisor) is None):
+            factors, divisor = factors_of(builder, factors[0], divisor, may_overflow=not request.guarded), None
+        if divisor is not None:
+            product: Value = builder.value("math", [amount, *factors, divisor], name=GUARDED_RATIO, flags=RELAXED)
+        elif request.traceable:  # the derivative of a guarded product is not zero just because a factor is
+            product = reduce(partial(_traceable_product, builder), factors, amount)
         else:
-            product = _guarded_product(builder, amount, factor)
-        return product if gate is None else builder.select(gate, product, zero(product.type))
+            product = multiply(builder, amount, factors, request.guarded)
+        return product if slope.gate is None else builder.select(slope.gate, product, zero(product.type))
 
 
-def _guarded_product(builder: Builder, amount: Value, factor: Value) -> Value:
-    product = builder.value("fmul", [amount, builder.spread(factor, amount.type)], flags=RELAXED)
-    counts, has_slope, nothing = builder.compare("une", amount, 0), builder.compare("une", factor, 0), zero(amount.type)
-    if amount.type is factor.type:
-        return builder.select(builder.select(counts, has_slope, FALSE), product, nothing)
-    return builder.select(has_slope, builder.select(counts, product, nothing), nothing)
+def _traceable_product(builder: Builder, amount: Value, factor: Value) -> Value:
+    if is_harmless(factor):
+        return multiply(builder, amount, [factor], guarded=False)
+    return builder.value("math", [amount, factor], name=GUARDED_PRODUCT, flags=RELAXED)
 
 
 def expand_products(program: Program) -> None:
-    """The outermost derivative spells out the guarded products that inner ones have left."""
-    guarded = program.request.guarded or program.request.guards_inner
-    for region in [] if program.request.traceable else [r for f in program.functions for r in f.body.regions()]:
-        ops, region.ops = region.ops, []
-        for op in ops:
-            if op.opcode == "math" and op.name == GUARDED_PRODUCT:
-                op.opcode, op.name, op.payload = "fmul", "", None
-                if guarded:
-                    _guarded_product(Builder(region.ops, op.location), *op.args)
-                    last = region.ops.pop()
-                    op.opcode, op.args, op.flags = last.opcode, last.args, ""
-            region.ops.append(op)
+    """The outermost derivative spells out the guarded products, and the slopes, that inner ones have left."""
+    request = program.request
+
+    def spell(op: Op, builder: Builder) -> Value | None:
+        if op.opcode != "math" or op.name not in (GUARDED_PRODUCT, GUARDED_RATIO):
+            return define(op, builder)
+        amount, factor, *divisors = op.args
+        # An overflow in an inner derivative could go unseen.
+        factors = factors_of(builder, factor, divisors[0], may_overflow=False) if divisors else (factor,)
+        return multiply(builder, amount, factors, guarded=request.guarded or request.guards_inner)
+
+    for region in [] if request.traceable else [r for f in program.functions for r in f.body.regions()]:
+        region.ops = expanded(region.ops, spell)
 
 
 class Dependence:

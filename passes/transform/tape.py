@@ -20,6 +20,7 @@ from ..analysis.cfg import reverse_postorder
 from ..analysis.overwrites import Overwrites
 from ..analysis.plan import Plan
 from ..analysis.tree import Tree
+from ..formula import SEAM
 from ..ir.builder import Builder
 from ..ir.memory import Access, Memory, Origin, Space
 from ..ir.ops import LOOPS, Op, Region
@@ -106,7 +107,7 @@ def _keep_decisions_exact(plan: Plan) -> None:
         return [arg.op for arg in op.args if isinstance(arg, Var) and arg in plan.recomputed and arg.op]
 
     decisions = [v.op for v in plan.recomputed if v.op and v.op.opcode in ("fcmp", "fptosi", "fptoui")]
-    for op in reverse_postorder(decisions, inputs):
+    for op in reverse_postorder([op for op in decisions if op.payload != SEAM], inputs):
         if op.result.type.is_float:
             op.flags = ""
 

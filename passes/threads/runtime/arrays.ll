@@ -48,7 +48,8 @@ share:
 define internal i64 @is_double_nan(ptr %data, i64 %unused, i64 %index) alwaysinline {
   %address = getelementptr inbounds double, ptr %data, i64 %index
   %value = load double, ptr %address, align 1
-  %is_nan = fcmp uno double %value, %value
+  %difference = fsub double %value, %value
+  %is_nan = fcmp uno double %difference, %difference
   %bits = sext i1 %is_nan to i64
   ret i64 %bits
 }
@@ -56,7 +57,8 @@ define internal i64 @is_double_nan(ptr %data, i64 %unused, i64 %index) alwaysinl
 define internal i64 @is_single_nan(ptr %data, i64 %unused, i64 %index) alwaysinline {
   %address = getelementptr inbounds float, ptr %data, i64 %index
   %value = load float, ptr %address, align 1
-  %is_nan = fcmp uno float %value, %value
+  %difference = fsub float %value, %value
+  %is_nan = fcmp uno float %difference, %difference
   %bits = sext i1 %is_nan to i64
   ret i64 %bits
 }
@@ -83,7 +85,7 @@ end:
   ret { i32 } %result
 }
 
-; Not zero if one of the floats is NaN.
+; Not zero if one of the floats is NaN or infinite, either of which leaves a NaN when it is taken from itself.
 define i64 @irad_threads_find_nan(ptr %data, i64 %count, i64 %itemsize) {
   %bytes = mul i64 %count, %itemsize
   %found = call i64 @over_array(ptr @search_block, ptr %data, i64 %count, i64 %bytes, i64 %itemsize)

@@ -1,0 +1,60 @@
+"""Spells out the functions that occur only in slopes.
+
+They stay whole in a derivative that is differentiated again, since the table has better slopes for them than their
+formulas would give.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ..formula import Term, call, constant_like, where
+from ..ir.builder import Builder
+from ..ir.ops import Op
+from ..ir.values import Value, const
+
+
+def _direction(x: Term, y: Term) -> Term:
+    """`x / hypot(x, y)`. Scaled by a power of two, as the radius itself may overflow or be subnormal."""
+    size, small, large = abs(x) + abs(y), 2**13 * math.sqrt(x.tiny), 0.5 / math.sqrt(x.tiny)  # squares stay in range
+    scale = where(size.is_before(large), constant_like(x, 1), 1 / (8 * large))
+    scale = where(size.is_before(small), constant_like(x, small**-2), scale)
+    x, y = x * scale, y * scale
+    return x / call("sqrt", x * x + y * y)
+
+
+def _tanh_and_slope(x: Term) -> tuple[Term, Term]:
+    """Of `abs(tanh(x))` and what that lacks to 1, the smaller is a quotient, so that neither cancels."""
+    signed = call("copysign", call("expm1", 2 * abs(x)), x)  # all that a tape has to hold
+    grown = abs(signed)
+    is_near = grown.is_before(2)
+    smaller = where(is_near, grown, 2) / (grown + 2)
+    size, rest = where(is_near, smaller, 1 - smaller), where(is_near, 1 - smaller, smaller)
+    return call("copysign", size, signed), rest * (2 - rest)
+
+
+_DEFINITIONS: dict[str, Callable[..., Term]] = {"direction": _direction, "sech2": lambda x: _tanh_and_slope(x)[1]}
+
+
+def define(op: Op, builder: Builder) -> Value | None:
+    if op.opcode != "math" or op.name not in _DEFINITIONS:
+        return None
+    return _DEFINITIONS[op.name](*(Term(arg, builder) for arg in op.args)).value
+
+
+def define_beside_slopes(op: Op, builder: Builder) -> Value | None:
+    """A `tanh` that need not be exact is spelled out too, to share the exponential of its slope."""
+    if op.opcode == "math" and op.name == "tanh" and "contract" in op.flags and op.payload is None:
+        return _tanh_and_slope(Term(op.args[0], builder))[0].value
+    return define(op, builder)
+
+
+def expanded(ops: Sequence[Op], spell: Callable[[Op, Builder], Value | None]) -> list[Op]:
+    """`spell` returns the value that is to replace an operation's, or None to keep that."""
+    found: list[Op] = []
+    for op in ops:
+        builder = Builder([], op.location)
+        if (value := spell(op, builder)) is not None:
+            # A copy, so that its users need no change. `simplify` folds it.
+            op.opcode, op.args, op.name, op.flags, op.payload = "fmul", [value, const(value.type, 1)], "", "", None
+        found += [*builder.ops, op]
+    return found
