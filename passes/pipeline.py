@@ -13,6 +13,8 @@ from .analysis.activity import Activity, analyze_activity
 from .analysis.effects import is_repeatable
 from .analysis.overwrites import find_overwrites
 from .analysis.points_to import PointsTo
+from .bounds.checks import check_bounds
+from .bounds.leftovers import drop_repeated_checks
 from .interface import Derivative, Report, Request
 from .ir.ops import Region
 from .ir.parser import parse_module
@@ -51,6 +53,8 @@ def differentiate(module: llvm.ModuleRef, request: Request, machine: llvm.Target
         activity = analyze_activity(program, points_to)
         if request.reports:
             note_activity(report, program, points_to, activity)
+        check_bounds(program, points_to, activity)
+        _check("bounds", program)
         written = {memory for op in program.walk() for memory in points_to.written(op)}
 
         leaves_no_trace = is_repeatable(program, points_to)
@@ -62,7 +66,7 @@ def differentiate(module: llvm.ModuleRef, request: Request, machine: llvm.Target
         if request.reports:
             count_tape(report, program)
         target.optimize(program)
-        _check("optimize", program)
+        _each("optimize", program, drop_repeated_checks)
 
         target.lower(program)
         text = print_module(program.module)

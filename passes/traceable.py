@@ -19,8 +19,11 @@ from .speed.host import Host, run_pass
 from .transform.instructions import math_symbol
 from .transform.lower import lower
 from .transform.protect import NO_UNTYPED_COPIES
+from .transform.views import describes_array, rank_of
 
 _HELD = "held."  # stands for `irad.` while `lower`, which would carry out a marker, is at work
+_PURE = " willreturn speculatable memory(none)"
+_DESCRIBES = " willreturn memory(inaccessiblemem: readwrite)"
 _slots = count(1)
 
 
@@ -111,10 +114,10 @@ class _Marker:
         self.declarations: dict[str, Declaration] = {}
         self.slots: dict[object, Value] = {}
 
-    def _call(self, builder: Builder, name: str, args: list[Value], results: list[Var], pure: bool = False) -> Op:
+    def _call(self, builder: Builder, name: str, args: list[Value], results: list[Var], effects: str = "") -> Op:
         type = results[0].type if results else VOID
         text = f"declare {type} @{quote('irad.' + name)}({', '.join(arg.type.text for arg in args)}) nounwind"
-        declaration = Declaration(text + " willreturn speculatable memory(none)" * pure, pure)
+        declaration = Declaration(text + effects, pure=effects == _PURE)
         self.declarations["irad." + name] = self.module.declarations[_HELD + name] = declaration
         call = builder.op("call", [symbol(_HELD + name), *args], payload=CallAbi())
         call.results = results
@@ -126,14 +129,16 @@ class _Marker:
         if opcode == "math":
             known = f"irad.{op.name}.f{op.result.type.bits}" if op.name in SYNTHETIC else op.payload
             name = f"math.{known or math_symbol(op.name, op.result.type)}"
-            self._call(builder, name, args, results, pure=True).flags = op.flags
+            self._call(builder, name, args, results, effects=_PURE).flags = op.flags
         elif opcode == "fcmp":
             name = f"compare.{op.name}.f{args[0].type.bits}" + ".guard" * (op.payload == ZERO_CHECK)
-            self._call(builder, name, args, results, pure=True)
+            self._call(builder, name, args, results, effects=_PURE)
         elif opcode in MARKERS - {"argument"}:
-            self._call(builder, opcode, args, results, pure=True)
+            self._call(builder, opcode, args, results, effects=_PURE)
         elif opcode in ("data", "snapshot"):
             self._call(builder, opcode if opcode == "snapshot" else f"data.{op.name or 'mixed'}", args, results)
+        elif describes_array(op):
+            self._call(builder, f"{opcode}.{rank_of(op)}", args, [], effects=_DESCRIBES)
         elif opcode == "store" and op.name == NOTED:
             self._call(builder, f"note.{'ptr' if args[0].type.is_pointer else f'f{args[0].type.bits}'}", args, [])
         elif (op.callee or "").startswith("irad."):
@@ -142,7 +147,7 @@ class _Marker:
             if opcode in ("tape.store", "tape.load") and [*results, *args][0].type.is_pointer:
                 field = Var(PTR)
                 number = self.slots.setdefault(slot, i64(next(_slots)))
-                self._call(builder, "field", [args[-1], number], [field], pure=True)
+                self._call(builder, "field", [args[-1], number], [field], effects=_PURE)
                 op.args = [*args[:-1], field]
             builder.ops.append(op)
             self._describe_memory(op, builder)

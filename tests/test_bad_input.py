@@ -221,7 +221,7 @@ def test_index_past_the_end(shape):
     first_rows = grad(lambda x, count: sum([np.sum(x[i] * np.ones(1)) for i in range(count)]))
     roomy = np.ones(shape)
     np.testing.assert_array_equal(first_rows(roomy[:4], 4), roomy[:4])
-    with refused("indexes past the end of `x`", "boundscheck=True"):
+    with refused("indexes past the end", r"x\[i\]", "boundscheck=True"):
         first_rows(roomy[:4], 5)
 
 
@@ -232,5 +232,5 @@ def test_inner_product_with_a_short_array():
             total += x[i] * y[i]
         return total
 
-    with refused("indexes past the end of `x`"):
+    with refused("indexes past the end", r"total \+= x\[i\]"):
         grad(inner)(np.ones(50)[:40], np.ones(50))

@@ -14,6 +14,7 @@ LAYERS = [
     "passes.errors passes.formula passes.interface passes.limits passes.program passes.rules passes.shortage",
     "passes.analysis",
     "passes.transform",
+    "passes.bounds",
     "passes.pipeline passes.report passes.target",
     "passes.threads",
     "passes.speed",

@@ -6,6 +6,7 @@ from typing import Any
 from numba.core import cgutils, types
 from numba.np.arrayobj import _empty_nd_impl
 
+from . import markers
 from .leaves import Typed
 
 
@@ -48,6 +49,13 @@ def contiguous_copy(context: Any, builder: Any, source: Typed, type: Any = None)
 def byte_count(context: Any, builder: Any, array: Typed) -> Any:
     fields = fields_of(context, builder, array)
     return builder.mul(fields.nitems, fields.itemsize)
+
+
+def prefer_huge_pages(context: Any, builder: Any, array: Typed) -> None:
+    """Only the outermost derivative's code is linked with the runtime."""
+    if not getattr(context, "is_capturing", False):
+        start = markers.raw(builder, fields_of(context, builder, array).data)
+        markers.call(builder, "irad_prefer_huge_pages", [start, byte_count(context, builder, array)])
 
 
 def clear_array(context: Any, builder: Any, array: Typed) -> None:

@@ -11,10 +11,12 @@ from typing import Any
 from numba.core import cgutils, types
 from numba.typed import dictobject, listobject
 
+from ..passes.transform.views import REACH
 from . import markers
 from .markers import I64, POINTER
 from .overrides import Lowering, overrides
 from .records import float_fields
+from .views import mark_arrays
 
 _LIST_SIZE, _LIST_ITEM_SIZE, _LIST_ALLOCATED, _LIST_ITEMS = 0, 8, 16, 48
 _DICT_USED, _DICT_KEYS = 0, 8
@@ -44,9 +46,9 @@ class _Container:
         if isinstance(type, types.Record):
             self.note_move(type, value, address)
         else:
-            markers.note_store(
-                self.builder, self.context.data_model_manager[type].as_data(self.builder, value), address
-            )
+            stored = self.context.data_model_manager[type].as_data(self.builder, value)
+            mark_arrays(self.builder, REACH, stored)
+            markers.note_store(self.builder, stored, address)
 
     def note_move(self, type: Any, source: Any, target: Any) -> None:
         builder = self.builder

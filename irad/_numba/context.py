@@ -16,11 +16,13 @@ from numba.stencils.stencil import StencilFunc
 
 from ..passes.interface import Again, Effect, External
 from ..passes.transform.protect import protect
+from ..passes.transform.views import REACH
 from . import markers
 from .compiled import BY_ADDRESS_ABOVE, Compiled, plain_context, ufunc_kernels
 from .overrides import override_for, ufunc_overrides
 from .records import RecordLayouts, record_layouts
 from .typed_memory import expose_types
+from .views import mark_arrays, mark_arrays_in_memory
 
 _own_subroutines: dict[object, Any] = {}
 
@@ -58,6 +60,7 @@ class TextLibrary(CodeLibrary):
                     function.linkage = "internal"
                 elif function.name.startswith("_Dtor."):
                     function.linkage = "linkonce_odr"
+        mark_arrays_in_memory(module)
         expose_types(module, cpu_target.target_context.get_abi_sizeof, self.records)
         protect(module)
         self.texts.append(cgutils.normalize_ir_text(str(module)))
@@ -173,6 +176,8 @@ class CaptureContext(cpu.CPUContext):
             )
         else:
             library.opaque.add(name)
+        for arg in args:
+            mark_arrays(builder, REACH, arg)
         slots = [cgutils.alloca_once(builder, pointer.pointee, zfill=True) for pointer in leading]
         code = builder.call(function, [*slots, *args])
         status = self.call_conv._get_return_status(builder, code, builder.load(slots[1]))

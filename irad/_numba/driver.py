@@ -17,13 +17,20 @@ from ..passes.interface import OUT_OF_MEMORY, OUT_OF_STACK, Role
 from . import markers
 from .adjoint import Adjoint, clears_own_shadow
 from .aliases import AliasCheck
-from .arrays import allocate_like, clear_array, contiguous_copy, contiguous_type, copy_into, fields_of
+from .arrays import (
+    allocate_like,
+    clear_array,
+    contiguous_copy,
+    contiguous_type,
+    copy_into,
+    fields_of,
+    prefer_huge_pages,
+)
 from .captured import Captured, environment_slot
 from .clone import clone
 from .fallback import NanSearch
 from .leaves import Leaf, Path, Typed, assemble, extract, gradient_type, has_floats, member_of
 from .link import late_address
-from .margins import allocate_with_margin, is_written
 from .problem import Problem
 from .root import STREAM, call_function, root_signature
 from .shortage import TapeMemoryError
@@ -85,7 +92,6 @@ class Driver:
         self.staged: list[tuple[Typed, Typed]] = []  # copied back whether or not the call fails
         self.gradients: dict[Path, Callable[[], Any]] = {}
         self.clears: list[Callable[[], object]] = []
-        self.margins: dict[str, Any] = {}
         self.streamed: list[Leaf] = []
         self.derivatives: Typed | None = None
 
@@ -141,17 +147,6 @@ class Driver:
         return [*found, self.derivatives] if self.derivatives else found
 
     def _run(self, args: list[Any]) -> Any:
-        context, builder, results = self.context, self.builder, self._sweep(args)
-        for name, margin in self.margins.items():
-            with cgutils.if_unlikely(builder, is_written(builder, margin)):
-                context.nrt.decref(builder, root_signature(self.problem).return_type, results)
-                self._finish()
-                advice = "Check its length. With boundscheck=True on the function, the index raises an IndexError."
-                error = self.problem.refusal(f"this function indexes past the end of `{name}`", advice)
-                context.call_conv.return_user_exc(builder, type(error), error.args)
-        return results
-
-    def _sweep(self, args: list[Any]) -> Any:
         context, builder, sig, name = self.context, self.builder, root_signature(self.problem), self.adjoint.name
         if self.adjoint.level.outer:
             context.add_linking_libs([self.adjoint.library])
@@ -271,11 +266,8 @@ class Driver:
         return self._zero_shadow(leaf, value)
 
     def _zero_shadow(self, leaf: Leaf, value: Any) -> Any:
-        if self.adjoint.level.outer:
-            shadow = self._own(allocate_like(self.context, self.builder, (leaf.type, value)))
-        else:
-            shadow, self.margins[leaf.name] = allocate_with_margin(self.context, self.builder, (leaf.type, value))
-            self._own(shadow)
+        shadow = self._own(allocate_like(self.context, self.builder, (leaf.type, value)))
+        prefer_huge_pages(self.context, self.builder, shadow)
         self.gradients[leaf.path] = lambda: shadow[1]
         if clears_own_shadow(self.problem, self.adjoint.level, leaf):
             return fields_of(self.context, self.builder, shadow).data

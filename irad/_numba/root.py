@@ -10,8 +10,9 @@ from numba.np.arrayobj import _empty_nd_impl
 
 from .._errors import IradError
 from ..passes.interface import HANDLE_DATA, Argument, Role
+from ..passes.transform.views import VIEW
 from . import extents, markers
-from .arrays import fields_of
+from .arrays import byte_count, fields_of
 from .captured import environment_slot
 from .containers import DictEntries, ListItems
 from .context import CaptureContext, TextLibrary, written_function
@@ -19,6 +20,7 @@ from .extensions import EXTENSIONS
 from .leaves import Leaf, Path, Typed, extract, holds, insert, member_of, pack
 from .overlap import Layout
 from .problem import Problem, Seeding
+from .views import mark_arrays, mark_block
 from .walk import Stream
 
 STREAM = types.Array(types.float64, 1, "C")
@@ -134,6 +136,7 @@ class _Writer:
         return self.builder.bitcast(markers.call(self.builder, "irad.argument", details, markers.POINTER), pointer.type)
 
     def measured(self, pointer: Any, size: Any) -> Any:
+        mark_block(self.builder, pointer, size)
         if self.problem.tape_limit is not None:
             extents.mark_object(self.builder, pointer, size)
         return pointer
@@ -141,6 +144,10 @@ class _Writer:
     def mark_array(self, array: Typed, shadow: Any, number: Any) -> Any:
         fields = fields_of(self.context, self.builder, array)
         fields.data = self.mark(fields.data, shadow, number)
+        if array[0].layout == "A":
+            mark_arrays(self.builder, VIEW, fields._getvalue())
+        else:
+            mark_block(self.builder, fields.data, byte_count(self.context, self.builder, array))
         if self.problem.tape_limit is not None:
             extents.mark_array(self.context, self.builder, array, fields.data)
         fields.meminfo = markers.pointer_marker(self.builder, "opaque", fields.meminfo)

@@ -16,6 +16,7 @@ from ..program import Program, Sweeps
 from ..speed.host import Host
 from ..threads.marks import ParallelLines
 from ..transform.promote import promote, repair_scopes
+from ..transform.references import inherit_mark
 from ..transform.simplify import simplify
 from .batches import link_rounds
 from .calls import require
@@ -95,6 +96,8 @@ class Limited(Host):
         chosen = [each for each in self.chooser.chosen if {each.loop, each.mirror} <= present and is_linked(each)]
         state = State(self.effects, chosen, self.is_rerun)
         state.rewrite()
+        for handle, allocation in state.pool.items():
+            inherit_mark(handle, allocation)
         for choice in reversed(chosen):  # the copies of a loop include the first pass of those inside it
             Replay(choice, state).write()
         self._open(program)

@@ -1,11 +1,12 @@
-"""Gives inner loops a version without negative indices or broadcast axes, chosen by a test beforehand."""
+"""Gives inner loops a version without negative indices, broadcast axes or checks of bounds, chosen beforehand."""
 
 from ..analysis.affine import Affine
-from ..ir.ops import Op, Region
+from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import substitute
 from ..ir.types import I64
 from ..ir.values import FALSE, TRUE, Value, i64, integer_of
 from ..transform.inner_loops import SELDOM, InnerLoop, for_each_inner_loop, two_versions
+from ..transform.views import SUSPICION
 
 _SIGN_TESTS = {("slt", 0): FALSE, ("sgt", -1): TRUE}  # and their outcomes without a negative operand
 _LONGEST_STEP = 1 << 12  # no loop runs long enough for such steps to wrap around
@@ -20,6 +21,9 @@ def _split(loop: InnerLoop) -> Op | None:
     always: dict[Value, Value] = {}
     usually: dict[Value, Value] = {}
     usual: Value = TRUE
+    for suspicion in dict.fromkeys(arg for inner in loop.inside for arg in inner.args if _is_suspicion(arg)):
+        usually[suspicion] = FALSE
+        usual = builder.value("and", [usual, builder.negate(suspicion)])
     for test in loop.inside:
         if advancing := _advancing(loop, test):
             usually[test.result] = advancing
@@ -46,6 +50,11 @@ def _split(loop: InnerLoop) -> Op | None:
     substitute(fast.body, usually)
     general.name = SELDOM
     return choice
+
+
+def _is_suspicion(value: Value) -> bool:
+    op = definition(value, "freeze")
+    return op is not None and op.payload == SUSPICION
 
 
 def _advancing(loop: InnerLoop, op: Op) -> Value | None:

@@ -11,6 +11,7 @@ from ..ir.memory import Memory
 from ..ir.ops import PURE, Cell, Op, Region
 from ..ir.values import FALSE
 from ..transform.promote import promote
+from ..transform.views import describes_array
 
 
 def postpone_zero_checks(body: Region, observed: frozenset[Memory]) -> None:
@@ -30,7 +31,9 @@ def _can_run_on(loop: Op, tree: Tree, observed: frozenset[Memory]) -> bool:
             return is_zero_check(op.args[0]) and not any(tree.contains(loop, arg) for arg in op.args[1:])
         if op.opcode == "store":
             return op.access is not None and bool(op.access.memories) and observed.isdisjoint(op.access.memories)
-        return op.opcode in ("if", "load") or (op.opcode in PURE and op.opcode not in ("fptosi", "fptoui", "pure_call"))
+        if op.opcode in PURE:
+            return op.opcode not in ("fptosi", "fptoui", "pure_call")
+        return op.opcode in ("if", "load") or describes_array(op)
 
     inside = loop.body.walk()
     # A comparison with NaN could send an integer, and so an address, where it otherwise never goes.

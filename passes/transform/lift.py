@@ -10,9 +10,11 @@ from .error_paths import split_error_paths
 from .recognize import recognize
 from .scalarize import scalarize
 from .structure import structure
+from .views import recognize_views
 
 
 def lift(module: Module, request: Request) -> Program:
+    recognize_views(module)
     for graph in module.graphs.values():
         recognize(graph, module)
     followed = module.graphs.keys() - request.externals.keys() - request.opaque

@@ -7,7 +7,7 @@ parameter, and gets a companion `NAME.reverse(unused, error, tape)`.
 
 from ..analysis.alias_classes import AliasClasses
 from ..analysis.cfg import components, on_cycles, reverse_postorder
-from ..interface import OUT_OF_MEMORY, OUT_OF_STACK
+from ..interface import OUT_OF_BOUNDS, OUT_OF_MEMORY, OUT_OF_STACK
 from ..ir.builder import Builder
 from ..ir.ops import LOOPS, Block, Function, Graph, Op, Region
 from ..ir.types import BOOL, I8, I32, I64, PTR, Type, struct
@@ -16,7 +16,9 @@ from ..program import Program
 from ..shortage import Site
 from .inner_loops import MASKED, SELDOM
 from .instructions import Instructions
+from .references import HeldReferences
 from .tape import FRAME
+from .views import describes_array, is_overrun
 
 FALLIBLE = "fallible"  # the name of a `tape.call` that answers zero if memory ran out
 _UNLIKELY = ", !prof !0"
@@ -40,13 +42,14 @@ def lower(program: Program) -> None:
     module, aliases = program.module, AliasClasses(program.walk())
     instructions = Instructions(module, aliases, program.request.fast_math)
     del module.graphs[program.root.name]
-    module.graphs.update({op.payload.name: op.payload for op in program.walk() if op.opcode == "exit"})
+    module.graphs.update({tail.name: tail for function in program.functions for tail in _tails(function)})
     for graph in module.graphs.values():
         graph.attributes = graph.attributes.replace("noinline", "")
         for block in graph.blocks:
             ops, block.ops = block.ops, []
             for op in ops:
-                instructions.emit(op, Builder(block.ops))
+                if not describes_array(op):
+                    instructions.emit(op, Builder(block.ops))
     # Finding the stack's bounds is slow, so only recursion checks them. An outer derivative adds its own check.
     recursive = set() if program.request.traceable else _recursive(program)
     for function in program.functions:
@@ -57,6 +60,11 @@ def lower(program: Program) -> None:
         module.graphs[graph.name] = graph
     module.metadata = [*_METADATA, *aliases.metadata()]
     module.declarations = {name: d for name, d in module.declarations.items() if not name.startswith("irad.")}
+
+
+def _tails(function: Function) -> list[Graph]:
+    exits = [op for op in function.body.walk() if op.opcode == "exit" and not is_overrun(op)]
+    return list(dict.fromkeys(op.payload for op in exits))
 
 
 def _recursive(program: Program) -> set[str]:
@@ -83,8 +91,13 @@ class Lowering:
         self.outermost: Op | None = None  # the loop to name if memory runs out
         self.sites: dict[Op, Value] = {}
         self.leave = Block([Op("phi", [], [I32], payload=[])])
+        self.held: HeldReferences | None = None
 
     def run(self, checks_stack: bool = False) -> Graph:
+        if HeldReferences.are_in(self.function):
+            self.held = HeldReferences(self.program, self.instructions, self.builder)
+            for tail in _tails(self.function):
+                self.held.lend_to(tail)
         return self._root() if self.is_root else self._callee(checks_stack)
 
     def _callee(self, checks_stack: bool) -> Graph:
@@ -97,7 +110,7 @@ class Lowering:
         self._region(body)
         self._return(const(I32, 0), body.yields)
         if self.leave.ops[0].args:
-            self._start(self.leave)
+            self._start_leaving()
             self._return(self.leave.ops[0].result, [undef(value.type) for value in body.yields])
         params = [self.tape, *body.params]
         return Graph(_name(self.function), _result_type(body.yields), params, self.blocks, "internal")
@@ -120,7 +133,7 @@ class Lowering:
             builder.op("ret", body.yields[:1])
         else:
             self._leave(body.yields[0])
-        self._start(self.leave)
+        self._start_leaving()
         if has_tape:
             self.instructions.call(builder, "irad_tape_close", [self.tape])
         builder.op("ret", self.leave.ops[0].results)
@@ -160,6 +173,14 @@ class Lowering:
         self.leave.ops[0].args.append(status)
         self.leave.ops[0].payload.append(self._jump(self.leave))
 
+    def _start_leaving(self) -> None:
+        self._start(self.leave)
+        if self.held:
+            usual = self._rarely(self.builder.compare("eq", self.leave.ops[0].result, OUT_OF_BOUNDS))
+            self.held.drop_all(self.builder)
+            self._jump(usual)
+            self._start(usual)
+
     def _rarely(self, condition: Value) -> Block:
         """Starts the block that runs if `condition` holds, and returns the other."""
         rare, usual = Block(), Block()
@@ -192,9 +213,7 @@ class Lowering:
             elif op.opcode in LOOPS:
                 self._loop(op)
             elif op.opcode == "exit":
-                usual = self._rarely(op.args[0])
-                self._leave(self.builder.call(op.payload.name, op.args[1:], I32).result)
-                self._start(usual)
+                self._exit(op)
             elif op.opcode == "check":
                 self._check(op.args[0])
             elif op.opcode == "tape.error":
@@ -215,7 +234,26 @@ class Lowering:
                 self.blocks[0].ops.insert(0, op)
             else:
                 self.instructions.emit(op, self.builder)
+            if self.held:
+                self.held.note(op, self.builder)
         self.outermost = outer
+
+    def _exit(self, op: Op) -> None:
+        builder, (condition, *inputs) = self.builder, op.args
+        usual = self._rarely(condition)
+        if is_overrun(op):
+            builder.store(inputs[0], self._error())
+            self._leave(const(I32, OUT_OF_BOUNDS))
+        else:
+            inputs += [self.held.address] if self.held else []
+            self._leave(builder.call(op.payload.name, inputs, I32).result)
+        self._start(usual)
+
+    def _error(self) -> Value:
+        """The root may have no tape."""
+        if self.is_root:
+            return self.function.body.params[self.program.request.error_parameter]
+        return self.builder.load(PTR, self._field(_TAPE_ERROR))
 
     def _branch(self, op: Op) -> None:
         arms, join, ends = [Block(), Block()], Block(), []

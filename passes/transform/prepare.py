@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 from .. import limits
 from ..analysis.cfg import components, on_cycles, reverse_postorder
 from ..ir.values import unquote
+from .views import marker_parts
 
 _SMALL, _MOST_COPIED = 2_500, 20_000  # lines of IR
 
@@ -20,6 +21,7 @@ def prepare(
     _run(module, machine, "sroa", "simplify_cfg", "aggressive_dce")
     defined = {function.name: function for function in module.functions if not function.is_declaration}
     outlined = {root, *opaque, *_not_inlined(defined, root)}
+    outlined |= {name for name in defined if (parts := marker_parts(name)) and parts[1] in outlined - {root}}
     for name, function in defined.items():
         if name != root:
             function.linkage = "internal"

@@ -1,0 +1,224 @@
+"""Writes the checks, each ahead of as many loops as it can leave.
+
+An access that is made in every round, at a position that is linear in the index, is in bounds exactly if it is so in
+the first round and the last:
+
+    for i in range(n):               exit if 8 * n + 8 > size
+        load x + 8 * i + 8     =>    for i in range(n): ...
+
+Any other is checked where it stands, which would keep its loop from vectorising. So a cautious estimate is made ahead
+of the loop where possible, and the check only counts if that fails. `speed/wraparound.py` then gives the loop a version
+without it. Either way, only an access that the function would really make is refused.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import cache, reduce
+
+from ..analysis.activity import Activity
+from ..analysis.affine import Affine
+from ..analysis.exactness import is_zero_check
+from ..analysis.points_to import PointsTo
+from ..analysis.tree import Tree
+from ..ir.builder import Builder
+from ..ir.ops import LOOPS, Location, Op, Region, definition
+from ..ir.types import BOOL
+from ..ir.values import FALSE, Value, integer_of
+from ..program import Program
+from ..transform.dead_code import remove_dead_code
+from ..transform.references import mark_held_references
+from ..transform.views import OVERRUN, SUSPICION, VIEW, describes_array
+from .extents import Touch, term, trace_extents
+from .guards import Rounds
+from .lines import Drafts, Line, Lines
+from .relevance import relevant_accesses
+
+Guard = tuple[Value, bool]
+
+
+def check_bounds(program: Program, points_to: PointsTo, activity: Activity) -> None:
+    error_at = program.request.overrun_error
+    if error_at is None:
+        return
+    error = cache(lambda location: error_at(program.module, location))
+    for function, touches in trace_extents(program, points_to, relevant_accesses(program, points_to, activity)).items():
+        _Writer(function.body, error).run(touches)
+        for region in function.body.regions():
+            region.ops = [op for op in region.ops if not describes_array(op) or _is_for_outer(op, program)]
+        remove_dead_code(function.body)
+    if not program.request.traceable:
+        mark_held_references(program, points_to)
+
+
+def _is_for_outer(marker: Op, program: Program) -> bool:
+    """An outer derivative can no more tell the extent of a loaded pointer than this one."""
+    return program.request.traceable and marker.opcode == VIEW and not definition(marker.args[0], "argument")
+
+
+@dataclass(frozen=True)
+class _Check:
+    """If its guards hold, accesses of `width` bytes begin at `low` and at `high`, and at no position outside those."""
+
+    anchor: Op
+    low: Affine
+    high: Affine
+    width: int
+    size: Value
+    guards: tuple[Guard, ...]
+    location: Location | None
+
+    @property
+    def shape(self) -> Hashable:
+        """What it shares with those that are only a constant away, as in a stencil."""
+        return self.anchor, self.width, self.size, self.guards, *(frozenset(e.terms.items()) for e in self.ends)
+
+    @property
+    def ends(self) -> list[Affine]:
+        return [self.low, self.high]
+
+    def joined(self, other: "_Check") -> "_Check":
+        low = min(self.low, other.low, key=lambda end: end.constant)
+        return replace(self, low=low, high=max(self.high, other.high, key=lambda end: end.constant))
+
+
+class _Writer:
+    def __init__(self, body: Region, error: Callable[[Location | None], Value]) -> None:
+        self.body, self.error = body, error
+        self.tree = Tree(body)
+        self.drafts = Drafts(self.tree)
+        self.lines = cache(lambda loop: Lines(self.drafts, loop))
+        self.runs_through = cache(_runs_through)
+        self.before: dict[Op, list[Op]] = defaultdict(list)
+
+    def run(self, touches: list[Touch]) -> None:
+        checks = _without_repeats([self._hoisted(self._in_place(touch)) for touch in touches])
+        by_loop: dict[Op | None, list[_Check]] = defaultdict(list)
+        for check in checks:
+            by_loop[next(iter(self.tree.loops_around(self.tree.region[check.anchor])), None)].append(check)
+        for loop, inside in by_loop.items():
+            suspicion = loop and self._suspicion(loop, inside)
+            for check in inside:
+                self._write(check, suspicion)
+        for region in self.body.regions():
+            region.ops = [each for op in region.ops for each in (*self.before.get(op, ()), op)]
+
+    def _in_place(self, touch: Touch) -> _Check:
+        op, start, size = touch.op, touch.extent.position, touch.extent.size
+        if width := integer_of(touch.width):
+            return _Check(op, start, start, width, size, (), self._location(op))
+        has_bytes = self.drafts.compare("ne", term(touch.width), Affine())
+        return _Check(op, start, start + term(touch.width) + Affine(-1), 1, size, ((has_bytes, True),), op.location)
+
+    def _location(self, op: Op) -> Location | None:
+        """LLVM drops the line of a load that it moves out of a loop. What uses the load still has it."""
+        if op.location:
+            return op.location
+        users = (each for each in self.tree.region[op].walk() if op.results and op.result in each.args)
+        near = [*users, *self.tree.enclosing(self.tree.region[op])]
+        return next((each.location for each in near if each.location), None)
+
+    def _hoisted(self, check: _Check) -> _Check:
+        region, guards = self.tree.region[check.anchor], check.guards
+        for outer in self.tree.enclosing(region):
+            if outer.opcode == "if":
+                guards += ((outer.args[0], region is outer.body),)
+            elif ahead := self._ahead_of(outer, replace(check, guards=guards)):
+                check = ahead
+            else:
+                break
+            region = self.tree.region[outer]
+        return check
+
+    def _ahead_of(self, loop: Op, check: _Check) -> _Check | None:
+        needed = [check.size, *(condition for condition, _ in check.guards)]
+        if not self.runs_through(loop) or not all(self.drafts.is_fixed(value, loop) for value in needed):
+            return None
+        low, high = map(self.lines(loop), check.ends)
+        if low is None or high is None:
+            return None
+        return replace(check, anchor=loop, low=self._extremes(low, loop)[0], high=self._extremes(high, loop)[1])
+
+    def _extremes(self, line: Line, loop: Op) -> tuple[Affine, Affine]:
+        drafts, first = self.drafts, line.first
+        way = drafts.product(line.step, term(loop.args[0]) + Affine(-1))
+        if line.step.terms:
+            return first + drafts.least(way, Affine()), first + drafts.most(way, Affine())
+        return (first, first + way) if line.step.constant > 0 else (first + way, first)
+
+    def _suspicion(self, loop: Op, checks: list[_Check]) -> Value | None:
+        """What holds ahead of an innermost loop whenever one of its checks is going to fail."""
+        if loop.opcode != "for" or any(op.opcode in (*LOOPS, "exit", "invoke") for op in loop.body.walk()):
+            return None
+        doubts: list[Value] = []
+        for check in checks:
+            if (more := self._doubts(loop, check)) is None:
+                return None
+            doubts += more
+        before = Builder(self.before[loop], loop.location)
+        # It is also computed for branches that are never taken, from values that may be undefined then.
+        return before.value("freeze", [self.drafts.place(self._any(doubts), loop, before)], payload=SUSPICION)
+
+    def _doubts(self, loop: Op, check: _Check) -> list[Value] | None:
+        hopes: list[Line] = []
+        line = Lines(self.drafts, loop, hopes)(check.low)
+        if line is None or check.low != check.high or not self.drafts.is_fixed(check.size, loop):
+            return None
+        rounds, region = Rounds(self.drafts, loop), self.tree.region[check.anchor]
+        arms = []
+        for branch in self.tree.enclosing(region, loop.body):
+            arms.append((branch.args[0], region is branch.body))
+            region = self.tree.region[branch]
+        for condition, truth in reversed(arms):
+            rounds.require(condition, truth)
+        for hope in hopes:
+            rounds.hope_natural(hope)
+        doubt = self._any([*rounds.doubts, *(self._is_outside(end, check) for end in rounds.ends(line))])
+        return [self._guarded(doubt, [guard for guard in arms if self.drafts.is_fixed(guard[0], loop)])]
+
+    def _is_outside(self, position: Affine, check: _Check) -> Value:
+        starts = self.drafts.most(term(check.size) + Affine(1 - check.width), Affine())
+        return self.drafts.compare("uge", position, starts)
+
+    def _any(self, conditions: list[Value]) -> Value:
+        return reduce(lambda *pair: self.drafts.make("or", *pair, type=BOOL), dict.fromkeys(conditions))
+
+    def _guarded(self, condition: Value, guards: list[Guard]) -> Value:
+        """The guards go from the inside out, as an inner one may be undefined where an outer one fails."""
+        for guard, truth in guards:
+            arms = (condition, FALSE) if truth else (FALSE, condition)
+            condition = self.drafts.make("select", guard, *arms, type=BOOL)
+        return condition
+
+    def _write(self, check: _Check, suspicion: Value | None) -> None:
+        before = Builder(self.before[check.anchor], check.location)
+        ends = [check.high] if self.drafts.is_natural(check.low) else check.ends
+        size = integer_of(check.size)
+        if size and all(not end.terms and 0 <= end.constant <= size - check.width for end in ends):
+            return
+        fails = self._guarded(self._any([self._is_outside(end, check) for end in ends]), [*check.guards])
+        fails = self.drafts.place(fails, check.anchor, before)
+        if suspicion:
+            fails = before.value("and", [suspicion, fails])
+        before.op("exit", [fails, self.error(check.location)], payload=OVERRUN)
+
+
+def _runs_through(loop: Op) -> bool:
+    """Whether no exception can be what keeps its later rounds from an access, as with `boundscheck=True`."""
+    return all(op.opcode != "exit" or is_zero_check(op.args[0]) for op in loop.body.walk())
+
+
+def _without_repeats(checks: list[_Check]) -> list[_Check]:
+    """Joins those of one line, and drops those that add nothing to the lines before."""
+    by_line: dict[Hashable, _Check] = {}
+    for check in checks:
+        key = (check.shape, check.location)
+        by_line[key] = by_line.get(key, check).joined(check)
+    covered: dict[Hashable, _Check] = {}
+    kept = []
+    for check in by_line.values():
+        earlier = covered.get(check.shape)
+        covered[check.shape] = (earlier or check).joined(check)
+        if covered[check.shape] != earlier:
+            kept.append(check)
+    return kept

@@ -1,0 +1,87 @@
+"""Which accesses a derivative depends on. Any other may be out of bounds without being a reason to refuse."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from ..analysis.activity import Activity
+from ..analysis.cfg import reverse_postorder
+from ..analysis.flow import moves
+from ..analysis.points_to import PointsTo
+from ..ir.ops import PURE, Function, Op, Region
+from ..ir.values import Value
+from ..program import Program
+from ..transform.shadows import has_memory_adjoint
+from ..transform.views import REACH, REPEATED
+
+_CONSTANT_SLOPES = frozenset({"fadd", "fsub", "fneg", "fpext", "fptrunc", "freeze"})
+
+
+def relevant_accesses(program: Program, points_to: PointsTo, activity: Activity) -> set[Op]:
+    """Those that a shadow mirrors, and those that feed a slope, or the address or the path of an active operation.
+
+    The reverse sweep may repeat the second kind. Outside an array it could find other contents the second time, and
+    so go where the forward sweep was never checked.
+    """
+    graph = _Dependences(program, points_to, activity)
+    needed = set(reverse_postorder(graph.roots, graph.sources.__getitem__))
+
+    def is_relevant(op: Op) -> bool:
+        if op.opcode in (REACH, "snapshot"):
+            return any(memory in needed or memory in activity for memory in points_to(op.args[0]))
+        return op.access is not None and (op in needed or has_memory_adjoint(op, activity))
+
+    ops = program.walk()
+    repeated = {inner for op in ops if op.opcode == "if" and op.name == REPEATED for inner in op.body.ops}
+    return set(filter(is_relevant, ops)) - repeated
+
+
+def address_of(access: Op) -> Value:
+    return access.args[1] if access.opcode == "store" else access.args[0]
+
+
+class _Dependences:
+    def __init__(self, program: Program, points_to: PointsTo, activity: Activity) -> None:
+        self.program, self.points_to, self.activity = program, points_to, activity
+        self.sources: dict[Hashable, list[Hashable]] = defaultdict(list)
+        self.roots: list[Hashable] = []
+        for function in program.functions:
+            self._visit(function.body, function)
+
+    def _visit(self, region: Region, owner: Op | Function) -> None:
+        for op in region.ops:
+            self.sources[op] += [owner, *self._inputs(op)]
+            for source, target in moves(op):
+                self.sources[target].append(source)
+            for output in [*op.results, *self.points_to.changed(op)]:
+                self.sources[output].append(op)
+            if op.opcode == "invoke":
+                self.sources[op.payload].append(op)
+            if (operands := self._needed_by_derivative(op)) is not None:
+                self.roots += [owner, *operands]
+            for inner in op.regions:
+                self._visit(inner, op)
+
+    def _inputs(self, op: Op) -> list[Hashable]:
+        """Apart from the values that it only moves."""
+        if op.regions:
+            return [op.body.yields[0] if op.opcode == "while" else op.args[0]]
+        if op.opcode == "invoke":
+            return []
+        if op.opcode == "load" or (op.opcode == "call" and op.callee not in self.program.request.bookkeeping):
+            return [*op.args, *(memory for arg in op.args for memory in self.points_to(arg))]
+        return [*op.args]
+
+    def _needed_by_derivative(self, op: Op) -> list[Hashable] | None:
+        """None if it has no derivative."""
+        activity = self.activity
+        if has_memory_adjoint(op, activity):
+            return [arg for arg in op.args if not arg.type.is_float]
+        if op in activity:
+            return [op]
+        if op.opcode not in PURE or op.result not in activity:
+            return None
+        if op.opcode == "select":
+            return [op.args[0]]
+        if op.opcode == "fmul":
+            return [factor for factor, other in zip(op.args, op.args[::-1], strict=True) if other in activity]
+        return [] if op.opcode in _CONSTANT_SLOPES else [*op.args]

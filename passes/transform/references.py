@@ -1,0 +1,110 @@
+"""Lists the references that a function holds, so that a refused access can drop them on its way out.
+
+A reference is listed only if it can never pass into memory, whose owner would drop it unseen. Every release takes its
+handle off the list, if it is there. So the list may lack a reference, which then leaks as it does with any exception,
+but it never has one too many.
+"""
+
+from collections import defaultdict
+
+from ..analysis.cfg import reverse_postorder
+from ..analysis.flow import moves
+from ..analysis.overwrites import base_of
+from ..analysis.points_to import PointsTo
+from ..interface import Effect
+from ..ir.builder import Builder
+from ..ir.memory import Memory, Origin
+from ..ir.ops import Function, Graph, Op, definition
+from ..ir.types import I64, PTR, array
+from ..ir.values import NULL, Value, Var, i64, symbol
+from ..program import Program
+from .instructions import Instructions
+
+_HELD = "held"  # the name of a call whose reference is listed
+_LIST = array(I64, 64)  # as in `runtime/references.ll`
+
+
+def mark_held_references(program: Program, points_to: PointsTo) -> None:
+    changed = {memory for op in program.walk() for memory in points_to.written(op)}
+    for function in program.functions:
+        shared = _shared_with_memory(function, program, changed)
+        for op in function.body.walk():
+            external = program.external(op)
+            acquires = op.callee == program.request.retain or (
+                external is not None and external.effect is Effect.ALLOCATES
+            )
+            if acquires and _handle(op) not in shared:
+                op.name = _HELD
+
+
+def inherit_mark(handle: Var, allocation: Op) -> None:
+    """For a handle that now comes from a `tape.call`, whose name has another use."""
+    if allocation.name == _HELD and (stand_in := definition(handle, "tape.call")):
+        stand_in.flags = _HELD
+
+
+def _is_held(op: Op) -> bool:
+    return (op.opcode, op.name) == ("call", _HELD) or (op.opcode, op.flags) == ("tape.call", _HELD)
+
+
+def _handle(call: Op) -> Value:
+    return call.result if call.results else call.args[1]
+
+
+def _shared_with_memory(function: Function, program: Program, changed: set[Memory]) -> set[Value]:
+    """The pointers that go to memory or come from it, and all that they mingle with.
+
+    The root's result counts only after a success, and the containers of an unchanged argument gain no references.
+    """
+    result = function.body.params[0] if function is program.root else None
+    neighbours: dict[Value, list[Value]] = defaultdict(list)
+    shared = []
+    for op in function.body.walk():
+        pairs = [(op.args[0], op.result)] if op.opcode == "opaque" else [] if op.opcode == "invoke" else moves(op)
+        for source, target in pairs:
+            if isinstance(source, Var) and source.type.is_pointer:
+                neighbours[source].append(target)
+                neighbours[target].append(source)
+        if op.opcode == "load" and op.access:
+            memories = op.access.memories
+            if not memories or any(memory.origin is not Origin.ARGUMENT or memory in changed for memory in memories):
+                shared.append(op.result)
+        elif op.opcode == "ptrtoint" or (op.opcode == "store" and base_of(op.args[1]) is not result):
+            shared.append(op.args[0])
+        elif op.opcode in ("inttoptr", "extractvalue"):
+            shared.append(op.result)
+    return set(reverse_postorder(shared, neighbours.__getitem__))
+
+
+class HeldReferences:
+    """The list of one function, as that is lowered."""
+
+    def __init__(self, program: Program, instructions: Instructions, entry: Builder) -> None:
+        self.release, self.instructions = program.request.release, instructions
+        self.address: Value = entry.value("alloca", [i64(1)], PTR, payload=_LIST, scale=8)
+        entry.store(i64(0), self.address)
+
+    @staticmethod
+    def are_in(function: Function) -> bool:
+        return any(map(_is_held, function.body.walk()))
+
+    def note(self, op: Op, after: Builder) -> None:
+        if _is_held(op):
+            self.instructions.call(after, "irad_references_add", [self.address, _handle(op)])
+        elif op.callee == self.release:
+            self.instructions.call(after, "irad_references_remove", [self.address, _handle(op)])
+
+    def drop_all(self, builder: Builder) -> None:
+        self.instructions.call(Builder([]), self.release, [NULL])  # only to declare it
+        self.instructions.call(builder, "irad_references_drop", [self.address, symbol(self.release)])
+
+    def lend_to(self, tail: Graph) -> None:
+        """Gives an error path one more parameter, for the list. The refusal of an inner derivative takes such a one."""
+        own, self.address = self.address, Var(PTR)
+        tail.params.append(self.address)
+        for block in tail.blocks:
+            ops, block.ops = block.ops, []
+            for op in ops:
+                block.ops.append(op)
+                self.note(op, Builder(block.ops))
+        self.address = own
