@@ -149,6 +149,8 @@ class External:
     again: Again | Callable[[], Again] = Again.NEVER
     is_output: bool = False
     """Whether what it reads counts as reaching the result."""
+    rereads: tuple[int, ...] = ()
+    """Cells that hold pointers. Its adjoint reads what those lead to in place, so that must not change meanwhile."""
 
 
 @dataclass(frozen=True)

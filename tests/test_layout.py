@@ -37,6 +37,8 @@ BACK_EDGES = {
     ("irad.passes.ir.ops", "irad.passes.ir.memory"),
     # Making a dispatcher gives it pickling methods, and unpickling a rule makes a dispatcher.
     ("irad._numba.pickling", "irad._numba.dispatch"),
+    # A derivative calls rules, and the call of a rule may take that rule's own derivative.
+    ("irad._numba.rule_linear", "irad._numba.directional"),
 }
 
 

@@ -20,7 +20,11 @@ from .extensions import EXTENSIONS
 from .leaves import Leaf, Path, Typed, extract, holds, insert, member_of, pack
 from .overlap import Layout
 from .problem import Problem, Seeding
+<<<<<<< ours
 from .views import mark_arrays, mark_block
+=======
+from .undefined import watch_outputs
+>>>>>>> theirs
 from .walk import Stream
 
 STREAM = types.Array(types.float64, 1, "C")
@@ -81,6 +85,7 @@ class _Writer:
             (f"`{problem.input_names[n]}`", member_of(builder, (problem.inputs_type, inputs), (n,)))
             for n in problem.outputs
         ]
+        watch_outputs(problem, context, builder, inputs, [output for _, output in outputs])
         returned = [result, *self._seed(result, outputs, builder.bitcast(seeds, _DOUBLE.as_pointer()))]
         for extension in EXTENSIONS:
             extension.before_return(context, builder)
