@@ -20,11 +20,8 @@ from .extensions import EXTENSIONS
 from .leaves import Leaf, Path, Typed, extract, holds, insert, member_of, pack
 from .overlap import Layout
 from .problem import Problem, Seeding
-<<<<<<< ours
-from .views import mark_arrays, mark_block
-=======
 from .undefined import watch_outputs
->>>>>>> theirs
+from .views import mark_arrays, mark_block
 from .walk import Stream
 
 STREAM = types.Array(types.float64, 1, "C")
