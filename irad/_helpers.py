@@ -11,7 +11,8 @@ from numba.np.numpy_support import as_dtype
 from ._numba.captured import current_value, outside_names
 from ._numba.clone import detached
 from ._numba.flat_leaves import flat_leaves, float_dtypes
-from ._trees import copy_tree, float_leaves, real_parts, zeros_like
+from ._numba.foreign_arrays import is_foreign_array, on_host
+from ._trees import copy_tree, float_leaves, is_float_leaf, real_parts, refuse_hidden, zeros_like
 
 Value = TypeVar("Value")
 
@@ -22,6 +23,7 @@ def make_zero(x: Any) -> Any:
     For a function, the shadow has an attribute for each variable with floats that it captures or reads as a global.
     """
     if not (is_jitted(x) or isinstance(x, FunctionType)):
+        refuse_hidden(x)
         return zeros_like(x)
     function = getattr(x, "py_func", x)
     values = {name: current_value(function, name) for name in outside_names(function)}
@@ -29,13 +31,18 @@ def make_zero(x: Any) -> Any:
 
 
 def leaves(tree: Any) -> list[Any]:
-    """The float leaves of a tree as flat arrays, for reading. In compiled code, mixed dtypes are promoted to one."""
-    arrays = map(np.asarray, float_leaves(tree))
-    return [part.ravel() for array in arrays for part in (real_parts(array) if array.dtype.names else [array])]
+    """The float leaves of a tree as flat, read-only arrays. In compiled code, mixed dtypes are promoted to one."""
+    refuse_hidden(tree)
+    arrays = map(on_host, float_leaves(tree))
+    flat = [part.ravel().view() for array in arrays for part in (real_parts(array) if array.dtype.names else [array])]
+    for array in flat:  # some are copies, so a write would reach the tree only in part
+        array.flags.writeable = False
+    return flat
 
 
 def stop_gradient(x: Value) -> Value:
     """The value of `x`, with no derivative. Arrays and containers are copied."""
+    refuse_hidden(x, lambda part: is_foreign_array(part) and is_float_leaf(part))  # their library would go on tracing
     return copy_tree(x)  # type: ignore[no-any-return]
 
 

@@ -1,7 +1,10 @@
 """Parameter trees as arguments, and the helpers that work on them."""
 
-from collections import OrderedDict, defaultdict, namedtuple
+import array
+import enum
+from collections import OrderedDict, UserDict, defaultdict, deque, namedtuple
 from dataclasses import dataclass
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -202,3 +205,98 @@ def test_stop_gradient_of_containers():
         return irad.stop_gradient(items)[1] * irad.stop_gradient([x])[0] * irad.stop_gradient({1: x})[1] * items[0]
 
     assert grad(f)(2.0) == 16.0
+
+
+def test_leaves_are_read_only():
+    tree = (np.ones(2), np.ones((2, 2)).T, 1.0)
+    for leaf in leaves(tree):
+        with pytest.raises(ValueError, match="read-only"):
+            leaf -= 1
+    assert tree[0].flags.writeable
+
+    def update(tree):
+        for leaf in irad.leaves(tree):
+            leaf[0] = 0.0
+
+    with pytest.raises(TypingError, match="readonly"):
+        njit(update)(tree)
+
+
+@pytest.mark.parametrize(
+    "library, dtype",
+    [("torch", "float32"), ("torch", "bfloat16"), ("torch", "complex64"), ("jax.numpy", "bfloat16")],
+)
+def test_arrays_of_other_libraries_are_leaves(library, dtype):
+    module = pytest.importorskip(library)
+    w, count = module.asarray([[1.0, 2.0]], dtype=getattr(module, dtype)), module.asarray([3])
+    tree = {"w": w, "count": count, "k": 5.0}
+    flat, unravel = ravel(tree)
+    close(np.concatenate(leaves(tree)), [1, 2, 5])
+    close(flat[flat != 0], [1, 2, 5])
+    results = {
+        0: make_zero(tree),
+        1: irad.stop_gradient(tree),
+        2: unravel(2 * flat),
+        3: tree_map(lambda a: 3 * a, tree),
+    }
+    for factor, result in results.items():
+        assert type(result["w"]) is type(w) and result["w"].dtype == w.dtype and result["w"] is not w
+        assert result["w"].tolist() == [[factor, 2 * factor]] and result["count"] is (count if factor else None)
+
+
+def test_stop_gradient_detaches_a_tensor():
+    w = pytest.importorskip("torch").ones(2, requires_grad=True)
+    assert not irad.stop_gradient([w])[0].requires_grad
+    close(leaves(w)[0], [1, 1])
+
+
+def test_an_array_that_cannot_be_made_is_still_a_leaf():
+    matrix = pytest.importorskip("scipy.sparse").eye_array(2)
+    assert tree_map(lambda a: 3 * a, [matrix])[0].sum() == 6
+    for helper in (make_zero, leaves, ravel):
+        with refused("dia_array", "NumPy"):
+            helper([matrix])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: SimpleNamespace(a=x),
+        lambda x: UserDict(a=x),
+        lambda x: MappingProxyType({"a": x}),
+        lambda x: deque([x]),
+    ],
+)
+def test_containers_of_the_standard_library(make):
+    tree = make(2.0)
+    assert tree_map(lambda a, b: a * b, tree, make(3.0)) == make(6.0) and tree == make(2.0)
+    assert make_zero(tree) == make(0.0)
+
+
+class Layer:
+    def __init__(self, weight):
+        self.parts, self.itself = [{"weight": weight}], self
+
+
+@pytest.mark.parametrize("part", [Layer(np.ones(2)), {1.5}, np.array([1.5], object), array.array("d", [1.5])])
+def test_floats_in_an_unknown_object_are_refused(part):
+    for helper in (lambda tree: tree_map(abs, tree), make_zero, leaves, ravel):
+        with refused(type(part).__name__, "dataclass"):
+            helper({"k": 1.0, "part": part})
+
+
+def test_unknown_objects_without_parameters_stay():
+    rate = enum.Enum("Rate", {"SLOW": 0.5}).SLOW
+    rest = (
+        Layer(3),
+        "name",
+        range(10**12),
+        {1},
+        rate,
+        np.tanh,
+        loss,
+        parameters,
+        np.random.default_rng(),
+        np.dtype(float),
+    )
+    assert tree_map(abs, (-1.0, *rest)) == (1.0, *rest)

@@ -22,8 +22,8 @@ def float_dtypes(type: Any) -> list[Any]:
 
 @intrinsic
 def flat_leaves(typing_context: Any, tree: Any, model: Any) -> Any:
-    """A list of one-dimensional copies, of the type of `model`."""
-    result = types.List(model)
+    """A list of one-dimensional copies, of the type of `model`. They are read-only, as a write would be lost."""
+    result = types.List(model.copy(readonly=True))
 
     def emit(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
         found = context.build_list(builder, result, [])

@@ -1,0 +1,40 @@
+"""Looks into the objects that are no part of a tree's structure, so that floats in them are not skipped unnoticed."""
+
+import array
+import enum
+import functools
+import gc
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numba.core import types
+from numba.typed import Set
+
+# The floats of code, types and generators are no parameters.
+_WITHOUT_CONTENTS = (type, enum.Enum, functools.partial, np.ufunc, np.dtype, np.random.Generator, types.Type)
+
+
+def contents_of(leaf: Any, branches: Callable[[Any], Any]) -> Iterator[Any]:
+    """All that an object holds, at any depth. `branches` gives the children of the containers that are known."""
+    seen, pending = {id(leaf): leaf}, [leaf]  # each is held, so that no other takes its id
+    while pending:
+        holder = pending.pop()
+        node = branches(holder)
+        for part in node[0].values() if node else _held_by(holder):
+            if id(part) not in seen:
+                seen[id(part)] = part
+                pending.append(part)
+                yield part
+
+
+def _held_by(holder: Any) -> list[Any]:
+    is_code = inspect.isroutine(holder) or inspect.ismodule(holder) or hasattr(holder, "py_func")
+    if is_code or isinstance(holder, _WITHOUT_CONTENTS) or hasattr(holder, "ufunc"):
+        return []
+    if isinstance(holder, np.ndarray):
+        return list(holder.flat) if holder.dtype.kind == "O" else []
+    if isinstance(holder, array.array | memoryview):
+        return [np.asarray(holder)]
+    return list(holder) if isinstance(holder, Set) else gc.get_referents(holder)
