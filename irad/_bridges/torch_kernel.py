@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from numba import cuda
-from torch.autograd.function import once_differentiable
 
 from .._annotations import Active, Duplicated
 from .._arguments import Selector
@@ -17,6 +16,8 @@ from ..cuda._launch import launch
 from ..cuda._numba.configuration import Configuration
 from ..cuda._sweep import Sweep
 from .operation import Wrapper
+
+_Call = tuple[Configuration, Sequence[int], torch.device]
 
 
 class KernelOperation(Wrapper):
@@ -72,7 +73,7 @@ def _private(shape: Configuration, args: Sequence[Any], outputs: Sequence[int]) 
 
 class _Launch(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: tuple[Configuration, Sequence[int], torch.device], *args: Any) -> Any:
+    def forward(ctx: Any, call: _Call, *args: Any) -> Any:
         shape, outputs, device = ctx.call = call
         ctx.others = [None if isinstance(arg, torch.Tensor) else arg for arg in args]
         ctx.save_for_backward(*(arg if isinstance(arg, torch.Tensor) else None for arg in args))
@@ -82,12 +83,34 @@ class _Launch(torch.autograd.Function):
         return tuple(private[position] for position in outputs)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
-        (shape, outputs, device), needed = ctx.call, ctx.needs_input_grad[1:]
-        args = [
-            other if tensor is None else tensor for tensor, other in zip(ctx.saved_tensors, ctx.others, strict=True)
-        ]
+        pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+        args = [other if tensor is None else tensor for tensor, other in pairs]
+        return None, *_Adjoint.apply(ctx.call, ctx.needs_input_grad[1:], *args, *cotangents)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        raise _unsupported(ctx.call[0], "forward-mode derivative", "Use reverse mode, or irad.autodiff(Forward, ...).")
+
+
+def _unsupported(shape: Configuration, what: str, advice: str) -> Exception:
+    return refusal(f"as an operation of PyTorch, a kernel has no {what}", advice, definition_of(shape.kernel.py_func))
+
+
+class _Adjoint(torch.autograd.Function):
+    """Takes the kernel's arguments too, or PyTorch would take a gradient to be constant in them."""
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
+        advice = (
+            "Compute the first derivative in a kernel, with irad.grad of a device function, and differentiate that."
+        )
+        raise _unsupported(ctx.shape, "second derivative", advice)
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, needed: Sequence[bool], *given: Any) -> Any:
+        shape, outputs, device = call
+        ctx.shape, args, cotangents = shape, given[: len(needed)], given[len(needed) :]
         shadows = {n: torch.zeros_like(arg.contiguous()) for n, arg in enumerate(args) if needed[n] and arg.ndim}
         for position, cotangent in zip(outputs, cotangents, strict=True):
             if args[position].is_floating_point() or args[position].is_complex():
@@ -100,4 +123,4 @@ class _Launch(torch.autograd.Function):
             ]
             numbers = Sweep(Configuration.of(configured), annotated).run()
         found = [shadows.get(n) if number is None else args[n].new_tensor(number) for n, number in enumerate(numbers)]
-        return None, *(each if is_needed else None for each, is_needed in zip(found, needed, strict=True))
+        return tuple(each if is_needed else None for each, is_needed in zip(found, needed, strict=True))

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .._errors import definition_of, refusal
 from .._once import once
 from ..passes.gpu.emit import AXES
-from ..passes.gpu.interface import Controls, Purpose
+from ..passes.gpu.interface import Controls, Purpose, Report
 from ..passes.interface import Role
 from ._compile import Compiled, compiled_for
 from ._numba.configuration import Configuration
@@ -24,7 +25,7 @@ def problem_of(configuration: Configuration, args: Sequence[Any]) -> Problem:
 class Call:
     """`arrays` and `shadows` go by the number of their leaf."""
 
-    REPORT = View.of_bytes(0, 16, None)
+    REPORT = View.of_bytes(0, 8 * len(Report._fields), None)
     """A model of the memory that `Controls.report` points to."""
 
     def __init__(
@@ -63,11 +64,14 @@ class Call:
                 slots.append(np.int64(shadows[number].address if number in shadows else 0))
         return [*slots, *map(np.int64, controls)]
 
-    def raise_reported(self, status: int) -> None:
-        """What a kernel compiled with `debug=True` has raised."""
-        if status:
-            kind, details, _ = self.compiled.capture.compiled.call_helper.get_exception(status)
+    def raise_reported(self, report: Report) -> None:
+        if report.status:  # only a kernel compiled with `debug=True` has one
+            kind, details, _ = self.compiled.capture.compiled.call_helper.get_exception(report.status)
             raise kind(*(details or ()))
+        if report.stray:
+            location = self.compiled.code.checked[report.stray - 1] or definition_of(self.problem.function.py_func)
+            advice = "Guard the access, as with `if i < x.size`. The shadows of this call are incomplete."
+            raise refusal("an index here is out of bounds, so its derivative has nowhere to go", advice, location)
 
 
 def _aliases(problem: Problem, arrays: Mapping[int, View], shadows: Mapping[int, View]) -> tuple[tuple[int, int], ...]:

@@ -14,6 +14,7 @@ from numba.cuda.cudadrv.libs import open_libdevice
 from .._annotations import Mode, Reverse
 from .._arguments import Selector, positions_of
 from .._errors import IradError, definition_of, refusal
+from .._numba.interrupts import safe_interrupts
 from .._once import once
 from ..passes.errors import Refusal
 from ..passes.gpu.interface import DeviceCode, Geometry, Purpose
@@ -56,14 +57,14 @@ class Compiled:
             raise IradError(f"irad needs compute capability {OLDEST[0]}.{OLDEST[1]} or later, not {cc[0]}.{cc[1]}")
         assembly = {name: text for each in (self, *self.callees) for name, text in each.assembly.items()}
         libraries = [*(print_module(callee.code.module) for callee in self.callees), *assembly.values()]
-        with global_compiler_lock:
+        with global_compiler_lock, safe_interrupts():
             return write_ptx(self.code, cc, _libdevice(), libraries)
 
 
 def compiled_for(problem: Problem) -> Compiled:
     made: dict[Problem, Compiled] = problem.function.__dict__.setdefault("_irad_device_code", {})
     if problem not in made:
-        with global_compiler_lock:  # LLVM's context is shared with Numba
+        with global_compiler_lock, safe_interrupts():  # LLVM's context is shared with Numba
             made[problem] = _compile(problem)
     return made[problem]
 

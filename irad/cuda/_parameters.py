@@ -16,7 +16,8 @@ from .._numba.leaves import has_floats
 from .._once import once
 from ._views import View
 
-DATA_SLOT = 4  # after the allocation, the parent, the size and the item size; the shape and strides follow
+# An array is its allocation, parent, size, item size and data, and then its shape and strides.
+SIZE_SLOT, DATA_SLOT = 2, 4
 _SCALARS = (types.Number, types.Boolean, types.EnumMember, types.NPDatetime, types.NPTimedelta)
 
 

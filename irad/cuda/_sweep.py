@@ -11,7 +11,7 @@ import numpy as np
 
 from .._annotations import Active, Const, Duplicated
 from .._shadows import overlaps_itself
-from ..passes.gpu.interface import TAPE_WORD, Controls, Options, Purpose, TapeKind
+from ..passes.gpu.interface import TAPE_WORD, Controls, Options, Purpose, Report, TapeKind
 from ..passes.interface import Role
 from ._call import Call
 from ._device import current_device, duplicate, zeros
@@ -196,16 +196,19 @@ class Sweep:
         self._restore(backup)
 
     def _launch_until_the_tape_fits(self, options: Options) -> None:
-        if self.code.tape is TapeKind.NONE:
+        """Waits for the kernel's report, unless an earlier launch has shown what that would be."""
+        has_tape = self.code.tape is not TapeKind.NONE
+        if not has_tape and not self.code.checked:
             self._launch(0, options, wants_report=False)
             return
         enough: dict[object, int] = self.call.compiled.loaded.setdefault("tape rows", {})
-        key = tuple(self._sizes()) if self.code.tape is TapeKind.PREDICTABLE else None
+        key = None if self.code.tape is TapeKind.DATA_DEPENDENT else tuple(self._sizes())
         if key is not None and key in enough:
-            self._launch(enough[key], options, wants_report=False)
+            self._launch(enough[key], options, wants_report=self.code.indexes_by_data)
             return
-        backup = self._back_up([*(self.arrays[number] for number in self.call.written), *self.shadows.values()])
-        rows = enough.get(key, 1)
+        changed = [*(self.arrays[number] for number in self.call.written), *self.shadows.values()]
+        backup = self._back_up(changed if has_tape else [])
+        rows = enough.get(key, 1 if has_tape else 0)
         try:
             while needed := self._launch(rows, options, wants_report=True):
                 self._restore(backup)
@@ -221,7 +224,7 @@ class Sweep:
         enough[key] = rows
 
     def _sizes(self) -> Iterator[object]:
-        """All that a predictable tape can depend on."""
+        """All that a predictable tape, or an index that comes from no data, can depend on."""
         yield from (self.configuration.grid, self.configuration.shared_bytes)
         for number, leaf in enumerate(self.leaves):
             view = self.arrays.get(number)
@@ -239,9 +242,9 @@ class Sweep:
         device.run(self.call.compiled, configuration, self.call.slots(self.shadows | self.tangents, controls), views)
         if not wants_report:
             return 0
-        needed, status = self._fetch(report.as_array(np.int64))
-        self.call.raise_reported(int(status))
-        return int(needed)
+        reported = Report(*self._fetch(report.as_array(np.int64)).tolist())
+        self.call.raise_reported(reported)
+        return reported.rows
 
     def _back_up(self, views: list[View]) -> Mirror:
         return Mirror(views, partial(duplicate, self.device))

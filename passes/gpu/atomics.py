@@ -15,7 +15,7 @@ from ..transform.instructions import SUM_FLAGS
 from ..transform.promote import promote
 from .emit import RELAXED, atomic, calls, expand, when
 from .interface import ATOMIC
-from .tangents import lower_offer
+from .tangents import SERIAL, kind_of, lower_offer, lower_serial
 from .variance import varying_in_block
 from .warp import add_across_warp
 
@@ -45,12 +45,13 @@ def lower_atomics(body: Region) -> None:
             return op.args[0]
         if op.opcode == "gpu.claim":
             return _claim(builder, *op.args)
-        kind, (pointer, value) = (op.callee or "").removeprefix(ATOMIC).partition(".")[0], op.args[1:3]
+        kind, (pointer, value) = kind_of(op), op.args[1:3]
         if kind in ("max", "min"):  # numba-cuda ignores a NaN that is offered, and keeps one that is there
             loser = const(value.type, -math.inf if kind == "max" else math.inf)
             value = builder.select(builder.compare("uno", value, value), loser, value)
         return atomic(builder, _INSTRUCTIONS[kind], pointer, value)
 
+    expand(body, lambda op: op.name == SERIAL, lower_serial)
     expand(body, lambda op: calls(op, ATOMIC) or op.opcode in ("gpu.pin", "gpu.claim", "gpu.offer"), emit)
 
 

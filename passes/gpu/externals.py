@@ -31,8 +31,8 @@ def _external(name: str) -> External | None:
     if name.startswith(SHUFFLE):
         return External(Effect.DIFFERENTIABLE, adjoint=_shuffle, tangent=tangents.shuffle)
     if name.startswith(ATOMIC):
-        adjoint, tangent = (_add, tangents.add) if name.startswith(ATOMIC + "add") else (_extremum, tangents.extremum)
-        return External(Effect.DIFFERENTIABLE, writes=(0,), reads=(0,), adjoint=adjoint, tangent=tangent)
+        adjoint = _add if name.startswith(ATOMIC + "add") else _extremum
+        return External(Effect.DIFFERENTIABLE, writes=(0,), reads=(0,), adjoint=adjoint, tangent=tangents.update)
     if name == RESHAPE:
         return External(Effect.INERT, writes=(5,))
     if name.startswith("__nv_frexp"):

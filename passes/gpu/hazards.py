@@ -4,7 +4,7 @@ Each thread runs its reverse sweep straight after its forward sweep. That is rig
 which are mirrored, and in atomic sums, whose order does not matter.
 """
 
-from itertools import product
+from itertools import combinations, product
 
 from ..analysis.activity import Activity
 from ..analysis.affine import AffineForms
@@ -17,6 +17,7 @@ from .atomics import is_extremum
 from .convergence import Delays, orders_memory
 from .emit import FENCE, calls
 from .interface import ATOMIC
+from .tangents import kind_of
 
 _TWO_KERNELS = "Split the kernel in two there, and launch both through irad.cuda.Tape."
 
@@ -42,6 +43,17 @@ class Hazards:
                 raise Refusal(
                     problem, "Ignore it, and read the array after a barrier or in a later kernel.", op.location
                 )
+
+    def mixed_atomics(self) -> list[Op]:
+        """Those on active memory in which an entry may take atomics of two kinds, which do not commute."""
+        targets = {op: self.points_to.written(op) for op in self.ops if calls(op, ATOMIC)}
+        mixed: set[Memory] = set()
+        for left, right in combinations(targets, 2):
+            if kind_of(left) != kind_of(right) and not _at_two_fixed_entries(left, right):
+                mixed.update(memory for memory in targets[left] & targets[right] if memory in self.activity)
+        for _ in targets:  # one that may go to either of two arrays ties them together
+            mixed.update(*(memories for memories in targets.values() if memories & mixed))
+        return [op for op, memories in targets.items() if memories & mixed]
 
     def check_reversal(self, owned: frozenset[Memory]) -> frozenset[Memory]:
         """Returns the global memory in which atomic extrema meet. `owned` is what threads keep to themselves."""
@@ -94,7 +106,7 @@ class Hazards:
             )
 
     def _check_directions(self, memory: Memory) -> None:
-        """The second run relies on the final contents staying put, but a maximum would raise what a minimum left."""
+        """A value that equals the final contents need not be their source, if it was overtaken before a barrier."""
         extrema = list(filter(is_extremum, self._accesses(memory)))
         maxima = [op for op in extrema if calls(op, ATOMIC + "max", ATOMIC + "nanmax")]
         barriers = [self.tree.start[op] for op in self.ops if orders_memory(op)]

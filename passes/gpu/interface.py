@@ -17,7 +17,7 @@ from enum import Enum, IntFlag, auto
 from typing import Generic, NamedTuple, TypeVar
 
 from ..interface import Argument
-from ..ir.ops import Module
+from ..ir.ops import Location, Module
 
 SHARED, SHUFFLE, ATOMIC = "irad.gpu.shared.", "irad.gpu.shuffle.", "irad.gpu.atomic."
 BARRIER, COUNT, DYNAMIC_BYTES = "irad.gpu.barrier", "irad.gpu.count", "irad.gpu.dynamic_bytes"
@@ -37,8 +37,19 @@ class Controls(NamedTuple, Generic[T]):
     tape: T
     tape_rows: T
     report: T
-    """Points to two zeroed words: the rows that the tape would have needed, and the kernel's error status."""
+    """Points to a zeroed `Report`."""
     options: T
+
+
+class Report(NamedTuple):
+    """What a launch tells the host, in words of 64 bits."""
+
+    rows: int
+    """Those that the tape would have needed."""
+    status: int
+    """That of an exception."""
+    stray: int
+    """The number of an access out of bounds, counted from one."""
 
 
 class Options(IntFlag):
@@ -72,6 +83,9 @@ class ArrayLayout:
     """The stride of each axis as a number times some parameters, those with the most parameters first."""
     extents: tuple[int | None, ...]
     """None for an axis whose indices lead to different entries whatever they are."""
+    count: int
+    strided: tuple[tuple[int, int], ...] = ()
+    """The extent and stride of each axis, unless the array is contiguous."""
 
 
 Formula = tuple[tuple[int, tuple[int | str, ...]], ...]
@@ -142,6 +156,10 @@ class DeviceCode:
     """Whether the user's code has any."""
     premises: frozenset[Premise]
     """What a launch has to meet."""
+    checked: tuple[Location | None, ...]
+    """The line of each access that is checked against its array's extent."""
+    indexes_by_data: bool
+    """If not, a launch stays within bounds if an earlier one with the same shapes and scalars has."""
 
     @property
     def prints(self) -> bool:

@@ -47,6 +47,10 @@ class SharedMemory:
         expand(self.body, lambda op: op.callee == DYNAMIC_BYTES, lambda _, b: b.resize(dynamic_bytes, I32))
         self.numbers = frozenset(each.number for each in self.arrays)
 
+    def size_of(self, number: int) -> Value:
+        (size,) = [each.size for each in self.arrays if each.number == number]
+        return i64(size) if size else self.dynamic_bytes
+
     def place(self) -> SharedLayout:
         """Shadows stay out of static shared memory, which is limited to 48 KB."""
         if not self.arrays:

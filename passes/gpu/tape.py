@@ -7,24 +7,27 @@ its reverse sweep. The host then starts again from copies.
 """
 
 import math
+from collections.abc import Collection
+from functools import reduce
 
 from ..analysis.tree import Tree
 from ..errors import Refusal
 from ..ir.builder import Builder
 from ..ir.ops import Cell, Op, Region, definition
 from ..ir.types import I8, I32, I64, PTR, array, round_up
-from ..ir.values import TRUE, Value, i64, integer_of, zero
+from ..ir.values import FALSE, Value, i64, integer_of, zero
 from .convergence import is_barrier, is_warp_operation
 from .emit import TALLY, atomic, expand, position, when
-from .interface import PRINT, TAPE_WORD, Controls, Options, TapeKind
+from .externals import TRAP
+from .interface import PRINT, TAPE_WORD, Controls, Options, Report, TapeKind
 from .variance import data_dependent
 
 _LOCAL_IN_KERNEL, _LOCAL_IN_FUNCTION = 512, 1 << 16
 _STEPS = ("tape.reserve", "tape.store", "tape.load", "gpu.turn")
 
 
-def lower_tape(body: Region, controls: Controls[Value] | None, runs_twice: bool) -> TapeKind:
-    """`runs_twice` says that the host wants `Options.FORWARD_ONLY` obeyed even if there is no tape."""
+def lower_tape(body: Region, controls: Controls[Value] | None, settling: Collection[Op]) -> TapeKind:
+    """`settling` are the atomic extrema that a first run, with `Options.FORWARD_ONLY`, carries out for good."""
     expand(body, lambda op: op.opcode == "shadow.scratch", _local_shadow)
     tree, reserves = Tree(body), [op for op in body.walk() if op.opcode == "tape.reserve"]
     sizes = [_most_bytes(op, tree) for op in reserves]
@@ -41,9 +44,10 @@ def lower_tape(body: Region, controls: Controls[Value] | None, runs_twice: bool)
             reserves[sizes.index(max(sizes))].location,
         )
     if controls:
-        _print_unless_quiet(body, controls)
-    if controls and (runs_twice or kind is not TapeKind.NONE):
-        _guard_reverse_sweep(body, controls, tape)
+        _only_if(body, [op for op in body.walk() if op.callee == PRINT], controls, Options.QUIET, "eq")
+        _only_if(body, settling, controls, Options.FORWARD_ONLY, "ne")
+        _guard_reverse_sweep(body, controls, tape, runs_twice=bool(settling))
+    expand(body, lambda op: op.opcode == "gpu.strayed", lambda op, builder: _report_stray(op, builder, controls))
     body.ops[:0] = tape.prologue.ops
     expand(body, lambda op: op.opcode in _STEPS, tape.emit)
     return kind
@@ -75,8 +79,8 @@ class _Tape:
     def address(self, builder: Builder, place: Value, writing: bool) -> Value:
         return builder.offset(self.memory, place)
 
-    def fits(self, builder: Builder, in_concert: bool) -> Value:
-        return TRUE
+    def overflows(self, builder: Builder) -> list[Value]:
+        return []
 
     def emit(self, op: Op, builder: Builder) -> Value | None:
         if op.opcode == "tape.reserve":
@@ -109,14 +113,12 @@ class _BufferTape(_Tape):
         within = builder.value("and", [place, i64(TAPE_WORD - 1)])
         return builder.offset(builder.offset(self.memory, builder.mul(row, self.row_bytes)), within)
 
-    def fits(self, builder: Builder, in_concert: bool) -> Value:
+    def overflows(self, builder: Builder) -> list[Value]:
         needed = _rows(builder, builder.get(self.used))
-        overflows: Value = builder.compare("ugt", needed, self.controls.tape_rows)
+        overflows = builder.compare("ugt", needed, self.controls.tape_rows)
         with when(builder, overflows):
-            atomic(builder, "umax", self.controls.report, needed)
-        if in_concert:  # threads that wait for each other in the reverse sweep must all skip it
-            overflows = builder.compare("ne", builder.call(TALLY, [overflows], I32).result, 0)
-        return builder.negate(overflows)
+            _report(builder, self.controls, "rows", needed)
+        return [overflows]
 
 
 def _rows(builder: Builder, size: Value) -> Value:
@@ -131,23 +133,48 @@ def _place(builder: Builder, pointer: Value) -> Value:
     )  # tells LLVM it is aligned
 
 
-def _without(option: Options, controls: Controls[Value], builder: Builder) -> Value:
-    return builder.compare("eq", builder.value("and", [controls.options, i64(option)]), 0)
+def _report(builder: Builder, controls: Controls[Value], field: str, value: Value) -> None:
+    atomic(builder, "umax", builder.offset(controls.report, Report._fields.index(field), I64.size), value)
 
 
-def _print_unless_quiet(body: Region, controls: Controls[Value]) -> None:
+def _report_stray(op: Op, builder: Builder, controls: Controls[Value] | None) -> None:
+    """A device function has nobody to tell, and a kernel would drop its exception."""
+    (number,) = op.args
+    with when(builder, builder.compare("ne", number, 0)):
+        if controls:
+            _report(builder, controls, "stray", builder.resize(number, I64))
+        else:
+            builder.call(TRAP, [])
+
+
+def _option(builder: Builder, controls: Controls[Value], option: Options) -> Value:
+    return builder.value("and", [controls.options, i64(option)])
+
+
+def _only_if(body: Region, ops: Collection[Op], controls: Controls[Value], option: Options, relation: str) -> None:
+    """Runs calls whose results do not matter only if an option's bit is in this relation to zero."""
+
     def emit(op: Op, builder: Builder) -> Value:
-        with when(builder, _without(Options.QUIET, controls, builder)):
+        with when(builder, builder.compare(relation, _option(builder, controls, option), 0)):
             builder.ops.append(op.copy(op.args))
-        return zero(I32)
+        return zero(op.result.type)
 
-    expand(body, lambda op: op.callee == PRINT, emit)
+    expand(body, ops.__contains__, emit)
 
 
-def _guard_reverse_sweep(body: Region, controls: Controls[Value], tape: _Tape) -> None:
-    in_concert = any(is_barrier(op) or is_warp_operation(op) for op in body.walk())
-    turn = next(place for place, op in enumerate(body.ops) if op.opcode == "gpu.turn")
-    body.ops, reverse_sweep = body.ops[:turn], body.ops[turn + 1 :]
-    builder = Builder(body.ops)
-    goes_on = builder.value("and", [tape.fits(builder, in_concert), _without(Options.FORWARD_ONLY, controls, builder)])
-    builder.branch(goes_on).body.ops = reverse_sweep
+def _guard_reverse_sweep(body: Region, controls: Controls[Value], tape: _Tape, runs_twice: bool) -> None:
+    """A thread skips it if its tape has overflowed, or if it has strayed out of bounds."""
+    turn = next((place for place, op in enumerate(body.ops) if op.opcode == "gpu.turn"), None)
+    if turn is None:
+        return
+    builder = Builder([])
+    strays = [builder.compare("ne", op.args[0], 0) for op in body.ops if op.opcode == "gpu.strayed"]
+    reasons = [*tape.overflows(builder), *strays]
+    if not reasons and not runs_twice:
+        return
+    skips = reduce(lambda left, right: builder.value("or", [left, right]), reasons) if reasons else FALSE
+    if reasons and any(is_barrier(op) or is_warp_operation(op) for op in body.walk()):
+        skips = builder.compare("ne", builder.call(TALLY, [skips], I32).result, 0)  # they wait for each other in it
+    skips = builder.value("or", [skips, builder.compare("ne", _option(builder, controls, Options.FORWARD_ONLY), 0)])
+    builder.branch(builder.negate(skips)).body.ops = body.ops[turn + 1 :]
+    body.ops[turn:] = builder.ops

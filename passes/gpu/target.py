@@ -19,6 +19,7 @@ from ..target import Target
 from ..traceable import Traceable
 from ..transform.simplify import simplify
 from . import atomics, convergence, libdevice, warp
+from .bounds import Bounds
 from .emit import FENCE, calls, expand, when
 from .externals import TRAP, externals_for
 from .hazards import Hazards, order_dependent
@@ -27,7 +28,9 @@ from .ownership import Ownership
 from .plan import DearMemory, allow_rollback, note_delayed_writes
 from .ptx import target_machine
 from .shared import SharedMemory
+from .tangents import SERIAL
 from .tape import lower_tape
+from .variance import data_dependent
 
 _FAST_MATH = "nsz arcp contract afn"
 
@@ -57,6 +60,8 @@ def compile_device_code(module: llvm.ModuleRef, request: DeviceRequest) -> Devic
         gpu.depends_on_order,
         gpu.has_fences,
         gpu.premises,
+        tuple(gpu.checked),
+        gpu.indexes_by_data,
     )
 
 
@@ -81,6 +86,7 @@ class _Gpu(Target):
         self.request = request
         self.reverses_threads = request.purpose is Purpose.KERNEL and not request.forward
         self.settled: frozenset[int] = frozenset()
+        self.settling: list[Op] = []
         self.premises: frozenset[Premise] = frozenset()
 
     def adapt(self, program: Program) -> None:
@@ -120,8 +126,15 @@ class _Gpu(Target):
         hazards = Hazards(body, points_to, activity, self.in_shared)
         hazards.check_results()
         if not self.request.forward:
-            self.settled = frozenset(map(points_to.arguments.index, hazards.check_reversal(ownership.owned(accesses))))
+            settled = hazards.check_reversal(ownership.owned(accesses))
+            self.settled = frozenset(map(points_to.arguments.index, settled))
+            self.settling = [op for op in body.walk() if atomics.is_extremum(op) and points_to.written(op) <= settled]
             self.premises = self.premises.union(*(each for m, each in ownership.premises.items() if m in activity))
+        for op in hazards.mixed_atomics() if self.request.forward else ():
+            op.name = SERIAL
+        self.checked = Bounds(body, self.request, self.shared, points_to).check(activity)
+        unknown = data_dependent(body)
+        self.indexes_by_data = any(op.args[0] in unknown for op in body.ops if op.opcode == "gpu.strayed")
 
     def replayed(self, program: Program, overwrites: Overwrites) -> set[Op]:
         note_delayed_writes(program.root.body, self.points_to, overwrites)
@@ -137,7 +150,7 @@ class _Gpu(Target):
         if self.reverses_threads:
             atomics.take_cotangents_once(body, self.one_writer)
             atomics.accumulate_safely(body, self.one_reader)
-        self.tape = lower_tape(body, self.controls, runs_twice=bool(self.settled))
+        self.tape = lower_tape(body, self.controls, self.settling)
         self.layout = self.shared.place()
         if self.request.traceable:  # the rest is for the outermost derivative
             libdevice.release_slopes(body)

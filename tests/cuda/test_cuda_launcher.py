@@ -2,6 +2,7 @@
 
 import math
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -110,3 +111,18 @@ def test_a_tape_too_large_for_the_device_changes_nothing():
     with pytest.raises(IradError, match="bytes for each of 1,024 threads"):
         autodiff(Reverse, settle[4, 256], Duplicated(x, dx), 50_000)
     assert (x[0], dx[0]) == (1, 1)
+
+
+@needs_a_driver
+def test_a_kernel_from_the_disk_cache(tmp_path):
+    path = tmp_path / "cached_kernel.py"
+    path.write_text("from numba import cuda\n@cuda.jit(cache=True)\ndef scale(x):\n    x[0] *= GAIN\n")
+
+    def slope(gain):
+        kernel = runpy.run_path(str(path), {"GAIN": gain}, __name__)["scale"]
+        autodiff(Reverse, kernel[1, 1], x := Duplicated(np.ones(1), np.ones(1)))
+        return x.shadow[0], len(kernel.stats.cache_hits)
+
+    assert [slope(2.0), slope(2.0)] == [(2, 0), (2, 1)]
+    with pytest.raises(IradError, match="disk cache"):
+        slope(3.0)

@@ -28,3 +28,19 @@ def test_a_kernel_as_a_pytorch_operation(device):
     assert (scratch == 1).all()
     with pytest.raises(irad.IradError, match="out="):
         irad.to_torch(update[1, 8])
+
+
+def test_second_and_forward_derivatives_are_refused(device):
+    x = torch.rand(5, dtype=torch.float64, device="cuda" if torch.cuda.is_available() else "cpu", requires_grad=True)
+
+    def total(x):
+        return irad.to_torch(update[1, 8], out="y")(torch.zeros_like(x), x, torch.ones_like(x), 1.5, 5).sum()
+
+    (gradient,) = torch.autograd.grad(total(x), x, create_graph=True)
+    torch.testing.assert_close(gradient, 3 * x)
+    with pytest.raises(irad.IradError, match="second derivative"):
+        (gradient.square().sum() + x.sum()).backward()
+    with pytest.raises(irad.IradError, match="second derivative"):
+        torch.autograd.functional.hessian(total, x)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(irad.IradError, match="forward-mode"):
+        total(torch.autograd.forward_ad.make_dual(x, torch.ones_like(x)))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...passes.gpu.interface import Controls
+from ...passes.gpu.interface import Controls, Report
 from .._call import Call, problem_of
 from .._compile import Compiled
 from .._numba.configuration import Configuration
@@ -65,10 +65,10 @@ class Emulator:
     def launch(self, configuration: Configuration, args: Sequence[Any]) -> None:
         problem = problem_of(configuration, args)
         arrays = {number: self.view(leaf.of(args)) for number, leaf in enumerate(problem.leaves) if leaf.is_array}
-        call, report = Call(problem, args, arrays, {}), np.zeros(2, np.int64)
+        call, report = Call(problem, args, arrays, {}), np.zeros(len(Report._fields), np.int64)
         slots = call.slots({}, Controls(configuration.shared_bytes, 0, 0, report.ctypes.data, 0))
         self.run(call.compiled, configuration, slots, [*arrays.values(), View.of_host(report)])
-        call.raise_reported(int(report[1]))
+        call.raise_reported(Report(*report.tolist()))
 
     def run(self, code: Compiled, shape: Configuration, slots: Sequence[np.generic], views: Sequence[View]) -> None:
         threads, layout = math.prod(shape.block), code.code.shared

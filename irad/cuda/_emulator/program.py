@@ -11,6 +11,7 @@ import numpy as np
 from numba.cuda.core.compiler_lock import global_compiler_lock
 
 from ..._errors import IradError, refusal
+from ..._numba.interrupts import safe_interrupts
 from ...passes.gpu.externals import RESHAPE
 from ...passes.gpu.host import Site, instrument
 from ...passes.gpu.interface import DeviceCode
@@ -33,7 +34,7 @@ class Program:
         modules = [each.module for each in (code, *libraries)]
         self.code, self.sites = code, [Site("exit", None)]
         self.ops = [op for m in modules for graph in m.graphs.values() for block in graph.blocks for op in block.ops]
-        with global_compiler_lock:
+        with global_compiler_lock, safe_interrupts():
             linked = self._parse(read_ir(__package__, "runtime.ll"))
             linked.link_in(self._parse(self._entry()))
             self.sizes: dict[str, int] = {}

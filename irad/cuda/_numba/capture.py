@@ -1,5 +1,6 @@
 """A kernel or device function and all that it calls, as LLVM IR with the markers that the passes need."""
 
+import re
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -13,8 +14,10 @@ from numba.core import types
 from numba.cuda.compiler import compile_cuda
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv.devices import _runtime
-from numba.cuda.dispatcher import CUDADispatcher
+from numba.cuda.dispatcher import CUDADispatcher, _Kernel
 
+from ..._errors import definition_of, refusal
+from ..._numba.interrupts import safe_interrupts
 from ..._numba.rule import rule_of
 from ..._numba.typed_memory import expose_types
 from ...passes.ir.ops import Location
@@ -52,7 +55,7 @@ _pieces: weakref.WeakKeyDictionary[Any, _Piece] = weakref.WeakKeyDictionary()
 
 def capture(function: Any, signature: tuple[Any, ...], is_kernel: bool) -> Capture:
     made: dict[object, Capture] = function.__dict__.setdefault("_irad_captures", {})
-    with global_compiler_lock, _some_device() as cc:
+    with global_compiler_lock, safe_interrupts(), _some_device() as cc:
         if (signature, is_kernel) not in made:
             compiled = _compile_kernel(function, signature, cc) if is_kernel else function.compile_device(signature)
             made[signature, is_kernel] = _gather(compiled, cc)
@@ -77,12 +80,22 @@ def _compile_kernel(kernel: Any, signature: tuple[Any, ...], cc: tuple[int, int]
     """On a GPU it is the very kernel that plain launches use, so that both have frozen the same globals."""
     if cuda.is_available():
         compiled = kernel.overloads.get(signature) or kernel.compile(signature)
-        if compiled.type_annotation is not None:  # the disk cache keeps none
+        if compiled.type_annotation is not None:
             return compiled
+        fresh = _Kernel(kernel.py_func, signature, **kernel.targetoptions)  # the disk cache keeps no typed IR
+        if _anonymous(fresh) != _anonymous(compiled):
+            problem = "this kernel comes from Numba's disk cache, and a global or a callee has changed since"
+            raise refusal(problem, "Delete the cache, or pass the value as an argument.", definition_of(kernel.py_func))
+        return fresh
     debug, fastmath = (bool(kernel.targetoptions.get(name)) for name in ("debug", "fastmath"))
     compiled = compile_cuda(kernel.py_func, types.void, signature, debug=debug, fastmath=fastmath, cc=cc)
     compiled.library._linking_files.update(kernel.targetoptions.get("link") or ())
     return compiled
+
+
+def _anonymous(compiled: Any) -> list[str]:
+    """Its IR, less the serial numbers and addresses that differ from one compilation to the next."""
+    return sorted(re.sub(r"B\d+v\d+|(?<=[._])\d{9,}", "", text) for text in compiled.library.llvm_strs)
 
 
 def _gather(compiled: Any, cc: tuple[int, int]) -> Capture:

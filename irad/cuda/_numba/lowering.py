@@ -3,7 +3,7 @@
 
 import copy
 import operator
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
@@ -32,22 +32,31 @@ _own_subroutines: dict[object, Any] = {}
 def lower_again(compiled: Any, cc: tuple[int, int]) -> Any:
     """A library like that of a kernel or compile result, from the typed IR that Numba kept."""
     context = copy.copy(compiled.target_context)
+    _require_unchanged(compiled, _lowered(compiled, cc, context, lowering.CUDALower))
     context.__class__ = _CaptureContext
     context.cached_internal_func = ChainMap(_own_subroutines, context.cached_internal_func)
     context.enable_debuginfo = False
+    return _lowered(compiled, cc, context, _CaptureLower)
+
+
+def _lowered(compiled: Any, cc: tuple[int, int], context: Any, lower: Any) -> Any:
     flags = CUDAFlags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.compute_capability, flags.fastmath, flags.error_model = cc, bool(context.fastmath), "numpy"
     library = context.codegen().create_library(compiled.library.name)
     with utils.numba_target_override(), targetconfig.ConfigStack().enter(flags), context.push_code_library(library):
-        _CaptureLower(context, library, compiled.fndesc, _kept_ir(compiled), metadata={}).lower()
-    if _constants(compiled.library._module, compiled) - _constants(library._module, compiled):
+        lower(context, library, compiled.fndesc, _kept_ir(compiled), metadata={}).lower()
+    return library
+
+
+def _require_unchanged(compiled: Any, today: Any) -> None:
+    """Arrays and modules' attributes are read as a function is lowered, and end up among its constants."""
+    if _constants(compiled.library._module, compiled) != _constants(today._module, compiled):
         raise refusal(
             "an array or a module's attribute that this function reads has changed since Numba compiled and froze it",
             "Pass the value as an argument.",
             definition_of(compiled.type_annotation.func_id.func),
         )
-    return library
 
 
 def _kept_ir(compiled: Any) -> Any:
@@ -57,14 +66,19 @@ def _kept_ir(compiled: Any) -> Any:
     return FunctionIR(blocks, False, annotation.func_id, location, build_definitions(blocks), len(names), names)
 
 
-def _constants(module: Any, compiled: Any) -> Counter[str]:
+def _constants(module: Any, compiled: Any) -> list[str]:
+    """In order. Those of its returns are left out, since numba-cuda rewrites these in a kernel."""
     function = module.globals[compiled.fndesc.llvm_func_name]
-    operands = [value for block in function.blocks for each in block.instructions for value in each.operands]
+    helper = module.globals.get(function.name + "__exc_helper__")
+    instructions = [
+        each
+        for block in function.blocks
+        for each in block.instructions
+        if each.opname not in ("ret", "ret void") and not any(operand is helper for operand in each.operands)
+    ]
+    operands = [value for each in instructions for value in each.operands if isinstance(value, ir.Constant)]
     arrays = [value.initializer for value in module.global_values if value.name.startswith("_cudapy_cmem")]
-    numbers = [v for v in operands if isinstance(v, ir.Constant) and isinstance(v.constant, int | float) and v.constant]
-    texts = list(map(str, [*arrays, *numbers]))
-    # Code for a debugger keeps its variables in memory, and so names a constant more or less often.
-    return Counter(set(texts) if compiled.target_context.enable_debuginfo else texts)
+    return list(map(str, [*arrays, *(value for value in operands if isinstance(value.constant, int | float))]))
 
 
 def _override(function: Any, sig: Any, original: Any) -> Lowering | None:

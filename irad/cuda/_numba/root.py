@@ -13,9 +13,9 @@ from numba.core import types
 
 from ..._numba import markers
 from ..._numba.markers import I32, I64, POINTER
-from ...passes.gpu.interface import ArrayLayout, Controls, DeviceRequest, Purpose
+from ...passes.gpu.interface import ArrayLayout, Controls, DeviceRequest, Purpose, Report
 from ...passes.interface import Argument, Role
-from .._parameters import DATA_SLOT, Leaf
+from .._parameters import DATA_SLOT, SIZE_SLOT, Leaf
 from .._problem import Problem
 
 _CONTROLS = Controls(dynamic_bytes=I64, tape=POINTER, tape_rows=I64, report=I64.as_pointer(), options=I64)
@@ -61,7 +61,7 @@ def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceR
         builder.store(status, root.args[-1])
     elif problem.function.targetoptions.get("debug"):  # any other kernel drops its exceptions
         with builder.if_then(builder.icmp_signed(">", status, I32(0))):
-            word = builder.gep(Controls(*root.args[-len(_CONTROLS) :]).report, [I32(1)])
+            word = builder.gep(Controls(*root.args[-len(_CONTROLS) :]).report, [I32(Report._fields.index("status"))])
             builder.atomic_rmw("max", word, builder.sext(status, I64), "monotonic")
     markers.call(builder, "irad.succeed", [])
     builder.ret(I32(0))
@@ -82,14 +82,15 @@ def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceR
 def _layout(leaf: Leaf, data: int) -> ArrayLayout:
     """Numba finds the entries of a contiguous array by its extents, and those of any other by its strides."""
     rank, itemsize = leaf.type.ndim, leaf.itemsize
+    count = data - DATA_SLOT + SIZE_SLOT
     extents = tuple(range(data + 1, data + 1 + rank))
     if leaf.type.layout == "A":
-        return ArrayLayout(
-            data, itemsize, tuple((1, (each + rank,)) for each in extents), extents if rank > 1 else (None,)
-        )
+        axes = tuple((extent, extent + rank) for extent in extents)
+        steps = tuple((1, (stride,)) for _, stride in axes)
+        return ArrayLayout(data, itemsize, steps, extents if rank > 1 else (None,), count, axes)
     extents = extents if leaf.type.layout == "C" else extents[::-1]
-    steps = tuple((itemsize, extents[axis + 1 :]) for axis in range(rank))
-    return ArrayLayout(data, itemsize, steps, (None, *extents[1:])[:rank])
+    dense_steps = tuple((itemsize, extents[axis + 1 :]) for axis in range(rank))
+    return ArrayLayout(data, itemsize, dense_steps, (None, *extents[1:])[:rank], count)
 
 
 def _arguments(problem: Problem) -> tuple[Argument, ...]:
