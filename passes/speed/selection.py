@@ -9,6 +9,7 @@ from ..ir.rewrite import substitute
 from ..ir.types import PTR
 from ..ir.values import Value, Var, i64
 from ..transform.inner_loops import InnerLoop, for_each_inner_loop
+from ..transform.views import REPEATED
 
 
 def select_by_index(body: Region) -> None:
@@ -36,6 +37,7 @@ def _rewrite(loop: InnerLoop, choice: Op, initial: Value, param: Var, final: Var
     loop.op.body.yields.append(Builder(loop.op.body.ops, choice.location).select(choice.args[0], *indices))
     after = loop.after
     branch = after.branch(after.compare("sge", found, 0))
+    branch.name = REPEATED  # a check of bounds would keep the search alive where only the gradient is wanted
     with after.inside(branch.body):
         address = after.offset(place[0].build(after, PTR), found, place[1])
         branch.body.yields.append(after.load(final.type, address, scale=load.scale))

@@ -19,6 +19,7 @@ from ..ir.values import Value, Var, const, i64, integer_of
 from ..transform.dead_code import has_effect, remove_dead_code
 from ..transform.promote import promote
 from ..transform.simplify import may_run_early, simplify
+from ..transform.views import is_overrun
 from .footprints import WRITES, Footprint, accessed_type, address_position, may_share
 from .job import Entry, Use, entry_word, write
 from .kernel import Kernel
@@ -33,7 +34,8 @@ def write_inspector(kernel: Kernel, footprints: list[Footprint], written_by_call
     inspector = _Inspector(kernel, footprints, written_by_calls).run(keeps_checks=False)
     may_trap = inspector and any(op.opcode in _MAY_TRAP for op in inspector.loop.body.walk())
     if may_trap and inspector and inspector.loop in inspector.body.ops:
-        return _Inspector(kernel, footprints, written_by_calls).run(keeps_checks=True)
+        checked = partial(_Inspector, kernel, footprints, written_by_calls)
+        return checked().run(keeps_checks=True) or checked().run(keeps_checks=True, keeps_overruns=False)
     return inspector
 
 
@@ -59,11 +61,11 @@ class _Inspector:
         self.moved: dict[tuple[Value, Op, Value | None], Value] = {}
         self.last_indices: dict[Op, Value] = {}
 
-    def run(self, keeps_checks: bool) -> Kernel | None:
+    def run(self, keeps_checks: bool, keeps_overruns: bool = True) -> Kernel | None:
         body, end = self.kernel.body, Builder([])
         for number, footprint in enumerate(self.footprints):
             self._measure(footprint, number, end)
-        unknown = self._strip(keeps_checks)
+        unknown = self._strip(keeps_checks, keeps_overruns)
         for region in body.regions():
             region.ops = [each for op in region.ops for each in (*self.before.get(op, ()), op) if each.opcode]
         body.ops += end.ops
@@ -77,7 +79,7 @@ class _Inspector:
         simplify(body)
         return self.kernel
 
-    def _strip(self, keeps_checks: bool) -> set[Op]:
+    def _strip(self, keeps_checks: bool, keeps_overruns: bool) -> set[Op]:
         """Takes out all effects, and returns the operations whose results are unknown without them."""
         writes = [op for op in self.inside if op.opcode in (*WRITES, "tape.store")] + self.calls
         unknown = {
@@ -86,6 +88,7 @@ class _Inspector:
         unknown |= {op for op in self.inside if op.flags and op.results and op.result.type.holds_floats}
         unknown |= {op for op in self.inside if op.flags and op.opcode == "fcmp"}
         checks = [op for op in self.inside if op.opcode == "exit" and keeps_checks and not _tests_allocation(op)]
+        checks = [op for op in checks if keeps_overruns or not is_overrun(op)]
         for op in checks:
             builder = Builder(self.before[op])
             builder.op("check", [builder.select(op.args[0], const(I32, 1), const(I32, 0))])

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from ..analysis.cfg import reverse_postorder
 from ..analysis.effects import counts_references
+from ..interface import OUT_OF_BOUNDS
 from ..ir.builder import Builder
 from ..ir.ops import LOOPS, MARKERS, PURE, CallAbi, Cell, Declaration, Function, Op, definition
 from ..ir.rewrite import substitute
@@ -18,6 +19,7 @@ from ..ir.values import NULL, Const, Value, Var, const, i64, symbol, undef
 from ..program import Program
 from ..transform.inner_loops import SELDOM
 from ..transform.promote import promote
+from ..transform.views import is_overrun
 from .calls import allocates
 from .combining import combine, find_operators, identity
 from .footprints import Footprint, address_position, find_footprints
@@ -182,7 +184,7 @@ class _Launch:
                     places = self._give_back(builder, list(varying.values()), first_word)
                     exits[key] = original, dict(zip(varying, places, strict=True))
                     write(builder, i64(list(exits).index(key) + 1), self.kernel.slot, Slot.EXIT)
-                    builder.op("check", [_STOPPED])
+                    builder.op("check", [const(I32, OUT_OF_BOUNDS) if is_overrun(op) else _STOPPED])
                 region.ops[position] = builder.ops[0]
         return list(exits.values())
 
