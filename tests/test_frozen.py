@@ -1,15 +1,19 @@
 """A derivative sees globals as its function froze them, also when that came from Numba's disk cache."""
 
+import gc
+import math
 import subprocess
 import sys
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
-from numba import njit, prange
+from numba import njit, prange, stencil, types
+from numba.extending import intrinsic
 from support import close, refused
 
-from irad import grad
+from irad import grad, value_and_grad
+from irad._numba.listing import Listing
 
 long = pytest.mark.long
 
@@ -135,6 +139,131 @@ def test_attribute_of_a_module_in_a_parallel_loop():
         grad(changed)(np.ones(1))
 
 
+def module(**attributes):
+    made = ModuleType("settings")
+    vars(made).update(attributes)
+    return made
+
+
+def test_attribute_that_only_trades_operands():
+    settings = module(first=0, second=1)
+    f = njit(lambda x: x[settings.first] ** 2 + 3 * x[settings.second])
+    flipped = njit(lambda x, y: x - y if settings.first else y - x)
+    f(np.ones(2)), flipped(1.0, 2.0)
+    settings.first, settings.second = 1, 0
+    with refused("`settings.first` or `settings.second` has changed", "f = njit"):
+        grad(f)(np.ones(2))
+    with refused("`settings.first` has changed"):
+        grad(flipped)(1.0, 2.0)
+    del settings.first
+    with refused("`settings.first` has changed"):
+        grad(flipped)(1.0, 2.0)
+
+
+def test_attribute_of_a_library():
+    patched, unchanged = njit(lambda x: math.tau * x), njit(lambda x: math.tau * x)
+    unchanged(1.0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(math, "tau", 6.0)
+        assert patched(1.0) == 6.0
+    assert grad(unchanged)(1.0) == math.tau
+    with refused("`math.tau` has changed"):
+        grad(patched)(1.0)
+
+
+def test_callee_that_is_gone():
+    settings = module(law=njit(lambda x: 2 * x))
+    f = njit(lambda x: settings.law(x))
+    f(1.0)
+    settings.law = njit(lambda x: 3 * x)
+    gc.collect()
+    with refused("`settings.law` has changed", "recompile"):
+        grad(f)(1.0)
+    f.recompile()
+    assert grad(f)(1.0) == 3.0
+
+
+def test_array_that_took_the_contents_of_another():
+    folded, stored = np.array([2.0, 3.0]), np.array([5.0, 7.0])
+    inner = njit(lambda i: stored[i])
+    f = njit(lambda x, i: folded[0] * x + inner(i))
+    f(1.0, 1)
+    folded[:] = stored
+    with refused("`folded` has changed"):
+        grad(f)(1.0, 1)
+
+
+@long
+def test_variables_of_stencils_and_intrinsics():
+    weights, gain = np.array([2.0, 3.0]), 2.0
+    smooth = stencil(lambda a: weights[0] * a[0] + weights[1] * a[1])
+
+    @intrinsic
+    def scaled(_, x):
+        return types.float64(x), lambda context, builder, sig, args: builder.fmul(args[0], args[0].type(gain))
+
+    sources = [lambda x: smooth(x)[0], lambda x: scaled(x[0])]
+    unchanged, changed = list(map(njit, sources)), list(map(njit, sources))
+    assert [f(np.ones(2)) for f in unchanged + changed] == [5, 2, 5, 2]
+    close([grad(f)(np.ones(2)) for f in unchanged], [[2, 3], [2, 0]])
+    weights[0], gain = 4.0, 4.0
+    for f in changed:
+        with refused("has changed"):
+            grad(f)(np.ones(2))
+
+
+@long
+def test_function_rebound_under_a_parallel_loop_or_a_generator():
+    def total(x):
+        s = 0.0
+        for i in prange(x.size):
+            s += wave(x[i])
+        return s
+
+    @njit
+    def generate(x):
+        yield settings.wave(x[0])
+
+    wave, settings = math.sin, module(wave=math.sin)
+    functions = [njit(total, parallel=True), njit(lambda x: next(generate(x)))]
+    assert [f(np.zeros(1)) for f in functions] == [0, 0]
+    wave = settings.wave = math.cos
+    for f in functions:
+        with refused("wave` has changed"):
+            grad(f)(np.zeros(1))
+
+
+@long
+def test_attributes_that_trade_values_in_a_parallel_loop():
+    def total(x):
+        s = 0.0
+        for i in prange(x.size):
+            s += settings.a * x[i] + settings.b
+        return s
+
+    settings = module(a=2.5, b=3.5)
+    f = njit(total, parallel=True)
+    f(np.ones(1))
+    settings.a, settings.b = 3.5, 2.5
+    with refused("`settings.a` or `settings.b` has changed"):
+        grad(f)(np.ones(1))
+    settings.a, settings.b = 2.5, 3.5
+    assert value_and_grad(f)(np.ones(1)) == (6, 2.5)
+
+
+def test_digest_ignores_names_and_idle_order_but_not_the_order_of_memory():
+    def digest(*lines):
+        text = "define double @f(ptr %p, ptr %q) {\nentry:\n" + "".join(f"  {line}\n" for line in lines) + "}"
+        return Listing(SimpleNamespace(_get_module_for_linking=lambda: text)).digest("f")
+
+    first, second, store = "%a = load double, ptr %p", "%b = load double, ptr %q", "store double 1.0, ptr %q"
+    end = "%c = fsub double %a, %b", "ret double %c"
+    original = digest(first, second, store, *end)
+    assert original == digest(second, first, store, "%other = fsub double %a, %b", "ret double %other")
+    assert original != digest(second, store, first, *end)
+    assert original != digest(first, second, store, "%c = fsub double %b, %a", "ret double %c")
+
+
 def test_large_array_is_read_in_place_as_numba_does():
     table = np.full(200_000, 2.0)
     f = njit(lambda x, i: table[i] * x)
@@ -232,7 +361,7 @@ def test_disk_cache_cold_and_warm_with_changed_globals(tmp_path):
 def test_disk_cache_of_other_kinds_of_function(tmp_path):
     (script := tmp_path / "cached.py").write_text(CACHED_KINDS)
     assert [run(script, 2), run(script, 2)] == ["8.0 14.0"] * 2
-    assert "IradError: `GAIN` has changed" in run(script, 7)
+    assert "IradError: `GAIN` or `total` has changed" in run(script, 7)
 
 
 @long
@@ -248,3 +377,39 @@ def test_disk_cache_older_than_a_callee_in_another_file(tmp_path):
     assert run(script) == run(script) == "2.0 2.0"
     (tmp_path / "callee.py").write_text(callee.format(30.0))
     assert "IradError" in run(script)
+
+
+CALLER = """
+import math, sys
+import irad, numba, numpy as np
+
+mode = sys.argv[1]
+wave = math.cos if mode == "rebound" else math.sin
+POWER = 4 if mode == "global" else 3
+
+
+@numba.njit
+def power(x):
+    return (x**POWER / x.sum()).sum() + (1 - x[0]) ** x.size
+
+
+@numba.njit(cache=True)
+def f(x):
+    with numba.objmode(one="int64"):
+        one = 1
+    return wave(x[0]) * one + power(x)
+
+
+x = np.array([0.0, 2.0])
+if mode == "fast":  # the callee keeps the flags of its first caller
+    numba.njit(lambda x: power(x), fastmath=True, error_model="numpy")(x)
+print(f(x), *irad.jacobian(f)(x))
+"""
+
+
+@long
+def test_disk_cache_with_callees_that_are_not_cached(tmp_path):
+    (script := tmp_path / "caller.py").write_text(CALLER)
+    assert run(script, "fast") == run(script, "plain") == "5.0 -3.0 4.0"
+    for change in ("rebound", "global"):
+        assert "has changed since Numba put this function in its disk cache" in run(script, change)

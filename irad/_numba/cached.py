@@ -16,6 +16,7 @@ from .disk_cache import Entry, is_cached
 from .dispatch import Specialization, Transformed
 from .fallback import bind_fallback
 from .fingerprint import Uncacheable
+from .frozen import compiling_now
 from .interrupts import safe_interrupts
 from .level import Level
 from .link import bind
@@ -38,16 +39,15 @@ class Cached(Transformed):
     def cache_key(self) -> object:
         return replace(self._options, captured=()), [variable.name for variable in self._captured]
 
-    @global_compiler_lock
-    @safe_interrupts()
     def compile(self, sig: Any) -> Any:
         argument_types = tuple(sigutils.normalize_signature(sig)[0])
-        if argument_types not in self.overloads and is_cached(original_of(self)):
-            try:
-                self._compile_through_disk(argument_types)
-            except Uncacheable as reason:
-                warnings.warn(f"irad cannot cache {self!r}: {reason}", NumbaWarning, stacklevel=2)
-        return super().compile(sig)
+        with compiling_now(), safe_interrupts():
+            if argument_types not in self.overloads and is_cached(original_of(self)):
+                try:
+                    self._compile_through_disk(argument_types)
+                except Uncacheable as reason:
+                    warnings.warn(f"irad cannot cache {self!r}: {reason}", NumbaWarning, stacklevel=2)
+            return super().compile(sig)
 
     def _compile_through_disk(self, argument_types: tuple[Any, ...]) -> None:
         entry = Entry(self, argument_types)

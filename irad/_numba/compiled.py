@@ -5,7 +5,7 @@ import re
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from numba.core import compiler, ir, ir_utils, targetconfig, typed_passes, types, untyped_passes
@@ -35,18 +35,16 @@ class Compiled:
 
     @property
     def is_parallel(self) -> bool:
-        return bool(getattr(self.dispatcher, "targetoptions", {}).get("parallel"))
+        return self.options.get("parallel") not in (None, False)  # Numba empties a dict of options as it reads them
 
-    def flags(self) -> Any:
+    @property
+    def options(self) -> dict[str, Any]:
+        return getattr(self.dispatcher, "targetoptions", {})
+
+    def flags(self, threaded: bool = False) -> Any:
         """The flags it was compiled with. Some came from its first caller, and only its symbol remembers them."""
-        summary = compiler.Flags.demangle(self.result.fndesc.abi_tags[0])
-        flags = compiler.Flags()
-        for name, value in re.findall(r"[( ](\w+)=(True|False|numpy)\b", re.sub(r"=\w+\(.*?\)", "", summary)):
-            setattr(flags, name, {"True": True, "False": False}.get(value, value))
-        fast_math = re.search(r"fastmath=(\w+\(.*?\)|\w+)", summary)
-        if fast_math and (chosen := set(_FAST_MATH_FLAGS.findall(fast_math[1].replace("_", " ")))):
-            flags.fastmath = chosen
-        if inline := getattr(self.dispatcher, "targetoptions", {}).get("inline"):
+        flags = flags_of(self.result.fndesc.abi_tags[0], threaded)
+        if inline := self.options.get("inline"):
             flags.inline = inline
         return flags
 
@@ -54,6 +52,19 @@ class Compiled:
         if self.from_disk or self.is_parallel:
             return compiler._make_subtarget(cpu_target.target_context, self.flags())
         return self.result.target_context
+
+
+def flags_of(tag: str, threaded: bool = False) -> Any:
+    """Those that a symbol's tag stands for. Unless `threaded`, they are for one thread."""
+    summary, flags = compiler.Flags.demangle(tag), compiler.Flags()
+    for name, value in re.findall(r"[( ](\w+)=(True|False|numpy)\b", re.sub(r"=\w+\(.*?\)", "", summary)):
+        setattr(flags, name, {"True": True, "False": False}.get(value, value))
+    fast_math = re.search(r"fastmath=(\w+\(.*?\)|\w+)", summary)
+    if fast_math and (chosen := set(_FAST_MATH_FLAGS.findall(fast_math[1].replace("_", " ")))):
+        flags.fastmath = chosen
+    if threaded and (parallel := re.search(r"ParallelOptions\(enabled=True(.*?)\)", summary)):
+        flags.auto_parallel = {name: value == "True" for name, value in re.findall(r"(\w+)=(\w+)", parallel[1])}
+    return flags
 
 
 @contextmanager
@@ -86,6 +97,9 @@ class TypedFunction:
     ir: Any
     descriptor: Any
     """Carries the types, and the symbol of the compiled function."""
+    frozen: dict[str, object] = field(default_factory=dict)
+    """The values that stand in for today's globals, if the front end has run again."""
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
 def kept_ir(compiled: Compiled) -> TypedFunction | None:
@@ -100,13 +114,16 @@ def kept_ir(compiled: Compiled) -> TypedFunction | None:
     return TypedFunction(function, _with_types(descriptor, annotation.typemap, annotation.calltypes))
 
 
-def retyped_ir(compiled: Compiled, frozen: dict[str, object], inline: bool) -> TypedFunction:
-    """Runs Numba's front end again, for one thread, with `frozen` in place of today's globals."""
+def retyped_ir(
+    compiled: Compiled, frozen: dict[str, object], inline: bool = True, threaded: bool = False
+) -> TypedFunction:
+    """Runs Numba's front end again, with `frozen` in place of today's globals."""
     signature, dispatcher = compiled.result.signature, compiled.dispatcher
     base = getattr(getattr(dispatcher, "_compiler", None), "pipeline_class", compiler.Compiler)
 
     class FrontEnd(base):  # type: ignore[misc, valid-type]
         def define_pipelines(self) -> list[Any]:
+            self.state.irad_frozen = frozen  # here, since a `with` block makes Numba start a second pipeline
             manager = super().define_pipelines()[0]
             passes = [kind for kind, _ in manager.passes]
             manager.passes[passes.index(typed_passes.IRLegalization) + 1 :] = [(_Finish, "stop before lowering")]
@@ -121,10 +138,11 @@ def retyped_ir(compiled: Compiled, frozen: dict[str, object], inline: bool) -> T
 
     result = None if isinstance(signature.return_type, types.Generator) else signature.return_type
     contexts = cpu_target.typing_context, cpu_target.target_context
-    pipeline = FrontEnd(*contexts, None, signature.args, result, compiled.flags(), getattr(dispatcher, "locals", {}))
-    pipeline.state.irad_frozen = frozen
+    flags = compiled.flags(threaded)
+    pipeline = FrontEnd(*contexts, None, signature.args, result, flags, getattr(dispatcher, "locals", {}))
     state = pipeline.compile_extra(compiled.py_func)
-    return TypedFunction(state.func_ir, _with_types(compiled.result.fndesc, state.typemap, state.calltypes))
+    descriptor = _with_types(compiled.result.fndesc, state.typemap, state.calltypes)
+    return TypedFunction(state.func_ir, descriptor, frozen, state.metadata)
 
 
 def assignments(blocks: dict[int, Any]) -> Iterator[Any]:

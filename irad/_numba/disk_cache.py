@@ -1,7 +1,8 @@
 """Keeps the derivatives of `cache=True` functions on disk, beside Numba's own cache.
 
 An entry is one file, named by a digest of all that went into it, and led by a checksum. It appears by an atomic rename,
-so processes may race to write it. One that fails its checksum is compiled again.
+so processes may race to write it. One that fails its checksum is compiled again, and so is one that was made from other
+machine code than Numba's own cache now holds.
 """
 
 import contextlib
@@ -18,7 +19,7 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-from numba.core import compiler, ir, serialize, types
+from numba.core import compiler, serialize, types
 from numba.core.environment import lookup_environment
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
@@ -26,12 +27,13 @@ from numba.core.runtime import rtsys
 from .. import passes
 from .adjoint import Adjoint
 from .capture import Capture
-from .captured import current_value, original_of, outside_names
-from .compiled import Compiled, assignments
+from .captured import original_of
+from .compiled import Compiled
 from .fingerprint import Fingerprint, Uncacheable
-from .frozen import as_compiled
+from .frozen import is_as_today
 from .leaves import holds
 from .link import LATE_PREFIX, load_tape_runtime
+from .machine_code import digest_of
 from .rule import source_lines
 from .threads import load_runtime
 
@@ -45,7 +47,7 @@ def is_cached(dispatcher: Any) -> bool:
 
 class Entry:
     def __init__(self, derivative: Any, argument_types: tuple[Any, ...]) -> None:
-        if any(holds(type, (types.Callable, types.ClassInstanceType, types.StructRef)) for type in argument_types):
+        if any(map(_brings_code, argument_types)):
             raise Uncacheable("an argument brings code of its own")
         self.fingerprint, dispatcher = Fingerprint(derivative), original_of(derivative)
         signature = [(repr(type), getattr(type, "fields", None)) for type in argument_types]
@@ -60,8 +62,10 @@ class Entry:
             return None
         if hashlib.sha256(self.key.encode() + content[32:]).digest() != content[:32]:
             return None
+        code, runtime, driver, library, environments, adjoint = serialize.cloudpickle.loads(content[32:])
         self._require_current_values()
-        runtime, driver, library, environments, adjoint = serialize.cloudpickle.loads(content[32:])
+        if not all(self._runs_the_same(*overload) for overload in code):
+            return None
         context = cpu_target.target_context
         rtsys.initialize(context)
         load_tape_runtime(runtime)
@@ -85,8 +89,9 @@ class Entry:
         environments = [each for each in map(lookup_environment, names) if each is not None and each.can_cache()]
         lines = Capture(user_functions=adjoint.program.user_functions, parallel_lines=adjoint.program.parallel_lines)
         plain = replace(adjoint, library=None, program=lines, level=replace(adjoint.level, captured=(), attachments=[]))
+        library = adjoint.library.serialize_using_object_code()
         content = serialize.dumps(
-            (load_tape_runtime(), driver._reduce(), adjoint.library.serialize_using_object_code(), environments, plain)
+            (self._cached_code(), load_tape_runtime(), driver._reduce(), library, environments, plain)
         )
         with contextlib.suppress(OSError):  # a full or read-only disk only costs the next process its time
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -95,28 +100,33 @@ class Entry:
             os.chmod(draft.name, 0o644)
             os.replace(draft.name, self.path)
 
+    def _cached_code(self) -> list[tuple[int, tuple[Any, ...], str]]:
+        """Digests of the overloads that the next process will take from Numba's cache, however old that is by then."""
+        return [
+            (number, arguments, digest_of(result))
+            for number, dispatcher in enumerate(self.fingerprint.dispatchers)
+            if is_cached(dispatcher)
+            for arguments, result in dispatcher.overloads.items()
+            if not any(map(_brings_code, arguments))
+        ]
+
+    def _runs_the_same(self, number: int, arguments: tuple[Any, ...], digest: str) -> bool:
+        dispatcher = self.fingerprint.dispatchers[number]
+        if arguments not in dispatcher.overloads and dispatcher._can_compile and is_cached(dispatcher):
+            dispatcher.compile(arguments)
+        return arguments in dispatcher.overloads and digest_of(dispatcher.overloads[arguments]) == digest
+
     def _require_current_values(self) -> None:
         """The key has today's globals, while the derivative has to have those that Numba froze."""
         for dispatcher in self.fingerprint.dispatchers:
-            function = dispatcher.py_func
-            today = {name: current_value(function, name) for name in outside_names(function)}
-            data = {name for name, value in today.items() if _is_data(value)}
-            for result in dispatcher.overloads.values() if data else ():
-                for assignment in assignments(as_compiled(Compiled(result, dispatcher)).ir.blocks):
-                    source = assignment.value
-                    name = source.name if isinstance(source, ir.Global | ir.FreeVar) else None
-                    if name in data and not _equal(source.value, today[name]):
-                        raise Uncacheable(f"`{name}` has changed since {dispatcher.__name__} was compiled")
+            for result in list(dispatcher.overloads.values()):
+                compiled = Compiled(result, dispatcher)
+                if not compiled.from_disk and not is_as_today(compiled):
+                    raise Uncacheable(f"a global or a callee has changed since {dispatcher.__name__} was compiled")
 
 
-def _is_data(value: Any) -> bool:
-    return isinstance(value, int | float | complex | str | tuple | np.generic | np.ndarray)
-
-
-def _equal(left: Any, right: Any) -> bool:
-    if isinstance(left, tuple) and isinstance(right, tuple):
-        return len(left) == len(right) and all(map(_equal, left, right))
-    return left is right or np.asarray(left).tobytes() == np.asarray(right).tobytes()
+def _brings_code(type: Any) -> bool:
+    return holds(type, (types.Callable, types.ClassInstanceType, types.StructRef))
 
 
 @cache

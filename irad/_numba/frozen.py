@@ -1,104 +1,123 @@
 """Recovers a function as it was compiled, although its globals may have changed since.
 
 Numba freezes globals when it compiles. Its IR keeps scalars, and the listing in its disk cache keeps their text. But
-arrays are held by reference, and the attributes of modules not at all. Those are checked against the machine code's
-own LLVM IR, from which a changed array can often be read back.
+arrays are held by reference, and the attributes of modules not at all. Wherever `doubts` finds such a gap, the
+recovered function has to compile to the very code that Numba runs. Each callee answers for itself when it is captured.
 """
 
 import ast
 import copy
-import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numba.core import ir, types
+from numba.core import bytecode, errors, ir, types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import Dispatcher
 
 from .._errors import IradError, definition_of, refusal
-from .captured import current_value, is_stable, readers
-from .compiled import BY_ADDRESS_ABOVE, Compiled, TypedFunction, assignments, kept_ir, retyped_ir
-from .machine_code import compiles_the_same, compiles_the_same_in_parallel, stored_arrays
+from .captured import current_value, is_stable
+from .compiled import Compiled, TypedFunction, assignments, kept_ir, retyped_ir
+from .doubts import Doubt, find_doubts, is_compiled_in, is_plain, reads_as_today, values_read
+from .listing import Listing
+from .machine_code import compiles_the_same
+from .rule import source_lines
 
 _LISTED = re.compile(r"= (?:global|freevar)\((\w+): (.*?)\)  :: ")
+_beginnings: list[int] = []
+
+
+@contextmanager
+def compiling_now() -> Iterator[None]:
+    """The user's code waits meanwhile, so a function that Numba compiles inside needs no proof inside."""
+    with global_compiler_lock:
+        _beginnings.append(next(bytecode.FunctionIdentity._unique_ids))
+        try:
+            yield
+        finally:
+            _beginnings.pop()
 
 
 def as_compiled(compiled: Compiled) -> TypedFunction:
-    kept = kept_ir(compiled)
-    frozen = {} if kept else _frozen_values(compiled)
-    typed = kept or retyped_ir(compiled, frozen, inline=True)
-    if is_stable(compiled.py_func.__module__):
+    typed = kept_ir(compiled) or _retyped(compiled, _frozen_values(compiled))
+    if _is_new(compiled):
         return typed
-    if callees := _unlinked_callees(compiled, typed):
-        raise _changed(compiled, callees)
-    arrays, others = _open_to_change(compiled, typed, None if kept else frozen)
-    others |= _callees_newer_than_the_cache(compiled)
-    if not arrays and not others:
+    doubts = find_doubts(compiled, typed)
+    if not doubts or compiles_the_same(compiled, typed, as_compiled):
         return typed
-    stored = stored_arrays(compiled)
-    missing = {name: array for name, array in arrays.items() if _bytes(array) not in stored}
-    # Two arrays of one size may have traded contents.
-    unsure = {name for name, array in arrays.items() if sum(len(data) == array.nbytes for data in stored) > 1}
-    if not (suspects := {*missing, *unsure, *others}):
-        return typed
-    if compiles_the_same_in_parallel(compiled) if compiled.is_parallel else compiles_the_same(compiled, typed):
-        return typed
-    choices = {name: _candidates(array, stored, arrays) for name, array in missing.items()}
-    recovered = {name: _from_bytes(found[0], missing[name]) for name, found in choices.items() if len(found) == 1}
-    if recovered and not compiled.is_parallel and compiles_the_same(compiled, typed := _with_arrays(typed, recovered)):
-        return typed
-    raise _changed(compiled, suspects)
+    if arrays := _recovered_arrays(typed, Listing(compiled.result.library).arrays()):
+        typed = _with_arrays(typed, arrays)
+        if compiles_the_same(compiled, typed, as_compiled):
+            return typed
+    raise _changed(compiled, doubts)
 
 
 def without_inlining(compiled: Compiled) -> TypedFunction:
-    """As `as_compiled`, but with calls where Numba inlined functions."""
-    return retyped_ir(compiled, _values_by_name(list(assignments(as_compiled(compiled).ir.blocks))), inline=False)
+    """As `as_compiled`, but with calls where Numba inlined functions. Those have to be today's, on both sides."""
+    statements = assignments(as_compiled(compiled).ir.blocks)
+    lines = source_lines(compiled.py_func)
+    frozen = _values_by_name([each for each in statements if (each.loc.filename, each.loc.line) in lines])
+    typed = _retyped(compiled, frozen, inline=False)
+    _require_as_today(compiled, frozen)
+    for callee in {type.dispatcher for type in typed.descriptor.typemap.values() if isinstance(type, types.Dispatcher)}:
+        if callee.targetoptions.get("inline", "never") != "never":
+            for result in list(callee.overloads.values()):
+                _require_as_today(Compiled(result, callee), {})
+    return typed
 
 
-def _changed(compiled: Compiled, names: set[str]) -> IradError:
-    listing = " or ".join(f"`{name}`" for name in sorted(names))
+def is_as_today(compiled: Compiled) -> bool:
+    """Whether it would compile to the same now, given its callees."""
+    try:
+        if (kept := kept_ir(compiled)) is None or not reads_as_today(compiled, kept):
+            _require_as_today(compiled, {})
+        elif as_compiled(compiled).frozen:  # it had an array's old contents restored
+            return False
+    except IradError:
+        return False
+    return True
+
+
+def _require_as_today(compiled: Compiled, frozen: dict[str, object]) -> None:
+    if _is_new(compiled) or is_stable(compiled.py_func.__module__):
+        return
+    if not compiles_the_same(compiled, _retyped(compiled, frozen), as_compiled):
+        raise _changed(compiled, [])
+
+
+def _is_new(compiled: Compiled) -> bool:
+    return bool(_beginnings) and not compiled.from_disk and compiled.result.fndesc.uid > _beginnings[0]
+
+
+def _retyped(compiled: Compiled, frozen: dict[str, object], inline: bool = True) -> TypedFunction:
+    try:
+        return retyped_ir(compiled, frozen, inline)
+    except errors.TypingError as error:
+        if not inline:  # it may compile only with its callees inlined
+            raise
+        raise _changed(compiled, []) from error
+
+
+def _changed(compiled: Compiled, doubts: list[Doubt]) -> IradError:
+    """Names the likeliest of the doubts."""
+    highest = max((doubt.likelihood for doubt in doubts), default=None)
+    likeliest = [doubt for doubt in doubts if doubt.likelihood == highest]
+    names = " or ".join(sorted({f"`{doubt.name}`" for doubt in likeliest if doubt.name}))
+    when = "put this function in its disk cache" if compiled.from_disk else "compiled this function"
     return refusal(
-        f"{listing} has changed since Numba compiled this function and froze what it reads from outside",
+        f"{names or 'a global or a callee'} has changed since Numba {when} and froze what it reads from outside",
         "Pass the value as an argument, or call .recompile() on the function so that it sees the new one.",
-        definition_of(compiled.py_func),
+        likeliest[0].location if likeliest else definition_of(compiled.py_func),
     )
-
-
-def _unlinked_callees(compiled: Compiled, typed: TypedFunction) -> set[str]:
-    """The jitted functions that the IR calls, but the machine code does not: they were replaced or recompiled."""
-    if compiled.from_disk:
-        return set()
-    linked = [compiled.result.library]
-    for library in linked:
-        linked += [each for each in dict.fromkeys(library._linking_libraries) if each not in linked]
-    calls = (each.value for each in assignments(typed.ir.blocks) if getattr(each.value, "op", "") == "call")
-    called = (typed.descriptor.typemap[call.func.name] for call in calls)
-    return {
-        callee.py_func.__name__
-        for callee in (each.dispatcher for each in called if type(each) is types.Dispatcher)
-        if not is_stable(callee.py_func.__module__)
-        and not any(overload.library in linked for overload in callee.overloads.values())
-    }
-
-
-def _callees_newer_than_the_cache(compiled: Compiled) -> set[str]:
-    """Numba's cache notices an edit only in the function's own file."""
-    if not compiled.from_disk:
-        return set()
-    cache = getattr(compiled.dispatcher, "_cache", None) or compiled.dispatcher.cache
-    files = {function.__name__: function.__code__.co_filename for function in readers(compiled.py_func)}
-    return {name for name, file in files.items() if _modified(file) > _modified(cache._cache_file._index_path)}
-
-
-def _modified(path: str) -> float:
-    return os.path.getmtime(path) if os.path.exists(path) else 0.0
 
 
 def _values_by_name(statements: list[Any]) -> dict[str, object]:
     sources = [each.value for each in statements if isinstance(each.value, ir.Global | ir.FreeVar)]
     values = _unambiguous([(source.name, source.value) for source in sources])
-    return {name: v for name, v in values.items() if _is_plain(v) or isinstance(v, np.ndarray | Dispatcher)}
+    return {name: v for name, v in values.items() if is_plain(v) or isinstance(v, np.ndarray | Dispatcher)}
 
 
 def _unambiguous(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -109,7 +128,7 @@ def _unambiguous(pairs: list[tuple[str, object]]) -> dict[str, object]:
 
 
 def _equal(left: object, right: object) -> bool:
-    return _is_plain(left) and repr(left) == repr(right)
+    return is_plain(left) and repr(left) == repr(right)
 
 
 def _frozen_values(compiled: Compiled) -> dict[str, object]:
@@ -117,16 +136,10 @@ def _frozen_values(compiled: Compiled) -> dict[str, object]:
     if compiled.from_disk:
         listed = _LISTED.findall(annotation)
         pairs = [(name, _parse_like(text, current_value(compiled.py_func, name))) for name, text in listed]
-        return {name: value for name, value in _unambiguous(pairs).items() if _is_plain(value)}
+        return {name: value for name, value in _unambiguous(pairs).items() if is_plain(value)}
     loops = compiled.result.metadata["parfor_diagnostics"].hoist_info.values() if compiled.is_parallel else ()
     hoisted = [each for loop in loops for each in loop["hoisted"] if isinstance(each, ir.Assign)]
     return _values_by_name([*assignments(annotation.blocks), *hoisted])
-
-
-def _is_plain(value: object) -> bool:
-    if isinstance(value, tuple):
-        return all(map(_is_plain, value))
-    return isinstance(value, int | float | complex | str | np.number | np.bool_)
 
 
 def _parse_like(text: str, current: object) -> object:
@@ -141,38 +154,6 @@ def _parse_like(text: str, current: object) -> object:
     return type(current)(value) if isinstance(current, np.number) and not isinstance(value, tuple) else value
 
 
-def _open_to_change(
-    compiled: Compiled, typed: TypedFunction, frozen: dict[str, object] | None
-) -> tuple[dict[str, Any], set[str]]:
-    """The arrays that the function reads by name, and the names of other values that it may have frozen otherwise.
-
-    `frozen` is what is known of the old values, unless the IR is the old one.
-    """
-    arrays, others, typemap = {}, set(), typed.descriptor.typemap
-    for assignment in assignments(typed.ir.blocks):
-        source, type = assignment.value, typemap[assignment.target.name]
-        if not _is_data(type):
-            continue
-        if isinstance(source, ir.Global | ir.FreeVar):
-            name, value = source.name, source.value
-            if isinstance(value, np.ndarray):
-                if value.size and value.nbytes <= BY_ADDRESS_ABOVE and type.layout in "CF":
-                    arrays[name] = value
-            elif not (_is_plain(value) if frozen is None else _equal(value, frozen.get(name))):
-                others.add(name)
-        elif isinstance(source, ir.Expr) and source.op == "getattr":
-            owner = typemap[source.value.name]
-            if isinstance(owner, types.Module) and not is_stable(owner.pymod.__name__):
-                others.add(f"{owner.pymod.__name__}.{source.attr}")
-    return arrays, others
-
-
-def _is_data(type: Any) -> bool:
-    if isinstance(type, types.BaseTuple):
-        return any(map(_is_data, type))
-    return isinstance(type, types.Number | types.Boolean | types.Array | types.Record | types.StringLiteral)
-
-
 def _bytes(array: Any) -> bytes:
     return bytes(array.tobytes(order="A"))
 
@@ -181,8 +162,16 @@ def _from_bytes(data: bytes, model: Any) -> Any:
     return np.frombuffer(data, model.dtype).reshape(model.shape, order="F" if np.isfortran(model) else "C")
 
 
-def _candidates(array: Any, stored: set[bytes], arrays: dict[str, Any]) -> list[bytes]:
-    return [data for data in stored - set(map(_bytes, arrays.values())) if len(data) == array.nbytes]
+def _recovered_arrays(typed: TypedFunction, stored: set[bytes]) -> dict[str, Any]:
+    """The old contents of arrays that have changed, where the machine code holds only one candidate."""
+    arrays = {name: value for name, value in values_read(typed).items() if isinstance(value, np.ndarray)}
+    arrays = {name: array for name, array in arrays.items() if is_compiled_in(array)}
+    unclaimed, recovered = stored - set(map(_bytes, arrays.values())), {}
+    for name, array in arrays.items():
+        candidates = [data for data in unclaimed if len(data) == array.nbytes]
+        if len(candidates) == 1 and _bytes(array) not in stored:
+            recovered[name] = _from_bytes(candidates[0], array)
+    return recovered
 
 
 def _with_arrays(typed: TypedFunction, arrays: dict[str, Any]) -> TypedFunction:
@@ -194,4 +183,4 @@ def _with_arrays(typed: TypedFunction, arrays: dict[str, Any]) -> TypedFunction:
                 source = copy.copy(source)
                 source.value = arrays[source.name]
                 block.body[position] = ir.Assign(source, statement.target, statement.loc)
-    return replace(typed, ir=function)
+    return replace(typed, ir=function, frozen=typed.frozen | arrays)

@@ -50,10 +50,12 @@ def folder(tmp_path):
     return tmp_path
 
 
-def start(folder, weight=2):
+def start(folder, weight=2, errors=None):
     environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     command = [sys.executable, "-B", "-W", "error", "-c", SCRIPT]
-    return subprocess.Popen(command, cwd=folder, env=environment | {"WEIGHT": str(weight)}, stdout=subprocess.PIPE)
+    return subprocess.Popen(
+        command, cwd=folder, env=environment | {"WEIGHT": str(weight)}, stdout=subprocess.PIPE, stderr=errors
+    )
 
 
 def outcome(process):
@@ -86,6 +88,9 @@ def test_values_and_callees_in_other_files_are_in_the_key(folder):
     forget_function(folder)
     (folder / "helper.py").write_text(HELPER.replace("s * s", "s + s"))
     assert outcome(start(folder)) == ([7, 12, 10, 2], 0)
+    # The first entry fits today's source again, but Numba's cache still holds the edited callee.
+    (folder / "helper.py").write_text(HELPER)
+    assert b"IradError" in start(folder, errors=subprocess.STDOUT).communicate()[0]
 
 
 RULED = """
