@@ -1,22 +1,23 @@
 """Which values and memory carry a derivative, and whether every operation among them has one."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from ..errors import Refusal
 from ..interface import Effect, Role
 from ..ir.memory import Memory, Origin
-from ..ir.ops import CASTS, INT_ARITHMETIC, VECTOR_OPS, Op
+from ..ir.ops import CASTS, INT_ARITHMETIC, NOTED, PURE, VECTOR_OPS, Op, definition
 from ..ir.types import F32, F64, Type
 from ..ir.values import Const, Value
 from ..program import Program
 from ..rules import partials_of
 from .cfg import reverse_postorder
 from .flow import moves
+from .order import Order
 from .points_to import OPAQUE_EFFECTS, PointsTo
+from .rereads import refuse_changes, reread_by
 
-_FOREIGN_STATE = "what foreign code remembers between calls"
 _STEPS = frozenset({"fptosi", "fptoui", "ptrtoint", "inttoptr"})
 _RELAYS = (INT_ARITHMETIC | CASTS | VECTOR_OPS | {"extractvalue", "insertvalue", "pure_call"}) - _STEPS
 _HAS_ADJOINT = frozenset({"fpext", "fptrunc", "select", "freeze", "load", "input", "if", "for", "while"})
@@ -26,6 +27,8 @@ _STOP_ADVICE = "Give the function around it a rule with @irad.defvjp, or pass it
 @dataclass(frozen=True)
 class Activity:
     nodes: frozenset[Hashable]
+    suspects: Mapping[Op, frozenset[Memory]] = field(default_factory=dict)
+    """For each foreign call, the caller's memory that it has to leave alone, or a derivative would be lost."""
 
     def __contains__(self, item: Value | Memory | Op) -> bool:
         return item in self.nodes
@@ -41,10 +44,15 @@ def analyze_activity(program: Program, points_to: PointsTo) -> Activity:
     integers that hold the bits of floats and through unknown calls, so that these are refused rather than dropped.
     """
     flows = _Flows(program, points_to)
-    varied = reverse_postorder(flows.inputs, flows.forward.__getitem__)
-    useful = reverse_postorder(flows.outputs, flows.backward.__getitem__)
-    activity = Activity(frozenset(varied) & frozenset(useful))
+    foreign = _ForeignFlows(flows) if points_to.foreign_calls else None
+    varied, useful = flows.varied(), flows.useful()
+    activity = Activity(varied & useful, foreign.suspects(varied, useful) if foreign else {})
+    if foreign:
+        foreign.refuse_remembered(activity)
     _refuse_unknown(program, activity)
+    for op in program.walk():
+        if op in activity and reread_by(op, program, points_to):
+            refuse_changes(op, program, points_to, Order(program))
     return activity
 
 
@@ -59,7 +67,13 @@ class _Flows:
         for op in program.walk():
             self._add(op)
 
-    def _link(self, sources: Iterable[Hashable], targets: Iterable[Hashable]) -> None:
+    def varied(self) -> frozenset[Hashable]:
+        return frozenset(reverse_postorder(self.inputs, self.forward.__getitem__))
+
+    def useful(self) -> frozenset[Hashable]:
+        return frozenset(reverse_postorder(self.outputs, self.backward.__getitem__))
+
+    def link(self, sources: Iterable[Hashable], targets: Iterable[Hashable]) -> None:
         sources = [source for source in sources if not isinstance(source, Const)]
         for target in targets:
             self.backward[target] += sources
@@ -75,38 +89,111 @@ class _Flows:
 
     def _add(self, op: Op) -> None:
         for source, target in moves(op):
-            self._link([source], [target])
+            self.link([source], [target])
         if op.opcode == "input":
             self.inputs.append(op.result)
-            self._link(op.args[:1], op.results)
+            self.link(op.args[:1], op.results)
         elif op.opcode == "output":
             self.outputs.append(op.args[0])
         elif op.opcode == "load":
-            self._link(self._contents(self.points_to(op.args[0]), op.result.type), op.results)
+            self.link(self._contents(self.points_to(op.args[0]), op.result.type), op.results)
         elif op.opcode == "store":
-            self._link(op.args[:1], self._contents(self.points_to(op.args[1]), op.args[0].type))
+            self.link(op.args[:1], self._contents(self.points_to(op.args[1]), op.args[0].type))
         elif (partials := partials_of(op)) is not None:
-            self._link([arg for arg, partial in zip(op.args, partials, strict=True) if partial], op.results)
+            self.link([arg for arg, partial in zip(op.args, partials, strict=True) if partial], op.results)
         elif op.opcode in OPAQUE_EFFECTS:
             if (external := self.program.external(op)) is None:
                 self._add_unknown(op)
             elif external.effect is Effect.DIFFERENTIABLE:
-                self._link([*op.args, *(m for n in external.reads for m in self.points_to(op.args[1 + n]))], [op])
-                self._link([op], [*(r for r in op.results if r.type.is_float), *self.points_to.written(op)])
+                self.link([*op.args, *self.points_to.read(op)], [op])
+                self.link([op], [*(r for r in op.results if r.type.is_float), *self.points_to.written(op)])
                 if external.is_remote:
                     self.inputs.append(op)
                 if external.is_remote or external.is_output:
                     self.outputs.append(op)
         elif op.opcode in _RELAYS or (op.opcode.startswith("f") and op.results and op.result.type.kind == "vector"):
-            self._link(op.args, op.results)
+            self.link(op.args, op.results)
 
     def _add_unknown(self, op: Op) -> None:
         exposed = self.points_to.exposed(op)
-        floats: list[Hashable] = [result for result in op.results if result.type.holds_floats]
-        self._link([*op.args, *exposed, _FOREIGN_STATE], [op])
-        # A call that returns no float must be there for some other effect, which later calls may reveal.
-        self._link([op], [*floats, *(m for m in exposed if m.origin is not Origin.CONSTANT)])
-        self._link([op], [] if floats else [_FOREIGN_STATE])
+        written = {memory for memory in exposed if memory.origin is not Origin.CONSTANT}
+        if op in self.points_to.foreign_calls:  # `_ForeignFlows` follows this one in order
+            written.discard(self.points_to.foreign)
+        self.link([*op.args, *exposed], [op])
+        self.link([op], [*(result for result in op.results if result.type.holds_floats), *written])
+
+
+class _ForeignFlows:
+    """Adds the paths through what foreign code remembers.
+
+    These respect order. Otherwise a call that logs the result would reach each one that has looked up a constant.
+    """
+
+    def __init__(self, flows: _Flows) -> None:
+        self.flows, self.points_to = flows, flows.points_to
+        self.calls, self.order = flows.points_to.foreign_calls, Order(flows.program)
+        ops = flows.program.walk()
+        self.readers = {op: memories for op in ops if (memories := self._floats_read_by(op))}
+        for call in self.calls:
+            earlier = [each for each in self.calls if self.order.may_follow(call, each)]
+            flows.link(earlier, [call])
+            known = {self.points_to.foreign}.union(*map(self.points_to.handed_over, [*earlier, call]))
+            flows.link([call], self._reads_after(call, known))
+        useful = flows.useful()
+        for store in [op for op in ops if self._leaves_a_message(op, useful)]:
+            flows.link(store.args[:1], [call for call in self.calls if self._may_collect(call, store)])
+
+    def suspects(self, varied: frozenset[Hashable], useful: frozenset[Hashable]) -> dict[Op, frozenset[Memory]]:
+        """A path to every argument would refuse each loop that logs. So those are checked as the program runs."""
+
+        def matters(call: Op, memory: Memory) -> bool:
+            is_read = memory in self.flows.outputs or not useful.isdisjoint(self._reads_after(call, {memory}))
+            return is_read and (call in varied or memory in varied)
+
+        program, callers = self.flows.program, self.points_to.callers
+        rereads = {op: reread_by(op, program, self.points_to) & callers for op in self.readers.keys() & varied & useful}
+        return {
+            call: frozenset(memory for memory in callers if matters(call, memory)).union(
+                *(memories for op, memories in rereads.items() if self.order.may_follow(call, op))
+            )
+            for call in self.calls
+        }
+
+    def refuse_remembered(self, activity: Activity) -> None:
+        """Where the first call on the path is one whose own results are not on it."""
+        active = [call for call in self.calls if call in activity]
+        if active and not any(each in activity for each in (*active[0].results, *self.points_to.exposed(active[0]))):
+            raise Refusal(
+                "the foreign function called here gets a differentiated value, and may pass it on to later foreign "
+                "calls or to memory whose address it has",
+                "If it only logs or tests that value, pass it irad.stop_gradient(...). "
+                "Otherwise put all these calls in one function, and give that a rule with @irad.defvjp.",
+                active[0].location,
+            )
+
+    def _floats_read_by(self, op: Op) -> frozenset[Memory]:
+        if op.opcode == "load" and op.result.type.holds_floats:
+            return self.points_to(op.args[0])
+        return self.points_to.read(op)
+
+    def _reads_after(self, call: Op, memories: Collection[Memory]) -> list[Hashable]:
+        readers = [op for op, read in self.readers.items() if not read.isdisjoint(memories)]
+        return [op.result if op.opcode == "load" else op for op in readers if self.order.may_follow(op, call)]
+
+    def _leaves_a_message(self, op: Op, useful: frozenset[Hashable]) -> bool:
+        """A store to an argument that the program has no use for itself may be meant for foreign code."""
+        is_store = op.opcode == "store" and op.name != NOTED and op.args[0].type.is_float
+        return is_store and any(m.origin is Origin.ARGUMENT and m not in useful for m in self.points_to(op.args[1]))
+
+    def _may_collect(self, call: Op, store: Op) -> bool:
+        """Not if each round of a loop around both stores to another place: that is a history, kept for the caller."""
+
+        def operands(value: Value) -> list[Value]:
+            return op.args if (op := definition(value, *PURE)) else []
+
+        tree, sources = self.order.tree, reverse_postorder(store.args[1:], operands)
+        loops = tree.loops_around(tree.region[call]) if call in tree.region else []
+        return self.order.may_follow(call, store) and not any(loop.body.params[0] in sources for loop in loops)
 
 
 def _refuse_unknown(program: Program, activity: Activity) -> None:

@@ -41,10 +41,10 @@ class _Finder:
     def __init__(self, program: Program, points_to: PointsTo) -> None:
         self.program = program
         self.trees = [Tree(function.body) for function in program.functions]
-        self.escaping = points_to.escaping()
+        self.escaping, self.foreign_calls = points_to.escaping(), set(points_to.foreign_calls)
         self.writes: dict[Memory, list[Op]] = defaultdict(list)
         for op in program.walk():
-            for memory in points_to.written(op):
+            for memory in points_to.written(op) | points_to.unseen(op):
                 self.writes[memory].append(op)
         self.calls = {tree: [op for op in tree.root.walk() if op.opcode == "invoke"] for tree in self.trees}
         self.last_call = max((self.trees[0].start[op] for op in self.calls[self.trees[0]]), default=-1)
@@ -104,7 +104,7 @@ class _Finder:
         return any(tree.start[call] > tree.start[site] and tree.may_follow(write, call) for call in calls)
 
     def _follows(self, write: Op, memory: Memory, load: Op, tree: Tree) -> bool:
-        if memory.origin is Origin.CONSTANT:
+        if memory.origin is Origin.CONSTANT and not (memory.site and write in self.foreign_calls):
             return False
         site, limit = memory.site, None
         target = write.args[write.opcode == "store"] if write.access else None

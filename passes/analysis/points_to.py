@@ -16,6 +16,8 @@ Place = tuple[Memory, int | None]
 """Memory and a byte offset into it, if that is known."""
 
 _MOST_OFFSETS = 4
+_RUNTIME_PREFIXES = ("llvm.", "irad", "numba_", "NRT_", "_Py", "__nv_")
+"""Of the helpers that compilers call. They touch only what they are given, and keep none of it."""
 OPAQUE_EFFECTS = frozenset({"call", "atomicrmw", "cmpxchg"})
 _PASS_ADDRESSES = INT_ARITHMETIC | {"ptrtoint", "inttoptr", "addrspacecast", "bitcast", "insertvalue", "extractvalue"}
 
@@ -47,6 +49,10 @@ class PointsTo:
                 self._transfer(op)
         for op in ops:
             self._summarize(op)
+        self.foreign_calls = [op for op in ops if self._is_foreign(op)]
+        self.callers = frozenset(self.arguments).union(*(self(op.result) for op in ops if op.opcode == "constant"))
+        """The arguments, and the global arrays that are read in place."""
+        self._in_reach = self.callers.union(*map(self.handed_over, self.foreign_calls))
 
     def __call__(self, value: Value) -> frozenset[Memory]:
         return frozenset(memory for memory, _ in self._of(value))
@@ -66,6 +72,13 @@ class PointsTo:
         args = op.args[1:] if op.opcode == "call" else op.args
         return self.reachable(memory for arg in args for memory in self(arg))
 
+    def read(self, op: Op) -> frozenset[Memory]:
+        """The memory on whose floats the results of a known external depend."""
+        external = self.program.external(op)
+        return self.reachable(
+            m for position in (external.reads if external else ()) for m in self(op.args[1 + position])
+        )
+
     def written(self, op: Op) -> frozenset[Memory]:
         if op.opcode in ("store", "fill"):
             return frozenset() if op.name == NOTED else self(op.args[op.opcode == "store"])
@@ -75,8 +88,21 @@ class PointsTo:
         return frozenset(memory for position in positions for memory in self(op.args[1 + position]))
 
     def changed(self, op: Op) -> frozenset[Memory]:
-        """As `written`, but with the stores that are only noted."""
-        return self(op.args[1]) if op.opcode == "store" else self.written(op)
+        """As `written`, but with the stores that are only noted, and with what foreign code may write unseen."""
+        return self(op.args[1]) if op.opcode == "store" else self.written(op) | self.unseen(op)
+
+    def unseen(self, op: Op) -> frozenset[Memory]:
+        """What foreign code may know without being given it in this call."""
+        return self._in_reach - self.exposed(op) if self._is_foreign(op) else frozenset()
+
+    def handed_over(self, call: Op) -> frozenset[Memory]:
+        """What foreign code may keep the address of. The front end's wrapper keeps its result slots to itself."""
+        is_wrapped = call.callee in self.program.request.opaque
+        return frozenset(memory for memory in self.exposed(call) if not (is_wrapped and memory.origin is Origin.STACK))
+
+    def _is_foreign(self, op: Op) -> bool:
+        is_unknown = op.opcode == "call" and self.program.external(op) is None
+        return is_unknown and not (op.callee or "").startswith(_RUNTIME_PREFIXES)
 
     def _parameter(self, param: Value) -> Memory:
         memory = self._memory(param, "parameter", Origin.FOREIGN, mixed=True)

@@ -118,7 +118,8 @@ class Effects:
 
     def _writes(self, op: Op) -> frozenset[Memory]:
         anything = {self.points_to.foreign} if op.opcode == "call" and self.again(op) is Again.NEVER else set()
-        return self._named(self.points_to.changed(op) | anything, op)
+        checked = self.points_to.unseen(op) & self.points_to.callers  # too large to copy on suspicion; see `watch`
+        return self._named(self.points_to.changed(op) - checked | anything, op)
 
 
 def moves_pointer(op: Op) -> bool:
