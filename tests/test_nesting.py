@@ -1,5 +1,7 @@
 """Derivatives of derivatives, against values worked out by hand."""
 
+import ctypes
+import itertools
 import math
 
 import numpy as np
@@ -122,15 +124,23 @@ def test_rules_of_numbers_and_in_place_rules():
 
 
 @pytest.mark.long
-def test_a_forward_function_that_draws_is_refused():
-    @njit
-    def noisy(x):
-        return x * x
+def test_a_forward_function_runs_again_with_the_same_draws_or_is_refused():
+    def noisy_square(draw):
+        @njit
+        def forward(x):
+            noise = draw()
+            return x * x * noise, noise
 
-    def forward(x):
-        noise = np.random.random()
-        return x * x * noise, noise
+        noisy = njit(lambda x: forward(x)[0])
+        irad.defvjp(noisy, forward=forward)(lambda x, y, dy, noise: 2 * x * noise * dy)
+        return noisy
 
-    irad.defvjp(noisy, forward=forward)(lambda x, y, dy, noise: 2 * x * noise * dy)
+    seed, draw = njit(lambda: np.random.seed(1)), njit(lambda: np.random.random())
+    seed()
+    expected = [2 * draw(), draw()]
+    seed()
+    close([grad(grad(noisy_square(draw)))(1.0), draw()], expected)
+    counter = itertools.count(1)
+    count = ctypes.CFUNCTYPE(ctypes.c_double)(lambda: next(counter))
     with refused("saves something else"):
-        grad(grad(noisy))(1.0)
+        grad(grad(noisy_square(count)))(1.0)

@@ -40,13 +40,13 @@ def mark_generators(context: Any, builder: Any, whole: Typed, error: IradError) 
         fields = context.make_helper(builder, type, value)
 
         def emit(inner: Any, values: list[Any]) -> Any:
-            return _state_size(context, inner, values[0], values[1], error)
+            return state_size(context, inner, values[0], values[1], error)
 
         size = context.outline(builder, types.int64, [fields.parent, fields.state_address], emit, [], Again.RUNS)
         markers.call(builder, RANDOM_EXTENT, [builder.inttoptr(fields.state_address, POINTER), I64(0), size])
 
 
-def _state_size(context: Any, builder: Any, owner: Any, state: Any, error: IradError) -> Any:
+def state_size(context: Any, builder: Any, owner: Any, state: Any, error: IradError) -> Any:
     def read(address: Any, offset: int, type: Any) -> Any:
         return builder.load(cgutils.pointer_add(builder, address, offset, type.as_pointer()))
 

@@ -17,6 +17,8 @@ class Level:
     """The derivative that this one is part of, and is written as text for."""
     attachments: list[Any] = field(default_factory=list)
     """The libraries of the rules that it calls."""
+    late_code: list[Any] = field(default_factory=list)
+    """What those compile on demand. Unpickling it makes it available in another process."""
 
     @property
     def outermost_first(self) -> list["Level"]:

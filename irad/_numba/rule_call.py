@@ -1,17 +1,16 @@
 """Writes what stands in for a function with a rule: a call of the real one, and a marker for each derivative.
 
-The marker's operands are all that the rule gets to see, then the memory of each argument's leaves, then that of the
-result's. Numbers go through memory too, so that the passes need to know of nothing but reads and writes.
+The marker's operands are all that the rule gets to see, then the memory of each argument's leaves, that of the
+result's, and any `References`. Numbers go through memory too, so that the passes know of nothing but reads and writes.
 """
 
 import itertools
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.np.arrayobj import populate_array
+from numba.core import cgutils, imputils, types
 
 from .._errors import IradError, definition_of, refusal
 from ..passes.interface import Again, Effect, External, Sweep
@@ -29,24 +28,27 @@ from .leaves import (
     insert,
     leaves_of,
     map_leaves,
+    member_of,
     pack,
     unreachable_floats,
     with_default,
 )
 from .level import Level
 from .link import REAL_PREFIX
-from .overlap import Layout
+from .overlap import Layout, may_overlap_itself
 from .problem import resolve_overload
 from .purity import again_of
 from .rule import Rule, source_lines
 from .rule_memory import BUFFERS, as_array, can_change, full_checksum, full_clone, shares_with
 from .rule_modes import writer_for
 from .rule_native import RuleSite
+from .rule_overlap import is_as_if_apart
+from .rule_references import POINTERS, References, arrays_read_in_place, written_pointers
 from .rule_shadow import Target
+from .rule_state import LinkedState, State, bytes_at, generators_used_by, may_draw, thread_states_of, uses_argument
 from .walk import Walk
 
 _PURE_PACKAGE = "irad._library."
-_POINTERS = (types.ArrayCTypes, types.CPointer, types.RawPointer)
 _serial_numbers = itertools.count()
 
 
@@ -56,6 +58,7 @@ def write_rule_call(compiled: Compiled, rule: Rule, level: Level) -> TextLibrary
         library: TextLibrary = context.active_code_library
         _RuleCall(compiled, rule, level, context, builder).write(list(zip(result.signature.args, args, strict=True)))
     library.source_lines = source_lines(compiled.dispatcher)
+    library.arrays_by_address += arrays_read_in_place([compiled.dispatcher])
     return library
 
 
@@ -72,11 +75,19 @@ class _RuleCall:
         context, builder, rule = self.context, self.builder, self.rule
         self._check_outputs(args)
         self._check_callees()
+        self.real = self._real_function(args)
+        self.again = Again.RUNS if self._is_from_library() else again_of(self.real)
         given = [with_default(context, builder, arg) for arg in args]
         on_entry = {level: [self._preserve(arg, level) for arg in given] for level in self.levels}
+        states = {
+            level: self._random_states(given, level) | self._links(on_entry[level], level) for level in self.levels
+        }
         inputs = [target for position, arg in enumerate(given) for target in self._targets(arg, position)]
         watched = self._watch(args)
+        overlaps = self._harmful_overlaps(args)
         returned, saved = self._call(args)
+        for condition, error in overlaps:  # only now, so that the function's own exceptions arrive
+            markers.raise_if(context, builder, condition, error)
         self._check(watched, args, returned)
         fresh = map_leaves(context, builder, returned, self._trace)
         context.nrt.decref(builder, *returned)
@@ -86,7 +97,8 @@ class _RuleCall:
         prefix, outputs = () if result is fresh else (0,), self._targets(result, None)
         for level in self.levels:  # what an inner one sees of the result then has its derivative for the outer ones
             later = [result, *([] if level.forward else saved)]
-            self._mark(level, [*on_entry[level], *(self._preserve(part, level) for part in later)], inputs, outputs)
+            seen = [*on_entry[level], *(self._preserve(part, level) for part in later)]
+            self._mark(level, seen, states[level], inputs, outputs, self._references(given, level))
             for target, memory, _ in outputs:
                 if not target.is_array:
                     result = result[0], insert(builder, result[1], builder.load(memory), target.path)
@@ -125,12 +137,13 @@ class _RuleCall:
     def _refusal(self, problem: str, advice: str) -> IradError:
         return refusal(problem, advice, definition_of(self.compiled.py_func))
 
-    def _call(self, args: list[Typed]) -> tuple[Typed, list[Typed]]:
-        """Under another name for now, since this function has taken over the real one's."""
-        context, builder, forward = self.context, self.builder, self.forward
+    def _is_from_library(self) -> bool:
+        return bool((self.compiled.py_func.__module__ or "").startswith(_PURE_PACKAGE))
+
+    def _real_function(self, args: list[Typed]) -> Any:
+        context, forward = self.context, self.forward
         real = resolve_overload(forward, tuple(type for type, _ in args)) if forward else self.compiled.result
-        sig, symbol = real.signature, REAL_PREFIX + real.fndesc.llvm_func_name
-        context.active_code_library.real_functions[symbol] = real.library
+        sig = real.signature
         if forward and not (isinstance(sig.return_type, types.BaseTuple) and len(sig.return_type) == 2):
             problem = f"the forward function of this rule returns {sig.return_type}"
             raise refusal(problem, "It has to return (result, saved).", definition_of(forward.py_func))
@@ -142,26 +155,76 @@ class _RuleCall:
             if isinstance(leaf.type, types.Optional) or (has_floats(leaf.type) and not _is_plain(leaf.type)):
                 problem = f"a function with a rule cannot return {leaf.type}"
                 raise self._refusal(problem, "Return numbers, arrays and tuples of them.")
-        given = [position for position, (_, value) in enumerate(args) if value is not None]
+        return real
+
+    def _run(self, args: list[Typed], builder: Any, values: Sequence[Any]) -> tuple[Any, Typed]:
+        """Under another name for now, since this function has taken over the real one's. `values` has no defaults."""
+        context, sig, symbol = self.context, self.real.signature, REAL_PREFIX + self.real.fndesc.llvm_func_name
+        context.active_code_library.real_functions[symbol] = self.real.library
+        function_type = context.call_conv.get_function_type(sig.return_type, sig.args)
+        function = cgutils.get_or_insert_function(builder.module, function_type, symbol)
+        passed = dict(zip(_passed(args), values, strict=True))
+        cast = [context.cast(builder, passed.get(n), args[n][0], type) for n, type in enumerate(sig.args)]
+        status, value = context.call_conv.call_function(builder, function, sig.return_type, sig.args, cast)
+        return status, (sig.return_type, imputils.fix_returning_optional(context, builder, sig, status, value))
+
+    def _call(self, args: list[Typed]) -> tuple[Typed, list[Typed]]:
+        context, builder, type, passed = self.context, self.builder, self.real.signature.return_type, _passed(args)
 
         def emit(inner: Any, values: Sequence[Any]) -> Any:
-            function_type = context.call_conv.get_function_type(sig.return_type, sig.args)
-            function = cgutils.get_or_insert_function(inner.module, function_type, symbol)
-            passed = dict(zip(given, values, strict=True))
-            cast = [context.cast(inner, passed.get(n), args[n][0], type) for n, type in enumerate(sig.args)]
-            return context.call_native(inner, function, sig, cast)
+            status, (_, value) = self._run(args, inner, values)
+            with cgutils.if_unlikely(inner, status.is_error):
+                context.call_conv.return_status_propagate(inner, status)
+            return value
 
-        writes = [given.index(position) for position in self.rule.outputs]
-        again = (
-            Again.RUNS
-            if (self.compiled.py_func.__module__ or "").startswith(_PURE_PACKAGE)
-            else partial(again_of, real)
-        )
-        value = context.outline(builder, sig.return_type, [args[n][1] for n in given], emit, writes, again)
-        if not forward:
-            return (sig.return_type, value), []
-        result, saved = ((type, builder.extract_value(value, n)) for n, type in enumerate(sig.return_type))
+        unchecked = [n for n in passed if holds(args[n][0], types.IteratorType)]
+        if self.again is not Again.NEVER and any(holds(args[n][0], POINTERS) for n in passed):
+            unchecked += written_pointers(context, self.real)
+        writes = [passed.index(position) for position in (*self.rule.outputs, *unchecked)]
+        value = context.outline(builder, type, [args[n][1] for n in passed], emit, writes, self.again)
+        if self.again is Again.NEVER and not self.is_trusted:  # it may write the caller's arrays, as foreign code may
+            context.outline(builder, types.none, [], lambda *_: None, None)
+        if not self.forward:
+            return (type, value), []
+        result, saved = (member_of(builder, (type, value), (n,)) for n in range(2))
         return result, [saved]
+
+    def _harmful_overlaps(self, args: list[Typed]) -> list[tuple[Any, IradError]]:
+        """Conditions, each with the refusal that it calls for."""
+        context, builder, outputs = self.context, self.builder, self.rule.outputs
+        written = [(name, array) for n, name, array in self._arrays(args) if n in outputs]
+        others = [(f"`{name}`", part) for n, name, part in self._memories(args) if n not in outputs]
+        overlaps = [
+            (name, other_name, _overlap(context, builder, array, other))
+            for (name, array), (other_name, other) in itertools.product(written, others)
+        ]
+        for name, array in written:
+            if array[0].layout == "A":
+                overlaps.append((name, "itself", may_overlap_itself(builder, Layout.of(context, builder, *array))))
+        if not overlaps:
+            return []
+        matters = cgutils.alloca_once_value(builder, cgutils.true_bit)
+        effect = "irad cannot try out what difference that makes to a function with effects"
+        if self.again is Again.RUNS:
+            effect = "the result depends on that, while the rule is for arrays that lie apart"
+            with cgutils.if_unlikely(builder, reduce(builder.or_, (condition for _, _, condition in overlaps))):
+                builder.store(builder.not_(self._is_as_if_apart(args)), matters)
+        advice = "Pass a copy of what it reads, or write a function of one array and give that the rule."
+        problem = "this function has a rule, and writes `{}`, which shares memory with {}; " + effect
+        return [
+            (builder.and_(condition, builder.load(matters)), self._refusal(problem.format(name, other), advice))
+            for name, other, condition in overlaps
+        ]
+
+    def _is_as_if_apart(self, args: list[Typed]) -> Any:
+        passed = _passed(args)
+
+        def emit(inner: Any, values: Sequence[Any]) -> Any:
+            typed = [(args[position][0], value) for position, value in zip(passed, values, strict=True)]
+            outputs = [passed.index(position) for position in self.rule.outputs]
+            return is_as_if_apart(self.context, inner, typed, outputs, partial(self._run, args))
+
+        return self.context.outline(self.builder, types.boolean, [args[n][1] for n in passed], emit, [], Again.RUNS)
 
     def _memories(self, args: list[Typed]) -> list[tuple[int, str, Typed]]:
         return [
@@ -215,10 +278,51 @@ class _RuleCall:
         self.context.nrt.incref(self.builder, *leaf)
         return leaf
 
-    def _preserve(self, whole: Typed, level: Level) -> Typed:
+    def _rules_for(self, level: Level) -> list[Any]:
+        """The user's code that runs for one derivative. Under an outer one, that includes `forward`."""
+        rules = [*self.rule.pullbacks.values(), level.outer and self.rule.forward]
+        rules = [] if level.structure else list(self.rule.pushforwards.values()) if level.forward else rules
+        return [rule for rule in rules if rule and not is_stable(rule.py_func.__module__)]
+
+    def _used(self, args: list[Typed], level: Level, kinds: Any) -> list[int]:
+        """The positions of the arguments that hold one of these kinds, and that a rule looks at."""
+        holders = [position for position, (type, _) in enumerate(args) if holds(type, kinds)]
+        return [n for n in holders if any(uses_argument(rule, n) for rule in self._rules_for(level))]
+
+    def _links(self, args: list[Typed], level: Level) -> dict[State, Typed]:
+        return {
+            LinkedState(position): (types.int64, full_checksum(self.context, self.builder, args[position]))
+            for position in self._used(args, level, types.DeferredType)
+        }
+
+    def _references(self, args: list[Typed], level: Level) -> list[Any]:
+        """The cells of `References`, if the reverse sweep is to read anything in place."""
+        arrays, positions = arrays_read_in_place(self._rules_for(level)), self._used(args, level, POINTERS)
+        if level.forward or not (arrays or positions):
+            self.context.active_code_library.arrays_by_address += arrays
+            return []
+        references = References(self.context, self.builder)
+        for array in arrays:
+            references.add_global(array)
+        for position in positions:
+            references.visit(*args[position])
+        return [references.cell, references.kept]
+
+    def _random_states(self, args: list[Typed], level: Level) -> dict[State, Typed]:
+        """Copies of those that the rule may draw from, if they could have changed by then."""
+        context, builder, rules, kinds = self.context, self.builder, self._rules_for(level), [type for type, _ in args]
+        drawn = thread_states_of(self.real) if rules else []
+        views: dict[State, Typed] = {each: each.view(context, builder) for each in drawn if may_draw(rules, kinds)}
+        for generator in generators_used_by(rules, kinds):
+            problem = f"the rule of this function uses `{self.names[generator.position]}`, whose state irad cannot copy"
+            error = self._refusal(problem, "Use one of NumPy's own bit generators, or let forward= save the draws.")
+            views[generator] = generator.view(context, builder, args, generator.size(context, builder, args, error))
+        return {state: self._preserve(view, level, is_volatile=True) for state, view in views.items()}
+
+    def _preserve(self, whole: Typed, level: Level, is_volatile: bool = False) -> Typed:
         """A value that stays as it is now until `level` runs the rule. An outer level has to see any copy made."""
         context, builder = self.context, self.builder
-        if level.forward and not level.outer and not self.rule.outputs:
+        if level.forward and not level.outer and not (self.rule.outputs or is_volatile):
             return whole
         copies = level.forward or level.outer is not None
 
@@ -227,7 +331,8 @@ class _RuleCall:
 
         def preserve(leaf: Typed) -> Typed:
             if isinstance(leaf[0], types.Record):
-                data = fields_of(context, builder, preserve(_bytes_of(context, builder, leaf))).data
+                contents = bytes_at(context, builder, leaf[1], markers.I64(leaf[0].size))
+                data = fields_of(context, builder, preserve(contents)).data
                 return leaf[0], builder.bitcast(data, leaf[1].type)
             if isinstance(leaf[0], BUFFERS):
                 return leaf[0], preserve((as_array(leaf[0]), leaf[1]))[1]
@@ -264,19 +369,30 @@ class _RuleCall:
                 found.append((target, cgutils.alloca_once_value(builder, value), []))
         return found
 
-    def _mark(self, level: Level, seen: list[Typed], inputs: list[Any], outputs: list[Any]) -> None:
-        builder, targets = self.builder, [*inputs, *outputs]
+    def _mark(
+        self,
+        level: Level,
+        seen: list[Typed],
+        states: dict[State, Typed],
+        inputs: list[Any],
+        outputs: list[Any],
+        cells: list[Any],
+    ) -> None:
+        builder, targets, seen = self.builder, [*inputs, *outputs], [*seen, *states.values()]
         values = [extract(builder, value, path) for _, value in seen for path, _ in markers.scalars(value.type)]
         values += [stride for _, _, strides in targets for stride in strides]
         name, first, middle = f"irad.rule.{next(_serial_numbers)}", len(values), len(values) + len(inputs)
-        markers.call(builder, name, [*values, *(markers.raw(builder, memory) for _, memory, _ in targets)])
+        memories = [*(memory for _, memory, _ in targets), *cells]
+        markers.call(builder, name, [*values, *(markers.raw(builder, memory) for memory in memories)])
         seen_types, value_types = [type for type, _ in seen], [value.type for value in values]
-        site = RuleSite(
-            self.compiled, self.rule, level, writer_for(level), seen_types, value_types, [t for t, _, _ in targets]
-        )
+        leaves, writer = [target for target, _, _ in targets], writer_for(level)
+        site = RuleSite(self.compiled, self.real, self.rule, level, writer, seen_types, value_types, leaves, [*states])
         reads, writes = tuple(range(first, middle)), tuple(range(middle, middle + len(outputs)))
         library = self.context.active_code_library
-        library.externals[name] = External(Effect.DIFFERENTIABLE, writes, reads, site, site, is_for_all_orders=False)
+        rereads = (middle + len(outputs),) if cells else ()
+        library.externals[name] = External(
+            Effect.DIFFERENTIABLE, writes, reads, site, site, is_for_all_orders=False, rereads=rereads
+        )
         library.levels[name] = level
 
     def _refuse_active_containers(self, args: list[Typed], outputs: list[Any]) -> None:
@@ -286,17 +402,22 @@ class _RuleCall:
             if (has_floats(type) and not _is_plain(type)) or _hides_floats(type):
                 total = _Total(context, builder)
                 total.visit(type, value)
-                if _hides_floats(type):  # the result of foreign code depends on all that its arguments lead to
-                    total.scalar(context.outline(builder, types.float64, [value], lambda *_: ir.DoubleType()(0), None))
+                cell = cgutils.alloca_once_value(builder, builder.load(total.sum))
+                if _hides_floats(type):  # all that it leads to
+                    pointers = [
+                        extract(builder, value, path) for path, t in markers.scalars(value.type) if t.is_pointer
+                    ]
+                    self._mark_flow(pointers, [cell], lambda marker, sweep: None)
                 problem = f"the derivative passes through `{name}`, but a rule can return none for a {type}"
                 error = self._refusal(problem, "Pass its floats as numbers, arrays or tuples of them.")
-                marker = f"irad.rule.{next(_serial_numbers)}"
-                cell = cgutils.alloca_once_value(builder, builder.load(total.sum))
-                markers.call(builder, marker, [markers.raw(builder, p) for p in (cell, *(o[1] for o in outputs))])
-                writes = tuple(range(1, 1 + len(outputs)))
-                refuse = partial(_refuse_if_active, error)
-                external = External(Effect.DIFFERENTIABLE, writes, (0,), refuse, refuse)
-                context.active_code_library.externals[marker] = external
+                self._mark_flow([cell], [memory for _, memory, _ in outputs], partial(_refuse_if_active, error))
+
+    def _mark_flow(self, sources: list[Any], targets: list[Any], derivative: Callable[[Op, Sweep], None]) -> None:
+        builder, name, count = self.builder, f"irad.rule.{next(_serial_numbers)}", len(sources)
+        markers.call(builder, name, [markers.raw(builder, pointer) for pointer in (*sources, *targets)])
+        reads, writes = tuple(range(count)), tuple(range(count, count + len(targets)))
+        external = External(Effect.DIFFERENTIABLE, writes, reads, derivative, derivative)
+        self.context.active_code_library.externals[name] = external
 
 
 class _Total(Walk):
@@ -312,11 +433,14 @@ class _Total(Walk):
         return value
 
 
-def _bytes_of(context: Any, builder: Any, record: Typed) -> Typed:
-    type = types.Array(types.uint8, 1, "C")
-    array, size, one = context.make_array(type)(context, builder), markers.I64(record[0].size), markers.I64(1)
-    populate_array(array, markers.raw(builder, record[1]), [size], [one], one, meminfo=None)
-    return type, array._getvalue()
+def _passed(args: list[Typed]) -> list[int]:
+    return [position for position, (_, value) in enumerate(args) if value is not None]
+
+
+def _overlap(context: Any, builder: Any, array: Typed, other: Typed) -> Any:
+    if isinstance(other[0], types.Array) and "A" not in (array[0].layout, other[0].layout):
+        return Layout.of(context, builder, *array).meets(builder, Layout.of(context, builder, *other))
+    return shares_with(context, builder, array, other)
 
 
 def _refuse_if_active(error: IradError, marker: Op, sweep: Sweep) -> None:
@@ -325,7 +449,7 @@ def _refuse_if_active(error: IradError, marker: Op, sweep: Sweep) -> None:
 
 
 def _hides_floats(type: Any) -> bool:
-    return holds(type, _POINTERS) or bool(unreachable_floats(type))
+    return holds(type, POINTERS) or bool(unreachable_floats(type))
 
 
 def _is_plain(type: Any) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from llvmlite import ir
 from numba import njit
 from numba.core import cgutils, types
 from numba.core.extending import intrinsic
@@ -18,6 +20,8 @@ from .walk import Walk
 
 SETS = (types.Set, types.SetType)
 BUFFERS = (types.ByteArray, types.PyArray, types.MemoryView)
+_ADDRESSES = types.Set(types.int64)
+_MULTIPLIER = 6364136223846793005  # Knuth's, for a linear congruential generator
 
 
 def can_change(type: Any) -> bool:
@@ -28,7 +32,7 @@ def as_array(buffer: Any) -> Any:
     return types.Array(buffer.dtype, buffer.ndim, buffer.layout)
 
 
-class _EverySlot(Walk):
+class EverySlot(Walk):
     def _contents(self, type: Any, source: Any, target: Any, path: Path) -> None:
         if not isinstance(type, CONTAINERS):
             super()._contents(type, source, target, path)
@@ -37,7 +41,7 @@ class _EverySlot(Walk):
             self._slot(member, start, to, (*path, step))
 
 
-class _Unshare(_EverySlot):
+class _Unshare(EverySlot):
     """Replaces the sets and buffers that a clone still shares with its original."""
 
     def visit(self, type: Any, value: Any, path: Path = ()) -> Any:
@@ -82,17 +86,48 @@ def full_copy(value: Any) -> Any:
     return _fully_cloned(value)
 
 
-class _FullChecksum(_EverySlot, Checksum):
+class _FullChecksum(EverySlot, Checksum):
     """A reverse sweep loads an integer again if it sees no write to it, so those count too."""
+
+    def __init__(self, context: Any, builder: Any, visited: Any, followers: dict[Any, Any]) -> None:
+        """`visited` is the set of the addresses that links have led to, and `followers` has a function per link."""
+        super().__init__(context, builder)
+        self.visited, self.followers = visited, followers
 
     def visit(self, type: Any, value: Any, path: Path = ()) -> Any:
         if isinstance(type, types.Integer | types.Boolean):
             self.length(self.builder.zext(value, markers.I64))
+        elif isinstance(type, types.DeferredType):
+            self._follow(type.get(), self.context.cast(self.builder, value, type, type.get()))
         elif isinstance(type, SETS):
             self.length(self.context.compile_internal(self.builder, _digest_of_set, types.int64(type), [value]))
         else:
             super().visit(as_array(type) if isinstance(type, BUFFERS) else type, value, path)
         return value
+
+    def _follow(self, type: Any, node: Any) -> None:
+        context, module, sig = self.context, self.builder.module, types.int64(type, _ADDRESSES)
+        if type not in self.followers:
+            function_type = context.call_conv.get_function_type(sig.return_type, sig.args)
+            function = self.followers[type] = ir.Function(module, function_type, module.get_unique_name("follow"))
+            function.linkage = "internal"
+            self._write_follower(type, function)
+        self.length(
+            context.call_conv.call_function(
+                self.builder, self.followers[type], types.int64, sig.args, [node, self.visited]
+            )[1]
+        )
+
+    def _write_follower(self, type: Any, function: Any) -> None:
+        context, builder = self.context, ir.IRBuilder(function.append_basic_block())
+        node, visited = context.call_conv.decode_arguments(builder, (type, _ADDRESSES), function)
+        walk, is_new = _FullChecksum(context, builder, visited, self.followers), cgutils.true_bit
+        for _, handle in context.nrt.get_meminfos(builder, type, node)[:1]:
+            details = [visited, builder.ptrtoint(handle, markers.I64)]
+            is_new = context.compile_internal(builder, _is_first_visit, types.boolean(_ADDRESSES, types.int64), details)
+        with builder.if_then(is_new):
+            walk.visit(type, node)
+        context.call_conv.return_value(builder, builder.load(walk.total))
 
     def _length(self, type: Any, value: Any) -> None:
         self.length(value)
@@ -113,6 +148,12 @@ class _FullChecksum(_EverySlot, Checksum):
                     self.length(builder.zext(builder.load(byte), markers.I64))
 
 
+def _is_first_visit(visited: set[int], address: int) -> bool:
+    count = len(visited)
+    visited.add(address)
+    return len(visited) > count
+
+
 def _digest_of_set(items: Any) -> int:
     total = len(items)
     for item in items:
@@ -120,13 +161,45 @@ def _digest_of_set(items: Any) -> int:
     return total
 
 
+def digest_of(context: Any, builder: Any, parts: Sequence[Typed]) -> Any:
+    has_links = any(holds(type, types.DeferredType) for type, _ in parts)
+    visited = context.compile_internal(builder, lambda: {np.int64(0)}, _ADDRESSES(), []) if has_links else None
+    walk = _FullChecksum(context, builder, visited, {})
+    for part in parts:
+        walk.visit(*part)
+    if has_links:
+        context.nrt.decref(builder, _ADDRESSES, visited)
+    return builder.load(walk.total)
+
+
 def full_checksum(context: Any, builder: Any, part: Typed) -> Any:
+    """In captured code it must carry no derivative."""
+    if not getattr(context, "is_capturing", False):
+        return digest_of(context, builder, [part])
+
     def emit(inner: Any, values: Sequence[Any]) -> Any:
-        walk = _FullChecksum(context, inner)
-        walk.visit(part[0], values[0])
-        return inner.load(walk.total)
+        return digest_of(context, inner, [(part[0], values[0])])
 
     return context.outline(builder, types.int64, [part[1]], emit, [], Again.RUNS)
+
+
+class Scatter(Walk):
+    """A walk that overwrites floats, and has numbers at hand that follow no pattern."""
+
+    def __init__(self, context: Any, builder: Any) -> None:
+        super().__init__(context, builder)
+        self._state = cgutils.alloca_once_value(builder, markers.I64(1))
+
+    def draw(self, type: Any) -> Any:
+        """Between 1 and 2, and the same on every run."""
+        builder = self.builder
+        state = builder.add(builder.mul(builder.load(self._state), markers.I64(_MULTIPLIER)), markers.I64(1))
+        builder.store(state, self._state)
+        fraction = builder.fmul(builder.uitofp(builder.lshr(state, markers.I64(41)), type), type(2**-23))
+        return builder.fadd(fraction, type(1))
+
+    def write(self, value: Any, address: Any) -> None:
+        self.builder.store(value, address, align=1)
 
 
 class _SharingSearch(Walk):
@@ -145,12 +218,17 @@ class _SharingSearch(Walk):
         return value
 
 
-def shares_with(context: Any, builder: Any, array: Typed, other: Typed) -> Any:
+def shares_memory(context: Any, builder: Any, array: Typed, other: Typed) -> Any:
     """Whether `array` shares memory with any array in `other`."""
+    search = _SharingSearch(context, builder, array)
+    search.visit(*other)
+    return builder.load(search.found)
+
+
+def shares_with(context: Any, builder: Any, array: Typed, other: Typed) -> Any:
+    """The same in captured code, which need not see how that is found."""
 
     def emit(inner: Any, values: Sequence[Any]) -> Any:
-        search = _SharingSearch(context, inner, (array[0], values[0]))
-        search.visit(other[0], values[1])
-        return inner.load(search.found)
+        return shares_memory(context, inner, (array[0], values[0]), (other[0], values[1]))
 
     return context.outline(builder, types.boolean, [array[1], other[1]], emit, [], Again.RUNS)

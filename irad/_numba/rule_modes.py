@@ -12,6 +12,7 @@ from .checksum import checksum
 from .leaves import Path, Typed, assemble, gradient_type, is_group, member_of, pack
 from .level import Level
 from .rule_native import RuleWriter
+from .rule_seeds import Seeds
 
 
 def writer_for(level: Level) -> type[RuleWriter]:
@@ -29,13 +30,10 @@ class _Pullback(RuleWriter):
         for shadow in outputs.values():  # the call overwrote them
             shadow.clear(self.lane)
         saved = self._saved() if self.wanted else []
-        with self.unless_zero([cotangent]):
-            for position, dispatcher in rules.items():
-                if position in self.wanted or (position is None and self.wanted):
-                    returned = self.call(dispatcher, [*self.seen[: self.count + 1], cotangent, *saved])
-                    for each in self._one_per_argument(returned) if position is None else [(position, returned)]:
-                        self.add(*each)
-                    context.nrt.decref(builder, *returned)
+        seeds = Seeds(self, [cotangent], saved)
+        for position, dispatcher in rules.items():
+            if position in self.wanted or (position is None and self.wanted):
+                seeds.apply(dispatcher, position)
 
     def _saved(self) -> list[Typed]:
         """An outer derivative has to know how what was saved depends on the arguments, so it is computed again."""
@@ -47,16 +45,18 @@ class _Pullback(RuleWriter):
         if not is_stable(forward.py_func.__module__):
             sums = [checksum(context, builder, each) for each in (saved, self.seen[-1])]
             problem = "saves something else when its forward function runs again, as a second derivative makes it"
-            error = self.refusal(problem, "Draw random numbers outside, and pass them as an argument.")
-            markers.raise_if(context, builder, builder.icmp_signed("!=", *sums), error)
+            advice = "Compute what varies outside, and pass it as an argument."
+            self.refuse_if(builder.icmp_signed("!=", *sums), problem, advice)
         return [saved]
 
-    def _one_per_argument(self, returned: Typed) -> list[tuple[int, Typed]]:
+    def parts(self, returned: Typed, position: int | None) -> dict[int | None, Typed]:
         type = returned[0]
+        if position is not None:
+            return {position: returned}
         if isinstance(type, types.BaseTuple) and len(type) == self.count:
-            return [(n, member_of(self.builder, returned, (n,))) for n in range(self.count)]
+            return {n: member_of(self.builder, returned, (n,)) for n in sorted(self.wanted)}
         if self.count == 1 and is_group(type) == is_group(self.seen[0][0]):
-            return [(0, returned)]
+            return {0: returned}
         advice = (
             f"It has to return a tuple of {self.count}: a derivative or None for each of ({', '.join(self.names)})."
         )
@@ -77,10 +77,10 @@ class _Pushforward(RuleWriter):
         for position, dispatcher in rules.items():
             if position in self.wanted or (position is None and self.wanted):
                 given = list(tangents.values()) if position is None else [tangents[position]]
-                with self.unless_zero(given):
-                    returned = self.call(dispatcher, [*self.seen[: self.count + 1], *given])
-                    self.add(None, returned)
-                    self.context.nrt.decref(self.builder, *returned)
+                Seeds(self, given, []).apply(dispatcher, position)
+
+    def parts(self, returned: Typed, position: int | None) -> dict[int | None, Typed]:
+        return {None: returned}
 
     def _tangent(self, position: int, whole: Typed, path: Path) -> Typed:
         context, builder, (type, _) = self.context, self.builder, whole

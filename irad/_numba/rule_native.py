@@ -1,6 +1,8 @@
 """The derivative of a call with a rule: a native function that runs the rule on the shadows."""
 
 import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,23 +11,26 @@ from numba.core import cgutils, errors, imputils, types
 from numba.core.runtime import rtsys
 
 from .._errors import IradError, MissingRuleError, definition_of, refusal
-from ..passes.interface import Sweep
+from ..passes.interface import Again, Sweep
 from ..passes.ir.ops import Op
 from ..passes.ir.types import I32, PTR
 from ..passes.ir.values import NULL
 from . import markers
-from .arrays import shape_of
+from .arrays import contiguous_copy, copy_into, fields_of, shape_of
 from .captured import is_stable
 from .compiled import Compiled, plain_context
 from .context import CaptureContext
-from .leaves import Path, Typed, gradient_type, insert, is_group, member_of
+from .leaves import Path, Typed, gradient_type, holds, insert, is_group, leaves_of, member_of
 from .level import Level
 from .problem import resolve_overload
+from .purity import again_of
 from .rule import Rule
-from .rule_memory import private_copy
+from .rule_memory import full_checksum, private_copy
+from .rule_references import POINTERS, written_pointers
 from .rule_shadow import RuleShadow, Target
-from .walk import Walk
+from .rule_state import GENERATORS, GeneratorState, LinkedState, State, draws_by_name, thread_states_of, uses_argument
 
+_SAVE_IT = "Or let a forward= function save the numbers that the rule needs."
 _serial_numbers = itertools.count()
 
 
@@ -34,18 +39,21 @@ class RuleSite:
     """What a rule's marker turns into. It compiles only the parts of the rule that some active argument needs."""
 
     compiled: Compiled
+    real: Any
+    """What runs in its place: the same, or `forward`."""
     rule: Rule
     level: Level
     writer: "type[RuleWriter]"
     seen_types: list[Any]
-    """Of the arguments, the result, and what `forward` saved, if there is one."""
+    """Of the arguments, the result, what `forward` saved if there is one, and the copies of `states`."""
     value_types: list[Any]
     targets: list[Target]
+    states: list[State]
     symbols: dict[tuple[bool, ...], str] = field(default_factory=dict)
 
     def __call__(self, marker: Op, sweep: Sweep) -> None:
         values, memories = marker.args[1 : 1 + len(self.value_types)], marker.args[1 + len(self.value_types) :]
-        shadows = [sweep.shadow(pointer) for pointer in memories]
+        shadows = [sweep.shadow(pointer) for pointer in memories[: len(self.targets)]]
         active = tuple(shadow is not None for shadow in shadows)
         if active not in self.symbols:
             self.symbols[active] = self._compile(active)
@@ -71,18 +79,6 @@ class RuleSite:
         return name
 
 
-class _NonzeroSearch(Walk):
-    def __init__(self, context: Any, builder: Any) -> None:
-        super().__init__(context, builder)
-        self.found = cgutils.alloca_once_value(builder, cgutils.false_bit)
-
-    def scalar(self, value: Any) -> Any:
-        builder = self.builder
-        is_nonzero = builder.fcmp_unordered("!=", value, value.type(0))
-        builder.store(builder.or_(builder.load(self.found), is_nonzero), self.found)
-        return value
-
-
 class RuleWriter:
     """Subclasses say what happens in each lane."""
 
@@ -94,6 +90,7 @@ class RuleWriter:
         self.names = list(site.compiled.dispatcher._compiler.pysig.parameters)
         self.count = len(site.compiled.result.signature.args)
         self.seen = [(type, self._take(context.get_value_type(type))) for type in site.seen_types]
+        self.on_entry = {state: self.seen.pop() for state in reversed(site.states)}
         strides = [[next(self.params) for _ in range(t.type.ndim if t.is_array else 0)] for t in site.targets]
         self.shadows: dict[Target, RuleShadow] = {}
         for target, steps, is_active in zip(site.targets, strides, active, strict=True):
@@ -136,76 +133,153 @@ class RuleWriter:
             advice = f"Add one with @irad.{self.decorator}({function.__name__}{f', wrt={name!r}' * bool(rules)})."
             raise refusal(problem, advice, definition_of(function), MissingRuleError)
 
-    def unless_zero(self, seed: list[Typed]) -> Any:
-        """The scope of a rule's call. Zero in means zero out, even where the slope is infinite.
-
-        That says nothing about the rule's own derivative, so for an outer one it runs in any case.
-        """
-        search = _NonzeroSearch(self.context, self.builder)
-        for part in seed:
-            search.visit(*part)
-        self.is_nonzero = self.builder.load(search.found)
-        return self.builder.if_then(cgutils.true_bit if self.site.level.outer else self.is_nonzero)
-
-    def _adjust(self, amount: Any) -> Any:
-        if not self.site.level.outer:
-            return amount
-        return markers.math(self.builder, "proxy", self.builder.select(self.is_nonzero, amount, amount.type(0)), amount)
+    @contextmanager
+    def holding(self, value: Typed) -> Iterator[Typed]:
+        """Releases it at the end, or when a call raises."""
+        self.held.append(value)
+        yield value
+        self.context.nrt.decref(self.builder, *self.held.pop())
 
     def call(self, dispatcher: Any, args: list[Typed]) -> Typed:
-        context, builder, copies = self.context, self.builder, []
-        if not is_stable(dispatcher.py_func.__module__):  # it may write to what is the tape, or the caller's memory
-            args = copies = [private_copy(context, builder, arg) for arg in args]
-        self.location = definition_of(dispatcher.py_func)
-        try:
-            folded = dispatcher.fold_argument_types(tuple(type for type, _ in args), {})[1]
-            overload = resolve_overload(dispatcher, tuple(folded))
-        except errors.TypingError as error:
-            given = ", ".join(str(type) for type, _ in args)
-            raise self.refusal(f"does not compile for ({given})", f"Numba says:\n{error}") from None
-        values = [value for _, value in args] + [None] * (len(folded) - len(args))
-        if isinstance(folded[-1], types.StarArgTuple | types.StarArgUniTuple):
-            values[len(folded) - 1 :] = [context.make_tuple(builder, folded[-1], values[len(folded) - 1 :])]
-        values = [context.cast(builder, *each) for each in zip(values, folded, overload.signature.args, strict=True)]
+        context, builder, overload = self.context, self.builder, self._overload(dispatcher, args)
+        folded = dispatcher.fold_argument_types(tuple(type for type, _ in args), {})[1]
         context.add_linking_libs([overload.library])
-        status, value = context.call_internal_no_propagate(builder, overload.fndesc, overload.signature, values)
-        for copy in copies:
-            context.nrt.decref(builder, *copy)
-        with cgutils.if_unlikely(builder, status.is_error):
-            self._release()
-            context.call_conv.return_status_propagate(builder, status)
+        with self.as_on_entry(dispatcher, args) as given:
+            values = [value for _, value in given] + [None] * (len(folded) - len(args))
+            if isinstance(folded[-1], types.StarArgTuple | types.StarArgUniTuple):
+                values[len(folded) - 1 :] = [context.make_tuple(builder, folded[-1], values[len(folded) - 1 :])]
+            cast = [context.cast(builder, *each) for each in zip(values, folded, overload.signature.args, strict=True)]
+            status, value = context.call_internal_no_propagate(builder, overload.fndesc, overload.signature, cast)
+        self.propagate(status)
         value = imputils.fix_returning_optional(context, builder, overload.signature, status, value)
         return overload.signature.return_type, value
+
+    def _overload(self, dispatcher: Any, args: list[Typed]) -> Any:
+        self.location, kinds = definition_of(dispatcher.py_func), tuple(type for type, _ in args)
+        try:
+            return resolve_overload(dispatcher, tuple(dispatcher.fold_argument_types(kinds, {})[1]))
+        except errors.TypingError as error:
+            raise self.refusal(
+                f"does not compile for ({', '.join(map(str, kinds))})", f"Numba says:\n{error}"
+            ) from None
+
+    @contextmanager
+    def as_on_entry(self, dispatcher: Any, args: list[Typed]) -> Iterator[list[Typed]]:
+        """The arguments for one run of the user's code, which then leaves no trace in them or in a generator."""
+        context, builder = self.context, self.builder
+        if is_stable(dispatcher.py_func.__module__):
+            yield args
+            return
+        copies = [private_copy(context, builder, arg) for arg in args]  # they are the tape, or the caller's memory
+        self._refuse_uncopied(dispatcher, overload := self._overload(dispatcher, args))
+        self._check_links()
+        views = self._random_states(overload)
+        backups = [contiguous_copy(context, builder, view) for view in views.values()]
+        for state in views.keys() & self.on_entry.keys():
+            copy_into(context, builder, views[state], self.on_entry[state])
+        yield copies
+        for view, backup in zip(views.values(), backups, strict=True):
+            copy_into(context, builder, view, backup)
+        for temporary in [*copies, *backups]:
+            context.nrt.decref(builder, *temporary)
+        self._check_links()
+
+    def _refuse_uncopied(self, dispatcher: Any, overload: Any) -> None:
+        real, kinds = self.site.real, [type for type, _ in self.seen[: self.count]]
+        for position, leaf in [(n, leaf) for n, type in enumerate(kinds) for leaf in leaves_of(type, self.names[n])]:
+            is_used = uses_argument(dispatcher, position)
+            if is_used and holds(leaf.type, types.IteratorType):
+                problem = f"uses the iterator in `{leaf.name}`, which irad cannot wind back for it"
+                raise self.refusal(problem, "Pass the array and an index. " + _SAVE_IT)
+            is_buried = holds(leaf.type, GENERATORS) and not isinstance(leaf.type, GENERATORS)
+            if is_used and is_buried and again_of(overload) is Again.NEVER:
+                problem = f"may draw from the generator in `{leaf.name}`, which irad cannot wind back for it"
+                raise self.refusal(problem, "Pass the generator as an argument of its own. " + _SAVE_IT)
+            is_native = isinstance(leaf.type, POINTERS) and again_of(real) is not Again.NEVER
+            if is_native and position in written_pointers(self.context, real):
+                problem = f"cannot declare what the function may write through the pointer `{leaf.name}`"
+                raise self.refusal(problem, "Pass the array, and name it in out=.")
+
+    def _check_links(self) -> None:
+        for state, (_, before) in self.on_entry.items():
+            if isinstance(state, LinkedState):
+                now = full_checksum(self.context, self.builder, self.seen[state.position])
+                problem = f"uses `{self.names[state.position]}`, and what its links lead to has changed since the call"
+                advice = "Leave those objects alone. " + _SAVE_IT
+                self.refuse_if(self.builder.icmp_signed("!=", now, before), problem, advice)
+
+    def _random_states(self, overload: Any) -> dict[State, Typed]:
+        context, builder, drawn = self.context, self.builder, thread_states_of(overload)
+        if {*draws_by_name(overload)} & {*draws_by_name(self.site.real)} - self.on_entry.keys():
+            advice = "Draw in the rule itself. " + _SAVE_IT
+            raise self.refusal("draws random numbers, in code where irad did not look for that", advice)
+        views: dict[State, Typed] = {state: state.view(context, builder) for state in drawn}
+        for state, copy in self.on_entry.items():
+            if isinstance(state, GeneratorState):
+                views[state] = state.view(context, builder, self.seen, fields_of(context, builder, copy).nitems)
+        return views
+
+    def propagate(self, status: Any) -> None:
+        with cgutils.if_unlikely(self.builder, status.is_error):
+            self._release()
+            self.context.call_conv.return_status_propagate(self.builder, status)
 
     def refusal(self, problem: str, advice: str) -> IradError:
         return refusal(f"the rule for {self.site.compiled.py_func.__name__} {problem}", advice, self.location)
 
-    def add(self, position: int | None, given: Typed) -> None:
-        for path, shadow in self.shadows_of(position).items():
-            if shadow.address:
-                self._add(shadow, given, path)
+    def refuse_if(self, condition: Any, problem: str, advice: str) -> None:
+        error = self.refusal(problem, advice)
+        with cgutils.if_unlikely(self.builder, condition):
+            self._release()
+            self.context.call_conv.return_user_exc(self.builder, type(error), error.args)
 
-    def _add(self, shadow: RuleShadow, given: Typed, path: Path) -> None:
-        context, builder, (type, value), target = self.context, self.builder, given, shadow.target
+    def parts(self, returned: Typed, position: int | None) -> dict[int | None, Typed]:
+        """Of what the rule for one argument, or for all, has returned: what is to be added to which shadows."""
+        raise NotImplementedError
+
+    def add(self, position: int | None, versions: list[Typed], merge: Callable[..., Any]) -> None:
+        """Adds what a rule has returned, merged float by float with other versions of that."""
+        parts = [self.parts(version, position) for version in versions]
+        for receiver in parts[0]:
+            for path, shadow in self.shadows_of(receiver).items():
+                if shadow.address:
+                    self._add(shadow, [each[receiver] for each in parts], path, merge)
+
+    def _add(self, shadow: RuleShadow, givens: list[Typed], path: Path, merge: Callable[..., Any]) -> None:
+        context, builder, target, type = self.context, self.builder, shadow.target, givens[0][0]
         name = target.name if target.position is None else f"`{target.name}`"
         if type == types.none:
             return
+        if any(each == types.none for each, _ in givens):  # integers, which have no tangents
+            givens = [givens[0]] * len(givens)
         if isinstance(type, types.Optional):
-            optional = context.make_helper(builder, type, value)
-            with builder.if_then(cgutils.as_bool_bit(builder, optional.valid)):
-                self._add(shadow, (type.type, optional.data), path)
+            self._add_optional(shadow, givens, path, merge)
             return
         if path and is_group(type) and path[0] < len(type):
-            self._add(shadow, member_of(builder, given, path[:1]), path[1:])
+            self._add(shadow, [member_of(builder, given, path[:1]) for given in givens], path[1:], merge)
             return
         if path or not _fits(type, target.type):
             raise self.refusal(f"returns {type} for {name}", f"Expected {gradient_type(target.type)}, or None.")
-        shapes = [shape_of(context, builder, array) if target.is_array else [] for array in (given, shadow.primal)]
-        for axis, pair in enumerate(zip(*shapes, strict=True)):
-            problem = f"returns an array of the wrong shape for {name}"
-            error = self.refusal(problem, f"Expected the shape of {name}, but axis {axis} differs.")
-            markers.raise_if(context, builder, builder.icmp_signed("!=", *pair), error)
-        shadow.add(self.lane, given, self._adjust)
+        for given in givens if target.is_array else ():
+            shapes = [shape_of(context, builder, array) for array in (given, shadow.primal)]
+            for axis, pair in enumerate(zip(*shapes, strict=True)):
+                problem = f"returns an array of the wrong shape for {name}"
+                advice = f"Expected the shape of {name}, but axis {axis} differs."
+                self.refuse_if(builder.icmp_signed("!=", *pair), problem, advice)
+        shadow.add(self.lane, givens, merge)
+
+    def _add_optional(self, shadow: RuleShadow, givens: list[Typed], path: Path, merge: Callable[..., Any]) -> None:
+        """A version that is None counts as zero. The last is for seeds without zeros, and so takes no short cut."""
+        context, builder = self.context, self.builder
+        optionals = [context.make_helper(builder, *given) for given in givens]
+        present = [cgutils.as_bool_bit(builder, optional.valid) for optional in optionals]
+
+        def merge_present(*amounts: Any) -> Any:
+            return merge(*(builder.select(p, each, each.type(0)) for p, each in zip(present, amounts, strict=True)))
+
+        with builder.if_then(present[-1]):
+            data = [builder.select(p, o.data, optionals[-1].data) for p, o in zip(present, optionals, strict=True)]
+            self._add(shadow, [(givens[0][0].type, each) for each in data], path, merge_present)
 
 
 def _fits(given: Any, wanted: Any) -> bool:

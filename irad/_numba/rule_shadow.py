@@ -71,12 +71,15 @@ class RuleShadow:
         for address in self.each_scalar(lane):
             self.builder.store(address.type.pointee(0), address, align=1)
 
-    def add(self, lane: Any, given: Typed, adjust: Callable[[Any], Any]) -> None:
+    def add(self, lane: Any, givens: list[Typed], merge: Callable[..., Any]) -> None:
+        """Each amount is what `merge` makes of the floats that the givens have in that place."""
         context, builder, is_array = self.context, self.builder, self.target.is_array
-        type = given[0].dtype if is_array else given[0]
-        for element, *source in self._elements(given):
-            value = context.unpack_value(builder, type, source[0]) if is_array else given[1]
-            value = context.cast(builder, value, type, self.target.dtype)
+        for element, *sources in self._elements(*givens):
+            entries = givens
+            if is_array:
+                pairs = zip(givens, sources, strict=True)
+                entries = [(type.dtype, context.unpack_value(builder, type.dtype, at)) for (type, _), at in pairs]
+            values = [context.cast(builder, value, type, self.target.dtype) for type, value in entries]
             for path, address in self._scalars(element, lane):
-                amount = adjust(extract(builder, value, path))
+                amount = merge(*(extract(builder, value, path) for value in values))
                 builder.store(builder.fadd(builder.load(address, align=1), amount), address, align=1)

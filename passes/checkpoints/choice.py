@@ -35,7 +35,7 @@ class Choice:
     is_outermost: bool
     """In the root, and in no loop: the reverse sweep then has at hand all that it takes from outside."""
     is_heavy: bool
-    """Whether it has inner loops or calls, and so earns a copy that tapes nothing."""
+    """Whether it has inner loops, calls or copies for a rule, and so earns a copy that tapes nothing."""
     begins_at_once: bool
     batch: int = 1
     """The rounds of the source's loop in one of `loop`."""
@@ -86,6 +86,7 @@ class Chooser:
             return
         is_outermost = self.sweeps.adjoint is None and not tree.loops_around(tree.region[loop])
         is_heavy = any(op.opcode in ("invoke", *LOOPS) or op in self.effects.made for op in survey.ops)
+        is_heavy = is_heavy or any(op.opcode == "tape.copy" for op in loop.body.walk())
         round_bytes = sum(size for _, size in taped)
         rank = self._tape_rank(loop, [region for region, _ in taped])
         gains = rank > survey.state_rank
