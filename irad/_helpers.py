@@ -8,10 +8,10 @@ from numba.core import types
 from numba.core.extending import is_jitted, overload
 from numba.np.numpy_support import as_dtype
 
+from ._foreign_arrays import is_foreign_array, on_host
 from ._numba.captured import current_value, outside_names
 from ._numba.clone import detached
 from ._numba.flat_leaves import flat_leaves, float_dtypes
-from ._numba.foreign_arrays import is_foreign_array, on_host
 from ._trees import copy_tree, float_leaves, is_float_leaf, real_parts, refuse_hidden, zeros_like
 
 Value = TypeVar("Value")

@@ -13,10 +13,10 @@ from numba.experimental.structref import StructRefProxy
 from numba.typed import Dict, List, Set
 
 from ._errors import refusal
+from ._foreign_arrays import detached, has_float_dtype, is_foreign_array, like, on_host
 from ._numba.clone import deep_copy
-from ._numba.foreign_arrays import detached, has_float_dtype, is_foreign_array, like, on_host
-from ._numba.opaque import contents_of
 from ._numba.struct_fields import read_field, write_field
+from ._opaque import contents_of
 
 Rebuild = Callable[[Sequence[Any]], Any]
 

@@ -20,7 +20,7 @@ LAYERS = [
     "passes.speed",
     "passes.checkpoints passes.traceable",
     "passes.gpu",
-    "_annotations _checkout _errors _once",
+    "_annotations _checkout _errors _foreign_arrays _once _opaque",
     "_arguments _numba",
     "_call _flat _helpers _memory _recipes _recording _rerun _rules _shadows _stream _trees",
     "_jacobians _library",

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import IradError, refusal
+from ._errors import IradError, refusal
 
 _FLOAT_NAME = re.compile("float|complex", re.IGNORECASE)
 
