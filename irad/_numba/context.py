@@ -21,6 +21,7 @@ from . import markers
 from .compiled import BY_ADDRESS_ABOVE, Compiled, plain_context, ufunc_kernels
 from .overrides import override_for, ufunc_overrides
 from .records import RecordLayouts, record_layouts
+from .strided import LAYOUT_ATTRIBUTES, LAYOUT_FUNCTIONS, is_strided
 from .typed_memory import expose_types
 from .views import mark_arrays, mark_arrays_in_memory
 
@@ -45,6 +46,7 @@ class TextLibrary(CodeLibrary):
         self.parallel_lines: dict[tuple[str, int], bool] = {}
         self.outside_names: set[str] = set()
         self.makes_contiguous = False
+        self.asks_layout = False
         self.prints = False
         self.real_functions: dict[str, Any] = {}  # the libraries of those with rules
 
@@ -114,9 +116,23 @@ class CaptureContext(cpu.CPUContext):
     def get_function(self, fn: Any, sig: Any, _firstcall: bool = True) -> Any:
         if isinstance(stencil := getattr(fn, "typing_key", None), StencilFunc):
             return partial(_call_stencil, stencil, self, sig)
+        key = fn.typing_key if isinstance(fn, types.BoundFunction | types.Function) else fn
+        if count := LAYOUT_FUNCTIONS.get(key):
+            self._note_question(sig.as_function().args[:count])
         original = super().get_function(fn, sig, _firstcall)
         override = override_for(fn, sig.as_function(), original) if _firstcall else None
         return _wrap_impl(override, self, sig.as_function()) if override else original
+
+    def get_getattr(self, typ: Any, attr: str) -> Any:
+        if attr in LAYOUT_ATTRIBUTES:
+            self._note_question([typ])
+        return super().get_getattr(typ, attr)
+
+    def _note_question(self, subjects: Sequence[Any]) -> None:
+        """Libraries ask about a layout only to choose among ways to the same result."""
+        is_users = self.fndesc is not None and self.fndesc.modname.partition(".")[0] not in ("numba", "irad")
+        if is_users and all(map(is_strided, subjects)):
+            self.active_code_library.asks_layout = True
 
     def get_ufunc_info(self, ufunc_key: Any) -> Any:
         return ufunc_overrides(ufunc_key, super().get_ufunc_info(ufunc_key))
