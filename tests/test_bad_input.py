@@ -189,7 +189,7 @@ def sometimes(x):
 ONES = np.ones(2)
 MISTAKES = {
     r"cannot compile <lambda>\(x: float64\).*njit on `not_compiled`": lambda: grad(lambda x: not_compiled(x))(1.0),
-    "Pass `TABLE` as an argument": lambda: grad(lambda x: TABLE["gain"] * x)(1.0),
+    "Pass `TABLE` as an argument": lambda: grad(njit(lambda x: TABLE["gain"] * x))(1.0),
     r"`x` is a list.*np.asarray\(x\)": lambda: grad(scaled_sum)([1.0, 2.0], 1.0),
     r"`x` is a tuple.*np.asarray\(x\)": lambda: irad.grad_jit(scaled_sum)((1.0, 2.0), 1.0),
     "`k` is None": lambda: grad(scaled_sum)(ONES, None),
