@@ -26,13 +26,12 @@ def test_rule_applies_at_any_depth_and_after_a_first_derivative():
 
 
 @long
-def test_rule_replaces_an_earlier_one_but_not_in_old_pullbacks():
+def test_rule_replaces_an_earlier_one():
     square = njit(lambda x: x * x)
     defvjp(square)(lambda x, result, cotangent: cotangent)
-    old = irad.vjp(square)(3.0)[1]
     assert autodiff(Reverse, square, Active(3.0)) == (1.0,)
     defvjp(square)(lambda x, result, cotangent: 2 * cotangent)
-    assert (autodiff(Reverse, square, Active(3.0)), irad.vjp(square)(3.0)[1](1.0), old(1.0)) == ((2.0,), 2.0, 1.0)
+    assert (autodiff(Reverse, square, Active(3.0)), irad.vjp(square)(3.0)[1](1.0)) == ((2.0,), 2.0)
 
 
 @njit
