@@ -18,6 +18,8 @@ class Overwrites:
     restorable: set[Op] = field(default_factory=set)
     """Loads that find their contents again if the reverse sweep undoes `stores` to their memories."""
     stores: dict[Memory, list[Op]] = field(default_factory=dict)
+    doubted: set[Op] = field(default_factory=set)
+    """Snapshots of what only foreign code may overwrite, in loops that call it and so are never replayed."""
 
 
 def base_of(pointer: Value) -> Value:
@@ -68,6 +70,10 @@ class _Finder:
                     found.stable.add(load)
                 elif tree is self.trees[0] and load.opcode == "load":
                     candidates.append((load, {memory for memory, _ in later}))
+                elif tree is self.trees[0] and all(write in self.foreign_calls for _, write in later):
+                    loops = tree.loops_around(tree.region[load])
+                    if loops and any(tree.contains(loops[0], write) for _, write in later):
+                        found.doubted.add(load)
         for memory, writes in clobbering.items():
             if all(map(self._can_undo, writes)):
                 found.stores[memory] = list(writes)

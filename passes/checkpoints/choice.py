@@ -6,9 +6,10 @@ checkpoints if they run long.
 
 from dataclasses import dataclass
 
+from ..analysis.order import Order
 from ..analysis.plan import Plan
 from ..analysis.tree import Tree
-from ..ir.memory import Space
+from ..ir.memory import Memory, Space
 from ..ir.ops import LOOPS, Op, Region
 from ..program import Sweeps
 from ..shortage import Site
@@ -63,6 +64,12 @@ class Chooser:
         self.chosen: list[Choice] = []
         """Outer loops come first."""
         self.passed_over: list[Site] = []
+
+    def replayed_reads(self, call: Op) -> frozenset[Memory]:
+        """The caller's memory that a checkpointed loop would read again after `call`, which may write it unseen."""
+        order, effects = Order(self.effects.program), self.effects
+        earlier = [each for loop, each in self.surveys.items() if not each.obstacle and order.may_follow(call, loop)]
+        return effects.points_to.unseen(call) & {memory for each in earlier for memory in effects.given_reads(each.ops)}
 
     def choose(self, sweeps: Sweeps, plan: Plan) -> list[Choice]:
         self.sweeps, self.tree, first = sweeps, Tree(sweeps.function.body), len(self.chosen)

@@ -71,6 +71,12 @@ class Effects:
             else frozenset()
         )
 
+    def given_reads(self, ops: set[Op]) -> frozenset[Memory]:
+        """The arguments and global arrays that these operations read."""
+        readers = [op for op in ops if op.opcode in ("load", "snapshot", "call")]
+        direct = (memory for op in readers for arg in op.args for memory in self.points_to(arg))
+        return self.points_to.reachable(direct) & self.points_to.callers
+
     def _is_plain(self, site: Op, memory: Memory) -> bool:
         is_bare = site.callee in self.program.request.plain_allocators and memory not in self.containers
         return is_bare and site not in self.threaded
@@ -118,7 +124,7 @@ class Effects:
 
     def _writes(self, op: Op) -> frozenset[Memory]:
         anything = {self.points_to.foreign} if op.opcode == "call" and self.again(op) is Again.NEVER else set()
-        checked = self.points_to.unseen(op) & self.points_to.callers  # too large to copy on suspicion; see `watch`
+        checked = self.points_to.unseen(op) & self.points_to.callers  # by a watch, not copied on suspicion
         return self._named(self.points_to.changed(op) - checked | anything, op)
 
 

@@ -10,6 +10,7 @@ from ..ir.memory import Memory, Origin, Space
 from ..ir.ops import Op
 from ..ir.types import I64, PTR
 from ..ir.values import FALSE, NULL, Var, zero
+from ..transform.watches import watched_for_replays
 from .calls import holds, require
 from .choice import Choice
 from .effects import Effects, moves_pointer
@@ -23,6 +24,7 @@ class State:
         self.kept: set[Memory] = set()
         self.guards: dict[Op, int] = defaultdict(int)
         self.reads: dict[Choice, set[Memory]] = {}
+        self.replayed_reads = effects.given_reads({op for choice in chosen for op in choice.survey.ops})
         for choice in chosen:
             self._add(choice)
         for memory in effects.pooled & effects.escaping if chosen else ():  # a replay may take its slot for another
@@ -78,7 +80,10 @@ class State:
         return tags
 
     def _rewrite(self, op: Op, builder: Builder, is_repeated: bool) -> None:
-        if op.callee in (EXTENT, RANDOM_EXTENT):
+        if watched := watched_for_replays(op):
+            if not watched.isdisjoint(self.replayed_reads):
+                builder.ops.append(op)
+        elif op.callee in (EXTENT, RANDOM_EXTENT):
             memories = self.effects.measured.get(op, frozenset({self.effects.random}))
             if tags := self._tags(memories):
                 require(builder, "watch", builder.offset(op.args[1], op.args[2]), op.args[3], tags)

@@ -1,0 +1,139 @@
+; Finds out whether foreign code has changed the caller's memory.
+;
+; A watch is 6 zeroed words: its latest range, their bytes in all, how often it has been opened, its credit in bytes,
+; whether it is looking this time, and the digest that it took then. A range is 3: the one before, an address, a size.
+
+declare i32 @memcmp(ptr, ptr, i64)
+
+define i64 @irad_watch_add(ptr %tape, ptr %watch, ptr %start, i64 %bytes) {
+entry:
+  %range = call ptr @irad_shadow_scratch(ptr %tape, i64 24)
+  %failed = icmp eq ptr %range, null
+  br i1 %failed, label %fail, label %link
+link:
+  %latest = call ptr @get(ptr %watch, i64 0)
+  call void @set(ptr %range, i64 0, ptr %latest)
+  call void @set(ptr %range, i64 1, ptr %start)
+  call void @set_number(ptr %range, i64 2, i64 %bytes)
+  call void @set(ptr %watch, i64 0, ptr %range)
+  %total = call i64 @add(ptr %watch, i64 1, i64 %bytes)
+  ret i64 1
+fail:
+  ret i64 0
+}
+
+; Looks the first four times, and after that whenever the allowances add up to the size of what it watches.
+define i64 @irad_watch_open(ptr %tape, ptr %watch, i64 %allowance) {
+entry:
+  %count = call i64 @add(ptr %watch, i64 2, i64 1)
+  %credit = call i64 @add(ptr %watch, i64 3, i64 %allowance)
+  %total = call i64 @number(ptr %watch, i64 1)
+  %is_early = icmp ule i64 %count, 4
+  %is_paid = icmp uge i64 %credit, %total
+  %looks = or i1 %is_early, %is_paid
+  %left = select i1 %looks, i64 0, i64 %credit
+  call void @set_number(ptr %watch, i64 3, i64 %left)
+  %flag = zext i1 %looks to i64
+  call void @set_number(ptr %watch, i64 4, i64 %flag)
+  br i1 %looks, label %look, label %end
+look:
+  %digest = call i64 @digest_of_watch(ptr %watch)
+  call void @set_number(ptr %watch, i64 5, i64 %digest)
+  br label %end
+end:
+  ret i64 %flag
+}
+
+; Nonzero if it has seen a change.
+define i64 @irad_watch_close(ptr %tape, ptr %watch) {
+entry:
+  %looking = call i64 @number(ptr %watch, i64 4)
+  %rests = icmp eq i64 %looking, 0
+  br i1 %rests, label %end, label %look
+look:
+  %before = call i64 @number(ptr %watch, i64 5)
+  %now = call i64 @digest_of_watch(ptr %watch)
+  %difference = xor i64 %before, %now
+  ret i64 %difference
+end:
+  ret i64 0
+}
+
+define internal i64 @digest_of_watch(ptr %watch) {
+entry:
+  br label %test
+test:
+  %holder = phi ptr [%watch, %entry], [%range, %step]
+  %digest = phi i64 [0, %entry], [%joined, %step]
+  %range = call ptr @get(ptr %holder, i64 0)
+  %done = icmp eq ptr %range, null
+  br i1 %done, label %end, label %step
+step:
+  %start = call ptr @get(ptr %range, i64 1)
+  %bytes = call i64 @number(ptr %range, i64 2)
+  %own = call i64 @digest_of_bytes(ptr %start, i64 %bytes)
+  %spread = mul i64 %digest, 1000003
+  %joined = add i64 %spread, %own
+  br label %test
+end:
+  ret i64 %digest
+}
+
+; Each word has an odd weight of its own, so that no single change cancels.
+define internal i64 @digest_of_bytes(ptr %start, i64 %bytes) {
+entry:
+  %words = lshr i64 %bytes, 3
+  %whole = shl i64 %words, 3
+  %tail = getelementptr i8, ptr %start, i64 %whole
+  %rest = and i64 %bytes, 7
+  %last.at = alloca i64
+  store i64 0, ptr %last.at
+  call void @llvm.memcpy.p0.p0.i64(ptr %last.at, ptr %tail, i64 %rest, i1 false)
+  %last = load i64, ptr %last.at
+  br label %test
+test:
+  %index = phi i64 [0, %entry], [%next, %step]
+  %weight = phi i64 [3, %entry], [%heavier, %step]
+  %sum = phi i64 [%last, %entry], [%larger, %step]
+  %done = icmp eq i64 %index, %words
+  br i1 %done, label %end, label %step
+step:
+  %at = getelementptr i64, ptr %start, i64 %index
+  %word = load i64, ptr %at, align 1
+  %high = lshr i64 %word, 32
+  %folded = xor i64 %word, %high
+  %term = mul i64 %folded, %weight
+  %larger = add i64 %sum, %term
+  %heavier = add i64 %weight, 4354685564936845354
+  %next = add i64 %index, 1
+  br label %test
+end:
+  ret i64 %sum
+}
+
+; A copy that lasts until the end of the reverse sweep. `latest` is 2 zeroed words, for the last one and its size.
+define ptr @irad_watch_snapshot(ptr %tape, ptr %latest, ptr %start, i64 %bytes) {
+entry:
+  %old = load ptr, ptr %latest
+  %size = call i64 @number(ptr %latest, i64 1)
+  %exists = icmp ne ptr %old, null
+  %fits = icmp eq i64 %size, %bytes
+  %both = and i1 %exists, %fits
+  br i1 %both, label %compare, label %allocate
+compare:
+  %order = call i32 @memcmp(ptr %old, ptr %start, i64 %bytes)
+  %same = icmp eq i32 %order, 0
+  br i1 %same, label %end, label %allocate
+allocate:
+  %new = call ptr @irad_shadow_scratch(ptr %tape, i64 %bytes)
+  %failed = icmp eq ptr %new, null
+  br i1 %failed, label %end, label %copy
+copy:
+  call void @llvm.memcpy.p0.p0.i64(ptr %new, ptr %start, i64 %bytes, i1 false)
+  store ptr %new, ptr %latest
+  call void @set_number(ptr %latest, i64 1, i64 %bytes)
+  br label %end
+end:
+  %result = phi ptr [%old, %compare], [null, %allocate], [%new, %copy]
+  ret ptr %result
+}
