@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ._memory import close_tape
+from ._numba.global_arrays import global_arrays_of
 from ._numba.sweep import Sweep
 
 
@@ -17,7 +18,10 @@ class Recording:
 
     def __init__(self, sweep: Sweep, values: Sequence[Any]) -> None:
         self._reverse, self._lock = sweep.reverse, threading.Lock()
-        self._models, self.returned, self.seeds, self._tape, self._derivatives = sweep(None, None, *values)
+        self._globals = global_arrays_of(sweep)
+        with self._globals.lock:
+            self._models, self.returned, self.seeds, self._tape, self._derivatives = sweep(None, None, *values)
+        self._snapshots = self._globals.snapshots()
 
     def __del__(self) -> None:
         if self._tape and not sys.is_finalizing():
@@ -28,7 +32,7 @@ class Recording:
 
     def pull(self, pieces: Iterable[tuple[int, Any]]) -> Any:
         """One gradient per input, for seeds that are given as flat pieces of the stream, each with its start."""
-        with self._lock:
+        with self._lock, self._globals.restored(self._snapshots):
             if self._failure:  # the sweep stopped halfway, and left its shadows as they were then
                 raise self._failure
             for start, piece in pieces:

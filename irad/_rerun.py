@@ -13,6 +13,7 @@ import numpy as np
 from numba import typeof
 from numba.core import types
 
+from ._numba.global_arrays import global_arrays_of
 from ._numba.leaves import has_memory, holds
 from ._numba.random_state import drawing_from, random_states
 from ._numba.rule_memory import full_copy
@@ -30,6 +31,8 @@ class Rerun:
             raise sweep.problem.refusal(problem, "Use grad or value_and_grad, or leave out tape_limit.")
         self._sweep, self._values = sweep, _copied(tuple(values), {})
         self._random_states = random_states()
+        self._globals = global_arrays_of(sweep)
+        self._snapshots = self._globals.snapshots()
 
     def pull(self, seeds: Any) -> Any:
         written = self._sweep.written_arguments
@@ -38,7 +41,7 @@ class Rerun:
             value if isinstance(value, np.ndarray) and position not in written else _copied(value, seen)
             for position, value in enumerate(self._values)
         ]
-        with drawing_from(self._random_states):
+        with drawing_from(self._random_states), self._globals.restored(self._snapshots):
             return self._sweep(seeds, None, *values)[0]
 
 

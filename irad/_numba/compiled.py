@@ -83,6 +83,22 @@ def everything_compiled() -> Iterator[Compiled]:
             yield from (Compiled(result, dispatcher) for result in list(dispatcher.overloads.values()))
 
 
+def linked_into(libraries: Iterable[Any]) -> list[Any]:
+    """These libraries, and all that Numba has linked into them."""
+    linked = dict.fromkeys(libraries)
+    pending = list(linked)
+    while pending:
+        found = [each for each in dict.fromkeys(pending.pop()._linking_libraries) if each not in linked]
+        linked |= dict.fromkeys(found)
+        pending += found
+    return list(linked)
+
+
+def compiled_into(libraries: Iterable[Any]) -> list[Compiled]:
+    linked = set(linked_into(libraries))
+    return [compiled for compiled in everything_compiled() if compiled.result.library in linked] if linked else []
+
+
 def ufunc_kernels(used_types: Iterable[Any]) -> Iterator[Compiled]:
     """What `@vectorize` and `@guvectorize` compiled for the functions among these types."""
     for type in used_types:
@@ -150,6 +166,15 @@ def assignments(blocks: dict[int, Any]) -> Iterator[Any]:
         yield from block.find_insts(ir.Assign)
         for loop in block.find_insts(Parfor):
             yield from assignments({-1: loop.init_block, **loop.loop_body})
+
+
+def old_assignments(compiled: Compiled) -> list[Any]:
+    """Those of the IR that Numba lowered, with what it hoisted out of parallel loops. A cache keeps none."""
+    if compiled.from_disk:
+        return []
+    loops = compiled.result.metadata["parfor_diagnostics"].hoist_info.values() if compiled.is_parallel else ()
+    hoisted = [each for loop in loops for each in loop["hoisted"] if isinstance(each, ir.Assign)]
+    return [*assignments(compiled.result.type_annotation.blocks), *hoisted]
 
 
 def _with_types(descriptor: Any, typemap: Any, calltypes: Any) -> Any:

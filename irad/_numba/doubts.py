@@ -16,7 +16,7 @@ from numba.stencils.stencil import StencilFunc
 from .._errors import definition_of
 from ..passes.ir.ops import Location
 from .captured import current_value, is_stable, outside_names
-from .compiled import BY_ADDRESS_ABOVE, Compiled, TypedFunction, assignments
+from .compiled import BY_ADDRESS_ABOVE, Compiled, TypedFunction, assignments, linked_into
 from .rule import codes_in, source_lines
 
 
@@ -92,16 +92,9 @@ def _replaced_callees(compiled: Compiled, typed: TypedFunction) -> Iterator[Doub
             if (callee := type._wr()) is None:
                 yield Doubt(_name_of(variable, typed), _place(compiled, assignment), Likelihood.HIGH)
             elif variable is assignment.value.func and not is_stable(callee.py_func.__module__):
-                linked = linked or _linked_libraries(compiled.result.library)
+                linked = linked or linked_into([compiled.result.library])
                 if not any(overload.library in linked for overload in callee.overloads.values()):
                     yield Doubt(callee.py_func.__name__, _place(compiled, assignment), Likelihood.HIGH)
-
-
-def _linked_libraries(library: Any) -> list[Any]:
-    linked = [library]
-    for each in linked:
-        linked += [other for other in dict.fromkeys(each._linking_libraries) if other not in linked]
-    return linked
 
 
 def _values_not_kept(compiled: Compiled, typed: TypedFunction) -> Iterator[Doubt]:
@@ -110,7 +103,7 @@ def _values_not_kept(compiled: Compiled, typed: TypedFunction) -> Iterator[Doubt
     for assignment, name in _outside_reads(typed):
         source, type = assignment.value, typemap[assignment.target.name]
         location = _place(compiled, assignment)
-        if (generator := _generator_of(type)) and not all(map(_is_fixed, _named_by(generator))):
+        if (generator := _generator_of(type)) and not all(map(_is_fixed, named_by(generator))):
             yield Doubt(name, location)
         elif isinstance(source, ir.Global | ir.FreeVar):
             if _is_mutable(source.value):
@@ -189,12 +182,15 @@ def _generator_of(type: Any) -> Any:
     return key._defn if isinstance(key, _Intrinsic) and not is_stable(key._defn.__module__) else None
 
 
-def _named_by(function: Any) -> list[object]:
+def named_by(function: Any) -> list[object]:
     """The values of its globals and captured variables, and of the attributes that it may read from modules."""
     values = [current_value(function, name) for name in outside_names(function)]
     attributes = {name for code in codes_in(function.__code__) for name in code.co_names}
-    modules = [vars(value) for value in values if isinstance(value, python_types.ModuleType)]
-    return [*values, *(module[name] for module in modules for name in attributes & module.keys())]
+    for value in values:
+        if isinstance(value, python_types.ModuleType):
+            members = (vars(value)[name] for name in attributes & vars(value).keys())
+            values += [member for member in members if not any(member is known for known in values)]
+    return values
 
 
 def _is_fixed(value: Any) -> bool:

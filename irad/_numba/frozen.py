@@ -20,7 +20,7 @@ from numba.core.dispatcher import Dispatcher
 
 from .._errors import IradError, definition_of, refusal
 from .captured import current_value, is_stable
-from .compiled import Compiled, TypedFunction, assignments, kept_ir, retyped_ir
+from .compiled import Compiled, TypedFunction, assignments, kept_ir, old_assignments, retyped_ir
 from .doubts import Doubt, find_doubts, is_compiled_in, is_plain, reads_as_today, values_read
 from .listing import Listing
 from .machine_code import compiles_the_same
@@ -132,14 +132,11 @@ def _equal(left: object, right: object) -> bool:
 
 
 def _frozen_values(compiled: Compiled) -> dict[str, object]:
-    annotation = compiled.result.type_annotation
     if compiled.from_disk:
-        listed = _LISTED.findall(annotation)
+        listed = _LISTED.findall(compiled.result.type_annotation)
         pairs = [(name, _parse_like(text, current_value(compiled.py_func, name))) for name, text in listed]
         return {name: value for name, value in _unambiguous(pairs).items() if is_plain(value)}
-    loops = compiled.result.metadata["parfor_diagnostics"].hoist_info.values() if compiled.is_parallel else ()
-    hoisted = [each for loop in loops for each in loop["hoisted"] if isinstance(each, ir.Assign)]
-    return _values_by_name([*assignments(annotation.blocks), *hoisted])
+    return _values_by_name(old_assignments(compiled))
 
 
 def _parse_like(text: str, current: object) -> object:

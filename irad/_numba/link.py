@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -21,6 +22,7 @@ from .interrupts import safe_interrupts
 
 LATE_PREFIX = "numba.dynamic.globals.irad."  # Numba caches no function that has a global with such a name
 REAL_PREFIX = "real."
+_FIXED_ADDRESS = re.compile(r"numba\.dynamic\.globals\.([0-9a-f]+)")
 _late_cells: dict[str, ctypes.c_int64] = {}
 _runtime_code: list[object] = []
 
@@ -39,6 +41,16 @@ def late_address(builder: Any, name: str) -> Any:
     return builder.load_atomic(cell, "acquire", 8)
 
 
+def fixed_addresses(library: Any) -> set[int]:
+    """Those that Numba has written into the code: of the arrays that it reads in place, and of foreign functions."""
+    return {int(found[1], 16) for found in map(_FIXED_ADDRESS.fullmatch, library._dynamic_globals) if found}
+
+
+def redirect(owner: str, address: int, target: int) -> None:
+    """Code that was linked for `owner` takes `target` in place of a fixed address. No other code does."""
+    bind(f"{owner}.{address:x}", target)
+
+
 def target_machine() -> Any:
     return cpu_target.target_context.codegen()._tm
 
@@ -51,10 +63,22 @@ def vector_bytes() -> int:
 class _Library(JITCodeLibrary):
     """One round of O3 with both vectorisers, where Numba would run three rounds and one vectoriser."""
 
+    owner = ""
+
     def _optimize_functions(self, module: Any) -> None:
         module.triple, module.data_layout = llvm.get_process_triple(), self._codegen._data_layout
 
+    def _make_addresses_late(self) -> None:
+        for variable in list(self._final_module.global_variables):
+            if found := _FIXED_ADDRESS.fullmatch(variable.name):
+                cell = f"{self.owner}.{found[1]}"
+                if cell not in _late_cells:  # a guarded fallback is linked in the middle of a call
+                    bind(cell, int(found[1], 16))
+                variable.name, variable.linkage = LATE_PREFIX + cell, "available_externally"
+
     def _optimize_final_module(self) -> None:
+        if self.owner:
+            self._make_addresses_late()
         for function in self._final_module.functions:
             if not function.is_declaration and function.linkage == llvm.Linkage.linkonce_odr:
                 function.linkage = "internal"  # a process that loads this code may give the name to something else
@@ -74,7 +98,8 @@ class _Library(JITCodeLibrary):
 
 @global_compiler_lock
 @safe_interrupts()
-def link(name: str, text: str, libraries: Iterable[Any] = ()) -> Any:
+def link(name: str, text: str, libraries: Iterable[Any] = (), owner: str = "") -> Any:
+    """With an `owner`, the fixed addresses in the text and in the libraries can be redirected."""
     module = llvm.parse_assembly(text)
     for function in [each for each in module.functions if each.name.startswith(REAL_PREFIX)]:
         symbol = function.name.removeprefix(REAL_PREFIX)
@@ -83,6 +108,7 @@ def link(name: str, text: str, libraries: Iterable[Any] = ()) -> Any:
         function.name = symbol
     module.verify()  # the passes would abort the process on invalid IR
     library = _Library(cpu_target.target_context.codegen(), name)
+    library.owner = owner
     library.enable_object_caching()
     library.add_llvm_module(module)
     for dependency in libraries:
