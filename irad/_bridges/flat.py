@@ -15,6 +15,7 @@ from .._numba.sweep import Sweep, sweep_for
 from .._once import once
 from .._transforms import grad, jvp
 from ..passes.interface import Role
+from .repeats import CHECKSUM, CHECKSUM_SHAPE, OTHER_GLOBALS, OTHER_RESULTS, Hazards
 from .source import jitted, listed, numbered
 
 Positions = tuple[int, ...]
@@ -33,10 +34,11 @@ class Flat:
         inputs: Sequence[Any],
         outputs: Sequence[Any],
         origin: Any,
-        is_repeatable: bool = True,
+        hazards: Hazards | None = None,
+        has_checksum: bool = False,
     ) -> None:
         self._make, self.inputs, self.outputs = make, tuple(inputs), tuple(outputs)
-        self.origin, self.is_repeatable = origin, is_repeatable
+        self.origin, self.hazards, self.has_checksum = origin, hazards or Hazards(), has_checksum
         self.name: str = origin.__name__
         self.float_outputs = tuple(n for n, type in enumerate(outputs) if has_floats(type))
         self.linearizes: tuple[Flat, Positions] | None = None
@@ -53,6 +55,30 @@ class Flat:
     @once
     def dtypes(self) -> list[Any]:
         return [as_dtype(type.dtype) for type in self.outputs]
+
+    @once
+    def witnessed(self) -> "Flat":
+        """What to run in its place if a derivative may follow. It may have one more output."""
+        if self.has_checksum or not self.hazards.arrays:
+            return self
+
+        def make() -> Any:
+            return self.hazards.with_checksum(self.function, numbered("x", len(self.inputs)))
+
+        return Flat(make, self.inputs, [*self.outputs, CHECKSUM], self.origin, self.hazards, has_checksum=True)
+
+    def witnessed_shapes(self, shapes: Sequence[Shape] | None) -> tuple[Shape, ...] | None:
+        if shapes is None:
+            return None
+        return tuple(shapes) if self.witnessed is self else (*shapes, CHECKSUM_SHAPE)
+
+    @once
+    def witnesses(self) -> Positions:
+        """The outputs that a derivative takes after the inputs, to compare them with those of its own run."""
+        positions = tuple(range(len(self.outputs)))
+        if self.hazards.has_effects:
+            return positions
+        return positions[-1:] if self.has_checksum else ()
 
     def refusal(self, problem: str, advice: str) -> IradError:
         return refusal(problem, advice, definition_of(self.origin))
@@ -82,25 +108,25 @@ class Flat:
         return cast(Sweep, self._derived[wrt])
 
     def cotangent(self, wrt: Positions, seeded: Positions) -> "Flat":
-        """From the inputs, then the cotangents of the outputs `seeded`, to those of the inputs `wrt`."""
+        """From the inputs, the witnesses and the cotangents of the outputs `seeded`, to those of the inputs `wrt`."""
 
         def make() -> Any:
-            inputs, seeds = numbered("x", len(self.inputs)), numbered("seed", len(seeded))
+            inputs, seeds = self._parameters(), numbered("seed", len(seeded))
             terms = (f"inner(y[{n}], {seed})" for n, seed in zip(seeded, seeds, strict=True))
             body = [f"y = function{listed(inputs)}", f"return {' + '.join(terms)}"]
-            return grad(jitted(self.name, [*inputs, *seeds], body, function=self.function, inner=_inner), wrt)
+            return grad(jitted(self.name, [*inputs, *seeds], body, function=self._checked, inner=_inner), wrt)
 
         more, outputs = [self.outputs[n] for n in seeded], [self.inputs[n] for n in wrt]
         return self._derivative(("vjp", wrt, seeded), make, more, outputs)
 
     def tangent(self, wrt: Positions) -> "Flat":
-        """From the inputs, then the tangents of those in `wrt`, to the tangents of `float_outputs`."""
+        """From the inputs, the witnesses and the tangents of the inputs `wrt`, to the tangents of `float_outputs`."""
 
         def make() -> Any:
-            inputs, tangents, after = numbered("x", len(self.inputs)), numbered("dx", len(wrt)), wrt[-1] + 1
+            inputs, tangents, after = self._parameters(), numbered("dx", len(wrt)), wrt[-1] + 1
             call = listed([*inputs[:after], listed(tangents), *inputs[after:]])
             body = [f"dy = jvp{call}[1]", f"return {listed(f'dy[{n}]' for n in self.float_outputs)}"]
-            return jitted(self.name, [*inputs, *tangents], body, jvp=jvp(self.function, wrt))
+            return jitted(self.name, [*inputs, *tangents], body, jvp=jvp(self._checked, wrt))
 
         more, outputs = [self.inputs[n] for n in wrt], [self.outputs[n] for n in self.float_outputs]
         flat = self._derivative(("jvp", wrt), make, more, outputs)
@@ -108,15 +134,30 @@ class Flat:
         return flat
 
     def _derivative(self, key: tuple[Any, ...], make: Callable[[], Any], more: list[Any], outputs: list[Any]) -> "Flat":
-        if not self.is_repeatable:
-            raise self.refusal(
-                f"{self.origin.__name__} draws random numbers, and this derivative has to run it again",
-                "Draw them outside and pass them in, or start it with np.random.seed(an argument).",
-            )
+        """It has no hazards of its own, since it makes the same check when it runs again."""
         if key not in self._derived:
-            self._derived[key] = Flat(make, [*self.inputs, *more], outputs, self.origin)
+            inputs = [*self.inputs, *(self.outputs[n] for n in self.witnesses), *more]
+            self._derived[key] = Flat(make, inputs, outputs, self.origin)
             self._derived[key].name = f"{self.name}_{key[0]}"
         return cast(Flat, self._derived[key])
+
+    def _parameters(self) -> list[str]:
+        return [*numbered("x", len(self.inputs)), *(f"witness{n}" for n in self.witnesses)]
+
+    @once
+    def _checked(self) -> Any:
+        """`function`, taking the witnesses too."""
+        if not self.witnesses:
+            return self.function
+        body = [f"y = function{listed(numbered('x', len(self.inputs)))}"]
+        names = {"function": self.function, "IradError": IradError}
+        for n in reversed(self.witnesses):  # the checksum is last, and tells more
+            is_checksum = self.has_checksum and n == self.witnesses[-1]
+            problem, advice = OTHER_GLOBALS if is_checksum else OTHER_RESULTS
+            names[f"message{n}"] = str(self.refusal(f"{self.origin.__name__} {problem}", advice))
+            names[f"agree{n}"] = self.hazards.comparison(self.outputs[n], [*self.inputs, *self.outputs])
+            body.append(f"if not agree{n}(y[{n}], witness{n}): raise IradError(message{n})")
+        return jitted(self.name, self._parameters(), [*body, "return y"], **names)
 
 
 def array_type(dtype: Any, rank: int) -> Any:

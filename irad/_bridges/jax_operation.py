@@ -78,26 +78,33 @@ def _target(flat: Flat) -> str:
 
 
 def _lower(context: Any, *operands: Any, flat: Flat, shapes: Shapes) -> Any:
-    """XLA merges equal calls that have no side effect, and moves them out of loops."""
-    return jax.ffi.ffi_lowering(_target(flat), has_side_effect=not flat.is_repeatable)(context, *operands)
+    """XLA merges equal calls that have no side effect, and moves them out of loops. But it cannot partition others."""
+    is_partitioned = getattr(context.module_context.axis_context, "num_devices", 1) > 1
+    if is_partitioned and flat.hazards.draws_unseeded:
+        problem = f"{flat.origin.__name__} draws random numbers, so each device would get other results"
+        raise flat.refusal(problem, "Draw them outside and pass them in, or call it inside jax.shard_map.")
+    has_side_effect = flat.hazards.has_effects and not is_partitioned
+    return jax.ffi.ffi_lowering(_target(flat), has_side_effect=has_side_effect)(context, *operands)
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, flat: Flat, shapes: Shapes) -> tuple[Any, Any]:
+    count, shapes, flat = len(flat.outputs), flat.witnessed_shapes(shapes), flat.witnessed
     results = _call.bind(*primals, flat=flat, shapes=shapes)
     wrt = tuple(n for n, each in enumerate(tangents) if type(each) is not ad.Zero and each.dtype != jax.dtypes.float0)
     found = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     if wrt and flat.float_outputs:
         known = tuple(results[n].shape for n in flat.float_outputs)
-        slopes = _call.bind(*primals, *(tangents[n] for n in wrt), flat=flat.tangent(wrt), shapes=known)
+        witnesses = [jax.lax.stop_gradient(results[n]) for n in flat.witnesses]
+        slopes = _call.bind(*primals, *witnesses, *(tangents[n] for n in wrt), flat=flat.tangent(wrt), shapes=known)
         for n, slope in zip(flat.float_outputs, slopes, strict=True):
             found[n] = slope
-    return results, found
+    return results[:count], found[:count]
 
 
 def _transpose(cotangents: Sequence[Any], *arrays: Any, flat: Flat, shapes: Shapes) -> list[Any]:
     """JAX's cotangents are the conjugates of irad's."""
     original, directions = flat.linearizes or (flat, ())
-    primals = arrays[: len(original.inputs)]
+    primals = arrays[: len(original.inputs) + len(original.witnesses)]
     if any(map(ad.is_undefined_primal, primals)):
         problem = "only a derivative of this function is known to be linear, so JAX cannot transpose it"
         raise flat.refusal(problem, "Use jax.vjp in place of jax.linear_transpose.")

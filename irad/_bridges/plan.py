@@ -14,6 +14,7 @@ from .._numba.leaves import Leaf
 from .._numba.problem import Problem
 from ..passes.interface import Role
 from .flat import Flat, Shape, array_type
+from .repeats import Hazards
 from .source import jitted, listed, numbered
 from .structure import count_leaves, expression, flattened, present_leaves, rebuilder
 
@@ -84,11 +85,7 @@ class Plan:
         pure = jitted(
             self._function.__name__, arrays, body, flattened=flattened, structured=problem.dispatcher, **names
         )
-        code = inert.library.get_llvm_str()
-        draws = any(f"@numba_get_{kind}_random_state(" in code for kind in ("np", "py"))
-        return Flat(
-            lambda: pure, problem.argument_types, outputs, self._function.py_func, not draws or "rnd_init(" in code
-        )
+        return Flat(lambda: pure, problem.argument_types, outputs, self._function.py_func, Hazards.of(problem, inert))
 
     def shapes(self, leaves: Sequence[Any], given: Callable[[], Any] | None) -> tuple[Shape, ...] | None:
         """Those of the outputs, unless only a run would show them. `given` calls the user's `result_shapes`."""

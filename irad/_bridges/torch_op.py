@@ -26,7 +26,10 @@ def op_arguments(flat: Flat, tensors: Sequence[torch.Tensor], shapes: Shapes) ->
     if flat not in _keys:
         _keys[flat] = f"{flat}.{uuid.uuid4().hex}"
         _flats[_keys[flat]] = flat
-    return list(tensors), _keys[flat], None if shapes is None else [extent for shape in shapes for extent in shape]
+    if shapes is None:
+        return list(tensors), _keys[flat], None
+    # Autograd would take an empty list for one of tensors, and want their cotangents.
+    return list(tensors), _keys[flat], [extent for shape in shapes for extent in shape] or [0]
 
 
 def _decode(key: str, extents: Sequence[int] | None) -> tuple[Flat, Shapes]:
@@ -71,18 +74,22 @@ def _(tensors: list[torch.Tensor], key: str, extents: Sequence[int] | None) -> l
     return [tensors[0].new_empty(shape, dtype=torch_dtype(dtype)) for shape, dtype in pairs]
 
 
-def _remember(ctx: Any, flat: Flat, tensors: Sequence[torch.Tensor]) -> None:
-    ctx.flat = flat
-    ctx.save_for_backward(*tensors)
+def witnesses(flat: Flat, results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Copies, since the caller may write to the results."""
+    return [results[n].detach().clone() for n in flat.witnesses]
+
+
+def _op_setup(ctx: Any, inputs: tuple[Any, ...], output: list[torch.Tensor]) -> None:
+    tensors, key, _ = inputs
+    ctx.flat = _flats[key]
+    ctx.save_for_backward(*tensors, *witnesses(ctx.flat, output))
 
 
 def _op_backward(ctx: Any, cotangents: list[Any]) -> tuple[Any, ...]:
     return pull_back(ctx.flat, ctx.saved_tensors, ctx.needs_input_grad[0], cotangents), None, None
 
 
-call.register_autograd(
-    _op_backward, setup_context=lambda ctx, inputs, output: _remember(ctx, _flats[inputs[1]], inputs[0])
-)
+call.register_autograd(_op_backward, setup_context=_op_setup)
 
 
 @call.register_vmap
@@ -103,7 +110,10 @@ def _(info: Any, axes: tuple[Any, ...], tensors: list[torch.Tensor], key: str, e
 
 
 def pull_back(flat: Flat, tensors: Sequence[Any], needed: Sequence[bool], cotangents: Sequence[Any]) -> list[Any]:
-    """The cotangent of each input, as an operation that can be differentiated again. It runs `flat` again."""
+    """The cotangent of each input, as an operation that can be differentiated again.
+
+    It runs `flat` again. `tensors` are the inputs, then the witnesses.
+    """
     wrt = tuple(n for n, is_needed in enumerate(needed) if is_needed)
     seeds, shapes = [cotangents[n] for n in flat.float_outputs], [tuple(tensors[n].shape) for n in wrt]
     found = iter(apply(flat.cotangent(wrt, flat.float_outputs), [*tensors, *seeds], shapes))
@@ -152,8 +162,10 @@ class _Transformable(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
-        _remember(ctx, inputs[0], inputs[2:])
-        ctx.save_for_forward(*inputs[2:])
+        ctx.flat = inputs[0]
+        saved = [*inputs[2:], *witnesses(ctx.flat, output)]
+        ctx.save_for_backward(*saved)
+        ctx.save_for_forward(*saved)
         ctx.shapes = [tuple(result.shape) for result in output]
 
     @staticmethod

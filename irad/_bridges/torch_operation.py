@@ -63,14 +63,14 @@ class TorchOperation(Operation):
                 kinds.append((array.dtype, array.ndim))
         plan = self._plan(structures, kinds, np.dtype)
         if wrt and plan.flat.float_outputs and torch.is_grad_enabled():
-            return plan.rebuild(iter(_Taped.apply((plan.flat, tuple(wrt), arrays), *leaves)))
+            return plan.rebuild(iter(_Taped.apply((plan.flat.witnessed, tuple(wrt), arrays), *leaves)))
         return plan.rebuild(iter(as_tensors(plan.flat.function(*arrays), arrays)))
 
     def _prepare(self, args: Sequence[Any]) -> tuple[Plan, Any, Any, Any]:
         structures, leaves = self._flatten(args)
         tensors = list(map(_as_tensor, leaves))
         plan = self._plan(structures, [(self._dtype(tensor), tensor.ndim) for tensor in tensors], np.dtype)
-        return plan, plan.flat, tensors, self._shapes(plan, args, leaves)
+        return plan, plan.flat.witnessed, tensors, plan.flat.witnessed_shapes(self._shapes(plan, args, leaves))
 
     def _dtype(self, tensor: torch.Tensor) -> Any:
         if not tensor.is_cpu:
@@ -106,6 +106,7 @@ class _Taped(torch.autograd.Function):
         ctx.recording = recording = Recording(flat.recorder(wrt), arrays)
         ctx.flat, ctx.others = flat, [None if type(leaf) in _PLAIN else copy(leaf) for leaf in leaves]
         ctx.save_for_backward(*[leaf if type(leaf) in _PLAIN else None for leaf in leaves])
+        ctx.witnesses = [recording.returned[n].copy() for n in flat.witnesses]
         return tuple(as_tensors(recording.returned, arrays))
 
     @staticmethod
@@ -117,6 +118,7 @@ class _Taped(torch.autograd.Function):
         if recording is None or torch.is_grad_enabled() or not is_plain:
             pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
             tensors = [_as_tensor(other) if tensor is None else tensor for tensor, other in pairs]
+            tensors += map(torch.from_numpy, ctx.witnesses)
             return None, *torch_op.pull_back(ctx.flat, tensors, ctx.needs_input_grad[1:], cotangents)
         pieces, end = [], 0
         for number in ctx.flat.float_outputs:  # in the stream, each follows its extents

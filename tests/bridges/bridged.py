@@ -4,7 +4,7 @@ import math
 from collections import namedtuple
 
 import numpy as np
-from numba import njit
+from numba import njit, objmode
 
 Layer = namedtuple("Layer", "weight bias")
 
@@ -66,6 +66,16 @@ def mixed_in(p, z):
 @njit
 def noisy(x):
     return x[0] * np.random.random()
+
+
+GAIN = [2.0]
+
+
+@njit
+def fetching(x):
+    with objmode(gain="float64"):
+        gain = GAIN[0]
+    return gain * x**3
 
 
 @njit

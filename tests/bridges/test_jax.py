@@ -7,6 +7,7 @@ import bridged
 import numpy as np
 import pytest
 from bridged import accumulate, accumulate_in, diffuse, diffuse_in, two_results, two_results_in
+from numba import njit
 from support import close, refused, vector
 
 import irad
@@ -118,8 +119,32 @@ def test_random_draws_are_refused_unless_seeded():
         jax.grad(irad.to_jax(bridged.noisy))(vector(1))
 
     def seeded(x, seed):
-        np.random.seed(seed)
+        if seed >= 0:
+            np.random.seed(seed)
         return bridged.noisy(x)
 
-    value, slope = jax.value_and_grad(irad.to_jax(seeded))(np.array([2.0]), 7)
+    both = jax.value_and_grad(irad.to_jax(njit(seeded)))
+    value, slope = both(np.array([2.0]), 7)
     close(slope, [value / 2])
+    with pytest.raises(jax.errors.JaxRuntimeError, match="gave other results"):
+        jax.block_until_ready(jax.jit(both)(np.array([2.0]), -1))
+
+
+def test_foreign_code_has_to_give_the_same_again(monkeypatch):
+    operation = irad.to_jax(bridged.fetching)
+    assert jax.jit(jax.grad(operation))(2.0) == 24
+    _, pullback = jax.vjp(operation, 2.0)
+    monkeypatch.setattr(bridged, "GAIN", [3.0])
+    with refused("fetching draws random numbers or calls foreign code", "pass them in"):
+        pullback(1.0)
+
+
+@long
+def test_global_array_has_to_stay_even_where_the_result_hides_it():
+    table = np.full(200_000, 2.0)
+    operation = irad.to_jax(njit(lambda x: table[7] * x * (1 + x) * bridged.fetching(1.0)))
+    assert jax.jit(jax.vmap(jax.hessian(operation)))(np.zeros(2)).tolist() == [8, 8]
+    _, pullback = jax.vjp(operation, 0.0)
+    table[7] = 3.0
+    with refused("global array that has changed"):
+        pullback(1.0)

@@ -92,6 +92,28 @@ def test_eager_mode_runs_the_function_once_and_in_place():
         torch.autograd.grad(y, x, create_graph=True)
 
 
+@long
+def test_derivatives_that_run_the_function_again_check_that_run(monkeypatch):
+    table = np.full(200_000, 1.0)
+    operation = irad.to_torch(njit(lambda x: table[0] * bridged.fetching(x)))
+    x = torch.tensor(2.0, dtype=torch.float64, requires_grad=True)
+    (slope,) = torch.autograd.grad(operation(x).add_(1), x, create_graph=True)
+    assert slope == torch.autograd.grad(slope, x, retain_graph=True)[0] == 24
+    assert torch.func.vmap(torch.func.grad(operation))(x.detach().expand(2)).tolist() == [24, 24]
+    assert torch.func.jvp(operation, (x.detach(),), (torch.ones_like(x),))[1] == 24
+    compiled = torch.compile(operation, fullgraph=True, backend="aot_eager")
+    assert torch.autograd.grad(compiled(x), x)[0] == 24
+    eager, traced = operation(x), compiled(x)
+    table[0] = 2.0
+    with refused("global array that has changed"):
+        traced.backward()
+    table[0] = 1.0
+    monkeypatch.setattr(bridged, "GAIN", [3.0])
+    with refused("gave other results"):
+        torch.autograd.grad(slope, x)
+    assert torch.autograd.grad(eager, x)[0] == 24
+
+
 def test_vmap():
     out, xs = tensor(3), tensor(3, 5, seed=1)
 
