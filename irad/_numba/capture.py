@@ -41,6 +41,8 @@ class Capture:
     prints: bool = False
     makes_contiguous: bool = False
     """Whether the user's code asks if an array is contiguous, to copy it only if not."""
+    asks_layout: bool = False
+    """Whether it looks at the flags, strides or address of a strided array, or at its memory through other strides."""
     user_functions: list[set[tuple[str, int]]] = field(default_factory=list)
     """The source lines of each."""
     parallel_lines: dict[tuple[str, int], bool] = field(default_factory=dict)
@@ -52,6 +54,7 @@ class Capture:
         library.externals = {key: each for key, each in self.externals.items() if self.levels.get(key) is not level}
         library.levels, library.opaque, library.fast_math = self.levels, self.opaque, [self.fast_math]
         library.arrays_by_address, library.makes_contiguous = self.arrays_by_address, self.makes_contiguous
+        library.asks_layout = self.asks_layout
         library.prints, library.real_functions = self.prints, self.real_functions
         library.source_lines = set().union(*self.user_functions)
         return library
@@ -87,6 +90,7 @@ class Capture:
         self.opaque |= library.opaque
         self.parallel_lines |= library.parallel_lines
         self.makes_contiguous |= library.makes_contiguous
+        self.asks_layout |= library.asks_layout
         self.arrays_by_address += library.arrays_by_address
         self.user_functions += [library.source_lines] if library.source_lines else []
         for flags in library.fast_math:
