@@ -1,5 +1,7 @@
 """An index out of bounds is refused with its line, before anything stray is written, and no other index is."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numba import njit, prange
@@ -225,3 +227,43 @@ def test_a_parallel_loop():
             slope(x, places)
 
     assert leaks(overrun) == 0
+
+
+def nest(m, low, high, step, shift, edge):
+    total = 0.0
+    for i in range(low, high, step):
+        for j in range(i + 1):
+            total += m[j, i] ** 2
+        for j in range(m.shape[1]):
+            if j != edge and 0 <= j + shift < high:
+                total += m[i, j + shift] ** 2
+    return total
+
+
+class Flat:
+    """Indexes as Numba does, by one wraparound per axis, and counts the reads of each entry."""
+
+    def __init__(self, shape):
+        self.shape, self.reads = shape, np.zeros(np.prod(shape))
+
+    def __getitem__(self, index):
+        row, column = (n + length if n < 0 else n for n, length in zip(index, self.shape, strict=True))
+        if not 0 <= (place := row * self.shape[1] + column) < self.reads.size:
+            raise IndexError
+        self.reads[place] += 1
+        return 0.0
+
+
+def test_a_nest_is_refused_exactly_if_it_leaves_its_array():
+    m, slope, outcomes = vector(12).reshape(3, 4), grad(nest), set()
+    for args in itertools.product(range(-5, 5), range(-2, 7), (-2, 1, 2), (-2, 0, 1, 3), (0, 3)):
+        try:
+            nest(flat := Flat(m.shape), *args)
+        except IndexError:
+            outcomes.add("refused")
+            with refused(OVERRUN):
+                slope(m, *args)
+        else:
+            outcomes.add("computed")
+            close(slope(m, *args), 2 * m * flat.reads.reshape(m.shape))
+    assert len(outcomes) == 2

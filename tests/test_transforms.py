@@ -131,19 +131,6 @@ def test_array_of_no_dimensions():
     close(grad(lambda x: np.asarray(x * x))(3.0), 6.0)
 
 
-@long
-def test_write_that_depends_on_the_layout_is_refused():
-    @njit
-    def f(x):
-        np.ascontiguousarray(x)[0] *= 3.0
-        return x[0] ** 2
-
-    close(grad(f)(np.array([2.0, 5.0])), [36, 0])
-    with refused("`x` is strided", "Pass a contiguous array"):
-        grad(f)(np.ones(4)[::2])
-    close(grad(lambda x: np.ascontiguousarray(x)[0] ** 2)(np.ones(4)[::2]), [2, 0])
-
-
 def test_product_with_a_zero():
     close(grad(product)(np.array([2.0, 0.0, 5.0])), [0, 10, 0])
 

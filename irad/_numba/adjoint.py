@@ -151,7 +151,7 @@ def _compile(
 def clears_own_shadow(problem: Problem, level: Level, leaf: Leaf) -> bool:
     if level.forward or level.outer:
         return False
-    is_plain = leaf.is_array and not isinstance(leaf.type.dtype, types.Record)
+    is_plain = leaf.is_array and leaf.type.layout != "A" and not isinstance(leaf.type.dtype, types.Record)
     return is_plain and problem.is_direct(leaf) and problem.role(leaf) is Role.INPUT
 
 

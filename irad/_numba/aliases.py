@@ -67,10 +67,6 @@ class AliasCheck:
             )
         if not is_written:
             return
-        if self.adjoint.program.makes_contiguous and problem.is_direct(leaf) and not layout.contiguous:
-            # The function would be handed a contiguous copy, and so write to that instead of making its own.
-            text = f"`{leaf.name}` is strided, and may be written through np.ascontiguousarray or np.asfortranarray"
-            raise problem.refusal(text, f"Pass a contiguous array as `{leaf.name}`, or call .copy() in their place.")
 
         def compare(name: str, other: Layout) -> None:
             text = f"`{leaf.name}` is written, and shares memory with {name}; the derivative cannot follow that alias"

@@ -1,7 +1,7 @@
 """Emits a call of an adjoint: checks for aliases, provides the shadows, and collects the gradients.
 
-A shadow has to have its array's strides. So an array that is not contiguous is differentiated through a contiguous
-copy, which also gives each entry of a broadcast array a derivative of its own.
+A shadow has to have its array's strides. So a strided array either gets a shadow with gaps, or is differentiated
+through a contiguous copy, which also gives each entry of a broadcast array a derivative of its own.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,12 +28,15 @@ from .arrays import (
 )
 from .captured import Captured, environment_slot
 from .clone import clone
+from .copies import Copies
 from .fallback import NanSearch
 from .leaves import Leaf, Path, Typed, assemble, extract, gradient_type, has_floats, member_of
 from .link import late_address
+from .overlap import Layout, may_overlap_itself
 from .problem import Problem
 from .root import STREAM, call_function, root_signature
 from .shortage import TapeMemoryError
+from .strided import allocate_with_gaps, copy_if, is_strided
 from .walk import Stream
 
 _NULL = markers.POINTER(None)
@@ -88,6 +91,7 @@ class Fill(Stream):
 class Driver:
     def __init__(self, problem: Problem, adjoint: Adjoint, context: Any, builder: Any) -> None:
         self.problem, self.adjoint, self.context, self.builder = problem, adjoint, context, builder
+        self.copies = Copies(problem, adjoint)
         self.owned: list[Typed] = []
         self.staged: list[tuple[Typed, Typed]] = []  # copied back whether or not the call fails
         self.gradients: dict[Path, Callable[[], Any]] = {}
@@ -180,6 +184,7 @@ class Driver:
 
     def _convert(self, received_type: Any, received: Any) -> Any:
         problem, context, builder = self.problem, self.context, self.builder
+        self.copies.require_originals(received_type)
         values = [
             context.get_dummy_value()
             if isinstance(type, types.Omitted)
@@ -219,16 +224,16 @@ class Driver:
             elif leaf.is_number:
                 address = self._number_shadow(leaf, value)
             elif role is Role.DUPLICATED:
-                value, address = (
-                    self._stage(leaf, value),
-                    self._given_shadow(leaf, member_of(builder, shadows, leaf.path)),
-                )
+                value = self._stage(leaf, value)
+                address = self._given_shadow(leaf, value, member_of(builder, shadows, leaf.path))
             elif role is Role.INPUT:
-                value, address = self._stage(leaf, value), self._input_shadow(leaf, value)
+                value = self._stage(leaf, value)
+                address = self._input_shadow(leaf, value)
             elif position in self.adjoint.shadowed:
-                value, address = self._stage(leaf, value), self._zero_shadow(leaf, value)
+                value = self._stage(leaf, value)
+                address = self._zero_shadow(leaf, value)
             elif problem.tape_limit is not None and (position, ()) in self.adjoint.written:
-                value = self._stage(leaf, value)  # a snapshot would take in the gaps of a strided array
+                value = self._stage(leaf, value)
             values.append(value)
             addresses.append(markers.raw(builder, address))
             inputs = builder.insert_value(inputs, value, list(leaf.path))
@@ -266,26 +271,58 @@ class Driver:
         return self._zero_shadow(leaf, value)
 
     def _zero_shadow(self, leaf: Leaf, value: Any) -> Any:
-        shadow = self._own(allocate_like(self.context, self.builder, (leaf.type, value)))
-        prefer_huge_pages(self.context, self.builder, shadow)
-        self.gradients[leaf.path] = lambda: shadow[1]
+        context, builder = self.context, self.builder
+        gradient = self._own(allocate_like(context, builder, (leaf.type, value)))
+        prefer_huge_pages(context, builder, gradient)
+        if self.copies.keeps_strides(leaf):
+            shadow = self._strided_shadow(leaf, value)
+            self.gradients[leaf.path] = partial(self._gathered, gradient, shadow)
+            return fields_of(context, builder, shadow).data
+        self.gradients[leaf.path] = lambda: gradient[1]
         if clears_own_shadow(self.problem, self.adjoint.level, leaf):
-            return fields_of(self.context, self.builder, shadow).data
-        return self._cleared(shadow)
+            return fields_of(context, builder, gradient).data
+        return self._cleared(gradient)
 
-    def _given_shadow(self, leaf: Leaf, shadow: Typed) -> Any:
-        if shadow[0].layout != contiguous_type(leaf.type).layout:
-            shadow = self._copy_in(contiguous_type(leaf.type), shadow, copy_back=True)
+    def _strided_shadow(self, leaf: Leaf, value: Any) -> Typed:
+        """Zero, gaps and all. To a function that strays into them, the gaps are constants."""
+        memory, shadow = allocate_with_gaps(self.context, self.builder, (leaf.type, value))
+        prefer_huge_pages(self.context, self.builder, memory)
+        self._cleared(self._own(memory))
+        return shadow
+
+    def _gathered(self, gradient: Typed, shadow: Typed) -> Any:
+        copy_into(self.context, self.builder, gradient, shadow)
+        return gradient[1]
+
+    def _given_shadow(self, leaf: Leaf, value: Any, given: Typed) -> Any:
+        shadow = given
+        if self.copies.keeps_strides(leaf):
+            shadow = self._strided_shadow(leaf, value)
+        elif given[0].layout != contiguous_type(leaf.type).layout:
+            shadow = self._own(allocate_like(self.context, self.builder, given, contiguous_type(leaf.type)))
+        if shadow is not given:
+            copy_into(self.context, self.builder, shadow, given)
+            self.staged.append((given, shadow))
         return fields_of(self.context, self.builder, shadow).data
 
     def _stage(self, leaf: Leaf, value: Any) -> Any:
-        if leaf.type.layout != "A":
+        context, builder, copies, array = self.context, self.builder, self.copies, (leaf.type, value)
+        if not is_strided(leaf.type):
             return value
-        is_changed = (self.problem.number(leaf), ()) in self.adjoint.written
-        return self._copy_in(contiguous_type(leaf.type), (leaf.type, value), copy_back=is_changed)[1]
+        if not copies.keeps_strides(leaf):
+            copy = self._own(contiguous_copy(context, builder, array))
+            self.staged += [(array, copy)] if copies.is_written(leaf) else []
+            return copy[1]
+        if self.problem.role(leaf) is Role.CONSTANT or copies.is_written(leaf):  # `AliasCheck` has seen to the latter
+            return value
+        overlaps = may_overlap_itself(builder, Layout.of(context, builder, *array))
+        if not copies.can_be_told(leaf):
+            return self._own(copy_if(context, builder, overlaps, array))[1]
+        self._refuse_if(overlaps, copies.refusal(leaf))
+        return value
 
-    def _copy_in(self, type: Any, source: Typed, copy_back: bool) -> Typed:
-        copy = self._own(contiguous_copy(self.context, self.builder, source, type))
-        if copy_back:
-            self.staged.append((source, copy))
-        return copy
+    def _refuse_if(self, condition: Any, error: IradError) -> None:
+        """Before anything has run."""
+        with cgutils.if_unlikely(self.builder, condition):
+            self._finish(copy_back=False)
+            self.context.call_conv.return_user_exc(self.builder, type(error), error.args)

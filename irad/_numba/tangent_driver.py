@@ -6,6 +6,7 @@ from typing import Any
 from numba.core import cgutils, types
 from numba.np.arrayobj import _empty_nd_impl, populate_array
 
+from .._errors import IradError
 from . import markers
 from .arrays import allocate_like, clear_array, contiguous_type, element_pointers, fields_of, shape_of
 from .clone import clone
@@ -106,15 +107,12 @@ class TangentDriver(Driver):
             )
         return None if tangent[0] == types.none else tangent
 
-    def _mismatch(self, leaf: Leaf, type: Any = None) -> Exception:
+    def _mismatch(self, leaf: Leaf, type: Any = None) -> IradError:
         found = "has another shape, or other keys" if type is None else f"has type {type}, which does not fit"
         return self.problem.refusal(f"the tangent of `{leaf.name}` {found}", f"Make it like `{leaf.name}`.")
 
     def _require(self, leaf: Leaf, left: Any, right: Any) -> None:
-        with cgutils.if_unlikely(self.builder, self.builder.icmp_signed("!=", left, right)):
-            self._finish(copy_back=False)
-            error = self._mismatch(leaf)
-            self.context.call_conv.return_user_exc(self.builder, type(error), error.args)
+        self._refuse_if(self.builder.icmp_signed("!=", left, right), self._mismatch(leaf))
 
     def _number_shadow(self, leaf: Leaf, value: Any) -> Any:
         tangent = self._tangent(leaf)
@@ -132,8 +130,12 @@ class TangentDriver(Driver):
             raise self._mismatch(leaf, given)
         for pair in zip(shape_of(context, builder, tangent), shape_of(context, builder, (type, value)), strict=True):
             self._require(leaf, *pair)
-        if self.adjoint.written or (given.dtype, given.layout) != (type.dtype, type.layout):
-            copy = self._own(allocate_like(context, builder, tangent, type))
+        has_gaps = self.copies.keeps_strides(leaf)
+        if has_gaps or self.adjoint.written or (given.dtype, given.layout) != (type.dtype, type.layout):
+            if has_gaps:
+                copy = self._strided_shadow(leaf, value)
+            else:
+                copy = self._own(allocate_like(context, builder, tangent, type))
             for to, source in element_pointers(context, builder, copy, tangent):
                 entry = context.cast(
                     builder, context.unpack_value(builder, given.dtype, source), given.dtype, type.dtype
