@@ -60,7 +60,7 @@ OUT_OF_MEMORY = -100
 OUT_OF_STACK = -101
 """That of one whose recursion was about to overflow the stack."""
 OUT_OF_BOUNDS = 100
-"""That of one which has refused an access, and stored the `Request.overrun_error` through its error parameter."""
+"""That of one which has refused an access, and stored an error from `Request.error_at` through its error parameter."""
 JOIN_SETS = "irad_join_sets"
 """`i32 (i32, i32)`: the union of two sets of inputs, each known by a number. Zero is the empty set."""
 
@@ -165,8 +165,8 @@ class Request:
     """The functions that add and drop a reference to a handle."""
     error_parameter: int = 0
     """The root's pointer parameter that `tape.error` gives to adjoints."""
-    overrun_error: Callable[[Module, Location | None], Value] | None = None
-    """Adds the error for an access out of bounds to the module, and gives its address. If None, none is checked."""
+    error_at: Callable[[Module, str, str, Location | None], Value] | None = None
+    """Adds a refusal to the module, from a problem and advice, and gives its address. If None, nothing is checked."""
     fast_math: str = ""
     """The flags to restore where the front end has left only `contract`."""
     reports: bool = False

@@ -32,6 +32,7 @@ from .transform.shadows import Shadows, add_shadows
 from .transform.simplify import simplify
 from .transform.tangent import push_forward
 from .transform.tape import keep_alive, take_snapshots, write_tape
+from .transform.watches import share_snapshots, watch_foreign_calls
 
 
 def differentiate(module: llvm.ModuleRef, request: Request, machine: llvm.TargetMachine, target: Target) -> Derivative:
@@ -53,12 +54,12 @@ def differentiate(module: llvm.ModuleRef, request: Request, machine: llvm.Target
         activity = analyze_activity(program, points_to)
         if request.reports:
             note_activity(report, program, points_to, activity)
+        watch_foreign_calls(program, points_to, activity.suspects, target.replayed_reads)
         check_bounds(program, points_to, activity)
         _check("bounds", program)
         written = {memory for op in program.walk() for memory in points_to.written(op)}
 
         leaves_no_trace = is_repeatable(program, points_to)
-        is_foreign = any(op.opcode == "call" and program.external(op) is None for op in program.walk())
         if request.may_repeat and leaves_no_trace:
             program.request = replace(request, guarded=False)
         shadows = (_forward if request.forward else _reverse)(program, points_to, activity, target)
@@ -79,7 +80,7 @@ def differentiate(module: llvm.ModuleRef, request: Request, machine: llvm.Target
         report=report,
         guarded=program.request.guarded,
         is_repeatable=leaves_no_trace,
-        calls_foreign_code=is_foreign,
+        calls_foreign_code=bool(points_to.foreign_calls),
     )
 
 
@@ -103,6 +104,7 @@ def _reverse(program: Program, points_to: PointsTo, activity: Activity, target: 
     _dump("reverse", lambda: _listing(program))  # not yet in scope, so not verified
 
     if not program.request.traceable:  # they are for the outermost derivative
+        share_snapshots(program, overwrites)
         take_snapshots(program, overwrites)
     plans = []
     for sweeps in all_sweeps:

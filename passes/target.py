@@ -3,6 +3,7 @@
 from .analysis.overwrites import Overwrites
 from .analysis.plan import Plan, plan_tape
 from .analysis.points_to import PointsTo
+from .ir.memory import Memory
 from .ir.ops import Op
 from .program import Program, Sweeps
 from .transform.lower import lower
@@ -19,6 +20,10 @@ class Target:
 
     def refine(self, program: Program, points_to: PointsTo) -> None:
         """Runs once memory is analysed, so it must make no new pointers."""
+
+    def replayed_reads(self, call: Op) -> frozenset[Memory]:
+        """The caller's memory that a foreign call must leave alone, for the sake of the loops that run again."""
+        return frozenset()
 
     def replayed(self, program: Program, overwrites: Overwrites) -> set[Op]:
         """The loops whose rounds the reverse sweep is to run again, one at a time."""

@@ -27,7 +27,7 @@ from .fallback import bind_fallback
 from .leaves import Leaf, Path, leaves_of
 from .level import Level
 from .link import bind, link, target_machine, vector_bytes
-from .overruns import overrun_error
+from .overruns import error_at
 from .problem import Problem, Seeding
 from .root import write_root
 from .support import faults_refused
@@ -100,7 +100,7 @@ def _compile(
         retain="NRT_incref",
         release="NRT_decref",
         error_parameter=1,
-        overrun_error=partial(overrun_error, source_of(problem.dispatcher)),
+        error_at=partial(error_at, source_of(problem.dispatcher)),
         fast_math="" if outer else " ".join(sorted(program.fast_math)),
         reports=problem.reports,
         split=is_split,

@@ -1,4 +1,4 @@
-"""The error for an access out of bounds, as the constants in which Numba's calling convention reports an exception."""
+"""A refusal that the passes raise at run time, as the constants in which Numba reports an exception."""
 
 import hashlib
 from typing import Any
@@ -10,13 +10,11 @@ from ..passes.ir.ops import Global, Location, Module
 from ..passes.ir.types import I8, I32, PTR, Type, array, struct
 from ..passes.ir.values import Value, symbol
 
-_PROBLEM = "an index is out of bounds here: the function indexes past the end of an array, or ahead of its start"
-_ADVICE = "Check the index and the array's shape. With boundscheck=True on the function, Numba raises an IndexError."
 _EXCEPTION = struct((PTR, I32, PTR, PTR, I32), False)  # Numba's `excinfo_t`
 
 
-def overrun_error(function: Any, module: Module, location: Location | None) -> Value:
-    error = refusal(_PROBLEM, _ADVICE, location or definition_of(function))
+def error_at(function: Any, module: Module, problem: str, advice: str, location: Location | None) -> Value:
+    error = refusal(problem, advice, location or definition_of(function))
     pickled = serialize.dumps((type(error), error.args, None))
     digest = hashlib.sha1(pickled).digest()
 

@@ -34,14 +34,17 @@ from .guards import Rounds
 from .lines import Drafts, Line, Lines
 from .relevance import relevant_accesses
 
+_PROBLEM = "an index is out of bounds here: the function indexes past the end of an array, or ahead of its start"
+_ADVICE = "Check the index and the array's shape. With boundscheck=True on the function, Numba raises an IndexError."
+
 Guard = tuple[Value, bool]
 
 
 def check_bounds(program: Program, points_to: PointsTo, activity: Activity) -> None:
-    error_at = program.request.overrun_error
+    error_at = program.request.error_at
     if error_at is None:
         return
-    error = cache(lambda location: error_at(program.module, location))
+    error = cache(lambda location: error_at(program.module, _PROBLEM, _ADVICE, location))
     for function, touches in trace_extents(program, points_to, relevant_accesses(program, points_to, activity)).items():
         _Writer(function.body, error).run(touches)
         for region in function.body.regions():

@@ -8,7 +8,7 @@ from ..analysis.plan import Plan
 from ..analysis.points_to import PointsTo
 from ..errors import Refusal
 from ..ir.builder import Builder
-from ..ir.memory import Origin
+from ..ir.memory import Memory, Origin
 from ..ir.ops import Declaration, Op
 from ..ir.values import NULL, symbol
 from ..ir.verifier import verify
@@ -73,6 +73,9 @@ class Limited(Host):
         if any(memory.origin is Origin.FOREIGN for memory in unseen):
             problem = "with a tape_limit a pullback runs the function again, and this line may have effects"
             raise Refusal(problem, advice, line)
+
+    def replayed_reads(self, call: Op) -> frozenset[Memory]:
+        return self.chooser.replayed_reads(call)
 
     def replayed(self, program: Program, overwrites: Overwrites) -> set[Op]:
         """None, as checkpoints do that job. Nor is an object undone, since its destructor needs its last state."""
