@@ -267,3 +267,16 @@ def test_a_nest_is_refused_exactly_if_it_leaves_its_array():
             outcomes.add("computed")
             close(slope(m, *args), 2 * m * flat.reads.reshape(m.shape))
     assert len(outcomes) == 2
+
+
+def test_a_load_that_leaves_its_loop_keeps_its_line():
+    def f(x, pivot):
+        total = 0.0
+        for i in range(x.size):
+            total += x[i] * x[pivot]
+        return total
+
+    slope = grad(f)
+    close(slope(np.empty(0), 3), np.empty(0))
+    with refused(OVERRUN, r"x\[pivot\]"):
+        slope(vector(3), 3)

@@ -93,7 +93,7 @@ def _is_array(type: Any) -> bool:
     if len(fields) != _STRIDES + 1 or not isinstance(fields[_SHAPE], ir.ArrayType):
         return False
     axes = ir.ArrayType(I64, fields[_SHAPE].count)
-    return fields[_ITEMSIZE] == I64 and fields[_DATA].is_pointer and fields[_SHAPE] == fields[_STRIDES] == axes
+    return bool(fields[_ITEMSIZE] == I64 and fields[_DATA].is_pointer and fields[_SHAPE] == fields[_STRIDES] == axes)
 
 
 def _arrays_in(type: Any, path: tuple[int, ...] = ()) -> list[tuple[int, ...]]:

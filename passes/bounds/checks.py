@@ -100,7 +100,7 @@ class _Writer:
         for check in checks:
             by_loop[next(iter(self.tree.loops_around(self.tree.region[check.anchor])), None)].append(check)
         for loop, inside in by_loop.items():
-            suspicion = loop and self._suspicion(loop, inside)
+            suspicion = self._suspicion(loop, inside) if loop else None
             for check in inside:
                 self._write(check, suspicion)
         for region in self.body.regions():
@@ -109,17 +109,9 @@ class _Writer:
     def _in_place(self, touch: Touch) -> _Check:
         op, start, size = touch.op, touch.extent.position, touch.extent.size
         if width := integer_of(touch.width):
-            return _Check(op, start, start, width, size, (), self._location(op))
+            return _Check(op, start, start, width, size, (), op.location)
         has_bytes = self.drafts.compare("ne", term(touch.width), Affine())
         return _Check(op, start, start + term(touch.width) + Affine(-1), 1, size, ((has_bytes, True),), op.location)
-
-    def _location(self, op: Op) -> Location | None:
-        """LLVM drops the line of a load that it moves out of a loop. What uses the load still has it."""
-        if op.location:
-            return op.location
-        users = (each for each in self.tree.region[op].walk() if op.results and op.result in each.args)
-        near = [*users, *self.tree.enclosing(self.tree.region[op])]
-        return next((each.location for each in near if each.location), None)
 
     def _hoisted(self, check: _Check) -> _Check:
         region, guards = self.tree.region[check.anchor], check.guards

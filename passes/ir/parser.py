@@ -110,6 +110,7 @@ class _GraphParser:
         self.blocks: dict[str, Block] = {}
         self.defined: set[str] = set()
         self.location: Location | None = None
+        self.without_line: set[Op] = set()
 
     def parse(self, header: str, lines: Iterator[str], groups: dict[str, str]) -> Graph:
         graph = self._header(Tokens(header, self.named), groups)
@@ -132,7 +133,19 @@ class _GraphParser:
         for label_name, block in self.blocks.items():
             if not block.ops or block.ops[-1].opcode not in ("br", "switch", "ret", "unreachable"):
                 raise ParseError(f"block %{label_name} of {graph.name} is missing or has no terminator")
+        self._place_hoisted_loads(graph)
         return graph
+
+    def _place_hoisted_loads(self, graph: Graph) -> None:
+        """A load that LLVM has moved out of a loop takes the line of its first use, which is where it came from."""
+        used_at: dict[Value, Location | None] = {}
+        for op in reversed([op for block in graph.blocks for op in block.ops]):
+            line = op.location
+            if op in self.without_line:
+                line = used_at.get(op.result) if op.results else None
+            if line:
+                used_at.update(dict.fromkeys(op.args, line))
+                op.location = line if op.opcode == "load" else op.location
 
     @staticmethod
     def _switch_cases(lines: Iterator[str]) -> str:
@@ -212,16 +225,19 @@ class _GraphParser:
         flags = "" if opcode in _WITHOUT_FLAGS else tokens.words(_FLAGS)
         op = _READERS[opcode](self, opcode, tokens)
         op.flags = op.flags or flags
+        line = None
         while tokens.accept(","):
             if tokens.accept("align"):
                 op.scale = tokens.integer()
             elif tokens.name("!") == "dbg":
-                self.location = self.locations[tokens.next()] or self.location
+                line = self.locations[tokens.next()]
             else:
                 tokens.name("!")
         if tokens.peek():
             raise tokens.error("the end of the instruction")
-        op.location = self.location  # an instruction that lost its line takes its neighbour's
+        if line is None:
+            self.without_line.add(op)
+        op.location = self.location = line or self.location  # an instruction that lost its line takes its neighbour's
         if target is not None:
             if not op.results:
                 raise tokens.error("an instruction with a result")

@@ -58,7 +58,7 @@ def _shared_with_memory(function: Function, program: Program, changed: set[Memor
     """
     result = function.body.params[0] if function is program.root else None
     neighbours: dict[Value, list[Value]] = defaultdict(list)
-    shared = []
+    shared: list[Value] = []
     for op in function.body.walk():
         pairs = [(op.args[0], op.result)] if op.opcode == "opaque" else [] if op.opcode == "invoke" else moves(op)
         for source, target in pairs:
