@@ -17,9 +17,9 @@ class Misuse(Exception):
 
 
 @cache
-def communicators() -> tuple[Any, Any]:
-    """For the forward and the reverse sweep, so that no wildcard can take a cotangent. The first call is collective."""
-    return MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Dup()
+def communicators() -> tuple[Any, Any, Any]:
+    """For values, cotangents and the tangents of collectives, so that none passes for another. At first, collective."""
+    return MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Dup()
 
 
 def view(address: int, size: int, kind: int) -> Any:

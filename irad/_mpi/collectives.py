@@ -61,7 +61,7 @@ def communicate(
 def push_tangents(
     source: int, target: int, source_size: int, target_size: int, kind: int, pattern: int, root: int, lanes: int
 ) -> int:
-    _apply(communicators()[0], pattern, *_buffers(source, target, source_size * lanes, target_size * lanes, kind), root)
+    _apply(communicators()[2], pattern, *_buffers(source, target, source_size * lanes, target_size * lanes, kind), root)
     return 0
 
 

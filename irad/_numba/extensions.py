@@ -13,5 +13,13 @@ class Extension(Protocol):
     def refuse_checkpoints(self, problem: Problem, externals: Iterable[str]) -> None:
         """Raises if the problem has a tape limit, and a call among `externals` rules that out."""
 
+    def refuse_local_sweeps(self, dispatcher: Any, transform: str) -> None:
+        """Raises if other processes take part in the compiled function, and so could not follow a choice made here."""
+
 
 EXTENSIONS: list[Extension] = []
+
+
+def refuse_local_sweeps(dispatcher: Any, transform: str) -> None:
+    for extension in EXTENSIONS:
+        extension.refuse_local_sweeps(dispatcher, transform)

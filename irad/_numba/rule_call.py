@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils, imputils, types
 
 from .._errors import IradError, definition_of, refusal
+from ..passes.analysis.points_to import HIDDEN_FOREIGN
 from ..passes.interface import Again, Effect, External, Sweep
 from ..passes.ir.ops import Op
 from . import markers
@@ -182,8 +183,8 @@ class _RuleCall:
             unchecked += written_pointers(context, self.real)
         writes = [passed.index(position) for position in (*self.rule.outputs, *unchecked)]
         value = context.outline(builder, type, [args[n][1] for n in passed], emit, writes, self.again)
-        if self.again is Again.NEVER and not self.is_trusted:  # it may write the caller's arrays, as foreign code may
-            context.outline(builder, types.none, [], lambda *_: None, None)
+        if self.again is Again.NEVER and not self.is_trusted:
+            markers.call(builder, HIDDEN_FOREIGN, [])
         if not self.forward:
             return (type, value), []
         result, saved = (member_of(builder, (type, value), (n,)) for n in range(2))

@@ -1,19 +1,17 @@
 """What a rule reaches without getting a copy: through pointers, and in global arrays that Numba reads in place."""
 
-import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 from numba import typeof
 from numba.core import cgutils, types
 
 from . import markers
 from .arrays import fields_of
-from .captured import current_value, is_stable, outside_names, readers
-from .compiled import BY_ADDRESS_ABOVE
+from .captured import is_stable
+from .compiled import Compiled
 from .leaves import Path, holds, leaves_of
-from .rule import codes_in
+from .named_arrays import arrays_named_by, arrays_read_by, distinct
 from .rule_memory import EverySlot
 
 POINTERS = (types.ArrayCTypes, types.CPointer, types.RawPointer)
@@ -67,22 +65,7 @@ def written_pointers(context: Any, compiled: Any) -> set[int]:
 
 
 def arrays_read_in_place(dispatchers: Iterable[Any]) -> list[Any]:
-    functions = [each for dispatcher in dispatchers for each in readers(dispatcher.py_func)]
-    values = [value for function in functions if not is_stable(function.__module__) for value in _named_by(function)]
-    arrays = {id(array): array for value in values for array in _arrays_in(value)}
-    return [array for array in arrays.values() if array.nbytes > BY_ADDRESS_ABOVE or not array.flags.forc]
-
-
-def _named_by(function: Any) -> list[Any]:
-    values = [current_value(function, name) for name in outside_names(function)]
-    attributes = {name for code in codes_in(function.__code__) for name in code.co_names}
-    modules = [value for value in values if inspect.ismodule(value) and not is_stable(value.__name__)]
-    return [*values, *(vars(module).get(name) for module in modules for name in attributes)]
-
-
-def _arrays_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple):
-        for member in value:
-            yield from _arrays_in(member)
-    elif type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
-        yield value
+    """What their compiled versions read, and what one that compiles now would."""
+    users = [dispatcher for dispatcher in dispatchers if not is_stable(dispatcher.py_func.__module__)]
+    compiled = [Compiled(result, dispatcher) for dispatcher in users for result in dispatcher.overloads.values()]
+    return distinct([*arrays_read_by(compiled), *(array for each in users for array in arrays_named_by(each.py_func))])

@@ -15,6 +15,8 @@ from .flow import moves
 Place = tuple[Memory, int | None]
 """Memory and a byte offset into it, if that is known."""
 
+HIDDEN_FOREIGN = "irad.rule.foreign"
+"""A marker after a known external that calls foreign code, and so may write what that can reach."""
 _MOST_OFFSETS = 4
 _RUNTIME_PREFIXES = ("llvm.", "irad", "numba_", "NRT_", "_Py", "__nv_")
 """Of the helpers that compilers call. They touch only what they are given, and keep none of it."""
@@ -102,7 +104,7 @@ class PointsTo:
 
     def _is_foreign(self, op: Op) -> bool:
         is_unknown = op.opcode == "call" and self.program.external(op) is None
-        return is_unknown and not (op.callee or "").startswith(_RUNTIME_PREFIXES)
+        return is_unknown and (op.callee == HIDDEN_FOREIGN or not (op.callee or "").startswith(_RUNTIME_PREFIXES))
 
     def _parameter(self, param: Value) -> Memory:
         memory = self._memory(param, "parameter", Origin.FOREIGN, mixed=True)
