@@ -26,7 +26,7 @@ from .externals import PLAIN_ALLOCATORS, RANDOM_STATES
 from .fallback import bind_fallback
 from .leaves import Leaf, Path, leaves_of
 from .level import Level
-from .link import bind, link, target_machine, vector_bytes
+from .link import bind, fixed_addresses, link, target_machine, vector_bytes
 from .overruns import error_at
 from .problem import Problem, Seeding
 from .root import write_root
@@ -187,8 +187,11 @@ def _build(
         library.externals |= target.externals
         return derivative, library
     load_runtime(bool(program.parallel_lines))
-    copied = [*program.real_functions.values(), *level.attachments] if is_for_disk else []
-    return derivative, link(request.root, derivative.text, [*program.libraries, *copied])
+    # A pullback points its own code, and so its own copy of the rules, at the global arrays as they were.
+    owner = request.root.removesuffix(".guarded") if request.split or problem.is_rerun else ""
+    native = [*program.real_functions.values(), *level.attachments]
+    copied = [library for library in native if is_for_disk or (owner and fixed_addresses(library))]
+    return derivative, link(request.root, derivative.text, [*program.libraries, *copied], owner)
 
 
 def tape_counts(adjoint: Adjoint) -> list[int]:

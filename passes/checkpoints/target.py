@@ -73,6 +73,10 @@ class Limited(Host):
         if any(memory.origin is Origin.FOREIGN for memory in unseen):
             problem = "with a tape_limit a pullback runs the function again, and this line may have effects"
             raise Refusal(problem, advice, line)
+        is_data = op.opcode == "load" and not op.result.type.is_pointer
+        if is_data and line and effects.reads(op) == {effects.points_to.foreign}:
+            problem = "with a tape_limit a pullback runs the function again, and has no copy of the memory read here"
+            raise Refusal(problem, advice, line)
 
     def replayed_reads(self, call: Op) -> frozenset[Memory]:
         return self.chooser.replayed_reads(call)
