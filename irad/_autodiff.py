@@ -1,7 +1,8 @@
 """`autodiff`: one sweep, with every argument's part spelled out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 from numba.core import types
@@ -11,14 +12,17 @@ from ._annotations import Active, BatchDuplicated, Const, Duplicated, Mode
 from ._arguments import cuda_back_end
 from ._batch import autodiff_batch
 from ._errors import IradError
+from ._numba.captured import source_of
 from ._numba.dispatch import as_dispatcher
+from ._numba.following import run_now, wanted_by
 from ._numba.leaves import has_memory
 from ._numba.problem import Problem, Seeding
 from ._numba.sweep import sweep_for
 from ._numba.tree_dispatch import from_native, to_native
+from ._numba.variant import hidden_parameters
 from ._shadows import Shadows, assign
 from ._stream import SeedStream
-from ._trees import in_order_of
+from ._trees import in_order_of, summed
 from .passes.interface import Role
 
 
@@ -50,13 +54,50 @@ def autodiff(
     if cuda := cuda_back_end(target):
         return cuda.autodiff(mode, target, args, seed)
     function = as_dispatcher(target)
-    if any(isinstance(each, BatchDuplicated) for each in (f, *args)):
-        found, result = autodiff_batch(mode.forward, function, f, args, seed)
-    elif mode.forward:
-        found, result = _forward(Annotated(function, f, args, Seeding.FORWARD))
-    else:
-        found, result = _reverse(Annotated(function, f, args, Seeding.GIVEN), seed)
+    names = [name for shadow in _shadows_of(f) for name in getattr(shadow, "__dict__", [""])]
+    found, result = run_now(
+        function, wanted_by(function, names), lambda now, hidden: _with_hidden(mode, now, f, hidden, args, seed)
+    )
     return (found, result) if mode.with_primal else found
+
+
+def _shadows_of(f: Any) -> Sequence[Any]:
+    return f.shadows if isinstance(f, BatchDuplicated) else [f.shadow] if isinstance(f, Duplicated) else []
+
+
+def _with_hidden(
+    mode: Mode, function: Any, f: Any, hidden: Sequence[Any], args: Sequence[Any], seed: Any
+) -> tuple[Any, Any]:
+    """The hidden arguments of a plain function take their annotations from its shadow."""
+    if not hidden:
+        return _sweep(mode, function, f, args, seed)
+    names, shadows = list(hidden_parameters(source_of(function)).values()), _shadows_of(f)
+    is_batch, annotated = isinstance(f, BatchDuplicated), []
+    for name, value in zip(names, hidden, strict=True):
+        parts = [vars(shadow)[name] for shadow in shadows if name in vars(shadow)]
+        if not (parts and mode.forward):
+            annotated.append(Active(value) if parts else Const(value))
+        else:
+            annotated.append(BatchDuplicated(value, tuple(parts)) if is_batch else Duplicated(value, parts[0]))
+    rest = [SimpleNamespace(**{k: part for k, part in vars(shadow).items() if k not in names}) for shadow in shadows]
+    f = BatchDuplicated(function, tuple(rest)) if is_batch else Duplicated(function, rest[0]) if rest else function
+    found, result = _sweep(mode, function, f, (*annotated, *args), seed)
+    if mode.forward:
+        return found, result
+    for name, annotation, derivatives in zip(names, annotated, found, strict=False):
+        if isinstance(annotation, Active):
+            for shadow, new in zip(shadows, derivatives if is_batch else [derivatives], strict=True):
+                old = getattr(shadow, name)
+                setattr(shadow, name, assign(old, summed(old, new)))
+    return found[len(hidden) :], result
+
+
+def _sweep(mode: Mode, function: Any, f: Any, args: Sequence[Any], seed: Any) -> tuple[Any, Any]:
+    if any(isinstance(each, BatchDuplicated) for each in (f, *args)):
+        return autodiff_batch(mode.forward, function, f, args, seed)
+    if mode.forward:
+        return _forward(Annotated(function, f, args, Seeding.FORWARD))
+    return _reverse(Annotated(function, f, args, Seeding.GIVEN), seed)
 
 
 def _with_inputs(problem: Problem, shadows: Shadows) -> Problem:

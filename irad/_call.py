@@ -20,7 +20,8 @@ class Call:
         self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any], wanted: Sequence[int] = ()
     ) -> None:
         parameters = parameters_of(function)
-        signature, positional = inspect.Signature(parameters), function.py_func.__code__.co_argcount
+        signature = inspect.Signature(parameters)
+        positional = sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
         by_keyword = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
         if 0 < len(args) - positional <= len(by_keyword):  # Numba takes these by position too
             args, keywords = args[:positional], dict(zip(by_keyword, args[positional:], strict=False), **keywords)

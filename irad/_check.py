@@ -10,6 +10,7 @@ from ._annotations import Active, Const, Duplicated, Reverse
 from ._arguments import Selector, parameters_of, positions_of
 from ._autodiff import autodiff
 from ._numba.dispatch import as_dispatcher
+from ._numba.following import run_now, wanted_by
 from ._numba.tree_dispatch import from_native, to_native
 from ._trees import copy_tree, float_leaves, ravel, tree_map
 
@@ -33,16 +34,21 @@ def check_grad(f: Callable[..., Any], *args: Any, wrt: Selector | None = None, o
         raise AssertionError("no argument holds floats, so there is nothing to check")
     if max(inputs) >= len(args):
         bound.apply_defaults()
-    check = _Check(function, bound.args, [] if out is None else positions_of(function, out, "out"))
-    for position, gradient in check.gradients(inputs).items():
-        check.compare(position, parameters[min(position, len(parameters) - 1)].name, gradient)
+    outputs = [] if out is None else positions_of(function, out, "out")
+
+    def compare(now: Any, hidden: tuple[Any, ...]) -> None:
+        check = _Check(now, hidden, bound.args, outputs)
+        for position, gradient in check.gradients(inputs).items():
+            check.compare(position, parameters[min(position, len(parameters) - 1)].name, gradient)
+
+    run_now(function, wanted_by(function), compare)
 
 
 class _Check:
     """Reduces the outputs to one number with random weights."""
 
-    def __init__(self, function: Any, args: tuple[Any, ...], outputs: list[int]) -> None:
-        self.function, self.args, self.outputs = function, args, outputs
+    def __init__(self, function: Any, hidden: tuple[Any, ...], args: tuple[Any, ...], outputs: list[int]) -> None:
+        self.function, self.hidden, self.args, self.outputs = function, hidden, args, outputs
         self.random = np.random.default_rng(0)
         results = self._run(self._copies())
         self.weights = tree_map(self._weigh, results) if ravel(results)[0].size > 1 else tree_map(_one, results)
@@ -60,7 +66,8 @@ class _Check:
         return list(map(copy_tree, self.args))
 
     def _run(self, args: list[Any]) -> tuple[Any, ...]:
-        return (from_native(self.function(*to_native(tuple(args)))), *(args[position] for position in self.outputs))
+        returned = self.function(*to_native((*copy_tree(self.hidden), *args)))
+        return (from_native(returned), *(args[position] for position in self.outputs))
 
     def gradients(self, inputs: list[int]) -> dict[int, Any]:
         shadows = dict(zip(self.outputs, copy_tree(self.weights[1:]), strict=True))
@@ -68,7 +75,8 @@ class _Check:
             Duplicated(arg, shadows[n]) if n in shadows else Active(arg) if n in inputs else Const(arg)
             for n, arg in enumerate(self._copies())
         ]
-        returned = autodiff(Reverse, self.function, *annotated, seed=self.weights[0])
+        hidden = copy_tree(self.hidden)
+        returned = autodiff(Reverse, self.function, *hidden, *annotated, seed=self.weights[0])[len(hidden) :]
         return {position: shadows.get(position, returned[position]) for position in inputs}
 
     def _slope(self, position: int, direction: Any, expected: float) -> tuple[float, float]:

@@ -13,6 +13,7 @@ from ._arguments import Selector, inputs_of
 from ._call import Call
 from ._numba.adjoint import tape_counts
 from ._numba.dispatch import as_dispatcher
+from ._numba.following import by_name, is_followed, run_now, wanted_by
 from ._numba.problem import Problem, Seeding, require_floats
 from ._numba.rule import source_lines
 from ._numba.sweep import Sweep
@@ -89,6 +90,16 @@ def explain(f: Callable[..., Any], *args: Any, wrt: Selector = 0) -> Explanation
     It warns if they do not depend on an input in `wrt`.
     """
     function = as_dispatcher(f)
+    wrt = by_name(function, wrt) if is_followed(function) else wrt
+    explanation: Explanation = run_now(
+        function, wanted_by(function, wrt), lambda now, hidden: _explain(now, (*hidden, *args), wrt)
+    )
+    for note in explanation.warnings:
+        warnings.warn(note, stacklevel=2)
+    return explanation
+
+
+def _explain(function: Any, args: tuple[Any, ...], wrt: Selector) -> Explanation:
     inputs, captured = inputs_of(function, wrt)
     call = Call(function, args, {}, inputs)
     roles = call.roles(inputs)
@@ -117,8 +128,6 @@ def explain(f: Callable[..., Any], *args: Any, wrt: Selector = 0) -> Explanation
     ]
     unused = [name for position, name in zip(inputs, names, strict=True) if position not in adjoint.active_inputs]
     notes = [f"the result does not depend on `{name}`, so its derivative is zero" for name in unused]
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
     return Explanation(f"{function.__name__} with respect to {', '.join(names)}", lines, notes)
 
 

@@ -69,6 +69,8 @@ class Shadows:
             fault = f"is a {type(shadow).__name__}, not an array"
         elif shadow.shape != value.shape:
             fault = f"has shape {shadow.shape}, not {value.shape}"
+        elif shadow.dtype == value.dtype.newbyteorder() != value.dtype:
+            fault = f"has dtype {shadow.dtype}, whose byte order is not this machine's"
         elif shadow.dtype != value.dtype:
             fault = f"has dtype {shadow.dtype}, not {value.dtype}"
         else:

@@ -11,6 +11,7 @@ from ._jacobians.callables import Hessian, Jacobian, JacobianMode
 from ._memory import Size, parse_size
 from ._numba.directional import Directional, DirectionalOptions
 from ._numba.dispatch import as_dispatcher
+from ._numba.following import follow, is_followed
 from ._numba.gradient import Gradient, GradientOptions
 from ._numba.tree_dispatch import TreeDispatcher
 from ._recipes import remembered
@@ -77,6 +78,9 @@ def _gradient(
             raise TypeError("a device function takes no tape_limit; irad.cuda.Tape does")
         return cast(Derivative[Parameters], cuda.gradient(f, wrt, with_value, has_aux))
     function = as_dispatcher(f)
+    if is_followed(function):
+        transform = value_and_grad if with_value else grad
+        return cast(Derivative[Parameters], follow(function, transform, wrt, has_aux=has_aux, tape_limit=limit))
     options = GradientOptions(*inputs_of(function, wrt), isinstance(wrt, tuple | list), with_value, has_aux, limit)
     return cast(Derivative[Parameters], _made(function, Gradient, options))
 
@@ -91,6 +95,8 @@ def jvp(f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None
     if cuda := cuda_back_end(f):
         return cast(Derivative[...], cuda.jvp(f, wrt, out))
     function = as_dispatcher(f)
+    if is_followed(function):
+        return cast(Derivative[...], follow(function, jvp, wrt, out=out))
     outputs = () if out is None else tuple(positions_of(function, out, "out"))
     as_tuples = isinstance(wrt, tuple | list), isinstance(out, tuple | list)
     options = DirectionalOptions(*inputs_of(function, wrt), as_tuples[0], outputs, as_tuples[1])
@@ -102,7 +108,9 @@ def hvp(f: Callable[..., Any], wrt: Selector = 0) -> Derivative[...]:
     """The Hessian of `f` times `tangent`, a parameter right after the last one that `wrt` names."""
     if cuda := cuda_back_end(f):
         return cast(Derivative[...], cuda.hvp(f, wrt))
-    options = DirectionalOptions(*inputs_of(as_dispatcher(f), wrt), isinstance(wrt, tuple | list), of_gradient=True)
+    if is_followed(function := as_dispatcher(f)):
+        return cast(Derivative[...], follow(function, hvp, wrt))
+    options = DirectionalOptions(*inputs_of(function, wrt), isinstance(wrt, tuple | list), of_gradient=True)
     return _made(grad(f, wrt), Directional, options)
 
 
@@ -123,13 +131,17 @@ def jacobian(
     """
     if mode not in ("auto", "forward", "reverse"):
         raise IradError(f"mode={mode!r} is not known. Use 'auto', 'forward' or 'reverse'.")
-    return Jacobian(as_dispatcher(f), wrt, out, mode, sparse)
+    if is_followed(function := as_dispatcher(f)):
+        return cast(Derivative[Parameters], follow(function, jacobian, wrt, out=out, mode=mode, sparse=sparse))
+    return Jacobian(function, wrt, out, mode, sparse)
 
 
 @remembered
 def hessian(f: Callable[Parameters, Any], wrt: Selector = 0, *, sparse: bool = False) -> Derivative[Parameters]:
     """A function with the parameters of `f` that returns the Jacobian of its gradient."""
-    return Hessian(grad(as_dispatcher(f), wrt), jvp(f, wrt), wrt, sparse)
+    if is_followed(function := as_dispatcher(f)):
+        return cast(Derivative[Parameters], follow(function, hessian, wrt, sparse=sparse))
+    return Hessian(grad(function, wrt), jvp(f, wrt), wrt, sparse)
 
 
 def _made(function: Any, kind: Callable[[Any, Any], Derivative[...]], options: object) -> Derivative[...]:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from numba.core import types
 
@@ -11,6 +11,7 @@ from ._arguments import Selector, inputs_of, positions_of
 from ._call import Call
 from ._memory import Size, parse_size
 from ._numba.dispatch import as_dispatcher
+from ._numba.following import follow, is_followed
 from ._numba.problem import Problem, Seeding, require_floats, require_outputs
 from ._numba.sweep import Sweep, sweep_for
 from ._numba.tree_dispatch import from_native
@@ -35,9 +36,11 @@ def vjp(
     With a `tape_limit` the pullback holds a copy of the arguments instead of a tape, and runs `f` again.
     """
     function = as_dispatcher(f)
+    limit = None if tape_limit is None else parse_size(tape_limit)
+    if is_followed(function):
+        return cast(Callable[..., tuple[Any, Pullback]], follow(function, vjp, wrt, out=out, tape_limit=limit))
     inputs, captured = inputs_of(function, wrt)
     outputs = () if out is None else tuple(positions_of(function, out, "out"))
-    limit = None if tape_limit is None else parse_size(tape_limit)
 
     @functools.wraps(function.py_func, updated=())
     def forward(*args: Any, **keywords: Any) -> tuple[Any, Pullback]:

@@ -4,17 +4,24 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from itertools import repeat
-from typing import Any, cast
+from typing import Any, Self, cast
 
+import numpy as np
 from numba import from_dtype
 from numba.core import errors
 from numba.core.serialize import custom_reduce
 
 from .._arguments import Selector, positions_of
+from .._numba.byte_order import require_native_order
+from .._numba.captured import original_of
+from .._numba.compiled import BY_ADDRESS_ABOVE
 from .._numba.dispatch import as_dispatcher
+from .._numba.following import by_name, is_followed, wanted_by
+from .._numba.plain import Binding
+from .._trees import copy_tree
 from .flat import Shape, array_type
 from .plan import Plan
-from .structure import flatten
+from .structure import NUMBERS, Constant, flatten
 
 
 class Wrapper:
@@ -61,12 +68,53 @@ class Operation(Wrapper):
         super().__init__(function, function, out, result_shapes)
         self._result_shapes = result_shapes
         self._plans: dict[object, Plan] = {}
+        self._operations: dict[Any, Self] = {}
+
+    def _as_now(self, method: Callable[[Self, Sequence[Any]], Any], args: Sequence[Any]) -> Any:
+        """Calls `method`, for a plain function on the operation of its variant, whose leaves include the variables.
+
+        So a derivative that runs the function again has the values of the call that it belongs to.
+        """
+        if not is_followed(self._dispatcher):
+            return method(self, args)
+
+        def call(bound: Binding) -> Any:
+            return method(self._operation_of(bound), (*copy_tree(bound.hidden), *args))
+
+        return original_of(self._dispatcher).run(call, wanted_by(self._dispatcher), self._passes)
+
+    def _operation_of(self, bound: Binding) -> Self:
+        function, given, count = self._dispatcher.on(bound.variant), self._result_shapes, len(bound.hidden)
+        if function not in self._operations:
+            out = by_name(self._dispatcher, self._out, "out")
+            self._operations[function] = type(self)(function, out, given and (lambda *args: given(*args[count:])))
+        return self._operations[function]
+
+    def _passes(self, value: Any) -> bool:
+        """Whether a variable can be a leaf. A large array is better read in place than copied into each call."""
+        leaves: list[Any] = []
+        if isinstance(flatten(value, leaves, NUMBERS), Constant):
+            return False
+        require_native_order(leaves, "a variable of this function")
+        arrays = list(map(np.asarray, leaves))
+        if not all(array.dtype.kind in "biufc" for array in arrays):
+            return False
+        is_exact = all(self._keeps(array.dtype) for array in arrays)
+        is_small = all(array.nbytes <= BY_ADDRESS_ABOVE for array in arrays)
+        return (is_exact and is_small) or not isinstance(value, (*NUMBERS, tuple))  # Numba compiles in no others
+
+    def _keeps(self, dtype: Any) -> bool:
+        """Whether the framework leaves data of this type as it is."""
+        return True
 
     def _flatten(self, args: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
-        if all(map(isinstance, args, repeat(self.leaf_kinds))):
-            return (None,) * len(args), list(args)
         leaves: list[Any] = []
-        return tuple([flatten(arg, leaves, self.leaf_kinds) for arg in args]), leaves
+        if all(map(isinstance, args, repeat(self.leaf_kinds))):
+            structures, leaves = (None,) * len(args), list(args)
+        else:
+            structures = tuple([flatten(arg, leaves, self.leaf_kinds) for arg in args])
+        require_native_order(leaves)
+        return structures, leaves
 
     def _plan(
         self, structures: tuple[Any, ...], kinds: list[tuple[Any, int]], result_dtype: Callable[[Any], Any]

@@ -15,6 +15,7 @@ from .._flat import count_floats, unflatten
 from .._numba.leaves import keeps_its_shape
 from .._numba.sweep import Sweep
 from .._numba.tree_dispatch import to_native
+from .._numba.watch import mark_harmless
 from .dense import MOST_LANES, arranged, by_columns, by_rows, column_ranges, lanes_covering, prefers_rows
 from .point import Point
 from .sparse import SparseJacobian, csr_array
@@ -64,7 +65,12 @@ class Jacobian:
 
     def _at(self, call: Call) -> Any:
         with self._point(call) as point:
-            matrix = self._by_pattern(point) if self._sparse else self._dense(point)
+            try:
+                matrix = self._by_pattern(point) if self._sparse else self._dense(point)
+            except Exception as error:
+                if point.used:
+                    mark_harmless(error, False)
+                raise
             self._sweeps[tuple(call.types)] = point.used[-1]
         return self._arrange(point, matrix)
 

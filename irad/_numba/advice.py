@@ -33,6 +33,7 @@ def compile_errors_explained(function: Any, argument_types: Iterable[Any]) -> It
             arguments = dict(
                 zip(inspect.signature(function, follow_wrapped=False).parameters, argument_types, strict=False)
             )
+            arguments = dict(list(arguments.items())[len(getattr(function, "_irad_hidden", ())) :])
             call = ", ".join(f"{name}: {type}" for name, type in arguments.items())
             advice = [*_for_globals(function, str(error)), *_for_arguments(arguments)]
             advice += [text for pattern, text in _BY_MESSAGE.items() if re.search(pattern, str(error), re.S)]
@@ -48,6 +49,8 @@ def _for_globals(function: Any, message: str) -> Iterator[str]:
         values = [current_value(each, name) for each in readers(function)]
         if any(isinstance(value, FunctionType) for value in values):
             yield f"Put @numba.njit on `{name}`: compiled code can call only functions that are compiled too."
+        elif any(isinstance(value, np.ndarray) and not value.dtype.isnative for value in values):
+            yield f"`{name}` has another byte order than this machine. Use {name}.astype({name}.dtype.newbyteorder())."
         elif any(isinstance(value, dict | list) for value in values):
             yield f"Pass `{name}` as an argument: Numba reads no global dicts or lists."
         else:

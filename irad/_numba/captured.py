@@ -60,8 +60,14 @@ class Captured:
         if not _same(self.value, value):
             raise self.changed()
 
-    def require_unchanged(self) -> None:
+    def require_unchanged(self) -> bool:
         self.require(_read(self.home, self.name))
+        return True
+
+    @property
+    def arrays(self) -> list[Any]:
+        """Those that the variable holds now."""
+        return _arrays_in(_read(self.home, self.name))
 
     def changed(self) -> IradError:
         return refusal(
@@ -76,6 +82,12 @@ def _same(left: Any, right: Any) -> bool:
         return isinstance(right, tuple) and len(left) == len(right) and all(map(_same, left, right))
     left, right = np.asarray(left), np.asarray(right)
     return (left.dtype, left.shape, left.tobytes()) == (right.dtype, right.shape, right.tobytes())
+
+
+def _arrays_in(value: Any) -> list[Any]:
+    if isinstance(value, tuple):
+        return [array for member in value for array in _arrays_in(member)]
+    return [value] if isinstance(value, np.ndarray) else []
 
 
 def _frozen_copy(value: Any) -> Any:

@@ -8,12 +8,13 @@ from numba.core import types
 
 from .._arguments import parameters_of, with_tangent
 from .cached import Cached
-from .captured import Captured
+from .captured import Captured, source_of
 from .dispatch import Specialization, model_with
 from .leaves import Typed, gradient_type, keeps_its_shape, member_of, pack
 from .level import Level
 from .problem import Problem, Seeding, require_outputs
 from .tangent_driver import TangentDriver
+from .variant import hidden_parameters
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,13 @@ class DirectionalOptions:
 class Directional(Cached):
     def __init__(self, function: Any, options: DirectionalOptions) -> None:
         self._options = options
-        parameters, self.tangent_position = with_tangent(parameters_of(function), options.positions)
+        own = [position for position in options.positions if position >= len(hidden_parameters(source_of(function)))]
+        parameters, self.tangent_position = with_tangent(parameters_of(function), own)
         super().__init__(function, model_with(parameters, function.py_func), options.positions, options.captured)
+
+    def _install(self, argument_types: tuple[Any, ...], load_driver: Any, adjoint: Any) -> None:
+        self.guard_loaded(argument_types, adjoint.name)
+        super()._install(argument_types, load_driver, adjoint)
 
     def __repr__(self) -> str:
         return self._describe("hvp" if self._options.of_gradient else "jvp", self._options.as_tuple)

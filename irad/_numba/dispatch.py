@@ -4,7 +4,8 @@ import inspect
 import types as python_types
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from numba import njit, typeof
@@ -21,15 +22,21 @@ from .._errors import IradError
 from ..passes.interface import Role
 from .adjoint import Adjoint
 from .advice import explain_call
+from .byte_order import require_native_order
 from .captured import Captured, source_of
 from .context import TextLibrary, written_function
+from .fingerprint import Fingerprint
+from .guard import Guard
 from .interrupts import safe_interrupts
 from .leaves import Typed, has_floats, pack, with_default
 from .level import Level
 from .pickling import make_portable
+from .plain import Plain, freeze_with, home_of, notice_recompiles
 from .problem import Problem, require_floats, resolve_overload
-from .rule import Home, Rule, set_rule, source_lines
+from .rule import Rule, rule_of, set_rule, source_lines
 from .tree_dispatch import TreeDispatcher
+from .variables import watch_over
+from .watch import Watch, compilation, note
 
 Emit = Callable[[Any, Any, Typed], Any]
 """Takes a context, a builder and the tuple of arguments; returns a new reference to the result."""
@@ -40,11 +47,14 @@ class Specialization:
     result_type: Any
     emit: Emit
     adjoint: Adjoint
+    watches: Sequence[Watch] = ()
 
-    def lower(self, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
+    def lower(self, guard: Guard | None, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
         """Numba leaks what a function holds when it raises, so meanwhile only the caller holds the arguments."""
         arguments = sig.args[0], args[0]
         context.nrt.decref(builder, *arguments)
+        if guard:
+            guard.emit(context, builder)
         result = self.emit(context, builder, arguments)
         context.nrt.incref(builder, *arguments)
         return result
@@ -54,9 +64,8 @@ _everything_generated: weakref.WeakSet["Generated"] = weakref.WeakSet()
 
 
 def as_dispatcher(function: Any, **options: Any) -> Any:
-    """A plain function gets one dispatcher for good, so that it compiles once and its rule has a home."""
     if isinstance(function, Dispatcher):
-        function.__dict__.setdefault("recompile", python_types.MethodType(_recompile, function))
+        notice_recompiles(function)
         return make_portable(function)
     if isinstance(function, DUFunc | GUFunc):
         function = _caller_of(function)
@@ -69,18 +78,20 @@ def as_dispatcher(function: Any, **options: Any) -> Any:
         wrap = "Call it from a function of your own, such as `lambda x: np.sin(x)`, that Numba can compile."
         advice = wrap if callable(function) else "Pass the function itself, as in irad.grad(f)(x), not its result."
         raise TypeError(f"expected a Python function or a Numba dispatcher, not {type(function).__name__}. {advice}")
-    home = function.__dict__.get("_irad_home", Home())
-    if getattr(home.dispatcher, "py_func", None) is not function:
-        dispatcher = make_portable(TreeDispatcher(function, targetoptions={"nopython": True, **options}))
-        if home.arrived:
-            set_rule(dispatcher, home.arrived)
-        home = function.__dict__["_irad_home"] = Home(dispatcher)
-    return home.dispatcher
+    return home_of(function, **options)
 
 
+@global_compiler_lock
 def adopt_rule(dispatcher: Any, rule: Rule) -> None:
+    """Derivatives that pass through the function compile again on their next call, from compiled code too."""
+    earlier, lines = rule_of(dispatcher), source_lines(dispatcher)
     set_rule(dispatcher, rule)
-    forget_derivatives_through(dispatcher)
+    freeze_with(dispatcher)
+    # Pullbacks have no use for a first forward rule beside the reverse one that they were made with.
+    changes_pullbacks = not earlier or replace(rule, pushforwards=earlier.pushforwards and rule.pushforwards) != earlier
+    for generated in list(_everything_generated):
+        if any(lines & used for adjoint in generated.adjoints() for used in adjoint.program.user_functions):
+            generated.notice_rule(dispatcher, changes_pullbacks)
 
 
 def _caller_of(ufunc: Any) -> Any:
@@ -92,27 +103,10 @@ def _caller_of(ufunc: Any) -> Any:
     return ufunc._irad_caller
 
 
-@global_compiler_lock
-def _recompile(dispatcher: Any) -> None:
-    """Recompile all signatures afresh, and the function's derivatives on their next call."""
-    type(dispatcher).recompile(dispatcher)
-    dispatcher.__dict__.pop("_irad_captured", None)
-    for gradient in dispatcher.__dict__.get("_irad_gradients", {}).values():
-        gradient._forget()
-
-
-@global_compiler_lock
-def forget_derivatives_through(dispatcher: Any) -> None:
-    """They compile again on their next call. Code that is already linked to them keeps what it has."""
-    lines = source_lines(dispatcher)
-    for generated in list(_everything_generated):
-        programs = [each.adjoint.program for each in generated._specializations.values()]
-        if any(lines & used for program in programs for used in program.user_functions):
-            generated._forget()
-
-
 class Generated(TreeDispatcher):
     """Has the parameters of `model`. It is an ordinary dispatcher, so compiled code can call it too."""
+
+    _symbol = ""
 
     def __init__(self, model: Callable[..., Any], nogil: bool) -> None:
         self._specializations: dict[tuple[Any, ...], Specialization] = {}
@@ -129,13 +123,39 @@ class Generated(TreeDispatcher):
     def compile(self, sig: Any) -> Any:
         argument_types = tuple(sigutils.normalize_signature(sig)[0])
         if argument_types not in self.overloads:
-            chosen = self._specializations[argument_types] = self.specialize(argument_types)
+            chosen = self.specialization(argument_types)
+            lower = partial(chosen.lower, self._guard(argument_types, self._symbol, chosen.watches))
 
             def typer(typing_context: Any, arguments: Any) -> tuple[Any, Callable[..., Any]]:
-                return signature(chosen.result_type, arguments), chosen.lower
+                return signature(chosen.result_type, arguments), lower
 
             self._compiler.py_func = forwarder(self.py_func, intrinsic(typer))
         return super().compile(sig)
+
+    @global_compiler_lock
+    def specialization(self, argument_types: tuple[Any, ...]) -> Specialization:
+        self._refresh()
+        if argument_types not in self._specializations:
+            with compilation() as watches:
+                chosen = self.specialize(argument_types)
+            self._specializations[argument_types] = replace(chosen, watches=watches)
+        note(*self._specializations[argument_types].watches)
+        return self._specializations[argument_types]
+
+    def _guard(self, argument_types: tuple[Any, ...], name: str, watches: Sequence[Watch]) -> Guard | None:
+        """Only what compiled code can call needs one."""
+        return None
+
+    def _refresh(self) -> None:
+        if not all(watch.holds() for each in self._specializations.values() for watch in each.watches):
+            self._forget()
+
+    def adjoints(self) -> list[Adjoint]:
+        return [each.adjoint for each in self._specializations.values()]
+
+    def notice_rule(self, dispatcher: Any, changes_pullbacks: bool) -> None:
+        """`dispatcher`, or another function with the same lines, is a part of this, and has a new rule."""
+        self._forget()
 
     def _forget(self) -> None:
         self._retired.append((dict(self.overloads), self._specializations))
@@ -153,7 +173,22 @@ class Generated(TreeDispatcher):
     def _inspect(self, signature: Sequence[Any] | None, show: Callable[[Any], str]) -> Any:
         if signature is None:
             return {each: self._inspect(each, show) for each in self.signatures}
-        return show(self._specializations[tuple(signature)].adjoint.library)
+        return show(self._library_of(tuple(signature)))
+
+    def _library_of(self, signature: tuple[Any, ...]) -> Any:
+        return self._specializations[signature].adjoint.library
+
+
+class _OtherResultType(IradError):
+    def __init__(self, derivative: Any) -> None:
+        self.derivative = derivative
+        super().__init__(
+            f"{derivative!r} now returns another type than when a compiled function that calls it was compiled, since "
+            "a variable or a callee has changed. Call .recompile() on that function, and on those that call it."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return IradError, self.args
 
 
 class Transformed(Generated):
@@ -163,17 +198,70 @@ class Transformed(Generated):
         self, function: Any, model: Callable[..., Any], positions: tuple[int, ...], captured: tuple[Captured, ...]
     ) -> None:
         self.differentiated, self._positions, self._captured = function, positions, captured
+        self._guards: dict[tuple[Any, ...], Guard] = {}
+        self._every_guard: list[Guard] = []
+        self._result_types: dict[tuple[Any, ...], Any] = {}
         super().__init__(model, nogil=bool(function.targetoptions.get("nogil")))
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        """Compiled callers see captured variables as they were frozen. A call from Python checks that they are."""
-        for variable in self._captured:
-            variable.require_unchanged()
+        require_native_order((*args, *keywords.values()) if keywords else args)
         try:
             return Dispatcher.__call__(self, *args, **keywords)
         except (TypeError, errors.NumbaTypeError) as error:
             explain_call(error, self, args, keywords)
             raise
+        except _OtherResultType as error:
+            if error.derivative is not self:
+                raise
+        return Dispatcher.__call__(self, *args, **keywords)
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        self._refresh()
+        return super().get_call_template(args, kws)
+
+    def get_overload(self, sig: Any) -> Any:
+        """An outer derivative lowers a compiled caller again, perhaps after this one has been forgotten."""
+        return self.compile(tuple(sigutils.normalize_signature(sig)[0]))
+
+    def _guard(self, argument_types: tuple[Any, ...], name: str, watches: Sequence[Watch]) -> Guard:
+        renew = partial(self._renew, argument_types, self._result_types)
+        guard = self._guards[argument_types] = Guard(name, watches, renew)
+        self._every_guard.append(guard)
+        return guard
+
+    def guard_loaded(self, argument_types: tuple[Any, ...], name: str) -> None:
+        """For code from the disk cache, which has not been through the compilation that finds what to watch."""
+        if argument_types in self._guards:
+            return
+        plain = [each for each in Fingerprint(self).dispatchers if isinstance(each, Plain)]
+        watches = [watch_over(each.py_func, each.ignored) for each in plain]
+        self._guard(argument_types, name, [*watches, *self._captured_watches()])
+
+    def _captured_watches(self) -> list[Watch]:
+        """These hold or raise, since a dispatcher cannot follow its variables."""
+        for variable in self._captured:
+            variable.require_unchanged()
+        return [Watch(variable.require_unchanged, [variable.home], variable.arrays) for variable in self._captured]
+
+    def _renew(self, argument_types: tuple[Any, ...], result_types: dict[tuple[Any, ...], Any]) -> int:
+        if argument_types in self._guards and self._guards[argument_types].is_retired:
+            self._forget()
+        self._refresh()
+        self.compile(argument_types)
+        result = self.overloads[argument_types]
+        if result.signature.return_type != result_types[argument_types]:
+            raise _OtherResultType(self)
+        return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+    def add_overload(self, result: Any) -> None:
+        self._result_types[tuple(result.signature.args)] = result.signature.return_type
+        super().add_overload(result)
+
+    def _forget(self) -> None:
+        for guard in self._every_guard:  # the older ones too, so that they skip the links between
+            guard.retire()
+        self._guards, self._result_types = {}, {}
+        super()._forget()
 
     def specialize(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Specialization:
         raise NotImplementedError
@@ -200,6 +288,7 @@ class Transformed(Generated):
 
     def _posed(self, argument_types: tuple[Any, ...], outer: Level | None) -> Problem:
         function, captured = self.differentiated, self._captured
+        note(*self._captured_watches())
         roles = tuple(Role.INPUT if n in self._positions else Role.CONSTANT for n in range(len(argument_types)))
         chosen = [
             given_type(type) if role is Role.INPUT else type for type, role in zip(argument_types, roles, strict=True)

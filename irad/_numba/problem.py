@@ -10,10 +10,12 @@ from .._errors import IradError, definition_of, refusal
 from .._once import once
 from ..passes.interface import Role, Structure
 from .advice import compile_errors_explained
-from .captured import Captured, source_of
+from .captured import Captured, original_of, source_of
 from .interrupts import safe_interrupts
 from .leaves import Leaf, Path, has_floats, has_memory, holds, leaves_of, unreachable_floats
+from .plain import Plain
 from .support import require_jit
+from .variant import hidden_parameters
 
 
 class Seeding(Enum):
@@ -122,6 +124,8 @@ class Problem:
 def resolve_overload(dispatcher: Any, argument_types: tuple[Any, ...]) -> Any:
     """The compiled function that a plain call would run. Numba has to compile it before capture lowers it again."""
     require_jit()
+    if isinstance(dispatcher, Plain):
+        dispatcher = dispatcher.as_now()
     if dispatcher.targetoptions.get("forceobj"):
         problem = "this function is compiled in object mode, so it runs in Python, where irad cannot follow it"
         raise refusal(problem, "Compile it with @njit.", definition_of(dispatcher.py_func))
@@ -157,6 +161,10 @@ def require_floats(problem: Problem) -> None:
     for leaf in problem.leaves:
         if isinstance(leaf.type, types.Record) and problem.role(leaf) is not Role.CONSTANT:
             raise problem.refusal(f"`{leaf.name}` is a single record", "Pass a structured array of one element.")
+    hidden = hidden_parameters(source_of(problem.dispatcher)).values()
+    if names := {name for name, role in zip(hidden, problem.roles, strict=False) if role is not Role.CONSTANT}:
+        resolve_overload(problem.dispatcher, problem.argument_types)
+        original_of(problem.dispatcher).require_unshared(names)
 
 
 def require_plain_inputs(problem: Problem) -> None:

@@ -10,13 +10,16 @@ from .._once import once
 from . import markers
 from .adjoint import Adjoint, compile_adjoint
 from .arrays import fields_of
+from .captured import is_stable, original_of, source_of
 from .clone import clone
 from .dispatch import Generated, Specialization, model_with
 from .driver import Driver, Fill, call_checked, gradients_type
 from .leaves import Typed, gradient_type, member_of, pack
 from .problem import Problem, Seeding
+from .reach import functions_run_by
 from .root import STREAM, root_signature
 from .tangent_driver import TangentDriver
+from .watch import Watch, compilation
 
 
 def _taking(count: int) -> Any:
@@ -34,17 +37,26 @@ class Sweep(Generated):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+        self._watches: list[Watch] = []
         self.nogil = bool(problem.dispatcher.targetoptions.get("nogil"))
         super().__init__(_taking(2 + len(problem.argument_types)), self.nogil)
 
     @once
     def adjoint(self) -> Adjoint:
-        adjoint: Adjoint = compile_adjoint(self.problem)
+        with compilation() as self._watches:
+            adjoint: Adjoint = compile_adjoint(self.problem)
         return adjoint
+
+    def is_current(self) -> bool:
+        """If not it is replaced, and stays as it is for the pullbacks that it has made."""
+        return all(watch.holds() for watch in self._watches)
+
+    def adjoints(self) -> list[Adjoint]:
+        return [self.adjoint] if "adjoint" in vars(self) else []
 
     @once
     def reverse(self) -> "ReverseSweep":
-        return ReverseSweep(self.adjoint, self.nogil)
+        return ReverseSweep(self)
 
     @once
     def plain(self) -> "PlainCall":
@@ -124,11 +136,29 @@ class StreamSweep(Sweep):
 class ReverseSweep(Generated):
     """Takes a tape, the stream that it adds derivatives to, and models of the gradients. Returns the gradients."""
 
-    def __init__(self, adjoint: Adjoint, nogil: bool) -> None:
-        self.adjoint = adjoint
-        super().__init__(_taking(3), nogil)
+    def __init__(self, sweep: Sweep) -> None:
+        self.problem, self.adjoint = sweep.problem, sweep.adjoint
+        self._overruled = ""
+        super().__init__(_taking(3), sweep.nogil)
+
+    def adjoints(self) -> list[Adjoint]:
+        return [self.adjoint]
+
+    def notice_rule(self, dispatcher: Any, changes_pullbacks: bool) -> None:
+        """A tape holds what the old rule needs, and not what the new one does."""
+        function, source = dispatcher.py_func, source_of(self.problem.dispatcher)
+        if not changes_pullbacks or is_stable(function.__module__):
+            return
+        is_copy = hasattr(source, "_irad_hidden") and source.__code__ == function.__code__
+        if is_copy or function in functions_run_by(original_of(self.problem.dispatcher)):
+            self._overruled = function.__name__
+            self._forget()
 
     def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
+        if self._overruled:
+            problem = f"{self._overruled} has been given a rule since the call that this pullback belongs to"
+            raise self.problem.refusal(problem, "Call the function again, for a pullback that follows the rule.")
+
         def emit(context: Any, builder: Any, packed: Typed) -> Any:
             tape, derivatives, models = (member_of(builder, packed, (n,)) for n in range(3))
             call_checked(
@@ -158,7 +188,7 @@ def sweep_for(problem: Problem) -> Sweep:
     """Kept on the function, so that it goes when the function does."""
     sweeps: dict[object, Sweep] = problem.dispatcher.__dict__.setdefault("_irad_sweeps", {})
     key = (problem.overload.library, problem)
-    if key not in sweeps:
+    if key not in sweeps or not sweeps[key].is_current():
         kind = StreamSweep if problem.in_streams else TangentSweep if problem.seeding is Seeding.FORWARD else Sweep
         sweeps[key] = kind(problem)
     return sweeps[key]

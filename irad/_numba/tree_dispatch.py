@@ -14,6 +14,7 @@ from numba.core.registry import CPUDispatcher
 from .._annotations import Active, BatchDuplicated, Const, Duplicated
 from .._errors import IradError
 from .advice import compile_errors_explained
+from .byte_order import require_native_order
 from .tree_type import Tree
 
 
@@ -28,6 +29,8 @@ def to_native(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type) and not hasattr(value, "_numba_type_"):
         names = tuple(field.name for field in dataclasses.fields(value))
         return Tree(type(value), names, tuple(to_native(getattr(value, name)) for name in names))
+    if isinstance(value, np.ndarray | np.void | list):
+        require_native_order([value])
     if isinstance(value, list):
         is_flat = all(isinstance(item, int | float | complex | str | np.generic | np.ndarray) for item in value)
         return value if is_flat and len(set(map(typeof, value))) == 1 else tuple(map(to_native, value))
