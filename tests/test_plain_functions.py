@@ -304,9 +304,14 @@ def test_a_compiled_caller_is_refused_another_type():
     push = irad.jvp(lambda x: k * x)
     caller = njit(lambda x: push(x, 1.0))
     assert caller(1.0) == (2.0, 2.0)
+    twice = irad.jvp(lambda x: push(x, x)[1])
+    assert twice(1.0, 1.0) == (2.0, 2.0)
     k = 2j
+    assert twice(1.0, 1.0) == (2j, 2j)
     with refused("another type", "recompile"):
         caller(1.0)
+    with refused("another type", "recompile"):
+        irad.jvp(caller)(1.0, 1.0)
     caller.recompile()
     assert caller(1.0) == push(1.0, 1.0) == (2j, 2j)
 
@@ -353,7 +358,8 @@ def test_a_sample_is_not_kept_alive():
     def slope_for(sample):
         return grad(lambda x: sample[0] * x)(1.0)
 
-    assert slope_for(sample := np.ones(1)) == 1.0
+    sample = np.ones(1)
+    assert slope_for(sample) == 1.0
     reference = weakref.ref(sample)
     del sample
     gc.collect()

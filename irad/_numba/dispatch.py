@@ -23,6 +23,7 @@ from ..passes.interface import Role
 from .adjoint import Adjoint
 from .advice import explain_call
 from .byte_order import require_native_order
+from .capture import _lowered
 from .captured import Captured, source_of
 from .context import TextLibrary, written_function
 from .fingerprint import Fingerprint
@@ -36,7 +37,7 @@ from .problem import Problem, require_floats, resolve_overload
 from .rule import Rule, rule_of, set_rule, source_lines
 from .tree_dispatch import TreeDispatcher
 from .variables import watch_over
-from .watch import Watch, compilation, note
+from .watch import OtherResultType, Watch, compilation, note
 
 Emit = Callable[[Any, Any, Typed], Any]
 """Takes a context, a builder and the tuple of arguments; returns a new reference to the result."""
@@ -179,18 +180,6 @@ class Generated(TreeDispatcher):
         return self._specializations[signature].adjoint.library
 
 
-class _OtherResultType(IradError):
-    def __init__(self, derivative: Any) -> None:
-        self.derivative = derivative
-        super().__init__(
-            f"{derivative!r} now returns another type than when a compiled function that calls it was compiled, since "
-            "a variable or a callee has changed. Call .recompile() on that function, and on those that call it."
-        )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return IradError, self.args
-
-
 class Transformed(Generated):
     """The derivative of `differentiated` for the inputs at `positions`. It can be differentiated again."""
 
@@ -210,7 +199,7 @@ class Transformed(Generated):
         except (TypeError, errors.NumbaTypeError) as error:
             explain_call(error, self, args, keywords)
             raise
-        except _OtherResultType as error:
+        except OtherResultType as error:
             if error.derivative is not self:
                 raise
         return Dispatcher.__call__(self, *args, **keywords)
@@ -222,6 +211,12 @@ class Transformed(Generated):
     def get_overload(self, sig: Any) -> Any:
         """An outer derivative lowers a compiled caller again, perhaps after this one has been forgotten."""
         return self.compile(tuple(sigutils.normalize_signature(sig)[0]))
+
+    def require_signature(self, sig: Any) -> None:
+        self._refresh()
+        self.compile(sig.args)
+        if self.overloads[tuple(sig.args)].signature.return_type != sig.return_type:
+            raise OtherResultType(self)
 
     def _guard(self, argument_types: tuple[Any, ...], name: str, watches: Sequence[Watch]) -> Guard:
         renew = partial(self._renew, argument_types, self._result_types)
@@ -250,7 +245,7 @@ class Transformed(Generated):
         self.compile(argument_types)
         result = self.overloads[argument_types]
         if result.signature.return_type != result_types[argument_types]:
-            raise _OtherResultType(self)
+            raise OtherResultType(self)
         return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
     def add_overload(self, result: Any) -> None:
@@ -261,6 +256,10 @@ class Transformed(Generated):
         for guard in self._every_guard:  # the older ones too, so that they skip the links between
             guard.retire()
         self._guards, self._result_types = {}, {}
+        retired = [result.library for result in self.overloads.values()]
+        for library, texts in list(_lowered.items()):
+            if any(each in text.dependencies for text in texts.values() for each in retired):
+                del _lowered[library]
         super()._forget()
 
     def specialize(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Specialization:

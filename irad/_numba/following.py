@@ -46,9 +46,8 @@ def by_name(function: Any, selector: Selector | None, option: str = "wrt") -> An
 
 def wanted_by(function: Any, *selectors: Any) -> frozenset[str]:
     """The names that these selectors and those of any inner derivatives have."""
-    names = (
-        name for each in selectors if each is not None for name in (each if isinstance(each, tuple | list) else [each])
-    )
+    groups = (each if isinstance(each, tuple | list) else [each] for each in selectors if each is not None)
+    names = (name for group in groups for name in group)
     return frozenset({*names, *getattr(function, "wanted", ())})
 
 
@@ -188,15 +187,13 @@ class Following(_Follower, Transformed):
         note(self._watch_over(bound))
 
         def emit(context: Any, builder: Any, arguments: Typed) -> Any:
-            given = [
-                (type, _constant(context, builder, type, value))
-                for type, value in zip(hidden_types, hidden, strict=True)
-            ]
+            pairs = zip(hidden_types, hidden, strict=True)
+            given = [(type, _constant(context, builder, type, value)) for type, value in pairs]
             for position, type in enumerate(own):
-                member = member_of(builder, arguments, (position,))
-                given.append(
-                    with_default(context, builder, (type, None)) if isinstance(type, types.Omitted) else member
-                )
+                if isinstance(type, types.Omitted):  # the default may be another by now
+                    given.append(with_default(context, builder, (type, None)))
+                else:
+                    given.append(member_of(builder, arguments, (position,)))
             return inner.emit(context, builder, pack(context, builder, given))
 
         return Specialization(inner.result_type, emit, inner.adjoint)
@@ -210,7 +207,7 @@ class Following(_Follower, Transformed):
             passed.objects += filter(is_tree, _nodes(hidden))
             return (compiled_in.of_function(function, lifted), passed.of(_as_constant(hidden))), compiled_in, passed
 
-        key, compiled_in, passed = kept = take()
+        _, compiled_in, passed = kept = take()
         objects = [*Reading(function).holders(), *compiled_in.objects, *passed.objects]
         return Watch(lambda: take()[0] == kept[0], objects, compiled_in.arrays)
 

@@ -117,6 +117,9 @@ class _CaptureLower(lowering.Lower):
         function = getattr(self.typeof(call.func.name), "typing_key", None) if isinstance(call.func, ir.Var) else None
         if self.is_users and (function is np.ascontiguousarray or function is np.asfortranarray):
             self.library.makes_contiguous |= any(getattr(self.typeof(a.name), "layout", "") == "A" for a in call.args)
+        callee = self.typeof(call.func.name) if isinstance(call.func, ir.Var) else None
+        if isinstance(callee, types.Dispatcher) and hasattr(callee.dispatcher, "differentiated"):
+            callee.dispatcher.require_signature(self.fndesc.calltypes[call])
         return super().lower_call(type, call)
 
     def _lower_call_ObjModeDispatcher(self, function: Any, call: Any, sig: Any) -> Any:

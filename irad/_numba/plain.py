@@ -9,7 +9,7 @@ import os
 import uuid
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from types import CodeType, MethodType
 from typing import Any, TypeVar
@@ -28,7 +28,7 @@ from .rule import Home, rule_of, set_rule
 from .tree_dispatch import TreeDispatcher, to_native
 from .variables import RECOMPILED, Kind, Reading, State, Variable, is_tree, watch_over
 from .variant import SharedVariable, Variant, hidden_parameters, with_parameters
-from .watch import Watch, is_harmless, note
+from .watch import OtherResultType, Watch, is_harmless, note
 
 Result = TypeVar("Result")
 Filter = Callable[[Any], bool]
@@ -115,9 +115,13 @@ class Plain(TreeDispatcher):
         try:
             return action(bound)
         except Exception as error:
-            if not (bound.hidden and _has_not_run(error)):
+            if not _has_not_run(error):
                 raise
             failure = error
+        if isinstance(failure, OtherResultType):  # of a derivative that the function calls
+            self._family().variants.clear()
+            self._last = self._frozen = None
+            return action(self._bind(wanted, passes))
         if not isinstance(failure, SharedVariable):
             return self._run_with_constants(action, wanted, passes, bound, failure)
         self._family().shared |= failure.args[0]
@@ -135,9 +139,11 @@ class Plain(TreeDispatcher):
         """Numba needs some values as constants, such as an index into a mixed tuple, or one that prunes a branch."""
         lifted = zip(hidden_parameters(first.variant.py_func).items(), first.hidden, strict=True)
         values = {variable: value for (variable, name), value in lifted if name not in wanted}
-        family, latest = self._family(), failure
-        known = family.constants
-        for constants, is_last_resort in _trials(values, lambda: isinstance(latest, IradError)):
+        family = self._family()
+        known, (searched, kinds) = family.constants, _trials(values)
+        for constants in filter(None, dict.fromkeys([*searched, *kinds])):
+            if isinstance(failure, IradError) and constants not in kinds[:2]:  # a refusal takes long to find
+                continue
             family.constants, self._last = known | constants, None
             try:
                 return action(self._bind(wanted, passes))
@@ -146,8 +152,9 @@ class Plain(TreeDispatcher):
             except Exception as error:
                 if not _has_not_run(error):
                     raise
-                family.constants, self._last, latest = known, None, error
-                if isinstance(error, IradError) or not (is_last_resort or isinstance(failure, IradError)):
+                family.constants, self._last = known, None
+                # Where arrays are constants, Numba has complaints that are not the user's problem.
+                if isinstance(error, IradError) or (constants <= kinds[1] and not isinstance(failure, IradError)):
                     failure = error
         raise failure
 
@@ -168,14 +175,13 @@ class Plain(TreeDispatcher):
         ]
         if not _are_parameters(wanted, reading, lifted) or wanted & family.shared:
             return Binding(self.as_now())
-        passed = {each: ("passed", id(reading.values[each])) if each in reading.in_objmode else None for each in lifted}
-        key = tuple(
-            (each, passed[each] if each in passed else state.of(value)) for each, value in reading.values.items()
-        )
-        if (known := family.variants.get(key)) is None:
+        key: dict[Variable, Hashable] = dict.fromkeys(reading.values)
+        key |= {each: state.of(value) for each, value in reading.values.items() if each not in lifted}
+        key |= {each: ("passed", id(reading.values[each])) for each in reading.in_objmode.intersection(lifted)}
+        if (known := family.variants.get(name := tuple(key.items()))) is None:
             _notice_recompiles(reading)
             variant = Variant(with_parameters(reading, lifted), self.targetoptions)
-            known = family.variants.setdefault(key, (variant, state))
+            known = family.variants.setdefault(name, (variant, state))
             if len(family.variants) > _MOST_VARIANTS:
                 family.variants.popitem(last=False)
         bound = Binding(known[0], tuple(reading.values[variable] for variable in lifted))
@@ -209,9 +215,8 @@ def _are_parameters(wanted: frozenset[str], reading: Reading, lifted: list[Varia
         return True
     tangents = {name for name in names if name.rstrip("_") == "tangent"}
     hidden = {name for kind, name, attributes in lifted if kind is not Kind.DEFAULT and not attributes}
-    mentioned = {
-        (each.name, *each.attributes)[-1] for each in reading.values if each.attributes or each.name in tangents
-    }
+    others = [each for each in reading.values if each.attributes or each.name in tangents]
+    mentioned = {(each.name, *each.attributes)[-1] for each in others}
     return names - tangents <= hidden and names.isdisjoint({*mentioned, *code.co_varnames, *code.co_cellvars})
 
 
@@ -264,20 +269,14 @@ def _is_made_of(value: Any, kinds: Any) -> bool:
     return isinstance(value, kinds)
 
 
-def _trials(values: dict[Variable, Any], is_refused: Callable[[], bool]) -> Iterator[tuple[frozenset[Variable], bool]]:
-    """Sets of variables to compile in, from few to many, and whether each is the last resort.
-
-    A type error is quickly found, but a refusal only by differentiating, which therefore gets fewer tries.
-    """
-    integers, numbers, everything = (
-        frozenset(variable for variable, value in values.items() if _is_made_of(value, kinds))
-        for kinds in ((int, np.integer), _NUMBERS, (*_NUMBERS, np.ndarray, np.generic))
-    )
-    ordered = [variable for variable in values if variable in integers][:_MOST_SEARCHED]
-    searched = [*(frozenset({each}) for each in ordered), *(integers - {each} for each in ordered)]
-    for constants in filter(None, dict.fromkeys([*searched, integers, numbers, everything])):
-        if constants in (integers, numbers) or not is_refused():
-            yield constants, not constants <= numbers
+def _trials(values: dict[Variable, Any]) -> tuple[list[frozenset[Variable]], list[frozenset[Variable]]]:
+    """Sets of variables to compile in: some of the integers; then all integers, all numbers, and all that can be."""
+    kinds = [
+        frozenset(variable for variable, value in values.items() if _is_made_of(value, each))
+        for each in ((int, np.integer), _NUMBERS, (*_NUMBERS, np.ndarray, np.generic))
+    ]
+    integers = [variable for variable in values if variable in kinds[0]][:_MOST_SEARCHED]
+    return [*(frozenset({each}) for each in integers), *(kinds[0] - {each} for each in integers)], kinds
 
 
 def _notice_recompiles(reading: Reading) -> None:

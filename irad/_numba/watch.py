@@ -20,6 +20,18 @@ class Watch:
     """Those whose contents matter."""
 
 
+class OtherResultType(IradError):
+    def __init__(self, derivative: Any) -> None:
+        self.derivative = derivative
+        super().__init__(
+            f"{derivative!r} now returns another type than when a compiled function that calls it was compiled, since "
+            "a variable or a callee has changed. Call .recompile() on that function, and on those that call it."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return IradError, self.args
+
+
 _open: list[list[Watch]] = []
 
 
