@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Iterator, MutableMapping, MutableSequence, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +14,7 @@ from ._numba.problem import Problem, Seeding
 from ._numba.sweep import Sweep
 from ._numba.tree_dispatch import tuple_like
 from ._numba.tree_type import Tree
-from ._trees import branches, children_like, float_leaves
+from ._trees import branches, children_like, float_leaves, set_child
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,7 +140,7 @@ class Shadows:
 
 def assign(shadow: Any, values: Any) -> Any:
     """Writes a tree's floats into one like it, in place wherever that is possible, and returns what to keep."""
-    if not float_leaves(shadow):
+    if not float_leaves(values):
         return shadow
     if isinstance(shadow, np.ndarray):
         shadow[...] = values
@@ -152,12 +152,8 @@ def assign(shadow: Any, values: Any) -> Any:
     if isinstance(shadow, tuple):
         return node[1](list(children.values()))
     for key, child in children.items():
-        if child is node[0][key]:
-            continue
-        if isinstance(shadow, MutableMapping | MutableSequence):
-            shadow[key] = child
-        else:
-            object.__setattr__(shadow, key, child)
+        if child is not node[0][key]:
+            set_child(shadow, key, child)
     return shadow
 
 

@@ -8,8 +8,9 @@ from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
-from numba import njit
+from numba import njit, types
 from numba.core.errors import TypingError
+from numba.experimental import structref
 from numba.typed import List
 from support import close, leaks, refused
 
@@ -300,3 +301,32 @@ def test_unknown_objects_without_parameters_stay():
         np.dtype(float),
     )
     assert tree_map(abs, (-1.0, *rest)) == (1.0, *rest)
+
+
+@structref.register
+class SpringType(types.StructRef):
+    pass
+
+
+class Spring(structref.StructRefProxy):
+    pass
+
+
+structref.define_proxy(Spring, SpringType, ["stiffness", "count", "stretch"])
+
+
+@long
+def test_struct_reference_is_a_tree():
+    spring = Spring(2.0, 1, np.array([3.0]))
+    shadow = make_zero(spring)
+    autodiff(Reverse, lambda s: s.stiffness * s.stretch[0] ** 2, Duplicated(spring, shadow))
+    stepped = tree_map(lambda value, slope: value - slope, spring, shadow)
+    fields = njit(lambda s: (s.stiffness, s.count, s.stretch[0]))
+    assert (fields(spring), fields(shadow), fields(stepped)) == ((2, 1, 3), (9, 1, 12), (-7, 1, -9))
+
+
+@long
+def test_shadow_that_starts_as_an_integer_zero():
+    shadow = {"k": 0}
+    autodiff(Reverse, lambda p: p["k"] ** 2, Duplicated({"k": 3.0}, shadow))
+    assert shadow == {"k": 6.0}
