@@ -72,7 +72,8 @@ def _with_hidden(
     if not hidden:
         return _sweep(mode, function, f, args, seed)
     names, shadows = list(hidden_parameters(source_of(function)).values()), _shadows_of(f)
-    is_batch, annotated = isinstance(f, BatchDuplicated), []
+    is_batch = isinstance(f, BatchDuplicated)
+    annotated: list[Any] = []
     for name, value in zip(names, hidden, strict=True):
         parts = [vars(shadow)[name] for shadow in shadows if name in vars(shadow)]
         if not (parts and mode.forward):

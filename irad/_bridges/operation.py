@@ -109,6 +109,7 @@ class Operation(Wrapper):
 
     def _flatten(self, args: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
         leaves: list[Any] = []
+        structures: tuple[Any, ...]
         if all(map(isinstance, args, repeat(self.leaf_kinds))):
             structures, leaves = (None,) * len(args), list(args)
         else:

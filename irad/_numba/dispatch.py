@@ -268,6 +268,7 @@ class Transformed(Generated):
     def as_text(self, compiled: Any, outer: Level) -> TextLibrary:
         """What an outer derivative captures in place of one compiled overload."""
         sig = compiled.signature
+        self.require_signature(sig)
         chosen = self.specialize(tuple(sig.args), outer)
         with written_function(compiled.fndesc.mangled_name, sig) as (context, builder, args):
             library: TextLibrary = context.active_code_library

@@ -104,12 +104,15 @@ class _Follower:
         return latest[1]
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        bound = self._plain.bind(self.wanted)
         try:
-            return self._plain.run(lambda bound: self._call(bound, args, keywords), self.wanted)
-        except TypeError:
-            if _fits(self, args, keywords):
-                raise
-        return self._call(Binding(self._plain.as_now()), args, keywords)  # for an error without hidden parameters
+            return self.on(bound.variant)(*bound.hidden, *args, **keywords)
+        except Exception as error:
+            failure = error
+        call = partial(self._call, args=args, keywords=keywords)
+        if isinstance(failure, TypeError) and not _fits(self, args, keywords):
+            return call(Binding(self._plain.as_now()))  # for an error that counts no hidden parameters
+        return self._plain.run_again(call, self.wanted, None, bound, failure)
 
     def _call(self, bound: Binding, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         return self.on(bound.variant)(*bound.hidden, *args, **keywords)

@@ -12,7 +12,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from types import CodeType, MethodType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numba import typeof
@@ -38,12 +38,20 @@ _MOST_SEARCHED = 8  # integers that are tried as constants one by one
 _NUMBERS = (float, int, complex, np.number)
 
 
-@dataclass(frozen=True)
-class Binding:
+class Binding(NamedTuple):
     """Calling `variant` with `hidden` ahead of the arguments is calling the function now."""
 
     variant: Any
     hidden: tuple[Any, ...] = ()
+
+
+class _Last(NamedTuple):
+    wanted: frozenset[str]
+    passes: Filter | None
+    reading: Reading
+    binding: Binding
+    slots: dict[Variable, int]
+    """Of the hidden arguments that any other object of the same class can replace."""
 
 
 @dataclass
@@ -75,7 +83,7 @@ class Plain(TreeDispatcher):
 
     ignored: frozenset[Variable] = frozenset()
     """As a rule, it keeps the values of those variables that its function has frozen."""
-    _last: tuple[object, Reading, Binding] | None = None
+    _last: _Last | None = None
     _frozen: tuple[Watch, Variant] | None = None
     _sent: tuple[Hashable, State, str] | None = None
 
@@ -107,17 +115,39 @@ class Plain(TreeDispatcher):
         self, action: Callable[[Binding], Result], wanted: frozenset[str] = frozenset(), passes: Filter | None = None
     ) -> Result:
         """`wanted` has the names in `wrt`. `passes` tells which values the caller can pass, if not all."""
-        last = self._last
-        if last and last[0] == (wanted, passes) and last[1].is_current() and "_irad_rule" not in self.__dict__:
-            bound = last[2]
-        else:
-            bound = self._bind(wanted, passes)
+        bound = self.bind(wanted, passes)
         try:
             return action(bound)
         except Exception as error:
-            if not _has_not_run(error):
-                raise
             failure = error
+        return self.run_again(action, wanted, passes, bound, failure)
+
+    def bind(self, wanted: frozenset[str], passes: Filter | None = None) -> Binding:
+        last = self._last
+        if not last or last.wanted != wanted or last.passes != passes or "_irad_rule" in self.__dict__:
+            return self._bind(wanted, passes)
+        if (rebound := last.reading.rebound()) == {}:
+            return last.binding
+        if rebound is None:
+            return self._bind(wanted, passes)
+        hidden = list(last.binding.hidden)
+        for variable, value in rebound.items():
+            if (slot := last.slots.get(variable)) is None or type(value) is not type(hidden[slot]):
+                return self._bind(wanted, passes)
+            hidden[slot] = value
+        return Binding(last.binding.variant, tuple(hidden))
+
+    def run_again(
+        self,
+        action: Callable[[Binding], Result],
+        wanted: frozenset[str],
+        passes: Filter | None,
+        bound: Binding,
+        failure: Exception,
+    ) -> Result:
+        """After `action` has failed on `bound`: tries other variants if one could help, and raises if not."""
+        if not _has_not_run(failure):
+            raise failure
         if isinstance(failure, OtherResultType):  # of a derivative that the function calls
             self._family().variants.clear()
             self._last = self._frozen = None
@@ -185,7 +215,9 @@ class Plain(TreeDispatcher):
             if len(family.variants) > _MOST_VARIANTS:
                 family.variants.popitem(last=False)
         bound = Binding(known[0], tuple(reading.values[variable] for variable in lifted))
-        self._last = ((wanted, passes), reading, bound) if state.is_shallow else None
+        free = [] if passes else [each for each in lifted if each not in reading.in_objmode]
+        slots = {each: lifted.index(each) for each in free if isinstance(reading.values[each], (*_NUMBERS, np.ndarray))}
+        self._last = _Last(wanted, passes, reading, bound, slots) if state.is_shallow else None
         return bound
 
     def _reduce_states(self) -> dict[str, Any]:
@@ -199,7 +231,7 @@ class Plain(TreeDispatcher):
         return {"identifier": self._sent[2], "function": self.py_func, "options": self.targetoptions}
 
     @classmethod
-    def _rebuild(cls, identifier: str, function: Any, options: dict[str, Any]) -> Any:  # type: ignore[override]
+    def _rebuild(cls, identifier: str, function: Any, options: dict[str, Any]) -> Any:
         if (known := _received.get((os.getpid(), identifier))) is None:
             known = _received[os.getpid(), identifier] = home_of(function, **options)
             cls._recent.append(known)

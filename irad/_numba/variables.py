@@ -95,7 +95,7 @@ def jitable_options(value: Any) -> dict[str, Any] | None:
     if key not in known:
         with global_compiler_lock:
             cpu_target.typing_context.refresh()
-    templates = getattr(known.get(key), "templates", ())
+    templates = list(getattr(known.get(key), "templates", ()))
     wrappers = [getattr(template, "_overload_func", None) for template in templates]
     is_jitable = wrappers and all(getattr(each, "__name__", "") == "ov_wrap" for each in wrappers)
     return {"nopython": True, **templates[0]._jit_options} if is_jitable else None
@@ -118,28 +118,29 @@ class Reading:
         """Those that have to be compiled in."""
         self.in_objmode: set[Variable] = set()
         self.homes: dict[Variable, Any] = {}
-        self._cells: list[tuple[Any, Any]] = []
-        self._entries: list[tuple[dict[str, Any], str, Any]] = [(RECOMPILED, "count", RECOMPILED["count"])]
+        self._places: list[tuple[Any, str, Any, Any]] = [(RECOMPILED, "count", RECOMPILED["count"], None)]
+        """A dict and a key, or a cell and no key; then the value, and the variable."""
         if (uses := _uses.get(self.code)) is None:
             uses = _uses[self.code] = list(dict.fromkeys(_uses_in(self.code, self.code.co_freevars)))
         for use in uses:
             self._read(use)
         self._read_defaults()
 
-    def is_current(self) -> bool:
-        """Whether every name still has the same object. This runs at each call."""
-        for namespace, name, value in self._entries:
-            if namespace.get(name, UNDEFINED) is not value:
-                return False
-        for cell, value in self._cells:
-            if _contents(cell) is not value:
-                return False
-        return self.function.__code__ is self.code and self.function.__defaults__ is self._defaults
+    def rebound(self) -> dict[Any, Any] | None:
+        """The variables that have other objects now, or None if more than that has changed. This runs at each call."""
+        found = {}
+        try:
+            for home, key, old, variable in self._places:
+                if (new := home.get(key, UNDEFINED) if key else home.cell_contents) is not old:
+                    found[variable] = new
+        except ValueError:  # an empty cell
+            return None
+        return found if self.function.__code__ is self.code and self.function.__defaults__ is self._defaults else None
 
     def _look_up(self, variable: Variable, namespace: dict[str, Any], name: str) -> Any:
         if variable not in self.values:
             self.values[variable], self.homes[variable] = namespace.get(name, UNDEFINED), namespace
-            self._entries.append((namespace, name, self.values[variable]))
+            self._places.append((namespace, name, self.values[variable], variable))
         return self.values[variable]
 
     def _read(self, use: _Use) -> None:
@@ -150,7 +151,7 @@ class Reading:
         elif variable not in self.values:
             cell = self.function.__closure__[self.code.co_freevars.index(name)]
             self.values[variable], self.homes[variable] = _contents(cell), cell
-            self._cells.append((cell, self.values[variable]))
+            self._places.append((cell, "", self.values[variable], variable))
         value = self.values[variable]
         for attribute in attributes:
             if not is_users_module(value):
@@ -206,7 +207,7 @@ class State:
         self._kept: list[Any] = []
         self._functions: list[Any] = []
 
-    def of(self, value: Any) -> Hashable:
+    def of(self, value: Any) -> Any:
         if value is None or isinstance(value, int | str | bytes | np.dtype | types.Type):
             return type(value), value
         if isinstance(value, float | complex):
@@ -253,6 +254,6 @@ def watch_over(function: Any, ignored: Collection[Variable] = ()) -> Watch:
     key = state.of_function(function, ignored)
 
     def holds() -> bool:
-        return (state.is_shallow and reading.is_current()) or State().of_function(function, ignored) == key
+        return (state.is_shallow and reading.rebound() == {}) or State().of_function(function, ignored) == key
 
     return Watch(holds, state.objects, state.arrays)

@@ -52,7 +52,7 @@ def with_parameters(reading: Reading, lifted: list[Variable]) -> Any:
     copy.__qualname__, copy.__doc__ = function.__qualname__, function.__doc__
     copy._irad_hidden = _names_for(lifted, {*code.co_varnames, *code.co_cellvars})
     usual = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    own = inspect.signature(copy).parameters.values()
+    own = list(inspect.signature(copy).parameters.values())
     own = [each.replace(kind=usual) if each.kind is each.POSITIONAL_ONLY else each for each in own]
     copy.__signature__ = inspect.Signature([*(inspect.Parameter(n, usual) for n in copy._irad_hidden.values()), *own])
     return copy

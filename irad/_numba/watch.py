@@ -39,7 +39,8 @@ _open: list[list[Watch]] = []
 def compilation() -> Iterator[list[Watch]]:
     """Collects what is noted inside. It also marks refusals as having come before anything ran."""
     with global_compiler_lock:
-        _open.append(watches := [])
+        watches: list[Watch] = []
+        _open.append(watches)
         try:
             yield watches
         except IradError as error:
