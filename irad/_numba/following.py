@@ -60,11 +60,11 @@ def run_now(function: Any, wanted: frozenset[str], action: Callable[[Any, tuple[
 
 def follow(function: Any, transform: Callable[..., Any], wrt: Selector, **options: Any) -> Any:
     """The public `transform` of a function that `is_followed`."""
-    wrt = by_name(function, wrt)
     if "out" in options:
         options["out"] = by_name(function, options["out"], "out")
     if transform.__name__ in ("vjp", "jacobian", "hessian"):
         return (Rebinding if transform.__name__ == "vjp" else RebindingJacobian)(function, transform, wrt, options)
+    wrt = by_name(function, wrt)
     made, key = vars(function).setdefault("_irad_gradients", {}), (transform, wrt, *options.items())
     if key not in made:
         made[key] = Following(function, transform, wrt, options)
@@ -88,8 +88,9 @@ def _fits(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
 class _Follower:
     def _follow(self, function: Any, transform: Callable[..., Any], wrt: Any, options: dict[str, Any]) -> None:
         self.differentiated, self._plain = function, original_of(function)
-        self._transform = partial(transform, wrt=wrt, **options)
-        self.wanted = wanted_by(function, wrt, options.get("out"))
+        names = by_name(function, wrt)
+        self._transform = partial(transform, wrt=names, **options)
+        self.wanted = wanted_by(function, names, options.get("out"))
         name = repr(function) if isinstance(function, Following) else function.__name__
         self._text = f"irad.{transform.__name__}({name}, wrt={wrt!r})"
         self._latest: tuple[Any, Any] = None, None
