@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba.core import callconv, debuginfo, ir, ir_utils, lowering, targetconfig, types
+from numba.core.ccallback import CFunc
 
 from .captured import Captured, environment_slot
 from .compiled import Compiled
@@ -155,6 +156,8 @@ class _CaptureLower(lowering.Lower):
         callee, known = self._callee(call), None
         if hasattr(callee, "__wrapper_address__"):
             known = self._lower_known_foreign(function, call, sig, callee.__wrapper_address__())
+        elif isinstance(callee, CFunc):
+            known = self._lower_known_foreign(function, call, sig, callee.address)
         return known or super()._lower_call_FunctionType(function, call, sig)
 
     def _lower_call_ExternalFunction(self, function: Any, call: Any, sig: Any) -> Any:
