@@ -121,7 +121,8 @@ class _Instrumenter:
         if op.opcode == "load":
             self._access(op.args[0], i64(op.result.type.size), Use.ATOMIC if "atomic" in op.name else Use.READ)
         elif op.opcode == "store":
-            self._access(op.args[1], i64(op.args[0].type.size), Use.WRITE, op.args[0])
+            value, address = op.args
+            self._access(address, i64(value.type.size), Use.ATOMIC if "atomic" in op.name else Use.WRITE, value)
         elif op.opcode in ("atomicrmw", "cmpxchg"):
             self._access(op.args[0], i64(op.args[1].type.size), Use.ATOMIC)
         elif calls(op, "llvm.memset", "llvm.memcpy", "llvm.memmove"):

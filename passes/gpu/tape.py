@@ -16,8 +16,7 @@ from ..ir.builder import Builder
 from ..ir.ops import Cell, Op, Region, definition
 from ..ir.types import I8, I32, I64, PTR, array, round_up
 from ..ir.values import FALSE, Value, i64, integer_of, zero
-from .convergence import is_barrier, is_warp_operation
-from .emit import TALLY, atomic, expand, position, when
+from .emit import RELAXED, TALLY, atomic, expand, position, when
 from .externals import TRAP
 from .interface import PRINT, TAPE_WORD, Controls, Options, Report, TapeKind
 from .variance import data_dependent
@@ -26,8 +25,11 @@ _LOCAL_IN_KERNEL, _LOCAL_IN_FUNCTION = 512, 1 << 16
 _STEPS = ("tape.reserve", "tape.store", "tape.load", "gpu.turn")
 
 
-def lower_tape(body: Region, controls: Controls[Value] | None, settling: Collection[Op]) -> TapeKind:
-    """`settling` are the atomic extrema that a first run, with `Options.FORWARD_ONLY`, carries out for good."""
+def lower_tape(body: Region, controls: Controls[Value] | None, settling: Collection[Op], in_concert: bool) -> TapeKind:
+    """`settling` are the atomic extrema that a first run, with `Options.FORWARD_ONLY`, carries out for good.
+
+    `in_concert` says that threads wait for each other in the reverse sweep, so that all skip it if one does.
+    """
     expand(body, lambda op: op.opcode == "shadow.scratch", _local_shadow)
     tree, reserves = Tree(body), [op for op in body.walk() if op.opcode == "tape.reserve"]
     sizes = [_most_bytes(op, tree) for op in reserves]
@@ -46,10 +48,10 @@ def lower_tape(body: Region, controls: Controls[Value] | None, settling: Collect
     if controls:
         _only_if(body, [op for op in body.walk() if op.callee == PRINT], controls, Options.QUIET, "eq")
         _only_if(body, settling, controls, Options.FORWARD_ONLY, "ne")
-        _guard_reverse_sweep(body, controls, tape, runs_twice=bool(settling))
-    expand(body, lambda op: op.opcode == "gpu.strayed", lambda op, builder: _report_stray(op, builder, controls))
+        _guard_reverse_sweep(body, controls, tape, in_concert, runs_twice=bool(settling))
     body.ops[:0] = tape.prologue.ops
     expand(body, lambda op: op.opcode in _STEPS, tape.emit)
+    expand(body, lambda op: op.opcode == "gpu.strayed", lambda op, builder: _report_stray(op, builder, controls))
     return kind
 
 
@@ -117,7 +119,7 @@ class _BufferTape(_Tape):
         needed = _rows(builder, builder.get(self.used))
         overflows = builder.compare("ugt", needed, self.controls.tape_rows)
         with when(builder, overflows):
-            _report(builder, self.controls, "rows", needed)
+            atomic(builder, "umax", _reported(builder, self.controls, "rows"), needed)
         return [overflows]
 
 
@@ -133,8 +135,8 @@ def _place(builder: Builder, pointer: Value) -> Value:
     )  # tells LLVM it is aligned
 
 
-def _report(builder: Builder, controls: Controls[Value], field: str, value: Value) -> None:
-    atomic(builder, "umax", builder.offset(controls.report, Report._fields.index(field), I64.size), value)
+def _reported(builder: Builder, controls: Controls[Value], field: str) -> Value:
+    return builder.offset(controls.report, Report._fields.index(field), I64.size)
 
 
 def _report_stray(op: Op, builder: Builder, controls: Controls[Value] | None) -> None:
@@ -142,7 +144,8 @@ def _report_stray(op: Op, builder: Builder, controls: Controls[Value] | None) ->
     (number,) = op.args
     with when(builder, builder.compare("ne", number, 0)):
         if controls:
-            _report(builder, controls, "stray", builder.resize(number, I64))
+            word = _reported(builder, controls, "stray")
+            builder.store(builder.resize(number, I64), word, name="atomic", payload=RELAXED, scale=I64.size)
         else:
             builder.call(TRAP, [])
 
@@ -162,7 +165,9 @@ def _only_if(body: Region, ops: Collection[Op], controls: Controls[Value], optio
     expand(body, ops.__contains__, emit)
 
 
-def _guard_reverse_sweep(body: Region, controls: Controls[Value], tape: _Tape, runs_twice: bool) -> None:
+def _guard_reverse_sweep(
+    body: Region, controls: Controls[Value], tape: _Tape, in_concert: bool, runs_twice: bool
+) -> None:
     """A thread skips it if its tape has overflowed, or if it has strayed out of bounds."""
     turn = next((place for place, op in enumerate(body.ops) if op.opcode == "gpu.turn"), None)
     if turn is None:
@@ -173,8 +178,8 @@ def _guard_reverse_sweep(body: Region, controls: Controls[Value], tape: _Tape, r
     if not reasons and not runs_twice:
         return
     skips = reduce(lambda left, right: builder.value("or", [left, right]), reasons) if reasons else FALSE
-    if reasons and any(is_barrier(op) or is_warp_operation(op) for op in body.walk()):
-        skips = builder.compare("ne", builder.call(TALLY, [skips], I32).result, 0)  # they wait for each other in it
+    if reasons and in_concert:
+        skips = builder.compare("ne", builder.call(TALLY, [skips], I32).result, 0)
     skips = builder.value("or", [skips, builder.compare("ne", _option(builder, controls, Options.FORWARD_ONLY), 0)])
     builder.branch(builder.negate(skips)).body.ops = body.ops[turn + 1 :]
     body.ops[turn:] = builder.ops

@@ -146,11 +146,12 @@ class _Gpu(Target):
 
     def optimize(self, program: Program) -> None:
         body = program.root.body
+        in_concert = any(convergence.is_barrier(op) or convergence.is_warp_operation(op) for op in body.walk())
         atomics.sum_outside_loops(body)
         if self.reverses_threads:
             atomics.take_cotangents_once(body, self.one_writer)
             atomics.accumulate_safely(body, self.one_reader)
-        self.tape = lower_tape(body, self.controls, self.settling)
+        self.tape = lower_tape(body, self.controls, self.settling, in_concert)
         self.layout = self.shared.place()
         if self.request.traceable:  # the rest is for the outermost derivative
             libdevice.release_slopes(body)

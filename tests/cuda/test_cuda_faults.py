@@ -9,7 +9,7 @@ from numba import cuda, float64
 from numpy.testing import assert_allclose, assert_array_equal
 
 from irad import Active, Duplicated, Forward, IradError, Reverse, autodiff
-from irad.cuda import to_device, to_host
+from irad.cuda import EmulationError, to_device, to_host
 from irad.cuda._numba.capture import _some_device
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -112,7 +112,7 @@ def test_a_read_past_a_local_array():
 
     y, x = Duplicated(np.zeros(1), np.ones(1)), Active(np.zeros(4))
     assert_array_equal(autodiff(Reverse, kernel[1, 1], y, x, 3)[1], [0, 0, 0, 1])
-    with pytest.raises((IradError, irad.cuda.EmulationError), match="out of bounds"):  # the emulator sees it first
+    with pytest.raises((IradError, EmulationError), match="out of bounds"):  # the emulator sees it first
         autodiff(Reverse, kernel[1, 1], y, x, 4)
 
 

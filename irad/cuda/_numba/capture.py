@@ -95,7 +95,7 @@ def _compile_kernel(kernel: Any, signature: tuple[Any, ...], cc: tuple[int, int]
 
 def _anonymous(compiled: Any) -> list[str]:
     """Its IR, less the serial numbers and addresses that differ from one compilation to the next."""
-    return sorted(re.sub(r"B\d+v\d+|(?<=[._])\d{9,}", "", text) for text in compiled.library.llvm_strs)
+    return sorted(re.sub(r"B\d+v\d+|; ModuleID.*|(?<=[._])\d{9,}", "", text) for text in compiled.library.llvm_strs)
 
 
 def _gather(compiled: Any, cc: tuple[int, int]) -> Capture:

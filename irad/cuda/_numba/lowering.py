@@ -43,6 +43,8 @@ def _lowered(compiled: Any, cc: tuple[int, int], context: Any, lower: Any) -> An
     flags = CUDAFlags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.compute_capability, flags.fastmath, flags.error_model = cc, bool(context.fastmath), "numpy"
+    flags.debuginfo = context.enable_debuginfo
+    flags.dbg_directives_only = not context.error_model.raise_on_fp_zero_division  # `lineinfo`, and not `debug`
     library = context.codegen().create_library(compiled.library.name)
     with utils.numba_target_override(), targetconfig.ConfigStack().enter(flags), context.push_code_library(library):
         lower(context, library, compiled.fndesc, _kept_ir(compiled), metadata={}).lower()
