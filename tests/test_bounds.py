@@ -280,3 +280,11 @@ def test_a_load_that_leaves_its_loop_keeps_its_line():
     close(slope(np.empty(0), 3), np.empty(0))
     with refused(OVERRUN, r"x\[pivot\]"):
         slope(vector(3), 3)
+
+
+@long
+def test_the_unchecked_item_of_a_list():
+    slope, items = grad(lambda items, i: items.getitem_unchecked(i) * items[0]), List([2.0, 3.0])
+    assert list(slope(items, 1)) == [3, 2]
+    with refused(OVERRUN, "getitem_unchecked"):
+        slope(items, 2)

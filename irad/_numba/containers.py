@@ -16,7 +16,7 @@ from . import markers
 from .markers import I64, POINTER
 from .overrides import Lowering, overrides
 from .records import float_fields
-from .views import mark_arrays
+from .views import mark_arrays, mark_block
 
 _LIST_SIZE, _LIST_ITEM_SIZE, _LIST_ALLOCATED, _LIST_ITEMS = 0, 8, 16, 48
 _DICT_USED, _DICT_KEYS = 0, 8
@@ -150,6 +150,17 @@ def _append(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequ
     with _succeeded(builder, status):
         items.note(sig.args[1], args[1], items._gep(builder.sub(items.size, I64(1))))
     return status
+
+
+@overrides(listobject._list_getitem)
+def _get_item(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
+    """Numba checks the index everywhere but in `getitem_unchecked`."""
+    if context.fndesc.qualname.startswith("ol_getitem_unchecked."):
+        items = ListItems(context, builder, sig.args[0], args[0])
+        first, width = items._gep(I64(0)), items.read(items.handle, _LIST_ITEM_SIZE)
+        mark_block(builder, first, builder.mul(items.size, width))
+        mark_block(builder, builder.gep(first, [args[1]]), width, REACH)
+    return original(context, builder, sig, args)
 
 
 @overrides(listobject._list_setitem)

@@ -14,9 +14,9 @@ _ITEMSIZE, _DATA, _SHAPE, _STRIDES = 3, 4, 5, 6  # among the fields of Numba's a
 _ATTRIBUTES = ("inaccessiblememonly", "nounwind", "willreturn")
 
 
-def mark_block(builder: Any, data: Any, size: Any) -> None:
+def mark_block(builder: Any, data: Any, size: Any, kind: str = VIEW) -> None:
     """Says that a pointer leads to so many bytes."""
-    _mark(builder, VIEW, data, [size])
+    _mark(builder, kind, data, [size])
 
 
 def mark_arrays(builder: Any, kind: str, value: Any, unless_inlined: str = "") -> None:
