@@ -219,3 +219,5 @@ class Derivative:
     guarded: bool
     is_repeatable: bool
     calls_foreign_code: bool
+    has_foreign_effects: bool
+    """Whether some of that code is outside the functions with rules, which depend on their arguments alone."""

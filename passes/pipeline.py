@@ -12,7 +12,7 @@ from . import limits
 from .analysis.activity import Activity, analyze_activity
 from .analysis.effects import is_repeatable
 from .analysis.overwrites import find_overwrites
-from .analysis.points_to import PointsTo
+from .analysis.points_to import HIDDEN_FOREIGN, PointsTo
 from .bounds.checks import check_bounds
 from .bounds.leftovers import drop_repeated_checks
 from .interface import Derivative, Report, Request
@@ -81,6 +81,7 @@ def differentiate(module: llvm.ModuleRef, request: Request, machine: llvm.Target
         guarded=program.request.guarded,
         is_repeatable=leaves_no_trace,
         calls_foreign_code=bool(points_to.foreign_calls),
+        has_foreign_effects=any(call.callee != HIDDEN_FOREIGN for call in points_to.foreign_calls),
     )
 
 

@@ -59,6 +59,7 @@ class Adjoint:
     is_repeatable: bool
     """Whether a call leaves no trace."""
     calls_foreign_code: bool
+    has_foreign_effects: bool
 
     @property
     def address(self) -> int:
@@ -145,6 +146,7 @@ def _compile(
         level,
         derivative.is_repeatable,
         derivative.calls_foreign_code,
+        derivative.has_foreign_effects,
     )
 
 
