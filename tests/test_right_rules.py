@@ -45,9 +45,14 @@ def test_overlap_is_refused_only_where_it_matters(mode):
     close(slopes(np.ones(4), 0, 1), [0, 1, 2, 12])
     close(slopes(np.zeros(4), 1, 1), [1, 2, 4, 8])
     for x in (np.arange(4.0), np.ones(4), np.zeros(4)):  # on the last two, the overlap does not show in the result
-        with refused(r"writes `out`, which shares memory with `source\[0\]`", "test_right_rules.py", "Pass a copy"):
+        with refused(r"writes `out`, which shares memory with `source\[0\]`", r"shift_into\(u", "Pass a copy"):
             slopes(x, 1, 0)
     assert leaks(lambda: slopes(np.ones(4), 0, 1)) == 0
+
+
+@long
+def test_overlap_in_a_constant_is_no_reason_to_refuse():
+    assert grad(lambda k, c: k * shifted(c, 1, 0))(2.0, np.arange(1.0, 5.0)) == 15.0
 
 
 @long
@@ -356,3 +361,5 @@ def test_global_array_that_is_overwritten():
     assert grad(through_an_argument)(2.0, np.ones(1)) == grad(through_foreign_code)(2.0, 3.0) == 3.0
     with refused("`work` is written, and shares memory with a global array"):
         grad(through_an_argument)(2.0, table)
+    with refused("foreign", r"store\(value\)"):
+        grad(through_foreign_code)(2.0, 5.0)

@@ -14,7 +14,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import ir as numba_ir
-from numba.core import types
+from numba.core import ir_utils, types
 from numba.core.ccallback import CFunc
 
 from ..passes.errors import Refusal
@@ -23,12 +23,14 @@ from ..passes.ir.ops import Op
 from . import markers
 from .captured import current_value, outside_names, readers
 from .compiled import assignments
-from .leaves import extract
+from .leaves import extract, has_floats
 from .purity import again_of
 from .rule import codes_in
 
 _MATH_LIBRARY = re.compile(r"/(libm[.-]|libsystem_m\.)[^/]*$|/scipy/special/")
 _SENDS = re.compile(r"send|reduce|bcast|gather|scatter|alltoall|scan|put|accumulate", re.IGNORECASE)
+_FORMATTERS = (print, str, repr, format, round, float, int, len)
+_PLAIN_STATEMENTS = (numba_ir.Assign, numba_ir.Print, numba_ir.Del, numba_ir.PopBlock, numba_ir.Terminator)
 _serial_numbers = itertools.count()
 
 
@@ -65,6 +67,25 @@ def note_objmode(block: Any, context: Any, builder: Any, args: Sequence[Any]) ->
         names += [name for code in codes_in(function.__code__) for name in code.co_names]
     if any(map(_is_from_mpi4py, values)) and any(map(_SENDS.search, names)):
         _forbid_sending(context, builder, args)
+
+
+def only_prints(block: Any) -> bool:
+    """Whether an `objmode` block does nothing but format values and print them, so that nothing can come back."""
+    function = block.func_ir
+    statements = [statement for each in function.blocks.values() for statement in each.body]
+    sources = [each.value for each in assignments(function.blocks)]
+
+    def is_harmless(source: Any) -> bool:
+        if getattr(source, "op", "") != "call":
+            return getattr(source, "op", "") != "inplace_binop"
+        callee = ir_utils.guard(ir_utils.get_definition, function, source.func)
+        if getattr(callee, "op", "") == "getattr":
+            text = ir_utils.guard(ir_utils.get_definition, function, callee.value)
+            return isinstance(text, numba_ir.Const) and isinstance(text.value, str)
+        return isinstance(callee, numba_ir.Global) and any(callee.value is each for each in _FORMATTERS)
+
+    is_plain = all(isinstance(statement, _PLAIN_STATEMENTS) for statement in statements)
+    return is_plain and all(map(is_harmless, sources)) and not has_floats(block.output_types)
 
 
 def _is_from_mpi4py(value: object) -> bool:

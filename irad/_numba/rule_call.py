@@ -46,7 +46,16 @@ from .rule_native import RuleSite
 from .rule_overlap import is_as_if_apart
 from .rule_references import POINTERS, References, arrays_read_in_place, written_pointers
 from .rule_shadow import Target
-from .rule_state import LinkedState, State, bytes_at, generators_used_by, may_draw, thread_states_of, uses_argument
+from .rule_state import (
+    LinkedState,
+    Overlap,
+    State,
+    bytes_at,
+    generators_used_by,
+    may_draw,
+    thread_states_of,
+    uses_argument,
+)
 from .walk import Walk
 
 _PURE_PACKAGE = "irad._library."
@@ -87,8 +96,6 @@ class _RuleCall:
         watched = self._watch(args)
         overlaps = self._harmful_overlaps(args)
         returned, saved = self._call(args)
-        for condition, error in overlaps:  # only now, so that the function's own exceptions arrive
-            markers.raise_if(context, builder, condition, error)
         self._check(watched, args, returned)
         fresh = map_leaves(context, builder, returned, self._trace)
         context.nrt.decref(builder, *returned)
@@ -99,7 +106,7 @@ class _RuleCall:
         for level in self.levels:  # what an inner one sees of the result then has its derivative for the outer ones
             later = [result, *([] if level.forward else saved)]
             seen = [*on_entry[level], *(self._preserve(part, level) for part in later)]
-            self._mark(level, seen, states[level], inputs, outputs, self._references(given, level))
+            self._mark(level, seen, states[level] | overlaps, inputs, outputs, self._references(given, level))
             for target, memory, _ in outputs:
                 if not target.is_array:
                     result = result[0], insert(builder, result[1], builder.load(memory), target.path)
@@ -190,8 +197,7 @@ class _RuleCall:
         result, saved = (member_of(builder, (type, value), (n,)) for n in range(2))
         return result, [saved]
 
-    def _harmful_overlaps(self, args: list[Typed]) -> list[tuple[Any, IradError]]:
-        """Conditions, each with the refusal that it calls for."""
+    def _harmful_overlaps(self, args: list[Typed]) -> dict[State, Typed]:
         context, builder, outputs = self.context, self.builder, self.rule.outputs
         written = [(name, array) for n, name, array in self._arrays(args) if n in outputs]
         others = [(f"`{name}`", part) for n, name, part in self._memories(args) if n not in outputs]
@@ -203,19 +209,21 @@ class _RuleCall:
             if array[0].layout == "A":
                 overlaps.append((name, "itself", may_overlap_itself(builder, Layout.of(context, builder, *array))))
         if not overlaps:
-            return []
+            return {}
         matters = cgutils.alloca_once_value(builder, cgutils.true_bit)
         effect = "irad cannot try out what difference that makes to a function with effects"
         if self.again is Again.RUNS:
             effect = "the result depends on that, while the rule is for arrays that lie apart"
             with cgutils.if_unlikely(builder, reduce(builder.or_, (condition for _, _, condition in overlaps))):
                 builder.store(builder.not_(self._is_as_if_apart(args)), matters)
-        advice = "Pass a copy of what it reads, or write a function of one array and give that the rule."
-        problem = "this function has a rule, and writes `{}`, which shares memory with {}; " + effect
-        return [
-            (builder.and_(condition, builder.load(matters)), self._refusal(problem.format(name, other), advice))
+        problem = "the function that is called here has a rule, and writes `{}`, which shares memory with {}; {}"
+        return {
+            Overlap(problem.format(name, other, effect)): (
+                types.boolean,
+                builder.and_(condition, builder.load(matters)),
+            )
             for name, other, condition in overlaps
-        ]
+        }
 
     def _is_as_if_apart(self, args: list[Typed]) -> Any:
         passed = _passed(args)

@@ -44,16 +44,16 @@ class LateLinearization:
     """
 
     def __init__(self, rule: Any, argument_types: tuple[Any, ...], returned_type: Any) -> None:
-        self.name, self.rule, self.chain = f"rule.{uuid.uuid4().hex}", rule, [*_under_way]
+        self.name, self.rule = f"rule.{uuid.uuid4().hex}", rule
         self.signature = types.BaseTuple.from_types([returned_type, gradient_type(returned_type)])(*argument_types)
-        bind_fallback(self.name, partial(_address, rule, self.signature, self.chain))
+        bind_fallback(self.name, partial(_address, rule, self.signature, [*_under_way]))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _bind_stored, (self.name, serialize.dumps((self.rule, self.signature)))
+        return _bind_stored, (self.name, serialize.dumps((self.rule, self.signature, [])))
 
 
 def _bind_stored(name: str, stored: bytes) -> None:
-    bind_fallback(name, lambda: _address(*serialize.cloudpickle.loads(stored), []))  # type: ignore[call-arg]
+    bind_fallback(name, lambda: _address(*serialize.cloudpickle.loads(stored)))
 
 
 _compiled: list[Any] = []  # native code holds their addresses

@@ -12,7 +12,7 @@ from numba.core.runtime import rtsys
 
 from .._errors import IradError, MissingRuleError, definition_of, refusal
 from ..passes.interface import Again, Sweep
-from ..passes.ir.ops import Op
+from ..passes.ir.ops import Location, Op
 from ..passes.ir.types import I32, PTR
 from ..passes.ir.values import NULL
 from . import markers
@@ -28,7 +28,16 @@ from .rule import Rule
 from .rule_memory import full_checksum, private_copy
 from .rule_references import POINTERS, written_pointers
 from .rule_shadow import RuleShadow, Target
-from .rule_state import GENERATORS, GeneratorState, LinkedState, State, draws_by_name, thread_states_of, uses_argument
+from .rule_state import (
+    GENERATORS,
+    GeneratorState,
+    LinkedState,
+    Overlap,
+    State,
+    draws_by_name,
+    thread_states_of,
+    uses_argument,
+)
 
 _SAVE_IT = "Or let a forward= function save the numbers that the rule needs."
 _serial_numbers = itertools.count()
@@ -49,19 +58,20 @@ class RuleSite:
     value_types: list[Any]
     targets: list[Target]
     states: list[State]
-    symbols: dict[tuple[bool, ...], str] = field(default_factory=dict)
+    symbols: dict[tuple[tuple[bool, ...], Location | None], str] = field(default_factory=dict)
 
     def __call__(self, marker: Op, sweep: Sweep) -> None:
         values, memories = marker.args[1 : 1 + len(self.value_types)], marker.args[1 + len(self.value_types) :]
         shadows = [sweep.shadow(pointer) for pointer in memories[: len(self.targets)]]
         active = tuple(shadow is not None for shadow in shadows)
-        if active not in self.symbols:
-            self.symbols[active] = self._compile(active)
+        key = active, marker.location if any(isinstance(state, Overlap) for state in self.states) else None
+        if key not in self.symbols:
+            self.symbols[key] = self._compile(*key)
         builder = sweep.builder
         args = [NULL, builder.value("tape.error", [], PTR), *values, *(shadow[0] for shadow in shadows if shadow)]
-        builder.op("check", [builder.call(self.symbols[active], args, I32).result])
+        builder.op("check", [builder.call(self.symbols[key], args, I32).result])
 
-    def _compile(self, active: tuple[bool, ...]) -> str:
+    def _compile(self, active: tuple[bool, ...], call: Location | None) -> str:
         name = f"rule.{next(_serial_numbers)}"
         with plain_context() as real:
             context = CaptureContext.like(real) if self.level.outer else real
@@ -70,7 +80,7 @@ class RuleSite:
             params = [*leading, *self.value_types, *[markers.POINTER] * sum(active)]
             function = ir.Function(library.create_ir_module(name), ir.FunctionType(markers.I32, params), name)
             with context.push_code_library(library):
-                self.writer(self, context, ir.IRBuilder(function.append_basic_block()), active).write()
+                self.writer(self, context, ir.IRBuilder(function.append_basic_block()), active).write(call)
         if not self.level.outer:
             library.add_linking_library(rtsys.library)
         library.add_ir_module(function.module)
@@ -106,7 +116,12 @@ class RuleWriter:
             value = insert(self.builder, value, next(self.params), path)
         return value
 
-    def write(self) -> None:
+    def write(self, call: Location | None) -> None:
+        for state, (_, is_harmful) in self.on_entry.items() if self.wanted else ():
+            if isinstance(state, Overlap):
+                advice = "Pass a copy of what it reads, or write a function of one array and give that the rule."
+                error = refusal(state.problem, advice, call or definition_of(self.site.compiled.py_func))
+                markers.raise_if(self.context, self.builder, is_harmful, error)
         with cgutils.for_range(self.builder, markers.I64(self.site.level.lanes)) as loop:
             self.lane = loop.index
             self.write_lane()

@@ -71,7 +71,14 @@ class LinkedState:
     position: int
 
 
-State = ThreadState | GeneratorState | LinkedState
+@dataclass(frozen=True)
+class Overlap:
+    """Whether an `out` array has overlapped another argument, to some effect. It counts only if the rule is needed."""
+
+    problem: str
+
+
+State = ThreadState | GeneratorState | LinkedState | Overlap
 # Numba's internal generator only hashes NaNs.
 _THREAD_STATES = [ThreadState(symbol, size) for symbol, size in RANDOM_STATES if "internal" not in symbol]
 

@@ -28,7 +28,7 @@ _STOP_ADVICE = "Give the function around it a rule with @irad.defvjp, or pass it
 class Activity:
     nodes: frozenset[Hashable]
     suspects: Mapping[Op, frozenset[Memory]] = field(default_factory=dict)
-    """For each foreign call, the caller's memory that it has to leave alone, or a derivative would be lost."""
+    """For each foreign call, or store to foreign memory: the caller's memory that it has to leave alone."""
 
     def __contains__(self, item: Value | Memory | Op) -> bool:
         return item in self.nodes
@@ -44,7 +44,7 @@ def analyze_activity(program: Program, points_to: PointsTo) -> Activity:
     integers that hold the bits of floats and through unknown calls, so that these are refused rather than dropped.
     """
     flows = _Flows(program, points_to)
-    foreign = _ForeignFlows(flows) if points_to.foreign_calls else None
+    foreign = _ForeignFlows(flows) if points_to.foreign_calls or points_to.foreign_stores else None
     varied, useful = flows.varied(), flows.useful()
     activity = Activity(varied & useful, foreign.suspects(varied, useful) if foreign else {})
     if foreign:
@@ -148,7 +148,7 @@ class _ForeignFlows:
 
         def matters(call: Op, memory: Memory) -> bool:
             is_read = memory in self.flows.outputs or not useful.isdisjoint(self._reads_after(call, {memory}))
-            return is_read and (call in varied or memory in varied)
+            return is_read and not varied.isdisjoint([call, *call.args, memory])
 
         program, callers = self.flows.program, self.points_to.callers
         rereads = {op: reread_by(op, program, self.points_to) & callers for op in self.readers.keys() & varied & useful}
@@ -156,13 +156,13 @@ class _ForeignFlows:
             call: frozenset(memory for memory in callers if matters(call, memory)).union(
                 *(memories for op, memories in rereads.items() if self.order.may_follow(call, op))
             )
-            for call in self.calls
+            for call in (*self.calls, *self.points_to.foreign_stores)
         }
 
     def refuse_remembered(self, activity: Activity) -> None:
         """Where the first call on the path is one whose own results are not on it."""
         active = [call for call in self.calls if call in activity]
-        if active and not any(each in activity for each in (*active[0].results, *self.points_to.exposed(active[0]))):
+        if active and activity.nodes.isdisjoint([*active[0].results, *self.points_to.exposed(active[0])]):
             raise Refusal(
                 "the foreign function called here gets a differentiated value, and may pass it on to later foreign "
                 "calls or to memory whose address it has",

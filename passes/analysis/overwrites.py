@@ -44,6 +44,7 @@ class _Finder:
         self.program = program
         self.trees = [Tree(function.body) for function in program.functions]
         self.escaping, self.foreign_calls = points_to.escaping(), set(points_to.foreign_calls)
+        self.foreign_writes = self.foreign_calls | {*points_to.foreign_stores}
         self.writes: dict[Memory, list[Op]] = defaultdict(list)
         for op in program.walk():
             for memory in points_to.written(op) | points_to.unseen(op):
@@ -110,7 +111,7 @@ class _Finder:
         return any(tree.start[call] > tree.start[site] and tree.may_follow(write, call) for call in calls)
 
     def _follows(self, write: Op, memory: Memory, load: Op, tree: Tree) -> bool:
-        if memory.origin is Origin.CONSTANT and not (memory.site and write in self.foreign_calls):
+        if memory.origin is Origin.CONSTANT and not (memory.site and write in self.foreign_writes):
             return False
         site, limit = memory.site, None
         target = write.args[write.opcode == "store"] if write.access else None

@@ -52,6 +52,7 @@ class PointsTo:
         for op in ops:
             self._summarize(op)
         self.foreign_calls = [op for op in ops if self._is_foreign(op)]
+        self.foreign_stores = [op for op in ops if self._stores_anywhere(op)]
         self.callers = frozenset(self.arguments).union(*(self(op.result) for op in ops if op.opcode == "constant"))
         """The arguments, and the global arrays that are read in place."""
         self._in_reach = self.callers.union(*map(self.handed_over, self.foreign_calls))
@@ -91,16 +92,22 @@ class PointsTo:
 
     def changed(self, op: Op) -> frozenset[Memory]:
         """As `written`, but with the stores that are only noted, and with what foreign code may write unseen."""
-        return self(op.args[1]) if op.opcode == "store" else self.written(op) | self.unseen(op)
+        return (self(op.args[1]) if op.opcode == "store" else self.written(op)) | self.unseen(op)
 
     def unseen(self, op: Op) -> frozenset[Memory]:
-        """What foreign code may know without being given it in this call."""
+        """What foreign code may know without being given it in this call, and what a foreign pointer may lead to."""
+        if self._stores_anywhere(op):
+            return self._in_reach
         return self._in_reach - self.exposed(op) if self._is_foreign(op) else frozenset()
 
     def handed_over(self, call: Op) -> frozenset[Memory]:
         """What foreign code may keep the address of. The front end's wrapper keeps its result slots to itself."""
         is_wrapped = call.callee in self.program.request.opaque
         return frozenset(memory for memory in self.exposed(call) if not (is_wrapped and memory.origin is Origin.STACK))
+
+    def _stores_anywhere(self, op: Op) -> bool:
+        writes_floats = op.opcode == "fill" or (op.opcode == "store" and op.args[0].type.holds_floats)
+        return writes_floats and self.foreign in self.written(op)
 
     def _is_foreign(self, op: Op) -> bool:
         is_unknown = op.opcode == "call" and self.program.external(op) is None

@@ -31,7 +31,7 @@ from .views import OVERRUN, VIEW, span_of
 _WATCH_BYTES = 48
 _PER_CHEAP_CALL, _PER_DEAR_CALL = 64, 1 << 16
 _PROBLEM = (
-    "foreign code that is called here has changed an argument or a global array that it was not given, "
+    "foreign code, or a store through a pointer, has changed an argument or a global array here by another name, "
     "and the derivative cannot follow that"
 )
 _ADVICE = (
@@ -76,7 +76,8 @@ def watched_for_replays(op: Op) -> frozenset[Memory]:
 
 def share_snapshots(program: Program, overwrites: Overwrites) -> None:
     """Where only foreign code could overwrite a rule's array, the rounds of a loop share a copy until it does."""
-    body, top, copies = program.root.body, Builder([]), {}
+    body, top = program.root.body, Builder([])
+    copies: dict[Value, Value] = {}
     for region in body.regions() if overwrites.doubted else ():
         ops, region.ops = region.ops, []
         for op in ops:
@@ -107,9 +108,15 @@ def _watched(
             for op in order.in_root(call):
                 loops = order.tree.loops_around(order.tree.region[op])
                 quiet = [outer for outer in (op, *loops) if only_suspects_change(outer, memory)]
+                if call.opcode != "call":  # a store takes far less time than a watch, and may run on threads
+                    quiet = [outer for outer in quiet if not _is_in_parallel_loop(outer, order.tree)][-1:]
                 for outer in quiet[:1] + quiet[1:][-1:]:
                     watched[outer][memory].append(call)
     return watched
+
+
+def _is_in_parallel_loop(op: Op, tree: Tree) -> bool:
+    return any(loop.payload is not None for loop in tree.loops_around(tree.region[op]))
 
 
 def _allowance(op: Op, program: Program, tree: Tree) -> int:
