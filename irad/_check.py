@@ -10,6 +10,7 @@ from ._annotations import Active, Const, Duplicated, Reverse
 from ._arguments import Selector, parameters_of, positions_of
 from ._autodiff import autodiff
 from ._numba.dispatch import as_dispatcher
+from ._numba.extensions import refuse_local_sweeps
 from ._numba.following import run_now, wanted_by
 from ._numba.tree_dispatch import from_native, to_native
 from ._trees import copy_tree, float_leaves, ravel, tree_map
@@ -51,6 +52,7 @@ class _Check:
         self.function, self.hidden, self.args, self.outputs = function, hidden, args, outputs
         self.random = np.random.default_rng(0)
         results = self._run(self._copies())
+        refuse_local_sweeps(function, "check_grad")
         self.weights = tree_map(self._weigh, results) if ravel(results)[0].size > 1 else tree_map(_one, results)
         if not float_leaves(results):
             raise AssertionError(f"{function.__name__} returns no floats; name the arguments that it writes with out=")

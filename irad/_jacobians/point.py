@@ -14,6 +14,7 @@ from .._call import Call
 from .._flat import count_floats
 from .._memory import close_tape
 from .._numba.captured import Captured
+from .._numba.extensions import refuse_local_sweeps
 from .._numba.leaves import holds
 from .._numba.problem import Problem, Seeding, require_floats, require_outputs, require_plain_inputs
 from .._numba.random_state import drawing_from, random_states
@@ -23,6 +24,7 @@ from .._shadows import unbroadcast
 from .._stream import SeedStream
 from .._trees import branches, copy_tree, tree_map
 from ..passes.interface import Structure
+from .reruns import floats_of, require_same_outcome
 
 _NO_SEEDS = np.empty(0)
 
@@ -57,6 +59,7 @@ class Point(ExitStack):
         self._originals: dict[int, Any] = {}
         self._buffers: list[tuple[Any, Any]] = []
         self._states: list[bytes] = []
+        self._outcome: list[Any] | None = None
 
     def is_a_gradient(self, model: Any) -> None:
         """The result is like `model`, and need not be computed."""
@@ -71,6 +74,10 @@ class Point(ExitStack):
     def push(self, tangents: Any, structure: Structure | None = None) -> Any:
         """From a row of lanes for each input float to one for each output float."""
         sweep = self.forward(tangents.shape[1], structure)
+        is_only_sweep = structure is None and tangents.shape[1] >= self.size
+        if self.problem.drops_result and sweep.adjoint.calls_foreign_code and not is_only_sweep:
+            self.problem = replace(self.problem, drops_result=False)  # it shows whether all sweeps agree
+            sweep = self.forward(tangents.shape[1], structure)
         stream = tangents.copy() if sweep.adjoint.written else tangents
         return self._run(sweep, stream.view(float).ravel())[0].view(tangents.dtype).reshape(-1, tangents.shape[1])
 
@@ -105,6 +112,9 @@ class Point(ExitStack):
         if not is_first:
             return self._run_again(sweep, stream)
         if not sweep.adjoint.is_repeatable:
+            is_number = isinstance(self.problem.result_type, types.Float) and not self.problem.outputs
+            if sweep.adjoint.level.forward or not is_number:  # all but a gradient
+                refuse_local_sweeps(self.problem.dispatcher, "jacobian")
             changing = sweep.written_arguments | {n for n, t in enumerate(self.call.types) if _may_hold_state(t)}
             self._originals = copy_tree({position: self.call.originals[position] for position in changing}, {})
             holders = [value for value, t in zip(self.call.originals, self.call.types, strict=True) if _has_buffer(t)]
@@ -115,6 +125,7 @@ class Point(ExitStack):
             parts = [from_native(returned)] * (self.problem.result_type != types.none)
             parts += [self.call.originals[position] for position in self.problem.outputs]
             self.result = parts[0] if self._is_bare(parts) else tuple(parts)
+            self._outcome = floats_of(parts) if sweep.adjoint.calls_foreign_code else None
         return list(rest)
 
     def _run_again(self, sweep: Sweep, stream: Any) -> list[Any]:
@@ -126,7 +137,12 @@ class Point(ExitStack):
                 afterwards.enter_context(drawing_from(self._states))
             if sweep.adjoint.program.prints:
                 afterwards.enter_context(redirect_stdout(io.StringIO()))
-            return list(sweep(_NO_SEEDS, stream, *(copies.get(n, value) for n, value in enumerate(self.values)))[1:])
+            values = [copies.get(n, value) for n, value in enumerate(self.values)]
+            returned, *rest = sweep(_NO_SEEDS, stream, *values)
+        if self._outcome is not None:
+            parts = [from_native(each) for each in (returned, *(values[n] for n in self.problem.outputs))]
+            require_same_outcome(self.problem, self._outcome, floats_of(parts))
+        return rest
 
 
 def _may_hold_state(type: Any) -> bool:
