@@ -79,9 +79,17 @@ class Operation(Wrapper):
             return method(self, args)
 
         def call(bound: Binding) -> Any:
-            return method(self._operation_of(bound), (*copy_tree(bound.hidden), *args))
+            return method(self._operation_of(bound), (*self._hidden(bound), *args))
 
         return original_of(self._dispatcher).run(call, wanted_by(self._dispatcher), self._passes)
+
+    def _bind(self) -> Binding:
+        bound: Binding = original_of(self._dispatcher).bind(wanted_by(self._dispatcher), self._passes)
+        return bound
+
+    def _hidden(self, bound: Binding) -> Sequence[Any]:
+        """Copies, since a framework may keep an array for the backward pass."""
+        return [copy_tree(value) for value in bound.hidden]
 
     def _operation_of(self, bound: Binding) -> Self:
         function, given, count = self._dispatcher.on(bound.variant), self._result_shapes, len(bound.hidden)

@@ -191,6 +191,10 @@ class Reading:
         return found
 
 
+def reads_variables(function: Any) -> bool:
+    return Reading(function).holders() != [function]
+
+
 def is_tree(value: Any) -> bool:
     return isinstance(value, dict | list) or (dataclasses.is_dataclass(value) and not isinstance(value, type))
 

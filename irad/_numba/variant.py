@@ -12,7 +12,7 @@ from .captured import outside_names
 from .compiled import assignments
 from .reach import functions_run_by
 from .tree_dispatch import TreeDispatcher
-from .variables import UNDEFINED, Kind, Reading, Variable, is_users_module, jitable_options, watch_over
+from .variables import UNDEFINED, Kind, Reading, Variable, is_users_module, jitable_options, reads_variables, watch_over
 from .watch import Watch, mark_harmless
 
 _jitables: dict[Any, tuple[Watch, "Variant"]] = {}  # Numba holds on to these functions for good as well
@@ -125,7 +125,7 @@ class _Lift(FunctionPass):
             if variable in hidden:
                 name = hidden[variable]
                 statement.value = ir.Arg(name, function.arg_names.index(name), statement.loc)
-            elif (options := jitable_options(value)) and Reading(value).holders() != [value]:
+            elif (options := jitable_options(value)) and reads_variables(value):
                 statement.value = ir.Global(value.__name__, _jitable_now(value, options), statement.loc)
         _read_arguments_once(function, statements, set(hidden.values()))
         function._definitions = ir_utils.build_definitions(function.blocks)

@@ -1,0 +1,71 @@
+"""Has a graph from `torch.compile` read a plain function's variables each time that it runs.
+
+PyTorch would guard on those of an ordinary function, but it does not look inside an operation.
+"""
+
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._errors import definition_of, refusal
+from .._numba.plain import Binding
+from .._numba.variables import reads_variables
+from .._trees import branches
+from .structure import NUMBERS, flatten
+from .torch_op import torch_dtype
+
+_traced: dict[str, tuple[Callable[[], Binding], Any, Any, list[Any]]] = {}
+"""By token: how to bind the function, and the variant, structure and leaves' kinds that the graph was traced for."""
+
+
+def is_tracing() -> bool:
+    return torch._guards.TracingContext.try_get() is not None
+
+
+def read_in_graph(bind: Callable[[], Binding], bound: Binding) -> tuple[Any, ...]:
+    """The hidden arguments, with tensors for their leaves."""
+    if not bound.hidden and not reads_variables(bound.variant.py_func):
+        return ()
+    structure, arrays = _flattened(bound)
+    _traced[token := uuid.uuid4().hex] = bind, bound.variant, structure, _kinds(arrays)
+    witness, *tensors = _read(token)
+    torch._assert_async(witness)  # or a function without hidden arguments would lose the check as dead code
+    return _with_leaves(bound.hidden, iter(tensors))  # type: ignore[no-any-return]
+
+
+def _flattened(bound: Binding) -> tuple[Any, list[Any]]:
+    leaves: list[Any] = []
+    return flatten(bound.hidden, leaves, NUMBERS), [np.array(leaf, order="C") for leaf in leaves]
+
+
+def _kinds(arrays: list[Any]) -> list[Any]:
+    return [(array.shape, array.dtype) for array in arrays]
+
+
+def _with_leaves(tree: Any, leaves: Iterator[Any]) -> Any:
+    if isinstance(tree, NUMBERS):
+        return next(leaves)
+    node = branches(tree)
+    return node[1]([_with_leaves(child, leaves) for child in node[0].values()]) if node else tree
+
+
+@torch.library.custom_op("irad::variables", mutates_args=())
+def _read(token: str) -> list[torch.Tensor]:
+    bind, variant, *traced = _traced[token]
+    structure, arrays = _flattened(bound := bind())
+    if bound.variant is not variant or [structure, _kinds(arrays)] != traced:
+        raise refusal(
+            "a callee or a constant of this function, or a variable's shape, has changed since torch.compile traced it",
+            "Pass it as an argument, or call torch.compiler.reset().",
+            definition_of(variant.py_func),
+        )
+    return [torch.tensor(True), *map(torch.from_numpy, arrays)]
+
+
+@_read.register_fake
+def _(token: str) -> list[torch.Tensor]:
+    kinds = [((), np.dtype(bool)), *_traced[token][3]]
+    return [torch.empty(shape, dtype=torch_dtype(dtype), device="cpu") for shape, dtype in kinds]
