@@ -1,5 +1,6 @@
 """A kernel's arguments as numba-cuda passes them: tuples flattened, and each array or number spread over slots."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -57,6 +58,12 @@ class Leaf:
         return 2 if self.is_half else int(as_dtype(self.type.dtype).itemsize)
 
     @once
+    def is_packed(self) -> bool:
+        """Whether it is an array of records in which some field does not lie at a multiple of its size."""
+        is_structured = self.is_array and isinstance(self.type.dtype, types.Record)
+        return is_structured and not _is_aligned(as_dtype(self.type.dtype), self.itemsize)
+
+    @once
     def scalar_dtype(self) -> np.dtype[Any]:
         return np.dtype(str(self.type.dtype if isinstance(self.type, types.EnumMember) else self.type))
 
@@ -73,6 +80,15 @@ class Leaf:
         number = np.array([value.value if isinstance(self.type, types.EnumMember) else value]).astype(self.scalar_dtype)
         is_float = number.dtype.kind in "fc" and not self.is_half
         return list(number.view(number.real.dtype if is_float else f"i{number.itemsize}"))
+
+
+def _is_aligned(dtype: np.dtype[Any], step: int) -> bool:
+    """`step` divides every address at which a value of this type may lie."""
+    if dtype.fields is None and dtype.subdtype is None:
+        return step % dtype.alignment == 0
+    if dtype.fields is None:
+        return _is_aligned(dtype.base, math.gcd(step, dtype.base.itemsize))
+    return all(_is_aligned(field[0], math.gcd(step, field[1])) for field in dtype.fields.values())
 
 
 @lru_cache(maxsize=256)

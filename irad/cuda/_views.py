@@ -82,12 +82,17 @@ def merged_spans(views: Iterable[View]) -> list[View]:
 
 
 class Mirror:
-    """A second place for some views, in which they keep their strides and overlap as before."""
+    """A second place for some views, in which they keep their strides, alignment and overlap."""
 
     def __init__(self, views: Iterable[View], make: Callable[[View], View]) -> None:
+        views = [view for view in views if view.size]
         self.spans = merged_spans(views)
-        self.twins = [make(span) for span in self.spans]
         self._starts = [span.address for span in self.spans]
+        for view in views:  # a narrow field of a record may come ahead of a wide one
+            span = self.spans[number := self.span_number(view)]
+            lead = (span.address - view.address) % view.dtype.alignment
+            self.spans[number] = View.of_bytes(span.address - lead, span.size + lead, span.owner)
+        self.twins = [make(span) for span in self.spans]
 
     def span_number(self, view: View) -> int:
         return bisect_right(self._starts, view.address) - 1 if view.size else -1
@@ -96,4 +101,4 @@ class Mirror:
         if (number := self.span_number(view)) < 0:
             return view
         twin = self.twins[number]
-        return replace(view, address=view.address - self._starts[number] + twin.address, owner=twin.owner)
+        return replace(view, address=view.address - self.spans[number].address + twin.address, owner=twin.owner)

@@ -106,6 +106,17 @@ def accumulate_safely(body: Region, owned: Collection[Memory]) -> None:
     expand(body, lambda op: op.opcode == "accumulate", emit)
 
 
+def require_alignment(
+    body: Region, packed: frozenset[Memory], one_reader: Collection[Memory], one_writer: Collection[Memory]
+) -> None:
+    """A misaligned atomic would end the process's use of the GPU."""
+    for op in body.walk():
+        owned = {"accumulate": one_reader, "store": one_writer}.get(op.opcode)
+        if owned is not None and packed & touched(op, Space.SHADOW) and _is_contended(op, owned):
+            problem = "threads may share an entry of packed records here, whose derivative needs aligned atomics"
+            raise Refusal(problem, "Make the dtype with np.dtype(fields, align=True).", op.location)
+
+
 def take_cotangents_once(body: Region, owned: Collection[Memory]) -> None:
     """Threads may all store one value at one address. Then just one of them must get its cotangent."""
     for region in body.regions():

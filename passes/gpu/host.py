@@ -6,6 +6,7 @@ a request there, and switches to the scheduler. The runtime that the result is l
     ptr  emulator.thread                              points to the running thread's record
     i64  emulator.request(i64 site, i64, i64, i64, i64)
     void emulator.access(i64 site, ptr, i64 bytes, i64 use, i64 bits)
+    void emulator.aligned(i64 site, ptr, i64 alignment)
     void emulator.within(i64 site, ptr, i64 bytes, ptr array, i64 bytes)
 """
 
@@ -27,6 +28,7 @@ REGISTERS = (
     *("laneid", "warpsize", "lanemask.lt"),
 )
 OPERANDS = 4
+MISALIGNED = "misaligned"
 
 
 class Field(IntEnum):
@@ -69,6 +71,7 @@ _RUNTIME = """
 @emulator.thread = external global ptr
 declare i64 @emulator.request(i64, i64, i64, i64, i64)
 declare void @emulator.access(i64, ptr, i64, i64, i64)
+declare void @emulator.aligned(i64, ptr, i64)
 declare void @emulator.within(i64, ptr, i64, ptr, i64)
 """
 
@@ -118,6 +121,10 @@ class _Instrumenter:
         self._define(op, self.builder.call("emulator.request", [self._site(op.callee or ""), *words], I64).result)
 
     def _check(self, op: Op) -> None:
+        if op.opcode in ("load", "store", "atomicrmw", "cmpxchg") and op.scale > 1:
+            address = op.args[-1] if op.opcode == "store" else op.args[0]
+            if address.type is PTR:
+                self.builder.call("emulator.aligned", [self._site(MISALIGNED), address, i64(op.scale)])
         if op.opcode == "load":
             self._access(op.args[0], i64(op.result.type.size), Use.ATOMIC if "atomic" in op.name else Use.READ)
         elif op.opcode == "store":

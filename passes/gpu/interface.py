@@ -117,6 +117,8 @@ class DeviceRequest:
     forward: bool = False
     traceable: bool = False
     """Whether the code, that of a device function, is for another derivative to be taken of."""
+    packed: frozenset[int] = frozenset()
+    """The arguments whose numbers may be misaligned."""
 
 
 class TapeKind(Enum):

@@ -120,6 +120,7 @@ class _Gpu(Target):
         body, activity = program.root.body, analyze_activity(program, points_to)
         ownership, accesses = Ownership(body, self.request, self.shared.numbers), [o for o in body.walk() if o.access]
         self.points_to = points_to
+        self.packed = frozenset(points_to.arguments[number] for number in self.request.packed)
         self.one_reader = ownership.owned(op for op in accesses if op.opcode == "load" and op.result in activity)
         self.one_writer = ownership.owned(op for op in accesses if op.opcode != "load")
         self.in_shared: frozenset[Memory] = frozenset(points_to.arguments[number] for number in self.shared.numbers)
@@ -149,6 +150,7 @@ class _Gpu(Target):
         in_concert = any(convergence.is_barrier(op) or convergence.is_warp_operation(op) for op in body.walk())
         atomics.sum_outside_loops(body)
         if self.reverses_threads:
+            atomics.require_alignment(body, self.packed, self.one_reader, self.one_writer)
             atomics.take_cotangents_once(body, self.one_writer)
             atomics.accumulate_safely(body, self.one_reader)
         self.tape = lower_tape(body, self.controls, self.settling, in_concert)
@@ -162,7 +164,7 @@ class _Gpu(Target):
         atomics.lower_atomics(body)
         simplify(body)
         libdevice.choose_symbols(body)
-        _align(body)
+        _align(body, self.packed)
 
     def lower(self, program: Program) -> None:
         (Traceable() if self.request.traceable else Target()).lower(program)
@@ -179,8 +181,8 @@ def _trap(op: Op, builder: Builder) -> None:
         builder.call(TRAP, [])
 
 
-def _align(body: Region) -> None:
-    """numba-cuda accepts only aligned data, and the GPU would move anything else a byte at a time."""
+def _align(body: Region, packed: frozenset[Memory]) -> None:
+    """The GPU moves what may be misaligned a byte at a time, and only packed records can be."""
     for op in body.walk():
-        if op.opcode in ("load", "store", "accumulate"):
+        if op.opcode in ("load", "store", "accumulate") and not (op.access and op.access.memories & packed):
             op.scale = max(op.scale, (op.result if op.opcode == "load" else op.args[0]).type.alignment)

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from irad import Active, Duplicated, Forward, IradError, Reverse, autodiff
 from irad.cuda import EmulationError, to_device, to_host
 from irad.cuda._numba.capture import _some_device
+from irad.cuda._views import Mirror, View
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -134,3 +135,38 @@ def test_attributes_that_have_changed(before, after):
     settings.flag, settings.gain, settings.offset = after
     with pytest.raises(IradError, match="has changed since"):
         autodiff(Reverse, kernel[1, 1], Duplicated(np.ones(1), np.ones(1)))
+
+
+PACKED = np.dtype([("x", "f8"), ("id", "i4")])
+
+
+def test_packed_records():
+    @cuda.jit
+    def square(y, points):
+        i = cuda.grid(1)
+        y[i] = points[i].x ** 2
+
+    @cuda.jit
+    def gather(y, points):
+        i = cuda.grid(1)
+        y[i] = points[points[i].id].x
+
+    points, y = np.array([(1.0, 2), (2.0, 0), (3.0, 0)], PACKED), Duplicated(np.zeros(3), np.ones(3))
+    assert_array_equal(autodiff(Reverse, square[1, 3], y, Active(points))[1]["x"], [2, 4, 6])
+    with pytest.raises(IradError, match="align=True"):
+        autodiff(Reverse, gather[1, 3], y, Active(points))
+
+
+def test_fields_of_one_array_keep_their_alignment():
+    @cuda.jit
+    def multiply(y, narrow, wide):
+        i = cuda.grid(1)
+        y[i] = narrow[i] * wide[i]
+
+    points = np.array([(0, 2, 3), (0, 5, 7)], np.dtype([("id", "i4"), ("narrow", "f4"), ("wide", "f8")], align=True))
+    shadows, y = np.zeros_like(points), Duplicated(np.zeros(2), np.ones(2))
+    autodiff(Reverse, multiply[1, 2], y, *(Duplicated(points[name], shadows[name]) for name in ("narrow", "wide")))
+    assert_array_equal([shadows["narrow"], shadows["wide"]], [[3, 7], [2, 5]])
+    fields = [View.of_host(points[name]) for name in ("narrow", "wide")]
+    staged = Mirror(fields, lambda span: View.of_host(span.as_numpy().copy()))[fields[1]].as_numpy()
+    assert staged.flags.aligned and list(staged) == [3, 7]

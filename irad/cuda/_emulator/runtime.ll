@@ -73,6 +73,19 @@ done:
   ret void
 }
 
+define void @emulator.aligned(i64 %site, ptr %address, i64 %alignment) noinline {
+  %number = ptrtoint ptr %address to i64
+  %mask = sub i64 %alignment, 1
+  %excess = and i64 %number, %mask
+  %fine = icmp eq i64 %excess, 0
+  br i1 %fine, label %done, label %fault
+fault:
+  call i64 @emulator.request(i64 %site, i64 0, i64 %number, i64 0, i64 0)
+  unreachable
+done:
+  ret void
+}
+
 define void @emulator.within(i64 %site, ptr %address, i64 %size, ptr %array, i64 %length) noinline {
   %number = ptrtoint ptr %address to i64
   %start = ptrtoint ptr %array to i64

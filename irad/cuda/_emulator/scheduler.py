@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._errors import refusal
 from ...passes.gpu.emit import ACTIVE_MASK, BALLOT, FENCE, MATCH, SYNCWARP
-from ...passes.gpu.host import Site
+from ...passes.gpu.host import MISALIGNED, Site
 from ...passes.gpu.interface import PRINT, WARP, Purpose
 from .errors import EmulationError, RaceError
 from .fibers import Fibers
@@ -111,6 +111,8 @@ class Scheduler:
 
     def _fault(self, thread: int, request: Request) -> EmulationError:
         site, verdict = request[:2]
+        if self.sites[site].name == MISALIGNED:
+            return self._error(f"{self._name(thread)} uses a misaligned address", site)
         if (use := self.sites[site].use) is None:
             return self._error(f"{self._name(thread)} reaches `{self.sites[site].name}`", site)
         if verdict == OUT_OF_BOUNDS:

@@ -75,6 +75,7 @@ def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceR
         problem.may_assume,
         fast_math,
         problem.forward,
+        packed=frozenset(problem.memory(number) for number, leaf in enumerate(problem.leaves) if leaf.is_packed),
     )
     return str(module), request
 
