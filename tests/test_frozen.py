@@ -4,7 +4,7 @@ import gc
 import math
 import subprocess
 import sys
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -254,7 +254,7 @@ def test_attributes_that_trade_values_in_a_parallel_loop():
 def test_digest_ignores_names_and_idle_order_but_not_the_order_of_memory():
     def digest(*lines):
         text = "define double @f(ptr %p, ptr %q) {\nentry:\n" + "".join(f"  {line}\n" for line in lines) + "}"
-        return Listing(SimpleNamespace(_get_module_for_linking=lambda: text)).digest("f")
+        return Listing(text).digest("f")
 
     first, second, store = "%a = load double, ptr %p", "%b = load double, ptr %q", "store double 1.0, ptr %q"
     end = "%c = fsub double %a, %b", "ret double %c"

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba.core import compiler, serialize, types
@@ -33,7 +34,7 @@ from .fingerprint import Fingerprint, Uncacheable
 from .frozen import is_as_today
 from .leaves import holds
 from .link import LATE_PREFIX, load_tape_runtime
-from .machine_code import digest_of
+from .listing import Listing
 from .rule import source_lines
 from .threads import load_runtime
 
@@ -64,7 +65,8 @@ class Entry:
             return None
         code, runtime, driver, library, environments, adjoint = serialize.cloudpickle.loads(content[32:])
         self._require_current_values()
-        if not all(self._runs_the_same(*overload) for overload in code):
+        dispatchers = self.fingerprint.dispatchers
+        if any(_machine_code(dispatchers[number], arguments) != digest for number, arguments, digest in code):
             return None
         context = cpu_target.target_context
         rtsys.initialize(context)
@@ -103,18 +105,12 @@ class Entry:
     def _cached_code(self) -> list[tuple[int, tuple[Any, ...], str]]:
         """Digests of the overloads that the next process will take from Numba's cache, however old that is by then."""
         return [
-            (number, arguments, digest_of(result))
+            (number, arguments, _machine_code(dispatcher, arguments))
             for number, dispatcher in enumerate(self.fingerprint.dispatchers)
             if is_cached(dispatcher)
-            for arguments, result in dispatcher.overloads.items()
+            for arguments in list(dispatcher.overloads)
             if not any(map(_brings_code, arguments))
         ]
-
-    def _runs_the_same(self, number: int, arguments: tuple[Any, ...], digest: str) -> bool:
-        dispatcher = self.fingerprint.dispatchers[number]
-        if arguments not in dispatcher.overloads and dispatcher._can_compile and is_cached(dispatcher):
-            dispatcher.compile(arguments)
-        return arguments in dispatcher.overloads and digest_of(dispatcher.overloads[arguments]) == digest
 
     def _require_current_values(self) -> None:
         """The key has today's globals, while the derivative has to have those that Numba froze."""
@@ -123,6 +119,17 @@ class Entry:
                 compiled = Compiled(result, dispatcher)
                 if not compiled.from_disk and not is_as_today(compiled):
                     raise Uncacheable(f"a global or a callee has changed since {dispatcher.__name__} was compiled")
+
+
+def _machine_code(dispatcher: Any, arguments: tuple[Any, ...]) -> str:
+    """A digest of what a call would run, or "" if it would compile. Loading that code would take Numba a second."""
+    if result := dispatcher.overloads.get(arguments):
+        return Listing.of(result.library).digest(result.fndesc.mangled_name)
+    cache, codegen = dispatcher._cache, cpu_target.target_context.codegen()
+    if not (is_cached(dispatcher) and (saved := cache._cache_file.load(cache._index_key(arguments, codegen)))):
+        return ""
+    (_, _, (_, bitcode)), descriptor, *_ = saved
+    return Listing(str(llvm.parse_bitcode(bitcode))).digest(descriptor.mangled_name)
 
 
 def _brings_code(type: Any) -> bool:

@@ -48,7 +48,7 @@ def as_compiled(compiled: Compiled) -> TypedFunction:
     doubts = find_doubts(compiled, typed)
     if not doubts or compiles_the_same(compiled, typed, as_compiled):
         return typed
-    if arrays := _recovered_arrays(typed, Listing(compiled.result.library).arrays()):
+    if arrays := _recovered_arrays(typed, Listing.of(compiled.result.library).arrays()):
         typed = _with_arrays(typed, arrays)
         if compiles_the_same(compiled, typed, as_compiled):
             return typed

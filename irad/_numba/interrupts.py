@@ -49,7 +49,8 @@ class _Patient:
             sys.setprofile(self._watch)
 
     def leave(self) -> None:
-        if signal.getsignal(self.number) is self:
+        installed: object = signal.getsignal(self.number)
+        if installed == self:
             signal.signal(self.number, self.handler)
         if self.is_waiting:
             self._deliver(sys._getframe())

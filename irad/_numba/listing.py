@@ -30,11 +30,15 @@ _SERIALS = re.compile(r'%"?deferred\.[\w.]*"?|(?<=@\.const\.pickledata)[\w.]*, i
 
 
 class Listing:
-    def __init__(self, library: Any) -> None:
-        self._text = str(library._get_module_for_linking())
+    def __init__(self, text: str) -> None:
+        self._text = text
         self._functions = {unquote(name): rest for name, *rest in _FUNCTION.findall(self._text)}
         self.variables = {unquote(name): value for name, value in _VARIABLE.findall(self._text)}
         self._digests: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, library: Any) -> "Listing":
+        return cls(str(library._get_module_for_linking()))
 
     @property
     def has_fast_math(self) -> bool:

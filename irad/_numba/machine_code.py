@@ -33,7 +33,7 @@ _INHERITED = ("fastmath", "error_model")
 @global_compiler_lock
 def compiles_the_same(compiled: Compiled, typed: TypedFunction, recover: Recover) -> bool:
     """`recover` gives the typed IR of a callee."""
-    old, symbols = Listing(compiled.result.library), _symbols(compiled, typed)
+    old, symbols = Listing.of(compiled.result.library), _symbols(compiled, typed)
 
     def is_same(new: Listing) -> bool:
         return all(new.digest(symbol) == old.digest(symbol) for symbol in symbols)
@@ -45,15 +45,12 @@ def compiles_the_same(compiled: Compiled, typed: TypedFunction, recover: Recover
             library = _replica(compiled, typed, flags, None)
         except (errors.NumbaError, AttributeError, LookupError, ReferenceError, TypeError, ValueError):
             return False  # what it reads is gone, or has another type
-        if is_same(new := Listing(library)):
+        if is_same(new := Listing.of(library)):
             return True
         attempts = (_Callees(_tags(old), each, recover) for each in _subroutine_options(old, new))
-        return compiled.from_disk and any(is_same(Listing(_replica(compiled, typed, flags, each))) for each in attempts)
-
-
-def digest_of(compiled: Any) -> str:
-    """Of the machine code of a CompileResult."""
-    return Listing(compiled.library).digest(compiled.fndesc.mangled_name)
+        return compiled.from_disk and any(
+            is_same(Listing.of(_replica(compiled, typed, flags, each))) for each in attempts
+        )
 
 
 def _symbols(compiled: Compiled, typed: TypedFunction) -> list[str]:
@@ -153,7 +150,7 @@ class _WithOldFlags(cpu.CPUContext):
 
     def get_function(self, fn: Any, sig: Any, _firstcall: bool = True) -> Any:
         original = super().get_function(fn, sig, _firstcall)
-        libraries = getattr(original, "libs", ()) if _firstcall else ()
+        libraries = list(getattr(original, "libs", ())) if _firstcall else []
         implementation = self.callees.implementation(libraries[0]) if len(libraries) == 1 else None
         return _wrap_impl(implementation, self, sig.as_function()) if implementation else original
 
