@@ -15,7 +15,8 @@ from numba.np.numpy_support import as_dtype
 
 from .._numba.adjoint import Adjoint
 from .._numba.compiled import compiled_into
-from .._numba.global_arrays import arrays_named_by, arrays_of_derivatives, arrays_read_by, as_words, distinct
+from .._numba.global_arrays import arrays_of_derivatives, as_words
+from .._numba.named_arrays import arrays_named_by, arrays_read_by, distinct
 from .._numba.problem import Problem
 from .._numba.purity import again_of
 from .._numba.rule import rule_of
