@@ -171,6 +171,14 @@ def test_attribute_of_a_library():
         grad(patched)(1.0)
 
 
+def test_constant_that_only_numba_reads(monkeypatch):
+    f = njit(lambda x: math.radians(x))
+    f(1.0)
+    monkeypatch.setattr(math, "pi", 3.0)
+    with refused("`math.pi` has changed"):
+        grad(f)(1.0)
+
+
 def test_callee_that_is_gone():
     settings = module(law=njit(lambda x: 2 * x))
     f = njit(lambda x: settings.law(x))

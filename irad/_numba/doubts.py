@@ -1,6 +1,7 @@
 """Finds all that a function may read otherwise now, if it is lowered again, than when Numba compiled it."""
 
 import builtins
+import math
 import types as python_types
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from ..passes.ir.ops import Location
 from .captured import current_value, is_stable, outside_names
 from .compiled import BY_ADDRESS_ABOVE, Compiled, TypedFunction, assignments, linked_into
 from .rule import codes_in, source_lines
+
+_CONSTANTS = {"pi": 3.141592653589793, "e": 2.718281828459045, "inf": float("inf")}
 
 
 class Likelihood(IntEnum):
@@ -38,6 +41,7 @@ class Doubt:
 
 def find_doubts(compiled: Compiled, typed: TypedFunction) -> list[Doubt]:
     doubts = [] if compiled.from_disk else list(_replaced_callees(compiled, typed))
+    doubts += _redefined_constants(compiled)
     if is_stable(compiled.py_func.__module__):
         return doubts
     doubts += _values_not_kept(compiled, typed)
@@ -95,6 +99,14 @@ def _replaced_callees(compiled: Compiled, typed: TypedFunction) -> Iterator[Doub
                 linked = linked or linked_into([compiled.result.library])
                 if not any(overload.library in linked for overload in callee.overloads.values()):
                     yield Doubt(callee.py_func.__name__, _place(compiled, assignment), Likelihood.HIGH)
+
+
+def _redefined_constants(compiled: Compiled) -> Iterator[Doubt]:
+    """Numba's own code reads these too, some as it is lowered, so that no IR shows them."""
+    for module in (math, np):
+        for name, value in _CONSTANTS.items():
+            if getattr(module, name, None) != value:
+                yield Doubt(f"{module.__name__}.{name}", definition_of(compiled.py_func))
 
 
 def _values_not_kept(compiled: Compiled, typed: TypedFunction) -> Iterator[Doubt]:
