@@ -1,42 +1,38 @@
 """Random draws.
 
 A draw that is a continuous function of its parameters, given the random bits, is traced: its pathwise derivative is an
-unbiased estimate. Where a parameter decides a rejection, a jump or a count, it is biased, and so refused.
+unbiased estimate. Where a parameter decides a rejection, a jump or a count, it is biased. A gamma or beta draw then
+moves as the quantile that it is, which is known as implicit reparameterisation. The others are refused.
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numba.core import types
+from numba.core.typing import signature
 from numba.np.random import distributions, generator_core
 
-from .._numba.overrides import Lowering, overrides
+from .._numba.overrides import Lowering, call_dispatcher, overrides
+from .._rules import defjvp, defvjp
 from ..passes.interface import Again
-from .routes import count_as_result, depending_on, stopped, tripwire, untraced
+from .quantiles import beta_drift, gamma_drift
+from .routes import constant, constant_in, count_as_result, depending_on, jit, proxy, stopped, tripwire, untraced
 
 _ADVICE = (
     "Differentiating along the draw would give a biased estimate. Draw by inverse transform, or pass "
     "irad.stop_gradient(...) and account for the parameter with a score-function term."
 )
 
-# The positions of the parameters in question. Numba builds its other samplers from these: beta, chisquare, dirichlet,
-# f, standard_t and negative_binomial from gamma, and multinomial from binomial. `distributions` serves Generator.
+# The positions of the parameters in question. `distributions` serves Generator.
 _CONTINUOUS: dict[str, dict[object, tuple[int, ...]]] = {
-    "the shape of a gamma draw, or of one built on it (beta, chi-square, Dirichlet, F, t)": {
-        np.random.gamma: (0,),
-        random.gammavariate: (0,),
-        distributions.random_standard_gamma: (1,),
-        distributions.random_standard_gamma_f: (1,),
-    },
-    "the parameters of a beta draw": {distributions.random_beta: (1, 2)},
     "the concentration of a von Mises draw": {np.random.vonmises: (1,), random.vonmisesvariate: (1,)},
     "the parameters of a Wald draw": {np.random.wald: (0, 1), distributions.random_wald: (1, 2)},
-    "the parameters of a noncentral chi-square or F draw": {
-        np.random.noncentral_chisquare: (0, 1),
-        distributions.random_noncentral_chisquare: (1, 2),
+    "the noncentrality of a chi-square or F draw": {
+        np.random.noncentral_chisquare: (1,),
+        distributions.random_noncentral_chisquare: (2,),
     },
 }
 _DISCRETE = ("binomial", "geometric", "logseries", "negative_binomial", "poisson", "zipf")
@@ -62,6 +58,62 @@ def _discrete(name: str, original: Lowering, context: Any, builder: Any, sig: An
     fixed = [stopped(context, builder, arg) if wanted else arg for arg, wanted in zip(args, is_float, strict=True)]
     return original(context, builder, sig, fixed)
 
+
+@jit
+def _gamma_quantile(a: float, x: float) -> float:
+    """A draw `x`, as a function of the shape at a fixed probability."""
+    return x
+
+
+@jit
+def _beta_quantile(a: float, b: float, x: float) -> float:
+    return x
+
+
+for _define in (defvjp, defjvp):
+    _define(_gamma_quantile, wrt="a")(jit(lambda a, _, x, seed: seed * gamma_drift(a, x)))
+    _define(_beta_quantile, wrt="a")(jit(lambda a, b, _, x, seed: seed * beta_drift(a, b, x, 1 - x, 1.0, 0.0)))
+    _define(_beta_quantile, wrt="b")(jit(lambda a, b, _, x, seed: seed * beta_drift(a, b, x, 1 - x, 0.0, 1.0)))
+constant_in(_gamma_quantile, "x")
+constant_in(_beta_quantile, "x")
+
+
+def _standard_gamma(draw: Any, shape: Any) -> Any:
+    return proxy(draw, _gamma_quantile(np.float64(shape), np.float64(draw)))
+
+
+def _gamma(draw: Any, shape: Any, scale: Any) -> Any:
+    return proxy(draw, scale * _gamma_quantile(np.float64(shape), draw / constant(scale)))
+
+
+def _beta(draw: Any, a: Any, b: Any) -> Any:
+    return _beta_quantile(np.float64(a), np.float64(b), draw)
+
+
+def _reparameterised(follow: Callable[..., Any], count: int) -> Callable[..., Any]:
+    """Numba draws from constants, and `follow` gives the draw its derivative in the last `count` arguments."""
+    dispatcher = jit(follow)
+
+    def override(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
+        parameters = args[-count:]
+        draw = original(context, builder, sig, [*args[:-count], *(stopped(context, builder, p) for p in parameters)])
+        extended = signature(sig.return_type, sig.return_type, *sig.args[-count:])
+        return call_dispatcher(context, builder, dispatcher, extended, [draw, *parameters])
+
+    return override
+
+
+def _is_single(sig: Any) -> bool:
+    return len(sig.args) == 2
+
+
+# Numba builds the other forms of these, and chisquare, dirichlet, f and standard_t, from them.
+overrides(np.random.gamma, random.gammavariate, when=_is_single)(_reparameterised(_gamma, 2))
+overrides(np.random.beta, random.betavariate, when=_is_single)(_reparameterised(_beta, 2))
+overrides(distributions.random_beta)(_reparameterised(_beta, 2))
+overrides(distributions.random_standard_gamma, distributions.random_standard_gamma_f)(
+    _reparameterised(_standard_gamma, 1)
+)
 
 for _what, _samplers in _CONTINUOUS.items():
     for _sampler, _positions in _samplers.items():

@@ -6,32 +6,32 @@ from typing import Any
 
 import numpy as np
 
+from .bessel import ive_slope, kve_slope
 from .cython_special import function
-from .routes import NoDerivativeError, is_traced, jit, weigh
+from .densities import times_exp
+from .distribution_partials import DISTRIBUTIONS
+from .gamma_ratios import digamma_step, trigamma
+from .routes import is_traced, jit, proxy, weigh
 
-betaln, elliprd, erfcx, expit, expn = map(function, ("betaln", "elliprd", "erfcx", "expit", "expn"))
-gamma, gammaln, psi, rgamma, wofz = map(function, ("gamma", "gammaln", "psi", "rgamma", "wofz"))
-erf, xlogy, xlog1py, hankel1, hankel2 = map(function, ("erf", "xlogy", "xlog1py", "hankel1", "hankel2"))
+elliprd, erf, erfcx, expit, expn = map(function, ("elliprd", "erf", "erfcx", "expit", "expn"))
+gamma, psi, rgamma, wofz, hankel1, hankel2 = map(function, ("gamma", "psi", "rgamma", "wofz", "hankel1", "hankel2"))
 hyp0f1, hyp1f1, hyp2f1, hyperu = map(function, ("hyp0f1", "hyp1f1", "hyp2f1", "hyperu"))
-j1, y1, i1, k1, i1e, k1e = map(function, ("j1", "y1", "i1", "k1", "i1e", "k1e"))
-jv, yv, iv, kv, ive, kve = map(function, ("jv", "yv", "iv", "kv", "ive", "kve"))
+j1, y1, i0e, i1, k0, k1 = map(function, ("j1", "y1", "i0e", "i1", "k0", "k1"))
+jv, yv, iv, kv = map(function, ("jv", "yv", "iv", "kv"))
 
 ROOT_PI, ROOT_2, ROOT_2PI = math.sqrt(math.pi), math.sqrt(2), math.sqrt(2 * math.pi)
 
 
 @jit
-def _trigamma(x: Any) -> Any:
-    """By reflection to the right half-plane, twelve steps of the recurrence, and Stirling's series."""
-    z = 1 - x if x.real < 0.5 else x
-    inverse, series = np.reciprocal(z + 12.0), 0.0
-    for bernoulli in (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6):
-        series = (series + bernoulli) * inverse * inverse
-    total = inverse * (1 + inverse / 2 + series)
-    for step in range(12):
-        total += np.reciprocal(np.square(z + step))
-    if x.real < 0.5:
-        return np.square(math.pi * np.reciprocal(np.sin(math.pi * (x - np.rint(x.real))))) - total
-    return total
+def _share(x: Any, y: Any) -> Any:
+    """x / y, which is zero for x = 0 whatever y is."""
+    quotient = np.divide(x, y)
+    return quotient if x != 0 else proxy(type(quotient)(0), quotient)
+
+
+@jit
+def _log_quotient(x: float, y: float) -> Any:
+    return np.log(x / y) if 1e-300 < x / y < 1e300 else np.log(x) - np.log(y)
 
 
 @jit
@@ -43,11 +43,47 @@ def _reciprocal_gamma_slope(r: Any, x: Any) -> Any:
 
 
 @jit
-def _divisor_slope(r: float, x: float, other: float, a: float, b: float) -> Any:
-    """That of r = gamma(a) gamma(b) / (gamma(x) gamma(other)) along x, also where psi(x) has a pole and r is zero."""
-    if x <= 0 and x == np.rint(x):
-        return gamma(a) * gamma(b) * rgamma(other) * _reciprocal_gamma_slope(rgamma(x), x)
-    return -r * psi(x)
+def _is_pole(x: float) -> bool:
+    return bool(x <= 0 and x == np.rint(x))
+
+
+@jit
+def _sin_pi(x: float) -> Any:
+    nearest = np.rint(x)
+    return np.sin(math.pi * (x - nearest)) * (-1.0 if nearest % 2 else 1.0)
+
+
+@jit
+def _psi_step(x: float, step: float) -> Any:
+    """psi(x + step) - psi(x), which cancels where the step is small."""
+    if x > 0 and x + step > 0:
+        return digamma_step(x, step)
+    if not (x <= 0 and x + step <= 0):
+        return psi(x + step) - psi(x)
+    return digamma_step(1 - x, -step) + math.pi * _share(_sin_pi(step), _sin_pi(x) * _sin_pi(x + step))
+
+
+@jit
+def _ratio_slope(r: float, x: float, step: float, other: float, factor: float) -> Any:
+    """That of r = gamma(x + step) / gamma(x) * gamma(factor) / gamma(other) along x, also at its zeros."""
+    if _is_pole(x) and not _is_pole(x + step):
+        rest = gamma(x + step) * gamma(factor) * rgamma(other)
+        return rest * _reciprocal_gamma_slope(rgamma(x), x) + r * psi(x + step)
+    return r * _psi_step(x, step)
+
+
+@jit
+def _beta_slope(r: float, a: float, b: float) -> Any:
+    return _ratio_slope(r, a + b, -b, 1.0, b) if _is_pole(a + b) else -r * _psi_step(a, b)
+
+
+@jit
+def _binomial_slope(r: float, n: float, k: float) -> Any:
+    """Along k, which moves both divisors."""
+    for pole, other, sign in ((k + 1, n - k + 1, 1.0), (n - k + 1, k + 1, -1.0)):
+        if _is_pole(pole):
+            return sign * (gamma(n + 1) * rgamma(other) * _reciprocal_gamma_slope(rgamma(pole), pole) + r * psi(other))
+    return r * _psi_step(k + 1, n - 2 * k)
 
 
 @jit
@@ -60,65 +96,51 @@ def _faddeeva_slopes(z: complex) -> tuple[complex, complex]:
     first, second, term = 0j, 0j, 1j / ROOT_PI / z
     for k in range(1, 50, 2):
         first, second, term = first - k * term / z, second + k * (k + 1) * term / z / z, term * k / 2 / z / z
-    if z.imag < 1e-8:
+    if z.imag < 1e-8 and abs(z.real) - abs(z.imag) < 30:
         gaussian = np.exp(-z * z) * (2 if z.imag < 0 else 1)
         first, second = first - 2 * z * gaussian, second + (4 * z * z - 2) * gaussian
     return first, second
 
 
 @jit
-def _first_order_only() -> None:
-    """For a formula that holds at one point and not around it."""
-    if is_traced():
-        raise NoDerivativeError(
-            "no second derivative is known for voigt_profile at sigma = 0, or for chndtr where an argument is 0",
-            "Move that argument off zero.",
-        )
+def _gaussian(x: Any) -> Any:
+    """x exp(-x**2), which vanishes at infinity."""
+    return x * np.exp(-x * x) if abs(x.real) - abs(x.imag) < 30 else type(x)(0)
 
 
 @jit
 def _voigt_slopes(x: float, sigma: float, width: float) -> tuple[float, float, float]:
     """The profile solves the heat equation, so its slope along sigma is sigma times its curvature."""
-    if sigma == 0:
-        _first_order_only()
-        lorentzian = -1j / math.pi * np.reciprocal(np.square(complex(x, width)))
-        return lorentzian.real, 0.0, -lorentzian.imag
+    if sigma <= 1e-4 * math.hypot(x, width):  # a Lorentzian, slightly blurred
+        inverse = np.reciprocal(complex(x, width))
+        blur = np.square(sigma * inverse)
+        first = -1j / math.pi * inverse * (1 + blur * (3 + 15 * blur)) * inverse
+        second = 2j / math.pi * (sigma * inverse) * inverse * (1 + blur * (6 + 45 * blur)) * inverse
+        return first.real, second.real, -first.imag
     first, second = _faddeeva_slopes(complex(x, width) / (sigma * ROOT_2))
-    scale = 1 / (2 * sigma * sigma * ROOT_PI)
-    return scale * first.real, scale * second.real / ROOT_2, -scale * first.imag
+    scale = 1 / (2 * sigma * ROOT_PI)
+    return scale * first.real / sigma, scale * second.real / ROOT_2 / sigma, -scale * first.imag / sigma
 
 
 @jit
-def _log_ndtr_slope(x: Any) -> Any:
+def _log_ndtr_slope(r: Any, x: Any) -> Any:
+    if x.real > abs(x.imag):  # erfcx would overflow
+        return np.exp(-x * x / 2 - r) / ROOT_2PI
     return 2 / ROOT_2PI * np.reciprocal(erfcx(-x / ROOT_2))
 
 
 @jit
-def _gamma_density(a: float, x: float) -> Any:
-    if x == 0:  # where the logarithm would lose the slope
-        return x ** (a - 1) * np.exp(-x - gammaln(a))
-    return np.exp(xlogy(a - 1, x) - x - gammaln(a)) if x < math.inf else 0.0
+def _exprel_slope(r: float, x: float) -> Any:
+    if abs(x) < 1:
+        return hyp1f1(2.0, 3.0, x) / 2
+    return r - (r - 1) / x if x > 0 else (np.exp(x) - r) / x
 
 
 @jit
-def _beta_density(a: float, b: float, x: float) -> Any:
-    if x == 0 or x == 1:
-        return x ** (a - 1) * (1 - x) ** (b - 1) * np.exp(-betaln(a, b))
-    return np.exp(xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b))
-
-
-@jit
-def _student_density(df: float, t: float) -> Any:
-    return np.exp(-(df + 1) / 2 * np.log1p(t * t / df) - betaln(df / 2, 0.5)) / np.sqrt(df)
-
-
-@jit
-def _noncentral_density(x: float, df: float, nc: float) -> Any:
-    if x * nc == 0:
-        _first_order_only()
-        return np.exp(-nc / 2) * _gamma_density(df / 2, x / 2) / 2
-    order = df / 2 - 1
-    return np.exp(xlogy(order / 2, x / nc) - (np.sqrt(x) - np.sqrt(nc)) ** 2 / 2) * ive(order, np.sqrt(x * nc)) / 2
+def _exp_over(x: Any) -> Any:
+    """exp(x) / x, also where exp(x) overflows."""
+    half = np.exp(x / 2)
+    return np.divide(half, x) * half
 
 
 Partial = Callable[..., Any] | None
@@ -131,42 +153,43 @@ HOLOMORPHIC: dict[str, tuple[Partial, ...]] = {
     "erfi": (lambda r, x: 2 / ROOT_PI * np.exp(x * x),),
     "erfcx": (lambda r, x: 1j * _faddeeva_slopes(1j * x)[0],),
     "wofz": (lambda r, z: _faddeeva_slopes(z)[0],),
-    "dawsn": (lambda r, x: ROOT_PI / 2j * (_faddeeva_slopes(x + 0j)[0] + 2 * x * np.exp(-x * x)),),
+    "dawsn": (lambda r, x: ROOT_PI / 2j * (_faddeeva_slopes(x + 0j)[0] + 2 * _gaussian(x)),),
     "ndtr": (lambda r, x: np.exp(-x * x / 2) / ROOT_2PI,),
-    "log_ndtr": (lambda r, x: _log_ndtr_slope(x),),
+    "log_ndtr": (lambda r, x: _log_ndtr_slope(r, x),),
     "gamma": (lambda r, x: r * psi(x),),
     "rgamma": (lambda r, x: _reciprocal_gamma_slope(r, x),),
     "loggamma": (lambda r, x: psi(x),),
-    "psi": (lambda r, x: _trigamma(x),),
+    "psi": (lambda r, x: trigamma(x),),
     "expm1": (lambda r, x: np.exp(x),),
     "log1p": (lambda r, x: np.reciprocal(1 + x),),
-    "xlogy": (lambda r, x, y: np.log(y), lambda r, x, y: weigh(x, np.reciprocal(y))),
-    "xlog1py": (lambda r, x, y: np.log1p(y), lambda r, x, y: weigh(x, np.reciprocal(1 + y))),
-    "exp1": (lambda r, x: -np.divide(np.exp(-x), x),),
-    "expi": (lambda r, x: np.divide(np.exp(x), x),),
+    "xlogy": (lambda r, x, y: np.log(y), lambda r, x, y: _share(x, y)),
+    "xlog1py": (lambda r, x, y: np.log1p(y), lambda r, x, y: _share(x, 1 + y)),
+    "exp1": (lambda r, x: _exp_over(-x),),
+    "expi": (lambda r, x: _exp_over(x),),
     "spence": (lambda r, x: np.log(x) / (1 - x) if abs(1 - x) > 0.1 else -hyp2f1(1.0, 1.0, 2.0, 1 - x),),
-    "wrightomega": (lambda r, x: np.divide(r, 1 + r),),
+    "wrightomega": (lambda r, x: np.divide(r, 1 + r) if abs(r) < 2 else 1 / (1 + 1 / r),),
     "jv": (None, lambda r, v, x: (jv(v - 1, x) - jv(v + 1, x)) / 2),
     "yv": (None, lambda r, v, x: (yv(v - 1, x) - yv(v + 1, x)) / 2),
     "iv": (None, lambda r, v, x: (iv(v - 1, x) + iv(v + 1, x)) / 2),
     "kv": (None, lambda r, v, x: -(kv(v - 1, x) + kv(v + 1, x)) / 2),
-    "kve": (None, lambda r, v, x: r - (kve(v - 1, x) + kve(v + 1, x)) / 2),
+    "kve": (None, lambda r, v, x: kve_slope(r, v, x)),
     "hankel1": (None, lambda r, v, z: (hankel1(v - 1, z) - hankel1(v + 1, z)) / 2),
     "hankel2": (None, lambda r, v, z: (hankel2(v - 1, z) - hankel2(v + 1, z)) / 2),
     "hyp0f1": (None, lambda r, b, x: hyp0f1(b + 1, x) / b),
-    "hyp1f1": (None, None, lambda r, a, b, x: a / b * hyp1f1(a + 1, b + 1, x)),
-    "hyp2f1": (None, None, None, lambda r, a, b, c, x: a * b / c * hyp2f1(a + 1, b + 1, c + 1, x)),
+    "hyp1f1": (None, None, lambda r, a, b, x: weigh(a / b, hyp1f1(a + 1, b + 1, x))),
+    "hyp2f1": (None, None, None, lambda r, a, b, c, x: weigh(a * b / c, hyp2f1(a + 1, b + 1, c + 1, x))),
 }
 
 PARTIALS: dict[str, tuple[Partial, ...]] = {
     **HOLOMORPHIC,
+    **DISTRIBUTIONS,
     "erfinv": (lambda r, x: ROOT_PI / 2 * np.exp(r * r),),
     "erfcinv": (lambda r, x: -ROOT_PI / 2 * np.exp(r * r),),
     "ndtri": (lambda r, p: ROOT_2PI * np.exp(r * r / 2),),
-    "ndtri_exp": (lambda r, x: 1 / _log_ndtr_slope(r),),
+    "ndtri_exp": (lambda r, x: 1 / _log_ndtr_slope(x, r),),
     "owens_t": (
         lambda r, h, a: -np.exp(-h * h / 2) / ROOT_2PI * erf(a * h / ROOT_2) / 2,
-        lambda r, h, a: np.exp(-h * h * (1 + a * a) / 2) / (2 * math.pi * (1 + a * a)),
+        lambda r, h, a: np.exp(-(h * h + np.square(h * a)) / 2) / (2 * math.pi * (1 + a * a)),
     ),
     "voigt_profile": (
         lambda r, x, sigma, width: _voigt_slopes(x, sigma, width)[0],
@@ -175,68 +198,38 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     ),
     "gammaln": (lambda r, x: psi(x),),
     "gammasgn": (lambda r, x: 0.0,),
-    "beta": (
-        lambda r, a, b: r * psi(a) + _divisor_slope(r, a + b, 1.0, a, b),
-        lambda r, a, b: r * psi(b) + _divisor_slope(r, a + b, 1.0, a, b),
-    ),
-    "betaln": (lambda r, a, b: psi(a) - psi(a + b), lambda r, a, b: psi(b) - psi(a + b)),
-    "poch": (lambda r, x, m: r * psi(x + m) + _divisor_slope(r, x, 1.0, x + m, 1.0), lambda r, x, m: r * psi(x + m)),
-    "binom": (
-        lambda r, n, k: r * psi(n + 1) + _divisor_slope(r, n - k + 1, k + 1, n + 1, 1.0),
-        lambda r, n, k: (
-            _divisor_slope(r, k + 1, n - k + 1, n + 1, 1.0) - _divisor_slope(r, n - k + 1, k + 1, n + 1, 1.0)
-        ),
-    ),
-    "gammainc": (None, lambda r, a, x: _gamma_density(a, x)),
-    "gammaincc": (None, lambda r, a, x: -_gamma_density(a, x)),
-    "gammaincinv": (None, lambda r, a, p: 1 / _gamma_density(a, r)),
-    "gammainccinv": (None, lambda r, a, p: -1 / _gamma_density(a, r)),
-    "chdtr": (None, lambda r, df, x: _gamma_density(df / 2, x / 2) / 2),
-    "chdtrc": (None, lambda r, df, x: -_gamma_density(df / 2, x / 2) / 2),
-    "pdtr": (None, lambda r, k, mean: -_gamma_density(np.floor(k) + 1, mean)),
-    "pdtrc": (None, lambda r, k, mean: _gamma_density(np.floor(k) + 1, mean)),
-    "betainc": (None, None, lambda r, a, b, x: _beta_density(a, b, x)),
-    "betaincc": (None, None, lambda r, a, b, x: -_beta_density(a, b, x)),
-    "betaincinv": (None, None, lambda r, a, b, p: 1 / _beta_density(a, b, r)),
-    "stdtr": (None, lambda r, df, t: _student_density(df, t)),
-    "stdtrit": (None, lambda r, df, p: 1 / _student_density(df, r)),
-    "chndtr": (
-        lambda r, x, df, nc: _noncentral_density(x, df, nc),
-        None,
-        lambda r, x, df, nc: -_noncentral_density(x, df + 2, nc),
-    ),
-    "chndtrix": (
-        lambda r, p, df, nc: 1 / _noncentral_density(r, df, nc),
-        None,
-        lambda r, p, df, nc: _noncentral_density(r, df + 2, nc) / _noncentral_density(r, df, nc),
-    ),
+    "beta": (lambda r, a, b: _beta_slope(r, a, b), lambda r, a, b: _beta_slope(r, b, a)),
+    "betaln": (lambda r, a, b: -_psi_step(a, b), lambda r, a, b: -_psi_step(b, a)),
+    "poch": (lambda r, x, m: _ratio_slope(r, x, m, 1.0, 1.0), lambda r, x, m: r * psi(x + m)),
+    "binom": (lambda r, n, k: _ratio_slope(r, n - k + 1, k, k + 1, 1.0), lambda r, n, k: _binomial_slope(r, n, k)),
     "expit": (lambda r, x: r * expit(-x),),
     "log_expit": (lambda r, x: expit(-x),),
     "logit": (lambda r, p: 1 / (p * (1 - p)),),
     "entr": (lambda r, x: -1 - np.log(x),),
-    "rel_entr": (lambda r, x, y: 1 + np.log(x / y), lambda r, x, y: weigh(-x, 1 / y)),
+    "rel_entr": (lambda r, x, y: 1 + _log_quotient(x, y), lambda r, x, y: _share(-x, y)),
     "exp2": (lambda r, x: r * math.log(2),),
     "exp10": (lambda r, x: r * math.log(10),),
-    "exprel": (lambda r, x: hyp1f1(2.0, 3.0, x) / 2,),
+    "exprel": (lambda r, x: _exprel_slope(r, x),),
     "cbrt": (lambda r, x: 1 / (3 * r * r),),
     "expn": (None, lambda r, n, x: -expn(np.trunc(n) - 1.0, x) if n >= 1 else -r * (1 + 1 / x)),
     # elliprd keeps more digits near m = 1, but has no derivative here.
     "ellipk": (lambda r, m: math.pi / 8 * hyp2f1(1.5, 1.5, 2.0, m) if is_traced() else elliprd(0.0, 1.0, 1 - m) / 6,),
     "ellipe": (lambda r, m: -math.pi / 8 * hyp2f1(0.5, 1.5, 2.0, m) if is_traced() else -elliprd(0.0, 1 - m, 1.0) / 6,),
     "hyperu": (None, None, lambda r, a, b, x: -a * hyperu(a + 1, b + 1, x)),
-    "j0": (lambda r, x: -j1(x),),
-    "y0": (lambda r, x: -y1(x),),
+    # Far out, j1 and y1 round their phase.
+    "j0": (lambda r, x: -j1(x) if abs(x) < 1e4 else -jv(1.0, x),),
+    "y0": (lambda r, x: -y1(x) if x < 1e4 else -yv(1.0, x),),
     "i0": (lambda r, x: i1(x),),
     "k0": (lambda r, x: -k1(x),),
     "j1": (lambda r, x: (jv(0.0, x) - jv(2.0, x)) / 2,),
-    "y1": (lambda r, x: (yv(0.0, x) - yv(2.0, x)) / 2,),
-    "i1": (lambda r, x: (iv(0.0, x) + iv(2.0, x)) / 2,),
-    "k1": (lambda r, x: -(kv(0.0, x) + kv(2.0, x)) / 2,),
-    "i0e": (lambda r, x: i1e(x) - np.sign(x) * r,),
-    "k0e": (lambda r, x: r - k1e(x),),
-    "i1e": (lambda r, x: (ive(0.0, x) + ive(2.0, x)) / 2 - np.sign(x) * r,),
-    "k1e": (lambda r, x: r - (kve(0.0, x) + kve(2.0, x)) / 2,),
-    "ive": (None, lambda r, v, x: (ive(v - 1, x) + ive(v + 1, x)) / 2 - np.sign(x) * r),
+    "y1": (lambda r, x: yv(0.0, x) - r / x if x else -r,),
+    "i1": (lambda r, x: (iv(0.0, x) + iv(2.0, x)) / 2 if abs(x) < 1 else times_exp(i0e(x), abs(x)) - r / x,),
+    "k1": (lambda r, x: -k0(x) - r / x if x else -r,),
+    "i0e": (lambda r, x: ive_slope(r, 0.0, x),),
+    "k0e": (lambda r, x: kve_slope(r, 0.0, x),),
+    "i1e": (lambda r, x: ive_slope(r, 1.0, x),),
+    "k1e": (lambda r, x: kve_slope(r, 1.0, x),),
+    "ive": (None, lambda r, v, x: ive_slope(r, v, x)),
     "yn": (None, lambda r, n, x: (yv(np.trunc(n) - 1.0, x) - yv(np.trunc(n) + 1.0, x)) / 2),
     "kn": (None, lambda r, n, x: -(kv(np.trunc(n) - 1.0, x) + kv(np.trunc(n) + 1.0, x)) / 2),
 }

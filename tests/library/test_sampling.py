@@ -1,8 +1,11 @@
 """Pathwise derivatives of random draws, and the samplers for which they would be biased."""
 
+import random
+
 import numpy as np
 import pytest
 from numba import njit
+from scipy import special
 
 import irad
 
@@ -63,15 +66,84 @@ def test_generator(expressions):
     assert rng.bit_generator.state == plain.bit_generator.state
 
 
+def test_a_gamma_draw_moves_as_its_quantile():
+    @njit
+    def draws(shape, scale):
+        np.random.seed(2)
+        return np.random.gamma(shape, scale, 50)
+
+    along = irad.jvp(draws)
+    for shape in (0.05, 1.0, 2.0, 7.5, 1e4):
+        plain, (value, tangent) = draws(shape, 3.0), along(shape, shape, 3.0)
+        level = special.gammainc(shape, plain / 3)
+        ahead, behind = (3 * special.gammaincinv(shape * (1 + step), level) for step in (1e-6, -1e-6))
+        assert value.tobytes() == plain.tobytes()
+        np.testing.assert_allclose(tangent, (ahead - behind) / 2e-6, rtol=1e-6)
+
+
+@pytest.mark.long
+def test_a_beta_draw_moves_as_its_quantile_to_second_order():
+    def draw(p, rng):
+        return rng.beta(p[0], p[1])
+
+    slope, product = irad.value_and_grad(draw), irad.hvp(draw)
+    for seed, p in enumerate(np.array([[0.5, 1.0], [1.0, 1.0], [2.0, 3.0], [40.0, 0.7]])):
+        value, gradient = slope(p, np.random.default_rng(seed))
+        assert value == np.random.default_rng(seed).beta(*p)
+        level, steps = special.betainc(*p, value), 1e-4 * np.diag(p)
+
+        def differences(p, level=level, steps=steps):
+            changes = [special.betaincinv(*(p + h), level) - special.betaincinv(*(p - h), level) for h in steps]
+            return changes / (2 * steps.diagonal())
+
+        np.testing.assert_allclose(gradient, differences(p), rtol=1e-6)
+        expected = (differences(p * (1 + 1e-4)) - differences(p * (1 - 1e-4))) / 2e-4
+        np.testing.assert_allclose(product(p, p, np.random.default_rng(seed)), expected, rtol=1e-4, atol=1e-7)
+
+
+# Draws, and the slopes of their means at s = 12.
+IMPLICIT = {
+    "np.random.standard_gamma(s)": 1,
+    "np.random.chisquare(s)": 1,
+    "np.random.beta(s, 4.0)": 4 / 16**2,
+    "np.random.f(3.0, s)": -2 / 10**2,
+    "np.random.standard_t(s) ** 2": -2 / 10**2,
+    "np.random.dirichlet(np.array([s, 1.0, 3.0]))[0]": 4 / 16**2,
+    "np.random.noncentral_chisquare(s, 2.0)": 1,
+    "random.gammavariate(s / 20, s)": 1.2,
+    "random.betavariate(4.0, s)": -4 / 16**2,
+    "rng.gamma(s / 20, 2.0, 2).sum()": 0.2,
+    "rng.standard_gamma(s, dtype=np.float32)": 1,
+    "rng.standard_t(s) ** 2": -2 / 10**2,
+    "rng.beta(s / 20, 0.4)": 0.02,
+}
+
+
+@pytest.mark.long
+def test_slopes_of_draws_are_unbiased():
+    single = jitted([f"1.0 * {draw}" for draw in IMPLICIT], ["s", "rng"])
+
+    @njit
+    def means(s, rng):
+        np.random.seed(1)
+        random.seed(1)
+        total = np.zeros(13)
+        for _ in range(40_000):
+            total += np.array(single(s, rng))
+        return total / 40_000
+
+    value, pullback = irad.vjp(means)(12.0, np.random.default_rng(0))
+    assert value.tobytes() == means(12.0, np.random.default_rng(0)).tobytes()
+    np.testing.assert_allclose([pullback(row) for row in np.eye(13)], list(IMPLICIT.values()), rtol=0.1)
+
+
 BIASED = [
-    *("gamma(s, 1.0)", "poisson(s)", "standard_gamma(s)", "beta(s, 2.0)", "beta(0.5, s)", "chisquare(s)", "f(s, 2.0)"),
-    *("standard_t(s)", "wald(s, 1.0)", "wald(1.0, s)", "noncentral_chisquare(3.0, s)", "gamma(s, 1.0, 3).sum()"),
+    *("wald(s, 1.0)", "poisson(s)", "wald(1.0, s)", "noncentral_chisquare(3.0, s)"),
     *("binomial(4, s)", "geometric(s)", "zipf(1 + s)", "logseries(s)", "negative_binomial(3, s)"),
 ]
 BIASED_LEGACY = [
     *(f"np.random.{draw}" for draw in BIASED),
-    *("np.random.vonmises(0.0, s)", "np.random.dirichlet(np.array([s, 1.0]))[0]", "random.gammavariate(s, 1.0)"),
-    *("random.betavariate(s, 1.0)", "random.vonmisesvariate(0.0, s)", "np.random.multinomial(3, (s, 1 - s))[0]"),
+    *("np.random.vonmises(0.0, s)", "random.vonmisesvariate(0.0, s)", "np.random.multinomial(3, (s, 1 - s))[0]"),
 ]
 
 
@@ -84,7 +156,7 @@ def test_biased_draws_are_refused(draw):
     check_refused(f"1.0 * {draw}", "biased estimate", s=0.6)
 
 
-@mostly_long([*BIASED, "noncentral_f(3.0, 4.0, s)", "standard_gamma(s, dtype=np.float32)"])
+@mostly_long([*BIASED, "noncentral_f(3.0, 4.0, s)"])
 def test_biased_generator_draws_are_refused(draw):
     function = jitted([f"1.0 * rng.{draw}"], ["s", "rng"])
     with pytest.raises(irad.IradError, match="biased estimate") as refusal:

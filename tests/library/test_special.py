@@ -17,9 +17,10 @@ from .table import check, jitted
 
 # Arguments inside each function's domain, where (0.4, 1.3, 2.2, 0.6) will not do.
 POINTS = {
-    **dict.fromkeys(("gammaincinv", "gammainccinv", "stdtrit"), (2.5, 0.3)),
-    **dict.fromkeys(("betainc", "betaincc", "betaincinv"), (2.5, 0.7, 0.3)),
-    **dict.fromkeys(("pdtr", "pdtrc", "yn", "kn", "expn"), (2.0, 1.3)),
+    **dict.fromkeys(("gammaincinv", "gammainccinv", "chdtri", "stdtrit"), (2.5, 0.3)),
+    **dict.fromkeys(("betainc", "betaincc", "betaincinv", "betainccinv"), (2.5, 0.7, 0.3)),
+    **dict.fromkeys(("yn", "kn", "expn"), (2.0, 1.3)),
+    **dict.fromkeys(("pdtr", "pdtrc"), (2.5, 1.3)),
     "ndtri_exp": (-0.7,),
     "binom": (4.3, 1.6),
 }
@@ -98,7 +99,30 @@ def _voigt(x, sigma, width):
     return (mpmath.exp(-z * z) * mpmath.erfc(-1j * z)).real / sigma / mpmath.sqrt(2 * mpmath.pi)
 
 
+def _gamma_tail(a, x):
+    """The incomplete gamma function up to a constant, by the smaller tail."""
+    return mpmath.gammainc(a, 0, x, regularized=True) if x < a else -mpmath.gammainc(a, x, regularized=True)
+
+
+def _beta(a, b, x):
+    return mpmath.betainc(a, b, 0, x, regularized=True)
+
+
+def _student(df, t):
+    return -mpmath.sign(t) * _beta(df / 2, 0.5, df / (df + t * t)) / 2
+
+
 HARD = {
+    "gammainc": (_gamma_tail, [(1e-9, 0.5), (2.0, 3.5), (0.3, 1e-100), (5.0, 100.0), (150.0, 140.0), (900.0, 950.0)]),
+    "betainc": (_beta, [(1e-8, 3.0, 0.1), (2.0, 3.0, 0.3), (0.4, 1.0, 0.9), (250.0, 300.0, 0.46), (2.0, 1e9, 1e-9)]),
+    "stdtr": (_student, [(1.0, 0.01), (2.0, -1.5), (199.0, 5.0), (300.0, 9.0), (1e9, 2.0), (0.25, -1e100)]),
+    "betaln": (lambda a, b: mpmath.log(abs(mpmath.beta(a, b))), [(1e15, 0.5), (2.0, 1e-12), (-3.5, 1e-9)]),
+    "poch": (mpmath.rf, [(1e15, 0.5), (2.0, 1e-12), (-2.25, 0.5)]),
+    "binom": (mpmath.binomial, [(1e15, 2.0), (4.0, 1e-12)]),
+    "rel_entr": (lambda x, y: x * mpmath.log(x / y), [(1e-20, 1e305)]),
+    "expi": (mpmath.ei, [(712.0,)]),
+    "i0e": (lambda x: mpmath.besseli(0, x) * mpmath.exp(-abs(x)), [(24.0,), (26.0,), (-1e15,)]),
+    "k1e": (lambda x: mpmath.besselk(1, x) * mpmath.exp(x), [(1e4,), (1e15,)]),
     "psi": (mpmath.digamma, [(1e-3,), (-2.5,), (-30.1,), (1e5,)]),
     "rgamma": (mpmath.rgamma, [(0.0,), (-3.0,), (-2.5,), (4.0,)]),
     "log_ndtr": (lambda x: mpmath.log(mpmath.ncdf(x)), [(-1e5,), (-40.0,), (0.0,), (7.0,)]),
@@ -106,30 +130,43 @@ HARD = {
     "dawsn": (lambda x: mpmath.sqrt(mpmath.pi) / 2 * mpmath.exp(-x * x) * mpmath.erfi(x), [(0.0,), (-9.0,), (1e4,)]),
     "expit": (lambda x: 1 / (1 + mpmath.exp(-x)), [(-50.0,), (50.0,)]),
     "j1": (mpmath.j1, [(0.0,), (-3.0,)]),
-    "i1e": (lambda x: mpmath.besseli(1, x) * mpmath.exp(-abs(x)), [(-2.0,), (900.0,)]),
-    "exprel": (lambda x: mpmath.hyp1f1(1, 2, x), [(0.0,), (1e-9,), (-30.0,)]),
-    "voigt_profile": (_voigt, [(0.0, 1.0, 0.5), (2.0, 1e-4, 0.5), (13.0, 1.0, 0.0), (300.0, 1.0, 0.1)]),
+    "i1e": (lambda x: mpmath.besseli(1, x) * mpmath.exp(-abs(x)), [(-2.0,), (900.0,), (-1e15,)]),
+    "exprel": (lambda x: mpmath.hyp1f1(1, 2, x), [(0.0,), (1e-9,), (-30.0,), (709.0,)]),
+    "voigt_profile": (
+        _voigt,
+        [(0.0, 1.0, 0.5), (2.0, 1e-4, 0.5), (13.0, 1.0, 0.0), (300.0, 1.0, 0.1), (2.0, 1e-9, 1.0)],
+    ),
 }
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("name", HARD)
+def _slope(exact, point, position):
+    with mpmath.workdps(120):
+        given = list(map(mpmath.mpf, point))
+        step = (abs(given[position]) or 1) * mpmath.mpf(10) ** -25
+        return float(
+            mpmath.diff(lambda x: exact(*given[:position], x, *given[position + 1 :]), given[position], h=step)
+        )
+
+
+QUICK = ("gammainc", "i0e")
+
+
+@pytest.mark.parametrize("name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.long) for n in HARD])
 def test_digits_where_the_textbook_formula_fails(name):
     exact, points = HARD[name]
     parameters = "abc"[: len(points[0])]
     function = jitted([f"special({', '.join(parameters)})"], parameters, namespace={"special": by_ctypes(name)})
     for point in points:
         slopes = irad.autodiff(irad.Reverse, function, *map(irad.Active, point), seed=(1.0,))
-        with mpmath.workdps(80):
-            expected = [float(mpmath.diff(exact, point, [p == q for q in parameters])) for p in parameters]
-        assert slopes == pytest.approx(expected, rel=1e-10, abs=1e-60), point
+        expected = [_slope(exact, point, position) for position in range(len(point))]
+        assert slopes == pytest.approx(expected, rel=1e-10, abs=1e-60 * (0 in point)), point
 
 
 def test_an_argument_without_a_partial_is_refused_only_when_active():
-    gammainc = by_ctypes("gammainc")
-    function = njit(lambda a, x: gammainc(a, x))
+    jv = by_ctypes("jv")
+    function = njit(lambda a, x: jv(a, x))
     irad.check_grad(function, 2.0, 1.5, wrt="x")
-    with pytest.raises(irad.IradError, match=r"scipy.special.gammainc in its argument 1[\s\S]*gammainc\(a, x\)"):
+    with pytest.raises(irad.IradError, match=r"scipy.special.jv in its argument 1[\s\S]*jv\(a, x\)"):
         irad.grad(function, wrt="a")(2.0, 1.5)
 
 
