@@ -6,9 +6,12 @@ import numpy as np
 from numba.np.linalg import _compute_singular_values
 
 from .._rules import defjvp, defvjp
+from .faults import SMOOTH, TOLD_APART
+from .gaps import check_gaps
 from .matrices import adjoint, epsilon, from_lower_triangle, largest, like, onto_lower_triangle, scale_columns
 from .routes import NoDerivativeError, jit, jit_wrapper, replaces
-from .ties import SMOOTH, check_cotangent, over_gaps, settle, split_ties, used_columns, with_diagonal
+from .ties import check_cotangent, order, over_gaps, resolution, settle, split_ties, used_columns, with_diagonal
+from .undefined import expect_marks, mark
 
 
 @replaces(np.linalg.eigvalsh)
@@ -47,14 +50,16 @@ def _(site: int, a: Any, result: Any, cotangent: Any) -> Any:
     (w, v), (dw, dv) = result, cotangent
     coupling = adjoint(v) @ dv
     check_cotangent(site, w, dw, used_columns(dv), coupling, largest(dv))
-    return onto_lower_triangle(v @ with_diagonal(over_gaps(coupling, w), dw) @ adjoint(v))
+    turns = with_diagonal(over_gaps(coupling - adjoint(coupling), w + w), dw)  # the Hermitian part
+    check_gaps(site, w, v, dv, turns, order())
+    return onto_lower_triangle(v @ turns @ adjoint(v))
 
 
 @defjvp(_eigh, wrt="a")
 @jit
 def _push_eigh(site: int, a: Any, result: Any, da: Any) -> Any:
     w, v = result
-    coupling = adjoint(v) @ from_lower_triangle(da) @ v
+    coupling = from_lower_triangle(adjoint(v) @ from_lower_triangle(da) @ v)  # or its rounding would not cancel
     return split_ties(site, w, np.diag(coupling).real), v @ over_gaps(coupling, w)
 
 
@@ -95,7 +100,9 @@ def _pull_eig(site: int, a: Any, result: Any, cotangent: Any) -> Any:
     coupling = adjoint(v) @ dv
     check_cotangent(site, w, dw, used_columns(dv), coupling, largest(dv))
     coupling -= scale_columns(adjoint(v) @ v, np.diag(coupling))  # each vector moves at right angles to itself
-    return like(a, np.linalg.solve(adjoint(v), with_diagonal(over_gaps(coupling, np.conj(w)), dw) @ adjoint(v)))
+    turns = with_diagonal(over_gaps(coupling, np.conj(w)), dw)
+    check_gaps(site, w, v, dv, turns, order())
+    return like(a, np.linalg.solve(adjoint(v), turns @ adjoint(v)))
 
 
 @defjvp(_eig, wrt="a")
@@ -105,12 +112,31 @@ def _push_eig(site: int, a: Any, result: Any, da: Any) -> Any:
     _check_defect(site, v)
     coupling = np.linalg.solve(v, da @ v)
     dv = v @ over_gaps(coupling, w)
-    return split_ties(site, w, np.diag(coupling)), dv - scale_columns(v, np.diag(adjoint(v) @ dv))
+    return _value_tangents(site, w, coupling), dv - scale_columns(v, np.diag(adjoint(v) @ dv))
+
+
+@jit
+def _value_tangents(site: int, w: Any, coupling: Any) -> Any:
+    """These values are not sorted, so a tie that splits is no kink as that of `max` is."""
+    dw, least, noise = split_ties(site, w, np.diag(coupling)), resolution(w), np.sqrt(epsilon(w)) * largest(coupling)
+    undefined = mark(site, TOLD_APART)
+    for i in range(w.size):
+        for j in range(w.size):
+            spread = abs(coupling[i, j]) + abs(coupling[j, i]) + abs(coupling[i, i] - coupling[j, j])
+            if i != j and abs(w[i] - w[j]) <= least and spread > noise:
+                dw[i] = like(w, complex(undefined, undefined))
+    return dw
+
+
+@jit_wrapper
+def _eigvals(site: int, a: Any) -> Any:
+    return np.linalg.eigvals(a)
 
 
 @replaces(np.linalg.eigvals)
-def _eigvals(site: int, a: Any) -> Any:
-    return np.linalg.eigvals(a)
+def _watched_eigvals(site: int, a: Any) -> Any:
+    expect_marks()
+    return _eigvals(site, a)
 
 
 @jit

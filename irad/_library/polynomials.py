@@ -20,6 +20,19 @@ def _roots(site: int, p: Any) -> Any:
 
 
 @jit
+def _from_factors(p: Any, roots: Any, i: int, slope: complex, rounding: float) -> complex:
+    """p' at a root, as the product of its distances from the others, unless that is further off than rounding.
+
+    The slopes of close roots are large, and cancel in a sum only if they are those of the same rounded polynomial.
+    """
+    product = complex(p[0])
+    for j in range(roots.size):
+        if j != i:
+            product *= roots[i] - roots[j]
+    return product if abs(product - slope) <= rounding else slope
+
+
+@jit
 def _root_slopes(site: int, p: Any, roots: Any, i: int) -> Any:
     """A simple root r of p moves by -r**k / p'(r) with the coefficient of x**k."""
     root, value, slope, value_bound, slope_bound = roots[i], 0j, 0j, 0.0, 0.0
@@ -33,6 +46,7 @@ def _root_slopes(site: int, p: Any, roots: Any, i: int) -> Any:
             "Pass complex coefficients, use only the simple roots, and take a first derivative in reverse mode.",
             site,
         )
+    slope = _from_factors(p, roots, i, slope, noise * noise * p.size * slope_bound)
     slopes, term = np.empty(p.size, np.complex128), -1 / slope
     for k in range(p.size):
         slopes[p.size - 1 - k], term = term, term * root

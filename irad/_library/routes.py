@@ -35,6 +35,8 @@ jit = njit(fastmath=False, error_model="numpy")
 jit_wrapper = njit(fastmath=False, error_model="python")
 """For a thin wrapper. Numba has already spent seconds on what the user called, under these options."""
 
+SHORT_SITES = 1 << 19
+"""The number of a line is also known modulo this, where there is little room for it."""
 _sites: dict[int | None, Location | None] = {}
 _serial_numbers = itertools.count()
 
@@ -82,7 +84,7 @@ def site_of(builder: Any) -> Any:
     """A number for the line that is being lowered."""
     location = _location(builder)
     number = zlib.crc32(repr(location).encode())  # not a count, as cached code brings its numbers to other processes
-    _sites[number] = location
+    _sites[number] = _sites[number % SHORT_SITES] = location
     return cgutils.intp_t(number)
 
 

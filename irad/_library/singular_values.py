@@ -5,21 +5,24 @@ from typing import Any
 import numpy as np
 from numba.np.linalg import _compute_singular_values
 
+from .._helpers import stop_gradient
 from .._rules import defjvp, defvjp
+from .faults import FREE_BASIS, SMOOTH, VANISHING, refuse
+from .gaps import check_gaps
 from .matrices import adjoint, epsilon, largest, scale_columns
-from .routes import NoDerivativeError, constant_in, is_traced, jit, jit_wrapper, proxy, replaces
+from .routes import constant_in, is_traced, jit, jit_wrapper, proxy, replaces
 from .ties import (
-    SMOOTH,
-    VANISHING,
     check_cotangent,
+    has_free_basis,
+    order,
     over_gaps,
-    refuse,
     resolution,
     settle,
     split_ties,
     used_columns,
     with_diagonal,
 )
+from .undefined import mark
 
 
 @jit_wrapper
@@ -77,9 +80,9 @@ constant_in(known_singular_values, "known")
 
 
 @jit
-def _thin(u: Any, s: Any, vh: Any) -> Any:
-    """U and V without the extra vectors of a full decomposition."""
-    return u[:, : s.size].copy(), adjoint(vh[: s.size]).copy()
+def _split(vectors: Any, count: int) -> Any:
+    """The vectors that have a singular value, and the extra ones of a full decomposition."""
+    return vectors[:, :count].copy(), vectors[:, count:].copy()
 
 
 @jit
@@ -104,58 +107,82 @@ def _over_values(a: Any, s: Any) -> Any:
 
 
 @jit
-def _without_extras(site: int, cotangent: Any) -> float:
-    """Zero, for a cotangent of the extra vectors that is zero. Its derivative is finite only if that stays so."""
-    if largest(cotangent) != 0:
-        raise NoDerivativeError(
-            "the result depends on the extra vectors of a full svd, which are arbitrary",
-            "Pass full_matrices=False.",
-            site,
-        )
-    total = 0.0
-    for entry in cotangent.flat:
-        total += np.inf * entry.real + np.inf * entry.imag
+def _require_fixed_span(site: int, extras: Any, cotangent: Any) -> float:
+    """Zero, if turning the extra vectors among themselves leaves the result alone. That has to stay so nearby."""
+    coupling = adjoint(stop_gradient(extras)) @ cotangent
+    allowed, undefined, total = np.sqrt(epsilon(extras)) * largest(cotangent), mark(site, FREE_BASIS), 0.0
+    for i in range(len(coupling)):
+        for j in range(i + 1):
+            slope = coupling[i, j] - np.conj(coupling[j, i])
+            if not abs(slope) <= allowed:
+                refuse(site, FREE_BASIS)
+            total += undefined * slope.real + undefined * slope.imag
     return float(proxy(0.0, total))
+
+
+@jit
+def _pull_outside(site: int, whole: Any, s: Any, cotangent: Any) -> Any:
+    """The gradient, times the other side's vectors, for the moves of these vectors out of their span."""
+    (u, extras), (du, dextras) = _split(whole, s.size), _split(cotangent, s.size)
+    if len(u) == s.size:  # there is no outside, and its rounding would be divided by the values
+        return np.zeros_like(u)
+    outside = du - u @ (adjoint(u) @ du)
+    is_used = largest(dextras) != 0
+    if is_used and s[-1] <= resolution(s):
+        refuse(site, VANISHING)
+    if is_used or (is_traced() and extras.size):
+        outside -= extras @ (adjoint(dextras) @ u)
+        if has_free_basis(whole, s.size):
+            outside += _require_fixed_span(site, extras, dextras)
+    return _over_values(outside, s)
 
 
 @defvjp(_svd, wrt="a")
 @jit
 def _(site: int, a: Any, full_matrices: bool, result: Any, cotangent: Any) -> Any:
     """The transpose of the forward rule."""
-    (u, v), (du, dv), s, ds = _thin(*result), _thin(*cotangent), result[1], cotangent[1]
-    nothing = _without_extras(site, cotangent[0][:, s.size :]) + _without_extras(site, cotangent[2][s.size :])
+    s, ds = result[1], cotangent[1]
+    whole_u, whole_v = result[0].copy(), adjoint(result[2]).copy()
+    whole_du, whole_dv = cotangent[0].copy(), adjoint(cotangent[2]).copy()
+    u, v = _split(whole_u, s.size)[0], _split(whole_v, s.size)[0]
+    du, dv = _split(whole_du, s.size)[0], _split(whole_dv, s.size)[0]
     used, least, noise = used_columns(du) | used_columns(dv), resolution(s), np.sqrt(epsilon(s)) * largest(ds)
     for i in range(s.size):
         if s[i] <= least and (used[i] or abs(ds[i]) > noise):
             refuse(site, VANISHING)
     left, right = adjoint(u) @ du, adjoint(v) @ dv
     check_cotangent(site, s, ds, used, left + right, largest(du) + largest(dv))
-    together, apart = over_gaps(left + right, s), _over_sums(left - right, s)
-    core = with_diagonal((together + adjoint(together) + apart - adjoint(apart)) / 2, ds)
-    return (
-        (u @ core + _over_values(du - u @ left, s)) @ adjoint(v)
-        + u @ adjoint(_over_values(dv - v @ right, s))
-        + nothing
-    )
+    together, apart = over_gaps(left + right, s + s), _over_sums(left - right, s + s)
+    turns = with_diagonal(together + adjoint(together), ds)
+    check_gaps(site, s, u, du, turns, order())
+    check_gaps(site, s, v, dv, turns, order())
+    core = turns + (apart - adjoint(apart))
+    da = (u @ core + _pull_outside(site, whole_u, s, whole_du)) @ adjoint(v)
+    return da + u @ adjoint(_pull_outside(site, whole_v, s, whole_dv))
+
+
+@jit
+def _push_side(whole: Any, s: Any, turns: Any, image: Any) -> Any:
+    """The tangent of one side's vectors. `image` is dA times the other side's.
+
+    The extra vectors only stay at right angles to the rest. Where they could also turn, `settle` marks them.
+    """
+    u, extras = _split(whole, s.size)
+    if len(u) == s.size:
+        return u @ turns
+    outside = _over_values(image - u @ (adjoint(u) @ image), s)
+    return np.hstack((u @ turns + outside, -u @ (adjoint(outside) @ extras)))
 
 
 @defjvp(_svd, wrt="a")
 @jit
 def _(site: int, a: Any, full_matrices: bool, result: Any, da: Any) -> Any:
-    """The Hermitian part of U^H dA V turns U and V together, and the rest turns them apart. Extra vectors get NaN."""
-    (u, v), s = _thin(*result), result[1]
-    core = adjoint(u) @ da @ v
-    together, apart = over_gaps(core + adjoint(core), s), _over_sums(core - adjoint(core), s)
-    du = u @ (together + apart) / 2 + _over_values(da @ v - u @ core, s)
-    dv = v @ (together - apart) / 2 + _over_values(adjoint(da) @ u - v @ adjoint(core), s)
-    ds = _at_kinks(site, s, np.diag(core).real)
-    return _padded(du, result[0].shape[1]), ds, adjoint(_padded(dv, len(result[2])))
-
-
-@jit
-def _padded(vectors: Any, count: int) -> Any:
-    padded = np.full((len(vectors), count), np.nan, vectors.dtype)
-    for i in range(vectors.shape[0]):
-        for j in range(vectors.shape[1]):
-            padded[i, j] = vectors[i, j]
-    return padded
+    """The Hermitian part of U^H dA V turns U and V together, and the rest turns them apart."""
+    whole_u, s, whole_v = result[0].copy(), result[1], adjoint(result[2]).copy()
+    u, v = _split(whole_u, s.size)[0], _split(whole_v, s.size)[0]
+    image = da @ v
+    core = adjoint(u) @ image
+    together, apart = over_gaps(core + adjoint(core), s + s), _over_sums(core - adjoint(core), s + s)
+    du = _push_side(whole_u, s, together + apart, image)
+    dv = _push_side(whole_v, s, together - apart, adjoint(da) @ u)
+    return du, _at_kinks(site, s, np.diag(core).real), adjoint(dv)

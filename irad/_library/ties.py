@@ -11,38 +11,23 @@ from numba.core import types
 from numba.extending import overload
 
 from .._rules import defjvp, defvjp
-from .matrices import epsilon, largest
-from .routes import NoDerivativeError, is_traced, jit, proxy
-
-SMOOTH, REPEATED, VANISHING, FREE_PHASE = range(4)
+from .faults import FREE_BASIS, FREE_PHASE, NEARLY_REPEATED, REPEATED, SMOOTH, refuse
+from .gaps import check_value_gaps, tie_width, unreliable_vectors
+from .matrices import epsilon, largest, like
+from .routes import constant_in, is_traced, jit, proxy
+from .undefined import expect_marks, mark
 
 
 @jit
-def refuse(site: int, fault: int) -> None:
-    if fault == REPEATED:
-        raise NoDerivativeError(
-            "this decomposition has no derivative here, because an eigenvalue or singular value is repeated",
-            "Use eigvalsh or norm if the values' first derivatives are enough, or give the enclosing function a rule.",
-            site,
-        )
-    if fault == VANISHING:
-        raise NoDerivativeError(
-            "svd has no derivative here, because the result depends on a zero singular value or its vectors",
-            "Keep only the leading singular values and vectors, and take a first derivative in reverse mode.",
-            site,
-        )
-    if fault == FREE_PHASE:
-        raise NoDerivativeError(
-            "the phase of a complex eigenvector or singular vector is arbitrary here, and the result may depend on it",
-            "Divide each vector by one of its entries, and take a first derivative in reverse mode.",
-            site,
-        )
+def order() -> int:
+    """In a rule: 1 for a first derivative, and 2 for any higher one."""
+    return 2 if is_traced() else 1
 
 
 @jit
 def resolution(values: Any) -> Any:
     """How far rounding can move the values."""
-    return 8 * np.sqrt(values.size) * epsilon(values) * largest(values)
+    return tie_width(values) * largest(values)
 
 
 @jit
@@ -56,6 +41,8 @@ def split_ties(site: int, values: Any, seed: Any) -> Any:
         if count > 1 and is_traced():
             refuse(site, REPEATED)
         shared[i] = total / count
+    if is_traced():
+        check_value_gaps(site, values, seed)
     return shared
 
 
@@ -98,6 +85,8 @@ def check_cotangent(site: int, values: Any, dvalues: Any, used: Any, coupling: A
         for j in range(values.size):
             if i != j and abs(values[j] - values[i]) <= least and (used[i] or abs(dvalues[i] - dvalues[j]) > alike):
                 refuse(site, REPEATED)
+    if is_traced():
+        check_value_gaps(site, values, dvalues)
 
 
 @jit
@@ -113,7 +102,8 @@ def settle(site: int, vectors: Any, values: Any, anchors: Any, fault: int) -> No
         for j in range(i):
             if abs(values[i] - values[j]) <= least:
                 fault = REPEATED
-    _require_smooth(site, vectors, fault)
+    expect_marks()
+    _require_smooth(site, vectors, values, fault)
 
 
 def _hold_anchors(vectors: Any, anchors: Any) -> bool:
@@ -133,19 +123,34 @@ def _(vectors: Any, anchors: Any) -> Any:
 
 
 @jit
-def _require_smooth(site: int, vectors: Any, fault: int) -> None:
+def has_free_basis(vectors: Any, count: int) -> bool:
+    """Whether the extra vectors of a full svd, those beyond `count`, can turn among themselves or in phase."""
+    return bool(vectors.shape[1] - count > (0 if np.iscomplexobj(vectors) else 1))
+
+
+@jit
+def _require_smooth(site: int, vectors: Any, values: Any, fault: int) -> None:
     """Only a cotangent shows which of the vectors are used."""
 
 
 @defvjp(_require_smooth, out="vectors", wrt="vectors")
 @jit
-def _(site: int, vectors: Any, fault: int, result: Any, cotangent: Any) -> Any:
+def _(site: int, vectors: Any, values: Any, fault: int, result: Any, cotangent: Any) -> Any:
     refuse(site, fault if is_traced() else SMOOTH)
     return cotangent
 
 
 @defjvp(_require_smooth, wrt="vectors")
 @jit
-def _(site: int, vectors: Any, fault: int, result: Any, tangent: Any) -> Any:
+def _(site: int, vectors: Any, values: Any, fault: int, result: Any, tangent: Any) -> Any:
     refuse(site, fault)
-    return tangent
+    marked, unreliable = tangent.copy(), unreliable_vectors(values, vectors, tangent, order())
+    for j in range(vectors.shape[1]):
+        if unreliable[j] if j < values.size else has_free_basis(vectors, values.size):
+            undefined = mark(site, NEARLY_REPEATED if j < values.size else FREE_BASIS)
+            for i in range(len(vectors)):
+                marked[i, j] = like(vectors, complex(undefined, undefined))
+    return marked
+
+
+constant_in(_require_smooth, "values")

@@ -137,11 +137,11 @@ def test_a_repeated_eigenvalue_is_refused_for_its_vectors():
 UNDEFINED = {
     "la.eigh(a)[0][0]": ("repeated", REPEATED),
     "la.svd(a)[0][0, 1]": ("repeated", REPEATED),
-    "la.svd(a)[0][0, 2]": ("full_matrices=False", RANK_ONE + np.eye(3, 2)),
+    "la.svd(a)[0][0, 2]": ("full_matrices=False", np.vander(np.arange(4.0), 2)),
     "la.svd(a)[1][1]": ("zero singular value", RANK_ONE),
     "la.qr(a)[0][0, 1]": ("linearly dependent", RANK_ONE),
     "la.pinv(a)[0, 0]": ("deficient rank", RANK_ONE),
-    "la.lstsq(a, np.ones(3), 1e-10)[0][0]": ("deficient rank", RANK_ONE),
+    "la.lstsq(a, np.ones(3), 1e-15)[0][0]": ("deficient rank", RANK_ONE),
     "la.slogdet(a)[1]": ("singular", np.ones((2, 2))),
     "la.eigvals(a)[0].real": ("defective", np.array([[1.0, 1.0], [0.0, 1.0]])),
     "(la.eigh(a)[1][1, 0] * (2 + 1j)).real": ("phase", np.array([[1, 0, 0], [0, -2, 1j], [0, -1j, 5]])),

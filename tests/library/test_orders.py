@@ -78,6 +78,8 @@ def test_special_points_keep_their_curvature():
     check_second_order(expressions, {"x": 0.0, "y": 1.0}, namespace=namespace)
     gammainc = namespace["gammainc"]
     assert irad.grad(irad.grad(lambda x: gammainc(2.0, x)))(0.0) == 1
+    voigt = by_ctypes("voigt_profile")  # by the heat equation, this is the curvature of 1 / (pi (1 + x**2))
+    assert irad.hvp(lambda sigma: voigt(1.0, sigma, 1.0))(0.0, 1.0) == pytest.approx(0.5 / np.pi)
 
 
 @pytest.mark.long
@@ -106,11 +108,6 @@ def test_tied_values_have_tangents_while_their_vectors_go_unused():
     assert slope == pytest.approx(2 * (RANK_ONE * direction).sum())
 
 
-@pytest.mark.long
-def test_the_extra_vectors_of_a_full_svd_have_no_tangent():
-    assert np.isnan(tangent("la.svd(a)[0][0, 2]", RANK_ONE + np.eye(3, 2))[0])
-
-
 def test_a_count_is_refused_only_by_the_derivative_that_its_rate_depends_on():
     def jumps(size, rate):
         np.random.seed(1)
@@ -131,7 +128,8 @@ NO_TANGENT = {
     "la.slogdet(a)[1]": ("singular", np.ones((2, 2))),
     "poly.polymul(a, a)[0]": ("dropped a leading coefficient", np.array([1.0, 0.0])),
     "1.0 * np.random.poisson(a[0])": ("biased", np.ones(1)),
-    "np.random.gamma(a[0], 1.0)": ("biased", np.ones(1)),
+    "np.random.wald(a[0], 1.0)": ("biased", np.ones(1)),
+    "la.svd(a)[0][0, 2]": ("arbitrary", np.array([[1, 2j], [3, 5], [4, 1]])),
 }
 
 
@@ -146,14 +144,13 @@ def test_no_tangent_is_refused(expression):
 NO_CURVATURE = {
     "la.eigvalsh(a)": ("repeated", np.zeros((2, 2))),
     "la.norm(a, -2)": ("zero singular value", RANK_ONE),
-    "voigt_profile(1.0, a, 1.0)": ("sigma = 0", 0.0),
 }
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("expression", NO_CURVATURE)
 def test_no_second_derivative_is_refused_even_under_a_zero_cotangent(expression):
-    (message, a), namespace = NO_CURVATURE[expression], {"voigt_profile": by_ctypes("voigt_profile")}
-    point, centre, _, products = second_derivatives([expression], {"a": a}, namespace)
+    message, a = NO_CURVATURE[expression]
+    point, centre, _, products = second_derivatives([expression], {"a": a})
     with pytest.raises(irad.IradError, match=message):
         products["reverse over reverse"](point, (a + 1,), 0.0, centre)
