@@ -102,7 +102,7 @@ class Flat:
 
     def recorder(self, wrt: Positions) -> Sweep:
         """For a `Recording`, whose derivatives need no second run."""
-        if wrt not in self._derived:
+        if wrt not in self._derived or not self._derived[wrt].is_current():
             roles = tuple(Role.INPUT if n in wrt else Role.CONSTANT for n in range(len(self.inputs)))
             self._derived[wrt] = sweep_for(Problem(self.function, self.inputs, roles, Seeding.LATER))
         return cast(Sweep, self._derived[wrt])

@@ -27,7 +27,12 @@ class JaxOperation(Operation):
     leaf_kinds = (jax.Array, *NUMBERS)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        given = self._positional(args, keywords)
+        return self._as_now(JaxOperation._run, self._positional(args, keywords))
+
+    def _keeps(self, dtype: Any) -> bool:
+        return bool(jax.dtypes.canonicalize_dtype(dtype) == dtype)
+
+    def _run(self, given: Sequence[Any]) -> Any:
         structures, leaves = self._flatten(given)
         arrays = _placed_alike(list(map(jnp.asarray, leaves)))
         kinds = [(array.dtype, array.ndim) for array in arrays]

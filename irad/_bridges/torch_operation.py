@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from .._arguments import Selector
+from .._numba.plain import Binding
 from .._recording import Recording
 from . import torch_op
 from .flat import Flat
@@ -16,6 +17,7 @@ from .operation import Operation
 from .plan import Plan
 from .structure import NUMBERS
 from .torch_op import as_array, as_tensors
+from .torch_variables import is_tracing, read_in_graph
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _CODES = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "c8", "c16")
@@ -31,7 +33,7 @@ class TorchOperation(Operation):
         super().__init__(f, out, result_shapes)
 
         def run(_: str, /, *args: Any, **keywords: Any) -> Any:
-            return self._run(self._positional(args, keywords))
+            return self._as_now(TorchOperation._run, self._positional(args, keywords))
 
         self._in_graph = torch.compiler.allow_in_graph(run)
         self._identity = uuid.uuid4().hex
@@ -42,8 +44,11 @@ class TorchOperation(Operation):
 
     def as_custom_op(self, *args: Any, **keywords: Any) -> tuple[Any, tuple[Any, ...]]:
         """The custom op that stands for this call in a graph, and its arguments, as `torch.library.opcheck` takes."""
-        _, *call = self._prepare(self._positional(args, keywords))
+        _, *call = self._as_now(TorchOperation._prepare, self._positional(args, keywords))
         return torch_op.call, torch_op.op_arguments(*call)
+
+    def _hidden(self, bound: Binding) -> Sequence[Any]:
+        return read_in_graph(self._bind, bound) if is_tracing() else super()._hidden(bound)
 
     def _run(self, args: Sequence[Any]) -> Any:
         structures, leaves = self._flatten(args)

@@ -72,6 +72,7 @@ class Cached(Transformed):
 
         bind(adjoint.name, adjoint.address)
         bind_fallback(adjoint.name, compile_guarded)
+        self.guard_loaded(argument_types, adjoint.name)
         driver = load_driver()
         self.targetctx.insert_user_function(driver.entry_point, driver.fndesc, [driver.library])
         self.add_overload(driver)

@@ -149,6 +149,13 @@ def _lower(compiled: Compiled, inline: bool, captured: tuple[Captured, ...]) -> 
     return variants[inline]
 
 
+def forget_callers_of(libraries: list[Any]) -> None:
+    """They are lowered again, and so link to what has replaced these."""
+    for caller, texts in list(_lowered.items()):
+        if any(library in text.dependencies for text in texts.values() for library in libraries):
+            del _lowered[caller]
+
+
 class _Owners(dict[Any, Compiled]):
     """Compiled functions by library and by symbol. Lowering can compile more of them."""
 
