@@ -98,6 +98,27 @@ def test_callees_change():
 
 
 @long
+def test_an_inlined_callee_keeps_what_it_has_frozen():
+    k = 2.0
+    scale = njit(lambda x: k * x, inline="always")
+    scale(1.0)
+    k = 3.0
+    assert irad.value_and_grad(lambda x: scale(x))(1.0) == (2.0, 2.0)
+
+
+def test_an_assignment_that_numba_would_drop_is_refused():
+    k = 2.0
+
+    def f(x):
+        nonlocal k
+        k += 1
+        return k * x
+
+    with refused("nonlocal `k`", r"k \+= 1"):
+        grad(f)(1.0)
+
+
+@long
 def test_variables_of_jitable_callees_and_of_called_derivatives():
     a, b = 2.0, 3.0
     inner = register_jitable(lambda x: a * x)

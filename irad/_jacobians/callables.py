@@ -108,7 +108,7 @@ class Jacobian:
         if (
             is_first_look
             and point.size > MOST_LANES
-            and point.forward(MOST_LANES).adjoint.calls_foreign_code
+            and point.forward(MOST_LANES).adjoint.has_foreign_effects
             and has_reverse()
         ):
             return by_rows(point, lanes)  # which runs that code once

@@ -79,6 +79,17 @@ def _uses_in(code: CodeType, cells: Collection[str], is_nested: bool = False) ->
             yield dataclasses.replace(use, is_fixed=True) if has_with else use
 
 
+def read_after_assignment(code: CodeType) -> tuple[str, int] | None:
+    """A variable that the function declares nonlocal, assigns, and reads on another line; and the assignment's line."""
+    steps = [step for step in dis.get_instructions(code) if step.argval in code.co_freevars]
+    loads, stores = (
+        [(step.argval, step.positions.lineno or 0) for step in steps if step.opname == name and step.positions]
+        for name in ("LOAD_DEREF", "STORE_DEREF")
+    )
+    read = {name for name, line in loads if (name, line) not in stores}
+    return next((store for store in stores if store[0] in read), None)
+
+
 def is_users_module(value: Any) -> bool:
     return isinstance(value, ModuleType) and not is_stable(value.__name__)
 

@@ -7,12 +7,25 @@ from typing import Any
 
 from numba.core import compiler, errors, ir, ir_utils, types, untyped_passes
 from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.dispatcher import Dispatcher
 
+from .._errors import refusal
+from ..passes.ir.ops import Location
 from .captured import outside_names
 from .compiled import assignments
 from .reach import functions_run_by
 from .tree_dispatch import TreeDispatcher
-from .variables import UNDEFINED, Kind, Reading, Variable, is_users_module, jitable_options, reads_variables, watch_over
+from .variables import (
+    UNDEFINED,
+    Kind,
+    Reading,
+    Variable,
+    is_users_module,
+    jitable_options,
+    read_after_assignment,
+    reads_variables,
+    watch_over,
+)
 from .watch import Watch, mark_harmless
 
 _jitables: dict[Any, tuple[Watch, "Variant"]] = {}  # Numba holds on to these functions for good as well
@@ -88,6 +101,12 @@ class Variant(TreeDispatcher):
             raise SharedVariable(shared)
 
     def compile(self, sig: Any) -> Any:
+        code = self.py_func.__code__
+        if assigned := read_after_assignment(code):
+            name, line = assigned
+            problem = f"this assigns to the nonlocal `{name}`, and Numba would go on with the old value"
+            advice = "Use a local variable, and return it. Or keep the value in an array."
+            raise refusal(problem, advice, Location(code.co_filename, line, code.co_name))
         try:
             return super().compile(sig)
         except errors.ForceLiteralArg as request:
@@ -127,6 +146,8 @@ class _Lift(FunctionPass):
                 statement.value = ir.Arg(name, function.arg_names.index(name), statement.loc)
             elif (options := jitable_options(value)) and reads_variables(value):
                 statement.value = ir.Global(value.__name__, _jitable_now(value, options), statement.loc)
+            elif _is_inlined(value) and not _makes_functions(statements):  # which may compile only where inlined
+                _keep_as_call(function, statement)
         _read_arguments_once(function, statements, set(hidden.values()))
         function._definitions = ir_utils.build_definitions(function.blocks)
         return True
@@ -142,6 +163,25 @@ def _read_by(state: Any, source: Any) -> tuple[Variable, Any] | None:
         if owner and is_users_module(owner[1]):
             return owner[0]._replace(attributes=(*owner[0].attributes, source.attr)), vars(owner[1]).get(source.attr)
     return None
+
+
+def _is_inlined(value: Any) -> bool:
+    """Inlined, it would get today's variables, while Python calls it with those that it has frozen."""
+    is_inlined = isinstance(value, Dispatcher) and value.targetoptions.get("inline", "never") != "never"
+    return is_inlined and reads_variables(value.py_func)
+
+
+def _makes_functions(statements: list[Any]) -> bool:
+    return any(getattr(statement.value, "op", None) == "make_function" for statement in statements)
+
+
+def _keep_as_call(function: Any, statement: Any) -> None:
+    """Numba does not look for a callee behind a cast."""
+    block = next(block for block in function.blocks.values() if any(each is statement for each in block.body))
+    callee = block.scope.redefine("callee.hidden", statement.loc)
+    position = next(n for n, each in enumerate(block.body) if each is statement)
+    block.body.insert(position, ir.Assign(statement.value, callee, statement.loc))
+    statement.value = ir.Expr.cast(callee, statement.loc)
 
 
 def _read_arguments_once(function: Any, statements: list[Any], names: set[str]) -> None:
