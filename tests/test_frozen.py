@@ -12,7 +12,7 @@ from numba import njit, prange, stencil, types
 from numba.extending import intrinsic
 from support import close, refused
 
-from irad import grad, value_and_grad
+from irad import defvjp, grad, value_and_grad
 from irad._numba.listing import Listing
 
 long = pytest.mark.long
@@ -177,6 +177,16 @@ def test_constant_that_only_numba_reads(monkeypatch):
     monkeypatch.setattr(math, "pi", 3.0)
     with refused("`math.pi` has changed"):
         grad(f)(1.0)
+
+
+@long
+def test_a_derivative_compiled_anew_is_no_change_to_its_caller():
+    rounded = njit(lambda x: np.rint(x))
+    slope = grad(rounded)
+    caller = njit(lambda x: np.pi * slope(x))
+    assert caller(1.2) == 0
+    defvjp(rounded)(lambda x, result, cotangent: x * x * cotangent)
+    close(value_and_grad(caller)(2.0), [4 * np.pi, 4 * np.pi])
 
 
 def test_callee_that_is_gone():

@@ -21,7 +21,7 @@ from numba.core.lowering import Lower
 from numba.core.registry import cpu_target
 from numba.parfors.parfor_lowering import ParforLower
 
-from .compiled import Compiled, TypedFunction, everything_compiled, flags_of, retyped_ir
+from .compiled import Compiled, TypedFunction, everything_compiled, flags_of, linked_into, retyped_ir
 from .listing import Listing
 
 Recover = Callable[[Compiled], TypedFunction]
@@ -74,6 +74,9 @@ def _replica(compiled: Compiled, typed: TypedFunction, flags: Any, callees: "_Ca
     if callees:
         context.__class__ = _WithOldFlags
         context.callees, context.cached_internal_func = callees, callees.subroutines
+    elif retired := _retired_derivatives(compiled, typed):
+        context = context.subtarget()
+        context.__class__, context.retired = _WithRetired, retired
     if compiled.is_parallel:
         typed = retyped_ir(compiled, typed.frozen, threaded=True)
     descriptor, library = copy.copy(typed.descriptor), _Unloaded(context.codegen(), compiled.result.library.name)
@@ -83,6 +86,28 @@ def _replica(compiled: Compiled, typed: TypedFunction, flags: Any, callees: "_Ca
         kind(context, library, descriptor, typed.ir, metadata=typed.metadata).lower()
     library.finalize()
     return library
+
+
+def _retired_derivatives(compiled: Compiled, typed: TypedFunction) -> dict[tuple[Any, ...], Any]:
+    """The overloads of irad's that it was linked to, if others have replaced them. These hand each call on."""
+    callees = {type._wr() for type in typed.descriptor.typemap.values() if isinstance(type, types.Dispatcher)}
+    linked = set(linked_into([compiled.result.library]))
+    return {
+        (callee, arguments): result
+        for callee in callees
+        for overloads, _ in getattr(callee, "_retired", ())
+        for arguments, result in overloads.items()
+        if result.library in linked
+    }
+
+
+class _WithRetired(cpu.CPUContext):
+    retired: dict[tuple[Any, ...], Any]
+
+    def get_function(self, fn: Any, sig: Any, _firstcall: bool = True) -> Any:
+        if isinstance(fn, types.Dispatcher) and (result := self.retired.get((fn.dispatcher, tuple(sig.args)))):
+            return _wrap_impl(imputils.user_function(result.fndesc, [result.library]), self, sig)
+        return super().get_function(fn, sig, _firstcall)
 
 
 def _parse(environment: str) -> tuple[str, str]:
