@@ -55,7 +55,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "atan2": (lambda r, y, x: _over_squared_radius(x, y), lambda r, y, x: _over_squared_radius(-y, x)),
     "sinh": (lambda r, x: call("cosh", x),),
     "cosh": (lambda r, x: call("sinh", x),),
-    "tanh": (lambda r, x: call("sech2", x),),
+    "tanh": (lambda r, x: call("sech2", x, r),),
     "asinh": (lambda r, x: Ratio(1, call("hypot", x, 1), is_in_range=True),),
     "acosh": (lambda r, x: Ratio(1, call("sqrt", x - 1) * call("sqrt", x + 1), is_in_range=True),),
     "atanh": (lambda r, x: 1 / _one_less_square(x),),
@@ -74,7 +74,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     # These occur only in slopes. The outermost derivative spells them out, in `transform/expand.py`.
     GUARDED_PRODUCT: (lambda r, x, y: y, lambda r, x, y: x),
     GUARDED_RATIO: (lambda r, x, y, z: Ratio(y, z), lambda r, x, y, z: Ratio(x, z), lambda r, x, y, z: Ratio(-r, z)),
-    "sech2": (lambda r, x: -2 * r * call("tanh", x),),
+    "sech2": (lambda r, x, tanh: -2 * r * tanh, None),
     "direction": (  # x / hypot(x, y)
         lambda r, x, y: call("direction", y, x) / call("hypot", x, y) * call("direction", y, x),
         lambda r, x, y: call("direction", y, x) / call("hypot", x, y) * -r,

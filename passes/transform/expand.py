@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from ..formula import Term, call, constant_like, where
 from ..ir.builder import Builder
-from ..ir.ops import Op
+from ..ir.ops import Op, definition
 from ..ir.values import Value, const
 
 
@@ -32,7 +32,21 @@ def _tanh_and_slope(x: Term) -> tuple[Term, Term]:
     return call("copysign", size, signed), rest * (2 - rest)
 
 
-_DEFINITIONS: dict[str, Callable[..., Term]] = {"direction": _direction, "sech2": lambda x: _tanh_and_slope(x)[1]}
+def _sech_squared(x: Term, tanh: Term) -> Term:
+    """A `tanh` that has to be exact shares no exponential, and is in no vector. So only its tails pay for one."""
+    call_of_tanh, builder = definition(tanh.value, "math"), x.builder
+    if call_of_tanh is None or "contract" in call_of_tanh.flags:
+        return _tanh_and_slope(x)[1]
+    choice = builder.branch(abs(x).is_before(2).value)
+    middle, tails = choice.regions
+    with builder.inside(middle):
+        middle.yields = [(1 - tanh * tanh).value]
+    with builder.inside(tails):
+        tails.yields = [_tanh_and_slope(x)[1].value]
+    return Term(choice.add_result(x.value.type), builder)
+
+
+_DEFINITIONS: dict[str, Callable[..., Term]] = {"direction": _direction, "sech2": _sech_squared}
 
 
 def define(op: Op, builder: Builder) -> Value | None:
