@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from .interface import External, Request
 from .ir.ops import Function, Module, Op, Region
+from .ir.values import Value
 
 
 @dataclass(eq=False)
@@ -11,6 +12,8 @@ class Program:
     module: Module
     request: Request
     functions: list[Function] = field(default_factory=list)
+    wide_cotangents: set[Value] = field(default_factory=set)
+    """The float32 values whose cotangents are to be summed in float64."""
 
     @property
     def root(self) -> Function:

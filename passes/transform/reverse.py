@@ -5,18 +5,20 @@ The result still uses the forward sweep's values as if they were in scope; `tape
     accumulate  args [value, pointer]: adds to what is there
     check       args [status]: ends the sweep with that status, unless it is zero
     undo        args [pointer]: the place to restore what the store in `payload` overwrote, should the plan want it
+    widen       args [shadow, bytes, is wanted, is allowed]: for `wide_sums`, a `LONG_SUM` ahead of its loop's mirror.
+                The accumulations that it concerns have the same `payload`
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..analysis.activity import Activity
-from ..analysis.effects import counts_references
+from ..analysis.effects import counts_references, touched
 from ..errors import Refusal
 from ..ir.builder import Builder
 from ..ir.memory import Access, Space
 from ..ir.ops import LOOPS, Cell, Function, Op, Region
 from ..ir.rewrite import clone_region, substitute
-from ..ir.types import I8, PTR
+from ..ir.types import F64, I8, PTR
 from ..ir.values import TRUE, Value, Var, zero
 from ..program import Program, Sweeps
 from .algebra import Numbers
@@ -25,6 +27,13 @@ from .linearize import Slope, linearize
 from .promote import promote
 from .shadows import Shadows, has_memory_adjoint, only_marks
 from .simplify import simplify
+
+LONG_SUM, WIDEN = "long_sum", "widen"
+
+
+@dataclass(frozen=True, eq=False)
+class _LongSum:
+    access: Access
 
 
 def reverse(program: Program, activity: Activity, shadows: Shadows, replayed: set[Op]) -> list[Sweeps]:
@@ -45,6 +54,8 @@ def reverse(program: Program, activity: Activity, shadows: Shadows, replayed: se
         for region in body.regions():
             region.ops = [op for op in region.ops if op.opcode != "output" and not only_marks(op, program)]
         body.ops += [turn, *reverser.builder.ops]
+        for region in body.regions():  # replayed rounds have them too
+            region.ops = [op for op in region.ops if op.opcode != LONG_SUM]
         promote(body)
         simplify(body)
         remaining = set(body.regions())
@@ -96,17 +107,21 @@ class _Reverser:
         self.mirrors: dict[Region, Region] = {}
         self.replayed: set[Op] = set()
         self.rounds: list[Sweeps] = []
+        self.long_sums: dict[Op, _LongSum] = {}  # of loads
 
     def _zero(self, value: Value) -> Value:
         return zero(self.algebra.type(value.type))
 
     def take(self, value: Value) -> Value:
-        return self.builder.get(self.cells[value]) if value in self.cells else self._zero(value)
+        if value not in self.cells:
+            return self._zero(value)
+        return self.builder.resize(self.builder.get(self.cells[value]), self.algebra.type(value.type))
 
     def give(self, value: Value, amount: Value) -> None:
         if value in self.activity:
-            builder, cell = self.builder, self.cells.setdefault(value, Cell(self._zero(value)))
-            builder.set(cell, builder.value("fadd", [builder.get(cell), amount], flags=SUM_FLAGS))
+            type = self.algebra.type(F64 if value in self.program.wide_cotangents else value.type)
+            builder, cell = self.builder, self.cells.setdefault(value, Cell(zero(type)))
+            builder.set(cell, builder.value("fadd", [builder.get(cell), builder.resize(amount, type)], flags=SUM_FLAGS))
 
     def shadow(self, pointer: Value) -> tuple[Value, Access] | None:
         return (self.shadows.pointers[pointer], self.operands[pointer]) if pointer in self.operands else None
@@ -130,6 +145,8 @@ class _Reverser:
                 if external is None or external.adjoint is None:
                     raise Refusal("the call here has no derivative in reverse mode", "Use forward mode.", op.location)
                 external.adjoint(op, self)
+            elif op.opcode == LONG_SUM:
+                self._long_sum(op)
             elif op.opcode == "output":
                 value, seed = op.args
                 self.give(
@@ -140,8 +157,7 @@ class _Reverser:
             elif op in self.slopes:
                 cotangent = self.take(op.result)
                 for slope in self.slopes[op]:
-                    amount = self.algebra.scale(builder, cotangent, slope)
-                    self.give(slope.operand, builder.resize(amount, self.algebra.type(slope.operand.type)))
+                    self.give(slope.operand, self.algebra.scale(builder, cotangent, slope))
                 if op.opcode == "input":
                     builder.op("accumulate", [cotangent, op.args[1]], scale=1)
 
@@ -151,7 +167,8 @@ class _Reverser:
         address = op.args[op.opcode == "store"]
         shadow = self.shadows.pointers[address]
         if op.opcode == "load":
-            builder.op("accumulate", [self.take(op.result), shadow], scale=op.scale or 1, access=access)
+            amount, long_sum = self.take(op.result), self.long_sums.get(op)
+            builder.op("accumulate", [amount, shadow], scale=op.scale or 1, access=access, payload=long_sum)
         elif op.opcode == "fill":
             builder.op("fill", [shadow, zero(I8), builder.mul(op.args[2], self.request.lanes)], access=access)
         else:
@@ -160,6 +177,14 @@ class _Reverser:
                 self.give(value, builder.load(nothing.type, shadow, scale=alignment, access=access))
             builder.store(nothing, shadow, scale=alignment, access=access)
             builder.op("undo", [address], payload=op)
+
+    def _long_sum(self, mark: Op) -> None:
+        builder, lanes, loads = self.builder, self.request.lanes, mark.payload
+        pointer, position, size, *conditions = mark.args
+        long_sum = _LongSum(Access(frozenset().union(*map(touched, loads)), Space.SHADOW))
+        self.long_sums |= dict.fromkeys(loads, long_sum)
+        start = builder.offset(self.shadows.pointers[pointer], builder.mul(position, -lanes))
+        builder.op(WIDEN, [start, builder.mul(size, lanes), *conditions], payload=long_sum)
 
     def _branch(self, op: Op) -> None:
         cotangents = {place: self.take(result) for place, result in enumerate(op.results) if result in self.activity}

@@ -1,0 +1,67 @@
+"""Which float32 values feed a float64 sum, so that their cotangents have to be summed in float64 too."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from ..ir.ops import LOOPS, PURE, Op
+from ..ir.types import F32, F64
+from ..ir.values import Value
+from ..program import Program
+from .activity import Activity
+from .cfg import reverse_postorder
+from .flow import moves
+from .points_to import PointsTo
+from .reductions import Reductions
+
+
+class DoubleSums:
+    """Any float64 that a loop carries, or that is stored, counts as a sum. Too many only cost time."""
+
+    def __init__(self, program: Program, points_to: PointsTo, activity: Activity) -> None:
+        self._activity = activity
+        self._sources: dict[Hashable, list[Hashable]] = defaultdict(list)
+        self._doubles: list[Hashable] = []
+        self._single_sums: dict[Op, set[Value]] = {}
+        self._found: dict[frozenset[Op], set[Hashable]] = {}
+        for op in program.walk():
+            self._add(op, points_to)
+
+    def feeding(self, loop: Op) -> set[Hashable]:
+        """The values whose uses in the rounds of `loop` may meet in a float64 sum.
+
+        A float32 sum on the way is where they meet instead, unless it lies within one round.
+        """
+        inside = frozenset(self._single_sums.keys() & loop.body.walk())
+        if inside not in self._found:
+            ends = {total for other, totals in self._single_sums.items() if other not in inside for total in totals}
+            found = reverse_postorder(self._doubles, lambda node: [] if node in ends else self._sources[node])
+            self._found[inside] = set(found)
+        return self._found[inside]
+
+    def _add(self, op: Op, points_to: PointsTo) -> None:
+        for source, target in moves(op):
+            self._link([source], [target])
+        if op.opcode in LOOPS:
+            self._add_loop(op)
+        elif op.opcode == "load":
+            self._link([*points_to(op.args[0])], [op.result])
+        elif op.opcode == "store" and (value := op.args[0]) in self._activity:
+            self._link([value], [*points_to(op.args[1])])
+            if value.type is F64:
+                self._doubles.append(value)
+        elif op.opcode in PURE:
+            self._link([*op.args], [*op.results])
+        elif op.opcode == "call" and op in self._activity:
+            reads = [memory for arg in op.args for memory in points_to(arg)]
+            self._link([*op.args, *reads], [*op.results, *points_to.written(op)])
+
+    def _add_loop(self, loop: Op) -> None:
+        active = [(param, final) for _, param, _, final in loop.carried() if final in self._activity]
+        self._doubles += [param for param in loop.body.params if param.type is F64 and param in self._activity]
+        if singles := [(param, final) for param, final in active if param.type is F32]:
+            reductions = Reductions(loop)
+            self._single_sums[loop] = {final for param, final in singles if reductions.additions(param)}
+
+    def _link(self, sources: list[Hashable], targets: list[Hashable]) -> None:
+        for target in targets:
+            self._sources[target] += [source for source in sources if source in self._activity.nodes]
