@@ -1,11 +1,12 @@
 """Runs under mpiexec: `on_ranks.py CHECK...`. The oracle is the complex step, on NumPy code for all ranks at once."""
 
+import ctypes
 import sys
 
 import numba_mpi as mpi
 import numpy as np
 from mpi4py import MPI
-from numba import njit
+from numba import njit, objmode
 from numba_mpi import Operator
 from support import close, refused
 
@@ -227,6 +228,11 @@ def refusals():
     with refused("communicates", "differentiated again"):
         irad.hvp(total)(x, x)
 
+    with refused("communicates through MPI", "jacobian would choose"):
+        irad.jacobian(lambda x: x * total(x))(x)
+    with refused("communicates through MPI", "check_grad would choose"):
+        irad.check_grad(total, x)
+
     def forgetful(x):
         mpi.isend(x, mpi.rank())
         mpi.recv(x, mpi.rank())
@@ -242,6 +248,28 @@ def refusals():
     with refused("not started in this call", r"mpi.wait\(request\)"):
         irad.grad(waits)(x, np.ones(1, mpi.RequestType))
     close(irad.grad(total)(x), 2 * RANKS * x)
+
+
+def calls_that_bypass_numba_mpi():
+    world = MPI.COMM_WORLD
+    send = ctypes.CDLL(MPI.__file__).MPI_Send
+    send.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_int, ctypes.c_void_p]
+    double, nobody, handle = MPI.DOUBLE.handle, MPI.PROC_NULL, world.handle
+
+    def by_ctypes(x, c):
+        message = 2 * c
+        send(message.ctypes.data, message.size, double, nobody, 0, handle)
+        return x * message.size
+
+    def by_mpi4py(x, c):
+        with objmode():
+            world.send(c[0] * 2, nobody)
+        return x * c.size
+
+    for function in (by_ctypes, by_mpi4py):
+        assert irad.grad(function)(1.0, np.ones(2)) == 2.0
+        with refused("on_ranks.py", r"send\(|objmode"):
+            irad.grad(function, (0, 1))(1.0, np.ones(2))
 
 
 for name in sys.argv[1:]:

@@ -38,7 +38,7 @@ def test_the_wave_solver_gives_the_gradient_of_one_process(count):
     [
         (3, "reverse forward"),
         (3, "inactive_ranks_and_large_batches complex_numbers_and_repeated_pullbacks polling"),
-        (2, "buffered_sends reductions_of_bytes refusals"),
+        (2, "buffered_sends reductions_of_bytes refusals calls_that_bypass_numba_mpi"),
     ],
 )
 def test_against_the_complex_step(count, checks):
