@@ -337,6 +337,20 @@ def test_a_compiled_caller_is_refused_another_type():
     assert caller(1.0) == push(1.0, 1.0) == (2j, 2j)
 
 
+@long
+def test_a_compiled_caller_follows_a_tree_and_is_refused_a_container():
+    tree = {"k": 2.0, "w": [np.ones(1)]}
+    slope = grad(lambda x: tree["k"] * tree["w"][0][0] * x)
+    caller = njit(lambda x: slope(x))
+    assert caller(1.0) == 2.0
+    tree["w"][0] = np.full(1, 3.0)
+    assert caller(1.0) == 6.0
+    tree["w"] = numba.typed.List([np.ones(1)])
+    assert slope(1.0) == 2.0
+    with refused("cannot hand it `tree`"):
+        caller(1.0)
+
+
 def test_a_plain_rule_follows_the_variables_that_its_function_has_not_frozen():
     k, weight = 2.0, np.ones(1)
     f = njit(lambda x: k * x)

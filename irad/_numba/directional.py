@@ -35,10 +35,6 @@ class Directional(Cached):
         parameters, self.tangent_position = with_tangent(parameters_of(function), own)
         super().__init__(function, model_with(parameters, function.py_func), options.positions, options.captured)
 
-    def _install(self, argument_types: tuple[Any, ...], load_driver: Any, adjoint: Any) -> None:
-        self.guard_loaded(argument_types, adjoint.name)
-        super()._install(argument_types, load_driver, adjoint)
-
     def __repr__(self) -> str:
         return self._describe("hvp" if self._options.of_gradient else "jvp", self._options.as_tuple)
 

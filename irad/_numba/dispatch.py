@@ -23,11 +23,11 @@ from ..passes.interface import Role
 from .adjoint import Adjoint
 from .advice import explain_call
 from .byte_order import require_native_order
-from .capture import _lowered
+from .capture import forget_callers_of
 from .captured import Captured, source_of
 from .context import TextLibrary, written_function
 from .fingerprint import Fingerprint
-from .guard import Guard
+from .guard import Guard, SharedGuard
 from .interrupts import safe_interrupts
 from .leaves import Typed, has_floats, pack, with_default
 from .level import Level
@@ -163,6 +163,13 @@ class Generated(TreeDispatcher):
         self._specializations = {}
         self._reset_overloads()
 
+    @global_compiler_lock
+    def recompile(self) -> None:
+        signatures = list(self.overloads)
+        self._forget()
+        for each in signatures:
+            self.compile(each)
+
     def inspect_llvm(self, signature: Any = None) -> Any:
         """The optimised LLVM IR of the derivative for one signature, or a dict of them all."""
         return self._inspect(signature, lambda library: library.get_llvm_str())
@@ -202,6 +209,8 @@ class Transformed(Generated):
         except OtherResultType as error:
             if error.derivative is not self:
                 raise
+        except SharedGuard:
+            self._forget()
         return Dispatcher.__call__(self, *args, **keywords)
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
@@ -226,8 +235,6 @@ class Transformed(Generated):
 
     def guard_loaded(self, argument_types: tuple[Any, ...], name: str) -> None:
         """For code from the disk cache, which has not been through the compilation that finds what to watch."""
-        if argument_types in self._guards:
-            return
         plain = [each for each in Fingerprint(self).dispatchers if isinstance(each, Plain)]
         watches = [watch_over(each.py_func, each.ignored) for each in plain]
         self._guard(argument_types, name, [*watches, *self._captured_watches()])
@@ -256,10 +263,7 @@ class Transformed(Generated):
         for guard in self._every_guard:  # the older ones too, so that they skip the links between
             guard.retire()
         self._guards, self._result_types = {}, {}
-        retired = [result.library for result in self.overloads.values()]
-        for library, texts in list(_lowered.items()):
-            if any(each in text.dependencies for text in texts.values() for each in retired):
-                del _lowered[library]
+        forget_callers_of([result.library for result in self.overloads.values()])
         super()._forget()
 
     def specialize(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Specialization:

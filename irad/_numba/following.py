@@ -10,9 +10,10 @@ from numba import typeof
 from numba.core import types
 
 from .._arguments import Selector, inputs_of, parameters_of, positions_of, with_tangent
+from .._errors import definition_of, refusal
 from .captured import original_of, outside_names, readers, source_of
 from .dispatch import Specialization, Transformed, model_with
-from .leaves import Typed, group_like, is_group, member_of, pack, with_default
+from .leaves import CONTAINERS, Typed, group_like, holds, is_group, member_of, pack, with_default
 from .level import Level
 from .plain import Binding, Plain
 from .tree_dispatch import to_native, tuple_like
@@ -186,6 +187,10 @@ class Following(_Follower, Transformed):
             for type, default in zip(argument_types, defaults, strict=True)
         ]
         hidden_types = [_constant_type(typeof(value)) for value in hidden]
+        for name, type in zip(hidden_parameters(bound.variant.py_func).values(), hidden_types, strict=True):
+            if holds(type, (*CONTAINERS, types.NumPyRandomGeneratorType)):
+                problem = f"compiled code calls the derivative of this function, and cannot hand it `{name}`, a {type}"
+                raise refusal(problem, f"Pass `{name}` as an argument.", definition_of(self._plain.py_func))
         whole = (*hidden_types, *own)
         inner = derivative.specialize(whole, outer) if outer else derivative.specialization(whole)
         note(self._watch_over(bound))

@@ -33,10 +33,6 @@ class Gradient(Cached):
         self._keeps_result = options.with_value or options.has_aux
         super().__init__(function, function.py_func, options.positions, options.captured)
 
-    def _install(self, argument_types: tuple[Any, ...], load_driver: Any, adjoint: Any) -> None:
-        self.guard_loaded(argument_types, adjoint.name)
-        super()._install(argument_types, load_driver, adjoint)
-
     def __repr__(self) -> str:
         return self._describe("value_and_grad" if self._options.with_value else "grad", self._options.as_tuple)
 

@@ -33,6 +33,10 @@ _guards: weakref.WeakValueDictionary[str, "Guard"] = weakref.WeakValueDictionary
 _serial_numbers = itertools.count()
 
 
+class SharedGuard(IradError):
+    """Native code cannot tell which of two derivatives it stands for."""
+
+
 class Guard:
     """`renew` brings the derivative up to date, and returns the address of its code."""
 
@@ -47,9 +51,11 @@ class Guard:
         words = [word for (address, size), copy in rows for word in (address, copy, size)]
         count = _ALWAYS_ASK if regions is None else len(regions)
         self._table = (ctypes.c_int64 * (_HEADER + len(words)))(count, 0, id(self._callback), *words)
+        self._heir: Guard | None = None
+        """The guard that has taken over the name, if two equal functions have loaded one entry of the disk cache."""
         twin = _guards.get(self.name)
-        if twin and not twin.is_retired:  # two equal functions have loaded one entry of the disk cache
-            self._renew = _refuse_to_choose
+        if twin and not twin.is_retired:
+            twin._heir, self._renew = self, _refuse_to_choose
         _guards[self.name] = self
         bind(self.name, ctypes.addressof(self._table))
 
@@ -65,6 +71,8 @@ class Guard:
         self.is_retired = True
         self._table[_COUNT] = _ALWAYS_ASK
         self._table[_SUCCESSOR] = 0
+        if self._heir:
+            self._heir.retire()
 
     def _ask(self) -> int:
         seen = [] if self.is_retired else [ctypes.string_at(*region) for region in self._regions]
@@ -90,7 +98,7 @@ class Guard:
 
 
 def _refuse_to_choose() -> int:
-    raise IradError(
+    raise SharedGuard(
         "this compiled function calls a derivative that has changed since, and is cached under one name with another. "
         "Call .recompile() on the caller."
     )
