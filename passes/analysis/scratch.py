@@ -43,7 +43,7 @@ class _Finder:
 
     def scratch_of(self, loop: Op) -> set[Memory]:
         inside = loop.body.walk() if loop.opcode == "for" else []
-        plain = {"load", "store", "if", "exit", "opaque", *LOOPS, *PURE}
+        plain = {"load", "store", "if", "exit", "opaque", "long_sum", *LOOPS, *PURE}
         if not any(op.opcode in LOOPS for op in inside):
             return set()
         if not all(

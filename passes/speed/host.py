@@ -17,6 +17,7 @@ from ..threads.marks import ParallelLines, is_parallel, mark_parallel_loops
 from ..threads.outline import thread_loops
 from ..transform.lower import lower
 from ..transform.simplify import simplify
+from ..transform.wide_sums import widen_sums
 from .accumulators import merge_accumulations
 from .addresses import straighten_addresses
 from .clearing import clear_shadows
@@ -24,6 +25,7 @@ from .dead_stores import discard_result, remove_dead_stores
 from .direction import ascend
 from .forwarding import forward_shadow_stores
 from .hoist_loads import hoist_loads
+from .long_sums import mark_long_sums
 from .prefetch import prefetch_tape
 from .relax import relax_arithmetic, strict_values
 from .selection import select_by_index
@@ -72,6 +74,7 @@ class Host(Target):
         run_pass("hoist_loads", program, lambda body: hoist_loads(body, points_to), then_simplify=False)
         run_pass("zero_checks", program, lambda body: postpone_zero_checks(body, observed), then_simplify=False)
         run_pass("apart", program, lambda body: note_bases_apart(body, points_to), then_simplify=False)
+        mark_long_sums(program, points_to)
 
     def replayed(self, program: Program, overwrites: Overwrites) -> set[Op]:
         is_possible = is_enabled("replay") and not program.request.split
@@ -79,6 +82,7 @@ class Host(Target):
 
     def rearrange(self, program: Program) -> None:
         """The passes whose result can be differentiated again."""
+        widen_sums(program)
         if is_enabled("dead_stores"):
             remove_dead_stores(program, self.observed)
         run_pass("forwarding", program, forward_shadow_stores, then_simplify=False)

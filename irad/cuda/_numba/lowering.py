@@ -111,7 +111,9 @@ def _integer_power(original: Any, context: Any, builder: Any, sig: Any, args: Se
     while len(squares) < abs(count).bit_length():
         squares.append(builder.fmul(squares[-1], squares[-1]))
     product = reduce(builder.fmul, [square for bit, square in enumerate(squares) if abs(count) >> bit & 1])
-    return builder.fdiv(base.type(1.0), product) if count < 0 else product
+    if count > 0:
+        return product
+    return markers.math(builder, "inversepower", builder.fdiv(base.type(1.0), product), base, exponent)
 
 
 class _CaptureContext(CUDATargetContext):
