@@ -142,7 +142,7 @@ class Point(ExitStack):
         if self._outcome is not None:
             parts = [from_native(each) for each in (returned, *(values[n] for n in self.problem.outputs))]
             require_same_outcome(self.problem, self._outcome, floats_of(parts))
-        return rest
+        return list(rest)
 
 
 def _may_hold_state(type: Any) -> bool:
