@@ -61,6 +61,8 @@ OUT_OF_STACK = -101
 """That of one whose recursion was about to overflow the stack."""
 OUT_OF_BOUNDS = 100
 """That of one which has refused an access, and stored an error from `Request.error_at` through its error parameter."""
+LOGGER = ".logger"
+"""In the name of foreign code that may remember what it is given, but writes no array."""
 JOIN_SETS = "irad_join_sets"
 """`i32 (i32, i32)`: the union of two sets of inputs, each known by a number. Zero is the empty set."""
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import ctypes.util
+import logging
 
 import numba
 import numpy as np
@@ -256,7 +257,8 @@ def test_unseen_write_of_a_differentiated_value():
 
     @njit
     def f(k, u):
-        solve(k)
+        for _ in range(u.size):
+            solve(k)
         return k + u[0]
 
     assert grad(f)(3.0, np.ones(1)) == 1.0
@@ -401,3 +403,32 @@ def test_a_block_that_only_prints_is_no_foreign_code(capsys):
 
     assert grad(f)(np.ones(1), batch) == [3.0]
     assert capsys.readouterr().out == "1.0 [1.]\n3.0 [1.]\n"
+
+
+def test_a_solver_that_leaves_the_same_numbers_as_before():
+    solution = np.zeros(1)
+    solve = callback(lambda k: solution.fill(2 * k))
+
+    @njit
+    def f(k, u):
+        solve(k)
+        return k + u[0]
+
+    assert f(3.0, solution) == 9.0
+    with refused("read afterwards", r"solve\(k\)", "stop_gradient"):
+        grad(f)(3.0, solution)
+
+
+def test_a_logger_ahead_of_the_data():
+    history, logger = [], logging.getLogger(__name__)
+
+    def note(value):
+        history.append(value)
+        logger.debug("at %s", value)
+
+    def f(k, data):
+        with objmode():
+            note(k)
+        return k * data[0]
+
+    assert (grad(f)(3.0, np.array([5.0])), history) == (5.0, [3.0])

@@ -173,13 +173,14 @@ class CaptureContext(cpu.CPUContext):
         emit: Callable[..., Any],
         writes: Sequence[int] | None,
         again: Again | Callable[[], Again] = Again.NEVER,
+        label: str = "",
     ) -> Any:
         """Calls what `emit(builder, args)` writes, and returns as `type`, as a function that the passes leave shut.
 
         It carries no derivative and writes only through the arguments in `writes`; with None it is foreign code.
         """
         library, module = self.active_code_library, builder.module
-        name = module.get_unique_name(f"{builder.function.name}.outlined")
+        name = module.get_unique_name(f"{builder.function.name}.outlined{label}")
         leading = self.call_conv.get_function_type(type, ()).args
         function = ir.Function(module, ir.FunctionType(markers.I32, [*leading, *(arg.type for arg in args)]), name)
         inner = ir.IRBuilder(function.append_basic_block())

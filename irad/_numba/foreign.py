@@ -8,14 +8,16 @@ import ctypes
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from llvmlite import ir
+from numba.core import errors, ir_utils, types
 from numba.core import ir as numba_ir
-from numba.core import ir_utils, types
 from numba.core.ccallback import CFunc
+from numba.core.compiler import run_frontend
 
 from ..passes.errors import Refusal
 from ..passes.interface import Again, Effect, External, Sweep
@@ -71,21 +73,50 @@ def note_objmode(block: Any, context: Any, builder: Any, args: Sequence[Any]) ->
 
 def only_prints(block: Any) -> bool:
     """Whether an `objmode` block does nothing but format values and print them, so that nothing can come back."""
-    function = block.func_ir
-    statements = [statement for each in function.blocks.values() for statement in each.body]
-    sources = [each.value for each in assignments(function.blocks)]
+    return _calls_only(block.func_ir, _is_formatter) and not has_floats(block.output_types)
+
+
+def only_logs(block: Any) -> bool:
+    """Whether an `objmode` block at most prints values or keeps them in a log, and so writes no array."""
+    seen = set()
+
+    def is_logger(callee: Any) -> bool:
+        if isinstance(callee, FunctionType) and callee.__module__ != "logging":
+            is_new = callee not in seen
+            seen.add(callee)
+            try:
+                return not is_new or _calls_only(run_frontend(callee), is_logger)
+            except (errors.NumbaError, errors.UnsupportedBytecodeError, NotImplementedError):
+                return False
+        owner = getattr(callee, "__self__", None)
+        is_append = isinstance(owner, list | deque) and callee.__name__ == "append"
+        is_reporter = str(getattr(callee, "__module__", "")).partition(".")[0] in ("logging", "tqdm")
+        return is_append or is_reporter or _is_formatter(callee)
+
+    return _calls_only(block.func_ir, is_logger)
+
+
+def _is_formatter(callee: Any) -> bool:
+    return isinstance(getattr(callee, "__self__", None), str) or any(callee is each for each in _FORMATTERS)
+
+
+def _calls_only(function: Any, is_allowed: Callable[[Any], bool]) -> bool:
+    """Whether Numba's IR of some Python code stores nothing, and calls only what is allowed."""
+
+    def value_of(variable: Any) -> Any:
+        source = ir_utils.guard(ir_utils.get_definition, function, variable)
+        if getattr(source, "op", "") == "getattr":
+            return getattr(value_of(source.value), source.attr, None)
+        return source.value if isinstance(source, numba_ir.Const | numba_ir.Global | numba_ir.FreeVar) else None
 
     def is_harmless(source: Any) -> bool:
-        if getattr(source, "op", "") != "call":
-            return getattr(source, "op", "") != "inplace_binop"
-        callee = ir_utils.guard(ir_utils.get_definition, function, source.func)
-        if getattr(callee, "op", "") == "getattr":
-            text = ir_utils.guard(ir_utils.get_definition, function, callee.value)
-            return isinstance(text, numba_ir.Const) and isinstance(text.value, str)
-        return isinstance(callee, numba_ir.Global) and any(callee.value is each for each in _FORMATTERS)
+        if getattr(source, "op", "") == "call":
+            return is_allowed(value_of(source.func))
+        return getattr(source, "op", "") != "inplace_binop"
 
+    statements = [statement for each in function.blocks.values() for statement in each.body]
     is_plain = all(isinstance(statement, _PLAIN_STATEMENTS) for statement in statements)
-    return is_plain and all(map(is_harmless, sources)) and not has_floats(block.output_types)
+    return is_plain and all(is_harmless(each.value) for each in assignments(function.blocks))
 
 
 def _is_from_mpi4py(value: object) -> bool:

@@ -10,10 +10,11 @@ import numpy as np
 from numba.core import callconv, debuginfo, ir, ir_utils, lowering, targetconfig, types
 from numba.core.ccallback import CFunc
 
+from ..passes.interface import LOGGER
 from .captured import Captured, environment_slot
 from .compiled import Compiled
 from .context import CaptureContext, TextLibrary
-from .foreign import lower_foreign, note_objmode, only_prints
+from .foreign import lower_foreign, note_objmode, only_logs, only_prints
 from .frozen import as_compiled, without_inlining
 from .overrides import lower_known_foreign
 from .parallel_code import ParallelCode, find_parallel_code, keep_rolled, stores_view_onto_itself
@@ -138,7 +139,8 @@ class _CaptureLower(lowering.Lower):
         args = list(map(self.loadvar, names))
         note_objmode(function.dispatcher, self.context, self.builder, args)
         self.library.prints |= (prints := only_prints(function.dispatcher))
-        return self.context.outline(self.builder, type, args, emit, writes=[] if prints else None)
+        label = LOGGER if only_logs(function.dispatcher) else ""
+        return self.context.outline(self.builder, type, args, emit, writes=[] if prints else None, label=label)
 
     def _callee(self, call: Any) -> Any:
         """The Python object that is called, if it is a global, a captured variable or a module's attribute."""

@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from ..errors import Refusal
-from ..interface import Effect, Role
+from ..interface import LOGGER, Effect, Role
 from ..ir.memory import Memory, Origin
 from ..ir.ops import CASTS, INT_ARITHMETIC, NOTED, PURE, VECTOR_OPS, Op, definition
 from ..ir.types import F32, F64, Type
@@ -15,7 +15,7 @@ from ..rules import partials_of
 from .cfg import reverse_postorder
 from .flow import moves
 from .order import Order
-from .points_to import OPAQUE_EFFECTS, PointsTo
+from .points_to import HIDDEN_FOREIGN, OPAQUE_EFFECTS, PointsTo
 from .rereads import refuse_changes, reread_by
 
 _STEPS = frozenset({"fptosi", "fptoui", "ptrtoint", "inttoptr"})
@@ -49,6 +49,7 @@ def analyze_activity(program: Program, points_to: PointsTo) -> Activity:
     activity = Activity(varied & useful, foreign.suspects(varied, useful) if foreign else {})
     if foreign:
         foreign.refuse_remembered(activity)
+        foreign.refuse_solvers(activity, varied)
     _refuse_unknown(program, activity)
     for op in program.walk():
         if op in activity and reread_by(op, program, points_to):
@@ -170,6 +171,26 @@ class _ForeignFlows:
                 "Otherwise put all these calls in one function, and give that a rule with @irad.defvjp.",
                 active[0].location,
             )
+
+    def refuse_solvers(self, activity: Activity, varied: frozenset[Hashable]) -> None:
+        """A call that gets a differentiated value, once, ahead of all reads of a constant array may be what fills it.
+
+        A checksum would miss that whenever an earlier call at the same point has left the same numbers there.
+        """
+        tree = self.order.tree
+        for call in self.calls:
+            is_once = call in tree.region and not tree.loops_around(tree.region[call])
+            if not is_once or LOGGER in (call.callee or "") or call.callee == HIDDEN_FOREIGN or call not in varied:
+                continue
+            earlier = [read for op, read in self.readers.items() if self.order.may_follow(call, op)]
+            if activity.suspects[call].difference(varied, *earlier):
+                raise Refusal(
+                    "the foreign function called here gets a differentiated value, and may leave what it computes "
+                    "from that in an argument or a global array that is read afterwards",
+                    "If it only logs or tests that value, pass it irad.stop_gradient(...). "
+                    "Otherwise pass it the array in a function with a rule, @irad.defvjp(..., out=...).",
+                    call.location,
+                )
 
     def _floats_read_by(self, op: Op) -> frozenset[Memory]:
         if op.opcode == "load" and op.result.type.holds_floats:
