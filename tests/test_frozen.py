@@ -431,3 +431,21 @@ def test_disk_cache_with_callees_that_are_not_cached(tmp_path):
     assert run(script, "fast") == run(script, "plain") == "5.0 -3.0 4.0"
     for change in ("rebound", "global"):
         assert "has changed since Numba put this function in its disk cache" in run(script, change)
+
+
+def test_a_variable_of_a_lowering():
+    gain = 2.0
+
+    def amplify(x): ...
+
+    numba.extending.type_callable(amplify)(lambda context: lambda x: x)
+
+    @numba.extending.lower_builtin(amplify, numba.float64)
+    def _(context, builder, signature, args):
+        return builder.fmul(args[0], args[0].type(gain))
+
+    unchanged, changed = njit(lambda x: amplify(x)), njit(lambda x: amplify(x))
+    assert unchanged(1.0) == changed(1.0) == irad.grad(unchanged)(1.0) == 2.0
+    gain = 3.0
+    with pytest.raises(irad.IradError, match="has changed since"):
+        irad.grad(changed)(1.0)

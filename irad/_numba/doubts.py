@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numba.core import ir, types
 from numba.core.extending import _Intrinsic
+from numba.core.imputils import builtin_registry
 from numba.core.registry import cpu_target
 from numba.stencils.stencil import StencilFunc
 
@@ -115,7 +116,7 @@ def _values_not_kept(compiled: Compiled, typed: TypedFunction) -> Iterator[Doubt
     for assignment, name in _outside_reads(typed):
         source, type = assignment.value, typemap[assignment.target.name]
         location = _place(compiled, assignment)
-        if (generator := _generator_of(type)) and not all(map(_is_fixed, named_by(generator))):
+        if not all(_is_fixed(value) for generator in _generators_of(type) for value in named_by(generator)):
             yield Doubt(name, location)
         elif isinstance(source, ir.Global | ir.FreeVar):
             if _is_mutable(source.value):
@@ -186,12 +187,16 @@ def _is_mutable(value: object) -> bool:
     return isinstance(value, np.void)
 
 
-def _generator_of(type: Any) -> Any:
-    """The user's function behind a stencil or an intrinsic, whose code is generated anew at each lowering."""
+def _generators_of(type: Any) -> list[Any]:
+    """The user's functions behind a stencil, an intrinsic or `lower_builtin`, which write code at each lowering."""
     key = getattr(type, "typing_key", None) if isinstance(type, types.Function) else None
     if isinstance(key, StencilFunc):
-        return key.kernel_ir.func_id.func
-    return key._defn if isinstance(key, _Intrinsic) and not is_stable(key._defn.__module__) else None
+        return [key.kernel_ir.func_id.func]
+    if isinstance(key, _Intrinsic):
+        found = [key._defn]
+    else:
+        found = [lower for lower, function, _ in builtin_registry.functions if function is key] if key else []
+    return [each for each in found if isinstance(each, python_types.FunctionType) and not is_stable(each.__module__)]
 
 
 def named_by(function: Any) -> list[object]:

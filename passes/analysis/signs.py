@@ -51,7 +51,7 @@ class Signs:
         computed = {
             op.result: op for op in program.walk() if op.opcode in ("fadd", "fmul", "fdiv", "math") and op.results
         }
-        nodes = [node for node in {**computed, **sources} if not isinstance(node, Memory) or _is_own(node, observed)]
+        nodes = [node for node in (*computed, *sources) if not isinstance(node, Memory) or _is_own(node, observed)]
         self._signs = dict.fromkeys(nodes, Sign.FLOORED)
         users: dict[Hashable, list[Hashable]] = defaultdict(list)
         operations: dict[Hashable, Op] = {result: op for result, op in computed.items() if result not in sources}

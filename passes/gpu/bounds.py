@@ -73,8 +73,8 @@ class Bounds:
             return None  # `atomics` refuses these
         tests = []
         for start in (each for each in self.starts if self.points_to(each.result) <= memories):
-            offset = builder.sub(*(builder.value("ptrtoint", [pointer], I64) for pointer in (address, start.result)))
-            tests.append(self._covers(builder, start, offset, size))
+            here, first = (builder.value("ptrtoint", [pointer], I64) for pointer in (address, start.result))
+            tests.append(self._covers(builder, start, builder.sub(here, first), size))
         return reduce(lambda left, right: builder.value("or", [left, right]), tests) if tests else None
 
     def _covers(self, builder: Builder, start: Op, offset: Value, size: int) -> Value:
