@@ -9,7 +9,7 @@ from types import ModuleType
 import numpy as np
 import pytest
 from numba import njit, prange, stencil, types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, lower_builtin, type_callable
 from support import close, refused
 
 from irad import defvjp, grad, value_and_grad
@@ -438,14 +438,14 @@ def test_a_variable_of_a_lowering():
 
     def amplify(x): ...
 
-    numba.extending.type_callable(amplify)(lambda context: lambda x: x)
+    type_callable(amplify)(lambda context: lambda x: x)
 
-    @numba.extending.lower_builtin(amplify, numba.float64)
+    @lower_builtin(amplify, types.float64)
     def _(context, builder, signature, args):
         return builder.fmul(args[0], args[0].type(gain))
 
     unchanged, changed = njit(lambda x: amplify(x)), njit(lambda x: amplify(x))
-    assert unchanged(1.0) == changed(1.0) == irad.grad(unchanged)(1.0) == 2.0
+    assert unchanged(1.0) == changed(1.0) == grad(unchanged)(1.0) == 2.0
     gain = 3.0
-    with pytest.raises(irad.IradError, match="has changed since"):
-        irad.grad(changed)(1.0)
+    with refused("has changed since"):
+        grad(changed)(1.0)
