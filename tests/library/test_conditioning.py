@@ -182,9 +182,8 @@ def fit_by_lstsq(stretch, t, y):
     return la.lstsq(np.vander(stretch * t, 12), y)[0][9]
 
 
-@pytest.mark.parametrize(
-    "fit", [fit_by_pinv, *(pytest.param(f, marks=pytest.mark.long) for f in (fit_by_wide_pinv, fit_by_lstsq))]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("fit", [fit_by_pinv, fit_by_wide_pinv, fit_by_lstsq])
 def test_an_ill_conditioned_fit(fit):
     """The coefficient of t**2 goes as 1 / stretch**2."""
     t = np.linspace(0, 1, 25)

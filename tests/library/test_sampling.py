@@ -101,6 +101,22 @@ def test_a_beta_draw_moves_as_its_quantile_to_second_order():
         np.testing.assert_allclose(product(p, p, np.random.default_rng(seed)), expected, rtol=1e-4, atol=1e-7)
 
 
+@pytest.mark.long
+def test_gamma_draws_are_replayed_under_a_tape_limit():
+    @njit
+    def walk(shape, scale):
+        np.random.seed(3)
+        position = 0.0
+        for _ in range(20_000):
+            position = np.sin(position) / 2 + np.random.gamma(shape, scale)
+        return position
+
+    value, slopes = irad.value_and_grad(walk, (0, 1), tape_limit="64KB")(2.5, 0.5)
+    assert value == walk(2.5, 0.5)
+    assert slopes[0] == pytest.approx(irad.jvp(walk)(2.5, 1.0, 0.5)[1])
+    assert slopes[1] == pytest.approx((walk(2.5, 0.5 + 1e-6) - walk(2.5, 0.5 - 1e-6)) / 2e-6)
+
+
 # Draws, and the slopes of their means at s = 12.
 IMPLICIT = {
     "np.random.standard_gamma(s)": 1,
