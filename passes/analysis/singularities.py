@@ -18,6 +18,7 @@ from ..ir.memory import Memory
 from ..ir.ops import Op
 from ..ir.values import Var, number_of
 from ..program import Program
+from ..rules import GUARDED_PRODUCT, GUARDED_RATIO
 from .cfg import reverse_postorder
 from .exactness import ZERO_CHECK
 from .signs import Sign, Signs, copies
@@ -25,10 +26,10 @@ from .signs import Sign, Signs, copies
 _EXPONENTIALS = frozenset({"exp", "exp2", "exp10", "cosh"})
 _SMOOTH = _EXPONENTIALS | {
     *("expm1", "sin", "cos", "sinh", "tanh", "atan", "asinh", "erf", "erfc"),
-    *("fma", "ldexp", "stop", "proxy", "guardedproduct"),
+    *("fma", "ldexp", "stop", "proxy", "inversepower", "sech2", GUARDED_PRODUCT),
 }
 _HOMOGENEOUS = frozenset({"sqrt", "cbrt", "hypot"})
-_SINGULAR_AT_ZERO = _HOMOGENEOUS | {"log", "log2", "log10", "atan2"}
+_SINGULAR_AT_ZERO = _HOMOGENEOUS | {"log", "log2", "log10", "atan2", "direction"}
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,8 @@ def sensitive_values(program: Program, observed: frozenset[Memory]) -> Sensitive
 
 def _singular_operands(op: Op, signs: Signs) -> tuple[Iterable[Hashable], Iterable[Hashable]]:
     """Those in which an operation is singular only at zero, and those in which it may be so elsewhere."""
-    if op.opcode == "fdiv":
-        _, divisor = op.args
+    if op.opcode == "fdiv" or (op.opcode == "math" and op.name == GUARDED_RATIO):
+        *_, divisor = op.args
         return [divisor], []
     if op.opcode == "fcmp" and op.payload == ZERO_CHECK:
         return op.args, []

@@ -33,9 +33,12 @@ def _tanh_and_slope(x: Term) -> tuple[Term, Term]:
 
 
 def _sech_squared(x: Term, tanh: Term) -> Term:
-    """A `tanh` that has to be exact shares no exponential, and is in no vector. So only its tails pay for one."""
+    """A `tanh` that has to be exact shares no exponential, and is in no vector. So only its tails pay for one.
+
+    One from a device's library gets no branch, whose result would need a tape.
+    """
     call_of_tanh, builder = definition(tanh.value, "math"), x.builder
-    if call_of_tanh is None or "contract" in call_of_tanh.flags:
+    if call_of_tanh is None or call_of_tanh.payload or "contract" in call_of_tanh.flags:
         return _tanh_and_slope(x)[1]
     choice = builder.branch(abs(x).is_before(2).value)
     middle, tails = choice.regions
