@@ -108,7 +108,7 @@ def test_written_alias_of_a_large_global_array_is_refused():
         out[0] = x * x
         return LARGE[0] * x
 
-    with refused("`out` is written, and shares memory with a global array"):
+    with refused("`out` is written, and shares memory with `LARGE`"):
         grad(f)(2.0, LARGE)
     assert LARGE[0] == 1.0
 
