@@ -14,7 +14,7 @@ import numpy as np
 from numba import njit
 
 import irad
-from irad._memory import last_tape_bytes
+from irad._runtime.memory import last_tape_bytes
 
 from .catalogue import WITH_PEERS
 from .measure import best_times

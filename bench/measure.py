@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 
 import irad
-from irad._memory import last_tape_bytes
+from irad._runtime.memory import last_tape_bytes
 
 from .peers import Peer
 from .workload import Arguments, Array, Call, Workload

@@ -5,7 +5,6 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from . import _checkout as _checkout
-from . import _library as _library  # registers its overrides
 from . import _mpi as _mpi
 from ._annotations import (
     Active,
@@ -17,18 +16,19 @@ from ._annotations import (
     Reverse,
     ReverseWithPrimal,
 )
-from ._autodiff import autodiff
+from ._api.autodiff import autodiff
+from ._api.check import check_grad
+from ._api.explain import explain
+from ._api.transforms import grad, grad_jit, hessian, hvp, jacobian, jvp, value_and_grad
+from ._api.vjp import vjp
 from ._bridges import to_jax, to_torch
-from ._check import check_grad
+from ._core.extensions import EXTENSIONS as _EXTENSIONS
 from ._errors import IradError
-from ._explain import explain
-from ._helpers import leaves, make_zero, stop_gradient
-from ._memory import release_tapes
-from ._numba.extensions import EXTENSIONS as _EXTENSIONS
-from ._rules import defjvp, defvjp
-from ._transforms import grad, grad_jit, hessian, hvp, jacobian, jvp, value_and_grad
-from ._trees import ravel, tree_map
-from ._vjp import vjp
+from ._functions.helpers import leaves, make_zero, stop_gradient
+from ._rules import library as _library  # noqa: F401 (registers its overrides)
+from ._rules.registry import defjvp, defvjp
+from ._runtime.memory import release_tapes
+from ._tree.values import ravel, tree_map
 
 _EXTENSIONS.append(_mpi)
 

@@ -9,30 +9,30 @@ from dataclasses import replace
 import llvmlite.binding as llvm
 
 from . import limits
+from .ad.algebra import expand_products
+from .ad.reverse import reverse
+from .ad.shadows import Shadows, add_shadows
+from .ad.tangent import push_forward
+from .ad.tape import keep_alive, take_snapshots, write_tape
+from .ad.watches import share_snapshots, watch_foreign_calls
 from .analysis.activity import Activity, analyze_activity
 from .analysis.effects import is_repeatable
 from .analysis.overwrites import find_overwrites
 from .analysis.points_to import HIDDEN_FOREIGN, PointsTo
 from .bounds.checks import check_bounds
 from .bounds.leftovers import drop_repeated_checks
+from .importer.lift import lift
+from .importer.prepare import prepare
 from .interface import Derivative, Report, Request
 from .ir.ops import Region
 from .ir.parser import parse_module
 from .ir.printer import print_function, print_module
 from .ir.verifier import verify
+from .loops.induction import canonicalize_inductions
 from .program import Program
 from .report import count_tape, note_activity
+from .scalar.simplify import simplify
 from .target import Target
-from .transform.algebra import expand_products
-from .transform.induction import canonicalize_inductions
-from .transform.lift import lift
-from .transform.prepare import prepare
-from .transform.reverse import reverse
-from .transform.shadows import Shadows, add_shadows
-from .transform.simplify import simplify
-from .transform.tangent import push_forward
-from .transform.tape import keep_alive, take_snapshots, write_tape
-from .transform.watches import share_snapshots, watch_foreign_calls
 
 
 def differentiate(module: llvm.ModuleRef, request: Request, machine: llvm.TargetMachine, target: Target) -> Derivative:

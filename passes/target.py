@@ -3,10 +3,10 @@
 from .analysis.overwrites import Overwrites
 from .analysis.plan import Plan, plan_tape
 from .analysis.points_to import PointsTo
+from .codegen.lower import lower
 from .ir.memory import Memory
 from .ir.ops import Op
 from .program import Program, Sweeps
-from .transform.lower import lower
 
 
 class Target:

@@ -7,6 +7,12 @@ from dataclasses import replace
 from itertools import count
 
 from .analysis.exactness import ZERO_CHECK
+from .analysis.views import describes_array, rank_of
+from .codegen.instructions import math_symbol
+from .codegen.lower import lower
+from .cpu.accumulators import merge_accumulations
+from .cpu.host import Host, run_pass
+from .importer.protect import NO_UNTYPED_COPIES
 from .interface import Again, Effect, External, Sweep
 from .ir.builder import Builder
 from .ir.ops import MARKERS, NOTED, CallAbi, Declaration, Function, Module, Op
@@ -14,12 +20,6 @@ from .ir.types import PTR, VOID
 from .ir.values import Value, Var, i64, quote, symbol
 from .program import Program
 from .rules import SYNTHETIC
-from .speed.accumulators import merge_accumulations
-from .speed.host import Host, run_pass
-from .transform.instructions import math_symbol
-from .transform.lower import lower
-from .transform.protect import NO_UNTYPED_COPIES
-from .transform.views import describes_array, rank_of
 
 _HELD = "held."  # stands for `irad.` while `lower`, which would carry out a marker, is at work
 _PURE = " willreturn speculatable memory(none)"

@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Callable
 from typing import Any, cast
 
-from .._arguments import Selector, cuda_back_end
+from .._functions.arguments import Selector, cuda_back_end
 
 ResultShapes = Callable[..., Any]
 

@@ -8,12 +8,12 @@ from numba import njit
 from numba.core import types
 from numba.np.numpy_support import as_dtype
 
+from .._api.transforms import grad, jvp
+from .._core.problem import Problem, Seeding
+from .._core.sweep import Sweep, sweep_for
 from .._errors import IradError, definition_of, refusal
-from .._numba.leaves import has_floats
-from .._numba.problem import Problem, Seeding
-from .._numba.sweep import Sweep, sweep_for
 from .._once import once
-from .._transforms import grad, jvp
+from .._tree.leaves import has_floats
 from ..passes.interface import Role
 from .repeats import CHECKSUM, CHECKSUM_SHAPE, OTHER_GLOBALS, OTHER_RESULTS, Hazards
 from .source import jitted, listed, numbered

@@ -11,14 +11,14 @@ from numba import from_dtype
 from numba.core import errors
 from numba.core.serialize import custom_reduce
 
-from .._arguments import Selector, positions_of
-from .._numba.byte_order import require_native_order
-from .._numba.captured import original_of
-from .._numba.compiled import BY_ADDRESS_ABOVE
-from .._numba.dispatch import as_dispatcher
-from .._numba.following import by_name, is_followed, wanted_by
-from .._numba.plain import Binding
-from .._trees import copy_tree
+from .._api.following import by_name, is_followed, wanted_by
+from .._compat.compiled import BY_ADDRESS_ABOVE
+from .._core.dispatch import as_dispatcher
+from .._functions.arguments import Selector, positions_of
+from .._functions.captured import original_of
+from .._functions.plain import Binding
+from .._tree.byte_order import require_native_order
+from .._tree.values import copy_tree
 from .flat import Shape, array_type
 from .plan import Plan
 from .structure import NUMBERS, Constant, flatten

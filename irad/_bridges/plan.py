@@ -7,11 +7,11 @@ from numba import from_dtype
 from numba.core import types
 from numba.np.numpy_support import as_dtype
 
-from .._arguments import parameters_of
+from .._core.derivative import compile_derivative
+from .._core.problem import Problem
 from .._errors import IradError, definition_of, refusal
-from .._numba.adjoint import compile_adjoint
-from .._numba.leaves import Leaf
-from .._numba.problem import Problem
+from .._functions.arguments import parameters_of
+from .._tree.leaves import Leaf
 from ..passes.interface import Role
 from .flat import Flat, Shape, array_type
 from .repeats import Hazards
@@ -69,7 +69,7 @@ class Plan:
 
     def _purified(self, problem: Problem, leaves: list[Leaf], outputs: list[Any]) -> Flat:
         """Copies the arrays that the function may write, which a derivative with no inputs shows, and only those."""
-        inert = compile_adjoint(problem)
+        inert = compile_derivative(problem)
         written = {problem.leaves[number].path[0] for number, _ in inert.written}
         arrays = numbered("x", len(problem.argument_types))
         call = listed(f"{x}.copy()" if n in written else x for n, x in enumerate(arrays))

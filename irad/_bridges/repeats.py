@@ -13,13 +13,13 @@ from numba import njit
 from numba.core import types
 from numba.np.numpy_support import as_dtype
 
-from .._numba.adjoint import Adjoint
-from .._numba.compiled import compiled_into
-from .._numba.global_arrays import arrays_of_derivatives, as_words
-from .._numba.named_arrays import arrays_named_by, arrays_read_by, distinct
-from .._numba.problem import Problem
-from .._numba.purity import again_of
-from .._numba.rule import rule_of
+from .._capture.purity import again_of
+from .._compat.compiled import compiled_into
+from .._core.derivative import CompiledDerivative
+from .._core.global_arrays import arrays_of_derivatives, as_words
+from .._core.problem import Problem
+from .._functions.named_arrays import arrays_named_by, arrays_read_by, distinct
+from .._functions.rule import rule_of
 from ..passes.interface import Again
 from .source import jitted, listed
 
@@ -46,7 +46,7 @@ class Hazards:
     arrays: list[Any] = field(default_factory=list)
 
     @classmethod
-    def of(cls, problem: Problem, adjoint: Adjoint) -> "Hazards":
+    def of(cls, problem: Problem, adjoint: CompiledDerivative) -> "Hazards":
         functions = compiled_into([problem.overload.library])
         arrays = [*adjoint.program.arrays_by_address, *arrays_read_by(functions), *arrays_of_derivatives(functions)]
         for rule in filter(None, (rule_of(each.dispatcher) for each in functions)):

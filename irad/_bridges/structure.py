@@ -10,9 +10,9 @@ from numba.core import types
 from numba.core.extending import intrinsic
 from numba.core.imputils import impl_ret_borrowed
 
-from .._numba.leaves import is_group, leaves_of, member_of, pack
-from .._numba.tree_dispatch import from_native
-from .._numba.tree_type import Tree, TreeType
+from .._functions.tree_dispatch import from_native
+from .._tree.leaves import is_group, leaves_of, member_of, pack
+from .._tree.tree_type import Tree, TreeType
 from .source import listed
 
 NUMBERS = (float, int, complex, np.ndarray, np.generic, numbers.Number)

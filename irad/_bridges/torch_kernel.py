@@ -8,8 +8,8 @@ import torch
 from numba import cuda
 
 from .._annotations import Active, Duplicated
-from .._arguments import Selector
 from .._errors import definition_of, refusal
+from .._functions.arguments import Selector
 from ..cuda._call import problem_of
 from ..cuda._compile import compiled_for
 from ..cuda._launch import launch

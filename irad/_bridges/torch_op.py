@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._numba.leaves import has_floats
+from .._tree.leaves import has_floats
 from .flat import Flat, Shape
 
 Shapes = Sequence[Shape] | None

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arguments import Selector
-from .._numba.plain import Binding
-from .._recording import Recording
+from .._core.recording import Recording
+from .._functions.arguments import Selector
+from .._functions.plain import Binding
 from . import torch_op
 from .flat import Flat
 from .operation import Operation

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from .._errors import definition_of, refusal
-from .._numba.plain import Binding
-from .._numba.variables import reads_variables
-from .._trees import branches
+from .._functions.plain import Binding
+from .._functions.variables import reads_variables
+from .._tree.values import branches
 from .structure import NUMBERS, flatten
 from .torch_op import torch_dtype
 

@@ -13,13 +13,13 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from numba.np.arrayobj import populate_array
 
-from .._numba import markers
-from .._numba.arrays import byte_count, fields_of, shape_of
-from .._numba.compiled import plain_context
-from .._numba.interrupts import safe_interrupts
-from .._numba.leaves import Typed
-from .._numba.markers import I32, I64, POINTER
-from .._numba.problem import resolve_overload
+from .._compat.compiled import plain_context
+from .._compat.interrupts import safe_interrupts
+from .._emit import markers
+from .._emit.markers import I32, I64, POINTER
+from .._functions.overloads import resolve_overload
+from .._tree.arrays import byte_count, fields_of, shape_of
+from .._tree.leaves import Typed
 from .flat import Flat
 
 _API_VERSION = (0, 3)

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from .._compat.compiled import compiled_into
+from .._core.problem import Problem
 from .._errors import definition_of, refusal
-from .._numba.captured import source_of
-from .._numba.compiled import compiled_into
-from .._numba.problem import Problem
+from .._functions.captured import source_of
 
 PREFIX = "mpi."
 """Of the symbols through which compiled code communicates."""

@@ -9,9 +9,9 @@ from numba.core import types
 from numba.core.extending import is_jitted, overload
 from numba_mpi import Operator, RequestType
 
-from .._library.routes import NoDerivativeError, jit, proxy, replaces, untraced
-from .._numba.leaves import has_floats
-from .._numba.overrides import overrides
+from .._emit.overrides import overrides
+from .._rules.library.routes import NoDerivativeError, jit, proxy, replaces, untraced
+from .._tree.leaves import has_floats
 from . import primitives
 from .collectives import Pattern
 from .primitives import FAILED, describe, note_buffer, noted_buffer

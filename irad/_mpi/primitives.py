@@ -17,17 +17,17 @@ from numba.core import cgutils, types
 from numba.core.extending import intrinsic
 from numba.np.numpy_support import as_dtype
 
+from .._capture.context import CaptureContext
+from .._emit import markers
+from .._emit.markers import I64, POINTER
 from .._errors import IradError
-from .._numba import markers
-from .._numba.arrays import fields_of
-from .._numba.context import CaptureContext
-from .._numba.leaves import has_floats
-from .._numba.markers import I64, POINTER
+from .._tree.arrays import fields_of
+from .._tree.leaves import has_floats
 from ..passes.errors import Refusal
+from ..passes.importer.protect import declare_pure
 from ..passes.interface import Effect, External, Sweep
 from ..passes.ir.ops import Op
 from ..passes.ir.values import NULL, Value, i64
-from ..passes.transform.protect import declare_pure
 from . import PREFIX, collectives, transfers
 from .buffers import Misuse, communicators
 

@@ -12,9 +12,9 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv.libs import open_libdevice
 
 from .._annotations import Mode, Reverse
-from .._arguments import Selector, positions_of
+from .._compat.interrupts import safe_interrupts
 from .._errors import IradError, definition_of, refusal
-from .._numba.interrupts import safe_interrupts
+from .._functions.arguments import Selector, positions_of
 from .._once import once
 from ..passes.errors import Refusal
 from ..passes.gpu.interface import DeviceCode, Geometry, Purpose

@@ -6,9 +6,9 @@ from typing import Any
 from numba import cuda
 
 from .._annotations import BatchDuplicated, Mode, Reverse
-from .._arguments import Selector
-from .._batch import directions_of
+from .._api.batch import directions_of
 from .._errors import definition_of, refusal
+from .._functions.arguments import Selector
 from ..passes.gpu.interface import Options
 from ._numba.configuration import Configuration
 from ._numba.functions import gradient, hvp, jvp

@@ -11,10 +11,10 @@ import numpy as np
 from numba.core import types
 from numba.np.numpy_support import as_dtype
 
-from .._arguments import parameters_of
 from .._errors import definition_of, refusal
-from .._numba.leaves import has_floats
+from .._functions.arguments import parameters_of
 from .._once import once
+from .._tree.leaves import has_floats
 from ._views import View
 
 # An array is its allocation, parent, size, item size and data, and then its shape and strides.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._annotations import Active, Const, Duplicated
-from .._shadows import overlaps_itself
+from .._core.shadows import overlaps_itself
 from ..passes.gpu.interface import TAPE_WORD, Controls, Options, Purpose, Report, TapeKind
 from ..passes.interface import Role
 from ._call import Call

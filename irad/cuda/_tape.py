@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numba import from_dtype
 
+from .._core.shadows import overlaps_itself
 from .._errors import IradError
-from .._memory import parse_size
-from .._numba.leaves import has_floats
-from .._shadows import overlaps_itself
+from .._runtime.memory import parse_size
+from .._tree.leaves import has_floats
 from ._call import Call, problem_of
 from ._device import Device, current_device, duplicate, snapshot, zeros
 from ._history import History

@@ -21,14 +21,14 @@ from ..analysis.affine import Affine
 from ..analysis.exactness import is_zero_check
 from ..analysis.points_to import PointsTo
 from ..analysis.tree import Tree
+from ..analysis.views import OVERRUN, SUSPICION, VIEW, describes_array
+from ..codegen.references import mark_held_references
 from ..ir.builder import Builder
 from ..ir.ops import LOOPS, Location, Op, Region, definition
 from ..ir.types import BOOL
 from ..ir.values import FALSE, Value, integer_of
 from ..program import Program
-from ..transform.dead_code import remove_dead_code
-from ..transform.references import mark_held_references
-from ..transform.views import OVERRUN, SUSPICION, VIEW, describes_array
+from ..scalar.dead_code import remove_dead_code
 from .extents import Touch, term, trace_extents
 from .guards import Rounds
 from .lines import Drafts, Line, Lines

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from ..analysis.affine import Affine
 from ..analysis.points_to import PointsTo
+from ..analysis.views import REACH, VIEW, span_of
 from ..interface import Effect
 from ..ir.builder import Builder
 from ..ir.memory import Memory
@@ -18,7 +19,6 @@ from ..ir.ops import LOOPS, Function, Op, Region
 from ..ir.types import I64
 from ..ir.values import Const, Value, Var, i64, integer_of
 from ..program import Program
-from ..transform.views import REACH, VIEW, span_of
 from .relevance import address_of
 
 

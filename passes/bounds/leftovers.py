@@ -3,10 +3,10 @@
 Where the function's value is not wanted, a whole nest of the forward sweep may be alive only for its checks.
 """
 
+from ..analysis.views import is_overrun
 from ..ir.ops import PURE, Op, Region
 from ..ir.rewrite import uses
 from ..ir.values import i64
-from ..transform.views import is_overrun
 
 
 def drop_repeated_checks(body: Region) -> None:

@@ -12,7 +12,7 @@ from ..ir.builder import Builder
 from ..ir.ops import LOOPS, PURE, Op, definition
 from ..ir.types import BOOL, I64, Type
 from ..ir.values import Value, Var, i64, integer_of
-from ..transform.simplify import may_run_early
+from ..scalar.simplify import may_run_early
 from .extents import term
 
 _SIGN_TESTS = {("slt", 0): False, ("sgt", -1): True}  # and their outcomes without a negative operand

@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
+from ..ad.shadows import has_memory_adjoint
 from ..analysis.activity import Activity
 from ..analysis.cfg import reverse_postorder
 from ..analysis.flow import moves
 from ..analysis.points_to import PointsTo
+from ..analysis.views import REACH, REPEATED
 from ..ir.ops import PURE, Function, Op, Region
 from ..ir.values import Value
 from ..program import Program
-from ..transform.shadows import has_memory_adjoint
-from ..transform.views import REACH, REPEATED
 
 _CONSTANT_SLOPES = frozenset({"fadd", "fsub", "fneg", "fpext", "fptrunc", "freeze"})
 

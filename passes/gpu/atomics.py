@@ -6,13 +6,13 @@ from itertools import pairwise
 
 from ..analysis.effects import touched
 from ..analysis.tree import Tree
+from ..codegen.instructions import SUM_FLAGS
 from ..errors import Refusal
 from ..ir.builder import Builder
 from ..ir.memory import Memory, Origin, Space
 from ..ir.ops import Cell, Op, Region
 from ..ir.values import FALSE, TRUE, Value, const, zero
-from ..transform.instructions import SUM_FLAGS
-from ..transform.promote import promote
+from ..scalar.promote import promote
 from .emit import RELAXED, atomic, calls, expand, when
 from .interface import ATOMIC
 from .tangents import SERIAL, kind_of, lower_offer, lower_serial

@@ -17,7 +17,7 @@ from ..ir.memory import Origin
 from ..ir.ops import Cell, Location, Op, Region, definition
 from ..ir.types import I32, I64
 from ..ir.values import Value, const, i64, zero
-from ..transform.promote import promote
+from ..scalar.promote import promote
 from .emit import calls
 from .interface import ATOMIC, ArrayLayout, DeviceRequest
 from .shared import SharedMemory

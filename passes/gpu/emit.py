@@ -8,7 +8,7 @@ from ..ir.ops import Op, Region
 from ..ir.rewrite import substitute
 from ..ir.types import F32, F64, I32, I64
 from ..ir.values import Value, Var, const, i64
-from ..transform.promote import promote
+from ..scalar.promote import promote
 from .interface import WARP
 
 REGISTER = "llvm.nvvm.read.ptx.sreg."

@@ -15,9 +15,9 @@ from ..ir.types import VOID
 from ..ir.values import Value, i64, quote
 from ..pipeline import differentiate
 from ..program import Program, Sweeps
+from ..scalar.simplify import simplify
 from ..target import Target
 from ..traceable import Traceable
-from ..transform.simplify import simplify
 from . import atomics, convergence, libdevice, warp
 from .bounds import Bounds
 from .emit import FENCE, calls, expand, when

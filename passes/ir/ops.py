@@ -36,6 +36,7 @@ CASTS = frozenset(
 VECTOR_OPS = frozenset({"extractelement", "insertelement", "shufflevector"})
 LOOPS = frozenset({"for", "while"})
 NOTED = "noted"  # the name of a store that other code carries out
+FRAME = "frame"  # the name of the reservation ahead of a counted loop
 MARKERS = frozenset({"argument", "constant", "opaque", "pun", "field"})  # each returns its first operand
 PURE = (
     FLOAT_ARITHMETIC

@@ -8,7 +8,7 @@ from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import clone, substitute, uses
 from ..ir.types import Type
 from ..ir.values import Value, const, undef
-from ..transform.dead_code import remove_dead_code
+from ..scalar.dead_code import remove_dead_code
 
 _LAST = "last"  # for a variable that no round reads
 _IDENTITIES = {"fadd": -0.0, "fmul": 1.0, "add": 0, "or": 0, "fmax": -math.inf, "fmin": math.inf}

@@ -9,7 +9,7 @@ from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import uses
 from ..ir.types import F32, F64, Type
 from ..ir.values import Value
-from ..transform.inner_loops import may_meet
+from ..loops.inner_loops import may_meet
 from .job import Use
 from .marks import Parallel
 

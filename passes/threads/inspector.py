@@ -11,15 +11,15 @@ from functools import partial, reduce
 
 from ..analysis.affine import AffineForms
 from ..analysis.tree import Tree
+from ..analysis.views import is_overrun
 from ..ir.builder import Builder
 from ..ir.memory import Access, Memory
 from ..ir.ops import INT_DIVISIONS, PURE, Cell, Op, definition
 from ..ir.types import I32, I64
 from ..ir.values import Value, Var, const, i64, integer_of
-from ..transform.dead_code import has_effect, remove_dead_code
-from ..transform.promote import promote
-from ..transform.simplify import may_run_early, simplify
-from ..transform.views import is_overrun
+from ..scalar.dead_code import has_effect, remove_dead_code
+from ..scalar.promote import promote
+from ..scalar.simplify import may_run_early, simplify
 from .footprints import WRITES, Footprint, accessed_type, address_position, may_share
 from .job import Entry, Use, entry_word, write
 from .kernel import Kernel

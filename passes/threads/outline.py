@@ -10,16 +10,16 @@ from dataclasses import dataclass
 
 from ..analysis.cfg import reverse_postorder
 from ..analysis.effects import counts_references
+from ..analysis.views import is_overrun
 from ..interface import OUT_OF_BOUNDS
 from ..ir.builder import Builder
 from ..ir.ops import LOOPS, MARKERS, PURE, CallAbi, Cell, Declaration, Function, Op, definition
 from ..ir.rewrite import substitute
 from ..ir.types import I32, I64, PTR, array, round_up
 from ..ir.values import NULL, Const, Value, Var, const, i64, symbol, undef
+from ..loops.inner_loops import SELDOM
 from ..program import Program
-from ..transform.inner_loops import SELDOM
-from ..transform.promote import promote
-from ..transform.views import is_overrun
+from ..scalar.promote import promote
 from .calls import allocates
 from .combining import combine, find_operators, identity
 from .footprints import Footprint, address_position, find_footprints

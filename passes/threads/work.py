@@ -5,7 +5,7 @@ from ..ir.builder import Builder
 from ..ir.ops import LOOPS, Op, Region
 from ..ir.types import F64
 from ..ir.values import Value, const
-from ..transform.inner_loops import SELDOM
+from ..loops.inner_loops import SELDOM
 from .kernel import Kernel, defined_in
 
 _MANY_ROUNDS = 1 << 14  # for a count that is not known ahead: the user did ask for threads

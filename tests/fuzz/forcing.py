@@ -5,11 +5,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
-from threads.launches import launches
+from parallel.launches import launches
 
-from irad._numba import cached, sweep
-from irad.passes.checkpoints import choice, replay
-from irad.passes.checkpoints.target import Budget
+from irad._core import cached, sweep
+from irad.passes.checkpoint import choice, replay
+from irad.passes.checkpoint.target import Budget
 
 
 @contextmanager
@@ -22,7 +22,7 @@ def checkpoints():
 
     changes = [
         *(
-            (module, "compile_adjoint", functools.partial(compile_limited, module.compile_adjoint))
+            (module, "compile_derivative", functools.partial(compile_limited, module.compile_derivative))
             for module in (cached, sweep)
         ),
         (Budget, "within", lambda limit: Budget(limit, segment_bytes=0, batch_bytes=0, patience=0)),

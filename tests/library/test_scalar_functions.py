@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import irad
-from irad._memory import last_tape_bytes
+from irad._runtime.memory import last_tape_bytes
 
 from .table import check, check_function, each, gradient, groups, jitted
 

@@ -10,8 +10,8 @@ import llvmlite.binding as llvm
 import numpy as np
 from numba.cuda.core.compiler_lock import global_compiler_lock
 
+from ..._compat.interrupts import safe_interrupts
 from ..._errors import IradError, refusal
-from ..._numba.interrupts import safe_interrupts
 from ...passes.gpu.externals import RESHAPE
 from ...passes.gpu.host import Site, instrument
 from ...passes.gpu.interface import DeviceCode

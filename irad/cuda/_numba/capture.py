@@ -16,12 +16,12 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv.devices import _runtime
 from numba.cuda.dispatcher import CUDADispatcher, _Kernel
 
+from ..._capture.typed_memory import expose_types
+from ..._compat.interrupts import safe_interrupts
 from ..._errors import definition_of, refusal
-from ..._numba.interrupts import safe_interrupts
-from ..._numba.rule import rule_of
-from ..._numba.typed_memory import expose_types
+from ..._functions.rule import rule_of
+from ...passes.importer.protect import protect
 from ...passes.ir.ops import Location
-from ...passes.transform.protect import protect
 from .intrinsics import prelude, size_of, standardize
 from .lowering import editable_copy, lower_again
 

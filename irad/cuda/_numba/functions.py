@@ -16,11 +16,11 @@ from numba.cuda.cudadrv.linkable_code import PTXSource
 from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.extending import intrinsic
 
-from ..._arguments import Selector, parameters_of, positions_of, with_tangent
+from ..._core.dispatch import forwarder, model_with
+from ..._emit import markers
 from ..._errors import definition_of, refusal
-from ..._numba import markers
-from ..._numba.dispatch import forwarder, model_with
-from ..._numba.leaves import Typed, assemble, extract, gradient_type, has_floats, has_memory, member_of, pack
+from ..._functions.arguments import Selector, parameters_of, positions_of, with_tangent
+from ..._tree.leaves import Typed, assemble, extract, gradient_type, has_floats, has_memory, member_of, pack
 from ...passes.gpu.interface import Purpose
 from ...passes.interface import Role
 from .._compile import Compiled, compiled_for

@@ -19,10 +19,10 @@ from numba.cuda.core.ir_utils import build_definitions
 from numba.cuda.flags import CUDAFlags
 from numba.cuda.target import CUDATargetContext
 
+from ..._capture.lowering import _LinesOnly
+from ..._emit import markers
+from ..._emit.overrides import Lowering, override_for, ufunc_overrides
 from ..._errors import definition_of, refusal
-from ..._numba import markers
-from ..._numba.lowering import _LinesOnly
-from ..._numba.overrides import Lowering, override_for, ufunc_overrides
 
 _AS_ON_THE_CPU = (round, operator.floordiv, operator.ifloordiv, "array.view", np.frombuffer)
 _LARGEST_UNROLLED_POWER = 1 << 16  # beyond it, numba-cuda calls pow

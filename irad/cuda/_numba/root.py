@@ -11,8 +11,8 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
-from ..._numba import markers
-from ..._numba.markers import I32, I64, POINTER
+from ..._emit import markers
+from ..._emit.markers import I32, I64, POINTER
 from ...passes.gpu.interface import ArrayLayout, Controls, DeviceRequest, Purpose, Report
 from ...passes.interface import Argument, Role
 from .._parameters import DATA_SLOT, SIZE_SLOT, Leaf

@@ -6,9 +6,9 @@ from typing import Any
 from llvmlite import ir
 from numba.cuda.extending import intrinsic, overload
 
-from ..._helpers import stop_gradient
-from ..._numba import markers
-from ..._numba.leaves import extract, has_memory, insert
+from ..._emit import markers
+from ..._functions.helpers import stop_gradient
+from ..._tree.leaves import extract, has_memory, insert
 
 IDENTITY = "irad_stop_gradient_"
 

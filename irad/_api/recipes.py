@@ -1,0 +1,45 @@
+"""Has a transform's results remember how they were made, so that they pickle and describe themselves."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+from .._core.dispatch import as_dispatcher
+from .._functions.pickling import Recipe, make_portable
+
+Transform = TypeVar("Transform", bound=Callable[..., Any])
+_USES = {"jvp": "x, tangent", "hvp": "x, tangent"}
+
+
+def remembered(transform: Transform) -> Transform:
+    """Decorates a public transform, whose first parameter is the function `f`."""
+
+    @functools.wraps(transform)
+    def make(f: Any, *args: Any, **options: Any) -> Any:
+        try:
+            inspect.signature(transform).bind(f, *args, **options)
+        except TypeError as error:
+            choose = "Choose the inputs with wrt=, a name or a position, and give the arguments to what it returns"
+            usage = f"irad.{transform.__name__}(f, wrt='x')({_USES.get(transform.__name__, 'x')})"
+            raise TypeError(f"{transform.__name__}: {error}. {choose}: {usage}") from None
+        derivative = transform(f, *args, **options)
+        if isinstance(derivative, FunctionType):
+            derivative = functools.update_wrapper(_Derivative(derivative), derivative, updated=())
+        function = as_dispatcher(f) if isinstance(f, FunctionType) else f
+        return make_portable(derivative, Recipe(make, function, args, options))
+
+    return cast(Transform, make)
+
+
+class _Derivative(functools.partial[Any]):
+    """In place of a plain function, which could be pickled only by its name."""
+
+    _irad_recipe: Recipe
+
+    def __repr__(self) -> str:
+        recipe = self._irad_recipe
+        options = (f"{name}={value!r}" for name, value in recipe.options.items() if value is not None)
+        arguments = ", ".join([recipe.function.__name__, *map(repr, recipe.args), *options])
+        return f"irad.{recipe.transform.__name__}({arguments})"

@@ -1,0 +1,207 @@
+"""The transforms, and the decorator that attaches them to a function."""
+
+from collections.abc import Callable
+from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
+
+import numba
+
+from .._core.directional import Directional, DirectionalOptions
+from .._core.dispatch import as_dispatcher
+from .._core.gradient import Gradient, GradientOptions
+from .._errors import IradError
+from .._functions.arguments import Selector, cuda_back_end, inputs_of, positions_of
+from .._functions.tree_dispatch import TreeDispatcher
+from .._runtime.memory import Size, parse_size
+from .following import follow, is_followed
+from .jacobians.callables import Hessian, Jacobian, JacobianMode
+from .recipes import remembered
+from .vjp import Pullback, vjp
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result", covariant=True)
+
+
+class Derivative(Protocol[Parameters]):
+    """Has the parameters of the function that it differentiates. All but Jacobians and Hessians are dispatchers."""
+
+    @property
+    def signatures(self) -> list[Any]: ...
+
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Any: ...
+
+    def inspect_llvm(self, signature: Any = None) -> Any: ...
+
+    def inspect_asm(self, signature: Any = None) -> Any: ...
+
+
+class Differentiable(Derivative[Parameters], Protocol[Parameters, Result]):
+    """A Numba dispatcher that carries its derivatives."""
+
+    grad: Derivative[Parameters]
+    value_and_grad: Derivative[Parameters]
+    vjp: Callable[Parameters, tuple[Any, Pullback]]
+    jvp: Derivative[...]
+    hvp: Derivative[...]
+    jacobian: Derivative[Parameters]
+    hessian: Derivative[Parameters]
+
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result: ...
+
+
+@remembered
+def grad(
+    f: Callable[Parameters, Any], wrt: Selector = 0, *, has_aux: bool = False, tape_limit: Size | None = None
+) -> Derivative[Parameters]:
+    """The gradient of a function with a real scalar result, callable from Python and from compiled code.
+
+    `wrt` is a parameter's position or name; a tuple of them gives a tuple of gradients. With `has_aux`, `f` returns
+    `(value, aux)`, and the derivative `(gradient, aux)`. `tape_limit`, in bytes or as text such as "256MB", bounds
+    what is stored for the reverse sweep: irad checkpoints loops to keep it.
+    """
+    return _gradient(f, wrt, with_value=False, has_aux=has_aux, tape_limit=tape_limit)
+
+
+@remembered
+def value_and_grad(
+    f: Callable[Parameters, Any], wrt: Selector = 0, *, has_aux: bool = False, tape_limit: Size | None = None
+) -> Derivative[Parameters]:
+    """As `grad`, but a call returns `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
+    return _gradient(f, wrt, with_value=True, has_aux=has_aux, tape_limit=tape_limit)
+
+
+def _gradient(
+    f: Callable[Parameters, Any], wrt: Selector, with_value: bool, has_aux: bool, tape_limit: Size | None
+) -> Derivative[Parameters]:
+    limit = None if tape_limit is None else parse_size(tape_limit)
+    if cuda := cuda_back_end(f):
+        if limit is not None:
+            raise TypeError("a device function takes no tape_limit; irad.cuda.Tape does")
+        return cast(Derivative[Parameters], cuda.gradient(f, wrt, with_value, has_aux))
+    function = as_dispatcher(f)
+    if is_followed(function):
+        transform = value_and_grad if with_value else grad
+        return cast(Derivative[Parameters], follow(function, transform, wrt, has_aux=has_aux, tape_limit=limit))
+    options = GradientOptions(*inputs_of(function, wrt), isinstance(wrt, tuple | list), with_value, has_aux, limit)
+    return cast(Derivative[Parameters], _made(function, Gradient, options))
+
+
+@remembered
+def jvp(f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None) -> Derivative[...]:
+    """The derivative of `f` in one direction, by forward mode. A call returns `(result, its tangent)`.
+
+    It has the parameters of `f`, and `tangent` right after the last one that `wrt` names. `out` names the arguments
+    that `f` writes: their final contents count as the result, after what `f` returns.
+    """
+    if cuda := cuda_back_end(f):
+        return cast(Derivative[...], cuda.jvp(f, wrt, out))
+    function = as_dispatcher(f)
+    if is_followed(function):
+        return cast(Derivative[...], follow(function, jvp, wrt, out=out))
+    outputs = () if out is None else tuple(positions_of(function, out, "out"))
+    as_tuples = isinstance(wrt, tuple | list), isinstance(out, tuple | list)
+    options = DirectionalOptions(*inputs_of(function, wrt), as_tuples[0], outputs, as_tuples[1])
+    return _made(function, Directional, options)
+
+
+@remembered
+def hvp(f: Callable[..., Any], wrt: Selector = 0) -> Derivative[...]:
+    """The Hessian of `f` times `tangent`, a parameter right after the last one that `wrt` names."""
+    if cuda := cuda_back_end(f):
+        return cast(Derivative[...], cuda.hvp(f, wrt))
+    if is_followed(function := as_dispatcher(f)):
+        return cast(Derivative[...], follow(function, hvp, wrt))
+    options = DirectionalOptions(*inputs_of(function, wrt), isinstance(wrt, tuple | list), of_gradient=True)
+    return _made(grad(f, wrt), Directional, options)
+
+
+@remembered
+def jacobian(
+    f: Callable[Parameters, Any],
+    wrt: Selector = 0,
+    *,
+    out: Selector | None = None,
+    mode: JacobianMode = "auto",
+    sparse: bool = False,
+) -> Derivative[Parameters]:
+    """A function with the parameters of `f` that returns its Jacobian: the result's axes, then the input's.
+
+    `out` names the arguments that `f` writes, as for `vjp`. `mode="auto"` chooses between columns by forward mode and
+    rows by reverse mode. With `sparse`, the pattern is found and reused, and the result is a `scipy.sparse.csr_array`
+    over the flattened axes.
+    """
+    if mode not in ("auto", "forward", "reverse"):
+        raise IradError(f"mode={mode!r} is not known. Use 'auto', 'forward' or 'reverse'.")
+    if is_followed(function := as_dispatcher(f)):
+        return cast(Derivative[Parameters], follow(function, jacobian, wrt, out=out, mode=mode, sparse=sparse))
+    return Jacobian(function, wrt, out, mode, sparse)
+
+
+@remembered
+def hessian(f: Callable[Parameters, Any], wrt: Selector = 0, *, sparse: bool = False) -> Derivative[Parameters]:
+    """A function with the parameters of `f` that returns the Jacobian of its gradient."""
+    if is_followed(function := as_dispatcher(f)):
+        return cast(Derivative[Parameters], follow(function, hessian, wrt, sparse=sparse))
+    return Hessian(grad(function, wrt), jvp(f, wrt), wrt, sparse)
+
+
+def _made(function: Any, kind: Callable[[Any, Any], Derivative[...]], options: object) -> Derivative[...]:
+    made: dict[object, Derivative[...]] = function.__dict__.setdefault("_irad_gradients", {})
+    if options not in made:
+        made[options] = kind(function, options)
+    return made[options]
+
+
+@overload
+def grad_jit(function: Callable[Parameters, Result], /, **options: Any) -> Differentiable[Parameters, Result]: ...
+
+
+@overload
+def grad_jit(
+    signature: Any = None,
+    /,
+    *,
+    wrt: Selector = 0,
+    out: Selector | None = None,
+    has_aux: bool = False,
+    tape_limit: Size | None = None,
+    **options: Any,
+) -> Callable[[Callable[Parameters, Result]], Differentiable[Parameters, Result]]: ...
+
+
+def grad_jit(
+    target: Any = None,
+    /,
+    *,
+    wrt: Selector = 0,
+    out: Selector | None = None,
+    has_aux: bool = False,
+    tape_limit: Size | None = None,
+    **options: Any,
+) -> Any:
+    """`numba.njit`, with its signatures and options, plus every transform as an attribute, such as `.grad`.
+
+    `wrt`, `out`, `has_aux` and `tape_limit` apply to those attributes only. Each compiles on its first call.
+    """
+    is_function = callable(target) and hasattr(target, "__code__")
+    if "argnums" in options:
+        raise TypeError(f"grad_jit takes wrt={options['argnums']!r} in place of argnums")
+    if isinstance(target, int) or (isinstance(target, str) and target.isidentifier()):
+        raise TypeError(f"grad_jit's first argument is a Numba signature. To choose an input, write wrt={target!r}.")
+
+    def decorate(function: Any) -> Any:
+        if not numba.extending.is_jitted(function):
+            function = numba.njit(None if is_function else target, **options)(function)
+            if not numba.config.DISABLE_JIT:
+                function.__class__ = TreeDispatcher
+        elif options or not (is_function or target is None):
+            raise TypeError("this function is already jitted; give the options to @grad_jit in place of @njit")
+        function.grad = grad(function, wrt, has_aux=has_aux, tape_limit=tape_limit)
+        function.value_and_grad = value_and_grad(function, wrt, has_aux=has_aux, tape_limit=tape_limit)
+        function.vjp = vjp(function, wrt, out=out, tape_limit=tape_limit)
+        function.jvp = jvp(function, wrt, out=out)
+        function.hvp = hvp(function, wrt)
+        function.jacobian = jacobian(function, wrt, out=out)
+        function.hessian = hessian(function, wrt)
+        return function
+
+    return decorate(target) if is_function else decorate

@@ -1,0 +1,25 @@
+"""One derivative among those that are nested around a function."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._functions.captured import Captured
+from ..passes.interface import Structure
+
+
+@dataclass(eq=False)
+class Level:
+    forward: bool
+    lanes: int
+    structure: Structure | None
+    captured: tuple[Captured, ...]
+    outer: "Level | None" = None
+    """The derivative that this one is part of, and is written as text for."""
+    attachments: list[Any] = field(default_factory=list)
+    """The libraries of the rules that it calls."""
+    late_code: list[Any] = field(default_factory=list)
+    """What those compile on demand. Unpickling it makes it available in another process."""
+
+    @property
+    def outermost_first(self) -> list["Level"]:
+        return [*self.outer.outermost_first, self] if self.outer else [self]

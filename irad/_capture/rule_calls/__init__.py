@@ -1,0 +1,1 @@
+"""Writes what stands in for the call of a function that has a rule."""

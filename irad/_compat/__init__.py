@@ -1,0 +1,1 @@
+"""All that touches the private names of Numba and llvmlite."""

@@ -1,0 +1,1 @@
+"""Compiles a function's derivative, and calls it."""

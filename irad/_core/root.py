@@ -1,0 +1,264 @@
+"""Writes the function that the passes differentiate: it marks the inputs, calls the user's, and seeds the outputs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.typing import signature
+from numba.np.arrayobj import _empty_nd_impl
+
+from .._capture import extents
+from .._capture.context import CaptureContext, TextLibrary, written_function
+from .._emit import markers
+from .._emit.overlap import Layout
+from .._emit.views import mark_arrays, mark_block
+from .._errors import IradError
+from .._functions.captured import environment_slot
+from .._tree.arrays import byte_count, fields_of
+from .._tree.containers import DictEntries, ListItems
+from .._tree.leaves import Leaf, Path, Typed, extract, holds, insert, member_of, pack
+from .._tree.walk import Stream
+from ..passes.analysis.views import VIEW
+from ..passes.interface import HANDLE_DATA, Argument, Role
+from .extensions import EXTENSIONS
+from .problem import Problem, Seeding
+from .undefined import watch_outputs
+
+STREAM = types.Array(types.float64, 1, "C")
+_DOUBLE = ir.DoubleType()
+
+
+@dataclass
+class Root:
+    library: TextLibrary
+    memories: list[tuple[int, Path, Argument]] = field(default_factory=list)
+    """What each `irad.argument` stands for: a leaf by its number, and a path into it."""
+
+
+def root_signature(problem: Problem) -> Any:
+    """Takes the inputs, an address per leaf, the streams of derivatives and of seeds, and a place for the tape.
+
+    The result comes in a tuple, so that success is always status 0; Numba has another for a bare None.
+    """
+    addresses = types.UniTuple(types.voidptr, len(problem.leaves))
+    results = [problem.returned_type, *[STREAM] * problem.returns_stream]
+    return signature(types.BaseTuple.from_types(results), problem.inputs_type, addresses, *[types.voidptr] * 3)
+
+
+def write_root(problem: Problem, name: str) -> Root:
+    with written_function(name, root_signature(problem)) as (context, builder, args):
+        root = Root(context.active_code_library)
+        _Writer(problem, root, context, builder).write(*args)
+    return root
+
+
+def call_function(problem: Problem, context: Any, builder: Any, inputs: Any) -> Any:
+    overload = problem.overload
+    pairs = zip(problem.argument_types, overload.signature.args, strict=True)
+    args = [context.cast(builder, builder.extract_value(inputs, n), *pair) for n, pair in enumerate(pairs)]
+    context.add_linking_libs([overload.library])
+    return context.call_internal(builder, overload.fndesc, overload.signature, args)
+
+
+class _Writer:
+    def __init__(self, problem: Problem, root: Root, context: CaptureContext, builder: Any) -> None:
+        self.problem, self.root, self.context, self.builder = problem, root, context, builder
+
+    def write(self, inputs: Any, shadows: Any, derivatives: Any, seeds: Any, tape: Any) -> None:
+        problem, context, builder = self.problem, self.context, self.builder
+        inputs = self._mark_inputs(inputs, shadows, builder.bitcast(derivatives, _DOUBLE.as_pointer()))
+        if problem.tape_limit is not None:
+            unknown = problem.refusal("checkpoints cannot copy this generator's state", "Use one of NumPy's own kinds.")
+            extents.mark_generators(context, builder, (problem.inputs_type, inputs), unknown)
+        for position, variable in enumerate(problem.captured, len(problem.argument_types)):
+            slot = environment_slot(context, builder, problem.captured, variable)
+            builder.store(builder.extract_value(inputs, position), slot)
+        result = problem.result_type, call_function(problem, context, builder, inputs)
+        outputs = [
+            ("the result" + "".join(f"[{n}]" for n in path), member_of(builder, result, path))
+            for path in problem.seeded
+        ]
+        outputs += [
+            (f"`{problem.input_names[n]}`", member_of(builder, (problem.inputs_type, inputs), (n,)))
+            for n in problem.outputs
+        ]
+        watch_outputs(problem, context, builder, inputs, [output for _, output in outputs])
+        returned = [result, *self._seed(result, outputs, builder.bitcast(seeds, _DOUBLE.as_pointer()))]
+        for extension in EXTENSIONS:
+            extension.before_return(context, builder)
+        if problem.drops_result:
+            context.nrt.decref(builder, *result)
+            returned[0] = types.none, context.get_dummy_value()
+        builder.store(context.get_return_value(builder, *pack(context, builder, returned)), builder.function.args[0])
+        markers.call(builder, "irad.succeed", [])
+        builder.ret(markers.I32(0))
+
+    def _mark_inputs(self, inputs: Any, shadows: Any, derivatives: Any) -> Any:
+        problem, builder = self.problem, self.builder
+        walk = _Import(self, derivatives)
+        for position, leaf in enumerate(problem.leaves):
+            value, shadow = extract(builder, inputs, leaf.path), builder.extract_value(shadows, position)
+            walk.leaf = leaf
+            if problem.is_own_stream(leaf):
+                shadow = markers.raw(builder, walk.advance(fields_of(self.context, builder, (leaf.type, value)).nitems))
+                value = self.mark_array((leaf.type, value), shadow, self.describe(leaf, (), leaf.type, Role.INPUT))
+            elif not problem.is_direct(leaf):
+                value = walk.visit(leaf.type, value)
+            elif leaf.is_array:
+                value = self.mark_array(
+                    (leaf.type, value), shadow, self.describe(leaf, (), leaf.type, problem.role(leaf))
+                )
+            else:
+                value = self._mark_number(leaf, value, builder.bitcast(shadow, value.type.as_pointer()))
+            inputs = builder.insert_value(inputs, value, list(leaf.path))
+        for position, original in problem.repeats:
+            inputs = builder.insert_value(inputs, builder.extract_value(inputs, original), position)
+        return inputs
+
+    def _mark_number(self, leaf: Leaf, value: Any, gradient: Any) -> Any:
+        builder = self.builder
+        for path, _ in markers.scalars(value.type):
+            part = markers.float_input(
+                builder, extract(builder, value, path), markers.member(builder, gradient, path), leaf.path[0]
+            )
+            value = insert(builder, value, part, path)
+        return value
+
+    def describe(self, leaf: Leaf, path: Path, type: Any, role: Role) -> Any:
+        """The number of a class of argument memory."""
+        is_array, memories = isinstance(type, types.Array), self.root.memories
+        moves = isinstance(type, types.List | types.ListType | types.DictType)
+        entry = (self.problem.number(leaf), path, Argument(role, not is_array or holds(type, types.Record), moves))
+        if entry not in memories:
+            memories.append(entry)
+        return markers.I64(memories.index(entry))
+
+    def mark(self, pointer: Any, shadow: Any, number: Any) -> Any:
+        details = [markers.raw(self.builder, pointer), shadow, number]
+        return self.builder.bitcast(markers.call(self.builder, "irad.argument", details, markers.POINTER), pointer.type)
+
+    def measured(self, pointer: Any, size: Any) -> Any:
+        mark_block(self.builder, pointer, size)
+        if self.problem.tape_limit is not None:
+            extents.mark_object(self.builder, pointer, size)
+        return pointer
+
+    def mark_array(self, array: Typed, shadow: Any, number: Any) -> Any:
+        fields = fields_of(self.context, self.builder, array)
+        fields.data = self.mark(fields.data, shadow, number)
+        if array[0].layout == "A":
+            mark_arrays(self.builder, VIEW, fields._getvalue())
+        else:
+            mark_block(self.builder, fields.data, byte_count(self.context, self.builder, array))
+        if self.problem.tape_limit is not None:
+            extents.mark_array(self.context, self.builder, array, fields.data)
+        fields.meminfo = markers.pointer_marker(self.builder, "opaque", fields.meminfo)
+        fields.parent = markers.pointer_marker(self.builder, "opaque", fields.parent)
+        return fields._getvalue()
+
+    def _seed(self, result: Typed, outputs: list[tuple[str, Typed]], seeds: Any) -> list[Typed]:
+        context, builder, seeding, returned = self.context, self.builder, self.problem.seeding, []
+        is_forward, lanes = seeding is Seeding.FORWARD, self.problem.lanes
+        if self.problem.returns_stream:
+            count = Stream(context, builder, with_lengths=not is_forward, lanes=lanes)
+            for _, output in outputs:
+                count.visit(*output)
+            returned = [(STREAM, _empty_nd_impl(context, builder, STREAM, [count.position])._getvalue())]
+            seeds = fields_of(context, builder, returned[0]).data
+            seeds = seeds if is_forward else markers.pointer_marker(builder, "opaque", seeds)
+        walk = _Seed(context, builder, seeds, self.problem, result)
+        for walk.name, output in outputs:
+            walk.visit(*output)
+        return returned
+
+
+class _Import(Stream):
+    """Makes a leaf's memory known to the passes, with shadows from the tape, and its floats inputs one by one.
+
+    Constant floats are noted as stored too: reversing that leaves their shadows zero for another reverse sweep.
+    """
+
+    leaf: Leaf
+
+    def __init__(self, writer: _Writer, derivatives: Any) -> None:
+        super().__init__(writer.context, writer.builder, derivatives, lanes=writer.problem.lanes)
+        self.writer = writer
+
+    def scalar(self, value: Any) -> Any:
+        if self.writer.problem.role(self.leaf) is Role.CONSTANT:
+            return value
+        wide = markers.float_input(
+            self.builder, markers.resize(self.builder, value, _DOUBLE), self.advance(), self.leaf.path[0]
+        )
+        return markers.resize(self.builder, wide, value.type)
+
+    def write(self, value: Any, address: Any) -> None:
+        markers.note_store(self.builder, value, address)
+
+    def enter(self, type: Any, value: Any, path: Path) -> Any:
+        context, builder, writer = self.context, self.builder, self.writer
+        number = writer.describe(self.leaf, path, type, Role.CONSTANT)
+
+        def shadow(kind: str, size: Any) -> Any:
+            return markers.call(builder, f"irad.{kind}", [builder.mul(size, self.lanes)], markers.POINTER)
+
+        if isinstance(type, types.Record):
+            size = markers.I64(type.size)
+            return writer.measured(writer.mark(value, shadow("scratch", size), number), size)
+        fields = context.make_helper(builder, type, value)
+        if path:  # its container may let go of it
+            markers.call(builder, "irad.keep", [markers.raw(builder, fields.meminfo)])
+        if isinstance(type, types.Array):
+            layout = Layout.of(context, builder, type, value)
+            low, high = layout.extent(builder)
+            size = builder.select(layout.is_empty(builder), markers.I64(0), builder.sub(high, low))
+            return writer.mark_array(
+                (type, value),
+                builder.gep(shadow("scratch", size), [builder.mul(builder.sub(layout.address, low), self.lanes)]),
+                number,
+            )
+        if isinstance(type, types.List | types.StructRef):
+            size = builder.load(cgutils.pointer_add(builder, fields.meminfo, HANDLE_DATA + 8, markers.I64.as_pointer()))
+            fields.meminfo = writer.mark(fields.meminfo, shadow("block", size), number)
+            if isinstance(type, types.List):
+                fields.parent = markers.pointer_marker(builder, "opaque", fields.parent)
+            elif writer.problem.tape_limit is not None:
+                writer.measured(context.nrt.meminfo_data(builder, fields.meminfo), size)
+            return fields._getvalue()
+        if isinstance(type, types.ClassInstanceType):
+            size = markers.I64(context.get_abi_sizeof(fields.data.type.pointee))
+            fields.data = writer.measured(writer.mark(fields.data, shadow("scratch", size), number), size)
+        else:
+            view = ListItems if isinstance(type, types.ListType) else DictEntries
+            fields.data = writer.mark(
+                fields.data, shadow("block", view(context, builder, type, value).capacity), number
+            )
+        fields.meminfo = markers.pointer_marker(builder, "opaque", fields.meminfo)
+        return fields._getvalue()
+
+
+class _Seed(Stream):
+    name = ""
+
+    def __init__(self, context: Any, builder: Any, seeds: Any, problem: Problem, result: Typed) -> None:
+        super().__init__(context, builder, seeds, problem.seeding is not Seeding.FORWARD, problem.lanes)
+        self.seeding, self.result = problem.seeding, result
+
+    def scalar(self, value: Any) -> Any:
+        if self.seeding is Seeding.ONE:
+            markers.float_output(self.builder, value, value.type(1))
+        else:
+            markers.float_output(self.builder, markers.resize(self.builder, value, _DOUBLE), self.advance())
+        return value
+
+    def length(self, value: Any) -> None:
+        builder, length = self.builder, self.builder.sitofp(value, _DOUBLE)
+        if self.seeding is Seeding.LATER:
+            builder.store(length, self.advance())
+        elif self.seeding is Seeding.GIVEN:
+            problem = f"the seed or shadow for {self.name} has another shape, or other keys, or another order of keys"
+            message = f"{problem}. Make it like {self.name} as the call leaves it."
+            with cgutils.if_unlikely(builder, builder.fcmp_unordered("!=", builder.load(self.advance()), length)):
+                self.context.nrt.decref(builder, *self.result)
+                self.context.call_conv.return_user_exc(builder, IradError, (message,))

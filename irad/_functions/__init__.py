@@ -1,0 +1,1 @@
+"""The user's functions as Python sees them: their parameters, variables, callees and rules."""

@@ -1,0 +1,82 @@
+"""Pickles a derivative as the call that made it, and a function with its rule and its derivatives.
+
+Numba sends a dispatcher as its source, under an identifier by which each worker compiles it only once, and drops its
+attributes. So the objects that irad has touched get pickling methods of their own, as attributes.
+"""
+
+import importlib
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from types import MethodType
+from typing import Any
+
+from .captured import is_stable, readers, source_of
+from .rule import Rule, functions_with_rules, rule_of
+
+Name = tuple[str, str]
+"""A module, and a qualified name in it."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    transform: Callable[..., Any]
+    function: Any
+    args: tuple[Any, ...]
+    options: dict[str, Any]
+
+
+def make_portable(thing: Any, recipe: Recipe | None = None) -> Any:
+    """For a dispatcher, or with its recipe for any derivative."""
+    attributes = vars(thing)
+    if "__reduce_ex__" not in attributes:
+        attributes.update(__reduce_ex__=MethodType(_reduce, thing), __setstate__=MethodType(_restore, thing))
+    if recipe:
+        attributes["_irad_recipe"] = recipe
+    return thing
+
+
+def _reduce(thing: Any, protocol: int) -> tuple[Any, ...]:
+    attributes = vars(thing)
+    derivatives = {name: each for name, each in attributes.items() if hasattr(each, "_irad_recipe") and name[0] != "_"}
+    if recipe := attributes.get("_irad_recipe"):
+        make = partial(recipe.transform, recipe.function, *recipe.args, **recipe.options)
+        derivatives.pop("differentiated", None)
+    else:
+        rebuild, args = thing.__reduce__()
+        make = partial(rebuild, *args)
+    distant = _distant_rules(source_of(thing)) if hasattr(thing, "py_func") and not recipe else {}
+    return _rebuild, (make,), (attributes.get("_irad_rule"), derivatives, distant)
+
+
+def _rebuild(make: Callable[[], Any]) -> Any:
+    return make_portable(make())
+
+
+def _restore(thing: Any, state: tuple[Rule | None, dict[str, Any], dict[Name, Rule]]) -> None:
+    from .._core.dispatch import adopt_rule, as_dispatcher
+
+    rule, derivatives, distant = state
+    vars(thing).update(derivatives)
+    if rule and rule.time > getattr(vars(thing).get("_irad_rule"), "time", 0):  # an old pickle undoes no later rule
+        adopt_rule(thing, rule)
+    for (module, name), rule in distant.items():
+        function = as_dispatcher(reduce(getattr, name.split("."), importlib.import_module(module)))
+        if rule_of(function) != rule:
+            adopt_rule(function, rule)
+
+
+def _distant_rules(function: Any) -> dict[Name, Rule]:
+    """The rules of the callees that a worker may get by importing them, where that would not bring the rule too."""
+    found = {}
+    for dispatcher in functions_with_rules():
+        callee, rule = dispatcher.py_func, dispatcher._irad_rule
+        module, name = callee.__module__, callee.__qualname__
+        homes = {part.py_func.__module__ for part in (*rule.pullbacks.values(), *rule.pushforwards.values())}
+        if is_stable(module) or module == "__main__" or homes == {module}:
+            continue
+        named = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
+        if (named is dispatcher or named is callee) and callee in readers(function):
+            found[module, name] = rule
+    return found

@@ -1,1 +1,0 @@
-"""Everything that depends on Numba's internals."""

@@ -1,0 +1,1 @@
+"""Derivative rules for whole functions: the user's, and those of the library."""

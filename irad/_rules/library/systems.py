@@ -1,0 +1,158 @@
+"""`solve`, `inv`, `det` and `slogdet`."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._functions.helpers import stop_gradient
+from ..registry import defjvp, defvjp
+from .fortran import INTEGER, fortran_copy, lapack
+from .matrices import adjoint, adjoint_if, columns, epsilon, largest, like, scale_columns
+from .products import seed_times, times_seed
+from .routes import NoDerivativeError, constant_in, is_traced, jit, jit_wrapper, replaces
+
+
+@replaces(np.linalg.solve)
+def _solve(a: Any, b: Any) -> Any:
+    """One factorisation serves every direction and every order."""
+    x, factors = _solve_and_factor(stop_gradient(a), stop_gradient(b))
+    return _solution(a, b, factors, False, x)
+
+
+@jit_wrapper
+def _solve_and_factor(a: Any, b: Any) -> Any:
+    """The LAPACK call that Numba makes, keeping the factors. Numba deals with empty and invalid systems."""
+    n, lu, x = len(a), fortran_copy(a), fortran_copy(b)
+    pivots, status = np.empty(n, INTEGER), np.ones(1, INTEGER)
+    if x.size and n == a.shape[1] == len(b) and np.isfinite(largest(a)) and np.isfinite(largest(b)):
+        lapack("gesv", (n, x.size // n, lu, n, pivots, x, n, status))
+    return np.linalg.solve(a, b) if status[0] else x, (lu, pivots)
+
+
+@jit
+def _solution(a: Any, b: Any, factors: Any, is_adjoint: bool, known: Any) -> Any:
+    """A^-1 B or A^-H B, from the factors of A unless it is known."""
+    if known is not None:
+        return fortran_copy(known)
+    (lu, pivots), x, n, status = factors, fortran_copy(b), len(a), np.empty(1, INTEGER)
+    if x.size and is_adjoint:
+        lapack("getrs", ("C", n, x.size // n, lu, n, pivots, x, n, status))
+    elif x.size:
+        lapack("getrs", ("N", n, x.size // n, lu, n, pivots, x, n, status))
+    return x
+
+
+@defvjp(_solution, wrt="b")
+@jit
+def _(a: Any, b: Any, factors: Any, is_adjoint: bool, known: Any, x: Any, dx: Any) -> Any:
+    return _solution(a, dx, factors, not is_adjoint, None)
+
+
+@defjvp(_solution, wrt="b")
+@jit
+def _(a: Any, b: Any, factors: Any, is_adjoint: bool, known: Any, x: Any, db: Any) -> Any:
+    return _solution(a, db, factors, is_adjoint, None)
+
+
+@defvjp(_solution, wrt="a")
+@jit
+def _(a: Any, b: Any, factors: Any, is_adjoint: bool, known: Any, x: Any, dx: Any) -> Any:
+    db = _solution(a, dx, factors, not is_adjoint, None)
+    return adjoint_if(is_adjoint, seed_times(columns(-db), adjoint(columns(x))))
+
+
+@defjvp(_solution, wrt="a")
+@jit
+def _(a: Any, b: Any, factors: Any, is_adjoint: bool, known: Any, x: Any, da: Any) -> Any:
+    db = seed_times(adjoint_if(is_adjoint, -da), columns(x)).reshape(b.shape)
+    return _solution(a, db, factors, is_adjoint, None)
+
+
+constant_in(_solve_and_factor, "a", "b")
+constant_in(_solution, "factors", "known")
+
+
+@replaces(np.linalg.inv)
+def _inverse(a: Any) -> Any:
+    return np.linalg.inv(a)
+
+
+defvjp(_inverse)(jit(lambda a, inverse, seed: times_seed(adjoint(inverse), seed_times(-seed, adjoint(inverse)))))
+defjvp(_inverse)(jit(lambda a, inverse, da: times_seed(inverse, seed_times(-da, inverse))))
+
+
+@replaces(np.linalg.slogdet)
+def _log_determinant(site: int, a: Any) -> Any:
+    return np.linalg.slogdet(a)
+
+
+@jit
+def _log_slopes(site: int, a: Any, sign: Any) -> Any:
+    if sign == 0:
+        raise NoDerivativeError("slogdet has no derivative at a singular matrix", "det has one.", site)
+    return adjoint(_inverse(a))
+
+
+@defvjp(_log_determinant, wrt="a")
+@jit
+def _(site: int, a: Any, result: Any, cotangent: Any) -> Any:
+    weight = cotangent[1] + 1j * (np.conj(result[0]) * cotangent[0]).imag  # the sign turns with the phase
+    if weight == 0 and not is_traced():
+        return None
+    return like(a, weight) * _log_slopes(site, a, result[0])
+
+
+@defjvp(_log_determinant, wrt="a")
+@jit
+def _(site: int, a: Any, result: Any, da: Any) -> Any:
+    change = (np.conj(_log_slopes(site, a, result[0])) * da).sum()
+    return like(a, 1j * result[0] * change.imag), change.real
+
+
+@replaces(np.linalg.det)
+def _determinant(a: Any) -> Any:
+    return np.linalg.det(a)
+
+
+@jit
+def _cofactors(a: Any, determinant: Any) -> Any:
+    """The adjoint of the adjugate. Near a singular matrix the errors of det and inv cancel, as both use one LU.
+
+    The errors of their derivatives do not.
+    """
+    if determinant != 0:
+        inverse = _inverse(a)
+        cofactors = (np.conj(determinant) * adjoint(inverse)).astype(a.dtype)
+        is_ill_conditioned = largest(a) * largest(inverse) * np.sqrt(epsilon(a)) > 1
+        if np.isfinite(largest(cofactors)) and not (is_traced() and is_ill_conditioned):
+            return cofactors.copy()
+    return _cofactors_by_minors(a) if is_traced() else _cofactors_by_svd(a)
+
+
+@jit
+def _cofactors_by_minors(a: Any) -> Any:
+    """Slow, and smooth to every order."""
+    n = len(a)
+    cofactors, minor = np.empty((n, n), a.dtype), np.empty((n - 1, n - 1), a.dtype)
+    for i in range(n):
+        for j in range(n):
+            for k in range(n - 1):
+                for m in range(n - 1):
+                    minor[k, m] = a[k + (k >= i), m + (m >= j)]
+            cofactors[i, j] = (1 - (i + j) % 2 * 2) * np.conj(_determinant(minor))
+    return cofactors
+
+
+@jit
+def _cofactors_by_svd(a: Any) -> Any:
+    u, s, vh = np.linalg.svd(a)
+    others = np.full(s.size, np.conj(_determinant(u @ vh)))
+    for i in range(s.size):
+        for j in range(s.size):
+            others[i] *= s[j] if j != i else 1.0
+    return scale_columns(u, others) @ vh
+
+
+defvjp(_determinant)(jit(lambda a, determinant, cotangent: cotangent * _cofactors(a, determinant)))
+defjvp(_determinant)(jit(lambda a, determinant, da: (np.conj(_cofactors(a, determinant)) * da).sum()))
+constant_in(_cofactors_by_svd, "a")  # an outer derivative never runs it, and need not read it

@@ -1,0 +1,1 @@
+"""Links IR into the process, with the runtimes that derivatives call."""

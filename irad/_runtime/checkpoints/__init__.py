@@ -1,0 +1,48 @@
+"""The runtime of `tape_limit`, in Numba. It compiles with the first limited derivative, and is kept on disk."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba.core import types
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
+
+from ...passes import shortage
+from ...passes.checkpoint import protocol
+from ..link import runtime_address
+
+
+@cache
+def _digest() -> str:
+    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(protocol.__file__), Path(shortage.__file__)]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+class _Cache(FunctionCache):
+    """Numba's own key covers neither callees nor constants from other files."""
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        return super()._index_key(sig, codegen), _digest()
+
+
+@cache
+@global_compiler_lock
+def load_checkpoint_runtime() -> list[Any]:
+    from .entries import ENTRIES
+    from .records import OPTIONS, words_of
+
+    runtime_address("irad_tape_open")
+    compiled = [CFunc(entry, (words_of(entry), types.int64), {}, OPTIONS) for entry in ENTRIES]
+    for entry, function in zip(ENTRIES, compiled, strict=True):
+        try:
+            function._cache = _Cache(entry)
+            function.compile()
+        except (OSError, RuntimeError):  # there is no place for a cache
+            function._cache = NullCache()
+            function.compile()
+        llvm.add_symbol(protocol.PREFIX + entry.__name__, function.address)
+    return compiled

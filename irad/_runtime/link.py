@@ -1,0 +1,167 @@
+"""Compiles IR for the host, in Numba's own JIT engine, and holds the tape's runtime."""
+
+import ctypes
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba.core import cgutils
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from .. import passes
+from .._compat.interrupts import safe_interrupts
+from ..passes.runtimes import read_runtime
+from .available import memory_bounds, native_table
+
+LATE_PREFIX = "numba.dynamic.globals.irad."  # Numba caches no function that has a global with such a name
+REAL_PREFIX = "real."
+_FIXED_ADDRESS = re.compile(r"numba\.dynamic\.globals\.([0-9a-f]+)")
+_late_cells: dict[str, ctypes.c_int64] = {}
+_runtime_code: list[object] = []
+
+
+def bind(name: str, address: int) -> None:
+    """Sets what `late_address` reads. Code that finds addresses this way can be loaded by another process."""
+    if name not in _late_cells:
+        _late_cells[name] = ctypes.c_int64()
+        llvm.add_symbol(LATE_PREFIX + name, ctypes.addressof(_late_cells[name]))
+    _late_cells[name].value = address
+
+
+def late_address(builder: Any, name: str) -> Any:
+    module, symbol = builder.module, LATE_PREFIX + name
+    cell = module.globals.get(symbol) or cgutils.add_global_variable(module, cgutils.voidptr_t, symbol)
+    return builder.load_atomic(cell, "acquire", 8)
+
+
+def fixed_addresses(library: Any) -> set[int]:
+    """Those that Numba has written into the code: of the arrays that it reads in place, and of foreign functions."""
+    return {int(found[1], 16) for found in map(_FIXED_ADDRESS.fullmatch, library._dynamic_globals) if found}
+
+
+def redirect(owner: str, address: int, target: int) -> None:
+    """Code that was linked for `owner` takes `target` in place of a fixed address. No other code does."""
+    bind(f"{owner}.{address:x}", target)
+
+
+def target_machine() -> Any:
+    return cpu_target.target_context.codegen()._tm
+
+
+def vector_bytes() -> int:
+    features = cpu_target.target_context.codegen()._tm_features.split(",")
+    return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
+
+
+class _Library(JITCodeLibrary):
+    """One round of O3 with both vectorisers, where Numba would run three rounds and one vectoriser."""
+
+    owner = ""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.triple, module.data_layout = llvm.get_process_triple(), self._codegen._data_layout
+
+    def _make_addresses_late(self) -> None:
+        for variable in list(self._final_module.global_variables):
+            if found := _FIXED_ADDRESS.fullmatch(variable.name):
+                cell = f"{self.owner}.{found[1]}"
+                if cell not in _late_cells:  # a guarded fallback is linked in the middle of a call
+                    bind(cell, int(found[1], 16))
+                variable.name, variable.linkage = LATE_PREFIX + cell, "available_externally"
+
+    def _optimize_final_module(self) -> None:
+        if self.owner:
+            self._make_addresses_late()
+        for function in self._final_module.functions:
+            if not function.is_declaration and function.linkage == llvm.Linkage.linkonce_odr:
+                function.linkage = "internal"  # a process that loads this code may give the name to something else
+        options = llvm.create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization = options.slp_vectorization = True
+        # Both slow down the short loops of real programs more than they speed up long ones, which wait for memory.
+        options.loop_unrolling = options.loop_interleaving = False
+        builder = llvm.create_pass_builder(target_machine(), options)
+        manager = builder.getModulePassManager()
+        manager.add_always_inliner_pass()  # for the vector math that the vectoriser has just begun to call
+        manager.run(self._final_module, builder)
+        # The JIT lets later code link to internal functions too, though LLVM has fitted these to their callers here.
+        for function in self._final_module.functions:
+            if function.linkage == llvm.Linkage.internal:
+                function.name += f".{self.name}"
+
+
+@global_compiler_lock
+@safe_interrupts()
+def link(name: str, text: str, libraries: Iterable[Any] = (), owner: str = "") -> Any:
+    """With an `owner`, the fixed addresses in the text and in the libraries can be redirected."""
+    module = llvm.parse_assembly(text)
+    for function in [each for each in module.functions if each.name.startswith(REAL_PREFIX)]:
+        symbol = function.name.removeprefix(REAL_PREFIX)
+        for namesake in [each for each in module.functions if each.name == symbol]:
+            namesake.name += ".captured"
+        function.name = symbol
+    module.verify()  # the passes would abort the process on invalid IR
+    library = _Library(cpu_target.target_context.codegen(), name)
+    library.owner = owner
+    library.enable_object_caching()
+    library.add_llvm_module(module)
+    for dependency in libraries:
+        library.add_linking_library(dependency)
+    library.finalize()
+    return library
+
+
+@global_compiler_lock
+@safe_interrupts()
+def load_tape_runtime(compiled: Sequence[object] = ()) -> Sequence[object]:
+    """Returns its machine code. Given that from an earlier process, a start from the disk cache takes half as long."""
+    if not _runtime_code:
+        if compiled:
+            libraries = list(map(cpu_target.target_context.codegen().unserialize_library, compiled))
+        else:
+            watcher = resources.files(__package__).joinpath("available.ll").read_text()
+            libraries = [link("irad.runtime", read_runtime(passes)), link("irad.available", watcher)]
+        _cell("irad_memory_terms").value = native_table(memory_bounds())
+        _cell("irad_available_memory").value = libraries[1].get_pointer_to_function("irad_least_bound")
+        _offer("irad_stack_queries", *(f"pthread_{n}" for n in ("self", "getattr_np", "attr_getstack", "attr_destroy")))
+        if os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0":
+            _offer("irad_madvise", "madvise")
+        _runtime_code.extend(compiled or [library.serialize_using_object_code() for library in libraries])
+    return _runtime_code
+
+
+def _offer(table: str, *functions: str) -> None:
+    """Fills one of the runtime's tables with functions of Linux. Elsewhere the runtime does without them."""
+    system = ctypes.CDLL(None) if sys.platform == "linux" else None
+    if all(hasattr(system, name) for name in functions):
+        entries = (ctypes.c_void_p * len(functions)).from_address(ctypes.addressof(_cell(table)))
+        entries[:] = [ctypes.cast(getattr(system, name), ctypes.c_void_p).value for name in functions]
+
+
+def _cell(symbol: str) -> ctypes.c_int64:
+    return ctypes.c_int64.from_address(cpu_target.target_context.codegen()._engine.get_global_value_address(symbol))
+
+
+@cache
+@global_compiler_lock
+def runtime_address(symbol: str) -> int:
+    load_tape_runtime()
+    return ctypes.addressof(_cell(symbol))
+
+
+@cache
+@global_compiler_lock
+def sets_address() -> int:
+    """That of the table in `sets.ll`, which this loads."""
+    library = link("irad.sets", resources.files(passes).joinpath("sets.ll").read_text())
+    return int(library.codegen._engine.get_global_value_address("irad_sets"))
+
+
+def runtime_counter(symbol: str) -> ctypes.c_int64:
+    return ctypes.c_int64.from_address(runtime_address(symbol))

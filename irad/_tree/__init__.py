@@ -1,0 +1,1 @@
+"""Arguments and results as trees of floats, for Python values and Numba types alike."""

@@ -1,0 +1,53 @@
+"""Arguments that are strided views. A shadow has to have its array's strides, and so room for the gaps too.
+
+A contiguous copy of the view is cheaper, but the function must not be able to tell it from the original.
+"""
+
+import operator
+from typing import Any
+
+from numba.core import cgutils, types
+from numba.np.arrayobj import _empty_nd_impl, populate_array
+from numpy.lib.stride_tricks import as_strided
+
+from .._emit.markers import I64
+from .._emit.overlap import Layout
+from .arrays import contiguous_copy, fields_of
+from .leaves import Typed, parts_of
+
+LAYOUT_ATTRIBUTES = frozenset({"flags", "strides", "ctypes"})
+LAYOUT_FUNCTIONS: dict[object, int] = {as_strided: 1, "array.view": 1, operator.is_: 2, operator.is_not: 2}
+"""With the number of leading arguments whose layout or address decides the result."""
+
+
+def is_strided(type: Any) -> bool:
+    return isinstance(type, types.Array) and type.layout == "A"
+
+
+def holds_strided(type: Any) -> bool:
+    return is_strided(type) or any(map(holds_strided, parts_of(type)))
+
+
+def allocate_with_gaps(context: Any, builder: Any, model: Typed) -> tuple[Typed, Typed]:
+    """Uninitialised memory as a flat array, and a borrowed view of it with the shape and strides of `model`."""
+    layout, flat = Layout.of(context, builder, *model), types.Array(model[0].dtype, 1, "C")
+    (low, high), is_empty = layout.extent(builder), layout.is_empty(builder)
+    size, ahead = (builder.select(is_empty, I64(0), builder.sub(end, low)) for end in (high, layout.address))
+    count = builder.udiv(builder.add(size, builder.sub(layout.itemsize, I64(1))), layout.itemsize)
+    memory = _empty_nd_impl(context, builder, flat, [count])
+    type = flat.copy(ndim=model[0].ndim, layout="A")
+    view = context.make_array(type)(context, builder)
+    data = cgutils.pointer_add(builder, memory.data, ahead)
+    populate_array(view, data, layout.shape, layout.strides, layout.itemsize, memory.meminfo)
+    return (flat, memory._getvalue()), (type, view._getvalue())
+
+
+def copy_if(context: Any, builder: Any, condition: Any, array: Typed) -> Typed:
+    """A new reference to a contiguous copy, or else to the array itself."""
+    chosen = fields_of(context, builder, array)
+    with builder.if_else(condition) as (copied, kept):
+        with copied:
+            chosen._setvalue(contiguous_copy(context, builder, array)[1])
+        with kept:
+            context.nrt.incref(builder, *array)
+    return array[0], chosen._getvalue()

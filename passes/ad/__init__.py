@@ -1,0 +1,1 @@
+"""Differentiation itself: slopes, shadows, both sweeps and the tape."""

@@ -1,0 +1,99 @@
+"""What a derivative carries beside each value: a number, one number per lane, or only which inputs it depends on.
+
+With several lanes a shadow is as many times as large as its memory, and each float's lanes lie side by side.
+"""
+
+from functools import partial, reduce
+
+from ..codegen.instructions import RELAXED, SUM_FLAGS
+from ..interface import JOIN_SETS, Request, Structure
+from ..ir.builder import Builder
+from ..ir.ops import Op
+from ..ir.types import I32, I64, Type, vector
+from ..ir.values import Value, const, number_of, zero
+from ..program import Program
+from ..rules import GUARDED_PRODUCT, GUARDED_RATIO
+from .expand import define, expanded
+from .linearize import Slope
+from .products import factors_of, is_harmless, multiply
+
+_ODD = 0x9E3779B1
+
+
+class Numbers:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+
+    def type(self, primal: Type) -> Type:
+        return primal if self.request.lanes == 1 else vector(primal, self.request.lanes)
+
+    def exported(self, builder: Builder, tangent: Value) -> Value:
+        return tangent
+
+    def combine(self, builder: Builder, op: Op, terms: list[tuple[Value, Slope]]) -> Value:
+        """The tangent of the result of `op`, from those of its operands."""
+        type = self.type(op.result.type)
+        if op.opcode == "select" and len(terms) == 2:
+            return builder.select(op.args[0], terms[0][0], terms[1][0])
+        parts = [self.scale(builder, builder.resize(tangent, type), slope) for tangent, slope in terms]
+        return reduce(lambda left, right: builder.value("fadd", [left, right], flags=SUM_FLAGS), parts)
+
+    def scale(self, builder: Builder, amount: Value, slope: Slope) -> Value:
+        request, factors, divisor = self.request, slope.factors, slope.divisor
+        if divisor is not None and not (request.traceable and number_of(divisor) is None):
+            factors, divisor = factors_of(builder, factors[0], divisor, may_overflow=not request.guarded), None
+        if divisor is not None:
+            product: Value = builder.value("math", [amount, *factors, divisor], name=GUARDED_RATIO, flags=RELAXED)
+        elif request.traceable:  # the derivative of a guarded product is not zero just because a factor is
+            product = reduce(partial(_traceable_product, builder), factors, amount)
+        else:
+            product = multiply(builder, amount, factors, request.guarded)
+        return product if slope.gate is None else builder.select(slope.gate, product, zero(product.type))
+
+
+def _traceable_product(builder: Builder, amount: Value, factor: Value) -> Value:
+    if is_harmless(factor):
+        return multiply(builder, amount, [factor], guarded=False)
+    return builder.value("math", [amount, factor], name=GUARDED_PRODUCT, flags=RELAXED)
+
+
+def expand_products(program: Program) -> None:
+    """The outermost derivative spells out the guarded products, and the slopes, that inner ones have left."""
+    request = program.request
+
+    def spell(op: Op, builder: Builder) -> Value | None:
+        if op.opcode != "math" or op.name not in (GUARDED_PRODUCT, GUARDED_RATIO):
+            return define(op, builder)
+        amount, factor, *divisors = op.args
+        # An overflow in an inner derivative could go unseen.
+        factors = factors_of(builder, factor, divisors[0], may_overflow=False) if divisors else (factor,)
+        return multiply(builder, amount, factors, guarded=request.guarded or request.guards_inner)
+
+    for region in [] if request.traceable else [r for f in program.functions for r in f.body.regions()]:
+        region.ops = expanded(region.ops, spell)
+
+
+class Dependence:
+    """An i32 in place of each tangent. Slopes and gates do not count, so it changes only with branches and indices."""
+
+    def __init__(self, structure: Structure) -> None:
+        self.structure = structure
+
+    def type(self, primal: Type) -> Type:
+        return I32 if primal.is_float else primal
+
+    def exported(self, builder: Builder, tangent: Value) -> Value:
+        return builder.resize(tangent, I64, signed=False)
+
+    def combine(self, builder: Builder, op: Op, terms: list[tuple[Value, Slope]]) -> Value:
+        def join(left: Value, right: Value) -> Value:
+            if self.structure is Structure.SETS:
+                return builder.call(JOIN_SETS, [left, right], I32).result
+            spread = builder.mul(left, _ODD)  # one to one in either operand, so that no later step hides a change
+            return builder.add(builder.value("xor", [spread, builder.value("lshr", [spread, const(I32, 15)])]), right)
+
+        return reduce(join, (tangent for tangent, _ in terms))
+
+
+def algebra_for(request: Request) -> Numbers | Dependence:
+    return Dependence(request.structure) if request.structure else Numbers(request)

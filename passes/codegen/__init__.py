@@ -1,0 +1,1 @@
+"""From trees of regions back to LLVM IR."""

@@ -1,0 +1,318 @@
+"""Turns trees back into graphs, and tape operations into calls of `runtime`.
+
+The root opens the tape, if anything uses one, and closes it on every way out. A callee takes the tape as its first
+parameter, and returns a status ahead of its results. A split root leaves its tape open, stores it through its last
+parameter, and gets a companion `NAME.reverse(unused, error, tape)`.
+"""
+
+from ..analysis.alias_classes import AliasClasses
+from ..analysis.cfg import components, on_cycles, reverse_postorder
+from ..analysis.views import describes_array, is_overrun
+from ..interface import OUT_OF_BOUNDS, OUT_OF_MEMORY, OUT_OF_STACK
+from ..ir.builder import Builder
+from ..ir.ops import FRAME, LOOPS, Block, Function, Graph, Op, Region
+from ..ir.types import BOOL, I8, I32, I64, PTR, Type, struct
+from ..ir.values import NULL, Const, Value, Var, const, i64, integer_of, symbol, undef, zero
+from ..loops.inner_loops import MASKED, SELDOM
+from ..program import Program
+from ..shortage import Site
+from .instructions import Instructions
+from .references import HeldReferences
+
+FALLIBLE = "fallible"  # the name of a `tape.call` that answers zero if memory ran out
+_UNLIKELY = ", !prof !0"
+_LOOP_HINTS = {SELDOM: ", !llvm.loop !1", MASKED: ", !llvm.loop !4"}
+_METADATA = [
+    '!0 = !{!"branch_weights", i32 1, i32 100000}',
+    "!1 = distinct !{!1, !2, !3}",
+    '!2 = !{!"llvm.loop.isvectorized", i32 1}',
+    '!3 = !{!"llvm.loop.unroll.disable"}',
+    "!4 = distinct !{!4, !5}",
+    '!5 = !{!"llvm.loop.vectorize.predicate.enable", i1 true}',
+]
+_TAPE_END, _TAPE_FRAME, _TAPE_ERROR = 8, 96, 104  # offsets in the runtime's %Tape, which begins with its cursor
+_NEED_TAPE = ("tape.", "shadow.", "invoke")
+_TAPE_CALLS = ("tape.keep", "tape.mark", "tape.rewind", "tape.launch", "tape.fill_with", "tape.forget")
+_MOST_RECORDS = 1 << 44  # more than any memory holds, yet too few to overflow a size
+
+
+def lower(program: Program) -> None:
+    """Replaces the root's graph in the module, and adds those of the other functions."""
+    module, aliases = program.module, AliasClasses(program.walk())
+    instructions = Instructions(module, aliases, program.request.fast_math)
+    del module.graphs[program.root.name]
+    module.graphs.update({tail.name: tail for function in program.functions for tail in _tails(function)})
+    for graph in module.graphs.values():
+        graph.attributes = graph.attributes.replace("noinline", "")
+        for block in graph.blocks:
+            ops, block.ops = block.ops, []
+            for op in ops:
+                if not describes_array(op):
+                    instructions.emit(op, Builder(block.ops))
+    # Finding the stack's bounds is slow, so only recursion checks them. An outer derivative adds its own check.
+    recursive = set() if program.request.traceable else _recursive(program)
+    for function in program.functions:
+        graph = Lowering(program, instructions, function).run(checks_stack=function.name in recursive)
+        module.graphs[graph.name] = graph
+    if program.request.split:
+        graph = Lowering(program, instructions, program.root).reverse_entry()
+        module.graphs[graph.name] = graph
+    module.metadata = [*_METADATA, *aliases.metadata()]
+    module.declarations = {name: d for name, d in module.declarations.items() if not name.startswith("irad.")}
+
+
+def _tails(function: Function) -> list[Graph]:
+    exits = [op for op in function.body.walk() if op.opcode == "exit" and not is_overrun(op)]
+    return list(dict.fromkeys(op.payload for op in exits))
+
+
+def _recursive(program: Program) -> set[str]:
+    callees = {f.name: [op.payload.name for op in f.body.walk() if op.opcode == "invoke"] for f in program.functions}
+    successors = callees.__getitem__
+    return on_cycles(components(reverse_postorder(callees, successors), successors), successors)
+
+
+def _name(function: Function) -> str:
+    return function.name + ".taped"
+
+
+def _result_type(values: list[Value] | list[Var]) -> Type:
+    return struct((I32, *(value.type for value in values)), False)
+
+
+class Lowering:
+    def __init__(self, program: Program, instructions: Instructions, function: Function) -> None:
+        self.program, self.instructions, self.function = program, instructions, function
+        self.is_root = function is program.root
+        self.blocks = [Block()]
+        self.builder = Builder(self.blocks[0].ops)
+        self.tape = Var(PTR)
+        self.outermost: Op | None = None  # the loop to name if memory runs out
+        self.sites: dict[Op, Value] = {}
+        self.leave = Block([Op("phi", [], [I32], payload=[])])
+        self.held: HeldReferences | None = None
+
+    def run(self, checks_stack: bool = False) -> Graph:
+        if HeldReferences.are_in(self.function):
+            self.held = HeldReferences(self.program, self.instructions, self.builder)
+            for tail in _tails(self.function):
+                self.held.lend_to(tail)
+        return self._root() if self.is_root else self._callee(checks_stack)
+
+    def _callee(self, checks_stack: bool) -> Graph:
+        body = self.function.body
+        if checks_stack:
+            here = self.builder.value("alloca", [i64(1)], PTR, payload=I8, scale=1)
+            usual = self._rarely(self._call("irad_stack_is_low", [self.tape, here], BOOL))
+            self._leave(const(I32, OUT_OF_STACK))
+            self._start(usual)
+        self._region(body)
+        self._return(const(I32, 0), body.yields)
+        if self.leave.ops[0].args:
+            self._start_leaving()
+            self._return(self.leave.ops[0].result, [undef(value.type) for value in body.yields])
+        params = [self.tape, *body.params]
+        return Graph(_name(self.function), _result_type(body.yields), params, self.blocks, "internal")
+
+    def _root(self) -> Graph:
+        builder, body, request = self.builder, self.function.body, self.program.request
+        has_tape = request.split or any(op.opcode.startswith(_NEED_TAPE) for op in body.walk())
+        if has_tape:
+            self.instructions.call(Builder([]), request.release, [NULL])  # only to declare it
+            self.tape = self._call("irad_tape_open", [symbol(request.release)], PTR)
+            self._require_memory(self.tape)
+            builder.store(body.params[request.error_parameter], self._field(_TAPE_ERROR))
+        self._region(body)
+        if request.split:
+            builder.store(
+                builder.select(builder.compare("eq", body.yields[1], NULL), self.tape, body.yields[1]),
+                self._field(_TAPE_FRAME),
+            )
+            builder.store(self.tape, body.params[-1])
+            builder.op("ret", body.yields[:1])
+        else:
+            self._leave(body.yields[0])
+        self._start_leaving()
+        if has_tape:
+            self.instructions.call(builder, "irad_tape_close", [self.tape])
+        builder.op("ret", self.leave.ops[0].results)
+        return Graph(self.function.name, I32, body.params, self.blocks)
+
+    def reverse_entry(self) -> Graph:
+        builder, error, name = self.builder, Var(PTR), self.function.name + ".reverse"
+        builder.store(error, self._field(_TAPE_ERROR))
+        frame = builder.load(PTR, self._field(_TAPE_FRAME))
+        returned = builder.call(name + ".taped", [self.tape, frame], _result_type([])).result
+        builder.op("ret", [builder.value("extractvalue", [returned], I32, payload=(0,))])
+        return Graph(name, I32, [Var(PTR), error, self.tape], self.blocks)
+
+    def _field(self, offset: int) -> Var:
+        return self.builder.value("getelementptr", [self.tape, i64(offset)], payload=I8)
+
+    def _check(self, status: Value) -> None:
+        usual = self._rarely(self.builder.compare("ne", status, 0))
+        self._leave(status)
+        self._start(usual)
+
+    def _return(self, status: Value, values: list[Value]) -> None:
+        result: Value = undef(_result_type(values))
+        for position, value in enumerate([status, *values]):
+            result = self.builder.value("insertvalue", [result, value], payload=(position,))
+        self.builder.op("ret", [result])
+
+    def _start(self, block: Block) -> None:
+        self.blocks.append(block)
+        self.builder.ops = block.ops
+
+    def _jump(self, target: Block) -> Block:
+        self.builder.op("br", payload=[target])
+        return self.blocks[-1]
+
+    def _leave(self, status: Value) -> None:
+        self.leave.ops[0].args.append(status)
+        self.leave.ops[0].payload.append(self._jump(self.leave))
+
+    def _start_leaving(self) -> None:
+        self._start(self.leave)
+        if self.held:
+            usual = self._rarely(self.builder.compare("eq", self.leave.ops[0].result, OUT_OF_BOUNDS))
+            self.held.drop_all(self.builder)
+            self._jump(usual)
+            self._start(usual)
+
+    def _rarely(self, condition: Value) -> Block:
+        """Starts the block that runs if `condition` holds, and returns the other."""
+        rare, usual = Block(), Block()
+        self.builder.op("br", [condition], payload=[rare, usual], flags=_UNLIKELY)
+        self._start(rare)
+        return usual
+
+    def _require_memory(self, pointer: Value) -> None:
+        usual = self._rarely(self.builder.compare("eq", pointer, zero(pointer.type)))
+        if (loop := self.outermost) and loop not in self.sites:
+            self.sites[loop] = Site(loop.location).address(self.program.module)
+        self.instructions.call(self.builder, "irad_note_shortage", [self.tape, self.sites[loop] if loop else NULL])
+        self._leave(const(I32, OUT_OF_MEMORY))
+        self._start(usual)
+
+    def _call(self, name: str, args: list[Value], type: Type) -> Var:
+        return self.instructions.call(self.builder, name, args, type).result
+
+    def _phi(self, result: Var, edges: list[tuple[Value, Block]]) -> Op:
+        phi = self.builder.op("phi", [value for value, _ in edges], payload=[block for _, block in edges])
+        phi.results = [result]
+        return phi
+
+    def _region(self, region: Region) -> None:
+        outer = self.outermost
+        for op in region.ops:
+            self.outermost = outer or (op if op.opcode in LOOPS or op.name == FRAME else None)
+            if op.opcode == "if":
+                self._branch(op)
+            elif op.opcode in LOOPS:
+                self._loop(op)
+            elif op.opcode == "exit":
+                self._exit(op)
+            elif op.opcode == "check":
+                self._check(op.args[0])
+            elif op.opcode == "tape.error":
+                self.builder.op("load", [self._field(_TAPE_ERROR)]).results = op.results
+            elif op.opcode == "invoke":
+                self._invoke(op)
+            elif op.opcode == "tape.call":
+                self.instructions.call(
+                    self.builder, op.payload, [self.tape, *op.args], op.result.type
+                ).results = op.results
+                if op.name == FALLIBLE:
+                    self._require_memory(op.result)
+            elif op.opcode == "tape.reserve":
+                self._reserve(op)
+            elif op.opcode in _TAPE_CALLS or op.opcode.startswith("shadow."):
+                self._runtime(op)
+            elif op.opcode == "alloca" and isinstance(op.args[0], Const):
+                self.blocks[0].ops.insert(0, op)
+            else:
+                self.instructions.emit(op, self.builder)
+            if self.held:
+                self.held.note(op, self.builder)
+        self.outermost = outer
+
+    def _exit(self, op: Op) -> None:
+        builder, (condition, *inputs) = self.builder, op.args
+        usual = self._rarely(condition)
+        if is_overrun(op):
+            builder.store(inputs[0], self._error())
+            self._leave(const(I32, OUT_OF_BOUNDS))
+        else:
+            inputs += [self.held.address] if self.held else []
+            self._leave(builder.call(op.payload.name, inputs, I32).result)
+        self._start(usual)
+
+    def _error(self) -> Value:
+        """The root may have no tape."""
+        if self.is_root:
+            return self.function.body.params[self.program.request.error_parameter]
+        return self.builder.load(PTR, self._field(_TAPE_ERROR))
+
+    def _branch(self, op: Op) -> None:
+        arms, join, ends = [Block(), Block()], Block(), []
+        self.builder.op("br", op.args, payload=arms)
+        for region, arm in zip(op.regions, arms, strict=True):
+            self._start(arm)
+            self._region(region)
+            ends.append(self._jump(join))
+        self._start(join)
+        for result, *values in zip(op.results, *(region.yields for region in op.regions), strict=True):
+            self._phi(result, list(zip(values, ends, strict=True)))
+
+    def _loop(self, op: Op) -> None:
+        builder, body, header, after = self.builder, op.body, Block(), Block()
+        before = self._jump(header)
+        self._start(header)
+        phis = [self._phi(p, [(v, before)]) for p, v in zip(body.params, [i64(0), *op.args[1:]], strict=True)]
+        self._region(body)
+        following = [builder.add(body.params[0], 1, "nuw nsw"), *body.yields[1:]]
+        again = builder.compare("ne", following[0], op.args[0]) if op.opcode == "for" else body.yields[0]
+        builder.op("br", [again], payload=[header, after], flags=_LOOP_HINTS.get(op.name, ""))
+        latch = self.blocks[-1]
+        self._start(after)
+        for phi, value, final in zip(phis, following, op.results, strict=True):
+            phi.args.append(value)
+            phi.payload.append(latch)
+            self._phi(final, [(value, latch)])
+
+    def _invoke(self, op: Op) -> None:
+        builder = self.builder
+        returned = builder.call(_name(op.payload), [self.tape, *op.args], _result_type(op.results)).result
+        self._check(builder.value("extractvalue", [returned], I32, payload=(0,)))
+        for position, result in enumerate(op.results, 1):
+            builder.op("extractvalue", [returned], payload=(position,)).results = [result]
+
+    def _reserve(self, op: Op) -> None:
+        builder, count = self.builder, op.args[0]
+        if not 0 <= (integer_of(count) or -1) < _MOST_RECORDS:
+            count = self._call("llvm.umin.i64", [count, i64(_MOST_RECORDS)], I64)
+        size = builder.value("and", [builder.add(builder.mul(count, op.scale), 7), i64(-8)])
+        cursor = builder.load(PTR, self.tape)
+        end = builder.load(PTR, self._field(_TAPE_END))
+        here = self.blocks[-1]
+        usual = self._rarely(builder.compare("ugt", builder.value("getelementptr", [cursor, size], payload=I8), end))
+        fresh = self._call("irad_tape_grow", [self.tape, size], PTR)
+        self._require_memory(fresh)
+        grown = self._jump(usual)
+        self._start(usual)
+        self._phi(op.result, [(cursor, here), (fresh, grown)])
+        builder.store(builder.value("getelementptr", [op.result, size], payload=I8), self.tape)
+
+    def _runtime(self, op: Op) -> None:
+        name, args = "irad_" + op.opcode.replace(".", "_"), [self.tape, *op.args]
+        if op.opcode == "shadow.block":
+            name, args = "irad_shadow_allocate", [self.tape, self.tape, *op.args, i64(0)]
+        if op.opcode == "shadow.allocate":  # the reference count at which only the tape still holds the allocation
+            args.append(i64(1 + op.scale if op.name == "pooled" else 0))
+        if op.opcode in ("shadow.clear", "shadow.unresize", "shadow.reresize", "tape.rewind", "tape.forget"):
+            self.instructions.call(self.builder, name, args)
+            return
+        call = self.instructions.call(self.builder, name, args, PTR)
+        call.results = op.results or call.results
+        self._require_memory(call.result)

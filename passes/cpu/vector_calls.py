@@ -1,0 +1,49 @@
+"""Tells LLVM's vectoriser of a vector form for each call of a math function that need not be exact."""
+
+from dataclasses import replace
+
+from ..codegen.instructions import math_symbol
+from ..ir.ops import Global, Module, Region
+from ..ir.types import PTR, array
+from ..ir.values import symbol
+from ..loops.inner_loops import MASKED, InnerLoop, for_each_inner_loop
+from ..rules import function_of
+from .vector_math import FORMULAS, vector_function
+
+WITH_MASKS = 64  # vectors of this many bytes come with cheap masks
+
+
+def calls_vector_math(loop: InnerLoop) -> bool:
+    return any(op.opcode == "math" and op.name in FORMULAS and "contract" in op.flags for op in loop.inside)
+
+
+def mask_remainders(body: Region) -> None:
+    """Otherwise the rounds that fill no vector call the C library, and take most of a short loop's time."""
+
+    def mark(loop: InnerLoop) -> None:
+        if calls_vector_math(loop):
+            loop.op.name = MASKED
+
+    for_each_inner_loop(body, mark)
+
+
+def offer_vector_math(module: Module, vector_bytes: int) -> None:
+    variants, is_masked = {}, vector_bytes >= WITH_MASKS
+    for op in [op for graph in module.graphs.values() for block in graph.blocks for op in block.ops]:
+        function = function_of(op.callee) if op.callee and "contract" in op.flags else None
+        if function not in FORMULAS or function is None or op.callee != math_symbol(function, op.result.type):
+            continue
+        type, mappings = op.result.type, []
+        # On some processors LLVM keeps to 32 bytes though there are more.
+        for lanes in sorted({min(vector_bytes, 32) // 8, vector_bytes // 8, vector_bytes // type.size}):
+            name = f"vector.{function}.{lanes}x{type}"
+            if name not in variants:
+                variants[name] = vector_function(name, function, op.callee or "", type, lanes, is_masked)
+            shape = f"{'M' if is_masked else 'N'}{lanes}{'v' * len(op.args[1:])}"
+            mappings.append(f"_ZGV_LLVM_{shape}_{op.callee}({name})")
+        op.payload = replace(op.payload, attributes=f'"vector-function-abi-variant"="{",".join(mappings)}"')
+    if variants:
+        module.graphs.update(variants)
+        type, members = array(PTR, len(variants)), ", ".join(repr(symbol(name)) for name in variants)
+        text = f'@llvm.compiler.used = appending global {type} [{members}], section "llvm.metadata"'
+        module.globals["llvm.compiler.used"] = Global(text, type, constant=False)

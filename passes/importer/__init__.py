@@ -1,0 +1,1 @@
+"""From the front end's LLVM IR to trees of regions."""

@@ -1,0 +1,1 @@
+"""Induction variables, and what the passes over loops share."""

@@ -1,0 +1,1 @@
+"""Clean-up passes that know nothing of derivatives or loops."""

@@ -1,1 +1,0 @@
-"""Transformations, one to a file. `pipeline` gives their order."""

@@ -1,0 +1,109 @@
+"""What derivatives tape, in bytes, beside the gradients that they give."""
+
+import math
+
+import numpy as np
+import pytest
+from numba import njit
+
+import irad
+from irad._runtime.memory import last_tape_bytes, release_tapes
+
+
+def taped(f, *args):
+    irad.check_grad(f, *args, wrt=0)
+    last_tape_bytes()
+    irad.grad(f)(*args)
+    return last_tape_bytes()
+
+
+def test_all_pairs_need_memory_in_proportion_to_the_points():
+    @njit
+    def energy(x):
+        total = 0.0
+        for i in range(x.size):
+            row = 0.0
+            for j in range(x.size):
+                r = (x[i] - x[j]) ** 2
+                if r < 0.3:
+                    row += math.exp(-r) * math.erf(r)
+            total += row * row
+        return total
+
+    assert taped(energy, np.linspace(0, 1, 300) ** 2) <= 300 * 24
+
+
+def test_a_sum_over_scratch_arrays_tapes_one_round():
+    @njit
+    def fit(x, rounds):
+        work, total = np.empty(x.size), 0.0
+        for i in range(rounds):
+            for j in range(x.size):
+                work[j] = math.sin(x[j] * i)
+            norm = 1.0
+            for j in range(x.size):
+                norm += work[j] * work[j]
+            total += math.log(norm)
+        return total
+
+    assert taped(fit, np.linspace(0, 0.01, 40), 500) <= 40 * 32
+
+
+def test_a_stencil_saves_one_value_per_update():
+    @njit
+    def diffuse(x, steps):
+        u, v = x.copy(), x.copy()
+        for _ in range(steps):
+            for i in range(1, x.size - 1):
+                v[i] = u[i] + 0.1 * u[i - 1] * u[i + 1] * (u[i - 1] - 2 * u[i] + u[i + 1])
+            u, v = v, u
+        return (u * u).sum()
+
+    assert taped(diffuse, np.linspace(0, 1, 200) ** 2, 50) <= 1.1 * 8 * 200 * 50
+
+
+def test_released_tapes_come_back():
+    gradient = irad.grad(lambda x: np.prod(x))
+    first = gradient(np.array([2.0, 3.0, 5.0]))
+    release_tapes()
+    assert list(gradient(np.array([2.0, 3.0, 5.0]))) == list(first) == [15, 10, 6]
+
+
+def test_an_unused_infinity_takes_the_guarded_route_and_stays_right():
+    @njit
+    def spread(x):
+        total = 0.0
+        for i in range(x.size):
+            for j in range(x.size):
+                total += math.sqrt((x[i] - x[j]) ** 2)
+        return total
+
+    gradient = irad.grad(spread)
+    for _ in range(2):
+        assert list(gradient(np.array([0.0, 1.0, 3.0]))) == [-4, 0, 4]
+
+
+def test_a_postponed_zero_check_still_raises():
+    @njit
+    def reciprocals(x):
+        total = 0.0
+        for i in range(x.size):
+            total += 1.0 / x[i]
+        return total
+
+    assert list(irad.grad(reciprocals)(np.array([1.0, 2.0]))) == [-1, -0.25]
+    with pytest.raises(ZeroDivisionError):
+        irad.grad(reciprocals)(np.arange(-20.0, 20.0))
+
+
+def test_a_large_callee_is_differentiated_once():
+    body = "".join(f"    s = math.sin(s * x[{n % 3}] + {n / 50}) / (2 + s * s)\n" for n in range(120))
+    names = {"math": math}
+    exec(f"def step(x, s):\n{body}    return s\n", names)
+    names["step"] = njit(names["step"])
+    exec("def f(x):\n    s = 0.3\n" + "    s += step(x, s)\n" * 12 + "    return s\n", names)
+    f, x = njit(names["f"]), np.array([0.9, 1.3, -0.7])
+    irad.check_grad(f, x)
+    gradient = irad.grad(f)
+    gradient(x)
+    assert gradient.inspect_llvm(gradient.signatures[0]).count("@llvm.sin.f64(") < 3 * 120
