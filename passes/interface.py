@@ -197,6 +197,8 @@ class Request:
     structure: Structure | None = None
     traceable: bool = False
     """Whether the derivative is to be differentiated again. Its target has to be `Traceable` then."""
+    follow_path: bool = False
+    """Whether to differentiate the path that ran as it stands, even where a decision on it hides the derivative."""
 
 
 @dataclass
