@@ -17,7 +17,7 @@ from numba.core.registry import cpu_target
 
 from .. import passes
 from .._compat.interrupts import safe_interrupts
-from ..passes.runtimes import read_runtime
+from ..passes.runtime import read_runtime
 from .available import memory_bounds, native_table
 
 LATE_PREFIX = "numba.dynamic.globals.irad."  # Numba caches no function that has a global with such a name
@@ -61,7 +61,7 @@ def vector_bytes() -> int:
 
 
 class _Library(JITCodeLibrary):
-    """One round of O3 with both vectorisers, where Numba would run three rounds and one vectoriser."""
+    """Runs O3 once with both vectorisers, where Numba would run it three times with one."""
 
     owner = ""
 
@@ -130,6 +130,7 @@ def load_tape_runtime(compiled: Sequence[object] = ()) -> Sequence[object]:
         _cell("irad_memory_terms").value = native_table(memory_bounds())
         _cell("irad_available_memory").value = libraries[1].get_pointer_to_function("irad_least_bound")
         _offer("irad_stack_queries", *(f"pthread_{n}" for n in ("self", "getattr_np", "attr_getstack", "attr_destroy")))
+        _offer("irad_malloc_trim", "malloc_trim")
         if os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0":
             _offer("irad_madvise", "madvise")
         _runtime_code.extend(compiled or [library.serialize_using_object_code() for library in libraries])

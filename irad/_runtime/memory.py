@@ -52,4 +52,4 @@ def _tape_closer() -> Callable[[int], None]:
 
 def release_tapes() -> None:
     """Give back the memory of the tapes that no call is using."""
-    ctypes.CFUNCTYPE(None)(runtime_address("irad_release_idle_tapes"))()
+    ctypes.CFUNCTYPE(None)(runtime_address("irad_empty_tape_pool"))()

@@ -47,7 +47,9 @@ def _unmet(shortage: Shortage, culprit: Site) -> IradError:
     if culprit.obstacle:
         advice = str(refusal(f"irad cannot checkpoint it: {culprit.obstacle}.", advice, culprit.obstacle_location))
     if culprit.loop:
-        problem += " by this loop" + ", which needs room for one round and some checkpoints" * (not culprit.obstacle)
+        problem += " by this loop"
+        if not culprit.obstacle:
+            problem += ", which needs room for one iteration and some checkpoints"
     return refusal(problem, advice, culprit.loop)
 
 

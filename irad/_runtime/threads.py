@@ -9,7 +9,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.np.ufunc.parallel import _launch_threads
 
 from ..passes import threads
-from ..passes.runtimes import read_runtime
+from ..passes.runtime import read_runtime
 from .link import link, runtime_address, runtime_counter
 
 _UNLIMITED = 1 << 40

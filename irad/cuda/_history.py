@@ -4,15 +4,15 @@ Within its limit a tape saves what each step overwrites. Past it, the tape keeps
 way back then runs steps again from checkpoints, which it places by Griewank's binomial rule.
 """
 
-import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, pairwise
+from itertools import pairwise
 
 import numpy as np
 from numba import NumbaPerformanceWarning
 
 from .._errors import IradError
+from .._runtime.schedule import advance, repetitions, snapshots_for
 from ._device import Device, snapshot
 from ._steps import Copies, Step
 from ._views import View
@@ -54,7 +54,7 @@ class History:
     def require_room(self) -> None:
         if self._first is None:
             least = _Writes(self.steps).distinct(0, len(self.steps))
-            enough = least * _fewest_checkpoints(len(self.steps))
+            enough = least * snapshots_for(len(self.steps), _FEW_RUNS)
             raise IradError(
                 f"tape_limit is {self._limit:,} bytes, but one copy of the arrays that the steps write takes {least:,}"
                 f"\n\nRecord again with tape_limit={least} or more. "
@@ -96,7 +96,7 @@ def _recompute(
             yield from _run_with_log(copies, steps[start:end], saved, wanted[start:end])
             end = start
             continue
-        stop = start + _binomial_stride(end - start, 1 + room // writes.distinct(start + 1, end))
+        stop = start + advance(end - start, 1 + room // writes.distinct(start + 1, end))
         for step in steps[start:stop]:
             step.repeat(copies)
         if stop == end - 1:
@@ -149,27 +149,8 @@ class _Writes:
         return int(self.sizes[events][self.last_written[events] < start].sum())
 
 
-def _reach(checkpoints: int, runs: int) -> int:
-    """The most steps that so many checkpoints can reverse, if no step runs again more often than `runs`."""
-    return math.comb(checkpoints + runs, checkpoints)
-
-
-def _fewest_runs(steps: int, checkpoints: int) -> int:
-    return next(runs for runs in count() if _reach(checkpoints, runs) >= steps)
-
-
-def _fewest_checkpoints(steps: int) -> int:
-    return max(_fewest_runs(steps, _FEW_RUNS), 1)  # `_reach` is symmetric
-
-
-def _binomial_stride(steps: int, checkpoints: int) -> int:
-    """How far to go before the next checkpoint, for the fewest runs in all. The one at the start counts."""
-    runs = _fewest_runs(steps, checkpoints)
-    return max(1, _reach(checkpoints, runs - 2), steps - _reach(checkpoints - 1, runs))
-
-
 def _warn_if_slow(steps: int, first: int, checkpoint: int, room: int) -> None:
-    if checkpoint and (runs := _fewest_runs(steps, 1 + room // checkpoint)) > _TOLERABLE_RUNS:
-        enough = first + checkpoint * (_fewest_checkpoints(steps) - 1)
+    if checkpoint and (runs := repetitions(steps, 1 + room // checkpoint)) > _TOLERABLE_RUNS:
+        enough = first + checkpoint * (snapshots_for(steps, _FEW_RUNS) - 1)
         message = f"within its tape_limit, this tape runs each step up to {runs:,} times again"
         warnings.warn(NumbaPerformanceWarning(f"{message}; tape_limit={enough} makes that {_FEW_RUNS}"), stacklevel=4)

@@ -2,7 +2,7 @@
 
 define internal void @hold(ptr %tape, i64 %list, ptr %block, ptr %handle) alwaysinline {
   %count = atomicrmw add ptr %handle, i64 1 monotonic
-  call void @set(ptr %block, i64 1, ptr %handle)
+  call void @set(ptr %block, i64 $Block.handle, ptr %handle)
   call void @push(ptr %tape, i64 %list, ptr %block)
   ret void
 }
@@ -10,7 +10,7 @@ define internal void @hold(ptr %tape, i64 %list, ptr %block, ptr %handle) always
 ; Drops the references that one of the lists of blocks holds.
 define void @irad_tape_release(ptr %tape, i64 %list) {
 entry:
-  %release = call ptr @get(ptr %tape, i64 11)
+  %release = call ptr @get(ptr %tape, i64 $Tape.release)
   %first = call ptr @get(ptr %tape, i64 %list)
   br label %test
 test:
@@ -18,7 +18,7 @@ test:
   %done = icmp eq ptr %block, null
   br i1 %done, label %end, label %body
 body:
-  %handle = call ptr @get(ptr %block, i64 1)
+  %handle = call ptr @get(ptr %block, i64 $Block.handle)
   call void %release(ptr %handle)
   %next = load ptr, ptr %block
   br label %test
@@ -31,19 +31,19 @@ entry:
   %absent = icmp eq ptr %handle, null
   br i1 %absent, label %skip, label %claim
 claim:
-  %size = call i64 @number(ptr %handle, i64 4)
+  %size = call i64 @number(ptr %handle, i64 $Handle.size)
   %bytes = add i64 %size, 96  ; the handle, and the allocator's own
-  %spare = call i64 @irad_tape_claim(ptr %tape, i64 %bytes)
+  %spare = call i64 @irad_tape_budget(ptr %tape, i64 %bytes)
   %refused = icmp slt i64 %spare, 0
   br i1 %refused, label %fail, label %allocate
 allocate:
-  %held = call i64 @add(ptr %tape, i64 17, i64 %bytes)
-  %charged = call i64 @add(ptr %tape, i64 26, i64 %bytes)
+  %held = call i64 @add(ptr %tape, i64 $Tape.held, i64 %bytes)
+  %charged = call i64 @add(ptr %tape, i64 $Tape.charged, i64 %bytes)
   %block = call ptr @irad_shadow_scratch(ptr %tape, i64 16)
   %failed = icmp eq ptr %block, null
   br i1 %failed, label %end, label %link
 link:
-  call void @hold(ptr %tape, i64 8, ptr %block, ptr %handle)
+  call void @hold(ptr %tape, i64 $Tape.kept_blocks, ptr %block, ptr %handle)
   br label %end
 end:
   ret ptr %block
@@ -57,11 +57,11 @@ fail:
 ; few, and at all whenever their number has doubled.
 define internal void @collect(ptr %tape) {
 entry:
-  %length = call i64 @number(ptr %tape, i64 9)
-  %threshold = call i64 @number(ptr %tape, i64 10)
+  %length = call i64 @number(ptr %tape, i64 $Tape.live_count)
+  %threshold = call i64 @number(ptr %tape, i64 $Tape.collect_at)
   %thorough = icmp uge i64 %length, %threshold
   %budget = select i1 %thorough, i64 %length, i64 12
-  %head = call ptr @field(ptr %tape, i64 6)
+  %head = call ptr @field(ptr %tape, i64 $Tape.live_blocks)
   br label %test
 test:
   %link = phi ptr [%head, %entry], [%block, %look], [%link, %retire]
@@ -73,30 +73,30 @@ test:
   br i1 %done, label %end, label %look
 look:
   %fewer = sub i64 %left, 1
-  %handle = call ptr @get(ptr %block, i64 1)
+  %handle = call ptr @get(ptr %block, i64 $Block.handle)
   %references = load atomic i64, ptr %handle acquire, align 8
-  %ours = call i64 @number(ptr %block, i64 4)
+  %ours = call i64 @number(ptr %block, i64 $Block.references)
   %unused = icmp eq i64 %references, %ours
   br i1 %unused, label %retire, label %test
 retire:
   %next = load ptr, ptr %block
   store ptr %next, ptr %link
-  call void @push(ptr %tape, i64 7, ptr %block)
-  %shorter = call i64 @add(ptr %tape, i64 9, i64 -1)
-  %release = call ptr @get(ptr %tape, i64 11)
+  call void @push(ptr %tape, i64 $Tape.free_blocks, ptr %block)
+  %shorter = call i64 @add(ptr %tape, i64 $Tape.live_count, i64 -1)
+  %release = call ptr @get(ptr %tape, i64 $Tape.release)
   call void %release(ptr %handle)
   br label %test
 end:
-  %remaining = call i64 @number(ptr %tape, i64 9)
+  %remaining = call i64 @number(ptr %tape, i64 $Tape.live_count)
   %twice = shl i64 %remaining, 1
   %renewed = select i1 %thorough, i64 %twice, i64 %threshold
-  call void @set_number(ptr %tape, i64 10, i64 %renewed)
+  call void @set_number(ptr %tape, i64 $Tape.collect_at, i64 %renewed)
   ret void
 }
 
 define internal ptr @reuse(ptr %tape, i64 %bytes) {
 entry:
-  %head = call ptr @field(ptr %tape, i64 7)
+  %head = call ptr @field(ptr %tape, i64 $Tape.free_blocks)
   br label %test
 test:
   %link = phi ptr [%head, %entry], [%block, %look]
@@ -108,13 +108,13 @@ test:
   br i1 %done, label %none, label %look
 look:
   %fewer = sub i64 %left, 1
-  %size = call i64 @number(ptr %block, i64 2)
+  %size = call i64 @number(ptr %block, i64 $Block.size)
   %fits = icmp eq i64 %size, %bytes
   br i1 %fits, label %found, label %test
 found:
   %next = load ptr, ptr %block
   store ptr %next, ptr %link
-  %sharers = call i64 @add(ptr %block, i64 5, i64 1)
+  %sharers = call i64 @add(ptr %block, i64 $Block.sharers, i64 1)
   ret ptr %block
 none:
   ret ptr null
@@ -126,7 +126,7 @@ entry:
   %absent = icmp eq ptr %handle, null
   br i1 %absent, label %fail, label %choose
 choose:
-  %charged = call i64 @add(ptr %tape, i64 26, i64 %bytes)
+  %charged = call i64 @add(ptr %tape, i64 $Tape.charged, i64 %bytes)
   %pooled = icmp ne i64 %references, 0
   br i1 %pooled, label %search, label %create
 search:
@@ -141,14 +141,14 @@ create:
   br i1 %failed, label %fail, label %describe
 describe:
   %memory = getelementptr i8, ptr %fresh, i64 64
-  call void @set_number(ptr %fresh, i64 2, i64 %bytes)
-  call void @set(ptr %fresh, i64 3, ptr %memory)
+  call void @set_number(ptr %fresh, i64 $Block.size, i64 %bytes)
+  call void @set(ptr %fresh, i64 $Block.data, ptr %memory)
   br i1 %pooled, label %track, label %untracked
 track:
   %block = phi ptr [%used, %search], [%fresh, %describe]
-  call void @set_number(ptr %block, i64 4, i64 %references)
-  call void @hold(ptr %tape, i64 6, ptr %block, ptr %handle)
-  %longer = call i64 @add(ptr %tape, i64 9, i64 1)
+  call void @set_number(ptr %block, i64 $Block.references, i64 %references)
+  call void @hold(ptr %tape, i64 $Tape.live_blocks, ptr %block, ptr %handle)
+  %longer = call i64 @add(ptr %tape, i64 $Tape.live_count, i64 1)
   ret ptr %block
 untracked:
   ret ptr %fresh
@@ -159,28 +159,52 @@ fail:
 ; The reverse of an allocation: hands the shadow back, zeroed, to the allocation that had it before.
 define void @irad_shadow_clear(ptr %tape, ptr %block) {
 entry:
-  %sharers = call i64 @number(ptr %block, i64 5)
+  %sharers = call i64 @number(ptr %block, i64 $Block.sharers)
   %shared = icmp ne i64 %sharers, 0
-  %waiting = call ptr @get(ptr %tape, i64 12)
+  %waiting = call ptr @get(ptr %tape, i64 $Tape.frame)
   %repeats = icmp ne ptr %waiting, null
   %needed = or i1 %shared, %repeats
-  br i1 %needed, label %clear, label %end
+  br i1 %needed, label %count, label %end
+count:
+  %fewer = call i64 @add(ptr %block, i64 $Block.sharers, i64 -1)
+  br label %clear
 clear:
-  %fewer = call i64 @add(ptr %block, i64 5, i64 -1)
-  %memory = call ptr @get(ptr %block, i64 3)
-  %bytes = call i64 @number(ptr %block, i64 2)
+  %each = phi ptr [%block, %count], [%tangent, %clear]
+  %memory = call ptr @get(ptr %each, i64 $Block.data)
+  %bytes = call i64 @number(ptr %each, i64 $Block.size)
   call void @clear(ptr %tape, ptr %memory, i64 %bytes)
-  br label %end
+  %tangent = call ptr @get(ptr %each, i64 $Block.tangent)
+  %last = icmp eq ptr %tangent, null
+  br i1 %last, label %end, label %clear
 end:
   ret void
 }
 
+; In an outer forward sweep, the shadow of an inner derivative's block. It is reused and cleared along with that one.
+define ptr @irad_shadow_tangent(ptr %tape, ptr %block, i64 %bytes) {
+entry:
+  %absent = icmp eq ptr %block, null
+  br i1 %absent, label %fail, label %look
+look:
+  %known = call ptr @get(ptr %block, i64 $Block.tangent)
+  %missing = icmp eq ptr %known, null
+  br i1 %missing, label %create, label %found
+found:
+  ret ptr %known
+create:
+  %fresh = call ptr @irad_shadow_allocate(ptr %tape, ptr %block, i64 %bytes, i64 0)
+  call void @set(ptr %block, i64 $Block.tangent, ptr %fresh)
+  ret ptr %fresh
+fail:
+  ret ptr null
+}
+
 ; Lets no later allocation have the shadow of an earlier one.
 define void @irad_tape_forget(ptr %tape) {
-  call void @irad_tape_release(ptr %tape, i64 6)
-  call void @set(ptr %tape, i64 6, ptr null)
-  call void @set(ptr %tape, i64 7, ptr null)
-  call void @set_number(ptr %tape, i64 9, i64 0)
-  call void @set_number(ptr %tape, i64 10, i64 0)
+  call void @irad_tape_release(ptr %tape, i64 $Tape.live_blocks)
+  call void @set(ptr %tape, i64 $Tape.live_blocks, ptr null)
+  call void @set(ptr %tape, i64 $Tape.free_blocks, ptr null)
+  call void @set_number(ptr %tape, i64 $Tape.live_count, i64 0)
+  call void @set_number(ptr %tape, i64 $Tape.collect_at, i64 0)
   ret void
 }

@@ -1,13 +1,13 @@
 ; Zeroed memory on the tape, and the shadows of memory that moves.
 
 define ptr @irad_tape_fill_with(ptr %tape, ptr %fill) {
-  call void @set(ptr %tape, i64 27, ptr %fill)
+  call void @set(ptr %tape, i64 $Tape.fill, ptr %fill)
   ret ptr %tape
 }
 
 define internal void @clear(ptr %tape, ptr %memory, i64 %bytes) alwaysinline {
 entry:
-  %fill = call ptr @get(ptr %tape, i64 27)
+  %fill = call ptr @get(ptr %tape, i64 $Tape.fill)
   %alone = icmp eq ptr %fill, null
   br i1 %alone, label %here, label %share
 here:
@@ -25,9 +25,9 @@ entry:
   %padded = add i64 %bounded, 55
   %size = and i64 %padded, -8
   %not_taped = sub i64 0, %size
-  %taped = call i64 @add(ptr %tape, i64 4, i64 %not_taped)
+  %taped = call i64 @add(ptr %tape, i64 $Tape.earlier_bytes, i64 %not_taped)
   %cursor = load ptr, ptr %tape
-  %end = call ptr @get(ptr %tape, i64 1)
+  %end = call ptr @get(ptr %tape, i64 $Tape.end)
   %reach = getelementptr i8, ptr %cursor, i64 %size
   %full = icmp ugt ptr %reach, %end
   br i1 %full, label %grow, label %claim
@@ -39,7 +39,7 @@ claim:
   %start = phi ptr [%cursor, %entry], [%fresh, %grow]
   %stop = getelementptr i8, ptr %start, i64 %size
   store ptr %stop, ptr %tape
-  %held = call i64 @add(ptr %tape, i64 17, i64 %size)
+  %held = call i64 @add(ptr %tape, i64 $Tape.held, i64 %size)
   %roomy = getelementptr i8, ptr %start, i64 16
   %address = ptrtoint ptr %roomy to i64
   %negated = sub i64 0, %address
@@ -58,15 +58,15 @@ entry:
   %failed = icmp eq ptr %memory, null
   br i1 %failed, label %end, label %move
 move:
-  %old = call ptr @get(ptr %block, i64 3)
-  %old_bytes = call i64 @number(ptr %block, i64 2)
+  %old = call ptr @get(ptr %block, i64 $Block.data)
+  %old_bytes = call i64 @number(ptr %block, i64 $Block.size)
   %common = call i64 @llvm.umin.i64(i64 %old_bytes, i64 %bytes)
   %moved = mul i64 %common, %copies
   call void @llvm.memcpy.p0.p0.i64(ptr %memory, ptr %old, i64 %moved, i1 false)
   call void @set(ptr %memory, i64 -2, ptr %old)
   call void @set_number(ptr %memory, i64 -1, i64 %moved)
-  call void @set_number(ptr %block, i64 2, i64 %bytes)
-  call void @set(ptr %block, i64 3, ptr %memory)
+  call void @set_number(ptr %block, i64 $Block.size, i64 %bytes)
+  call void @set(ptr %block, i64 $Block.data, ptr %memory)
   br label %end
 end:
   ret ptr %memory

@@ -6,8 +6,8 @@
 define i1 @irad_stack_is_low(ptr %tape, ptr %here) {
 entry:
   %address = ptrtoint ptr %here to i64
-  %floor = call i64 @number(ptr %tape, i64 28)
-  %depth = call i64 @number(ptr %tape, i64 29)
+  %floor = call i64 @number(ptr %tape, i64 $Tape.stack_floor)
+  %depth = call i64 @number(ptr %tape, i64 $Tape.stack_depth)
   %room = sub i64 %address, %floor
   %inside = icmp ult i64 %room, %depth
   br i1 %inside, label %enough, label %look
@@ -23,8 +23,8 @@ define internal i1 @measure_stack(ptr %tape, i64 %address) noinline {
 entry:
   %attributes = alloca [32 x i64], align 16
   %bounds = alloca [2 x i64]
-  call void @set_number(ptr %tape, i64 28, i64 0)
-  call void @set_number(ptr %tape, i64 29, i64 -1)
+  call void @set_number(ptr %tape, i64 $Tape.stack_floor, i64 0)
+  call void @set_number(ptr %tape, i64 $Tape.stack_depth, i64 -1)
   %self = call ptr @get(ptr @irad_stack_queries, i64 0)
   %absent = icmp eq ptr %self, null
   br i1 %absent, label %unknown, label %ask
@@ -50,8 +50,8 @@ note:
   %margin = call i64 @llvm.umin.i64(i64 %eighth, i64 262144)
   %floor = add i64 %bottom, %margin
   %depth = sub i64 %size, %margin
-  call void @set_number(ptr %tape, i64 28, i64 %floor)
-  call void @set_number(ptr %tape, i64 29, i64 %depth)
+  call void @set_number(ptr %tape, i64 $Tape.stack_floor, i64 %floor)
+  call void @set_number(ptr %tape, i64 $Tape.stack_depth, i64 %depth)
   %low = icmp ult i64 %room, %margin
   ret i1 %low
 unknown:

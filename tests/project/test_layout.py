@@ -10,7 +10,7 @@ FOLDERS = {"irad": ROOT / "irad", "irad.passes": ROOT / "passes"}
 
 # From the bottom up. A file or folder may import from its own line and from earlier ones.
 LAYERS = [
-    "passes passes.ir passes.runtimes",
+    "passes passes.ir passes.runtimes passes.runtime",
     "passes.errors passes.formula passes.interface passes.limits passes.program passes.rules passes.shortage",
     "passes.analysis",
     "passes.scalar",

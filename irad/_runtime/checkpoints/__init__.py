@@ -13,12 +13,15 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from ...passes import shortage
 from ...passes.checkpoint import protocol
+from ...passes.runtime import layout
+from .. import schedule
 from ..link import runtime_address
 
 
 @cache
 def _digest() -> str:
-    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(protocol.__file__), Path(shortage.__file__)]
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    files += [Path(module.__file__ or "") for module in (layout, protocol, schedule, shortage)]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 

@@ -2,6 +2,7 @@
 
 from ...passes.checkpoint.protocol import AT_ONCE, FINAL, WORD, Action, Traits, Word
 from ...passes.shortage import DIVERGED
+from ..schedule import advance, repetitions, snapshots_for
 from .pool import bucket_for, close_pool, free_slot, new_slot, pin, repin, shadow_of
 from .records import (
     LOOP,
@@ -21,7 +22,6 @@ from .records import (
     native,
     tape_scratch,
 )
-from .schedule import advance, repetitions, snapshots_for
 from .scopes import account, close_scope, end_loop, open_scope, stored
 from .snapshots import drop, gather, leave_spares, make_room, push, restore, take, thin, vacancies
 
@@ -142,7 +142,7 @@ def stored_bytes(tape: int) -> int:
     return int(stored(Tape(tape).run))
 
 
-def is_due(tape: int, words: int, on_entry: int, tag: int, index: int, rounds: int) -> int:
+def is_due(tape: int, words: int, on_entry: int, tag: int, index: int, iterations: int) -> int:
     run = Tape(tape).run
     state, scope, size = Run(run), Loop(Run(run).scope), stored(run)
     if words:
@@ -153,16 +153,16 @@ def is_due(tape: int, words: int, on_entry: int, tag: int, index: int, rounds: i
     if size <= scope.allowance or not index:
         return False
     # It begins if the rest of its tape looks larger than a snapshot. A loop of unknown length counts as half done.
-    rest = (size - on_entry) * ((rounds - index) / index if rounds else 1.0) - state.patience * _WORTH_BEGINNING
+    rest = (size - on_entry) * ((iterations - index) / index if iterations else 1.0) - state.patience * _WORTH_BEGINNING
     return rest > 0 and bool(rest > state.patience * gather(run, state.spans, tag, 0))
 
 
-def begin(tape: int, variable_bytes: int, all_bytes: int, tag: int, rounds: int, site: int) -> int:
+def begin(tape: int, variable_bytes: int, all_bytes: int, tag: int, iterations: int, site: int) -> int:
     address = tape_scratch(tape, LOOP + all_bytes)
     if not address:
         return 0
     state, loop = Run(Tape(tape).run), Loop(address)
-    loop.variable_bytes, loop.tag, loop.rounds, loop.site = _HEADER + variable_bytes, tag, rounds, site
+    loop.variable_bytes, loop.tag, loop.iterations, loop.site = _HEADER + variable_bytes, tag, iterations, site
     loop.depth, loop.spans = Loop(state.scope).depth + 1, state.spans
     loop.older, state.loops = state.loops, address
     state.charged += LOOP + all_bytes
@@ -198,8 +198,8 @@ def cut(tape: int, words: int) -> int:
                 return 0
     else:
         _end_segment(run, address)
-        if _is_for_real(run) and loop.rounds:
-            ahead = -((index - loop.rounds) * loop.segments // (index - loop.first_index))
+        if _is_for_real(run) and loop.iterations:
+            ahead = -((index - loop.iterations) * loop.segments // (index - loop.first_index))
             behind = loop.segments - Snapshot(loop.snapshots).segment
             if behind >= advance(behind + ahead, 1 + vacancies(run, address)):
                 push(run, address, loop.segments, 0)
@@ -210,11 +210,11 @@ def cut(tape: int, words: int) -> int:
     return 1
 
 
-def finish(tape: int, words: int, rounds: int) -> int:
+def finish(tape: int, words: int, iterations: int) -> int:
     run, address = Tape(tape).run, words - LOOP
     state, loop = Run(run), Loop(address)
     _end_segment(run, address)
-    parent, Words(words).stop = Loop(state.scope), rounds
+    parent, Words(words).stop = Loop(state.scope), iterations
     need = loop.need + gather(run, loop.spans, FINAL, 0)
     if need > parent.inner:
         parent.inner, parent.blamed = need, loop.site

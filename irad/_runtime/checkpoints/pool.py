@@ -23,7 +23,7 @@ from .records import (
     native,
     new_handle,
     release_handle,
-    tape_claim,
+    tape_budget,
 )
 
 _KEPT, _REPEATED, _SHADOWED = map(int, (Traits.KEPT, Traits.REPEATED, Traits.SHADOWED))
@@ -68,7 +68,7 @@ def free_slot(bucket: int) -> int:
 @native
 def new_slot(run: int, bucket: int) -> int:
     size = Bucket(bucket).capacity + SLOT
-    handle = new_handle(size, _ALIGNMENT) if 0 < size < _LARGEST and tape_claim(Run(run).tape, size) >= 0 else 0
+    handle = new_handle(size, _ALIGNMENT) if 0 < size < _LARGEST and tape_budget(Run(run).tape, size) >= 0 else 0
     if not handle:
         return 0
     Handle(handle).owner = run  # a field that only a destructor would read
@@ -145,7 +145,7 @@ def shadow_of(run: int, handle: int) -> int:
     slot, size = slot_of(handle), Handle(handle).size - SLOT
     if Slot(slot).shadow:
         return int(Slot(slot).shadow)
-    block = calloc(1, BLOCK + _ALIGNMENT + size) if tape_claim(Run(run).tape, size) >= 0 else 0
+    block = calloc(1, BLOCK + _ALIGNMENT + size) if tape_budget(Run(run).tape, size) >= 0 else 0
     if block:
         Block(block).data = (block + BLOCK + _ALIGNMENT) & -_ALIGNMENT
         Block(block).size, Block(block).sharers = size, _LARGEST

@@ -2,6 +2,7 @@
 
 import mmap
 import sys
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numba.core.extending import intrinsic
 from numba.core.registry import CPUDispatcher
 
 from ...passes.checkpoint.protocol import WORD, Word
+from ...passes.runtime import layout
 
 OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": False}
 
@@ -32,11 +34,14 @@ def native(function: Any) -> Any:
     )
 
 
-def _record(fields: dict[str, int] | str) -> tuple[Any, int]:
-    """A function that views an address as a record of words, by name or by name and number, and its size."""
-    numbers = fields if isinstance(fields, dict) else {name: number for number, name in enumerate(fields.split())}
-    layout = {"names": [*numbers], "formats": ["i8"] * len(numbers), "offsets": [WORD * n for n in numbers.values()]}
-    type = from_dtype(np.dtype(layout, align=True))  # type: ignore[call-overload]
+def _record(fields: type[IntEnum] | str) -> tuple[Any, int]:
+    """A function that views an address as a record of words, and its size.."""
+    if isinstance(fields, str):
+        numbers = {name: number for number, name in enumerate(fields.split())}
+    else:
+        numbers = {field.name.lower(): int(field) for field in fields}
+    dtype = {"names": [*numbers], "formats": ["i8"] * len(numbers), "offsets": [WORD * n for n in numbers.values()]}
+    type = from_dtype(np.dtype(dtype, align=True))  # type: ignore[call-overload]
 
     @intrinsic
     def view(typing_context: Any, address: Any) -> Any:
@@ -55,7 +60,7 @@ calloc, free = _function("calloc", 2), _function("free", 1)
 memcpy, memset = _function("memmove", 3), _function("memset", 3)
 new_handle, release_handle = _function("NRT_MemInfo_alloc_aligned", 2), _function("NRT_MemInfo_release", 1)
 tape_size, tape_release = _function("irad_tape_size", 1), _function("irad_tape_release", 2)
-tape_claim, tape_malloc = _function("irad_tape_claim", 2), _function("irad_tape_malloc", 2)
+tape_budget, tape_malloc = _function("irad_tape_budget", 2), _function("irad_tape_malloc", 2)
 tape_scratch = _function("irad_shadow_scratch", 2)
 
 PAGE = mmap.PAGESIZE
@@ -75,15 +80,13 @@ else:
         pass
 
 
-# As in Numba's `nrt.cpp` and the passes' `runtime/records.ll`.
-Handle, _ = _record("references destructor owner data size")
-Block, BLOCK = _record("next handle size data references sharers")
-Chunk, CHUNK = _record("next size")
-Tape, _ = _record(
-    {"chunk": 2, "first_chunk": 3, "capacity": 5, "peak": 14, "held": 17, "governor": 21, "run": 22}
-    | {"limit": 23, "enough": 24, "culprit": 25, "charged": 26}
-)
-SHADOW_LIST, KEEP_LIST, TAPE_POSITION = 6, 8, 11  # a position is the words ahead of that one
+Handle, _ = _record(layout.Handle)
+Block, BLOCK = _record(layout.Block)
+Chunk, CHUNK = _record(layout.Chunk)
+Tape, _ = _record(layout.Tape)
+SHADOW_LIST = int(layout.Tape.LIVE_BLOCKS)
+KEEP_LIST = int(layout.Tape.KEPT_BLOCKS)
+TAPE_POSITION = int(layout.Tape.RELEASE)  # a position is the words ahead of that one
 
 Run, RUN = _record(
     "tape limit segment_bytes patience "
@@ -106,10 +109,10 @@ Loop, _LOOP = _record(
     "outer "  # what the scopes around it store
     "inner blamed "  # the most that replaying one of its loops will add, and that loop's site
     "discards "  # whether it will never be reversed
-    "base last largest "  # bytes: at its start, since then, and of its largest round
+    "base last largest "  # bytes: at its start, since then, and of its largest iteration
     "own_loops own_spans own_charged own_held own_tape_charged "  # what to put back at its end
     # As one run of a loop.
-    "older tag site variable_bytes rounds first_index spans "
+    "older tag site variable_bytes iterations first_index spans "
     "segments need shares "
     "snapshots optional snapshot_bytes final "
     "at target action start start_checksum is_checked expected outer_replayed"
@@ -117,7 +120,7 @@ Loop, _LOOP = _record(
 POSITION = _LOOP
 LOOP = _LOOP + WORD * TAPE_POSITION
 """A loop's record, then the tape's position, lie ahead of the words that generated code sees."""
-Words, _ = _record({word.name.lower(): int(word) for word in Word})
+Words, _ = _record(Word)
 
 Bucket, BUCKET = _record("next capacity is_kept first last cursor is_in_use has_data has_shadows")
 Slot, SLOT = _record("pin tags traits size handle shadow next older")

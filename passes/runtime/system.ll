@@ -6,10 +6,10 @@
 
 ; Whether the process can take that many bytes more and keep a margin. Systems grant memory that they do not have, and
 ; kill the process that touches it. Returns what would be left, as far as is known, or a negative number.
-define i64 @irad_tape_claim(ptr %tape, i64 %bytes) {
+define i64 @irad_tape_budget(ptr %tape, i64 %bytes) {
 entry:
-  %unchecked = call i64 @add(ptr %tape, i64 18, i64 %bytes)
-  %granted = call i64 @number(ptr %tape, i64 19)
+  %unchecked = call i64 @add(ptr %tape, i64 $Tape.unchecked, i64 %bytes)
+  %granted = call i64 @number(ptr %tape, i64 $Tape.allowance)
   %allowance = call i64 @llvm.umax.i64(i64 %granted, i64 16777216)
   %covered = icmp ule i64 %unchecked, %allowance
   br i1 %covered, label %plenty, label %ask
@@ -20,8 +20,8 @@ ask:
 measure:
   %is_retry = phi i1 [false, %ask], [true, %retry]
   %available = call i64 %look_up()
-  %capacity = call i64 @number(ptr %tape, i64 5)
-  %held = call i64 @number(ptr %tape, i64 17)
+  %capacity = call i64 @number(ptr %tape, i64 $Tape.capacity)
+  %held = call i64 @number(ptr %tape, i64 $Tape.held)
   %owned = add i64 %capacity, %held
   %share = lshr i64 %owned, 4
   %margin = add i64 %share, 50331648
@@ -29,18 +29,18 @@ measure:
   %spare = sub i64 %usable, %bytes
   %scarce = icmp slt i64 %spare, %owned
   %scarcity = zext i1 %scarce to i64
-  %noted = call i64 @add(ptr %tape, i64 20, i64 %scarcity)
+  %noted = call i64 @add(ptr %tape, i64 $Tape.scarcity, i64 %scarcity)
   %fits = icmp sge i64 %spare, 0
   br i1 %fits, label %grant, label %short
 short:
   br i1 %is_retry, label %refuse, label %retry
 retry:
-  call void @irad_release_idle_tapes()
+  call void @irad_empty_tape_pool()
   br label %measure
 grant:
   %eighth = lshr i64 %spare, 3
-  call void @set_number(ptr %tape, i64 18, i64 0)
-  call void @set_number(ptr %tape, i64 19, i64 %eighth)
+  call void @set_number(ptr %tape, i64 $Tape.unchecked, i64 0)
+  call void @set_number(ptr %tape, i64 $Tape.allowance, i64 %eighth)
   ret i64 %spare
 refuse:
   ret i64 -1
@@ -56,10 +56,10 @@ entry:
   br i1 %absent, label %end, label %copy
 copy:
   %rest = call ptr @field(ptr @irad_shortage, i64 1)
-  %lender = call ptr @get(ptr %tape, i64 15)
-  %is_lent = icmp ne ptr %lender, null
-  %owner = select i1 %is_lent, ptr %lender, ptr %tape
-  %reason = call ptr @field(ptr %owner, i64 23)
+  %arena = call ptr @get(ptr %tape, i64 $Tape.arena)
+  %has_arena = icmp ne ptr %arena, null
+  %owner = select i1 %has_arena, ptr %arena, ptr %tape
+  %reason = call ptr @field(ptr %owner, i64 $Tape.limit)
   call void @llvm.memcpy.p0.p0.i64(ptr %rest, ptr %reason, i64 24, i1 false)
   br label %end
 end:
@@ -91,7 +91,7 @@ end:
 ; Memory of the system's. If it is much of what is left it is touched now, or it would go on counting as available.
 define ptr @irad_tape_malloc(ptr %tape, i64 %bytes) {
 entry:
-  %spare = call i64 @irad_tape_claim(ptr %tape, i64 %bytes)
+  %spare = call i64 @irad_tape_budget(ptr %tape, i64 %bytes)
   %refused = icmp slt i64 %spare, 0
   br i1 %refused, label %fail, label %allocate
 allocate:

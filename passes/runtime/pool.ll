@@ -1,21 +1,22 @@
-; Opens and closes tapes. Closed ones wait in `idle` for the next call on any thread, since fresh pages cost more than
+; Opens and closes tapes. Closed ones wait in a pool for the next call on any thread, since fresh pages cost more than
 ; the derivative that fills them.
 
-@idle = internal global [64 x ptr] zeroinitializer
-@idle_bytes = internal global i64 0
-@irad_idle_limit = global i64 1073741824
+@pool = internal global [64 x ptr] zeroinitializer
+@pool_bytes = internal global i64 0
+@irad_pool_limit = global i64 1073741824
 @irad_last_tape_bytes = global i64 0
+@irad_malloc_trim = global ptr null  ; glibc keeps freed chunks until this is called
 
-define internal ptr @take_idle() {
+define internal ptr @take_from_pool() {
 entry:
   br label %look
 look:
   %slot = phi i64 [0, %entry], [%following, %next]
-  %address = call ptr @field(ptr @idle, i64 %slot)
+  %address = call ptr @field(ptr @pool, i64 %slot)
   %seen = load atomic ptr, ptr %address monotonic, align 8
   %empty = icmp eq ptr %seen, null
-  br i1 %empty, label %next, label %claim
-claim:
+  br i1 %empty, label %next, label %take
+take:
   %tape = atomicrmw xchg ptr %address, ptr null acquire
   %lost = icmp eq ptr %tape, null
   br i1 %lost, label %next, label %found
@@ -24,8 +25,8 @@ next:
   %more = icmp ult i64 %following, 64
   br i1 %more, label %look, label %none
 found:
-  %capacity = call i64 @number(ptr %tape, i64 5)
-  %before = atomicrmw sub ptr @idle_bytes, i64 %capacity monotonic
+  %capacity = call i64 @number(ptr %tape, i64 $Tape.capacity)
+  %before = atomicrmw sub ptr @pool_bytes, i64 %capacity monotonic
   ret ptr %tape
 none:
   ret ptr null
@@ -33,7 +34,7 @@ none:
 
 define internal void @destroy(ptr %tape) {
 entry:
-  %first = call ptr @get(ptr %tape, i64 3)
+  %first = call ptr @get(ptr %tape, i64 $Tape.first_chunk)
   br label %test
 test:
   %chunk = phi ptr [%first, %entry], [%next, %body]
@@ -48,32 +49,39 @@ end:
   ret void
 }
 
-define void @irad_release_idle_tapes() {
+define void @irad_empty_tape_pool() {
 entry:
   br label %take
 take:
-  %tape = call ptr @take_idle()
+  %tape = call ptr @take_from_pool()
   %done = icmp eq ptr %tape, null
-  br i1 %done, label %end, label %body
+  br i1 %done, label %emptied, label %body
 body:
   call void @destroy(ptr %tape)
   br label %take
+emptied:
+  %trim = load ptr, ptr @irad_malloc_trim
+  %absent = icmp eq ptr %trim, null
+  br i1 %absent, label %end, label %give_back
+give_back:
+  %ignored = call i32 %trim(i64 0)
+  br label %end
 end:
   ret void
 }
 
 define ptr @irad_tape_open(ptr %release) {
 entry:
-  %waiting = call ptr @take_idle()
+  %waiting = call ptr @take_from_pool()
   %none = icmp eq ptr %waiting, null
   br i1 %none, label %create, label %ready
 create:
-  %fresh = call ptr @calloc(i64 30, i64 8)
+  %fresh = call ptr @calloc(i64 $Tape.words, i64 8)
   %failed = icmp eq ptr %fresh, null
   br i1 %failed, label %fail, label %ready
 ready:
   %tape = phi ptr [%waiting, %entry], [%fresh, %create]
-  call void @set(ptr %tape, i64 11, ptr %release)
+  call void @set(ptr %tape, i64 $Tape.release, ptr %release)
   ret ptr %tape
 fail:
   ret ptr null
@@ -84,36 +92,37 @@ entry:
   %absent = icmp eq ptr %tape, null
   br i1 %absent, label %end, label %inspect
 inspect:
-  %governor = call ptr @get(ptr %tape, i64 21)
+  %governor = call ptr @get(ptr %tape, i64 $Tape.governor)
   %unlimited = icmp eq ptr %governor, null
   br i1 %unlimited, label %reset, label %dismiss
 dismiss:
-  %governed = call ptr @get(ptr %tape, i64 22)
+  %governed = call ptr @get(ptr %tape, i64 $Tape.run)
   %ignored = call i64 %governor(ptr %governed, i64 -1)
   br label %reset
 reset:
-  call void @irad_tape_release(ptr %tape, i64 6)
-  call void @irad_tape_release(ptr %tape, i64 8)
+  call void @irad_tape_release(ptr %tape, i64 $Tape.live_blocks)
+  call void @irad_tape_release(ptr %tape, i64 $Tape.kept_blocks)
   %taped = call i64 @irad_tape_size(ptr %tape)
-  %earlier = call i64 @number(ptr %tape, i64 14)
+  %earlier = call i64 @number(ptr %tape, i64 $Tape.peak)
   %peak = call i64 @llvm.umax.i64(i64 %taped, i64 %earlier)
   store atomic i64 %peak, ptr @irad_last_tape_bytes monotonic, align 8
-  %first = call ptr @get(ptr %tape, i64 3)
-  %capacity = call i64 @number(ptr %tape, i64 5)
-  %scarcity = call i64 @number(ptr %tape, i64 20)
-  call void @llvm.memset.p0.i64(ptr %tape, i8 0, i64 224, i1 false)  ; all but the bounds of the stack, slow to find
-  call void @set(ptr %tape, i64 3, ptr %first)
-  call void @set_number(ptr %tape, i64 5, i64 %capacity)
-  %before = atomicrmw add ptr @idle_bytes, i64 %capacity monotonic
+  %first = call ptr @get(ptr %tape, i64 $Tape.first_chunk)
+  %capacity = call i64 @number(ptr %tape, i64 $Tape.capacity)
+  %scarcity = call i64 @number(ptr %tape, i64 $Tape.scarcity)
+  %cleared = call i64 @bytes_in(i64 $Tape.stack_floor)
+  call void @llvm.memset.p0.i64(ptr %tape, i8 0, i64 %cleared, i1 false)
+  call void @set(ptr %tape, i64 $Tape.first_chunk, ptr %first)
+  call void @set_number(ptr %tape, i64 $Tape.capacity, i64 %capacity)
+  %before = atomicrmw add ptr @pool_bytes, i64 %capacity monotonic
   %after = add i64 %before, %capacity
-  %limit = load i64, ptr @irad_idle_limit
+  %limit = load i64, ptr @irad_pool_limit
   %small = icmp ule i64 %after, %limit
   %plenty = icmp eq i64 %scarcity, 0
   %fits = and i1 %small, %plenty
   br i1 %fits, label %offer, label %discard
 offer:
   %slot = phi i64 [0, %reset], [%following, %next]
-  %address = call ptr @field(ptr @idle, i64 %slot)
+  %address = call ptr @field(ptr @pool, i64 %slot)
   %outcome = cmpxchg ptr %address, ptr null, ptr %tape release monotonic
   %placed = extractvalue { ptr, i1 } %outcome, 1
   br i1 %placed, label %end, label %next
@@ -122,7 +131,7 @@ next:
   %more = icmp ult i64 %following, 64
   br i1 %more, label %offer, label %discard
 discard:
-  %again = atomicrmw sub ptr @idle_bytes, i64 %capacity monotonic
+  %again = atomicrmw sub ptr @pool_bytes, i64 %capacity monotonic
   call void @destroy(ptr %tape)
   br label %end
 end:

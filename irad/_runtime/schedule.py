@@ -3,10 +3,13 @@
 With `s` snapshots, the first included, and no segment run more than `r` times untaped, `C(s + r, s)` can be reversed.
 """
 
-from .records import native
+from numba.extending import register_jitable
+
+# Python calls these for a tape of kernel calls, and the compiled runtime for a loop.
+_shared = register_jitable(_nrt=False, error_model="numpy")
 
 
-@native
+@_shared
 def repetitions(segments: int, snapshots: int) -> int:
     if snapshots == 1:
         return segments - 1
@@ -17,7 +20,7 @@ def repetitions(segments: int, snapshots: int) -> int:
     return count
 
 
-@native
+@_shared
 def advance(segments: int, snapshots: int) -> int:
     """How many to run, from a snapshot, before taking the next. This choice runs the fewest in all."""
     snapshots = min(snapshots, segments)
@@ -30,7 +33,7 @@ def advance(segments: int, snapshots: int) -> int:
     return int(min(ahead, segments - behind))
 
 
-@native
+@_shared
 def snapshots_for(segments: int, most_repetitions: int) -> int:
     """The binomial coefficient is symmetric, so the two change places."""
     return max(repetitions(segments, most_repetitions), 1)
