@@ -8,6 +8,7 @@ from numba.core import types
 
 from .._annotations import Active, Const, Duplicated
 from .._core.call import Call
+from .._core.options import Options
 from .._core.problem import Problem, Seeding, require_floats
 from .._core.shadows import assign
 from .._errors import IradError, definition_of, refusal
@@ -19,7 +20,9 @@ from ..passes.interface import Role
 
 
 class Annotated:
-    def __init__(self, function: Any, f: Any, args: Sequence[Any], seeding: Seeding, in_streams: bool = False) -> None:
+    def __init__(
+        self, function: Any, f: Any, args: Sequence[Any], seeding: Seeding, options: Options, in_streams: bool = False
+    ) -> None:
         """`f` is the function as it was passed, perhaps with a shadow of its own."""
         self.function, self.shadow = function, f.shadow if isinstance(f, Duplicated) else SimpleNamespace()
         self.given = [arg if isinstance(arg, Const | Active | Duplicated) else Const(arg) for arg in args]
@@ -33,7 +36,13 @@ class Annotated:
             {Const: Role.CONSTANT, Active: Role.INPUT}.get(type(arg), Role.DUPLICATED) for arg in self.gathered
         )
         self.problem = Problem(
-            function, tuple(self.call.types), roles, seeding, captured=self._captured(), repeats=(*repeats.items(),)
+            function,
+            tuple(self.call.types),
+            roles,
+            seeding,
+            captured=self._captured(),
+            repeats=(*repeats.items(),),
+            options=options,
         )
         if seeding is Seeding.FORWARD and Role.INPUT in roles:
             name = self.problem.input_names[roles.index(Role.INPUT)]

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Unpack
 
 from numba.core import types
 
 from .._annotations import Active, BatchDuplicated, Const, Duplicated, Mode
 from .._core.dispatch import as_dispatcher
+from .._core.front_ends import front_end_of
+from .._core.options import Keywords, Options
 from .._core.problem import Problem, Seeding
 from .._core.shadows import Shadows, assign
 from .._core.stream import SeedStream
@@ -27,7 +29,11 @@ from .following import run_now, wanted_by
 
 
 def autodiff(
-    mode: Mode, f: Callable[..., Any] | Const | Duplicated | BatchDuplicated, *args: Any, seed: Any = None
+    mode: Mode,
+    f: Callable[..., Any] | Const | Duplicated | BatchDuplicated,
+    *args: Any,
+    seed: Any = None,
+    **keywords: Unpack[Keywords],
 ) -> Any:
     """Run `f` once, and differentiate it as its arguments' annotations say: `Const`, `Active` or `Duplicated`.
 
@@ -51,12 +57,17 @@ def autodiff(
     if mode.forward and seed is not None:
         raise IradError("forward mode takes no seed. Give the inputs their tangents with Duplicated.")
     target = f.value if isinstance(f, Const | Duplicated | BatchDuplicated) else f
+    options = Options.of(keywords)
+    if front_end := front_end_of(target):
+        return front_end.autodiff(mode, target, args, options, seed)
     if cuda := cuda_back_end(target):
         return cuda.autodiff(mode, target, args, seed)
     function = as_dispatcher(target)
     names = [name for shadow in _shadows_of(f) for name in getattr(shadow, "__dict__", [""])]
     found, result = run_now(
-        function, wanted_by(function, names), lambda now, hidden: _with_hidden(mode, now, f, hidden, args, seed)
+        function,
+        wanted_by(function, names),
+        lambda now, hidden: _with_hidden(mode, now, f, hidden, args, options, seed),
     )
     return (found, result) if mode.with_primal else found
 
@@ -66,11 +77,11 @@ def _shadows_of(f: Any) -> Sequence[Any]:
 
 
 def _with_hidden(
-    mode: Mode, function: Any, f: Any, hidden: Sequence[Any], args: Sequence[Any], seed: Any
+    mode: Mode, function: Any, f: Any, hidden: Sequence[Any], args: Sequence[Any], options: Options, seed: Any
 ) -> tuple[Any, Any]:
     """The hidden arguments of a plain function take their annotations from its shadow."""
     if not hidden:
-        return _sweep(mode, function, f, args, seed)
+        return _sweep(mode, function, f, args, options, seed)
     names, shadows = list(hidden_parameters(source_of(function)).values()), _shadows_of(f)
     is_batch = isinstance(f, BatchDuplicated)
     annotated: list[Any] = []
@@ -82,7 +93,7 @@ def _with_hidden(
             annotated.append(BatchDuplicated(value, tuple(parts)) if is_batch else Duplicated(value, parts[0]))
     rest = [SimpleNamespace(**{k: part for k, part in vars(shadow).items() if k not in names}) for shadow in shadows]
     f = BatchDuplicated(function, tuple(rest)) if is_batch else Duplicated(function, rest[0]) if rest else function
-    found, result = _sweep(mode, function, f, (*annotated, *args), seed)
+    found, result = _sweep(mode, function, f, (*annotated, *args), options, seed)
     if mode.forward:
         return found, result
     for name, annotation, derivatives in zip(names, annotated, found, strict=False):
@@ -93,12 +104,12 @@ def _with_hidden(
     return found[len(hidden) :], result
 
 
-def _sweep(mode: Mode, function: Any, f: Any, args: Sequence[Any], seed: Any) -> tuple[Any, Any]:
+def _sweep(mode: Mode, function: Any, f: Any, args: Sequence[Any], options: Options, seed: Any) -> tuple[Any, Any]:
     if any(isinstance(each, BatchDuplicated) for each in (f, *args)):
-        return autodiff_batch(mode.forward, function, f, args, seed)
+        return autodiff_batch(mode.forward, function, f, args, options, seed)
     if mode.forward:
-        return _forward(Annotated(function, f, args, Seeding.FORWARD))
-    return _reverse(Annotated(function, f, args, Seeding.GIVEN), seed)
+        return _forward(Annotated(function, f, args, Seeding.FORWARD, options))
+    return _reverse(Annotated(function, f, args, Seeding.GIVEN, options), seed)
 
 
 def _with_inputs(problem: Problem, shadows: Shadows) -> Problem:

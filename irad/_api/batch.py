@@ -8,6 +8,7 @@ import numpy as np
 from numba.core import types
 
 from .._annotations import BatchDuplicated, Duplicated
+from .._core.options import Options
 from .._core.problem import Problem, Seeding, require_plain_inputs
 from .._core.shadows import Shadows, assign, unbroadcast
 from .._core.stream import SeedStream, is_ignored, with_zeros
@@ -20,9 +21,11 @@ from ..passes.interface import Role
 from .annotated import Annotated
 
 
-def autodiff_batch(is_forward: bool, function: Any, f: Any, args: Sequence[Any], seed: Any) -> tuple[Any, Any]:
+def autodiff_batch(
+    is_forward: bool, function: Any, f: Any, args: Sequence[Any], options: Options, seed: Any
+) -> tuple[Any, Any]:
     """What the mode returns, and the result."""
-    batch = _Batch(function, directions_of((f, *args)), Seeding.FORWARD if is_forward else Seeding.GIVEN)
+    batch = _Batch(function, directions_of((f, *args)), Seeding.FORWARD if is_forward else Seeding.GIVEN, options)
     return batch.push() if is_forward else batch.pull(seed)
 
 
@@ -38,8 +41,8 @@ def directions_of(args: Sequence[Any]) -> list[list[Any]]:
 
 
 class _Batch:
-    def __init__(self, function: Any, directions: list[list[Any]], seeding: Seeding) -> None:
-        self.directions = [Annotated(function, f, args, seeding, in_streams=True) for f, *args in directions]
+    def __init__(self, function: Any, directions: list[list[Any]], seeding: Seeding, options: Options) -> None:
+        self.directions = [Annotated(function, f, args, seeding, options, in_streams=True) for f, *args in directions]
         self.shadows = [Shadows(each.problem, each.gathered) for each in self.directions]
         self.call, given = self.directions[0].call, self.directions[0].problem
         self.duplicated = [n for n, role in enumerate(given.roles) if role is Role.DUPLICATED]

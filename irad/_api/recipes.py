@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any, TypeVar, cast
 
 from .._core.dispatch import as_dispatcher
+from .._core.options import Options
 from .._functions.pickling import Recipe, make_portable
 
 Transform = TypeVar("Transform", bound=Callable[..., Any])
@@ -19,7 +20,8 @@ def remembered(transform: Transform) -> Transform:
     @functools.wraps(transform)
     def make(f: Any, *args: Any, **options: Any) -> Any:
         try:
-            inspect.signature(transform).bind(f, *args, **options)
+            bound = inspect.signature(transform).bind(f, *args, **options)
+            Options.of(bound.arguments.get("keywords", {}))
         except TypeError as error:
             choose = "Choose the inputs with wrt=, a name or a position, and give the arguments to what it returns"
             usage = f"irad.{transform.__name__}(f, wrt='x')({_USES.get(transform.__name__, 'x')})"

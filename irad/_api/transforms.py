@@ -1,17 +1,19 @@
 """The transforms, and the decorator that attaches them to a function."""
 
 from collections.abc import Callable
-from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 import numba
 
 from .._core.directional import Directional, DirectionalOptions
 from .._core.dispatch import as_dispatcher
+from .._core.front_ends import front_end_of
 from .._core.gradient import Gradient, GradientOptions
+from .._core.options import SHARED, Keywords, Options
 from .._errors import IradError
 from .._functions.arguments import Selector, cuda_back_end, inputs_of, positions_of
 from .._functions.tree_dispatch import TreeDispatcher
-from .._runtime.memory import Size, parse_size
+from .._runtime.memory import Size
 from .following import follow, is_followed
 from .jacobians.callables import Hessian, Jacobian, JacobianMode
 from .recipes import remembered
@@ -50,68 +52,95 @@ class Differentiable(Derivative[Parameters], Protocol[Parameters, Result]):
 
 @remembered
 def grad(
-    f: Callable[Parameters, Any], wrt: Selector = 0, *, has_aux: bool = False, tape_limit: Size | None = None
+    f: Callable[Parameters, Any],
+    wrt: Selector = 0,
+    *,
+    has_aux: bool = False,
+    tape_limit: Size | None = None,
+    **keywords: Unpack[Keywords],
 ) -> Derivative[Parameters]:
     """The gradient of a function with a real scalar result, callable from Python and from compiled code.
 
     `wrt` is a parameter's position or name; a tuple of them gives a tuple of gradients. With `has_aux`, `f` returns
     `(value, aux)`, and the derivative `(gradient, aux)`. `tape_limit`, in bytes or as text such as "256MB", bounds
     what is stored for the reverse sweep: irad checkpoints loops to keep it.
+
+    Every transform also takes `cache=True`, which keeps the derivative on disk, and `follow_path=True`, which asks for
+    the slope of the path that ran, where a solver's answer may have another.
     """
-    return _gradient(f, wrt, with_value=False, has_aux=has_aux, tape_limit=tape_limit)
+    options = Options.of(keywords, tape_limit)
+    if front_end := front_end_of(f):
+        return cast(Derivative[Parameters], front_end.grad(f, wrt, options, has_aux))
+    return _gradient(f, wrt, options, with_value=False, has_aux=has_aux)
 
 
 @remembered
 def value_and_grad(
-    f: Callable[Parameters, Any], wrt: Selector = 0, *, has_aux: bool = False, tape_limit: Size | None = None
+    f: Callable[Parameters, Any],
+    wrt: Selector = 0,
+    *,
+    has_aux: bool = False,
+    tape_limit: Size | None = None,
+    **keywords: Unpack[Keywords],
 ) -> Derivative[Parameters]:
     """As `grad`, but a call returns `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
-    return _gradient(f, wrt, with_value=True, has_aux=has_aux, tape_limit=tape_limit)
+    options = Options.of(keywords, tape_limit)
+    if front_end := front_end_of(f):
+        return cast(Derivative[Parameters], front_end.value_and_grad(f, wrt, options, has_aux))
+    return _gradient(f, wrt, options, with_value=True, has_aux=has_aux)
 
 
 def _gradient(
-    f: Callable[Parameters, Any], wrt: Selector, with_value: bool, has_aux: bool, tape_limit: Size | None
+    f: Callable[Parameters, Any], wrt: Selector, options: Options, with_value: bool, has_aux: bool
 ) -> Derivative[Parameters]:
-    limit = None if tape_limit is None else parse_size(tape_limit)
     if cuda := cuda_back_end(f):
-        if limit is not None:
+        if options.tape_limit is not None:
             raise TypeError("a device function takes no tape_limit; irad.cuda.Tape does")
         return cast(Derivative[Parameters], cuda.gradient(f, wrt, with_value, has_aux))
     function = as_dispatcher(f)
     if is_followed(function):
         transform = value_and_grad if with_value else grad
-        return cast(Derivative[Parameters], follow(function, transform, wrt, has_aux=has_aux, tape_limit=limit))
-    options = GradientOptions(*inputs_of(function, wrt), isinstance(wrt, tuple | list), with_value, has_aux, limit)
-    return cast(Derivative[Parameters], _made(function, Gradient, options))
+        keywords = {"has_aux": has_aux, "tape_limit": options.tape_limit, **options.keywords}
+        return cast(Derivative[Parameters], follow(function, transform, wrt, **keywords))
+    own = GradientOptions(*inputs_of(function, wrt), isinstance(wrt, tuple | list), with_value, has_aux, options)
+    return cast(Derivative[Parameters], _made(function, Gradient, own))
 
 
 @remembered
-def jvp(f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None) -> Derivative[...]:
+def jvp(
+    f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None, **keywords: Unpack[Keywords]
+) -> Derivative[...]:
     """The derivative of `f` in one direction, by forward mode. A call returns `(result, its tangent)`.
 
     It has the parameters of `f`, and `tangent` right after the last one that `wrt` names. `out` names the arguments
     that `f` writes: their final contents count as the result, after what `f` returns.
     """
+    options = Options.of(keywords)
+    if front_end := front_end_of(f):
+        return cast(Derivative[...], front_end.jvp(f, wrt, options, out))
     if cuda := cuda_back_end(f):
         return cast(Derivative[...], cuda.jvp(f, wrt, out))
     function = as_dispatcher(f)
     if is_followed(function):
-        return cast(Derivative[...], follow(function, jvp, wrt, out=out))
+        return cast(Derivative[...], follow(function, jvp, wrt, out=out, **options.keywords))
     outputs = () if out is None else tuple(positions_of(function, out, "out"))
     as_tuples = isinstance(wrt, tuple | list), isinstance(out, tuple | list)
-    options = DirectionalOptions(*inputs_of(function, wrt), as_tuples[0], outputs, as_tuples[1])
-    return _made(function, Directional, options)
+    own = DirectionalOptions(*inputs_of(function, wrt), as_tuples[0], outputs, as_tuples[1], shared=options)
+    return _made(function, Directional, own)
 
 
 @remembered
-def hvp(f: Callable[..., Any], wrt: Selector = 0) -> Derivative[...]:
+def hvp(f: Callable[..., Any], wrt: Selector = 0, **keywords: Unpack[Keywords]) -> Derivative[...]:
     """The Hessian of `f` times `tangent`, a parameter right after the last one that `wrt` names."""
+    options = Options.of(keywords)
+    if front_end := front_end_of(f):
+        return cast(Derivative[...], front_end.hvp(f, wrt, options))
     if cuda := cuda_back_end(f):
         return cast(Derivative[...], cuda.hvp(f, wrt))
     if is_followed(function := as_dispatcher(f)):
-        return cast(Derivative[...], follow(function, hvp, wrt))
-    options = DirectionalOptions(*inputs_of(function, wrt), isinstance(wrt, tuple | list), of_gradient=True)
-    return _made(grad(f, wrt), Directional, options)
+        return cast(Derivative[...], follow(function, hvp, wrt, **options.keywords))
+    own = DirectionalOptions(*inputs_of(function, wrt), isinstance(wrt, tuple | list), of_gradient=True, shared=options)
+    return _made(grad(f, wrt, **keywords), Directional, own)
 
 
 @remembered
@@ -122,6 +151,7 @@ def jacobian(
     out: Selector | None = None,
     mode: JacobianMode = "auto",
     sparse: bool = False,
+    **keywords: Unpack[Keywords],
 ) -> Derivative[Parameters]:
     """A function with the parameters of `f` that returns its Jacobian: the result's axes, then the input's.
 
@@ -131,17 +161,26 @@ def jacobian(
     """
     if mode not in ("auto", "forward", "reverse"):
         raise IradError(f"mode={mode!r} is not known. Use 'auto', 'forward' or 'reverse'.")
+    options = Options.of(keywords)
+    if front_end := front_end_of(f):
+        return cast(Derivative[Parameters], front_end.jacobian(f, wrt, options, out, mode, sparse))
     if is_followed(function := as_dispatcher(f)):
-        return cast(Derivative[Parameters], follow(function, jacobian, wrt, out=out, mode=mode, sparse=sparse))
-    return Jacobian(function, wrt, out, mode, sparse)
+        followed = follow(function, jacobian, wrt, out=out, mode=mode, sparse=sparse, **keywords)
+        return cast(Derivative[Parameters], followed)
+    return Jacobian(function, wrt, out, mode, sparse, options)
 
 
 @remembered
-def hessian(f: Callable[Parameters, Any], wrt: Selector = 0, *, sparse: bool = False) -> Derivative[Parameters]:
+def hessian(
+    f: Callable[Parameters, Any], wrt: Selector = 0, *, sparse: bool = False, **keywords: Unpack[Keywords]
+) -> Derivative[Parameters]:
     """A function with the parameters of `f` that returns the Jacobian of its gradient."""
+    options = Options.of(keywords)
+    if front_end := front_end_of(f):
+        return cast(Derivative[Parameters], front_end.hessian(f, wrt, options, sparse))
     if is_followed(function := as_dispatcher(f)):
-        return cast(Derivative[Parameters], follow(function, hessian, wrt, sparse=sparse))
-    return Hessian(grad(function, wrt), jvp(f, wrt), wrt, sparse)
+        return cast(Derivative[Parameters], follow(function, hessian, wrt, sparse=sparse, **keywords))
+    return Hessian(grad(function, wrt, **keywords), jvp(f, wrt, **keywords), wrt, sparse, options)
 
 
 def _made(function: Any, kind: Callable[[Any, Any], Derivative[...]], options: object) -> Derivative[...]:
@@ -180,13 +219,16 @@ def grad_jit(
 ) -> Any:
     """`numba.njit`, with its signatures and options, plus every transform as an attribute, such as `.grad`.
 
-    `wrt`, `out`, `has_aux` and `tape_limit` apply to those attributes only. Each compiles on its first call.
+    `wrt`, `out`, `has_aux`, `tape_limit` and `follow_path` apply to those attributes only. Each compiles on its first
+    call.
     """
     is_function = callable(target) and hasattr(target, "__code__")
     if "argnums" in options:
         raise TypeError(f"grad_jit takes wrt={options['argnums']!r} in place of argnums")
     if isinstance(target, int) or (isinstance(target, str) and target.isidentifier()):
         raise TypeError(f"grad_jit's first argument is a Numba signature. To choose an input, write wrt={target!r}.")
+
+    keywords = {name: options.pop(name) for name in SHARED if name in options and name != "cache"}  # that is Numba's
 
     def decorate(function: Any) -> Any:
         if not numba.extending.is_jitted(function):
@@ -195,13 +237,13 @@ def grad_jit(
                 function.__class__ = TreeDispatcher
         elif options or not (is_function or target is None):
             raise TypeError("this function is already jitted; give the options to @grad_jit in place of @njit")
-        function.grad = grad(function, wrt, has_aux=has_aux, tape_limit=tape_limit)
-        function.value_and_grad = value_and_grad(function, wrt, has_aux=has_aux, tape_limit=tape_limit)
-        function.vjp = vjp(function, wrt, out=out, tape_limit=tape_limit)
-        function.jvp = jvp(function, wrt, out=out)
-        function.hvp = hvp(function, wrt)
-        function.jacobian = jacobian(function, wrt, out=out)
-        function.hessian = hessian(function, wrt)
+        function.grad = grad(function, wrt, has_aux=has_aux, tape_limit=tape_limit, **keywords)
+        function.value_and_grad = value_and_grad(function, wrt, has_aux=has_aux, tape_limit=tape_limit, **keywords)
+        function.vjp = vjp(function, wrt, out=out, tape_limit=tape_limit, **keywords)
+        function.jvp = jvp(function, wrt, out=out, **keywords)
+        function.hvp = hvp(function, wrt, **keywords)
+        function.jacobian = jacobian(function, wrt, out=out, **keywords)
+        function.hessian = hessian(function, wrt, **keywords)
         return function
 
     return decorate(target) if is_function else decorate

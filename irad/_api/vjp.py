@@ -3,12 +3,14 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 from numba.core import types
 
 from .._core.call import Call
 from .._core.dispatch import as_dispatcher
+from .._core.front_ends import front_end_of
+from .._core.options import Keywords, Options
 from .._core.problem import Problem, Seeding, require_floats, require_outputs
 from .._core.recording import Recording
 from .._core.rerun import Rerun
@@ -17,7 +19,7 @@ from .._core.stream import SeedStream, with_zeros
 from .._core.sweep import Sweep, sweep_for
 from .._functions.arguments import Selector, inputs_of, positions_of
 from .._functions.tree_dispatch import from_native
-from .._runtime.memory import Size, parse_size
+from .._runtime.memory import Size
 from .._tree.values import in_order_of
 from .following import follow, is_followed
 from .recipes import remembered
@@ -27,7 +29,12 @@ Pullback = Callable[[Any], Any]
 
 @remembered
 def vjp(
-    f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None, tape_limit: Size | None = None
+    f: Callable[..., Any],
+    wrt: Selector = 0,
+    *,
+    out: Selector | None = None,
+    tape_limit: Size | None = None,
+    **keywords: Unpack[Keywords],
 ) -> Callable[..., tuple[Any, Pullback]]:
     """A function with the parameters of `f` that returns `(result, pullback)`.
 
@@ -35,10 +42,14 @@ def vjp(
     since. `out` names the arguments that `f` writes: their final contents count as the result, after what `f` returns.
     With a `tape_limit` the pullback holds a copy of the arguments instead of a tape, and runs `f` again.
     """
-    function = as_dispatcher(f)
-    limit = None if tape_limit is None else parse_size(tape_limit)
+    options = Options.of(keywords, tape_limit)
+    if front_end := front_end_of(f):
+        return cast(Callable[..., tuple[Any, Pullback]], front_end.vjp(f, wrt, options, out))
+    function, limit = as_dispatcher(f), options.tape_limit
     if is_followed(function):
-        return cast(Callable[..., tuple[Any, Pullback]], follow(function, vjp, wrt, out=out, tape_limit=limit))
+        return cast(
+            Callable[..., tuple[Any, Pullback]], follow(function, vjp, wrt, out=out, tape_limit=limit, **keywords)
+        )
     inputs, captured = inputs_of(function, wrt)
     outputs = () if out is None else tuple(positions_of(function, out, "out"))
 
@@ -53,7 +64,9 @@ def vjp(
             variable.require_unchanged()
         values = [unbroadcast(value) if n in inputs else value for n, value in enumerate(call.values)]
         roles = call.roles(inputs)
-        problem = Problem(function, tuple(call.types), roles, Seeding.LATER, outputs=outputs, captured=captured)
+        problem = Problem(
+            function, tuple(call.types), roles, Seeding.LATER, outputs=outputs, captured=captured, options=options
+        )
         if limit is not None:
             problem = replace(problem, seeding=Seeding.GIVEN, tape_limit=limit, is_rerun=True)
         require_floats(problem)

@@ -54,7 +54,7 @@ class Capture:
         library.externals = {key: each for key, each in self.externals.items() if self.levels.get(key) is not level}
         library.levels, library.opaque, library.fast_math = self.levels, self.opaque, [self.fast_math]
         library.arrays_by_address, library.makes_contiguous = self.arrays_by_address, self.makes_contiguous
-        library.asks_layout = self.asks_layout
+        library.asks_layout, library.parallel_lines = self.asks_layout, self.parallel_lines
         library.prints, library.real_functions = self.prints, self.real_functions
         library.source_lines = set().union(*self.user_functions)
         return library

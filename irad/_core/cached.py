@@ -53,7 +53,7 @@ class Cached(Transformed):
 
     def _compile_through_disk(self, argument_types: tuple[Any, ...]) -> None:
         entry = Entry(self, argument_types)
-        if getattr(self._options, "tape_limit", None) is not None:
+        if self._options.shared.tape_limit is not None:
             load_checkpoint_runtime()
         if loaded := entry.load():
             self._install(argument_types, *loaded)

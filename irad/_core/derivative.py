@@ -115,6 +115,7 @@ def _compile(
         lanes=level.lanes,
         structure=level.structure,
         traceable=outer is not None,
+        follow_path=problem.options.follow_path,
     )
     original = program.module.as_bitcode() if request.may_repeat else b""
     derivative, library = _build(program.module, request, program, problem, level, is_for_disk)
@@ -175,7 +176,7 @@ def _build(
     module: Any, request: Request, program: Capture, problem: Problem, level: Level, is_for_disk: bool = False
 ) -> tuple[Derivative, Any]:
     target = (
-        Traceable(vector_bytes())
+        Traceable(vector_bytes(), program.parallel_lines)
         if level.outer
         else Host(vector_bytes(), {} if level.structure else program.parallel_lines)
     )

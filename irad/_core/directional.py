@@ -13,6 +13,7 @@ from .._functions.variant import hidden_parameters
 from .._tree.leaves import Typed, gradient_type, keeps_its_shape, member_of, pack
 from .cached import Cached
 from .dispatch import Specialization, model_with
+from .options import DEFAULTS, Options
 from .problem import Problem, Seeding, require_outputs
 from .tangent_emitter import TangentEmitter
 
@@ -26,6 +27,7 @@ class DirectionalOptions:
     outputs_as_tuple: bool = False
     of_gradient: bool = False
     """Whether the function is the gradient for these positions, and only the tangent is returned."""
+    shared: Options = DEFAULTS
 
 
 class Directional(Cached):
@@ -103,6 +105,7 @@ class Directional(Cached):
             problem,
             seeding=Seeding.FORWARD,
             outputs=options.outputs,
+            options=options.shared,
             drops_result=options.of_gradient and keeps_shape,
         )
         require_outputs(problem)

@@ -37,6 +37,7 @@ from .._tree.byte_order import require_native_order
 from .._tree.leaves import Typed, has_floats, pack, with_default
 from ..passes.interface import Role
 from .derivative import CompiledDerivative
+from .front_ends import front_end_of
 from .guard import Guard, SharedGuard
 from .problem import Problem, require_floats
 
@@ -71,6 +72,8 @@ def as_dispatcher(function: Any, **options: Any) -> Any:
         return make_portable(function)
     if isinstance(function, DUFunc | GUFunc):
         function = _caller_of(function)
+    if front_end := front_end_of(function):
+        raise IradError(f"this is for CPU functions, and {function!r} is {front_end.kind}. {front_end.advice}")
     if cuda_back_end(function):
         advice = "Kernels take autodiff, and device functions grad, value_and_grad, jvp and hvp."
         raise IradError(f"this is for CPU functions, and {function!r} belongs to numba.cuda. {advice}")

@@ -14,6 +14,7 @@ from .._tree.leaves import Typed, member_of, pack
 from .cached import Cached
 from .call_emitter import CallEmitter, gradients_type
 from .dispatch import Specialization
+from .options import Options
 from .problem import Problem
 
 
@@ -24,7 +25,7 @@ class GradientOptions:
     as_tuple: bool
     with_value: bool
     has_aux: bool
-    tape_limit: int | None = None
+    shared: Options
 
 
 class Gradient(Cached):
@@ -72,9 +73,12 @@ class Gradient(Cached):
 
     def _problem(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Problem:
         options = self._options
-        limit = None if outer else options.tape_limit  # an inner tape is the outer's data
+        limit = None if outer else options.shared.tape_limit  # an inner tape is the outer's data
         problem = replace(
-            self._posed(argument_types, outer), seeded=((0,) if options.has_aux else (),), tape_limit=limit
+            self._posed(argument_types, outer),
+            seeded=((0,) if options.has_aux else (),),
+            tape_limit=limit,
+            options=options.shared,
         )
         value = problem.result_type
         if options.has_aux:

@@ -13,6 +13,7 @@ from .._functions.variant import hidden_parameters
 from .._once import once
 from .._tree.leaves import Leaf, Path, has_floats, has_memory, holds, leaves_of, unreachable_floats
 from ..passes.interface import Role, Structure
+from .options import DEFAULTS, Options
 
 
 class Seeding(Enum):
@@ -48,6 +49,7 @@ class Problem:
     tape_limit: int | None = None
     is_rerun: bool = False
     """Whether a plain call has had the function's effects already."""
+    options: Options = DEFAULTS
 
     @once
     def overload(self) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from numba.core import types
 
 from ..._core.call import Call
+from ..._core.options import Options
 from ..._core.sweep import Sweep
 from ..._errors import MissingRuleError
 from ..._functions.arguments import Selector, inputs_of, positions_of
@@ -24,7 +25,10 @@ JacobianMode = Literal["auto", "forward", "reverse"]
 
 
 class Jacobian:
-    def __init__(self, function: Any, wrt: Selector, out: Selector | None, mode: JacobianMode, sparse: bool) -> None:
+    def __init__(
+        self, function: Any, wrt: Selector, out: Selector | None, mode: JacobianMode, sparse: bool, options: Options
+    ) -> None:
+        self._options = options
         functools.update_wrapper(self, function.py_func, updated=())
         self._function, self._wrt, self._out, self._mode, self._sparse = function, wrt, out, mode, sparse
         self._inputs, self._captured = inputs_of(function, wrt)
@@ -60,7 +64,13 @@ class Jacobian:
 
     def _point(self, call: Call) -> Point:
         return Point(
-            self._function, call, self._inputs, self._captured, self._outputs, isinstance(self._out, tuple | list)
+            self._function,
+            call,
+            self._inputs,
+            self._captured,
+            self._outputs,
+            isinstance(self._out, tuple | list),
+            self._options,
         )
 
     def _at(self, call: Call) -> Any:
@@ -136,12 +146,12 @@ class Jacobian:
 class Hessian(Jacobian):
     """Forward over reverse, or reverse over reverse or forward over forward where rules are missing."""
 
-    def __init__(self, gradient: Any, directional: Any, wrt: Selector, sparse: bool) -> None:
-        super().__init__(gradient.differentiated, wrt, None, "auto", sparse)
+    def __init__(self, gradient: Any, directional: Any, wrt: Selector, sparse: bool, options: Options) -> None:
+        super().__init__(gradient.differentiated, wrt, None, "auto", sparse, options)
         self._gradient, self._directional = gradient, directional
 
     def _point(self, call: Call) -> Point:
-        point = Point(self._gradient, call, self._inputs, self._captured, (), False)
+        point = Point(self._gradient, call, self._inputs, self._captured, (), False, self._options)
         if all(keeps_its_shape(point.problem.inputs_type[position]) for position in self._inputs):
             gradients = tuple(point.inputs[position] for position in self._inputs)
             point.is_a_gradient(gradients if isinstance(self._wrt, tuple | list) else gradients[0])
@@ -169,7 +179,13 @@ class Hessian(Jacobian):
         model, size = model if as_tuple else model[0], count_floats(model)
         inputs = [position + (position >= place) for position in self._inputs]
         with Point(
-            directional, call.with_argument(place, unflatten(model, np.zeros(size))), inputs, self._captured, (), False
+            directional,
+            call.with_argument(place, unflatten(model, np.zeros(size))),
+            inputs,
+            self._captured,
+            (),
+            False,
+            self._options,
         ) as point:
             matrix = np.empty((size, point.size))
             for row, unit in enumerate(np.eye(size)):

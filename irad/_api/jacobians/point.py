@@ -12,6 +12,7 @@ from numba.core import types
 
 from ..._core.call import Call
 from ..._core.extensions import refuse_local_sweeps
+from ..._core.options import Options
 from ..._core.problem import Problem, Seeding, require_floats, require_outputs, require_plain_inputs
 from ..._core.shadows import unbroadcast
 from ..._core.stream import SeedStream
@@ -43,11 +44,14 @@ class Point(ExitStack):
         captured: tuple[Captured, ...],
         outputs: tuple[int, ...],
         outputs_as_tuple: bool,
+        options: Options,
     ) -> None:
         super().__init__()
         self.call, self.outputs_as_tuple = call, outputs_as_tuple
         roles = call.roles(wrt)
-        self.problem = Problem(function, tuple(call.types), roles, outputs=outputs, captured=captured, in_streams=True)
+        self.problem = Problem(
+            function, tuple(call.types), roles, outputs=outputs, captured=captured, in_streams=True, options=options
+        )
         require_floats(self.problem)
         require_outputs(self.problem)
         require_plain_inputs(self.problem)
