@@ -1,6 +1,7 @@
 """Automatic differentiation of Numba code, at the level of LLVM IR."""
 
 import importlib
+import sys
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,7 @@ from ._functions.helpers import leaves, make_zero, stop_gradient
 from ._rules import library as _library  # noqa: F401 (registers its overrides)
 from ._rules.registry import defjvp, defvjp
 from ._runtime.memory import release_tapes
+from ._stored import format1 as _format1
 from ._tree.values import ravel, tree_map
 
 _EXTENSIONS.append(_mpi)
@@ -64,6 +66,11 @@ __all__ = [
     "value_and_grad",
     "vjp",
 ]
+
+for _public in map(globals().get, __all__):
+    if callable(_public):
+        _public.__module__ = __name__  # which is where pickles will ask for it
+_format1.provide_modules(sys.modules[__name__])
 
 
 if TYPE_CHECKING:

@@ -5,12 +5,16 @@ attributes. So the objects that irad has touched get pickling methods of their o
 """
 
 import importlib
+import pickle
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
+from operator import call
 from types import MethodType
 from typing import Any
+
+from numba.core import serialize
 
 from .captured import is_stable, readers, source_of
 from .rule import Rule, functions_with_rules, rule_of
@@ -37,6 +41,16 @@ def make_portable(thing: Any, recipe: Recipe | None = None) -> Any:
     return thing
 
 
+class _Call(partial[Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return call, (partial(self.func, *self.args, **self.keywords),)
+
+
+def reduce_to_call(function: Callable[..., Any], *args: Any, **options: Any) -> tuple[Any, ...]:
+    """For `__reduce__`: the object comes back as the result of this call, whose arguments may be lambdas."""
+    return pickle.loads, (serialize.dumps(_Call(function, *args, **options)),)
+
+
 def _reduce(thing: Any, protocol: int) -> tuple[Any, ...]:
     attributes = vars(thing)
     derivatives = {name: each for name, each in attributes.items() if hasattr(each, "_irad_recipe") and name[0] != "_"}
@@ -44,13 +58,13 @@ def _reduce(thing: Any, protocol: int) -> tuple[Any, ...]:
         make = partial(recipe.transform, recipe.function, *recipe.args, **recipe.options)
         derivatives.pop("differentiated", None)
     else:
-        rebuild, args = thing.__reduce__()
-        make = partial(rebuild, *args)
+        construct, args = thing.__reduce__()
+        make = partial(construct, *args)
     distant = _distant_rules(source_of(thing)) if hasattr(thing, "py_func") and not recipe else {}
-    return _rebuild, (make,), (attributes.get("_irad_rule"), derivatives, distant)
+    return rebuild, (make,), (attributes.get("_irad_rule"), derivatives, distant)
 
 
-def _rebuild(make: Callable[[], Any]) -> Any:
+def rebuild(make: Callable[[], Any]) -> Any:
     return make_portable(make())
 
 

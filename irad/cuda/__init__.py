@@ -3,7 +3,7 @@
 import importlib.util
 
 if importlib.util.find_spec("numba_cuda") is None:
-    raise ImportError("irad.cuda needs numba-cuda. Install the extra irad[cuda]; in a clone: pip install '.[cuda]'")
+    raise ImportError("irad.cuda needs numba-cuda. In a clone of irad, run: pip install '.[cuda]'")
 
 from ._compile import compile_ptx
 from ._device import emulator
@@ -23,3 +23,6 @@ __all__ = [
     "to_device",
     "to_host",
 ]
+
+for _name in __all__:
+    globals()[_name].__module__ = __name__  # which is where pickles will ask for it

@@ -38,7 +38,7 @@ LAYERS = [
     "_solvers",
     "_driver",
     "cuda",
-    "_bridges",
+    "_bridges _stored",
     "irad",
 ]
 HEIGHTS = {unit: height for height, line in enumerate(LAYERS) for unit in line.split()}
