@@ -23,6 +23,7 @@ from ._api.explain import explain
 from ._api.transforms import grad, grad_jit, hessian, hvp, jacobian, jvp, value_and_grad
 from ._api.vjp import vjp
 from ._bridges import to_jax, to_torch
+from ._core import front_ends as _front_ends
 from ._core.extensions import EXTENSIONS as _EXTENSIONS
 from ._errors import IradError
 from ._functions.helpers import leaves, make_zero, stop_gradient
@@ -71,6 +72,16 @@ for _public in map(globals().get, __all__):
     if callable(_public):
         _public.__module__ = __name__  # which is where pickles will ask for it
 _format1.provide_modules(sys.modules[__name__])
+
+
+@_front_ends.front_end_of.register(object)
+def _cuda_front_end(function: object) -> _front_ends.FrontEnd | None:
+    """Told by the names of its classes, so that numba-cuda is not imported for other functions."""
+    if not any(kind.__module__.startswith(("numba.cuda", "numba_cuda")) for kind in type(function).__mro__):
+        return None
+    from .cuda._entry import CudaFrontEnd
+
+    return CudaFrontEnd()
 
 
 if TYPE_CHECKING:

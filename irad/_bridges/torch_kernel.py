@@ -14,7 +14,7 @@ from ..cuda._call import problem_of
 from ..cuda._compile import compiled_for
 from ..cuda._launch import launch
 from ..cuda._numba.configuration import Configuration
-from ..cuda._sweep import Sweep
+from ..cuda._sweep import KernelSweep
 from .operation import Wrapper
 
 _Call = tuple[Configuration, Sequence[int], torch.device]
@@ -121,6 +121,6 @@ class _Adjoint(torch.autograd.Function):
                 Duplicated(view, _for_numba(shadows[n])) if n in shadows else Active(view) if needed[n] else view
                 for n, view in enumerate(map(_for_numba, private))
             ]
-            numbers = Sweep(Configuration.of(configured), annotated).run()
+            numbers = KernelSweep(Configuration.of(configured), annotated).run()
         found = [shadows.get(n) if number is None else args[n].new_tensor(number) for n, number in enumerate(numbers)]
         return tuple(each if is_needed else None for each, is_needed in zip(found, needed, strict=True))

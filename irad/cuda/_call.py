@@ -11,29 +11,31 @@ from .._once import once
 from ..passes.gpu.emit import AXES
 from ..passes.gpu.interface import Controls, Purpose, Report
 from ..passes.interface import Role
-from ._compile import Compiled, compiled_for
+from ._compile import CompiledKernel, compiled_for
 from ._numba.configuration import Configuration
-from ._problem import Problem
+from ._problem import DeviceProblem
 from ._views import View
 
 
-def problem_of(configuration: Configuration, args: Sequence[Any]) -> Problem:
+def problem_of(configuration: Configuration, args: Sequence[Any]) -> DeviceProblem:
     """That of a plain launch."""
-    return Problem(configuration.kernel, configuration.signature_for(args), Purpose.PLAIN, (Role.CONSTANT,) * len(args))
+    return DeviceProblem(
+        configuration.kernel, configuration.signature_for(args), Purpose.PLAIN, (Role.CONSTANT,) * len(args)
+    )
 
 
-class Call:
+class KernelCall:
     """`arrays` and `shadows` go by the number of their leaf."""
 
     REPORT = View.of_bytes(0, 8 * len(Report._fields), None)
     """A model of the memory that `Controls.report` points to."""
 
     def __init__(
-        self, problem: Problem, args: Sequence[Any], arrays: Mapping[int, View], shadows: Mapping[int, View]
+        self, problem: DeviceProblem, args: Sequence[Any], arrays: Mapping[int, View], shadows: Mapping[int, View]
     ) -> None:
         self.args, self.arrays = args, arrays
         self.problem = replace(problem, aliases=_aliases(problem, arrays, shadows))
-        self.compiled: Compiled = compiled_for(self.problem)
+        self.compiled: CompiledKernel = compiled_for(self.problem)
         self.written = self.among(self.compiled.code.written)
 
     def among(self, memories: frozenset[int]) -> list[int]:
@@ -74,7 +76,9 @@ class Call:
             raise refusal("an index here is out of bounds, so its derivative has nowhere to go", advice, location)
 
 
-def _aliases(problem: Problem, arrays: Mapping[int, View], shadows: Mapping[int, View]) -> tuple[tuple[int, int], ...]:
+def _aliases(
+    problem: DeviceProblem, arrays: Mapping[int, View], shadows: Mapping[int, View]
+) -> tuple[tuple[int, int], ...]:
     """Arrays that overlap count as one memory if they are all constant, or if their shadows overlap alike."""
     kinds = {
         number: (problem.role(problem.leaves[number]), number in shadows and shadows[number].address - view.address)

@@ -23,33 +23,33 @@ from ..passes.gpu.target import compile_device_code
 from ..passes.interface import Role
 from ..passes.ir.printer import print_module
 from ..passes.ir.tokens import ParseError
-from ._numba.capture import Capture, capture
+from ._numba.capture import DeviceCapture, capture
 from ._numba.root import write_root
-from ._problem import Problem
+from ._problem import DeviceProblem
 
 _NO_RULES = "Write it with operations that have derivatives, or keep its inputs Const."
 _serial_numbers = itertools.count()
-_functions: dict[str, "Compiled"] = {}  # the derivatives of device functions, by symbol
+_functions: dict[str, "CompiledKernel"] = {}  # the derivatives of device functions, by symbol
 _libdevice = cache(open_libdevice)
 
 
 @dataclass(eq=False)
-class Compiled:
-    problem: Problem
-    capture: Capture
+class CompiledKernel:
+    problem: DeviceProblem
+    capture: DeviceCapture
     code: DeviceCode
     assembly: dict[str, str]
-    """As in `Capture`, with that of the derivatives inside it."""
+    """As in `DeviceCapture`, with that of the derivatives inside it."""
     loaded: dict[object, Any] = field(default_factory=dict)
     """What each device has made of it."""
 
     @property
-    def callees(self) -> list["Compiled"]:
+    def callees(self) -> list["CompiledKernel"]:
         """The derivatives of device functions that a plain kernel calls. Any other code has them inlined."""
         return [_functions[name] for name in self.code.module.declarations if name in _functions]
 
     @once
-    def traceable(self) -> "Compiled":
+    def traceable(self) -> "CompiledKernel":
         return _compile(self.problem, traceable_as=self.code.request.root)
 
     def ptx(self, cc: tuple[int, int]) -> str:
@@ -61,15 +61,15 @@ class Compiled:
             return write_ptx(self.code, cc, _libdevice(), libraries)
 
 
-def compiled_for(problem: Problem) -> Compiled:
-    made: dict[Problem, Compiled] = problem.function.__dict__.setdefault("_irad_device_code", {})
+def compiled_for(problem: DeviceProblem) -> CompiledKernel:
+    made: dict[DeviceProblem, CompiledKernel] = problem.function.__dict__.setdefault("_irad_device_code", {})
     if problem not in made:
         with global_compiler_lock, safe_interrupts():  # LLVM's context is shared with Numba
             made[problem] = _compile(problem)
     return made[problem]
 
 
-def _compile(problem: Problem, traceable_as: str = "") -> Compiled:
+def _compile(problem: DeviceProblem, traceable_as: str = "") -> CompiledKernel:
     problem.require_floats()
     is_kernel = problem.purpose is not Purpose.FUNCTION
     captured = capture(problem.function, problem.signature, is_kernel)
@@ -100,13 +100,13 @@ def _compile(problem: Problem, traceable_as: str = "") -> Compiled:
     except ParseError as error:
         advice = "Simplify the kernel until it is accepted, and please report this."
         raise problem.refusal(f"irad cannot read the code of this function ({error})", advice) from None
-    compiled = Compiled(problem, captured, code, assembly)
+    compiled = CompiledKernel(problem, captured, code, assembly)
     if not is_kernel:
         _functions.setdefault(name, compiled)
     return compiled
 
 
-def _reworded(error: Refusal, problem: Problem) -> IradError:
+def _reworded(error: Refusal, problem: DeviceProblem) -> IradError:
     location = error.location or definition_of(problem.function.py_func)
     return refusal(error.problem, _NO_RULES if "defvjp" in error.advice else error.advice, location)
 
@@ -130,5 +130,5 @@ def compile_ptx(
     roles = tuple(Role.DUPLICATED if position in chosen else Role.CONSTANT for position in range(len(argument_types)))
     extents = None if block is None else (block,) if isinstance(block, int) else tuple(block)
     geometry = Geometry(len(extents), (*extents, 1, 1)[:3]) if extents else Geometry()
-    problem = Problem(kernel, argument_types, Purpose.KERNEL, roles, geometry, forward=mode.forward)
+    problem = DeviceProblem(kernel, argument_types, Purpose.KERNEL, roles, geometry, forward=mode.forward)
     return compiled_for(problem).ptx((cc[0], cc[1]))

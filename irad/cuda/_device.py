@@ -10,7 +10,7 @@ import numpy as np
 from numba import cuda
 
 from .._errors import IradError
-from ._compile import Compiled
+from ._compile import CompiledKernel
 from ._emulator.device import Emulator
 from ._numba.configuration import Configuration
 from ._numba.gpu import Gpu
@@ -51,7 +51,9 @@ class Device(Protocol):
     def launch(self, configuration: Configuration, args: Sequence[Any]) -> None:
         """A plain launch."""
 
-    def run(self, code: Compiled, shape: Configuration, slots: Sequence[np.generic], views: Sequence[View]) -> None:
+    def run(
+        self, code: CompiledKernel, shape: Configuration, slots: Sequence[np.generic], views: Sequence[View]
+    ) -> None:
         """`views` is all the memory that the code may touch."""
 
 

@@ -7,14 +7,45 @@ from numba import cuda
 
 from .._annotations import BatchDuplicated, Mode, Reverse
 from .._api.batch import directions_of
-from .._errors import definition_of, refusal
+from .._core.front_ends import FrontEnd
+from .._core.options import Options
+from .._errors import IradError, definition_of, refusal
 from .._functions.arguments import Selector
-from ..passes.gpu.interface import Options
+from ..passes.gpu import interface
 from ._numba.configuration import Configuration
 from ._numba.functions import gradient, hvp, jvp
-from ._sweep import Sweep
+from ._sweep import KernelSweep
 
 __all__ = ["autodiff", "grad_jit", "gradient", "hvp", "jvp"]
+
+
+class CudaFrontEnd(FrontEnd):
+    advice = "Kernels take autodiff, and device functions grad, value_and_grad, jvp and hvp."
+
+    def refusal(self, transform: str) -> IradError:
+        return IradError(f"{transform} is for CPU functions, not for those of numba.cuda. {self.advice}")
+
+    def grad(self, f: Any, wrt: Selector, options: Options, has_aux: bool) -> Any:
+        _require_no_limit(options)
+        return gradient(f, wrt, with_value=False, has_aux=has_aux)
+
+    def value_and_grad(self, f: Any, wrt: Selector, options: Options, has_aux: bool) -> Any:
+        _require_no_limit(options)
+        return gradient(f, wrt, with_value=True, has_aux=has_aux)
+
+    def jvp(self, f: Any, wrt: Selector, options: Options, out: Selector | None) -> Any:
+        return jvp(f, wrt, out)
+
+    def hvp(self, f: Any, wrt: Selector, options: Options) -> Any:
+        return hvp(f, wrt)
+
+    def autodiff(self, mode: Mode, f: Any, args: Sequence[Any], options: Options, seed: Any) -> Any:
+        return autodiff(mode, f, args, seed)
+
+
+def _require_no_limit(options: Options) -> None:
+    if options.tape_limit is not None:
+        raise TypeError("a device function takes no tape_limit; irad.cuda.Tape does")
 
 
 def autodiff(mode: Mode, target: Any, args: Sequence[Any], seed: Any) -> Any:
@@ -27,7 +58,7 @@ def autodiff(mode: Mode, target: Any, args: Sequence[Any], seed: Any) -> Any:
     if any(isinstance(arg, BatchDuplicated) for arg in args):
         derivative: Any = _batch(configuration, directions_of(args), mode.forward)
     else:
-        entries = Sweep(configuration, args, mode.forward).run()
+        entries = KernelSweep(configuration, args, mode.forward).run()
         derivative = None if mode.forward else entries
     return (derivative, None) if mode.with_primal else derivative
 
@@ -36,11 +67,13 @@ def _batch(configuration: Configuration, directions: list[list[Any]], forward: b
     """One launch for each direction, since lanes would multiply a thread's registers and a block's shared memory."""
     results = []
     for args in directions:
-        sweep, is_last = Sweep(configuration, args, forward), args is directions[-1]
+        sweep, is_last = KernelSweep(configuration, args, forward), args is directions[-1]
         if sweep.code.depends_on_order and not is_last:
             problem = "this kernel uses the results of atomics, so each direction might see another run"
             raise sweep.problem.refusal(problem, "Differentiate it in one direction at a time.")
-        results.append(sweep.run(Options.NONE if is_last else Options.QUIET, keeps_arrays=not is_last))
+        results.append(
+            sweep.run(interface.Options.NONE if is_last else interface.Options.QUIET, keeps_arrays=not is_last)
+        )
     if forward:
         return (None,) * len(directions)
     return tuple(None if entries[0] is None else entries for entries in zip(*results, strict=True))

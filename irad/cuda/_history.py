@@ -14,7 +14,7 @@ from numba import NumbaPerformanceWarning
 from .._errors import IradError
 from .._runtime.schedule import advance, repetitions, snapshots_for
 from ._device import Device, snapshot
-from ._steps import Copies, Step
+from ._steps import ArrayCopies, Step
 from ._views import View
 
 Saved = dict[View, View]
@@ -61,7 +61,7 @@ class History:
                 f"With {enough}, no step would run again more than {_FEW_RUNS} times."
             )
 
-    def go_back(self, copies: Copies, wanted: Sequence[bool]) -> Iterator[Step]:
+    def go_back(self, copies: ArrayCopies, wanted: Sequence[bool]) -> Iterator[Step]:
         """Yields the wanted steps from last to first, each with `copies.work` as it was before that step."""
         if self._log is not None:
             return _undo(copies, self.steps, self._log, wanted)
@@ -69,7 +69,7 @@ class History:
         return _recompute(copies, self.steps, self._first, int(self._limit) - self._first_bytes, wanted)
 
 
-def _undo(copies: Copies, steps: Sequence[Step], log: Sequence[Saved], wanted: Sequence[bool]) -> Iterator[Step]:
+def _undo(copies: ArrayCopies, steps: Sequence[Step], log: Sequence[Saved], wanted: Sequence[bool]) -> Iterator[Step]:
     for step, saved, is_wanted in reversed(list(zip(steps, log, wanted, strict=True))):
         _restore(copies, saved)
         if is_wanted:
@@ -78,7 +78,7 @@ def _undo(copies: Copies, steps: Sequence[Step], log: Sequence[Saved], wanted: S
 
 
 def _recompute(
-    copies: Copies, steps: Sequence[Step], first: Saved, room: int, wanted: Sequence[bool]
+    copies: ArrayCopies, steps: Sequence[Step], first: Saved, room: int, wanted: Sequence[bool]
 ) -> Iterator[Step]:
     """A checkpoint holds all that is written from there to `end`, so it can be restored from anywhere in between."""
     writes, end = _Writes(steps), len(steps)
@@ -106,7 +106,7 @@ def _recompute(
             checkpoints.append((stop, _save(copies, steps[stop:end]), room - writes.distinct(stop, end)))
 
 
-def _run_with_log(copies: Copies, steps: Sequence[Step], first: Saved, wanted: Sequence[bool]) -> Iterator[Step]:
+def _run_with_log(copies: ArrayCopies, steps: Sequence[Step], first: Saved, wanted: Sequence[bool]) -> Iterator[Step]:
     log = [first]
     for step, following in pairwise(steps):
         step.repeat(copies)
@@ -114,12 +114,12 @@ def _run_with_log(copies: Copies, steps: Sequence[Step], first: Saved, wanted: S
     return _undo(copies, steps, log, wanted)
 
 
-def _save(copies: Copies, steps: Iterable[Step]) -> Saved:
+def _save(copies: ArrayCopies, steps: Iterable[Step]) -> Saved:
     views = dict.fromkeys(view for step in steps for view in step.written)
     return {view: snapshot(copies.device, copies.work[view]) for view in views}
 
 
-def _restore(copies: Copies, saved: Saved) -> None:
+def _restore(copies: ArrayCopies, saved: Saved) -> None:
     for view, copy in reversed(saved.items()):
         copies.device.copy(copies.work[view], copy)
 

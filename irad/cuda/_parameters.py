@@ -23,7 +23,7 @@ _SCALARS = (types.Number, types.Boolean, types.EnumMember, types.NPDatetime, typ
 
 
 @dataclass(frozen=True)
-class Leaf:
+class KernelLeaf:
     name: str
     type: Any
     path: tuple[int, ...]
@@ -92,13 +92,13 @@ def _is_aligned(dtype: np.dtype[Any], step: int) -> bool:
 
 
 @lru_cache(maxsize=256)
-def leaves_of(function: Any, signature: tuple[Any, ...]) -> list[Leaf]:
-    def visit(name: str, type: Any, path: tuple[int, ...]) -> Iterator[Leaf]:
+def leaves_of(function: Any, signature: tuple[Any, ...]) -> list[KernelLeaf]:
+    def visit(name: str, type: Any, path: tuple[int, ...]) -> Iterator[KernelLeaf]:
         if isinstance(type, types.BaseTuple):
             for index, member in enumerate(type):
                 yield from visit(f"{name}[{index}]", member, (*path, index))
         elif isinstance(type, (types.Array, *_SCALARS)):
-            yield Leaf(name, type, path)
+            yield KernelLeaf(name, type, path)
         else:
             problem = f"`{name}` has type {type}, which irad cannot pass to device code"
             raise refusal(problem, "Pass arrays, numbers and tuples of them.", definition_of(function.py_func))

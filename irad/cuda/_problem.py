@@ -7,11 +7,11 @@ from .._errors import IradError, definition_of, refusal
 from .._once import once
 from ..passes.gpu.interface import Geometry, Purpose
 from ..passes.interface import Role
-from ._parameters import Leaf, leaves_of
+from ._parameters import KernelLeaf, leaves_of
 
 
 @dataclass(frozen=True)
-class Problem:
+class DeviceProblem:
     function: Any
     signature: tuple[Any, ...]
     purpose: Purpose
@@ -25,13 +25,13 @@ class Problem:
     """Whether the code may rest on premises about the shapes of a launch."""
 
     @once
-    def leaves(self) -> list[Leaf]:
+    def leaves(self) -> list[KernelLeaf]:
         return leaves_of(self.function, self.signature)
 
-    def role(self, leaf: Leaf) -> Role:
+    def role(self, leaf: KernelLeaf) -> Role:
         return self.roles[leaf.path[0]] if leaf.has_floats else Role.CONSTANT
 
-    def takes_tangent(self, leaf: Leaf) -> bool:
+    def takes_tangent(self, leaf: KernelLeaf) -> bool:
         """Whether the root takes its tangent by value, where it would otherwise take a pointer to its shadow."""
         return self.forward and not leaf.is_array and self.role(leaf) is not Role.CONSTANT
 

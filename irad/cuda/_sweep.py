@@ -13,18 +13,18 @@ from .._annotations import Active, Const, Duplicated
 from .._core.shadows import overlaps_itself
 from ..passes.gpu.interface import TAPE_WORD, Controls, Options, Purpose, Report, TapeKind
 from ..passes.interface import Role
-from ._call import Call
+from ._call import KernelCall
 from ._device import current_device, duplicate, zeros
 from ._numba.configuration import Configuration
-from ._parameters import Leaf, map_leaves
-from ._problem import Problem
+from ._parameters import KernelLeaf, map_leaves
+from ._problem import DeviceProblem
 from ._views import Mirror, View
 
 _ROLES = {Const: Role.CONSTANT, Active: Role.INPUT, Duplicated: Role.DUPLICATED}
 _REMEMBERED_LAUNCHES = 64
 
 
-class Sweep:
+class KernelSweep:
     """One direction, in either mode."""
 
     def __init__(self, configuration: Configuration, args: Sequence[Any], forward: bool = False) -> None:
@@ -32,7 +32,7 @@ class Sweep:
         self.configuration, self.device = configuration, current_device(configuration.stream)
         self.values = [arg.value for arg in annotated]
         signature, roles = configuration.signature_for(self.values), tuple(_ROLES[type(arg)] for arg in annotated)
-        self.problem = Problem(
+        self.problem = DeviceProblem(
             configuration.kernel, signature, Purpose.KERNEL, roles, configuration.geometry, forward=forward
         )
         self.problem.require_floats()
@@ -57,16 +57,16 @@ class Sweep:
         self._check_shapes()
         self.shadows = {number: self._like_its_array(number, shadow) for number, shadow in self.given.items()}
         self._add_gradients()
-        self.call = Call(self.problem, self.values, self.arrays, self.shadows)
+        self.call = KernelCall(self.problem, self.values, self.arrays, self.shadows)
         if not self.call.meets_premises(configuration):
-            self.call = Call(replace(self.problem, may_assume=False), self.values, self.arrays, self.shadows)
+            self.call = KernelCall(replace(self.problem, may_assume=False), self.values, self.arrays, self.shadows)
         self.code = self.call.compiled.code
         self.updated = [number for number in self.given if not forward or number in self.call.written]
         self._check_updated_shadows()
         self._check_overlaps()
         self._add_hidden_shadows()
 
-    def _given_shadow(self, leaf: Leaf, shadow: Any) -> Any:
+    def _given_shadow(self, leaf: KernelLeaf, shadow: Any) -> Any:
         if not leaf.is_array:
             problem = f"`{leaf.name}` is a number, so reverse mode cannot update its shadow in place"
             raise self.problem.refusal(problem, "Annotate it as Active, and its derivative is returned.")
@@ -75,20 +75,20 @@ class Sweep:
             raise self._bad_shadow(leaf, f"is a {type(shadow).__name__}, not an array")
         return shadow
 
-    def _given_tangent(self, leaf: Leaf, shadow: Any) -> Any:
+    def _given_tangent(self, leaf: KernelLeaf, shadow: Any) -> Any:
         tangent, is_real = self._member(leaf, shadow), leaf.scalar_dtype.kind == "f"
         if not isinstance(tangent, numbers.Real if is_real else numbers.Complex):
             raise self._bad_shadow(leaf, f"is a {type(tangent).__name__}")
         return tangent
 
-    def _member(self, leaf: Leaf, shadow: Any) -> Any:
+    def _member(self, leaf: KernelLeaf, shadow: Any) -> Any:
         for position in leaf.path[1:]:
             if not isinstance(shadow, tuple) or position >= len(shadow):
                 raise self._bad_shadow(leaf, "is missing")
             shadow = shadow[position]
         return shadow
 
-    def _bad_shadow(self, leaf: Leaf, fault: str) -> Exception:
+    def _bad_shadow(self, leaf: KernelLeaf, fault: str) -> Exception:
         model = "a separate array with the shape and dtype" if leaf.is_array else "a number of the kind"
         return self.problem.refusal(f"the shadow of `{leaf.name}` {fault}", f"Pass {model} of `{leaf.name}`.")
 
@@ -236,7 +236,7 @@ class Sweep:
         wants_report |= bool(configuration.kernel.targetoptions.get("debug"))
         nothing = View.of_bytes(0, 0, None)
         tape = device.allocate(rows * TAPE_WORD * configuration.threads) if rows else nothing
-        report = zeros(device, Call.REPORT) if rows or wants_report else nothing
+        report = zeros(device, KernelCall.REPORT) if rows or wants_report else nothing
         controls = Controls(configuration.shared_bytes, tape.address, rows, report.address, int(options))
         views = [*self.arrays.values(), *self.shadows.values(), tape.as_array(np.uint64), report]
         device.run(self.call.compiled, configuration, self.call.slots(self.shadows | self.tangents, controls), views)

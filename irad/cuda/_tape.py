@@ -12,12 +12,12 @@ from .._core.shadows import overlaps_itself
 from .._errors import IradError
 from .._runtime.memory import parse_size
 from .._tree.leaves import has_floats
-from ._call import Call, problem_of
+from ._call import KernelCall, problem_of
 from ._device import Device, current_device, duplicate, snapshot, zeros
 from ._history import History
 from ._launch import to_device
 from ._numba.configuration import Configuration
-from ._steps import Copies, Copy, Fill, Launch, Step, assign
+from ._steps import ArrayCopies, Copy, Fill, Launch, Step, assign
 from ._views import Mirror, View
 
 _ONLY_THROUGH_THE_TAPE = "Change it with tape.launch, tape.copy or tape.fill, or start a new Tape."
@@ -45,7 +45,7 @@ class Tape:
         device, problem = current_device(configuration.stream), problem_of(configuration, args)
         names = {n: f"`{leaf.name}` of {problem.function.__name__}" for n, leaf in enumerate(problem.leaves)}
         arrays = {n: _view(device, leaf.of(args), names[n]) for n, leaf in enumerate(problem.leaves) if leaf.is_array}
-        call = Call(problem, args, arrays, {})
+        call = KernelCall(problem, args, arrays, {})
         if call.compiled.capture.library.referenced_objects:
             problem_text = "this kernel reads a device array as a global, where the tape cannot follow it"
             raise problem.refusal(problem_text, "Pass the array as an argument.")
@@ -167,7 +167,9 @@ class _Replay:
             wanted.append(bool(self._stretches(step.written) & self.useful & self.varied))
             if wanted[-1]:
                 self.useful |= self._stretches(step.arrays)
-        copies = Copies(self.device, self.work, self.shadows, lambda views: bool(self._stretches(views) & self.varied))
+        copies = ArrayCopies(
+            self.device, self.work, self.shadows, lambda views: bool(self._stretches(views) & self.varied)
+        )
         for step in self.history.go_back(copies, wanted[::-1]):
             step.reverse(copies)
 

@@ -148,18 +148,18 @@ class Driver:
 def code_of(entry):
     from numba.cuda.dispatcher import CUDADispatcher
 
-    from irad.cuda._compile import Compiled, compiled_for
-    from irad.cuda._problem import Problem
+    from irad.cuda._compile import CompiledKernel, compiled_for
+    from irad.cuda._problem import DeviceProblem
     from irad.passes.gpu.interface import Purpose
     from irad.passes.gpu.ptx import entry_name
     from irad.passes.interface import Role
 
     for item in gc.get_objects():
-        if type(item) is Compiled and entry_name(item.code) == entry:
+        if type(item) is CompiledKernel and entry_name(item.code) == entry:
             return item
         for signature, kernel in list(item.overloads.items()) if type(item) is CUDADispatcher else ():
             if getattr(kernel, "entry_name", None) == entry:
-                return compiled_for(Problem(item, signature, Purpose.PLAIN, (Role.CONSTANT,) * len(signature)))
+                return compiled_for(DeviceProblem(item, signature, Purpose.PLAIN, (Role.CONSTANT,) * len(signature)))
     raise KeyError(entry)
 
 

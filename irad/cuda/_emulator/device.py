@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from ...passes.gpu.interface import Controls, Report
-from .._call import Call, problem_of
-from .._compile import Compiled
+from .._call import KernelCall, problem_of
+from .._compile import CompiledKernel
 from .._numba.configuration import Configuration
 from .._views import View
 from .errors import EmulationError
 from .fibers import Fibers
-from .memory import MOST_THREADS, Memory, checker
-from .program import SHARED_LIMIT, Program, words_of
+from .memory import MOST_THREADS, MemoryChecker, checker
+from .program import SHARED_LIMIT, HostProgram, words_of
 from .scheduler import Scheduler
 
 _MOST_IN_BLOCK = 1024
@@ -65,12 +65,14 @@ class Emulator:
     def launch(self, configuration: Configuration, args: Sequence[Any]) -> None:
         problem = problem_of(configuration, args)
         arrays = {number: self.view(leaf.of(args)) for number, leaf in enumerate(problem.leaves) if leaf.is_array}
-        call, report = Call(problem, args, arrays, {}), np.zeros(len(Report._fields), np.int64)
+        call, report = KernelCall(problem, args, arrays, {}), np.zeros(len(Report._fields), np.int64)
         slots = call.slots({}, Controls(configuration.shared_bytes, 0, 0, report.ctypes.data, 0))
         self.run(call.compiled, configuration, slots, [*arrays.values(), View.of_host(report)])
         call.raise_reported(Report(*report.tolist()))
 
-    def run(self, code: Compiled, shape: Configuration, slots: Sequence[np.generic], views: Sequence[View]) -> None:
+    def run(
+        self, code: CompiledKernel, shape: Configuration, slots: Sequence[np.generic], views: Sequence[View]
+    ) -> None:
         threads, layout = math.prod(shape.block), code.code.shared
         dynamic = layout.dynamic_bytes(shape.shared_bytes)
         if not 0 < threads <= _MOST_IN_BLOCK or not 0 < shape.threads <= MOST_THREADS:
@@ -78,12 +80,12 @@ class Emulator:
         if layout.static_bytes + dynamic > SHARED_LIMIT:
             raise EmulationError(f"a block cannot have {layout.static_bytes + dynamic:,} bytes of shared memory")
         if "emulator" not in code.loaded:
-            code.loaded["emulator"] = Program(code.code, [callee.code for callee in code.callees])
-        program: Program = code.loaded["emulator"]
+            code.loaded["emulator"] = HostProgram(code.code, [callee.code for callee in code.callees])
+        program: HostProgram = code.loaded["emulator"]
         shared, constants = program.memory(dynamic)
         # The check knows nothing of the order that fences and flags establish.
         check_races = self.check_races and not any(each.code.has_fences for each in (code, *code.callees))
-        memory, words = Memory([*views, *constants], shared, threads, check_races), words_of(slots)
+        memory, words = MemoryChecker([*views, *constants], shared, threads, check_races), words_of(slots)
         with _one_at_a_time:
             program.set("checker", checker().address)
             program.set("memory", memory.state.ctypes.data)

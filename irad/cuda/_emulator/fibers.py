@@ -7,7 +7,7 @@ import numpy as np
 
 from ...passes.gpu.host import REGISTERS, Field
 from ...passes.gpu.interface import WARP
-from .program import Program
+from .program import HostProgram
 
 _CONTEXT_WORDS = 1024  # more than a ucontext_t takes on x86-64 or AArch64
 _STACK_START, _STACK_SIZE = 2, 4  # its words `uc_stack.ss_sp` and `uc_stack.ss_size`, on both
@@ -15,7 +15,7 @@ _STACK_BYTES = 1 << 17
 
 
 class Fibers:
-    def __init__(self, program: Program, grid: Sequence[int], block: Sequence[int]) -> None:
+    def __init__(self, program: HostProgram, grid: Sequence[int], block: Sequence[int]) -> None:
         self.program, self.grid, count = program, grid, int(np.prod(block))
         self.records = np.zeros((count, Field.COUNT), np.int64)
         self.contexts = np.zeros((count + 1, _CONTEXT_WORDS), np.int64)

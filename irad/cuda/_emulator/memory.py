@@ -36,7 +36,7 @@ class Stamp(NamedTuple):
         return cls((word >> (_SITE_BITS + _TIME_BITS)) - 1, word & ((1 << _SITE_BITS) - 1))
 
 
-class Memory:
+class MemoryChecker:
     """Time advances at each barrier. `meetings` holds when each thread last met each lane of its warp at one."""
 
     def __init__(self, arrays: Sequence[View], shared: Sequence[View], threads: int, check_races: bool) -> None:

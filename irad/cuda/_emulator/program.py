@@ -27,7 +27,7 @@ _IN_THE_PROCESS = ("swapcontext", RESHAPE)
 _MARGIN = 1024  # after each shared array, so that an overrun does not land in the next
 
 
-class Program:
+class HostProgram:
     def __init__(self, code: DeviceCode, libraries: Sequence[DeviceCode]) -> None:
         if platform.libc_ver()[0] != "glibc":
             raise IradError("the emulator switches threads with glibc's swapcontext, so it needs Linux with glibc")

@@ -17,7 +17,7 @@ from ...passes.gpu.host import MISALIGNED, Site
 from ...passes.gpu.interface import PRINT, WARP, Purpose
 from .errors import EmulationError, RaceError
 from .fibers import Fibers
-from .memory import OUT_OF_BOUNDS, Memory, Stamp
+from .memory import OUT_OF_BOUNDS, MemoryChecker, Stamp
 
 _BARRIER, _SHUFFLE = "llvm.nvvm.barrier.", "llvm.nvvm.shfl.sync."
 _UNDEFINED = 0xFFFFFFFF  # part of a NaN, in either precision
@@ -26,7 +26,7 @@ Request = list[int]  # the site, then the operands
 
 
 class Scheduler:
-    def __init__(self, fibers: Fibers, memory: Memory, block: Sequence[int], order: random.Random) -> None:
+    def __init__(self, fibers: Fibers, memory: MemoryChecker, block: Sequence[int], order: random.Random) -> None:
         self.fibers, self.memory, self.block, self.order = fibers, memory, block, order
         self.sites, self.threads = fibers.program.sites, math.prod(block)
         self.block_number = 0

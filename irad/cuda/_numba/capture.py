@@ -29,7 +29,7 @@ _WITHOUT_GPU = (8, 0)
 
 
 @dataclass
-class Capture:
+class DeviceCapture:
     compiled: Any
     """Numba's kernel or compile result."""
     texts: list[str] = field(default_factory=lambda: [prelude()])
@@ -53,8 +53,8 @@ class _Piece:
 _pieces: weakref.WeakKeyDictionary[Any, _Piece] = weakref.WeakKeyDictionary()
 
 
-def capture(function: Any, signature: tuple[Any, ...], is_kernel: bool) -> Capture:
-    made: dict[object, Capture] = function.__dict__.setdefault("_irad_captures", {})
+def capture(function: Any, signature: tuple[Any, ...], is_kernel: bool) -> DeviceCapture:
+    made: dict[object, DeviceCapture] = function.__dict__.setdefault("_irad_captures", {})
     with global_compiler_lock, safe_interrupts(), _some_device() as cc:
         if (signature, is_kernel) not in made:
             compiled = _compile_kernel(function, signature, cc) if is_kernel else function.compile_device(signature)
@@ -98,8 +98,8 @@ def _anonymous(compiled: Any) -> list[str]:
     return sorted(re.sub(r"B\d+v\d+|; ModuleID.*|(?<=[._])\d{9,}", "", text) for text in compiled.library.llvm_strs)
 
 
-def _gather(compiled: Any, cc: tuple[int, int]) -> Capture:
-    found, owners = Capture(compiled), {compiled.library: compiled}
+def _gather(compiled: Any, cc: tuple[int, int]) -> DeviceCapture:
+    found, owners = DeviceCapture(compiled), {compiled.library: compiled}
     libraries = [compiled.library]
     for library in libraries:
         if owner := owners.get(library):

@@ -23,8 +23,8 @@ from ..._functions.arguments import Selector, parameters_of, positions_of, with_
 from ..._tree.leaves import Typed, assemble, extract, gradient_type, has_floats, has_memory, member_of, pack
 from ...passes.gpu.interface import Purpose
 from ...passes.interface import Role
-from .._compile import Compiled, compiled_for
-from .._problem import Problem
+from .._compile import CompiledKernel, compiled_for
+from .._problem import DeviceProblem
 from .root import root_type
 
 _USE_AUTODIFF = "Use irad.autodiff(mode, kernel[grid, block], ...)."
@@ -77,10 +77,10 @@ class _Derivative:
         """A signature, and the function that emits its code."""
         raise NotImplementedError
 
-    def _problem(self, signature: tuple[Any, ...], forward: bool) -> tuple[Problem, Any]:
+    def _problem(self, signature: tuple[Any, ...], forward: bool) -> tuple[DeviceProblem, Any]:
         """With the type of the function's result."""
         roles = tuple(Role.INPUT if place in self.positions else Role.CONSTANT for place in range(len(signature)))
-        problem = Problem(self.function, signature, Purpose.FUNCTION, roles, forward=forward)
+        problem = DeviceProblem(self.function, signature, Purpose.FUNCTION, roles, forward=forward)
         for leaf in problem.leaves:
             if leaf.path[0] in self.positions and not isinstance(leaf.type, types.Float | types.Complex):
                 advice = "Pass floats, or a tuple of them. For an array, differentiate the kernel with irad.autodiff."
@@ -110,7 +110,7 @@ class _Gradient(_Derivative):
             return pack([result, gradient])
         return pack([gradient, aux_of(result)]) if self.has_aux else gradient
 
-    def _emit(self, compiled: Compiled, context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    def _emit(self, compiled: CompiledKernel, context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
         problem, values = compiled.problem, cgutils.unpack_tuple(builder, args[0])
         sums = {place: cgutils.alloca_once(builder, values[place].type, zfill=True) for place in self.positions}
         shadows = [
@@ -147,7 +147,7 @@ class _Directional(_Derivative):
         returned = types.BaseTuple.from_types([result, gradient_type(result)]) if self.with_value else result
         return returned(types.Tuple(signature)), partial(self._emit, _compile(problem))
 
-    def _emit(self, compiled: Compiled, context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+    def _emit(self, compiled: CompiledKernel, context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
         problem, values = compiled.problem, cgutils.unpack_tuple(builder, args[0])
         given, shadows = values.pop(max(self.positions) + 1), []
         for leaf in problem.leaves:
@@ -168,7 +168,7 @@ def _fits(tangent: Any, primal: Any) -> bool:
     return isinstance(tangent, types.Number if isinstance(primal, types.Complex) else types.Float | types.Integer)
 
 
-def _compile(problem: Problem) -> Compiled:
+def _compile(problem: DeviceProblem) -> CompiledKernel:
     compiled = compiled_for(problem)
     if compiled.code.shadowed:
         name = problem.leaves[min(compiled.code.shadowed)].name
@@ -181,7 +181,7 @@ def _compile(problem: Problem) -> Compiled:
     return compiled
 
 
-def _call(compiled: Compiled, context: Any, builder: Any, values: list[Any], shadows: list[Any]) -> list[Typed]:
+def _call(compiled: CompiledKernel, context: Any, builder: Any, values: list[Any], shadows: list[Any]) -> list[Typed]:
     """Returns the tangent of the result in forward mode, and the result."""
     problem, callee = compiled.problem, compiled.capture.compiled
     _link(compiled, context.active_code_library)
@@ -197,7 +197,7 @@ def _call(compiled: Compiled, context: Any, builder: Any, values: list[Any], sha
     return [(result_type, context.get_returned_value(builder, result_type, builder.load(each))) for each in results]
 
 
-def _link(compiled: Compiled, library: Any) -> None:
+def _link(compiled: CompiledKernel, library: Any) -> None:
     """One file for all callers, or the linker would find the function defined twice."""
     if "file" not in compiled.loaded:
         cc = targetconfig.ConfigStack().top().compute_capability

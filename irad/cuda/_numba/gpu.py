@@ -11,7 +11,7 @@ from numba.cuda.cudadrv import devicearray, driver
 from numba.cuda.dispatcher import LaunchConfig, launch
 
 from ...passes.gpu.ptx import entry_name
-from .._compile import Compiled
+from .._compile import CompiledKernel
 from .._views import View
 from .configuration import Configuration
 
@@ -135,7 +135,9 @@ class Gpu:
     def launch(self, configuration: Configuration, args: Sequence[Any]) -> None:
         configuration.configured(*args)
 
-    def run(self, code: Compiled, shape: Configuration, slots: Sequence[np.generic], views: Sequence[View]) -> None:
+    def run(
+        self, code: CompiledKernel, shape: Configuration, slots: Sequence[np.generic], views: Sequence[View]
+    ) -> None:
         function, layout = self._load(code), code.code.shared
         dynamic = layout.dynamic_bytes(shape.shared_bytes)
         if layout.static_bytes + dynamic > _ALWAYS_ALLOWED:
@@ -145,7 +147,7 @@ class Gpu:
             self.queue, LaunchConfig(grid=shape.grid, block=shape.block, shmem_size=dynamic), function.kernel, *slots
         )
 
-    def _load(self, code: Compiled) -> Any:
+    def _load(self, code: CompiledKernel) -> Any:
         """Modules belong to the context, which forgets them when it is reset."""
         cached = code.loaded.get(self.context.device.id)
         if cached is None or cached[0] not in self.context.modules:

@@ -15,13 +15,13 @@ from ..._emit import markers
 from ..._emit.markers import I32, I64, POINTER
 from ...passes.gpu.interface import ArrayLayout, Controls, DeviceRequest, Purpose, Report
 from ...passes.interface import Argument, Role
-from .._parameters import DATA_SLOT, SIZE_SLOT, Leaf
-from .._problem import Problem
+from .._parameters import DATA_SLOT, SIZE_SLOT, KernelLeaf
+from .._problem import DeviceProblem
 
 _CONTROLS = Controls(dynamic_bytes=I64, tape=POINTER, tape_rows=I64, report=I64.as_pointer(), options=I64)
 
 
-def root_type(problem: Problem, compiled: Any) -> Any:
+def root_type(problem: DeviceProblem, compiled: Any) -> Any:
     result, *slots = compiled.fndesc.declare_function(ir.Module()).function_type.args
     assert len(slots) == sum(leaf.slot_count for leaf in problem.leaves)
     shadows, remaining = [], iter(slots)
@@ -32,7 +32,7 @@ def root_type(problem: Problem, compiled: Any) -> Any:
     return ir.FunctionType(I32, [*slots, *shadows, *last])
 
 
-def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceRequest]:
+def write_root(problem: DeviceProblem, compiled: Any, name: str) -> tuple[str, DeviceRequest]:
     module = ir.Module(name)
     root, callee = ir.Function(module, root_type(problem, compiled), name), compiled.fndesc.declare_function(module)
     builder, slots = ir.IRBuilder(root.append_basic_block()), list(root.args[: len(callee.args) - 1])
@@ -80,7 +80,7 @@ def write_root(problem: Problem, compiled: Any, name: str) -> tuple[str, DeviceR
     return str(module), request
 
 
-def _layout(leaf: Leaf, data: int) -> ArrayLayout:
+def _layout(leaf: KernelLeaf, data: int) -> ArrayLayout:
     """Numba finds the entries of a contiguous array by its extents, and those of any other by its strides."""
     rank, itemsize = leaf.type.ndim, leaf.itemsize
     count = data - DATA_SLOT + SIZE_SLOT
@@ -94,7 +94,7 @@ def _layout(leaf: Leaf, data: int) -> ArrayLayout:
     return ArrayLayout(data, itemsize, dense_steps, (None, *extents[1:])[:rank], count)
 
 
-def _arguments(problem: Problem) -> tuple[Argument, ...]:
+def _arguments(problem: DeviceProblem) -> tuple[Argument, ...]:
     """One for each leaf, so that their numbers agree. Those of scalars and aliases stay unused."""
     arguments = []
     for number, leaf in enumerate(problem.leaves):
