@@ -3,13 +3,16 @@
 The reverse sweep can run each such round again and reverse it at once, on a tape that holds one round.
 """
 
+from functools import partial
+
 from ..ir.memory import Memory, Origin
 from ..ir.ops import LOOPS, PURE, Op, Region, definition
 from ..ir.values import Value
 from ..program import Program
-from .affine import Affine, AffineForms
+from .addresses import AccessPattern
 from .effects import counts_references
 from .overwrites import Overwrites, base_of
+from .polynomials import Polynomial, Polynomials
 from .reductions import Reductions
 from .tree import Tree
 
@@ -38,7 +41,8 @@ def replayable_loops(program: Program, overwrites: Overwrites, observed: frozens
 class _Finder:
     def __init__(self, program: Program, overwrites: Overwrites, observed: frozenset[Memory]) -> None:
         self.program, self.overwrites, self.observed = program, overwrites, observed
-        self.tree, self.affine = Tree(program.root.body), AffineForms()
+        self.tree = Tree(program.root.body)
+        self.polynomials = Polynomials()
         self.scratch: set[Memory] = set()
 
     def scratch_of(self, loop: Op) -> set[Memory]:
@@ -79,20 +83,20 @@ class _Finder:
             return False
         return not self.tree.loops_around(self.tree.region[site]) or base_of(access.args[-1]) is site.result
 
-    def _size(self, memory: Memory) -> Affine:
+    def _size(self, memory: Memory) -> Polynomial:
         assert memory.site is not None
-        return self.affine(memory.site.args[1])
+        return self.polynomials(memory.site.args[1])
 
     def _empty(self, branch: Op, arm: Region) -> set[Memory]:
         """The arrays that have no entries where this arm runs."""
         test = definition(branch.args[0], "icmp")
         if test is None or test.name not in ("slt", "sgt", "eq"):
             return set()
-        left, right = map(self.affine, test.args)
+        left, right = map(self.polynomials, test.args)
         if test.name == "sgt":
             left, right = right, left
         if arm is branch.body:
-            at_most_zero = left - right + Affine(test.name != "eq")
+            at_most_zero = left - right if test.name == "eq" else left - right + 1
         elif test.name != "eq":
             at_most_zero = right - left
         else:
@@ -117,14 +121,20 @@ class _Finder:
 
     def _swept(self, loop: Op) -> set[Memory]:
         """The arrays that a loop writes from end to end."""
-        swept = set()
-        for store in loop.body.ops if loop.opcode == "for" else ():
-            if store.opcode == "store" and store.access and len(store.access.memories) == 1:
-                (memory,), size = store.access.memories, store.args[0].type.size
-                place = self.affine(store.args[1]) - Affine(0, {loop.body.params[0]: size})
-                start = next(iter(place.terms), None)
-                is_start = start is not None and place == Affine(0, {start: 1}) and definition(start, "data")
-                from_site = is_start and memory.site is not None and base_of(store.args[1]) is memory.site.result
-                if from_site and self.affine(loop.args[0]) * size == self._size(memory):
-                    swept.add(memory)
+        swept: set[Memory] = set()
+        if loop.opcode != "for":
+            return swept
+        for store in loop.body.ops:
+            if store.opcode != "store" or not store.access or len(store.access.memories) != 1:
+                continue
+            (memory,) = store.access.memories
+            pattern = AccessPattern.of(store, [loop], self.polynomials, partial(self._is_ahead_of, loop))
+            if pattern is None or pattern.start or memory.site is None:
+                continue
+            is_newest = definition(pattern.base, "data") and base_of(pattern.base) is memory.site.result
+            if is_newest and pattern.dense_size() == self._size(memory):
+                swept.add(memory)
         return swept
+
+    def _is_ahead_of(self, loop: Op, value: Value) -> bool:
+        return not self.tree.contains(loop, value)

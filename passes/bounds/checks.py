@@ -17,9 +17,10 @@ from dataclasses import dataclass, replace
 from functools import cache, reduce
 
 from ..analysis.activity import Activity
-from ..analysis.affine import Affine
+from ..analysis.addresses import AddRecurrence
 from ..analysis.exactness import is_zero_check
 from ..analysis.points_to import PointsTo
+from ..analysis.polynomials import Polynomial
 from ..analysis.tree import Tree
 from ..analysis.views import OVERRUN, SUSPICION, VIEW, describes_array
 from ..codegen.references import mark_held_references
@@ -29,9 +30,10 @@ from ..ir.types import BOOL
 from ..ir.values import FALSE, Value, integer_of
 from ..program import Program
 from ..scalar.dead_code import remove_dead_code
-from .extents import Touch, term, trace_extents
-from .guards import Rounds
-from .lines import Drafts, Line, Lines
+from .drafts import Drafts
+from .extents import Touch, trace_extents
+from .indices import IndexRecurrences
+from .iterations import IterationRange
 from .relevance import relevant_accesses
 
 _PROBLEM = "an index is out of bounds here: the function indexes past the end of an array, or ahead of its start"
@@ -64,8 +66,8 @@ class _Check:
     """If its guards hold, accesses of `width` bytes begin at `low` and at `high`, and at no position outside those."""
 
     anchor: Op
-    low: Affine
-    high: Affine
+    low: Polynomial
+    high: Polynomial
     width: int
     size: Value
     guards: tuple[Guard, ...]
@@ -74,10 +76,10 @@ class _Check:
     @property
     def shape(self) -> Hashable:
         """What it shares with those that are only a constant away, as in a stencil."""
-        return self.anchor, self.width, self.size, self.guards, *(frozenset(e.terms.items()) for e in self.ends)
+        return self.anchor, self.width, self.size, self.guards, self.low.symbolic, self.high.symbolic
 
     @property
-    def ends(self) -> list[Affine]:
+    def ends(self) -> list[Polynomial]:
         return [self.low, self.high]
 
     def joined(self, other: "_Check") -> "_Check":
@@ -90,7 +92,7 @@ class _Writer:
         self.body, self.error = body, error
         self.tree = Tree(body)
         self.drafts = Drafts(self.tree)
-        self.lines = cache(lambda loop: Lines(self.drafts, loop))
+        self.recurrences = cache(lambda loop: IndexRecurrences(self.drafts, loop))
         self.runs_through = cache(_runs_through)
         self.before: dict[Op, list[Op]] = defaultdict(list)
 
@@ -110,8 +112,8 @@ class _Writer:
         op, start, size = touch.op, touch.extent.position, touch.extent.size
         if width := integer_of(touch.width):
             return _Check(op, start, start, width, size, (), op.location)
-        has_bytes = self.drafts.compare("ne", term(touch.width), Affine())
-        return _Check(op, start, start + term(touch.width) + Affine(-1), 1, size, ((has_bytes, True),), op.location)
+        has_bytes = self.drafts.compare("ne", Polynomial.of(touch.width), Polynomial())
+        return _Check(op, start, start + Polynomial.of(touch.width) - 1, 1, size, ((has_bytes, True),), op.location)
 
     def _hoisted(self, check: _Check) -> _Check:
         region, guards = self.tree.region[check.anchor], check.guards
@@ -127,19 +129,19 @@ class _Writer:
 
     def _ahead_of(self, loop: Op, check: _Check) -> _Check | None:
         needed = [check.size, *(condition for condition, _ in check.guards)]
-        if not self.runs_through(loop) or not all(self.drafts.is_fixed(value, loop) for value in needed):
+        if not self.runs_through(loop) or not all(self.drafts.is_invariant(value, loop) for value in needed):
             return None
-        low, high = map(self.lines(loop), check.ends)
+        low, high = map(self.recurrences(loop), check.ends)
         if low is None or high is None:
             return None
         return replace(check, anchor=loop, low=self._extremes(low, loop)[0], high=self._extremes(high, loop)[1])
 
-    def _extremes(self, line: Line, loop: Op) -> tuple[Affine, Affine]:
-        drafts, first = self.drafts, line.first
-        way = drafts.product(line.step, term(loop.args[0]) + Affine(-1))
-        if line.step.terms:
-            return first + drafts.least(way, Affine()), first + drafts.most(way, Affine())
-        return (first, first + way) if line.step.constant > 0 else (first + way, first)
+    def _extremes(self, position: AddRecurrence, loop: Op) -> tuple[Polynomial, Polynomial]:
+        drafts, start, step = self.drafts, position.start, position.step
+        way = step * (Polynomial.of(loop.args[0]) - 1)
+        if step.terms:
+            return start + drafts.least(way, Polynomial()), start + drafts.most(way, Polynomial())
+        return (start, start + way) if step.constant > 0 else (start + way, start)
 
     def _suspicion(self, loop: Op, checks: list[_Check]) -> Value | None:
         """What holds ahead of an innermost loop whenever one of its checks is going to fail."""
@@ -155,24 +157,25 @@ class _Writer:
         return before.value("freeze", [self.drafts.place(self._any(doubts), loop, before)], payload=SUSPICION)
 
     def _doubts(self, loop: Op, check: _Check) -> list[Value] | None:
-        hopes: list[Line] = []
-        line = Lines(self.drafts, loop, hopes)(check.low)
-        if line is None or check.low != check.high or not self.drafts.is_fixed(check.size, loop):
+        assumed: list[AddRecurrence] = []
+        position = IndexRecurrences(self.drafts, loop, assumed)(check.low)
+        if position is None or check.low != check.high or not self.drafts.is_invariant(check.size, loop):
             return None
-        rounds, region = Rounds(self.drafts, loop), self.tree.region[check.anchor]
+        iterations = IterationRange(self.drafts, loop)
+        region = self.tree.region[check.anchor]
         arms = []
         for branch in self.tree.enclosing(region, loop.body):
             arms.append((branch.args[0], region is branch.body))
             region = self.tree.region[branch]
         for condition, truth in reversed(arms):
-            rounds.require(condition, truth)
-        for hope in hopes:
-            rounds.hope_natural(hope)
-        doubt = self._any([*rounds.doubts, *(self._is_outside(end, check) for end in rounds.ends(line))])
-        return [self._guarded(doubt, [guard for guard in arms if self.drafts.is_fixed(guard[0], loop)])]
+            iterations.require(condition, truth)
+        for index in assumed:
+            iterations.assume_natural(index)
+        doubt = self._any([*iterations.doubts, *(self._is_outside(end, check) for end in iterations.ends(position))])
+        return [self._guarded(doubt, [guard for guard in arms if self.drafts.is_invariant(guard[0], loop)])]
 
-    def _is_outside(self, position: Affine, check: _Check) -> Value:
-        starts = self.drafts.most(term(check.size) + Affine(1 - check.width), Affine())
+    def _is_outside(self, position: Polynomial, check: _Check) -> Value:
+        starts = self.drafts.most(Polynomial.of(check.size) - (check.width - 1), Polynomial())
         return self.drafts.compare("uge", position, starts)
 
     def _any(self, conditions: list[Value]) -> Value:

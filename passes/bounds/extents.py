@@ -9,25 +9,25 @@ from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..analysis.affine import Affine
 from ..analysis.points_to import PointsTo
+from ..analysis.polynomials import Polynomial
 from ..analysis.views import REACH, VIEW, span_of
 from ..interface import Effect
 from ..ir.builder import Builder
 from ..ir.memory import Memory
 from ..ir.ops import LOOPS, Function, Op, Region
 from ..ir.types import I64
-from ..ir.values import Const, Value, Var, i64, integer_of
+from ..ir.values import Const, Value, Var, i64
 from ..program import Program
 from .relevance import address_of
 
 
 @dataclass(frozen=True)
 class Extent:
-    position: Affine
+    position: Polynomial
     size: Value
 
-    def moved(self, distance: Affine) -> "Extent":
+    def moved(self, distance: Polynomial) -> "Extent":
         return replace(self, position=self.position + distance)
 
 
@@ -40,12 +40,7 @@ class Touch:
     width: Value
 
 
-_UNKNOWN = Extent(Affine(2**62), i64(2**63 - 1))
-
-
-def term(value: Value) -> Affine:
-    number = integer_of(value)
-    return Affine(0, {value: 1}) if number is None else Affine(number)
+_UNKNOWN = Extent(Polynomial(2**62), i64(2**63 - 1))
 
 
 def trace_extents(program: Program, points_to: PointsTo, accesses: set[Op]) -> dict[Function, list[Touch]]:
@@ -79,16 +74,16 @@ class _Tracer:
     def _extent(self, pointer: Value) -> Extent:
         entity = self.program.module.globals.get(pointer.symbol or "") if isinstance(pointer, Const) else None
         if entity and entity.constant and isinstance(pointer, Const) and pointer.text.startswith("@"):
-            return Extent(Affine(), i64(entity.type.size))
+            return Extent(Polynomial(), i64(entity.type.size))
         return self.known.get(pointer, _UNKNOWN)
 
     def _numbers(self, pointer: Value, builder: Builder) -> list[Value]:
         extent = self._extent(pointer)
-        return [extent.position.build(builder, I64), extent.size]
+        return [extent.position.build(builder), extent.size]
 
     def _merge(self, pointer: Value, numbers: Sequence[Value]) -> None:
         position, size = numbers
-        self.known[pointer] = Extent(term(position), size)
+        self.known[pointer] = Extent(Polynomial.of(position), size)
         self.merged.add(size)
 
     def _visit(self, region: Region, yielded: list[int]) -> None:
@@ -122,16 +117,16 @@ class _Tracer:
     def _result(self, op: Op, before: Builder) -> Extent:
         """A handle has the extent of its data."""
         if op.opcode == "offset":
-            return self._extent(op.args[0]).moved(term(op.args[1]) * op.scale)
+            return self._extent(op.args[0]).moved(Polynomial.of(op.args[1]) * op.scale)
         if op.opcode in ("pun", "freeze", "snapshot") or (op.opcode == "data" and len(op.args) == 1):
             return self._extent(op.args[0])
         if op.opcode == "constant":
             _, low, size = op.args
-            return Extent(term(low) * -1, size)
+            return Extent(-Polynomial.of(low), size)
         if op.opcode == "alloca":
-            return Extent(Affine(), before.mul(before.resize(op.args[0], I64), op.payload.size))
+            return Extent(Polynomial(), before.mul(before.resize(op.args[0], I64), op.payload.size))
         external = self.program.external(op)
-        return Extent(Affine(), op.args[1]) if external and external.effect is Effect.ALLOCATES else _UNKNOWN
+        return Extent(Polynomial(), op.args[1]) if external and external.effect is Effect.ALLOCATES else _UNKNOWN
 
     def _touch(self, op: Op, before: Builder) -> None:
         extent = self._extent(address_of(op))
@@ -139,7 +134,7 @@ class _Tracer:
             return
         if op.opcode == REACH:
             ahead, width = span_of(op, before)
-            extent = extent.moved(term(ahead) * -1)
+            extent = extent.moved(-Polynomial.of(ahead))
         elif op.opcode in ("fill", "snapshot"):
             width = before.resize(op.args[-1], I64, signed=False)
         else:
@@ -151,12 +146,12 @@ class _Tracer:
         size = self._extent(data).size
         if size is _UNKNOWN.size:
             ahead, size = span_of(op, before)
-            self.known[data] = Extent(term(ahead), size)
+            self.known[data] = Extent(Polynomial.of(ahead), size)
         elif size in self.merged:
             is_unknown = before.compare("eq", size, _UNKNOWN.size)
             choices = zip(span_of(op, before), self._numbers(data, before), strict=True)
             ahead, size = (before.select(is_unknown, *pair) for pair in choices)
-            self.known[data] = Extent(term(ahead), size)
+            self.known[data] = Extent(Polynomial.of(ahead), size)
 
     def _branch(self, op: Op) -> None:
         places = self._followed(op.results)

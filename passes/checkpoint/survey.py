@@ -7,15 +7,15 @@ faithful if all of that can be copied, and it goes unnoticed if its calls have n
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
-from ..analysis.cfg import reverse_postorder
+from ..analysis.addresses import sources
 from ..analysis.effects import counts_references
 from ..analysis.reductions import Reductions
 from ..analysis.tree import Tree
 from ..interface import EXTENT, Again, Effect
 from ..ir.memory import Memory, Origin
-from ..ir.ops import LOOPS, NOTED, PURE, Op, definition
+from ..ir.ops import LOOPS, NOTED, PURE, Op
 from ..ir.rewrite import uses
-from ..ir.values import Value, integer_of
+from ..ir.values import integer_of
 from ..shortage import Site
 from ..threads.kernel import defined_in
 from .effects import Effects, moves_pointer, with_callees
@@ -25,7 +25,7 @@ from .logs import Logs, find_logs
 SHORT = 16
 """A loop with a constant length up to this does not count as a dimension."""
 _FRONT_END = frozenset({"argument", "input", "output"})
-_FOLDS_INDICES = frozenset({"urem", "srem", "and"})
+_KEEPS_MOVING = PURE - {"urem", "srem", "and"}  # these fold an index back into a small range
 
 _FOREIGN_CALL = "it calls code whose effects irad cannot see, and so must not repeat"
 _RECURSION = "it calls the function that it is in"
@@ -63,15 +63,7 @@ def is_recurrence(loop: Op) -> bool:
     if any(p.type.is_pointer or (p.type.is_float and reductions.additions(p) is None) for p in loop.body.params):
         return not is_short(loop)
     stores = [op for op in loop.body.walk() if op.opcode == "store" and tree.loops_around(tree.region[op])]
-    return not is_short(loop) and any(loop.body.params[0] not in _sources(op.args[1]) for op in stores)
-
-
-def _sources(address: Value) -> list[Value]:
-    def operands(value: Value) -> list[Value]:
-        op = definition(value, *PURE)
-        return op.args if op and op.opcode not in _FOLDS_INDICES else []
-
-    return reverse_postorder([address], operands)
+    return not is_short(loop) and any(loop.body.params[0] not in sources(op.args[1], _KEEPS_MOVING) for op in stores)
 
 
 def survey_loops(effects: Effects) -> dict[Op, Survey]:
@@ -174,10 +166,10 @@ class _Surveyor:
         survey, tree, index = self.survey, self.tree, self.loop.body.params[0]
         is_indexing = False
         for op in self.loop.body.walk():
-            if op.opcode in ("load", "store") and index in (sources := _sources(op.args[-1])):
+            if op.opcode in ("load", "store") and index in (inputs := sources(op.args[-1], _KEEPS_MOVING)):
                 is_indexing = True
                 if self.effects.writes(op) & survey.reads - made:
                     loops = tree.loops_around(tree.region[op], tree.region[self.loop])
-                    rank = sum(each.body.params[0] in sources and not is_short(each) for each in loops)
+                    rank = sum(each.body.params[0] in inputs and not is_short(each) for each in loops)
                     survey.state_rank = max(survey.state_rank, rank)
         survey.is_stepping = not is_indexing or is_recurrence(self.loop)

@@ -6,7 +6,7 @@ that moves along with the loop. Either way no round reads what the one before wr
 
 from collections import defaultdict
 
-from ..analysis.affine import Affine
+from ..analysis.polynomials import Polynomial
 from ..codegen.instructions import RELAXED, SUM_FLAGS
 from ..ir.builder import Builder
 from ..ir.ops import PURE, Cell, Op, Region
@@ -25,13 +25,13 @@ def merge_accumulations(body: Region) -> None:
 
 def _merge(loop: InnerLoop) -> None:
     others = [op for op in loop.inside if op.opcode not in PURE and op.opcode not in ("if", "accumulate")]
-    groups: dict[object, list[tuple[Affine, int, Op]]] = defaultdict(list)
+    groups: dict[object, list[tuple[Polynomial, int, Op]]] = defaultdict(list)
     for op in loop.op.body.ops:  # those in branches may have no valid address when the branch is not taken
         progression = loop.progression(op.args[1]) if op.opcode == "accumulate" and op.access else None
         if progression and not any(may_meet(op, other) for other in others):
             first, step = progression
             lane = first.constant % step if step else first.constant
-            groups[frozenset(first.terms.items()), step, lane, op.args[0].type].append((first, step, op))
+            groups[first.symbolic, step, lane, op.args[0].type].append((first, step, op))
     for group in groups.values():
         step = group[0][1]
         start = min(group, key=lambda member: member[0].constant * step)[0]
@@ -58,13 +58,13 @@ def _flush(builder: Builder, model: Op, amount: Value, address: Value) -> None:
     builder.op("accumulate", [amount, address], scale=model.scale, access=model.access)
 
 
-def _sum_in_register(loop: InnerLoop, address: Affine, ops: list[Op]) -> None:
+def _sum_in_register(loop: InnerLoop, address: Polynomial, ops: list[Op]) -> None:
     builder, total = _take(loop, ops), Cell(zero(ops[0].args[0].type))
     builder.set(total, _sum(builder, builder.get(total), ops))
     _flush(loop.after, ops[0], loop.after.get(total), address.build(loop.after, PTR))
 
 
-def _queue(loop: InnerLoop, start: Affine, step: int, ahead: dict[Op, int]) -> None:
+def _queue(loop: InnerLoop, start: Polynomial, step: int, ahead: dict[Op, int]) -> None:
     """`ahead` says in how many rounds the loop will reach each address."""
     model, after = next(iter(ahead)), loop.after
     builder, nothing = _take(loop, list(ahead)), zero(model.args[0].type)
@@ -74,8 +74,8 @@ def _queue(loop: InnerLoop, start: Affine, step: int, ahead: dict[Op, int]) -> N
         builder.value("fadd", [_sum(builder, nothing, [op for op in ahead if ahead[op] == n]), earlier], flags=RELAXED)
         for n, earlier in enumerate(waiting)
     ]
-    _flush(builder, model, sums[0], (start + Affine(0, {loop.index: step})).build(builder, PTR))
+    _flush(builder, model, sums[0], (start + Polynomial.of(loop.index) * step).build(builder, PTR))
     for rounds, (cell, total) in enumerate(zip(queue, sums[1:], strict=True)):
         builder.set(cell, total)
-        address = start + loop.affine(loop.count) * step + Affine(rounds * step)
+        address = start + (loop.polynomials(loop.count) + rounds) * step
         _flush(after, model, after.get(cell), address.build(after, PTR))

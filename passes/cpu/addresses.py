@@ -4,7 +4,6 @@ Where the vectoriser has to check at run time that two accesses stay apart, thei
 would check once for the whole of the outer loop, where the rows of a stencil always overlap.
 """
 
-from ..analysis.affine import Affine
 from ..ir.builder import Builder
 from ..ir.ops import Op, Region
 from ..ir.types import PTR
@@ -22,9 +21,9 @@ def _straighten(loop: InnerLoop) -> None:
     accesses = [op for op in loop.inside if op.opcode in ("load", "store", "accumulate", "tape.load", "tape.store")]
     for op in accesses:
         progression = loop.progression(op.args[-1]) if op.args[-1].type is PTR else None
-        if progression and progression[1] > 0 and sum(term.type.is_pointer for term in progression[0].terms) == 1:
+        if progression and progression[1] > 0:
             first, step = progression
-            start = Affine(0, first.terms).build(loop.before, PTR)
+            start = first.symbolic.build(loop.before, PTR)
             if any(_needs_check(op, other) for other in accesses):
                 start = loop.before.call(_OPAQUE, [start], PTR, pure=True).result
             op.args[-1] = top.offset(top.offset(start, loop.index, step), first.constant)

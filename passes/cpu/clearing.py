@@ -1,6 +1,6 @@
 """Clears the shadows that arrive uncleared, as late as possible, and not at all where a loop writes them first."""
 
-from ..analysis.affine import AffineForms
+from ..analysis.polynomials import Polynomial, Polynomials
 from ..ir.builder import Builder
 from ..ir.memory import Access, Memory, Space
 from ..ir.ops import LOOPS, Op, Region
@@ -52,7 +52,7 @@ class _Clearing:
 
     def _overwrite(self, op: Op, builder: Builder) -> bool:
         """If the loop adds once to each of a run of entries, it can store there instead."""
-        loop, (user, *others) = InnerLoop(op, builder, AffineForms()), self._users(op)
+        loop, (user, *others) = InnerLoop(op, builder, Polynomials()), self._users(op)
         if (
             others
             or user.opcode != "accumulate"
@@ -61,9 +61,9 @@ class _Clearing:
         ):
             return False
         place = loop.progression(user.args[1])
-        if not place or place[1] != user.args[0].type.size or place[0].terms.get(self.pointer) != 1:
+        if not place or place[1] != user.args[0].type.size or place[0].base is not self.pointer:
             return False
-        start = place[0].without(self.pointer).build(builder, I64)
+        start = (place[0] - Polynomial.of(self.pointer)).build(builder, I64)
         stop = builder.add(start, builder.mul(loop.count, place[1]))
         # A loop that overruns its array by mistake must not turn these into fills of all memory.
         start, stop = (builder.select(builder.compare("ult", end, self.size), end, self.size) for end in (start, stop))

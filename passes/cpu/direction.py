@@ -2,7 +2,7 @@
 
 from itertools import combinations_with_replacement
 
-from ..analysis.affine import Affine
+from ..analysis.polynomials import Polynomial
 from ..analysis.reductions import Reductions
 from ..ir.builder import Builder
 from ..ir.ops import PURE, Op, Region
@@ -64,13 +64,13 @@ def _size(*accesses: Op) -> int:
 
 def _test_apart(loop: InnerLoop, conflicts: list[tuple[Op, Op]]) -> Value | None:
     """Whether each pair walks two stretches of one array that do not overlap, as two rows of a matrix."""
-    distances: list[tuple[Affine, int]] = []
+    distances: list[tuple[Polynomial, int]] = []
     for pair in conflicts:
         left, right = (loop.progression(op.args[-1]) for op in pair)
         if not left or not right or left[1] != right[1] or abs(left[1]) < _size(*pair):
             return None
         distance, step = left[0] - right[0], abs(left[1])
-        if not distance.terms or any(term.type is not I64 for term in distance.terms):
+        if not distance.terms or distance.base:
             return None
         if (distance, step) not in distances and (distance * -1, step) not in distances:
             distances.append((distance, step))

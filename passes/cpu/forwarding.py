@@ -1,6 +1,6 @@
 """Joins the halves of the adjoint of an update such as `y[i] += z`: clearing a shadow, then adding to it again."""
 
-from ..analysis.affine import AffineForms
+from ..analysis.polynomials import Polynomials
 from ..ir.memory import Space
 from ..ir.ops import PURE, Op, Region, definition
 from ..ir.values import number_of
@@ -8,7 +8,7 @@ from ..loops.inner_loops import may_meet
 
 
 def forward_shadow_stores(body: Region) -> None:
-    affine = AffineForms()
+    polynomials = Polynomials()
     for region in body.regions():
         latest: list[Op] = []  # the accesses since the last operation of unknown effect
         dropped: set[Op] = set()
@@ -24,10 +24,10 @@ def forward_shadow_stores(body: Region) -> None:
             latest.append(op)
             if op.opcode != "accumulate" or not clear or clear.opcode != "store" or number_of(clear.args[0]) != 0:
                 continue
-            if affine(clear.args[1]) == affine(op.args[1]) and clear.args[0].type is op.args[0].type:
+            if polynomials(clear.args[1]) == polynomials(op.args[1]) and clear.args[0].type is op.args[0].type:
                 op.opcode = "store"
                 dropped.add(clear)
                 load = definition(op.args[0], "load")
-                if load and load is earlier[-1] and affine(load.args[0]) == affine(op.args[1]):
+                if load and load is earlier[-1] and polynomials(load.args[0]) == polynomials(op.args[1]):
                     dropped.add(op)
         region.ops = [op for op in region.ops if op not in dropped]

@@ -30,7 +30,7 @@ def _rewrite(loop: InnerLoop, choice: Op, initial: Value, param: Var, final: Var
     keeps_first = choice.args[1] is param
     load = definition(choice.args[1 + keeps_first], "load")
     place = loop.progression(load.args[0]) if load and load in loop.inside else None  # an earlier one may be stale
-    if not load or not place or sum(term.type.is_pointer for term in place[0].terms) != 1:
+    if not load or not place:
         return {}
     so_far, found = loop.op.carry(i64(-1))
     indices = [so_far, loop.index] if keeps_first else [loop.index, so_far]

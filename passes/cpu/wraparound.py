@@ -1,6 +1,5 @@
 """Gives inner loops a version without negative indices, broadcast axes or checks of bounds, chosen beforehand."""
 
-from ..analysis.affine import Affine
 from ..analysis.views import SUSPICION
 from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import substitute
@@ -34,7 +33,7 @@ def _split(loop: InnerLoop) -> Op | None:
         if not outcome or not progression or not 0 < abs(progression[1]) <= _LONGEST_STEP:
             continue
         first, step = progression
-        last = first + loop.affine(loop.count) * step + Affine(-step)
+        last = first + (loop.polynomials(loop.count) - 1) * step
         ends = (first, last) if step > 0 else (last, first)
         if not ends[0].terms:
             if 0 <= ends[0].constant < 1 << 32:

@@ -6,29 +6,30 @@ premise, which the host checks.
 
 from collections.abc import Iterator
 
+from ..analysis.polynomials import Monomial, Polynomial
 from ..analysis.tree import Tree
 from ..ir.ops import Op, Region, definition
 from ..ir.types import I64
 from ..ir.values import FALSE, TRUE, Value
+from .coordinates import Register, ThreadPolynomials
 from .interface import ArrayLayout, Formula, Premise
-from .polynomials import ONE, Atom, Polynomial, Polynomials, difference, times, total_of
 
 
 class Axes:
-    def __init__(self, body: Region, tree: Tree, polynomials: Polynomials) -> None:
+    def __init__(self, body: Region, tree: Tree, polynomials: ThreadPolynomials) -> None:
         self.params, self.tree, self.polynomials = body.params, tree, polynomials
 
     def indices(self, offset: Polynomial, size: int, layout: ArrayLayout) -> list[Polynomial] | None:
         """For an access of `size` bytes, if that lies within one entry."""
-        within = offset.get(ONE, 0) % layout.itemsize
+        within = offset.constant % layout.itemsize
         if within + size > layout.itemsize:
             return None
-        rest, indices = difference(offset, {ONE: within}), []
+        rest = offset - within
+        indices = []
         for scale, positions in layout.steps:
-            step = frozenset((self.params[position], 1) for position in positions)
-            mine = {monomial: factor for monomial, factor in rest.items() if step <= monomial and not factor % scale}
-            indices.append({monomial - step: factor // scale for monomial, factor in mine.items()})
-            rest = difference(rest, mine)
+            stride = Monomial(*(self.params[position] for position in positions))
+            index, rest = divmod(rest, Polynomial.total([(stride, scale)]))
+            indices.append(index)
         return None if rest else indices
 
     def premise(self, op: Op, index: Polynomial, extent: int) -> Premise | None:
@@ -40,22 +41,17 @@ class Axes:
         return Premise(extent, formulas) if formulas else None
 
     def _beyond_all_values(self, index: Polynomial) -> Polynomial:
-        terms = [(ONE, 1)]
-        for monomial, factor in index.items():
-            moving = [atom for atom, _ in monomial if not (isinstance(atom, str) and atom.startswith("n"))]
-            last = difference(self.polynomials.count(moving[0]), {ONE: 1}) if moving else {ONE: 1}
-            weight = monomial - {(atom, 1) for atom in moving}
-            terms += [(times(weight, other), factor * scale) for other, scale in last.items()]
-        return total_of(terms)
+        moving = [atom for atom in index.atoms if not (isinstance(atom, Register) and atom.is_extent)]
+        return index.substituted({atom: self.polynomials.count(atom) - 1 for atom in moving}) + 1
 
     def _guards(self, op: Op, index: Polynomial) -> Iterator[Polynomial]:
         region = self.tree.region[op]
         while owner := self.tree.owner.get(region):
             facts = self._facts(owner.args[0], region is owner.body) if owner.opcode == "if" else ()
             for smaller, larger, is_signed in facts:
-                shift = difference(smaller, index)
-                if shift.keys() <= ({ONE} if is_signed else set()):
-                    yield difference(larger, shift)
+                shift = smaller - index
+                if not (shift.symbolic if is_signed else shift):
+                    yield larger - shift
             region = self.tree.region[owner]
 
     def _facts(self, condition: Value, truth: bool) -> Iterator[tuple[Polynomial, Polynomial, bool]]:
@@ -67,7 +63,7 @@ class Axes:
             is_less, is_strict = (op.name[1] == "l") == truth, (op.name[2] == "t") == truth
             smaller, larger = map(self.polynomials, op.args if is_less else op.args[::-1])
             if is_strict or op.name[0] == "s":
-                yield smaller, difference(larger, {ONE: is_strict - 1}), op.name[0] == "s"
+                yield smaller, larger if is_strict else larger + 1, op.name[0] == "s"
         elif op.opcode == "xor" and op.args[1] is TRUE:
             yield from self._facts(op.args[0], not truth)
         elif op.opcode == ("and" if truth else "or"):
@@ -81,14 +77,14 @@ class Axes:
     def _formula(self, bound: Polynomial) -> Formula | None:
         terms = []
         for monomial, factor in bound.items():
-            names = [self._name(atom) for atom, power in monomial for _ in range(power)]
+            names = [self._name(atom) for atom in monomial.factors]
             if None in names:
                 return None
             terms.append((factor, tuple(name for name in names if name is not None)))
         return tuple(terms)
 
-    def _name(self, atom: Atom) -> int | str | None:
-        if isinstance(atom, str):
-            return atom if atom.startswith("n") else None
+    def _name(self, atom: Value) -> int | str | None:
+        if isinstance(atom, Register):
+            return atom.name if atom.is_extent else None
         value = widening.args[0] if (widening := definition(atom, "sext")) else atom
         return next((position for position, param in enumerate(self.params) if param is value), None)

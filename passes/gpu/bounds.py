@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from functools import reduce
 
 from ..analysis.activity import Activity
-from ..analysis.affine import AffineForms
 from ..analysis.points_to import PointsTo
+from ..analysis.polynomials import Polynomial, Polynomials
 from ..ir.builder import Builder
 from ..ir.memory import Origin
-from ..ir.ops import Cell, Location, Op, Region, definition
+from ..ir.ops import Cell, Location, Op, Region
 from ..ir.types import I32, I64
 from ..ir.values import Value, const, i64, zero
 from ..scalar.promote import promote
@@ -25,7 +25,8 @@ from .shared import SharedMemory
 
 class Bounds:
     def __init__(self, body: Region, request: DeviceRequest, shared: SharedMemory, points_to: PointsTo) -> None:
-        self.body, self.shared, self.points_to, self.affine = body, shared, points_to, AffineForms()
+        self.body, self.shared, self.points_to = body, shared, points_to
+        self.polynomials = Polynomials()
         self.layouts: dict[Value, ArrayLayout] = {body.params[layout.data]: layout for layout in request.layouts}
         self.starts = [op for op in body.ops if op.opcode in ("argument", "alloca")]
 
@@ -63,10 +64,10 @@ class Bounds:
 
     def _is_inside(self, builder: Builder, address: Value, size: int) -> Value | None:
         """Offsets are compared where the array is known, so that the answer follows from shapes and not addresses."""
-        place, memories = self.affine(address), self.points_to(address)
+        place, memories = self.polynomials(address), self.points_to(address)
         for start in self.starts:
-            if place.terms.get(start.result) == 1:
-                offset = place.without(start.result).build(builder, I64)
+            if place.base is start.result:
+                offset = (place - Polynomial.of(start.result)).build(builder)
                 tests = [self._covers(builder, start, offset, size), *self._within_axes(builder, start, address)]
                 return reduce(lambda left, right: builder.value("and", [left, right]), tests)
         if not all(memory.origin in (Origin.ARGUMENT, Origin.STACK) for memory in memories):
@@ -110,13 +111,12 @@ class Bounds:
         if layout is None or len(layout.strided) < 2:
             return
         axes = self._axes(layout)
-        indices: dict[Value, Value] = {stride: i64(0) for _, stride in axes}
-        for term, factor in self.affine(address).without(start.result).terms.items():
-            product = definition(term, "mul")
-            factors = product.args if product else [term, i64(1)]
-            if sum(each in indices for each in factors) != 1:
-                return
-            stride, index = factors if factors[0] in indices else factors[::-1]
-            indices[stride] = builder.add(indices[stride], builder.mul(index, factor))
-        for extent, stride in axes:
-            yield builder.compare("ult", indices[stride], extent)
+        rest = self.polynomials(address).symbolic - Polynomial.of(start.result)
+        indices = []
+        for _, stride in axes:
+            index, rest = divmod(rest, Polynomial.of(stride))
+            indices.append(index)
+        if rest or any(stride in index.atoms for index in indices for _, stride in axes):
+            return
+        for index, (extent, _) in zip(indices, axes, strict=True):
+            yield builder.compare("ult", index.build(builder), extent)

@@ -7,8 +7,8 @@ which are mirrored, and in atomic sums, whose order does not matter.
 from itertools import combinations, product
 
 from ..analysis.activity import Activity
-from ..analysis.affine import AffineForms
 from ..analysis.points_to import PointsTo
+from ..analysis.polynomials import Polynomials
 from ..analysis.tree import Tree
 from ..errors import Refusal
 from ..ir.memory import Memory, Origin
@@ -129,6 +129,6 @@ class Hazards:
 
 
 def _at_two_fixed_entries(left: Op, right: Op) -> bool:
-    one, other = (AffineForms()(op.args[1]) for op in (left, right))
-    is_fixed = one.terms == other.terms and all(definition(term, "argument") for term in one.terms)
+    one, other = (Polynomials()(op.args[1]) for op in (left, right))
+    is_fixed = one.terms == other.terms and all(definition(term, "argument") for term in one.atoms)
     return is_fixed and one.constant != other.constant

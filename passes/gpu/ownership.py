@@ -7,24 +7,26 @@ way by itself, on the premise that its index stays within it. Nothing else is as
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from ..analysis.addresses import Axis, is_injective
+from ..analysis.polynomials import LowerBounds, Polynomial
 from ..analysis.tree import Tree
 from ..ir.memory import Memory
 from ..ir.ops import Op, Region, definition
 from ..ir.values import Value
 from .axes import Axes
+from .coordinates import Register, ThreadPolynomials
 from .interface import ArrayLayout, DeviceRequest, Premise
-from .polynomials import ONE, Atom, Monomial, Polynomial, Polynomials, times
 from .variance import varying_in_block, varying_in_grid
 
 
 @dataclass(frozen=True)
 class _Digit:
-    name: str
-    weight: tuple[Monomial, int]
-    bound: tuple[Monomial, int] | None
+    coordinate: Register | None
+    """None for the index of a loop."""
+    axis: Axis
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Ownership:
         self.tree, self.shared, self.may_assume = Tree(body), shared, request.may_assume
         self.varying = {True: varying_in_block(body), False: varying_in_grid(body, shared)}
         self.layouts: dict[Value, ArrayLayout] = {body.params[layout.data]: layout for layout in request.layouts}
-        self.polynomials = Polynomials(body, request.geometry)
+        self.polynomials = ThreadPolynomials(body, request.geometry)
         self.axes = Axes(body, self.tree, self.polynomials)
         self.premises: dict[Memory, set[Premise]] = defaultdict(set)
         """What the answers so far rest on."""
@@ -65,13 +67,13 @@ class Ownership:
             return None
         argument = accesses[0].argument
         in_shared, layout = argument.payload in self.shared, self.layouts.get(argument.args[0])
-        if self._apart([[access.offset for access in accesses]], [access.size for access in accesses], in_shared):
+        if self._tell_thread([[access.offset for access in accesses]], [access.size for access in accesses], in_shared):
             return []
         return self._prove_by_axes(accesses, layout) if layout else None
 
     def _prove_by_axes(self, accesses: list[_Access], layout: ArrayLayout) -> list[Premise] | None:
         rows = [row for access in accesses if (row := self.axes.indices(access.offset, access.size, layout))]
-        if len(rows) < len(accesses) or not self._apart(list(zip(*rows, strict=True)), [1] * len(rows), False):
+        if len(rows) < len(accesses) or not self._tell_thread(list(zip(*rows, strict=True)), [1] * len(rows), False):
             return None
         needed = [
             self.axes.premise(access.op, index, extent)
@@ -83,67 +85,59 @@ class Ownership:
         return premises if len(premises) == len(needed) and (self.may_assume or not needed) else None
 
     def _access(self, op: Op) -> _Access | None:
-        terms = dict(self.polynomials(op.args[-1])) if op.opcode in ("load", "store") else {}
-        bases = [(m, base) for m in terms for a, _ in m if isinstance(a, Value) and (base := definition(a, "argument"))]
-        if len(bases) != 1:
+        if op.opcode not in ("load", "store"):
             return None
-        del terms[bases[0][0]]
-        return _Access(op, bases[0][1], terms)
+        address = self.polynomials(op.args[-1])
+        argument = definition(address.base, "argument") if address.base else None
+        return _Access(op, argument, address - Polynomial.of(argument.result)) if argument else None
 
-    def _apart(self, axes: Sequence[Sequence[Polynomial]], sizes: Sequence[int], in_shared: bool) -> bool:
+    def _tell_thread(self, axes: Sequence[Sequence[Polynomial]], sizes: Sequence[int], in_shared: bool) -> bool:
         """Each of `axes` has a number for each access. Together, they have to tell the thread."""
-        told: set[str] = set()
+        told: set[Register | None] = set()
         for numbers in axes:
             forms = [form for number in numbers if (form := self._decompose(number, in_shared))]
             if len(forms) < len(numbers):
                 return False
-            starts = [number.get(ONE, 0) for number in numbers]
-            width = max(map(int.__add__, starts, sizes)) - min(starts)
-            if len(set(forms)) == 1 and _are_told_apart(forms[0][1], width):
-                told.update(digit.name for digit in forms[0][1])
-        return all(name in told or not self.polynomials.register(name) for name in self._coordinates(in_shared))
+            starts = [number.constant for number in numbers]
+            width = max(start + size for start, size in zip(starts, sizes, strict=True)) - min(starts)
+            if len({(common, frozenset(digits)) for common, digits in forms}) == 1:
+                _, digits = forms[0]
+                if _are_told_apart([digit.axis for digit in digits], width):
+                    told.update(digit.coordinate for digit in digits)
+        return told.issuperset(self._coordinates(in_shared))
 
-    def _coordinates(self, in_shared: bool) -> list[str]:
-        return [f"{kind}.{axis}" for kind in ("tid", "ctaid")[: 2 - in_shared] for axis in self.polynomials.axes]
+    def _coordinates(self, in_shared: bool) -> list[Value]:
+        """Those in which two threads that share the memory may differ."""
+        kinds = ["tid"] if in_shared else ["tid", "ctaid"]
+        registers = [self.polynomials.register(kind, axis) for kind in kinds for axis in self.polynomials.axes]
+        return [atom for register in registers for atom in register.atoms]
 
-    def _decompose(self, number: Polynomial, in_shared: bool) -> tuple[Hashable, frozenset[_Digit]] | None:
+    def _decompose(self, number: Polynomial, in_shared: bool) -> tuple[Polynomial, list[_Digit]] | None:
         """The part that all threads share, less its constant, and the digits."""
-        common, digits = set(), dict[Atom, _Digit]()
-        for monomial, factor in number.items():
-            moving = [(atom, power) for atom, power in monomial if not self._is_fixed(atom, in_shared)]
-            if not moving:
-                common |= {(monomial, factor)} if monomial else set()
-                continue
-            atom, power = moving[0]
+        digits = []
+        for atom in [each for each in number.atoms if not self._is_fixed(each, in_shared)]:
             is_digit = atom in self._coordinates(in_shared) or atom in self.polynomials.loops
-            if len(moving) > 1 or power > 1 or atom in digits or not is_digit:
+            if not is_digit or (parts := number.linear_in(atom)) is None:
                 return None
-            name = atom if isinstance(atom, str) else "index"
-            digits[atom] = _Digit(name, (monomial - {(atom, 1)}, factor), self._bound(atom, in_shared))
-        distinct = frozenset(digits.values())
-        return (frozenset(common), distinct) if len(distinct) == len(digits) else None
+            number, stride = parts
+            if not all(self._is_fixed(each, in_shared) for each in stride.atoms):
+                return None
+            count = self.polynomials.count(atom)
+            is_known = all(self._is_fixed(each, in_shared) for each in count.atoms)
+            axis = Axis(stride, count if is_known else None)
+            digits.append(_Digit(atom if isinstance(atom, Register) else None, axis))
+        return (number.symbolic, digits) if len(set(digits)) == len(digits) else None
 
-    def _is_fixed(self, atom: Atom, in_shared: bool) -> bool:
+    def _is_fixed(self, atom: Value, in_shared: bool) -> bool:
         """The same for all threads that share the memory, and at all times."""
-        if isinstance(atom, str):
-            return atom.startswith(("ntid", "nctaid")) or (in_shared and atom.startswith("ctaid"))
+        if isinstance(atom, Register):
+            return atom.is_extent or (in_shared and atom.kind == "ctaid")
         region = self.tree.region.get(atom)
         return region is not None and atom not in self.varying[in_shared] and not self.tree.loops_around(region)
 
-    def _bound(self, atom: Atom, in_shared: bool) -> tuple[Monomial, int] | None:
-        if len(count := self.polynomials.count(atom)) != 1:
-            return None
-        ((monomial, factor),) = count.items()
-        return (monomial, factor) if factor > 0 and all(self._is_fixed(a, in_shared) for a, _ in monomial) else None
 
-
-def _are_told_apart(digits: Iterable[_Digit], width: int) -> bool:
-    span: tuple[Monomial, int] | None = (ONE, width)
-    for digit in sorted(digits, key=lambda digit: (len(digit.weight[0]), abs(digit.weight[1]))):
-        atoms, factor = digit.weight
-        if span is None or not (span[0] <= atoms and abs(factor) >= span[1]):
-            return False
-        if not all(isinstance(atom, str) and atom.startswith(("ntid", "nctaid")) for atom, _ in atoms - span[0]):
-            return False  # a factor that may be zero
-        span = digit.bound and (times(atoms, digit.bound[0]), abs(factor) * digit.bound[1])
-    return True
+def _are_told_apart(axes: Sequence[Axis], width: int) -> bool:
+    """Wherever an access runs, the loops around it have at least one iteration, and the launch has a thread."""
+    extents = [atom for axis in axes for atom in axis.stride.atoms if isinstance(atom, Register) and atom.is_extent]
+    counts = [axis.count for axis in axes if axis.count]
+    return is_injective(axes, width, LowerBounds.of_positive([*counts, *map(Polynomial.of, extents)]))

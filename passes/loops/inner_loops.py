@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from ..analysis.affine import Affine, AffineForms
+from ..analysis.addresses import AccessPattern, Recurrences
+from ..analysis.polynomials import Polynomial, Polynomials
 from ..ir.builder import Builder
 from ..ir.ops import LOOPS, Op, Region
 from ..ir.rewrite import clone
@@ -16,28 +17,34 @@ MASKED = "masked"
 
 
 class InnerLoop:
-    def __init__(self, op: Op, before: Builder, affine: AffineForms) -> None:
-        self.op, self.before, self.affine = op, before, affine
+    def __init__(self, op: Op, before: Builder, polynomials: Polynomials) -> None:
+        self.op = op
+        self.before = before
         self.after = Builder([], op.location)
-        self.index, self.count = op.body.params[0], op.args[0]
+        self.polynomials = polynomials
+        self.index = op.body.params[0]
+        self.count = op.args[0]
         self.inside = op.body.walk()
         self.varying: set[Value] = {*op.body.params, *(result for inner in self.inside for result in inner.results)}
+        self.recurrence = Recurrences(polynomials, op, lambda value: value not in self.varying)
 
-    def progression(self, value: Value) -> tuple[Affine, int] | None:
-        """The first value and the constant step of something that changes linearly with the index."""
-        form = self.affine(value)
-        first = form.without(self.index)
-        return (first, form.terms.get(self.index, 0)) if self.varying.isdisjoint(first.terms) else None
+    def progression(self, value: Value) -> tuple[Polynomial, int] | None:
+        """The start and step of an add-recurrence whose step is a constant."""
+        found = self.recurrence(value)
+        return (found.start, found.step.constant) if found and not found.step.terms else None
+
+    def pattern(self, access: Op) -> AccessPattern | None:
+        return AccessPattern.of(access, [self.op], self.polynomials, self.recurrence.is_invariant)
 
 
 def for_each_inner_loop(body: Region, change: Callable[[InnerLoop], Op | None]) -> None:
     """`change` may return an operation to take the loop's place."""
-    affine = AffineForms()
+    polynomials = Polynomials()
     for region in body.regions():
         ops, region.ops = region.ops, []
         for op in ops:
             if op.opcode == "for" and op.name != SELDOM and not any(o.opcode in LOOPS for o in op.body.walk()):
-                loop = InnerLoop(op, Builder(region.ops, op.location), affine)
+                loop = InnerLoop(op, Builder(region.ops, op.location), polynomials)
                 region.ops += [change(loop) or op, *loop.after.ops]
             else:
                 region.ops.append(op)

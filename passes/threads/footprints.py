@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
-from ..analysis.affine import AffineForms
+from ..analysis.polynomials import Polynomials
 from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import uses
 from ..ir.types import F32, F64, Type
@@ -42,7 +42,7 @@ def find_footprints(loop: Op, mark: Parallel) -> list[Footprint]:
     shared = {op: part for op in accesses if (part := _shared_part(op, mark))}
     writes = [part for op, part in shared.items() if op.opcode in WRITES]
     updates = _updates(loop) if mark.reorders else set()
-    affine = AffineForms()
+    polynomials = Polynomials()
     groups: dict[Hashable, Footprint] = {}
     for op, part in shared.items():
         if not any(may_share(part, write) for write in writes):
@@ -51,8 +51,8 @@ def find_footprints(loop: Op, mark: Parallel) -> list[Footprint]:
         if op.opcode == "accumulate" or op in updates:
             # A round that adds to its own memory may read the sum, with no footprint to show it.
             use = _adding(op) | Use.PINNED * (part.access != op.access)
-        form = affine(op.args[address_position(op)])
-        key = use, frozenset(form.terms.items()), round(form.constant / _NEAR)
+        form = polynomials(op.args[address_position(op)])
+        key = use, form.symbolic, round(form.constant / _NEAR)
         groups.setdefault(key, Footprint(Use(use))).accesses.append(op)
     return list(groups.values())
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from ..analysis.affine import AffineForms
+from ..analysis.polynomials import Polynomials
 from ..analysis.tree import Tree
 from ..analysis.views import is_overrun
 from ..ir.builder import Builder
@@ -55,7 +55,8 @@ class _Inspector:
         self.kernel, twins = kernel.copy()
         self.footprints = [Footprint(each.use, [twins[op] for op in each.accesses]) for each in footprints]
         self.inside = self.kernel.loop.body.walk()
-        self.tree, self.affine = Tree(self.kernel.body), AffineForms()
+        self.tree = Tree(self.kernel.body)
+        self.polynomials = Polynomials()
         self.before: dict[Op, list[Op]] = defaultdict(list)
         self.degrees: dict[tuple[Value, Op], int] = {}
         self.moved: dict[tuple[Value, Op, Value | None], Value] = {}
@@ -132,8 +133,11 @@ class _Inspector:
     def _repeating_loop(self, address: Value, loops: list[Op]) -> Op | None:
         """The inner loop in which an address may go down a column, if any."""
         inner = [loop for loop in loops if loop is not self.kernel.loop]
-        step = self.affine(address).terms.get(inner[-1].body.params[0]) if inner else 0
-        return inner[-1] if step is None or abs(step) > _LONGEST_ITEM else None
+        if not inner:
+            return None
+        parts = self.polynomials(address).linear_in(inner[-1].body.params[0])
+        step = parts[1].number if parts else None
+        return None if step and abs(step) <= _LONGEST_ITEM else inner[-1]
 
     def _ends(self, loop: Op, fixed: Op | None = None, index: int = 0) -> Sequence[Value]:
         if loop is fixed:

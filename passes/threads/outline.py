@@ -8,7 +8,7 @@ tape.forget     keeps the shadows that have been allocated so far from being reu
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..analysis.cfg import reverse_postorder
+from ..analysis.addresses import sources
 from ..analysis.effects import counts_references
 from ..analysis.views import is_overrun
 from ..interface import OUT_OF_BOUNDS
@@ -257,10 +257,4 @@ class _Launch:
 
 def _is_indirect(address: Value, own: set[Value]) -> bool:
     """Whether it depends on data that the loop reads."""
-
-    def operands(value: Value) -> list[Value]:
-        op = definition(value, *PURE) if value in own else None
-        return op.args if op else []
-
-    sources = reverse_postorder([address], operands)
-    return any(value in own and definition(value, "load", "tape.load") for value in sources)
+    return any(value in own and definition(value, "load", "tape.load") for value in sources(address, within=own))

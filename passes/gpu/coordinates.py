@@ -1,0 +1,87 @@
+"""Teaches the address algebra a thread's coordinates, and what the launch's geometry says of them."""
+
+from functools import cache
+
+from ..analysis.polynomials import LowerBounds, Polynomial, Polynomials, apply
+from ..ir.ops import LOOPS, Op, Region, definition
+from ..ir.types import I64
+from ..ir.values import Value, integer_of
+from .emit import AXES, REGISTER, calls
+from .interface import Geometry
+
+
+class Register(Value):
+    """The atom for a special register such as `tid.x`, however often it is read."""
+
+    __slots__ = ("axis", "kind")
+
+    def __init__(self, kind: str, axis: str) -> None:
+        self.type = I64
+        self.kind = kind
+        self.axis = axis
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}.{self.axis}"
+
+    @property
+    def is_extent(self) -> bool:
+        return self.kind.startswith("n")
+
+
+_register = cache(Register)
+
+
+class ThreadPolynomials(Polynomials):
+    def __init__(self, body: Region, geometry: Geometry) -> None:
+        super().__init__()
+        self.loops: dict[Value, Op] = {op.body.params[0]: op for op in body.walk() if op.opcode in LOOPS}
+        read = [AXES.index(register.axis) + 1 for op in body.walk() if (register := _read_by(op))]
+        self.axes = AXES[: geometry.rank or max(read, default=1)]
+        self.block = geometry.block
+
+    def register(self, kind: str, axis: str) -> Polynomial:
+        register, extent = _register(kind, axis), None
+        if axis not in self.axes:
+            extent = 1
+        elif self.block and kind in ("tid", "ntid"):
+            extent = self.block[AXES.index(axis)]
+        if extent and register.is_extent:
+            return Polynomial(extent)
+        return Polynomial() if extent == 1 else Polynomial.of(register)
+
+    def expand(self, value: Value) -> Polynomial | None:
+        if widening := definition(value, "zext", "sext"):
+            return self._widened(widening.args[0], widening.opcode == "sext")
+        if choice := definition(value, "select"):  # the wraparound of negative indices
+            test = definition(choice.args[0], "icmp")
+            is_sign_test = test is not None and test.name == "slt" and integer_of(test.args[1]) == 0
+            return self(choice.args[2]) if test and is_sign_test and self.is_natural(self(test.args[0])) else None
+        return super().expand(value) if value.type.bits == 64 else None
+
+    def _widened(self, value: Value, signed: bool) -> Polynomial | None:
+        """LLVM narrows arithmetic on the coordinates that are known to be small."""
+        if (source := definition(value, "pure_call")) and (register := _read_by(source)):
+            return self.register(register.kind, register.axis)
+        if (number := integer_of(value)) is not None:
+            return Polynomial(number) if (signed or number >= 0) and value.type.bits > 1 else None
+        op = definition(value, "add", "mul", "shl")
+        if op is None or ("nsw" if signed else "nuw") not in op.flags.split():
+            return None
+        left, right = (self._widened(arg, signed) for arg in op.args)
+        return None if left is None or right is None else apply(op, left, right)
+
+    def is_natural(self, number: Polynomial) -> bool:
+        counted = [atom for atom in number.atoms if isinstance(atom, Register) or atom in self.loops]
+        return LowerBounds(dict.fromkeys(counted, 0)).is_natural(number)
+
+    def count(self, atom: Value) -> Polynomial:
+        """How many values a coordinate or the index of a loop takes."""
+        if isinstance(atom, Register):
+            return self.register("n" + atom.kind, atom.axis)
+        return self(self.loops[atom].args[0])
+
+
+def _read_by(op: Op) -> Register | None:
+    kind, _, axis = (op.callee or "").removeprefix(REGISTER).partition(".")
+    return _register(kind, axis) if calls(op, REGISTER) and axis in tuple(AXES) else None
