@@ -1,15 +1,15 @@
 ; Passes over a whole array that would otherwise leave all threads but one idle.
 ;
-; Their jobs have a round for each unit of the array, its address in word 18, and a detail in word 19.
+; Their jobs have an iteration for each unit of the array, its address in word 18, and a detail in word 19.
 
-define internal i64 @over_array(ptr %kernel, ptr %data, i64 %rounds, i64 %bytes, i64 %detail) {
+define internal i64 @over_array(ptr %kernel, ptr %data, i64 %iterations, i64 %bytes, i64 %detail) {
   %job = alloca [20 x i64]
   %outcome = alloca [8 x i64]
   store [20 x i64] zeroinitializer, ptr %job
   %work = uitofp i64 %bytes to double
   %work_bits = bitcast double %work to i64
   call void @point(ptr %job, i64 0, ptr %kernel)
-  call void @write(ptr %job, i64 4, i64 %rounds)
+  call void @write(ptr %job, i64 4, i64 %iterations)
   call void @write(ptr %job, i64 5, i64 %work_bits)
   call void @write(ptr %job, i64 8, i64 64)
   call void @point(ptr %job, i64 9, ptr %outcome)

@@ -18,7 +18,7 @@ declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
-declare i32 @irad_tape_lend(ptr, ptr, ptr, ptr)
+declare i32 @irad_tape_in_arena(ptr, ptr, ptr, ptr)
 declare ptr @malloc(i64)
 declare ptr @calloc(i64, i64)
 declare void @free(ptr)
@@ -60,8 +60,8 @@ here:
 define internal i64 @run_block(ptr %job, i64 %word, i64 %block) noinline {
 entry:
   %slot = call ptr @slot(ptr %job, i64 %block)
-  %rounds = call i64 @read(ptr %slot, i64 2)
-  %empty = icmp eq i64 %rounds, 0
+  %iterations = call i64 @read(ptr %slot, i64 2)
+  %empty = icmp eq i64 %iterations, 0
   br i1 %empty, label %skip, label %choose
 choose:
   %function = call ptr @follow(ptr %job, i64 %word)
@@ -71,16 +71,16 @@ choose:
   %alone = icmp eq i64 %blocks, 1
   %reason = select i1 %alone, i64 2, i64 1
   %own_tape = call i1 @has(i64 %needs, i64 %reason)
-  br i1 %own_tape, label %lend, label %share
-lend:
-  %lent = call i32 @irad_tape_lend(ptr %tape, ptr %function, ptr %job, ptr %slot)
+  br i1 %own_tape, label %arena, label %share
+arena:
+  %in_arena = call i32 @irad_tape_in_arena(ptr %tape, ptr %function, ptr %job, ptr %slot)
   br label %note
 share:
   %returned = call { i32 } %function(ptr %tape, ptr %job, ptr %slot)
   %shared = extractvalue { i32 } %returned, 0
   br label %note
 note:
-  %status = phi i32 [%lent, %lend], [%shared, %share]
+  %status = phi i32 [%in_arena, %arena], [%shared, %share]
   %wide = sext i32 %status to i64
   call void @write(ptr %slot, i64 0, i64 %wide)
   br label %skip
@@ -116,7 +116,7 @@ end:
   ret i64 0
 }
 
-; Where the part of that number starts, if a length is cut evenly. With few rounds, the even blocks get them first.
+; Where the part of that number starts, if a length is cut evenly. With few iterations, the even blocks get them first.
 define internal i64 @cut(i64 %length, i64 %number, i64 %parts) alwaysinline {
   %share = udiv i64 %length, %parts
   %rest = urem i64 %length, %parts
@@ -129,11 +129,11 @@ define internal i64 @cut(i64 %length, i64 %number, i64 %parts) alwaysinline {
   ret i64 %start
 }
 
-define internal i64 @assign_rounds(ptr %job, i64 %rounds, i64 %block) {
+define internal i64 @assign_iterations(ptr %job, i64 %iterations, i64 %block) {
   %blocks = call i64 @read(ptr %job, i64 11)
   %next = add i64 %block, 1
-  %start = call i64 @cut(i64 %rounds, i64 %block, i64 %blocks)
-  %stop = call i64 @cut(i64 %rounds, i64 %next, i64 %blocks)
+  %start = call i64 @cut(i64 %iterations, i64 %block, i64 %blocks)
+  %stop = call i64 @cut(i64 %iterations, i64 %next, i64 %blocks)
   %length = sub i64 %stop, %start
   %slot = call ptr @slot(ptr %job, i64 %block)
   call void @write(ptr %slot, i64 1, i64 %start)
@@ -163,8 +163,8 @@ end:
 ; Inspects the blocks, and runs them unless it declines. Gives the kind of the launch.
 define internal i64 @run_blocks(ptr %job) {
 entry:
-  %rounds = call i64 @read(ptr %job, i64 4)
-  call i64 @each_block(ptr @assign_rounds, ptr %job, i64 %rounds)
+  %iterations = call i64 @read(ptr %job, i64 4)
+  call i64 @each_block(ptr @assign_iterations, ptr %job, i64 %iterations)
   %footprints = call i64 @read(ptr %job, i64 7)
   %shares_nothing = icmp eq i64 %footprints, 0
   br i1 %shares_nothing, label %apart, label %inspect
@@ -288,11 +288,11 @@ entry:
   store i64 0, ptr %outcome
   call void @write(ptr %job, i64 12, i64 0)
   call void @point(ptr %job, i64 13, ptr %tape)
-  %rounds = call i64 @read(ptr %job, i64 4)
+  %iterations = call i64 @read(ptr %job, i64 4)
   %work = call i64 @work(ptr %job)
   %grain = load i64, ptr @irad_thread_grain
   %shares = sdiv i64 %work, %grain
-  %most_tasks = call i64 @llvm.smin.i64(i64 %shares, i64 %rounds)
+  %most_tasks = call i64 @llvm.smin.i64(i64 %shares, i64 %iterations)
   %is_long = icmp sgt i64 %most_tasks, 1
   br i1 %is_long, label %try, label %alone
 try:
@@ -301,7 +301,7 @@ try:
 alone:
   %slot_bytes = call i64 @read(ptr %job, i64 8)
   call void @llvm.memset.p0.i64(ptr %outcome, i8 0, i64 %slot_bytes, i1 false)
-  call void @write(ptr %outcome, i64 2, i64 %rounds)
+  call void @write(ptr %outcome, i64 2, i64 %iterations)
   call void @point(ptr %job, i64 10, ptr %outcome)
   call void @write(ptr %job, i64 11, i64 1)
   call i64 @run_block(ptr %job, i64 0, i64 0)
