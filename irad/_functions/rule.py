@@ -1,10 +1,23 @@
-"""What `defvjp` and `defjvp` record about a function."""
+"""What `defvjp`, `defjvp` and `defroot` record about a function, and the one way to look that up.
+
+A rule is data, and names no target. Capture calls its parts as compiled code, and a driver as Python.
+"""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
+
+
+@dataclass(frozen=True)
+class Root:
+    """The equation that a solver's result satisfies."""
+
+    residual: Any
+    solve: Any
+    """The user's solver of the linearised equation, or None."""
+    is_symmetric: bool
 
 
 @dataclass(frozen=True)
@@ -18,6 +31,32 @@ class Rule:
     forward: Any
     time: int = field(default=0, compare=False)
     """When it was defined, which tells a worker whether it replaces the one that came earlier."""
+    is_pure: bool = False
+    """Whether the function is promised to depend on its arguments alone, so that it may run again."""
+    constants: frozenset[int] = frozenset()
+    """The positions of the arguments whose derivative is zero, and which need no part."""
+    root: Root | None = None
+    """It serves both modes, in place of pullbacks and pushforwards."""
+
+    @property
+    def parts(self) -> list[Any]:
+        """Every dispatcher in the rule."""
+        implicit = [self.root.residual, self.root.solve] if self.root else []
+        parts = [self.forward, *self.pullbacks.values(), *self.pushforwards.values(), *implicit]
+        return [part for part in parts if part is not None]
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        """All else that the compiled derivative depends on."""
+        root = self.root and (self.root.solve is None, self.root.is_symmetric)
+        modes = list(self.pullbacks), list(self.pushforwards), self.forward is None
+        return self.outputs, self.outputs_as_tuple, modes, self.is_pure, sorted(self.constants), root
+
+    def result_of(self, returned: Any, args: Sequence[Any]) -> Any:
+        """What the rule's parts take as the result, after a call from Python."""
+        written = [args[position] for position in self.outputs]
+        parts = written if written and returned is None else [returned, *written]
+        return tuple(parts) if self.outputs_as_tuple or len(parts) > 1 else parts[0]
 
 
 @dataclass
@@ -48,12 +87,13 @@ def set_rule(dispatcher: Any, rule: Rule) -> None:
         _inlined.add(dispatcher)
 
 
-def rule_of(dispatcher: Any) -> Rule | None:
-    """A rule given to a plain function holds for all that is compiled from it, as by `register_jitable`."""
-    function = getattr(dispatcher, "py_func", None)
-    own = getattr(function, "_irad_home", Home()).dispatcher
-    homes = [dispatcher, own] if own and own.py_func is function else [dispatcher]
-    return next((home._irad_rule for home in homes if hasattr(home, "_irad_rule")), None)
+def rule_of(function: Any) -> Rule | None:
+    """Of a dispatcher or a plain function. That of a plain one holds for all that is compiled from it."""
+    source = getattr(function, "py_func", function)
+    home: Home = getattr(source, "_irad_home", Home())
+    # `functools.wraps` copies a function's attributes, and so its home, to the wrapper.
+    owners = [function, home.dispatcher] if getattr(home.dispatcher, "py_func", None) is source else [function]
+    return next((owner._irad_rule for owner in owners if hasattr(owner, "_irad_rule")), home.arrived)
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:

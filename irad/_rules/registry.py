@@ -1,4 +1,4 @@
-"""Custom derivative rules."""
+"""The one way in which a function gets a rule, be it the user's or a library's."""
 
 import inspect
 import time
@@ -6,12 +6,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from .._capture.rule_calls.providers import PROVIDERS
+from .._core.directional import Directional, DirectionalOptions
 from .._core.dispatch import adopt_rule, as_dispatcher
 from .._errors import definition_of, refusal
 from .._functions.arguments import Selector, parameters_of, positions_of
-from .._functions.rule import Rule, rule_of
+from .._functions.rule import Root, Rule, rule_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+PROVIDERS.jvp = lambda function, position: Directional(function, DirectionalOptions((position,), (), as_tuple=False))
 
 
 def defvjp(
@@ -20,71 +24,132 @@ def defvjp(
     out: Selector | None = None,
     forward: Callable[..., Any] | None = None,
     wrt: int | str | None = None,
+    pure: bool = False,
 ) -> Callable[[Function], Function]:
-    """Decorate the reverse-mode rule of `f`, which then applies wherever compiled code calls `f`.
+    """Decorate the reverse-mode rule of `f`, which then applies wherever `f` is called.
 
-    The rule is Numba code. It takes the arguments of `f` as they were on entry, then the result and its cotangent, and
-    returns one derivative per argument, with None where there is none.
+    The rule takes the arguments of `f` as they were on entry, then the result and its cotangent, and returns one
+    derivative per argument, with None where there is none. Where compiled code calls `f`, it has to be Numba code.
 
     `out` names the arguments that `f` writes; their final contents count as its result. `forward` runs in place of `f`
     and returns `(result, saved)`; the rule then takes `saved` last. With `wrt`, the rule returns only the derivative
-    for that argument, and runs only when it is needed; give each argument its own.
-    """
-    extras = ["result", "cotangent"] if forward is None else ["result", "cotangent", "saved"]
-    return _registrar(as_dispatcher(f), "pullbacks", extras, out, wrt, forward and as_dispatcher(forward))
-
-
-def defjvp(
-    f: Callable[..., Any], *, out: Selector | None = None, wrt: int | str | None = None
-) -> Callable[[Function], Function]:
-    """Decorate the forward-mode rule of `f`, which then applies wherever compiled code calls `f`.
-
-    The rule is Numba code. It takes the arguments of `f` as they were on entry, the result, and one tangent per
-    argument, which is zero where the argument is constant. It returns the tangent of the result.
-
-    `out` is as for `defvjp`. With `wrt`, the rule takes only the tangent of that argument, and runs only when it is
-    needed; give each argument its own, and their results are added up.
+    for that argument, and runs only when it is needed; give each argument its own. `pure` promises that `f` depends
+    only on its arguments, so that `tape_limit` may run it again even if it calls foreign code.
     """
     function = as_dispatcher(f)
-    names = [parameter.name for parameter in parameters_of(function)]
-    varied = names if wrt is None else [names[positions_of(function, wrt)[0]]]
-    return _registrar(function, "pushforwards", ["result", *(f"d{name}" for name in varied)], out, wrt, None)
-
-
-def _registrar(
-    function: Any, mode: str, extras: list[str], out: Selector | None, wrt: int | str | None, forward: Any
-) -> Callable[[Function], Function]:
-    outputs = () if out is None else tuple(positions_of(function, out, "out"))
+    blank = _blank_rule(function, out, pure)
     position = None if wrt is None else positions_of(function, wrt)[0]
-    expected = [*(parameter.name for parameter in parameters_of(function)), *extras]
+    saver = None if forward is None else as_dispatcher(forward)
+    extras = ["result", "cotangent"] if forward is None else ["result", "cotangent", "saved"]
 
-    def register(derivative: Function) -> Function:
-        compiled = as_dispatcher(derivative, error_model="numpy")
-        try:
-            inspect.signature(compiled.py_func).bind(*expected)
-        except TypeError:
-            problem = f"the rule for {function.__name__} takes {inspect.signature(compiled.py_func)}"
-            advice = f"It has to take ({', '.join(expected)})."
-            raise refusal(problem, advice, definition_of(compiled.py_func)) from None
-        rule = Rule({}, {}, outputs, isinstance(out, tuple | list), forward)
-        if (earlier := rule_of(function)) and (out is None or earlier.outputs == outputs):
-            rule = _merged(earlier, rule, mode, keeps_parts=position is not None, has_out=out is not None)
-        getattr(rule, mode)[position] = compiled
-        adopt_rule(function, replace(rule, time=time.time_ns()))
-        return derivative
+    def register(pullback: Function) -> Function:
+        part = _as_part(pullback, "rule", function, extras)
+        rule = _extended(function, blank, out, other_mode=lambda earlier: earlier.pushforwards)
+        kept = _other_parts(rule.pullbacks, position) if rule.forward is saver else {}
+        _adopt(function, replace(rule, pullbacks={**kept, position: part}, forward=saver))
+        return pullback
 
     return register
 
 
-def _merged(earlier: Rule, new: Rule, mode: str, keeps_parts: bool, has_out: bool) -> Rule:
-    """What stays of an earlier rule: the other mode, and the parts for other arguments. Both modes share `out`."""
-    is_reverse = mode == "pullbacks"
-    keeps_parts = keeps_parts and (earlier.forward is new.forward or not is_reverse)
-    parts = {
-        position: part for position, part in getattr(earlier, mode).items() if keeps_parts and position is not None
-    }
-    other = earlier.pushforwards if is_reverse else earlier.pullbacks
-    shape = earlier if other and not has_out else new
-    if is_reverse:
-        return replace(shape, pullbacks=parts, pushforwards=other, forward=new.forward)
-    return replace(shape, pullbacks=other, pushforwards=parts, forward=earlier.forward)
+def defjvp(
+    f: Callable[..., Any], *, out: Selector | None = None, wrt: int | str | None = None, pure: bool = False
+) -> Callable[[Function], Function]:
+    """Decorate the forward-mode rule of `f`, which then applies wherever `f` is called.
+
+    The rule takes the arguments of `f` as they were on entry, the result, and one tangent per argument, which is zero
+    where the argument is constant. It returns the tangent of the result.
+
+    `out` and `pure` are as for `defvjp`. With `wrt`, the rule takes only the tangent of that argument, and runs only
+    when it is needed; give each argument its own, and their results are added up.
+    """
+    function = as_dispatcher(f)
+    blank = _blank_rule(function, out, pure)
+    position = None if wrt is None else positions_of(function, wrt)[0]
+    names = [parameter.name for parameter in parameters_of(function)]
+    varied = names if position is None else [names[position]]
+
+    def register(pushforward: Function) -> Function:
+        part = _as_part(pushforward, "rule", function, ["result", *(f"d{name}" for name in varied)])
+        rule = _extended(function, blank, out, other_mode=lambda earlier: earlier.pullbacks)
+        _adopt(function, replace(rule, pushforwards={**_other_parts(rule.pushforwards, position), position: part}))
+        return pushforward
+
+    return register
+
+
+def defroot(
+    f: Callable[..., Any],
+    *,
+    out: Selector | None = None,
+    solve: Callable[..., Any] | None = None,
+    symmetric: bool = False,
+    pure: bool = False,
+) -> Callable[[Function], Function]:
+    """Decorate the residual of the solver `f`, whose answer is then differentiated in place of its steps.
+
+    The residual takes the arguments of `f` as they were on entry, then the result, and is zero at the answer. It holds
+    as many floats as the result. If it is a tuple as long as the result, None marks a part with no derivative. It
+    serves every mode and order, and replaces any earlier rule.
+
+    irad solves the linearised equation itself, unless `solve(*args, result, rhs, transposed)` does. `symmetric` says
+    that the residual's Jacobian in the result is symmetric. `out` and `pure` are as for `defvjp`.
+    """
+    function = as_dispatcher(f)
+    blank = _blank_rule(function, out, pure)
+    extras = ["result", "rhs", "transposed"]
+    linear_solver = None if solve is None else _as_part(solve, "linear solver", function, extras)
+
+    def register(residual: Function) -> Function:
+        root = Root(_as_part(residual, "residual", function, ["result"]), linear_solver, symmetric)
+        _adopt(function, replace(blank, root=root))
+        return residual
+
+    return register
+
+
+def constant_in(f: Callable[..., Any], *parameters: str) -> None:
+    """For a library's pure function: says that in both modes the derivative for these is zero."""
+    function = as_dispatcher(f)
+    rule = rule_of(function) or _blank_rule(function, None, pure=True)
+    _adopt(function, replace(rule, constants=rule.constants.union(positions_of(function, parameters))))
+
+
+def _blank_rule(function: Any, out: Selector | None, pure: bool) -> Rule:
+    outputs = () if out is None else tuple(positions_of(function, out, "out"))
+    return Rule({}, {}, outputs, outputs_as_tuple=isinstance(out, tuple | list), forward=None, is_pure=pure)
+
+
+def _as_part(part: Callable[..., Any], kind: str, function: Any, extras: list[str]) -> Any:
+    """The dispatcher of a rule's part, which takes the function's parameters and then `extras`."""
+    compiled = as_dispatcher(part, error_model="numpy")
+    signature = inspect.signature(compiled.py_func)
+    expected = [*(parameter.name for parameter in parameters_of(function)), *extras]
+    try:
+        signature.bind(*expected)
+    except TypeError:
+        problem = f"the {kind} for {function.__name__} takes {signature}"
+        raise refusal(problem, f"It has to take ({', '.join(expected)}).", definition_of(compiled.py_func)) from None
+    return compiled
+
+
+def _extended(function: Any, blank: Rule, out: Selector | None, other_mode: Callable[[Rule], object]) -> Rule:
+    """The rule that a new part joins. Both modes share `out`, so a part with another starts afresh."""
+    earlier = rule_of(function)
+    if earlier is None or earlier.root or (out is not None and earlier.outputs != blank.outputs):
+        return blank
+    is_shared = bool(other_mode(earlier))
+    shape = earlier if is_shared and out is None else blank
+    is_pure = blank.is_pure or earlier.is_pure
+    return replace(earlier, outputs=shape.outputs, outputs_as_tuple=shape.outputs_as_tuple, is_pure=is_pure)
+
+
+def _other_parts(parts: dict[int | None, Any], position: int | None) -> dict[int | None, Any]:
+    """Those that stay beside a new part: parts for single arguments go together, and one for all stands alone."""
+    if position is None:
+        return {}
+    return {other: part for other, part in parts.items() if other is not None}
+
+
+def _adopt(function: Any, rule: Rule) -> None:
+    adopt_rule(function, replace(rule, time=time.time_ns()))

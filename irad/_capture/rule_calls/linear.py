@@ -18,6 +18,7 @@ from ..._errors import IradError
 from ..._tree.leaves import gradient_type
 from ..fallback import bind_fallback
 from ..level import Level
+from .providers import PROVIDERS
 
 _under_way: list[Any] = []
 """The rules whose derivatives are compiling. That of a linear function may call the function, and so itself."""
@@ -75,10 +76,8 @@ def _address(rule: Any, signature: Any, chain: list[Any]) -> int:
 
 
 def _derivative_of(rule: Any) -> Any:
-    from ..._core.directional import Directional, DirectionalOptions  # it compiles calls of rules
-
     regrouped = njit(lambda before, seeds, after: rule(*(before + seeds + after)))
-    return Directional(regrouped, DirectionalOptions((1,), (), as_tuple=False))
+    return PROVIDERS.jvp(regrouped, 1)
 
 
 @contextmanager

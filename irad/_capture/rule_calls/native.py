@@ -13,6 +13,7 @@ from numba.core.runtime import rtsys
 from ..._compat.compiled import Compiled, plain_context
 from ..._emit import markers
 from ..._errors import IradError, MissingRuleError, definition_of, refusal
+from ..._functions.arguments import parameters_of
 from ..._functions.captured import is_stable
 from ..._functions.overloads import resolve_overload
 from ..._functions.rule import Rule
@@ -27,13 +28,13 @@ from ..level import Level
 from ..purity import again_of
 from .memory import full_checksum, private_copy
 from .references import POINTERS, written_pointers
-from .shadow import RuleShadow, Target
+from .shadow import RuleShadow, ShadowTarget
 from .state import (
     GENERATORS,
+    EntryState,
     GeneratorState,
     LinkedState,
     Overlap,
-    State,
     draws_by_name,
     thread_states_of,
     uses_argument,
@@ -56,8 +57,8 @@ class RuleSite:
     seen_types: list[Any]
     """Of the arguments, the result, what `forward` saved if there is one, and the copies of `states`."""
     value_types: list[Any]
-    targets: list[Target]
-    states: list[State]
+    targets: list[ShadowTarget]
+    states: list[EntryState]
     symbols: dict[tuple[tuple[bool, ...], Location | None], str] = field(default_factory=dict)
 
     def __call__(self, marker: Op, sweep: Sweep) -> None:
@@ -97,15 +98,16 @@ class RuleWriter:
     def __init__(self, site: RuleSite, context: Any, builder: Any, active: tuple[bool, ...]) -> None:
         self.site, self.context, self.builder = site, context, builder
         self.params = iter(builder.function.args[2:])
-        self.names = list(site.compiled.dispatcher._compiler.pysig.parameters)
+        self.names = [parameter.name for parameter in parameters_of(site.compiled.dispatcher)]
         self.count = len(site.compiled.result.signature.args)
         self.seen = [(type, self._take(context.get_value_type(type))) for type in site.seen_types]
         self.on_entry = {state: self.seen.pop() for state in reversed(site.states)}
         strides = [[next(self.params) for _ in range(t.type.ndim if t.is_array else 0)] for t in site.targets]
-        self.shadows: dict[Target, RuleShadow] = {}
+        self.shadows: dict[ShadowTarget, RuleShadow] = {}
         for target, steps, is_active in zip(site.targets, strides, active, strict=True):
             whole = self.seen[self.count if target.position is None else target.position]
-            primal, address = member_of(builder, whole, target.path), next(self.params) if is_active else None
+            primal = member_of(builder, whole, target.path)
+            address = next(self.params) if is_active else None
             self.shadows[target] = RuleShadow(context, builder, target, primal, address, steps, site.level.lanes)
         self.wanted = {t.position for t, shadow in self.shadows.items() if shadow.address and t.position is not None}
         self.held: list[Typed] = []
@@ -119,8 +121,7 @@ class RuleWriter:
     def write(self, call: Location | None) -> None:
         for state, (_, is_harmful) in self.on_entry.items() if self.wanted else ():
             if isinstance(state, Overlap):
-                advice = "Pass a copy of what it reads, or write a function of one array and give that the rule."
-                error = refusal(state.problem, advice, call or definition_of(self.site.compiled.py_func))
+                error = refusal(state.problem, state.advice, call or definition_of(self.site.compiled.py_func))
                 markers.raise_if(self.context, self.builder, is_harmful, error)
         with cgutils.for_range(self.builder, markers.I64(self.site.level.lanes)) as loop:
             self.lane = loop.index
@@ -141,11 +142,13 @@ class RuleWriter:
     def require_rules(self, rules: dict[int | None, Any]) -> None:
         function = self.site.compiled.py_func
         for position in () if None in rules else sorted(self.wanted - rules.keys()):
-            name, mode = self.names[position], "forward" if self.site.level.forward else "reverse"
+            name = self.names[position]
+            mode = "forward" if self.site.level.forward else "reverse"
             problem = (
                 f"the derivative passes through `{name}`, for which {function.__name__} has no rule in {mode} mode"
             )
-            advice = f"Add one with @irad.{self.decorator}({function.__name__}{f', wrt={name!r}' * bool(rules)})."
+            option = f", wrt={name!r}" if rules else ""
+            advice = f"Add one with @irad.{self.decorator}({function.__name__}{option})."
             raise refusal(problem, advice, definition_of(function), MissingRuleError)
 
     @contextmanager
@@ -223,12 +226,12 @@ class RuleWriter:
                 advice = "Leave those objects alone. " + _SAVE_IT
                 self.refuse_if(self.builder.icmp_signed("!=", now, before), problem, advice)
 
-    def _random_states(self, overload: Any) -> dict[State, Typed]:
+    def _random_states(self, overload: Any) -> dict[EntryState, Typed]:
         context, builder, drawn = self.context, self.builder, thread_states_of(overload)
         if {*draws_by_name(overload)} & {*draws_by_name(self.site.real)} - self.on_entry.keys():
             advice = "Draw in the rule itself. " + _SAVE_IT
             raise self.refusal("draws random numbers, in code where irad did not look for that", advice)
-        views: dict[State, Typed] = {state: state.view(context, builder) for state in drawn}
+        views: dict[EntryState, Typed] = {state: state.view(context, builder) for state in drawn}
         for state, copy in self.on_entry.items():
             if isinstance(state, GeneratorState):
                 views[state] = state.view(context, builder, self.seen, fields_of(context, builder, copy).nitems)

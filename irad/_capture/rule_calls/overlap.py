@@ -5,6 +5,7 @@ the overlap makes no difference, as when each entry is read before it is written
 point and at one nearby: on an array of ones, a copy that tramples its source ends as one that does not.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -13,9 +14,13 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from ..._emit import markers
+from ..._emit.overlap import Layout, may_overlap_itself
 from ..._tree.arrays import contiguous_copy, copy_into
 from ..._tree.leaves import Typed, extract, leaves_of, map_leaves
-from .memory import Scatter, digest_of, private_copy, shares_memory
+from ...passes.interface import Again
+from .memory import Scatter, digest_of, private_copy, shares_memory, shares_with
+from .real import RealCall
+from .state import Overlap
 
 Run = Callable[[Any, Sequence[Any]], tuple[Any, Typed]]
 """Takes a builder and the arguments; gives Numba's status and the result."""
@@ -23,7 +28,55 @@ Run = Callable[[Any, Sequence[Any]], tuple[Any, Typed]]
 _STEP = 2**-7
 
 
-def is_as_if_apart(context: Any, builder: Any, args: list[Typed], outputs: Sequence[int], run: Run) -> Any:
+def harmful_overlaps(real: RealCall) -> dict[Overlap, Typed]:
+    """Each way in which the arguments could overlap, and whether they do so to some effect."""
+    callee = real.callee
+    context, builder = callee.context, callee.builder
+    written = callee.written_arrays()
+    others = [memory for memory in callee.memories() if memory.position not in callee.rule.outputs]
+    overlaps = [
+        (array.name, f"`{other.name}`", overlap_of(context, builder, array.part, other.part))
+        for array, other in itertools.product(written, others)
+    ]
+    for array in written:
+        if array.part[0].layout == "A":
+            overlaps.append(
+                (array.name, "itself", may_overlap_itself(builder, Layout.of(context, builder, *array.part)))
+            )
+    if not overlaps:
+        return {}
+    matters = cgutils.alloca_once_value(builder, cgutils.true_bit)
+    effect = "irad cannot try out what difference that makes to a function with effects"
+    if real.replay is Again.RUNS:
+        effect = "the result depends on that, while the rule is for arrays that lie apart"
+        with cgutils.if_unlikely(builder, reduce(builder.or_, (condition for _, _, condition in overlaps))):
+            builder.store(builder.not_(_try_out_unseen(real)), matters)
+    problem = "the function that is called here has a rule, and writes `{}`, which shares memory with {}; {}"
+    return {
+        Overlap(problem.format(name, other, effect)): (types.boolean, builder.and_(condition, builder.load(matters)))
+        for name, other, condition in overlaps
+    }
+
+
+def overlap_of(context: Any, builder: Any, array: Typed, other: Typed) -> Any:
+    if isinstance(other[0], types.Array) and "A" not in (array[0].layout, other[0].layout):
+        return Layout.of(context, builder, *array).meets(builder, Layout.of(context, builder, *other))
+    return shares_with(context, builder, array, other)
+
+
+def _try_out_unseen(real: RealCall) -> Any:
+    callee = real.callee
+    context, args, passed = callee.context, callee.args, callee.passed
+
+    def emit(inner: Any, values: Sequence[Any]) -> Any:
+        typed = [(args[position][0], value) for position, value in zip(passed, values, strict=True)]
+        outputs = [passed.index(position) for position in callee.rule.outputs]
+        return _is_as_if_separate(context, inner, typed, outputs, real.run)
+
+    return context.outline(callee.builder, types.boolean, [args[n][1] for n in passed], emit, [], Again.RUNS)
+
+
+def _is_as_if_separate(context: Any, builder: Any, args: list[Typed], outputs: Sequence[int], run: Run) -> Any:
     """Leaves the arguments as they are."""
     written = [
         (leaf.type, extract(builder, args[position][1], leaf.path))
@@ -39,13 +92,13 @@ def is_as_if_apart(context: Any, builder: Any, args: list[Typed], outputs: Seque
         together = [arg if position in outputs else mover.moved(arg) for position, arg in enumerate(args)]
         for array in written:
             mover.visit(*array)
-        apart = [private_copy(context, builder, arg) for arg in together]
-        ends = [_outcome(context, builder, each, outputs, run) for each in (apart, together)]
+        separate = [private_copy(context, builder, arg) for arg in together]
+        ends = [_outcome(context, builder, each, outputs, run) for each in (separate, together)]
         is_same = builder.and_(builder.icmp_signed("==", *ends), cgutils.is_not_null(builder, ends[0]))
         builder.store(builder.and_(builder.load(agrees), is_same), agrees)
         for array, backup in zip(written, backups, strict=True):
             copy_into(context, builder, array, backup)
-        for temporary in [*apart, *mover.copies]:
+        for temporary in [*separate, *mover.copies]:
             context.nrt.decref(builder, *temporary)
     for backup in backups:
         context.nrt.decref(builder, *backup)

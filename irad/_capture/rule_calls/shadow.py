@@ -12,7 +12,7 @@ from ..._tree.leaves import Leaf, Typed, extract, insert
 
 
 @dataclass(frozen=True)
-class Target(Leaf):
+class ShadowTarget(Leaf):
     position: int | None
     """The argument that the leaf is part of, or None for the result."""
 
@@ -23,7 +23,14 @@ class Target(Leaf):
 
 class RuleShadow:
     def __init__(
-        self, context: Any, builder: Any, target: Target, primal: Typed, address: Any, strides: list[Any], lanes: int
+        self,
+        context: Any,
+        builder: Any,
+        target: ShadowTarget,
+        primal: Typed,
+        address: Any,
+        strides: list[Any],
+        lanes: int,
     ) -> None:
         """Without an address, the shadow is zero."""
         self.context, self.builder, self.target, self.primal, self.lanes = context, builder, target, primal, lanes

@@ -76,9 +76,10 @@ class Overlap:
     """Whether an `out` array has overlapped another argument, to some effect. It counts only if the rule is needed."""
 
     problem: str
+    advice = "Pass a copy of what it reads, or write a function of one array and give that the rule."
 
 
-State = ThreadState | GeneratorState | LinkedState | Overlap
+EntryState = ThreadState | GeneratorState | LinkedState | Overlap
 # Numba's internal generator only hashes NaNs.
 _THREAD_STATES = [ThreadState(symbol, size) for symbol, size in RANDOM_STATES if "internal" not in symbol]
 

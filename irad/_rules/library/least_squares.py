@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..._functions.helpers import stop_gradient
-from ..registry import defjvp, defvjp
 from .matrices import adjoint, columns, epsilon, largest, scale_columns
-from .routes import NoDerivativeError, constant_in, jit, jit_wrapper, replaces
+from .routes import NoDerivativeError, constant_in, defjvp, defvjp, jit, jit_wrapper, replaces
 from .singular_values import known_singular_values
 from .ties import resolution
 

@@ -13,9 +13,8 @@ from numba.core import types
 from numba.np.linalg import _oneD_norm_2
 
 from ..._emit.overrides import Lowering, call_dispatcher, overrides
-from ..registry import defjvp, defvjp
 from .matrices import adjoint, columns, largest
-from .routes import amended, amended_foreign, constant, constant_in, jit, jit_wrapper, proxy, weigh
+from .routes import amended, amended_foreign, constant, constant_in, defjvp, defvjp, jit, jit_wrapper, proxy, weigh
 
 
 @jit

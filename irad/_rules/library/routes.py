@@ -26,7 +26,8 @@ from ...passes.interface import Again, Effect, External, Sweep
 from ...passes.ir.ops import Location, Op
 from ...passes.ir.types import F64
 from ...passes.ir.values import const
-from ..registry import defjvp, defvjp
+from .. import registry
+from ..registry import constant_in as constant_in
 
 Override = Callable[..., Any]
 
@@ -34,6 +35,10 @@ jit = njit(fastmath=False, error_model="numpy")
 """Without these a function inherits its first caller's options, and `fastmath` would erase the tests for NaN."""
 jit_wrapper = njit(fastmath=False, error_model="python")
 """For a thin wrapper. Numba has already spent seconds on what the user called, under these options."""
+
+# A library's functions depend on their arguments alone, though many call LAPACK or SciPy.
+defvjp = partial(registry.defvjp, pure=True)
+defjvp = partial(registry.defjvp, pure=True)
 
 SHORT_SITES = 1 << 19
 """The number of a line is also known modulo this, where there is little room for it."""
@@ -66,18 +71,6 @@ def replaces(*keys: object) -> Callable[[Any], Any]:
         return dispatcher
 
     return register
-
-
-def constant_in(function: Any, *parameters: str) -> None:
-    """Rules that say, in both modes, that the result does not depend on these."""
-    for parameter in parameters:
-        defvjp(function, wrt=parameter)(_nothing)
-        defjvp(function, wrt=parameter)(_nothing)
-
-
-@jit
-def _nothing(*values: Any) -> None:
-    return None
 
 
 def site_of(builder: Any) -> Any:

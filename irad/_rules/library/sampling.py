@@ -17,9 +17,20 @@ from numba.np.random import distributions, generator_core
 
 from ..._emit.overrides import Lowering, call_dispatcher, overrides
 from ...passes.interface import Again
-from ..registry import defjvp, defvjp
 from .quantiles import beta_drift, gamma_drift
-from .routes import constant, constant_in, count_as_result, depending_on, jit, proxy, stopped, tripwire, untraced
+from .routes import (
+    constant,
+    constant_in,
+    count_as_result,
+    defjvp,
+    defvjp,
+    depending_on,
+    jit,
+    proxy,
+    stopped,
+    tripwire,
+    untraced,
+)
 
 _ADVICE = (
     "Differentiating along the draw would give a biased estimate. Draw by inverse transform, or pass "

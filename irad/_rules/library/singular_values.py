@@ -6,11 +6,10 @@ import numpy as np
 from numba.np.linalg import _compute_singular_values
 
 from ..._functions.helpers import stop_gradient
-from ..registry import defjvp, defvjp
 from .faults import FREE_BASIS, SMOOTH, VANISHING, refuse
 from .gaps import check_gaps
 from .matrices import adjoint, epsilon, largest, scale_columns
-from .routes import constant_in, is_traced, jit, jit_wrapper, proxy, replaces
+from .routes import constant_in, defjvp, defvjp, is_traced, jit, jit_wrapper, proxy, replaces
 from .ties import (
     check_cotangent,
     has_free_basis,

@@ -10,9 +10,8 @@ from numba.core import types
 from numba.core.typing import signature
 
 from ..._emit.overrides import call_dispatcher, overrides_foreign
-from ..registry import defjvp, defvjp
 from .cython_special import MODULE, Export, exports
-from .routes import depending_on, jit, stopped, tripwire
+from .routes import defjvp, defvjp, depending_on, jit, stopped, tripwire
 from .special_partials import HOLOMORPHIC, PARTIALS
 
 _ADVICE = (
