@@ -12,7 +12,7 @@ from numba.experimental import jitclass
 
 import irad
 from irad._functions.fingerprint import Fingerprint
-from irad._rules.library.cython_special import function as special
+from irad._rules.library.special.cython_special import function as special
 
 
 def with_rule(function, rule):

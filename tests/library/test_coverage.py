@@ -10,7 +10,7 @@ from numba import njit
 from numba.core.registry import cpu_target
 from numba.np import ufunc_db
 
-from irad._rules.library.special_partials import PARTIALS
+from irad._rules.library.special.partials import PARTIALS
 
 from . import test_arrays, test_linalg, test_python, test_sampling, test_scalar_functions
 

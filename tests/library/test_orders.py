@@ -5,7 +5,7 @@ import pytest
 from numba import types
 
 import irad
-from irad._rules.library.special_partials import HOLOMORPHIC, PARTIALS
+from irad._rules.library.special.partials import HOLOMORPHIC, PARTIALS
 
 from . import test_arrays
 from .table import check_forward, check_second_order, groups, jitted, second_derivatives

@@ -10,8 +10,8 @@ import pytest
 from numba import njit, types
 
 import irad
-from irad._rules.library.cython_special import exports
-from irad._rules.library.special_partials import HOLOMORPHIC, PARTIALS
+from irad._rules.library.special.cython_special import exports
+from irad._rules.library.special.partials import HOLOMORPHIC, PARTIALS
 
 from .table import check, jitted
 

@@ -14,7 +14,7 @@ from . import (  # noqa: F401
     products,
     sampling,
     singular_values,
-    special,
     special_points,
     systems,
 )
+from .special import calls  # noqa: F401

@@ -17,7 +17,6 @@ from numba.np.random import distributions, generator_core
 
 from ..._emit.overrides import Lowering, call_dispatcher, overrides
 from ...passes.interface import Again
-from .quantiles import beta_drift, gamma_drift
 from .routes import (
     constant,
     constant_in,
@@ -31,6 +30,7 @@ from .routes import (
     tripwire,
     untraced,
 )
+from .special.quantiles import beta_drift, gamma_drift
 
 _ADVICE = (
     "Differentiating along the draw would give a biased estimate. Draw by inverse transform, or pass "

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ..routes import is_traced, jit, proxy, weigh
 from .bessel import ive_slope, kve_slope
 from .cython_special import function
 from .densities import times_exp
 from .distribution_partials import DISTRIBUTIONS
 from .gamma_ratios import digamma_step, trigamma
-from .routes import is_traced, jit, proxy, weigh
 
 elliprd, erf, erfcx, expit, expn = map(function, ("elliprd", "erf", "erfcx", "expit", "expn"))
 gamma, psi, rgamma, wofz, hankel1, hankel2 = map(function, ("gamma", "psi", "rgamma", "wofz", "hankel1", "hankel2"))

@@ -2,8 +2,8 @@
 
 import math
 
+from ..routes import jit
 from .gamma_ratios import deviance, stirling_remainder
-from .routes import jit
 
 _LOG_2PI = math.log(2 * math.pi)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..routes import constant, jit
 from .cython_special import function
 from .densities import (
     beta_density,
@@ -17,7 +18,6 @@ from .densities import (
     times_exp,
 )
 from .quantiles import beta_drift, gamma_drift, student_drift
-from .routes import constant, jit
 
 betaincinv, betainccinv = map(function, ("betaincinv", "betainccinv"))
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ..routes import jit
 from .cython_special import function
-from .routes import jit
 
 ive, kve = map(function, ("ive", "kve"))
 

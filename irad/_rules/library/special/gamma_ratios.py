@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .routes import jit
+from ..routes import jit
 
 _FAR = 12.0
 """From here on, seven terms of Stirling's series give every digit."""

@@ -6,8 +6,8 @@ the distribution function itself. Each comes from a series or a continued fracti
 
 import math
 
+from ..routes import NoDerivativeError, jit
 from .gamma_ratios import digamma_step, log_minus_digamma
-from .routes import NoDerivativeError, jit
 
 _NEGLIGIBLE = 1e-17
 _MOST_TERMS = 10_000_000

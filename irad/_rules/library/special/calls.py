@@ -9,10 +9,10 @@ import numpy as np
 from numba.core import types
 from numba.core.typing import signature
 
-from ..._emit.overrides import call_dispatcher, overrides_foreign
+from ...._emit.overrides import call_dispatcher, overrides_foreign
+from ..routes import defjvp, defvjp, depending_on, jit, stopped, tripwire
 from .cython_special import MODULE, Export, exports
-from .routes import defjvp, defvjp, depending_on, jit, stopped, tripwire
-from .special_partials import HOLOMORPHIC, PARTIALS
+from .partials import HOLOMORPHIC, PARTIALS
 
 _ADVICE = (
     "Pass that argument through irad.stop_gradient, or give the function around the call a rule with @irad.defvjp."
