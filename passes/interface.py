@@ -60,7 +60,7 @@ OUT_OF_MEMORY = -100
 OUT_OF_STACK = -101
 """That of one whose recursion was about to overflow the stack."""
 OUT_OF_BOUNDS = 100
-"""That of one which has refused an access, and stored an error from `Request.error_at` through its error parameter."""
+"""That of one which has refused an access, and stored an error from `Runtime.error_at` through its error parameter."""
 LOGGER = ".logger"
 """In the name of foreign code that may remember what it is given, but writes no array."""
 JOIN_SETS = "irad_join_sets"
@@ -91,7 +91,7 @@ class Argument:
     mixed: bool = False
     transient: bool = False
     uncleared: tuple[int, int, int] | None = None
-    """For `Host` to clear the shadow: the root's parameters with its address and element count, and the itemsize."""
+    """For the CPU passes to clear the shadow: the root's parameters with its address and element count, and the itemsize."""
 
 
 class Effect(Enum):
@@ -107,30 +107,46 @@ class Effect(Enum):
     DIFFERENTIABLE = auto()  # its float results and `writes` depend on its float arguments and `reads`
 
 
-class Again(Enum):
+class ReplayPolicy(Enum):
     """What becomes of a call when a checkpointed loop is replayed."""
 
     NEVER = auto()  # it may have effects, so the loop cannot be checkpointed
     RUNS = auto()
     DRAWS = auto()  # it runs, and advances a generator whose extent is marked
-    DRAWS_UNSEEN = auto()  # the same for any of `Request.random_states`
+    DRAWS_UNSEEN = auto()  # the same for any of `Runtime.random_states`
     SKIPPED = auto()  # it returns zero
 
 
 class Sweep(Protocol):
-    """A derivative, as it is being written. A reverse sweep may use any value of its forward sweep."""
+    """A derivative in either mode, as it is being written."""
 
     builder: Builder
     request: "Request"
 
-    def take(self, result: Value) -> Value:
-        """The cotangent of a float result, or in forward mode the tangent of a float operand."""
-
-    def give(self, operand: Value, amount: Value) -> None:
-        """Adds to the cotangent of an operand, if it is active, or in forward mode sets the tangent of a result."""
-
     def shadow(self, pointer: Value) -> tuple[Value, Access] | None:
         """The shadow of one of `reads` or `writes`, unless its memory is inactive."""
+
+    # OLD SPELLING
+    def take(self, result: Value) -> Value: ...
+
+    def give(self, operand: Value, amount: Value) -> None: ...
+
+    # END OF OLD SPELLING
+
+
+class ReverseSweep(Sweep, Protocol):
+    """It may use any value of its forward sweep."""
+
+    def cotangent(self, result: Value) -> Value: ...
+
+    def add_cotangent(self, operand: Value, amount: Value) -> None:
+        """Does nothing if the operand is inactive."""
+
+
+class TangentSweep(Sweep, Protocol):
+    def tangent(self, operand: Value) -> Value: ...
+
+    def set_tangent(self, result: Value, tangent: Value) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -140,19 +156,80 @@ class External:
     effect: Effect
     writes: tuple[int, ...] = ()
     reads: tuple[int, ...] = ()
-    adjoint: Callable[[Op, Sweep], None] | None = None
+    adjoint: Callable[[Op, ReverseSweep], None] | None = None
     """Runs in the reverse sweep if the call is active or writes active memory. For an inert call, always."""
-    tangent: Callable[[Op, Sweep], None] | None = None
+    tangent: Callable[[Op, TangentSweep], None] | None = None
     """The same for forward mode, where it runs right after the call."""
     is_for_all_orders: bool = True
     """Whether an `irad.rule` marker stays in a traceable derivative."""
     is_remote: bool = False
     """Whether it talks to other processes, whose derivatives rely on its own. That makes it an input and an output."""
-    again: Again | Callable[[], Again] = Again.NEVER
+    replay_policy: ReplayPolicy | Callable[[], ReplayPolicy] = ReplayPolicy.NEVER
     is_output: bool = False
     """Whether what it reads counts as reaching the result."""
     rereads: tuple[int, ...] = ()
     """Cells that hold pointers. Its adjoint reads what those lead to in place, so that must not change meanwhile."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How the front end's code manages memory, draws random numbers and reports errors."""
+
+    retain: str = "retain"
+    release: str = "free"
+    """The functions that add and drop a reference to a handle."""
+    bookkeeping: frozenset[str] = frozenset()
+    """The externals that only manage memory: they read no floats, and leave no trace."""
+    plain_allocators: frozenset[str] = frozenset()
+    """Those whose handles have no destructor."""
+    random_states: tuple[tuple[str, int], ...] = ()
+    """The functions that give the address of a generator's state, and its size."""
+    error_parameter: int = 0
+    """The root's pointer parameter that `tape.error` gives to adjoints."""
+    error_at: Callable[[Module, str, str, Location | None], Value] | None = None
+    """Adds a refusal to the module, from a problem and advice, and gives its address. If None, nothing is checked."""
+
+
+@dataclass(frozen=True)
+class Fused:
+    """Reverse mode, with both sweeps in one call."""
+
+    lanes: int = 1
+
+
+@dataclass(frozen=True)
+class Split:
+    """Reverse mode, whose reverse sweep is a function of its own, to be called later and any number of times."""
+
+    lanes: int = 1
+
+
+@dataclass(frozen=True)
+class Tangent:
+    """Forward mode."""
+
+    lanes: int = 1
+
+
+@dataclass(frozen=True)
+class Sparsity:
+    """Forward mode, with sets of inputs in place of numbers."""
+
+    structure: Structure
+
+
+Mode = Fused | Split | Tangent | Sparsity
+
+
+class Goal(Enum):
+    """What the caller will do with the derivative. With strong zeros, zero times infinity or NaN is zero."""
+
+    RUN = auto()  # run it once, so it has strong zeros
+    # Run it, and on a NaN one compiled for RUN. If the program is repeatable, only inner derivatives get strong zeros.
+    TRY = auto()
+    TRY_ALL = auto()  # the same, where a NaN of an inner derivative cannot go unseen, so that they get none either
+    EXPLAIN = auto()  # as RUN, and read the `Report`, for which a run counts what it tapes
+    TRACE = auto()  # differentiate it again, which takes the pipeline of `traceable`
 
 
 @dataclass(frozen=True)
@@ -162,43 +239,44 @@ class Request:
     externals: Mapping[str, External] = field(default_factory=dict)
     opaque: frozenset[str] = frozenset()
     """Functions of the module to treat as foreign code."""
-    retain: str = "retain"
-    release: str = "free"
-    """The functions that add and drop a reference to a handle."""
-    error_parameter: int = 0
-    """The root's pointer parameter that `tape.error` gives to adjoints."""
-    error_at: Callable[[Module, str, str, Location | None], Value] | None = None
-    """Adds a refusal to the module, from a problem and advice, and gives its address. If None, nothing is checked."""
+    mode: Mode = Fused()
+    goal: Goal = Goal.RUN
+    runtime: Runtime = Runtime()
     fast_math: str = ""
     """The flags to restore where the front end has left only `contract`."""
-    reports: bool = False
-    """Whether to fill in the `Report`, and count what a run tapes."""
-    split: bool = False
-    """Whether the reverse sweep is a function of its own, to be called later and any number of times."""
-    sweep_may_write: bool = True
-    """Whether the reverse sweep may restore earlier contents of the program's private memory."""
     keeps_result: bool = True
     """Whether the caller reads the floats that the root stores through its first parameter."""
-    bookkeeping: frozenset[str] = frozenset()
-    """The externals that only manage memory: they read no floats, and leave no trace."""
-    plain_allocators: frozenset[str] = frozenset()
-    """Those whose handles have no destructor."""
-    random_states: tuple[tuple[str, int], ...] = ()
-    """The functions that give the address of a generator's state, and its size."""
-    may_repeat: bool = False
-    """Whether the caller will make do without guards if the program is repeatable, and run it again on a NaN."""
-    guarded: bool = True
-    """Whether zero times infinity or NaN is zero in the reverse sweep. If not, a result without NaN is the same."""
-    guards_inner: bool = True
-    """Whether the products of inner derivatives keep their guards even then, as a NaN of theirs could go unseen."""
-    forward: bool = False
-    lanes: int = 1
-    """The number of directions, a power of two. Every shadow, tangent and seed has that many floats for each one."""
-    structure: Structure | None = None
-    traceable: bool = False
-    """Whether the derivative is to be differentiated again. Its target has to be `Traceable` then."""
     follow_path: bool = False
     """Whether to differentiate the path that ran as it stands, even where a decision on it hides the derivative."""
+
+    @property
+    def forward(self) -> bool:
+        return isinstance(self.mode, Tangent | Sparsity)
+
+    @property
+    def split(self) -> bool:
+        return isinstance(self.mode, Split)
+
+    @property
+    def lanes(self) -> int:
+        """The number of directions, a power of two. Each shadow, tangent and seed has so many floats for each one."""
+        return 1 if isinstance(self.mode, Sparsity) else self.mode.lanes
+
+    @property
+    def structure(self) -> Structure | None:
+        return self.mode.structure if isinstance(self.mode, Sparsity) else None
+
+    @property
+    def traceable(self) -> bool:
+        return self.goal is Goal.TRACE
+
+    @property
+    def reports(self) -> bool:
+        return self.goal is Goal.EXPLAIN
+
+    @property
+    def may_repeat(self) -> bool:
+        return self.goal in (Goal.TRY, Goal.TRY_ALL)
 
 
 @dataclass
@@ -220,8 +298,52 @@ class Derivative:
     shadowed: frozenset[int]
     written: frozenset[int]
     report: Report
-    guarded: bool
+    has_strong_zeros: bool
     is_repeatable: bool
     calls_foreign_code: bool
     has_foreign_effects: bool
     """Whether some of that code is outside the functions with rules, which depend on their arguments alone."""
+    externals: Mapping[str, External]
+    """Of a traceable derivative: what the next one has to know about the calls that it makes for its memory."""
+
+
+# OLD SPELLING
+def _accept_old_spelling() -> None:
+    from dataclasses import fields, replace
+    from typing import Any
+
+    request: Any = Request
+    external: Any = External
+    derivative: Any = Derivative
+    new_request, new_external = request.__init__, external.__init__
+    names = [each.name for each in fields(Runtime)]
+
+    def make_request(self: Request, *args: Any, **old: Any) -> None:
+        runtime = {name: old.pop(name) for name in names if name in old}
+        if runtime:
+            old["runtime"] = replace(old.get("runtime", Runtime()), **runtime)
+        if {"forward", "split", "lanes", "structure"} & old.keys():
+            forward, split, structure = (old.pop(name, None) for name in ("forward", "split", "structure"))
+            mode = (Tangent if forward else Split if split else Fused)(old.pop("lanes", 1))
+            old["mode"] = Sparsity(structure) if structure else mode
+        if {"traceable", "reports", "may_repeat"} & old.keys():
+            traceable, reports, tries = (old.pop(name, None) for name in ("traceable", "reports", "may_repeat"))
+            attempt = Goal.TRY if old.pop("guards_inner", True) else Goal.TRY_ALL
+            old["goal"] = Goal.TRACE if traceable else Goal.EXPLAIN if reports else attempt if tries else Goal.RUN
+        new_request(self, *args, **old)
+
+    def make_external(self: External, *args: Any, **old: Any) -> None:
+        if "again" in old:
+            old["replay_policy"] = old.pop("again")
+        new_external(self, *args, **old)
+
+    request.__init__, external.__init__ = make_request, make_external
+    external.again = property(lambda self: self.replay_policy)
+    derivative.guarded = property(lambda self: self.has_strong_zeros)
+    for name in names:
+        setattr(request, name, property(lambda self, name=name: getattr(self.runtime, name)))  # type: ignore[misc]
+
+
+Again = ReplayPolicy
+_accept_old_spelling()
+# END OF OLD SPELLING

@@ -14,6 +14,10 @@ class Program:
     functions: list[Function] = field(default_factory=list)
     wide_cotangents: set[Value] = field(default_factory=set)
     """The float32 values whose cotangents are to be summed in float64."""
+    has_strong_zeros: bool = True
+    """Whether zero times infinity or NaN is zero in its derivative. If not, a result without NaN is the same."""
+    is_lowered: bool = False
+    """Whether the module's graphs have taken the place of the functions."""
 
     @property
     def root(self) -> Function:
@@ -37,5 +41,5 @@ class Sweeps:
     adjoint: Function | None
     """Where the reverse sweep goes if it runs in a call of its own. It takes a frame that the forward sweep returns,
     and gives the derivatives of the parameters."""
-    is_round: bool = False
+    is_iteration: bool = False
     """Whether the function is only the body of a loop in the root's reverse sweep."""

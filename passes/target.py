@@ -1,4 +1,4 @@
-"""The steps of the pipeline that depend on where a derivative will run."""
+# OLD SPELLING: this file goes
 
 from .analysis.overwrites import Overwrites
 from .analysis.plan import Plan, plan_tape
@@ -6,11 +6,43 @@ from .analysis.points_to import PointsTo
 from .codegen.lower import lower
 from .ir.memory import Memory
 from .ir.ops import Op
+from .pipeline import Compilation, Pass, Pipeline, stages
 from .program import Program, Sweeps
 
 
-class Target:
+class Target(Pipeline):
     """Any CPU, with no attention to speed."""
+
+    __setattr__ = object.__setattr__
+    __eq__, __hash__, __init__ = object.__eq__, object.__hash__, object.__init__
+
+    @property
+    def passes(self) -> list[Pass]:  # type: ignore[override]
+        def replay(c: Compilation) -> None:
+            c.replayed = self.replayed(c.program, c.overwrites)
+
+        def lower(c: Compilation) -> None:
+            self.lower(c.program)
+            c.externals = getattr(self, "externals", {})
+
+        return [
+            *stages.CANONICALIZE,
+            Pass("adapt", lambda c: self.adapt(c.program)),
+            stages.POINTS_TO,
+            Pass("refine", lambda c: self.refine(c.program, c.points_to)),
+            Pass("replayed_reads", lambda c: setattr(c, "replayed_reads", self.replayed_reads)),
+            stages.ACTIVITY,
+            *stages.CHECK,
+            stages.OVERWRITES,
+            Pass("replay", replay, only_if=stages.is_reverse),
+            *stages.DIFFERENTIATE,
+            stages.tape(lambda c, sweeps: self.plan(sweeps, c.overwrites)),
+            *stages.CLEAN_UP,
+            Pass("speed", lambda c: self.optimize(c.program)),
+            stages.DROP_CHECKS,
+            stages.VERIFY,
+            Pass("lower", lower),
+        ]
 
     optimizes_first = True
     """Whether LLVM optimises the function before it is differentiated."""

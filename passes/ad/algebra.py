@@ -5,14 +5,14 @@ With several lanes a shadow is as many times as large as its memory, and each fl
 
 from functools import partial, reduce
 
+from ..calculus.partials import GUARDED_PRODUCT, GUARDED_RATIO
 from ..codegen.instructions import RELAXED, SUM_FLAGS
-from ..interface import JOIN_SETS, Request, Structure
+from ..interface import JOIN_SETS, Goal, Structure
 from ..ir.builder import Builder
 from ..ir.ops import Op
 from ..ir.types import I32, I64, Type, vector
 from ..ir.values import Value, const, number_of, zero
 from ..program import Program
-from ..rules import GUARDED_PRODUCT, GUARDED_RATIO
 from .expand import define, expanded
 from .linearize import Slope
 from .products import factors_of, is_harmless, multiply
@@ -21,8 +21,9 @@ _ODD = 0x9E3779B1
 
 
 class Numbers:
-    def __init__(self, request: Request) -> None:
-        self.request = request
+    def __init__(self, program: Program) -> None:
+        self.request = program.request
+        self.has_strong_zeros = program.has_strong_zeros
 
     def type(self, primal: Type) -> Type:
         return primal if self.request.lanes == 1 else vector(primal, self.request.lanes)
@@ -41,20 +42,20 @@ class Numbers:
     def scale(self, builder: Builder, amount: Value, slope: Slope) -> Value:
         request, factors, divisor = self.request, slope.factors, slope.divisor
         if divisor is not None and not (request.traceable and number_of(divisor) is None):
-            factors, divisor = factors_of(builder, factors[0], divisor, may_overflow=not request.guarded), None
+            factors, divisor = factors_of(builder, factors[0], divisor, may_overflow=not self.has_strong_zeros), None
         if divisor is not None:
-            product: Value = builder.value("math", [amount, *factors, divisor], name=GUARDED_RATIO, flags=RELAXED)
+            product: Value = builder.value("math", [amount, *factors, divisor], function=GUARDED_RATIO, flags=RELAXED)
         elif request.traceable:  # the derivative of a guarded product is not zero just because a factor is
             product = reduce(partial(_traceable_product, builder), factors, amount)
         else:
-            product = multiply(builder, amount, factors, request.guarded)
+            product = multiply(builder, amount, factors, self.has_strong_zeros)
         return product if slope.gate is None else builder.select(slope.gate, product, zero(product.type))
 
 
 def _traceable_product(builder: Builder, amount: Value, factor: Value) -> Value:
     if is_harmless(factor):
         return multiply(builder, amount, [factor], guarded=False)
-    return builder.value("math", [amount, factor], name=GUARDED_PRODUCT, flags=RELAXED)
+    return builder.value("math", [amount, factor], function=GUARDED_PRODUCT, flags=RELAXED)
 
 
 def expand_products(program: Program) -> None:
@@ -62,12 +63,12 @@ def expand_products(program: Program) -> None:
     request = program.request
 
     def spell(op: Op, builder: Builder) -> Value | None:
-        if op.opcode != "math" or op.name not in (GUARDED_PRODUCT, GUARDED_RATIO):
+        if op.opcode != "math" or op.function not in (GUARDED_PRODUCT, GUARDED_RATIO):
             return define(op, builder)
         amount, factor, *divisors = op.args
         # An overflow in an inner derivative could go unseen.
         factors = factors_of(builder, factor, divisors[0], may_overflow=False) if divisors else (factor,)
-        return multiply(builder, amount, factors, guarded=request.guarded or request.guards_inner)
+        return multiply(builder, amount, factors, guarded=program.has_strong_zeros or request.goal is not Goal.TRY_ALL)
 
     for region in [] if request.traceable else [r for f in program.functions for r in f.body.regions()]:
         region.ops = expanded(region.ops, spell)
@@ -95,5 +96,6 @@ class Dependence:
         return reduce(join, (tangent for tangent, _ in terms))
 
 
-def algebra_for(request: Request) -> Numbers | Dependence:
-    return Dependence(request.structure) if request.structure else Numbers(request)
+def algebra_for(program: Program) -> Numbers | Dependence:
+    structure = program.request.structure
+    return Dependence(structure) if structure else Numbers(program)

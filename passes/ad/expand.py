@@ -7,7 +7,7 @@ formulas would give.
 import math
 from collections.abc import Callable, Sequence
 
-from ..formula import Term, call, constant_like, where
+from ..calculus.formula import Term, call, constant_like, where
 from ..ir.builder import Builder
 from ..ir.ops import Op, definition
 from ..ir.values import Value, const
@@ -53,14 +53,14 @@ _DEFINITIONS: dict[str, Callable[..., Term]] = {"direction": _direction, "sech2"
 
 
 def define(op: Op, builder: Builder) -> Value | None:
-    if op.opcode != "math" or op.name not in _DEFINITIONS:
+    if op.opcode != "math" or op.function not in _DEFINITIONS:
         return None
     return _DEFINITIONS[op.name](*(Term(arg, builder) for arg in op.args)).value
 
 
 def define_beside_slopes(op: Op, builder: Builder) -> Value | None:
     """A `tanh` that need not be exact is spelled out too, to share the exponential of its slope."""
-    if op.opcode == "math" and op.name == "tanh" and "contract" in op.flags and op.payload is None:
+    if op.opcode == "math" and op.function == "tanh" and "contract" in op.flags and op.symbol is None:
         return _tanh_and_slope(Term(op.args[0], builder))[0].value
     return define(op, builder)
 
@@ -72,6 +72,7 @@ def expanded(ops: Sequence[Op], spell: Callable[[Op, Builder], Value | None]) ->
         builder = Builder([], op.location)
         if (value := spell(op, builder)) is not None:
             # A copy, so that its users need no change. `simplify` folds it.
-            op.opcode, op.args, op.name, op.flags, op.payload = "fmul", [value, const(value.type, 1)], "", "", None
+            op.become("fmul", [value, const(value.type, 1)])
+            op.flags = ""
         found += [*builder.ops, op]
     return found

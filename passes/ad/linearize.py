@@ -6,12 +6,12 @@ The slopes are ordinary values of the forward sweep. So the tape planner can sav
 from dataclasses import dataclass, replace
 
 from ..analysis.activity import Activity
-from ..formula import Gated, Product, Ratio, Term, call, where
+from ..calculus.formula import Gated, Product, Ratio, Term, call, where
+from ..calculus.partials import partials_of
 from ..interface import Request
 from ..ir.builder import Builder
 from ..ir.ops import Op, Region
 from ..ir.values import Value, const
-from ..rules import partials_of
 from .expand import define_beside_slopes, expanded
 
 

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from ..calculus.formula import Term, constant_like, where
 from ..codegen.instructions import RELAXED
-from ..formula import Term, constant_like, where
 from ..ir.builder import Builder
 from ..ir.values import FALSE, Value, const, number_of, zero
 

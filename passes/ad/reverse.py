@@ -17,10 +17,11 @@ from ..codegen.instructions import SUM_FLAGS
 from ..errors import Refusal
 from ..ir.builder import Builder
 from ..ir.memory import Access, Space
-from ..ir.ops import LOOPS, Cell, Function, Op, Region
+from ..ir.operations import LOOPS
+from ..ir.ops import Cell, Function, Op, Region, Var
 from ..ir.rewrite import clone_region, substitute
 from ..ir.types import F64, I8, PTR
-from ..ir.values import TRUE, Value, Var, zero
+from ..ir.values import TRUE, Value, zero
 from ..program import Program, Sweeps
 from ..scalar.promote import promote
 from ..scalar.simplify import simplify
@@ -102,7 +103,7 @@ class _Reverser:
         self.program, self.adjoints, self.inputs = program, adjoints, inputs
         self.request = program.request
         self.operands: dict[Value, Access] = {}
-        self.builder, self.algebra = Builder([]), Numbers(program.request)
+        self.builder, self.algebra = Builder([]), Numbers(program)
         self.cells: dict[Value, Cell] = {}
         self.mirrors: dict[Region, Region] = {}
         self.replayed: set[Op] = set()
@@ -123,6 +124,8 @@ class _Reverser:
             builder, cell = self.builder, self.cells.setdefault(value, Cell(zero(type)))
             builder.set(cell, builder.value("fadd", [builder.get(cell), builder.resize(amount, type)], flags=SUM_FLAGS))
 
+    cotangent, add_cotangent = take, give
+
     def shadow(self, pointer: Value) -> tuple[Value, Access] | None:
         return (self.shadows.pointers[pointer], self.operands[pointer]) if pointer in self.operands else None
 
@@ -136,7 +139,7 @@ class _Reverser:
                 self._replay(op)
             elif op.opcode in LOOPS:
                 self._loop(op)
-            elif op.opcode == "invoke" and op.payload in self.adjoints:
+            elif op.opcode == "invoke" and op.invoked in self.adjoints:
                 self._invoke(op)
             elif has_memory_adjoint(op, self.activity):
                 self._memory(op)
@@ -150,16 +153,17 @@ class _Reverser:
             elif op.opcode == "output":
                 value, seed = op.args
                 self.give(
-                    value, builder.load(self.algebra.type(value.type), seed, scale=1) if seed.type.is_pointer else seed
+                    value,
+                    builder.load(self.algebra.type(value.type), seed, alignment=1) if seed.type.is_pointer else seed,
                 )
-            elif op.opcode == "shadow.resize" or (op.opcode == "shadow.allocate" and op.name == "pooled"):
+            elif op.opcode == "shadow.resize" or (op.opcode == "shadow.allocate" and op.is_pooled):
                 builder.op("shadow.unresize" if op.opcode == "shadow.resize" else "shadow.clear", op.results)
             elif op in self.slopes:
                 cotangent = self.take(op.result)
                 for slope in self.slopes[op]:
                     self.give(slope.operand, self.algebra.scale(builder, cotangent, slope))
                 if op.opcode == "input":
-                    builder.op("accumulate", [cotangent, op.args[1]], scale=1)
+                    builder.op("accumulate", [cotangent, op.args[1]], alignment=1)
 
     def _memory(self, op: Op) -> None:
         assert op.access is not None
@@ -168,15 +172,15 @@ class _Reverser:
         shadow = self.shadows.pointers[address]
         if op.opcode == "load":
             amount, long_sum = self.take(op.result), self.long_sums.get(op)
-            builder.op("accumulate", [amount, shadow], scale=op.scale or 1, access=access, payload=long_sum)
+            builder.op("accumulate", [amount, shadow], alignment=op.alignment or 1, access=access, payload=long_sum)
         elif op.opcode == "fill":
             builder.op("fill", [shadow, zero(I8), builder.mul(op.args[2], self.request.lanes)], access=access)
         else:
             value, nothing, alignment = op.args[0], self._zero(op.args[0]), op.scale or 1
             if value in self.activity:
-                self.give(value, builder.load(nothing.type, shadow, scale=alignment, access=access))
-            builder.store(nothing, shadow, scale=alignment, access=access)
-            builder.op("undo", [address], payload=op)
+                self.give(value, builder.load(nothing.type, shadow, alignment=alignment, access=access))
+            builder.store(nothing, shadow, alignment=alignment, access=access)
+            builder.op("undo", [address], original=op)
 
     def _long_sum(self, mark: Op) -> None:
         builder, lanes, loads = self.builder, self.request.lanes, mark.payload
@@ -203,7 +207,7 @@ class _Reverser:
             builder.set(cell, self.take(final))
         loop = builder.loop(op.args[0] if op.opcode == "for" else op.result)
         mirror = self.mirrors[op.body] = loop.body
-        loop.payload = op.payload
+        loop.parallel = op.payload
         with builder.inside(mirror):
             for cell, (_, _, following, _) in zip(cells, active, strict=True):
                 self.give(following, builder.get(cell))
@@ -233,12 +237,12 @@ class _Reverser:
             builder.op("tape.rewind", [mark])
         for (initial, _, _, _), cotangent in zip(sums, cotangents, strict=True):
             self.give(initial, cotangent)
-        self.rounds.append(Sweeps(Function("round", body), turn, self.mirrors, None, is_round=True))
+        self.rounds.append(Sweeps(Function("round", body), turn, self.mirrors, None, is_iteration=True))
 
     def _invoke(self, op: Op) -> None:
         params, inputs = op.payload.body.params, self.inputs[op.payload]
         frame = op.add_result(PTR)
         types = [self.algebra.type(param.type) for param in inputs]
-        call = self.builder.op("invoke", [frame], types, payload=self.adjoints[op.payload])
+        call = self.builder.op("invoke", [frame], types, invoked=self.adjoints[op.invoked])
         for param, derivative in zip(inputs, call.results, strict=True):
             self.give(op.args[params.index(param)], derivative)

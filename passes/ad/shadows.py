@@ -21,9 +21,10 @@ from ..errors import Refusal
 from ..interface import Effect
 from ..ir.builder import Builder
 from ..ir.memory import Access, Memory, Origin, Space
-from ..ir.ops import LOOPS, NOTED, Function, Op, Region
+from ..ir.operations import LOOPS
+from ..ir.ops import Function, Op, Region, Var
 from ..ir.types import I64, PTR
-from ..ir.values import Const, Value, Var, const, i64, symbol
+from ..ir.values import Const, Value, const, i64, symbol
 from ..program import Program
 
 _ALLOCATIONS = (Effect.ALLOCATES, Effect.ALLOCATES_RESIZABLE)
@@ -52,7 +53,7 @@ def only_marks(op: Op, program: Program) -> bool:
     external = program.external(op)
     if program.request.traceable and (external is None or external.is_for_all_orders):
         return False
-    return op.name == NOTED or (op.callee or "").startswith("irad.rule")
+    return op.is_noted or (op.callee or "").startswith("irad.rule")
 
 
 def active_operands(op: Op, program: Program, points_to: PointsTo, activity: Activity) -> list[Value]:
@@ -204,7 +205,7 @@ class _Writer:
                 op.args += [self._shadow(arg) for param, arg in params if param in self.demand.pointers]
             elif op.opcode == "store" and op in self.demand.mirrored and op.access:
                 value, address = map(self._shadow, op.args)
-                builder.store(value, address, scale=op.scale, access=replace(op.access, space=Space.SHADOW))
+                builder.store(value, address, alignment=op.alignment, access=replace(op.access, space=Space.SHADOW))
             elif op.results and op.result in self.demand.pointers:
                 self.shadows.pointers[op.result] = self._mirror(op, builder)
             if op.opcode == "argument":
@@ -229,7 +230,7 @@ class _Writer:
         if op.opcode == "argument":
             return op.args[1]
         if op.opcode == "alloca":
-            return self._scratch(builder, builder.mul(builder.resize(op.args[0], I64), op.payload.size))
+            return self._scratch(builder, builder.mul(builder.resize(op.args[0], I64), op.element.size))
         if op.opcode == "constant":
             return builder.offset(self._sink(op, op.args[2]), builder.sub(i64(0), op.args[1]), self.lanes)
         if op.opcode == "offset":

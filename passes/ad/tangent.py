@@ -7,9 +7,10 @@ from ..analysis.overwrites import base_of
 from ..errors import Refusal
 from ..ir.builder import Builder
 from ..ir.memory import Access, Space
-from ..ir.ops import LOOPS, Function, Op, Region, definition
+from ..ir.operations import LOOPS
+from ..ir.ops import Function, Op, Region, Var, definition
 from ..ir.types import I8
-from ..ir.values import Value, Var, zero
+from ..ir.values import Value, zero
 from ..program import Program
 from .algebra import algebra_for
 from .linearize import slopes_of
@@ -28,7 +29,7 @@ class _Pusher:
     def __init__(self, program: Program, activity: Activity, shadows: Shadows) -> None:
         self.program, self.activity, self.shadows = program, activity, shadows
         self.request = program.request
-        self.algebra = algebra_for(program.request)
+        self.algebra = algebra_for(program)
         self.builder = Builder([])
         self.tangents: dict[Value, Value] = {}
         self.operands: dict[Value, Access] = {}
@@ -46,6 +47,8 @@ class _Pusher:
 
     def give(self, value: Value, amount: Value) -> None:
         self.tangents[value] = amount
+
+    tangent, set_tangent = take, give
 
     def shadow(self, pointer: Value) -> tuple[Value, Access] | None:
         return (self.shadows.pointers[pointer], self.operands[pointer]) if pointer in self.operands else None
@@ -77,12 +80,12 @@ class _Pusher:
         elif op in self.shadows.operands:
             self._external(op)
         elif op.opcode == "output":
-            builder.store(algebra.exported(builder, self.take(op.args[0])), op.args[1], scale=1)
-        elif op.opcode == "shadow.allocate" and op.name == "pooled":
+            builder.store(algebra.exported(builder, self.take(op.args[0])), op.args[1], alignment=1)
+        elif op.opcode == "shadow.allocate" and op.is_pooled:
             builder.op("shadow.clear", op.results)
         elif op.opcode == "input" and op.result in self.activity:
             given, type = op.args[1], algebra.type(op.result.type)
-            self.give(op.result, builder.load(type, given, scale=1) if given.type.is_pointer else given)
+            self.give(op.result, builder.load(type, given, alignment=1) if given.type.is_pointer else given)
         elif op.results and op.result in self.activity:
             slopes = slopes_of(op, builder, self.activity, self.request)
             terms = [(self.tangents[slope.operand], slope) for slope in slopes if slope.operand in self.tangents]
@@ -105,9 +108,9 @@ class _Pusher:
             builder.op("fill", [shadow, zero(I8), builder.mul(op.args[2], self.request.lanes)], access=access)
         elif op.opcode == "load":
             type = self.algebra.type(op.result.type)
-            self.give(op.result, builder.load(type, shadow, scale=op.scale or 1, access=access))
+            self.give(op.result, builder.load(type, shadow, alignment=op.alignment or 1, access=access))
         else:
-            builder.store(self.take(op.args[0]), shadow, scale=op.scale or 1, access=access)
+            builder.store(self.take(op.args[0]), shadow, alignment=op.alignment or 1, access=access)
 
     def _is_still_zero(self, shadow: Value) -> bool:
         """Whether nothing can have been written to a shadow since it was allocated, as for `np.zeros`."""

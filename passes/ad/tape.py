@@ -20,13 +20,13 @@ from ..analysis.cfg import reverse_postorder
 from ..analysis.overwrites import Overwrites
 from ..analysis.plan import Plan
 from ..analysis.tree import Tree
-from ..formula import SEAM
 from ..ir.builder import Builder
 from ..ir.memory import Access, Memory, Origin, Space
-from ..ir.ops import FRAME, LOOPS, Op, Region
+from ..ir.operations import LOOPS
+from ..ir.ops import Op, Region, Var
 from ..ir.rewrite import substitute
 from ..ir.types import PTR, round_up
-from ..ir.values import NULL, Value, Var, i64
+from ..ir.values import NULL, Value, i64
 from ..program import Program, Sweeps
 from ..scalar.promote import promote, repair_scopes
 
@@ -72,7 +72,7 @@ def take_snapshots(program: Program, overwrites: Overwrites) -> None:
             for op in ops:
                 if op.opcode == "snapshot" and op not in overwrites.stable:
                     builder = Builder(region.ops, op.location)
-                    copies[op.result] = builder.value("tape.reserve", op.args[1:], PTR, scale=1)
+                    copies[op.result] = builder.value("tape.reserve", op.args[1:], PTR, record_bytes=1)
                     builder.op("tape.copy", [copies[op.result], *op.args])
                 else:
                     region.ops.append(op)
@@ -105,7 +105,7 @@ def _keep_decisions_exact(plan: Plan) -> None:
         return [arg.op for arg in op.args if isinstance(arg, Var) and arg in plan.recomputed and arg.op]
 
     decisions = [v.op for v in plan.recomputed if v.op and v.op.opcode in ("fcmp", "fptosi", "fptoui")]
-    for op in reverse_postorder([op for op in decisions if op.payload != SEAM], inputs):
+    for op in reverse_postorder([op for op in decisions if not op.is_seam], inputs):
         if op.result.type.is_float:
             op.flags = ""
 
@@ -146,7 +146,7 @@ class _Taper:
             adjoint.body.ops, adjoint.body.yields = backward.ops, backward.yields
         else:
             body.ops += backward.ops
-            if self.sweeps.is_round:
+            if self.sweeps.is_iteration:
                 body.yields = backward.yields
             else:
                 repair_scopes(body)
@@ -157,7 +157,7 @@ class _Taper:
             self._save(value, self.tree.region[value])
         for store in self.plan.undone:
             builder = Builder(self.before[store], store.location)
-            old = builder.load(store.args[0].type, store.args[1], scale=store.scale, access=store.access)
+            old = builder.load(store.args[0].type, store.args[1], alignment=store.alignment, access=store.access)
             self.overwritten[store] = old
             self._save(old, self.tree.region[store])
         for loop in reversed([op for op in self.body.walk() if op.opcode in LOOPS]):  # inner loops first
@@ -176,7 +176,7 @@ class _Taper:
         if loop.opcode == "for":
             frame.lay_out()
             builder = Builder(self.before[loop], loop.location)
-            base = builder.value("tape.reserve", [loop.args[0]], PTR, scale=frame.size, name=FRAME)
+            base = builder.value("tape.reserve", [loop.args[0]], PTR, record_bytes=frame.size, is_frame=True)
         else:
             previous, base = loop.carry(NULL)
             self._save(previous, loop.body)
@@ -188,7 +188,7 @@ class _Taper:
         frame, record = self.frames.get(self.body), []
         if frame:
             frame.lay_out()
-            record = [Op("tape.reserve", [i64(1)], [PTR], scale=frame.size)]
+            record = [Op("tape.reserve", [i64(1)], [PTR], record_bytes=frame.size)]
             self.cursors[frame] = (record[0].result, i64(1), i64(0))
         self._write(self.body, record)
         if self.sweeps.adjoint:
@@ -206,7 +206,7 @@ class _Taper:
                 if frame and op.opcode == "for":
                     self.cursors[frame] = (self.bases[frame], op.args[0], inner.params[0])
                 elif frame:
-                    record = [Op("tape.reserve", [i64(1)], [PTR], scale=frame.size, location=op.location)]
+                    record = [Op("tape.reserve", [i64(1)], [PTR], record_bytes=frame.size, location=op.location)]
                     inner.yields.append(record[0].result)
                     self.cursors[frame] = (record[0].result, i64(1), i64(0))
                 self._write(inner, record)
@@ -227,7 +227,7 @@ class _Taper:
             if op.opcode == "undo":
                 if (store := op.payload) in self.overwritten:
                     old, address = self._fetch(self.overwritten[store]), self._fetch(op.args[0])
-                    builder.store(old, address, scale=store.scale, access=store.access)
+                    builder.store(old, address, alignment=store.alignment, access=store.access)
                 continue
             op.args = [self._fetch(arg) for arg in op.args]
             if op.opcode in LOOPS and op.body in self.originals:

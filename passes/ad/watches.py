@@ -19,10 +19,10 @@ from ..analysis.overwrites import Overwrites
 from ..analysis.points_to import PointsTo
 from ..analysis.tree import Tree
 from ..analysis.views import OVERRUN, VIEW, span_of
-from ..codegen.lower import FALLIBLE
 from ..ir.builder import Builder
 from ..ir.memory import Access, Memory, Origin, Space
-from ..ir.ops import LOOPS, Op, definition
+from ..ir.operations import LOOPS
+from ..ir.ops import Op, definition
 from ..ir.rewrite import substitute
 from ..ir.types import I64, PTR
 from ..ir.values import Const, Value, i64
@@ -46,7 +46,10 @@ Suspects = Mapping[Op, frozenset[Memory]]
 def watch_foreign_calls(
     program: Program, points_to: PointsTo, certain: Suspects, replayed_reads: Callable[[Op], frozenset[Memory]]
 ) -> None:
-    error_at, suspects = program.request.error_at, {call: certain[call] | replayed_reads(call) for call in certain}
+    error_at, suspects = (
+        program.request.runtime.error_at,
+        {call: certain[call] | replayed_reads(call) for call in certain},
+    )
     if error_at is None or not any(suspects.values()):
         return
     order, top, body = Order(program), Builder([]), program.root.body
@@ -63,7 +66,7 @@ def watch_foreign_calls(
         builder = Builder(after[op], op.location)
         has_changed = builder.compare("ne", _ask(builder, "close", watch), 0)
         location = next(iter(memories.values()))[0].location
-        builder.op("exit", [has_changed, error_at(program.module, _PROBLEM, _ADVICE, location)], payload=OVERRUN)
+        builder.op("exit", [has_changed, error_at(program.module, _PROBLEM, _ADVICE, location)], error_path=OVERRUN)
     for region in body.regions():
         region.ops = [each for op in region.ops for each in (*before.get(op, ()), op, *after.get(op, ()))]
     body.ops[:0] = top.ops
@@ -84,7 +87,9 @@ def share_snapshots(program: Program, overwrites: Overwrites) -> None:
             if op.opcode == "snapshot" and op in overwrites.doubted:
                 args = [top.value("shadow.scratch", [i64(16)], PTR), *op.args]
                 builder = Builder(region.ops, op.location)
-                copies[op.result] = builder.value("tape.call", args, PTR, payload="irad_watch_snapshot", name=FALLIBLE)
+                copies[op.result] = builder.value(
+                    "tape.call", args, PTR, routine="irad_watch_snapshot", is_fallible=True
+                )
             else:
                 region.ops.append(op)
     body.ops[:0] = top.ops
@@ -116,7 +121,7 @@ def _watched(
 
 
 def _is_in_parallel_loop(op: Op, tree: Tree) -> bool:
-    return any(loop.payload is not None for loop in tree.loops_around(tree.region[op]))
+    return any(loop.parallel is not None for loop in tree.loops_around(tree.region[op]))
 
 
 def _allowance(op: Op, program: Program, tree: Tree) -> int:
@@ -127,11 +132,11 @@ def _allowance(op: Op, program: Program, tree: Tree) -> int:
 
 
 def _ask(builder: Builder, name: str, *args: Value) -> Value:
-    return builder.value("tape.call", args, I64, payload=f"irad_watch_{name}")
+    return builder.value("tape.call", args, I64, routine=f"irad_watch_{name}")
 
 
 def _add(builder: Builder, watch: Value, start: Value, size: Value) -> Op:
-    return builder.op("tape.call", [watch, start, size], [I64], payload="irad_watch_add", name=FALLIBLE)
+    return builder.op("tape.call", [watch, start, size], [I64], routine="irad_watch_add", is_fallible=True)
 
 
 class _Ranges:
@@ -142,7 +147,7 @@ class _Ranges:
         self.views: dict[Memory, list[Op]] = defaultdict(list)
         for op in program.root.body.walk():
             if op.opcode == VIEW and (argument := definition(op.args[0], "argument")):
-                self.views[points_to.arguments[argument.payload]].append(op)
+                self.views[points_to.arguments[argument.number]].append(op)
         sources: dict[Value, list[Value]] = defaultdict(list)
         for source, target in (move for op in program.walk() for move in moves(op)):
             sources[target].append(source)

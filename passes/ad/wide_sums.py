@@ -96,7 +96,7 @@ class _Buffer:
 
     def _address(self, builder: Builder, pointer: Value) -> Value:
         if step := definition(pointer, "offset"):
-            return builder.offset(self._address(builder, step.args[0]), step.args[1], 2 * step.scale)
+            return builder.offset(self._address(builder, step.args[0]), step.args[1], 2 * step.stride)
         here, start = (builder.value("ptrtoint", [each], I64) for each in (pointer, self.shadow))
         return builder.offset(self.start, builder.sub(here, start), 2)
 
@@ -106,10 +106,10 @@ class _Buffer:
             body = builder.loop(count).body
         with builder.inside(body):
             (index,) = body.params
-            total = builder.load(F64, builder.offset(self.start, index, 8), scale=8, access=self.access)
+            total = builder.load(F64, builder.offset(self.start, index, 8), alignment=8, access=self.access)
             amount, entry = builder.resize(total, F32), builder.offset(self.shadow, index, 4)
             with builder.inside(builder.branch(builder.compare("une", total, 0)).body):  # a view's gaps are not its own
-                builder.op("accumulate", [amount, entry], scale=1, access=self.access)
+                builder.op("accumulate", [amount, entry], alignment=1, access=self.access)
 
 
 def _widened(builder: Builder, amount: Value) -> Value:

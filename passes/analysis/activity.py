@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from ..calculus.partials import partials_of
 from ..errors import Refusal
 from ..interface import LOGGER, Effect, Role
 from ..ir.memory import Memory, Origin
-from ..ir.ops import CASTS, INT_ARITHMETIC, NOTED, PURE, VECTOR_OPS, Op, definition
+from ..ir.operations import CASTS, INT_ARITHMETIC, PURE, VECTOR_OPS
+from ..ir.ops import Op, definition
 from ..ir.types import F32, F64, Type
 from ..ir.values import Const, Value
 from ..program import Program
-from ..rules import partials_of
 from .cfg import reverse_postorder
 from .flow import moves
 from .order import Order
@@ -203,7 +204,7 @@ class _ForeignFlows:
 
     def _leaves_a_message(self, op: Op, useful: frozenset[Hashable]) -> bool:
         """A store to an argument that the program has no use for itself may be meant for foreign code."""
-        is_store = op.opcode == "store" and op.name != NOTED and op.args[0].type.is_float
+        is_store = op.opcode == "store" and not op.is_noted and op.args[0].type.is_float
         return is_store and any(m.origin is Origin.ARGUMENT and m not in useful for m in self.points_to(op.args[1]))
 
     def _may_collect(self, call: Op, store: Op) -> bool:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
 from ..ir.memory import Memory
-from ..ir.ops import PURE, Op, definition
+from ..ir.operations import PURE
+from ..ir.ops import Op, definition
 from ..ir.values import Value
 from ..program import Program
 from .cfg import reverse_postorder
@@ -20,7 +21,7 @@ def is_zero_check(condition: Value) -> bool:
     if either := definition(condition, "or"):
         return all(map(is_zero_check, either.args))
     test = definition(condition, "fcmp")
-    return test is not None and test.payload == ZERO_CHECK
+    return test is not None and test.is_zero_check
 
 
 def observed_memory(program: Program, points_to: PointsTo) -> frozenset[Memory]:
@@ -32,10 +33,10 @@ def observed_memory(program: Program, points_to: PointsTo) -> frozenset[Memory]:
 
 def _only_counts(op: Op, program: Program) -> bool:
     if op.opcode != "exit":
-        return op.callee in program.request.bookkeeping
+        return op.callee in program.request.runtime.bookkeeping
     ops = [inner for block in op.payload.blocks for inner in block.ops]
     return not any(each.results and each.result.type.holds_floats for each in ops) and all(
-        each.callee in program.request.bookkeeping for each in ops if each.opcode == "call"
+        each.callee in program.request.runtime.bookkeeping for each in ops if each.opcode == "call"
     )
 
 
@@ -47,7 +48,7 @@ def exact_values(program: Program, points_to: PointsTo, wanted: Iterable[Hashabl
     sources: dict[Hashable, list[Hashable]] = defaultdict(list)
     roots: list[Hashable] = [*wanted]
     ops = program.walk()
-    choices = {op.args[0] for op in ops if op.opcode == "math" and op.name == "extremum"}
+    choices = {op.args[0] for op in ops if op.opcode == "math" and op.function == "extremum"}
     for op in ops:
         for source, target in moves(op):
             sources[target].append(source)
@@ -60,9 +61,9 @@ def exact_values(program: Program, points_to: PointsTo, wanted: Iterable[Hashabl
                 sources[memory].append(op.args[0])
             roots += op.args[op.args[0].type.is_float :]
         elif op.opcode in PURE or op.opcode == "input":
-            is_guard = op.opcode == "fcmp" and op.payload == ZERO_CHECK
+            is_guard = op.opcode == "fcmp" and op.is_zero_check
             sources[op.result] += [] if is_guard else op.args
-            if op.opcode in ("frem", "fptosi", "fptoui") or (op.opcode == "math" and op.name in _JUMPS):
+            if op.opcode in ("frem", "fptosi", "fptoui") or (op.opcode == "math" and op.function in _JUMPS):
                 roots += op.args
             if op.opcode == "select" and op.result not in choices and op.result.type.is_float:
                 roots.append(op.args[0])

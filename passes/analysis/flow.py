@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from ..ir.ops import LOOPS, Op
-from ..ir.values import Value, Var
+from ..ir.operations import LOOPS
+from ..ir.ops import Op, Var
+from ..ir.values import Value
 
 
 def moves(op: Op) -> Iterator[tuple[Value, Var]]:

@@ -1,7 +1,8 @@
 """Which loads would find other contents if the reverse sweep repeated them."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from ..ir.memory import Memory, Origin
 from ..ir.ops import Op, definition
@@ -20,6 +21,10 @@ class Overwrites:
     stores: dict[Memory, list[Op]] = field(default_factory=dict)
     doubted: set[Op] = field(default_factory=set)
     """Snapshots of what only foreign code may overwrite, in loops that call it and so are never replayed."""
+
+    def with_twins(self, originals: Mapping[Op, Op]) -> "Overwrites":
+        """With more loads, each of which is stable if its original is."""
+        return replace(self, stable=self.stable | {twin for twin, load in originals.items() if load in self.stable})
 
 
 def base_of(pointer: Value) -> Value:
@@ -99,7 +104,6 @@ class _Finder:
         private = write.access.memories.isdisjoint(self.escaping)
         return (
             private
-            and self.program.request.sweep_may_write
             and not self.program.request.split
             and write.args[0].type.is_float
             and all(map(self._outlives_sweep, write.access.memories))

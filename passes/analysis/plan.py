@@ -10,11 +10,12 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from ..calculus.partials import FIRST_OPERAND
 from ..ir.memory import Memory
-from ..ir.ops import FLOAT_ARITHMETIC, INT_DIVISIONS, MARKERS, PURE, Op, Region
-from ..ir.values import Value, Var, integer_of
+from ..ir.operations import FLOAT_ARITHMETIC, INT_DIVISIONS, MARKERS, PURE
+from ..ir.ops import Op, Region, Var
+from ..ir.values import Value, integer_of
 from ..program import Sweeps
-from ..rules import FIRST_OPERAND
 from .min_cut import UNBOUNDED, Network
 from .overwrites import Overwrites
 from .tree import Tree

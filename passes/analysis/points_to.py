@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from ..interface import Effect
 from ..ir.memory import Access, Memory, Origin
-from ..ir.ops import INT_ARITHMETIC, NOTED, Op, definition
+from ..ir.operations import INT_ARITHMETIC
+from ..ir.ops import Op, definition
 from ..ir.types import I64
 from ..ir.values import Const, Value, integer_of
 from ..program import Program
@@ -28,7 +29,7 @@ class PointsTo:
     """Andersen's analysis, with fields told apart where their offsets are constant.
 
     It is sound because it ignores order and calling context, which can only add targets, follows addresses through
-    integers, and lets an unknown call rearrange all that it can reach. Each load and store gets its `access`.
+    integers, and lets an unknown call rearrange all that it can reach.
     """
 
     def __init__(self, program: Program) -> None:
@@ -49,8 +50,9 @@ class PointsTo:
             self._changed = False
             for op in ops:
                 self._transfer(op)
-        for op in ops:
-            self._summarize(op)
+        for memory in (memory for op in ops if op.opcode == "pun" for memory in self(op.base)):
+            memory.punned = True
+            memory.mixed = False
         self.foreign_calls = [op for op in ops if self._is_foreign(op)]
         self.foreign_stores = [op for op in ops if self._stores_anywhere(op)]
         self.callers = frozenset(self.arguments).union(*(self(op.result) for op in ops if op.opcode == "constant"))
@@ -59,6 +61,11 @@ class PointsTo:
 
     def __call__(self, value: Value) -> frozenset[Memory]:
         return frozenset(memory for memory, _ in self._of(value))
+
+    def accesses(self) -> dict[Op, Access]:
+        """What each plain access to memory may touch."""
+        ops = (op for op in self.program.walk() if op.opcode in ("load", "store", "fill", "snapshot"))
+        return {op: Access(self(op.address)) for op in ops}
 
     def reachable(self, memories: Iterable[Memory]) -> frozenset[Memory]:
         def held(memory: Memory) -> list[Memory]:
@@ -84,7 +91,7 @@ class PointsTo:
 
     def written(self, op: Op) -> frozenset[Memory]:
         if op.opcode in ("store", "fill"):
-            return frozenset() if op.name == NOTED else self(op.args[op.opcode == "store"])
+            return frozenset() if op.is_noted else self(op.args[op.opcode == "store"])
         if (external := self.program.external(op)) is None:
             return self.exposed(op) if op.opcode in OPAQUE_EFFECTS else frozenset()
         positions = (0,) if external.effect in (Effect.RESIZES, Effect.REPLACES) else external.writes
@@ -205,10 +212,3 @@ class PointsTo:
         if external.effect is Effect.PRIVATE_STATE:
             return [(self._memory("private state", "state", Origin.FOREIGN, mixed=True), None)]
         return () if external.effect is Effect.INERT else self._of(op.args[1])
-
-    def _summarize(self, op: Op) -> None:
-        if op.opcode in ("load", "store", "fill", "snapshot"):
-            op.access = Access(self(op.args[op.opcode == "store"]))
-        elif op.opcode == "pun":
-            for memory in self(op.args[0]):
-                memory.punned, memory.mixed = True, False

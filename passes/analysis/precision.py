@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
-from ..ir.ops import LOOPS, PURE, Op
+from ..ir.operations import LOOPS, PURE
+from ..ir.ops import Op
 from ..ir.types import F32, F64
 from ..ir.values import Value
 from ..program import Program

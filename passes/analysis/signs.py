@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable
 from enum import IntEnum
 
+from ..calculus.partials import FIRST_OPERAND
 from ..ir.memory import Memory, Origin
 from ..ir.ops import Op
 from ..ir.values import Const, Value, is_undef, number_of
 from ..program import Program
-from ..rules import FIRST_OPERAND
 from .flow import moves
 
 _FLOOR = 1e-3
@@ -37,7 +37,7 @@ def copies(program: Program) -> dict[Hashable, list[Hashable]]:
         elif op.opcode == "fill" and op.access:
             for memory in op.access.memories:
                 sources[memory].append(op.args[1])
-        elif op.opcode in ("fpext", "fptrunc", "input") or (op.opcode == "math" and op.name in FIRST_OPERAND):
+        elif op.opcode in ("fpext", "fptrunc", "input") or (op.opcode == "math" and op.function in FIRST_OPERAND):
             sources[op.result].append(op.args[0])
     return dict(sources)
 

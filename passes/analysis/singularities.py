@@ -14,13 +14,12 @@ So `log(sum(exp(x)))` and `sqrt(sum(x * x))` still vectorise, while `sqrt(a * b 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
+from ..calculus.partials import GUARDED_PRODUCT, GUARDED_RATIO
 from ..ir.memory import Memory
-from ..ir.ops import Op
-from ..ir.values import Var, number_of
+from ..ir.ops import Op, Var
+from ..ir.values import number_of
 from ..program import Program
-from ..rules import GUARDED_PRODUCT, GUARDED_RATIO
 from .cfg import reverse_postorder
-from .exactness import ZERO_CHECK
 from .signs import Sign, Signs, copies
 
 _EXPONENTIALS = frozenset({"exp", "exp2", "exp10", "cosh"})
@@ -72,14 +71,14 @@ def sensitive_values(program: Program, observed: frozenset[Memory]) -> Sensitive
 
 def _singular_operands(op: Op, signs: Signs) -> tuple[Iterable[Hashable], Iterable[Hashable]]:
     """Those in which an operation is singular only at zero, and those in which it may be so elsewhere."""
-    if op.opcode == "fdiv" or (op.opcode == "math" and op.name == GUARDED_RATIO):
+    if op.opcode == "fdiv" or (op.opcode == "math" and op.function == GUARDED_RATIO):
         *_, divisor = op.args
         return [divisor], []
-    if op.opcode == "fcmp" and op.payload == ZERO_CHECK:
+    if op.opcode == "fcmp" and op.is_zero_check:
         return op.args, []
     if op.opcode == "pure_call":
         return [], [arg for arg in op.args if arg.type.is_float]
-    if op.opcode != "math" or op.name in _SMOOTH:
+    if op.opcode != "math" or op.function in _SMOOTH:
         return [], []
     if op.name in _SINGULAR_AT_ZERO:
         return op.args, []

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from ..ir.ops import LOOPS, Op, Region
-from ..ir.values import Value, Var
+from ..ir.operations import LOOPS
+from ..ir.ops import Op, Region, Var
+from ..ir.values import Value
 
 
 class Tree:

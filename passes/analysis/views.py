@@ -38,7 +38,7 @@ def recognize_views(module: Module) -> None:
     module.graphs = {name: graph for name, graph in module.graphs.items() if not marker_parts(name)}
     for op in (op for graph in module.graphs.values() for block in graph.blocks for op in block.ops):
         if parts := marker_parts(op.callee or ""):
-            op.opcode, op.args, op.payload = parts[0], op.args[1:], None
+            op.become(parts[0], op.arguments)
 
 
 def rank_of(view: Op) -> int:

@@ -3,12 +3,13 @@
 import sys
 
 from ..analysis.alias_classes import AliasClasses
+from ..calculus.partials import FIRST_OPERAND
 from ..interface import HANDLE_DATA
 from ..ir.builder import Builder
-from ..ir.ops import FLOAT_ARITHMETIC, MARKERS, NOTED, Declaration, Module, Op
+from ..ir.operations import FLOAT_ARITHMETIC, MARKERS
+from ..ir.ops import Declaration, Module, Op
 from ..ir.types import BOOL, F32, I8, I32, PTR, VOID, Type, array
 from ..ir.values import FALSE, Value, i64, quote
-from ..rules import FIRST_OPERAND
 
 SUM_FLAGS = "reassoc nsz contract"
 RELAXED = "nsz contract"
@@ -44,7 +45,7 @@ class Instructions:
         """Appends instructions, the last of which defines the results of `op`."""
         opcode, args, tag = op.opcode, op.args, self.aliases.tag(op.access)
         flags = self.fast_math or op.flags if op.flags == "contract" else op.flags
-        if opcode in MARKERS or opcode in ("input", "snapshot") or (opcode == "math" and op.name in FIRST_OPERAND):
+        if opcode in MARKERS or opcode in ("input", "snapshot") or (opcode == "math" and op.function in FIRST_OPERAND):
             builder.value("bitcast", args[:1])
         elif op.callee in ("irad.claim", "irad.adopt", "irad.resized") or (opcode == "data" and len(args) == 2):
             builder.value("bitcast", args[-1:])
@@ -55,26 +56,28 @@ class Instructions:
             self.call(builder, name, args, op.result.type, pure=True).flags = flags
         elif opcode == "offset":
             element = I8 if op.scale == 1 else array(I8, op.scale)
-            builder.value("getelementptr", args, flags="nusw", payload=element)
+            builder.value("getelementptr", args, flags="nusw", element=element)
         elif opcode == "data":
-            builder.load(PTR, builder.value("getelementptr", [args[0], i64(HANDLE_DATA)], payload=I8))
+            builder.load(PTR, builder.value("getelementptr", [args[0], i64(HANDLE_DATA)], element=I8))
         elif opcode == "fill":
             self.call(builder, f"llvm.memset.p0.{args[2].type}", [*args, FALSE])
         elif opcode == "tape.copy":
             self.call(builder, "llvm.memcpy.p0.p0.i64", [*args, FALSE])
         elif opcode == "accumulate":
-            old = builder.load(args[0].type, args[1], scale=op.scale, flags=tag)
-            builder.store(builder.value("fadd", [old, args[0]], flags=SUM_FLAGS), args[1], scale=op.scale, flags=tag)
+            old = builder.load(args[0].type, args[1], alignment=op.alignment, flags=tag)
+            builder.store(
+                builder.value("fadd", [old, args[0]], flags=SUM_FLAGS), args[1], alignment=op.alignment, flags=tag
+            )
         elif opcode == "tape.store":  # the vectoriser leaves alone loops that load or store an i1
             value = builder.resize(args[0], I8, signed=False) if args[0].type is BOOL else args[0]
-            builder.store(value, args[1], scale=min(value.type.size, 8), flags=tag)
+            builder.store(value, args[1], alignment=min(value.type.size, 8), flags=tag)
         elif opcode == "tape.load":
             stored = I8 if op.result.type is BOOL else op.result.type
-            builder.resize(builder.load(stored, args[0], scale=min(stored.size, 8), flags=tag), op.result.type)
+            builder.resize(builder.load(stored, args[0], alignment=min(stored.size, 8), flags=tag), op.result.type)
         elif op.callee and not op.callee.startswith("irad.") and not self._is_known(op.callee):
             self.call(builder, op.callee, args[1:], op.result.type if op.results else VOID)
         elif (
-            opcode not in ("output", "tape.keep") and op.name != NOTED and not (op.callee or "").startswith("irad.rule")
+            opcode not in ("output", "tape.keep") and not op.is_noted and not (op.callee or "").startswith("irad.rule")
         ):
             builder.ops.append(copy := op.copy(args))
             copy.opcode = "call" if opcode == "pure_call" else opcode

@@ -10,18 +10,19 @@ from ..analysis.cfg import components, on_cycles, reverse_postorder
 from ..analysis.views import describes_array, is_overrun
 from ..interface import OUT_OF_BOUNDS, OUT_OF_MEMORY, OUT_OF_STACK
 from ..ir.builder import Builder
-from ..ir.ops import FRAME, LOOPS, Block, Function, Graph, Op, Region
+from ..ir.operations import LOOPS
+from ..ir.ops import Block, Function, Graph, Op, Region, Var
 from ..ir.types import BOOL, I8, I32, I64, PTR, Type, struct
-from ..ir.values import NULL, Const, Value, Var, const, i64, integer_of, symbol, undef, zero
-from ..loops.inner_loops import MASKED, SELDOM
+from ..ir.values import NULL, Const, Value, const, i64, integer_of, symbol, undef, zero
 from ..program import Program
-from ..shortage import Site
+from ..runtime.layout import Tape
 from .instructions import Instructions
 from .references import HeldReferences
+from .shortage import Site
 
 FALLIBLE = "fallible"  # the name of a `tape.call` that answers zero if memory ran out
 _UNLIKELY = ", !prof !0"
-_LOOP_HINTS = {SELDOM: ", !llvm.loop !1", MASKED: ", !llvm.loop !4"}
+_COLD, _MASKED = ", !llvm.loop !1", ", !llvm.loop !4"
 _METADATA = [
     '!0 = !{!"branch_weights", i32 1, i32 100000}',
     "!1 = distinct !{!1, !2, !3}",
@@ -30,7 +31,6 @@ _METADATA = [
     "!4 = distinct !{!4, !5}",
     '!5 = !{!"llvm.loop.vectorize.predicate.enable", i1 true}',
 ]
-_TAPE_END, _TAPE_FRAME, _TAPE_ERROR = 8, 96, 104  # offsets in the runtime's %Tape, which begins with its cursor
 _NEED_TAPE = ("tape.", "shadow.", "invoke")
 _TAPE_CALLS = ("tape.keep", "tape.mark", "tape.rewind", "tape.launch", "tape.fill_with", "tape.forget")
 _MOST_RECORDS = 1 << 44  # more than any memory holds, yet too few to overflow a size
@@ -59,6 +59,7 @@ def lower(program: Program) -> None:
         module.graphs[graph.name] = graph
     module.metadata = [*_METADATA, *aliases.metadata()]
     module.declarations = {name: d for name, d in module.declarations.items() if not name.startswith("irad.")}
+    program.is_lowered = True
 
 
 def _tails(function: Function) -> list[Graph]:
@@ -67,7 +68,7 @@ def _tails(function: Function) -> list[Graph]:
 
 
 def _recursive(program: Program) -> set[str]:
-    callees = {f.name: [op.payload.name for op in f.body.walk() if op.opcode == "invoke"] for f in program.functions}
+    callees = {f.name: [op.invoked.name for op in f.body.walk() if op.opcode == "invoke"] for f in program.functions}
     successors = callees.__getitem__
     return on_cycles(components(reverse_postorder(callees, successors), successors), successors)
 
@@ -89,7 +90,7 @@ class Lowering:
         self.tape = Var(PTR)
         self.outermost: Op | None = None  # the loop to name if memory runs out
         self.sites: dict[Op, Value] = {}
-        self.leave = Block([Op("phi", [], [I32], payload=[])])
+        self.leave = Block([Op("phi", [], [I32], predecessors=[])])
         self.held: HeldReferences | None = None
 
     def run(self, checks_stack: bool = False) -> Graph:
@@ -102,7 +103,7 @@ class Lowering:
     def _callee(self, checks_stack: bool) -> Graph:
         body = self.function.body
         if checks_stack:
-            here = self.builder.value("alloca", [i64(1)], PTR, payload=I8, scale=1)
+            here = self.builder.value("alloca", [i64(1)], PTR, element=I8, alignment=1)
             usual = self._rarely(self._call("irad_stack_is_low", [self.tape, here], BOOL))
             self._leave(const(I32, OUT_OF_STACK))
             self._start(usual)
@@ -118,15 +119,15 @@ class Lowering:
         builder, body, request = self.builder, self.function.body, self.program.request
         has_tape = request.split or any(op.opcode.startswith(_NEED_TAPE) for op in body.walk())
         if has_tape:
-            self.instructions.call(Builder([]), request.release, [NULL])  # only to declare it
-            self.tape = self._call("irad_tape_open", [symbol(request.release)], PTR)
+            self.instructions.call(Builder([]), request.runtime.release, [NULL])  # only to declare it
+            self.tape = self._call("irad_tape_open", [symbol(request.runtime.release)], PTR)
             self._require_memory(self.tape)
-            builder.store(body.params[request.error_parameter], self._field(_TAPE_ERROR))
+            builder.store(body.params[request.runtime.error_parameter], self._field(Tape.ERROR))
         self._region(body)
         if request.split:
             builder.store(
                 builder.select(builder.compare("eq", body.yields[1], NULL), self.tape, body.yields[1]),
-                self._field(_TAPE_FRAME),
+                self._field(Tape.FRAME),
             )
             builder.store(self.tape, body.params[-1])
             builder.op("ret", body.yields[:1])
@@ -140,14 +141,14 @@ class Lowering:
 
     def reverse_entry(self) -> Graph:
         builder, error, name = self.builder, Var(PTR), self.function.name + ".reverse"
-        builder.store(error, self._field(_TAPE_ERROR))
-        frame = builder.load(PTR, self._field(_TAPE_FRAME))
+        builder.store(error, self._field(Tape.ERROR))
+        frame = builder.load(PTR, self._field(Tape.FRAME))
         returned = builder.call(name + ".taped", [self.tape, frame], _result_type([])).result
-        builder.op("ret", [builder.value("extractvalue", [returned], I32, payload=(0,))])
+        builder.op("ret", [builder.value("extractvalue", [returned], I32, path=(0,))])
         return Graph(name, I32, [Var(PTR), error, self.tape], self.blocks)
 
-    def _field(self, offset: int) -> Var:
-        return self.builder.value("getelementptr", [self.tape, i64(offset)], payload=I8)
+    def _field(self, field: Tape) -> Var:
+        return self.builder.value("getelementptr", [self.tape, i64(field.offset)], element=I8)
 
     def _check(self, status: Value) -> None:
         usual = self._rarely(self.builder.compare("ne", status, 0))
@@ -157,7 +158,7 @@ class Lowering:
     def _return(self, status: Value, values: list[Value]) -> None:
         result: Value = undef(_result_type(values))
         for position, value in enumerate([status, *values]):
-            result = self.builder.value("insertvalue", [result, value], payload=(position,))
+            result = self.builder.value("insertvalue", [result, value], path=(position,))
         self.builder.op("ret", [result])
 
     def _start(self, block: Block) -> None:
@@ -165,7 +166,7 @@ class Lowering:
         self.builder.ops = block.ops
 
     def _jump(self, target: Block) -> Block:
-        self.builder.op("br", payload=[target])
+        self.builder.op("br", targets=[target])
         return self.blocks[-1]
 
     def _leave(self, status: Value) -> None:
@@ -183,7 +184,7 @@ class Lowering:
     def _rarely(self, condition: Value) -> Block:
         """Starts the block that runs if `condition` holds, and returns the other."""
         rare, usual = Block(), Block()
-        self.builder.op("br", [condition], payload=[rare, usual], flags=_UNLIKELY)
+        self.builder.op("br", [condition], targets=[rare, usual], flags=_UNLIKELY)
         self._start(rare)
         return usual
 
@@ -199,14 +200,14 @@ class Lowering:
         return self.instructions.call(self.builder, name, args, type).result
 
     def _phi(self, result: Var, edges: list[tuple[Value, Block]]) -> Op:
-        phi = self.builder.op("phi", [value for value, _ in edges], payload=[block for _, block in edges])
+        phi = self.builder.op("phi", [value for value, _ in edges], predecessors=[block for _, block in edges])
         phi.results = [result]
         return phi
 
     def _region(self, region: Region) -> None:
         outer = self.outermost
         for op in region.ops:
-            self.outermost = outer or (op if op.opcode in LOOPS or op.name == FRAME else None)
+            self.outermost = outer or (op if op.opcode in LOOPS or op.is_frame else None)
             if op.opcode == "if":
                 self._branch(op)
             elif op.opcode in LOOPS:
@@ -216,14 +217,14 @@ class Lowering:
             elif op.opcode == "check":
                 self._check(op.args[0])
             elif op.opcode == "tape.error":
-                self.builder.op("load", [self._field(_TAPE_ERROR)]).results = op.results
+                self.builder.op("load", [self._field(Tape.ERROR)]).results = op.results
             elif op.opcode == "invoke":
                 self._invoke(op)
             elif op.opcode == "tape.call":
                 self.instructions.call(
                     self.builder, op.payload, [self.tape, *op.args], op.result.type
                 ).results = op.results
-                if op.name == FALLIBLE:
+                if op.is_fallible:
                     self._require_memory(op.result)
             elif op.opcode == "tape.reserve":
                 self._reserve(op)
@@ -251,12 +252,12 @@ class Lowering:
     def _error(self) -> Value:
         """The root may have no tape."""
         if self.is_root:
-            return self.function.body.params[self.program.request.error_parameter]
-        return self.builder.load(PTR, self._field(_TAPE_ERROR))
+            return self.function.body.params[self.program.request.runtime.error_parameter]
+        return self.builder.load(PTR, self._field(Tape.ERROR))
 
     def _branch(self, op: Op) -> None:
         arms, join, ends = [Block(), Block()], Block(), []
-        self.builder.op("br", op.args, payload=arms)
+        self.builder.op("br", op.args, targets=arms)
         for region, arm in zip(op.regions, arms, strict=True):
             self._start(arm)
             self._region(region)
@@ -273,7 +274,9 @@ class Lowering:
         self._region(body)
         following = [builder.add(body.params[0], 1, "nuw nsw"), *body.yields[1:]]
         again = builder.compare("ne", following[0], op.args[0]) if op.opcode == "for" else body.yields[0]
-        builder.op("br", [again], payload=[header, after], flags=_LOOP_HINTS.get(op.name, ""))
+        builder.op(
+            "br", [again], targets=[header, after], flags=_COLD if op.is_cold else _MASKED if op.is_masked else ""
+        )
         latch = self.blocks[-1]
         self._start(after)
         for phi, value, final in zip(phis, following, op.results, strict=True):
@@ -284,9 +287,9 @@ class Lowering:
     def _invoke(self, op: Op) -> None:
         builder = self.builder
         returned = builder.call(_name(op.payload), [self.tape, *op.args], _result_type(op.results)).result
-        self._check(builder.value("extractvalue", [returned], I32, payload=(0,)))
+        self._check(builder.value("extractvalue", [returned], I32, path=(0,)))
         for position, result in enumerate(op.results, 1):
-            builder.op("extractvalue", [returned], payload=(position,)).results = [result]
+            builder.op("extractvalue", [returned], path=(position,)).results = [result]
 
     def _reserve(self, op: Op) -> None:
         builder, count = self.builder, op.args[0]
@@ -294,15 +297,15 @@ class Lowering:
             count = self._call("llvm.umin.i64", [count, i64(_MOST_RECORDS)], I64)
         size = builder.value("and", [builder.add(builder.mul(count, op.scale), 7), i64(-8)])
         cursor = builder.load(PTR, self.tape)
-        end = builder.load(PTR, self._field(_TAPE_END))
+        end = builder.load(PTR, self._field(Tape.END))
         here = self.blocks[-1]
-        usual = self._rarely(builder.compare("ugt", builder.value("getelementptr", [cursor, size], payload=I8), end))
+        usual = self._rarely(builder.compare("ugt", builder.value("getelementptr", [cursor, size], element=I8), end))
         fresh = self._call("irad_tape_grow", [self.tape, size], PTR)
         self._require_memory(fresh)
         grown = self._jump(usual)
         self._start(usual)
         self._phi(op.result, [(cursor, here), (fresh, grown)])
-        builder.store(builder.value("getelementptr", [op.result, size], payload=I8), self.tape)
+        builder.store(builder.value("getelementptr", [op.result, size], element=I8), self.tape)
 
     def _runtime(self, op: Op) -> None:
         name, args = "irad_" + op.opcode.replace(".", "_"), [self.tape, *op.args]

@@ -14,9 +14,9 @@ from ..analysis.points_to import PointsTo
 from ..interface import Effect
 from ..ir.builder import Builder
 from ..ir.memory import Memory, Origin
-from ..ir.ops import Function, Graph, Op, definition
+from ..ir.ops import Function, Graph, Op, Var, definition
 from ..ir.types import I64, PTR, array
-from ..ir.values import NULL, Value, Var, i64, symbol
+from ..ir.values import NULL, Value, i64, symbol
 from ..program import Program
 from .instructions import Instructions
 
@@ -30,7 +30,7 @@ def mark_held_references(program: Program, points_to: PointsTo) -> None:
         shared = _shared_with_memory(function, program, changed)
         for op in function.body.walk():
             external = program.external(op)
-            acquires = op.callee == program.request.retain or (
+            acquires = op.callee == program.request.runtime.retain or (
                 external is not None and external.effect is Effect.ALLOCATES
             )
             if acquires and _handle(op) not in shared:
@@ -40,11 +40,11 @@ def mark_held_references(program: Program, points_to: PointsTo) -> None:
 def inherit_mark(handle: Var, allocation: Op) -> None:
     """For a handle that now comes from a `tape.call`, whose name has another use."""
     if allocation.name == _HELD and (stand_in := definition(handle, "tape.call")):
-        stand_in.flags = _HELD
+        stand_in.is_held = True
 
 
 def _is_held(op: Op) -> bool:
-    return (op.opcode, op.name) == ("call", _HELD) or (op.opcode, op.flags) == ("tape.call", _HELD)
+    return op.is_held
 
 
 def _handle(call: Op) -> Value:
@@ -80,8 +80,8 @@ class HeldReferences:
     """The list of one function, as that is lowered."""
 
     def __init__(self, program: Program, instructions: Instructions, entry: Builder) -> None:
-        self.release, self.instructions = program.request.release, instructions
-        self.address: Value = entry.value("alloca", [i64(1)], PTR, payload=_LIST, scale=8)
+        self.release, self.instructions = program.request.runtime.release, instructions
+        self.address: Value = entry.value("alloca", [i64(1)], PTR, element=_LIST, alignment=8)
         entry.store(i64(0), self.address)
 
     @staticmethod

@@ -1,8 +1,8 @@
 """Gives `irad.environment` its meaning: a block on the root's stack, which every function gets a pointer to."""
 
-from ..ir.ops import Graph, Op
+from ..ir.ops import Graph, Op, Var
 from ..ir.types import I8, PTR, array
-from ..ir.values import Value, Var, i64, integer_of
+from ..ir.values import Value, i64, integer_of
 
 
 def pass_environment(graphs: list[Graph]) -> None:
@@ -16,13 +16,13 @@ def _pass_block(graphs: list[Graph], marker: str) -> None:
     ops = {graph: [op for block in graph.blocks for op in block.ops] for graph in graphs}
     sizes = [integer_of(op.args[1]) or 0 for graph in graphs for op in ops[graph] if op.callee == marker]
     root, callees = graphs[0], {graph.name for graph in graphs[1:]}
-    root.blocks[0].ops.insert(0, block := Op("alloca", [i64(1)], [PTR], payload=array(I8, max(sizes)), scale=16))
+    root.blocks[0].ops.insert(0, block := Op("alloca", [i64(1)], [PTR], element=array(I8, max(sizes)), alignment=16))
     for graph in graphs:
         environment: Value = block.result
         if graph is not root:
             graph.params.append(environment := Var(PTR))
         for op in ops[graph]:
             if op.callee == marker:
-                op.opcode, op.args, op.payload = "freeze", [environment], None
+                op.become("freeze", [environment])
             elif op.callee in callees:
                 op.args.append(environment)

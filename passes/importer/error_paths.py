@@ -6,14 +6,14 @@ exits of loops. Each becomes an `exit` operation that names a graph of its own.
 
 from ..analysis.cfg import block_order, predecessors_of, reverse_postorder
 from ..ir.builder import Builder
-from ..ir.ops import Block, Graph, Op
+from ..ir.ops import Block, Graph, Op, Var
 from ..ir.rewrite import clone
 from ..ir.types import I32
-from ..ir.values import TRUE, Value, Var, const
+from ..ir.values import TRUE, Value, const
 
 
 def split_error_paths(graph: Graph) -> None:
-    graph.blocks.insert(0, entry := Block([Op("br", payload=[graph.blocks[0]])]))
+    graph.blocks.insert(0, entry := Block([Op("br", targets=[graph.blocks[0]])]))
     endings = [ending for block in graph.blocks for ending in _end_at_success(block)]
     blocks = block_order(entry)
     predecessors = predecessors_of(blocks, lambda block: block.successors)
@@ -33,9 +33,9 @@ def split_error_paths(graph: Graph) -> None:
         if branch.payload[0] is not target:
             condition = builder.negate(condition)
         incoming = [phi.args[phi.payload.index(block)] for phi in target.phis]
-        builder.op("exit", [condition, *incoming, *inputs], payload=tail)
+        builder.op("exit", [condition, *incoming, *inputs], error_path=tail)
         if branch.args:
-            builder.op("br", payload=[other for other in branch.payload if other is not target])
+            builder.op("br", targets=[other for other in branch.payload if other is not target])
         else:  # the function always fails
             builder.op("ret", [const(I32, 0)])
 
@@ -66,7 +66,7 @@ def _end_at_success(block: Block) -> list[Block]:
 def _outline(name: str, start: Block) -> tuple[Graph, list[Var]]:
     """A graph of all that follows `start`. It takes the values of `start`'s phis, then the inputs returned here."""
     copies = {block: Block() for block in block_order(start)}
-    entry = Block([Op("br", payload=[copies[start]])])
+    entry = Block([Op("br", targets=[copies[start]])])
     params = []
     for block, copy in copies.items():
         for op in block.ops:

@@ -6,6 +6,7 @@ from ..interface import Request
 from ..ir.ops import Function, Module, Region
 from ..ir.rewrite import clone_graph
 from ..program import Program
+from . import limits
 from .environment import pass_environment
 from .error_paths import split_error_paths
 from .recognize import recognize
@@ -32,7 +33,9 @@ def lift(module: Module, request: Request) -> Program:
         graph = module.graphs[name] if name == request.root else clone_graph(module.graphs[name])
         scalarize(graph)
         function.body = structure(graph)
+        limits.require_depth(function.body)
         for op in function.body.walk():
             if callee := functions.get(op.callee or ""):
-                op.opcode, op.args, op.payload, op.flags = "invoke", op.args[1:], callee, ""
+                op.become("invoke", op.arguments, invoked=callee)
+                op.flags = ""
     return Program(module, request, list(functions.values()))

@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 import llvmlite.binding as llvm
 
-from .. import limits
 from ..analysis.cfg import components, on_cycles, reverse_postorder
 from ..analysis.views import marker_parts
 from ..ir.values import unquote
+from . import limits
 
 _SMALL, _MOST_COPIED = 2_500, 20_000  # lines of IR
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from ..ir.ops import FLOAT_ARITHMETIC
-from ..rules import function_of
+from ..calculus.partials import function_of
+from ..ir.operations import FLOAT_ARITHMETIC
 
 NO_UNTYPED_COPIES = '"no-builtin-memcpy" "no-builtin-memmove"'
 """Attributes that keep LLVM from turning a loop into a call which no longer says what it copies."""

@@ -1,10 +1,11 @@
 """Turns the calls that `interface` lists, and those of known functions, into operations."""
 
 from ..analysis.exactness import ZERO_CHECK
+from ..calculus.partials import function_of
 from ..codegen.instructions import math_symbol
-from ..ir.ops import MARKERS, NOTED, Graph, Module, Op
+from ..ir.operations import MARKERS
+from ..ir.ops import NOTED, Graph, Module, Op
 from ..ir.values import integer_of
-from ..rules import function_of
 
 _HINTS = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias", "llvm.dbg.", "llvm.invariant.")
 
@@ -22,7 +23,8 @@ def recognize(graph: Graph, module: Module) -> None:
 
 def _recognize_call(op: Op, callee: str, module: Module) -> None:
     def become(opcode: str, name: str = "", payload: object = None) -> None:
-        op.opcode, op.name, op.payload, op.args = opcode, name, payload, op.args[1:]
+        op.become(opcode, op.args[1:])
+        op.name, op.payload = name, payload
 
     owner, kind, detail = [*callee.split(".", 2), "", ""][:3]
     symbol = detail if (owner, kind) == ("irad", "math") else callee

@@ -36,11 +36,11 @@ def _merge_entries(entries: list[Block], predecessors: dict[Block, list[Block]])
     tests = [Block() for _ in entries[1:]]
     for number, (test, otherwise) in enumerate(zip(tests, [*tests[1:], entries[-1]], strict=True)):
         builder = Builder(test.ops)
-        builder.op("br", [builder.compare("eq", builder.get(wanted), number)], payload=[entries[number], otherwise])
+        builder.op("br", [builder.compare("eq", builder.get(wanted), number)], targets=[entries[number], otherwise])
     for number, entry in enumerate(entries):
         for source in predecessors[entry]:
             builder = Builder((edge := Block()).ops)
             builder.set(wanted, i64(number))
-            builder.op("br", payload=[tests[0]])
+            builder.op("br", targets=[tests[0]])
             branch = source.ops[-1]
             branch.payload = [edge if target is entry else target for target in branch.payload]

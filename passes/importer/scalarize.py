@@ -2,9 +2,9 @@
 
 from ..analysis.cfg import block_order
 from ..ir.builder import Builder
-from ..ir.ops import Graph, Op
+from ..ir.ops import Graph, Op, Var
 from ..ir.types import Type
-from ..ir.values import Const, Value, Var, integer_of, is_undef, undef, zero
+from ..ir.values import Const, Value, integer_of, is_undef, undef, zero
 
 
 def scalarize(graph: Graph) -> None:
@@ -44,21 +44,21 @@ class _Scalarizer:
     def _unpack(self, value: Var) -> None:
         if value.type.is_aggregate:
             leaves = value.type.leaves()
-            self.parts[value] = [self.builder.value("extractvalue", [value], t, payload=p) for p, _, t in leaves]
+            self.parts[value] = [self.builder.value("extractvalue", [value], t, path=p) for p, _, t in leaves]
 
     def _whole(self, value: Value) -> Value:
         if not value.type.is_aggregate:
             return self._split(value)[0]
         whole: Value = undef(value.type)
         for (path, _, _), part in zip(value.type.leaves(), self._split(value), strict=True):
-            whole = self.builder.value("insertvalue", [whole, part], payload=path)
+            whole = self.builder.value("insertvalue", [whole, part], path=path)
         return whole
 
     def _convert(self, op: Op) -> None:
         builder, opcode, args = self.builder, op.opcode, op.args
         aggregate = bool(op.results) and op.result.type.is_aggregate
         if opcode == "phi":
-            pieces = [builder.op("phi", [], [leaf], payload=op.payload) for _, _, leaf in op.result.type.leaves()]
+            pieces = [builder.op("phi", [], [leaf], predecessors=op.payload) for _, _, leaf in op.result.type.leaves()]
             self.phis.append((op, pieces))
             self.parts[op.result] = [piece.result for piece in pieces]
         elif opcode == "getelementptr" and op.result.type.is_pointer:
@@ -79,10 +79,10 @@ class _Scalarizer:
             self.parts[op.result] = [builder.value("freeze", [part]) for part in self._split(args[0])]
         elif opcode == "load" and aggregate:
             base, leaves = self._whole(args[0]), op.result.type.leaves()
-            self.parts[op.result] = [builder.load(t, builder.offset(base, at), scale=1) for _, at, t in leaves]
+            self.parts[op.result] = [builder.load(t, builder.offset(base, at), alignment=1) for _, at, t in leaves]
         elif opcode == "store" and args[0].type.is_aggregate:
             for (_, at, _), part in zip(args[0].type.leaves(), self._split(args[0]), strict=True):
-                builder.store(part, builder.offset(self._whole(args[1]), at), scale=1)
+                builder.store(part, builder.offset(self._whole(args[1]), at), alignment=1)
         else:
             op.args = [self._whole(arg) for arg in args]
             builder.ops.append(op)

@@ -20,29 +20,30 @@ _RETURN = ("return", None)
 
 
 def structure(graph: Graph) -> Region:
-    _demote_phis(graph)
+    cells = _demote_phis(graph)
     rerouted = make_reducible(graph)
     body = _Structurer(graph).run()
     repair_scopes(body, persistent=rerouted)
-    for op in body.walk():
-        if op.opcode == "set" and op.name == "phi":
-            op.payload.persistent = rerouted
+    for cell in cells:
+        cell.persistent = rerouted
     promote(body)
     return body
 
 
-def _demote_phis(graph: Graph) -> None:
+def _demote_phis(graph: Graph) -> list[Cell]:
     """A predecessor may set a phi's cell whichever way it branches: any later path there sets it again."""
     reachable = set(graph.blocks)
+    cells = []
     for block in graph.blocks:
         for phi in block.phis:
-            cell = Cell(undef(phi.result.type))
+            cells.append(cell := Cell(undef(phi.result.type)))
             for value, source in zip(phi.args, phi.payload, strict=True):
                 if source in reachable:
-                    source.ops.insert(-1, Op("set", [value], name="phi", payload=cell))
-            phi.opcode, phi.args, phi.payload = "get", [], cell
+                    source.ops.insert(-1, Op("set", [value], payload=cell))
+            phi.become("get", [], cell=cell)
             # Forgetting the value lets a loop's last round yield nothing for it.
-            block.ops.insert(block.ops.index(phi) + 1, Op("set", [cell.initial], payload=cell))
+            block.ops.insert(block.ops.index(phi) + 1, Op("set", [cell.initial], cell=cell))
+    return cells
 
 
 class _Structurer:

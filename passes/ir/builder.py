@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from .ops import CallAbi, Cell, Location, Op, Region
-from .types import BOOL, I32, I64, VOID, Type, vector
-from .values import TRUE, Value, Var, const, i64, integer_of, symbol, undef, zero
+from .ops import CallAbi, Cell, Location, Op, Region, Var
+from .types import BOOL, I32, I64, PTR, VOID, Type, vector
+from .values import TRUE, Value, const, i64, integer_of, symbol, undef, zero
 
 
 class Builder:
@@ -14,13 +14,13 @@ class Builder:
         self.ops = ops
         self.location = location
 
-    def op(self, opcode: str, args: Sequence[Value] = (), types: Sequence[Type] = (), **fields: Any) -> Op:
-        self.ops.append(Op(opcode, args, types, location=self.location, **fields))
+    def op(self, opcode: str, args: Sequence[Value] = (), types: Sequence[Type] = (), **attributes: Any) -> Op:
+        self.ops.append(Op(opcode, args, types, location=self.location, **attributes))
         return self.ops[-1]
 
-    def value(self, opcode: str, args: Sequence[Value], type: Type | None = None, **fields: Any) -> Var:
+    def value(self, opcode: str, args: Sequence[Value], type: Type | None = None, **attributes: Any) -> Var:
         """An operation with one result, by default of its first operand's type."""
-        return self.op(opcode, args, [type or args[0].type], **fields).result
+        return self.op(opcode, args, [type or args[0].type], **attributes).result
 
     def add(self, left: Value, right: Value | int, flags: str = "") -> Value:
         return left if right == 0 else self.value("add", [left, _like(left, right)], flags=flags)
@@ -33,9 +33,8 @@ class Builder:
 
     def compare(self, predicate: str, left: Value, right: Value | float) -> Var:
         type = vector(BOOL, left.type.count) if left.type.kind == "vector" else BOOL
-        return self.value(
-            "fcmp" if left.type.holds_floats else "icmp", [left, _like(left, right)], type, name=predicate
-        )
+        opcode = "fcmp" if left.type.holds_floats else "icmp"
+        return self.value(opcode, [left, _like(left, right)], type, predicate=predicate)
 
     def negate(self, condition: Value) -> Var:
         return self.value("xor", [condition, TRUE])
@@ -57,27 +56,33 @@ class Builder:
         first = self.value("insertelement", [undef(type), value, i64(0)])
         return self.value("shufflevector", [first, undef(type), zero(vector(I32, type.count))])
 
-    def offset(self, pointer: Value, index: Value | int, scale: int = 1) -> Value:
+    def offset(self, pointer: Value, index: Value | int, stride: int = 1) -> Value:
         known = index if isinstance(index, int) else integer_of(index)
         if known is None:
             assert isinstance(index, Value)
-            return self.value("offset", [pointer, self.resize(index, I64)], scale=scale)
-        return self.value("offset", [pointer, i64(known * scale)], scale=1) if known * scale else pointer
+            return self.value("offset", [pointer, self.resize(index, I64)], stride=stride)
+        return self.value("offset", [pointer, i64(known * stride)], stride=1) if known * stride else pointer
 
-    def load(self, type: Type, pointer: Value, **fields: Any) -> Var:
-        return self.value("load", [pointer], type, **fields)
+    def load(self, type: Type, pointer: Value, **attributes: Any) -> Var:
+        return self.value("load", [pointer], type, **attributes)
 
-    def store(self, value: Value, pointer: Value, **fields: Any) -> Op:
-        return self.op("store", [value, pointer], **fields)
+    def store(self, value: Value, pointer: Value, **attributes: Any) -> Op:
+        return self.op("store", [value, pointer], **attributes)
+
+    def accumulate(self, value: Value, pointer: Value, **attributes: Any) -> Op:
+        return self.op("accumulate", [value, pointer], **attributes)
+
+    def alloca(self, element: Type, alignment: int) -> Var:
+        return self.value("alloca", [i64(1)], PTR, element=element, alignment=alignment)
 
     def call(self, name: str, args: Sequence[Value], type: Type = VOID, pure: bool = False) -> Op:
-        return self.op("pure_call" if pure else "call", [symbol(name), *args], [type], payload=CallAbi())
+        return self.op("pure_call" if pure else "call", [symbol(name), *args], [type], abi=CallAbi())
 
     def get(self, cell: Cell) -> Var:
-        return self.value("get", [], cell.initial.type, payload=cell)
+        return self.value("get", [], cell.initial.type, cell=cell)
 
     def set(self, cell: Cell, value: Value) -> None:
-        self.op("set", [value], payload=cell)
+        self.op("set", [value], cell=cell)
 
     def branch(self, condition: Value) -> Op:
         return self.op("if", [condition], regions=(Region(), Region()))

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-
-from .ops import Op
+from typing import Any
 
 
 class Origin(Enum):
@@ -20,7 +19,7 @@ class Memory:
 
     name: str
     origin: Origin
-    site: Op | None = None
+    site: Any = None  # the `Op` that allocates or marks it, if there is one
     mixed: bool = False  # an integer in it is an integer, not the bits of a float
     punned: bool = False
     transient: bool = False  # it may move or be freed, and nothing can keep it for the reverse sweep
@@ -39,11 +38,11 @@ class Access:
     memories: frozenset[Memory]
     space: Space = Space.PRIMAL
     base: object = None
-    apart: frozenset[object] = frozenset()
+    noalias: frozenset[object] = frozenset()
     """The bases of the accesses in the same loop that lie in other allocations."""
 
-    def may_meet(self, other: "Access") -> bool:
-        if self.space is not other.space or other.base in self.apart:
+    def may_alias(self, other: "Access") -> bool:
+        if self.space is not other.space or other.base in self.noalias:
             return False
         known = all(each.memories and not each.includes(Origin.FOREIGN) for each in (self, other))
         return not known or not self.memories.isdisjoint(other.memories)
@@ -53,3 +52,19 @@ class Access:
 
     def includes(self, origin: Origin) -> bool:
         return any(memory.origin is origin for memory in self.memories)
+
+
+# OLD SPELLING
+def _accept_old_spelling(access: Any) -> None:
+    new = access.__init__
+
+    def make(self: Access, *args: Any, **old: Any) -> None:
+        if "apart" in old:
+            old["noalias"] = old.pop("apart")
+        new(self, *args, **old)
+
+    access.__init__, access.may_meet, access.apart = make, access.may_alias, property(lambda self: self.noalias)
+
+
+_accept_old_spelling(Access)
+# END OF OLD SPELLING

@@ -1,50 +1,61 @@
-"""Operations, and the two forms that hold them: control-flow graphs, and trees of regions.
+"""Operations and their results, and the two forms that hold them: control-flow graphs, and trees of regions.
 
 A graph (`Graph`, `Block`) is LLVM's own form. The passes work on trees (`Function`, `Region`), where a value is
-visible only after its definition, in its own region and those inside it. Trees add these operations:
-
-    if      args [condition]; two regions, whose yields become the results
-    for     args [count >= 1, *initial]; the body takes [index, *carried] and yields [true, *next];
-            results [count, *final]; a `payload` says that it may run on threads
-    while   as `for`, with an undefined count: the body runs until its first yield is false
-    exit    args [condition, *inputs]: if it holds, leave the program through the graph in `payload`
-    invoke  a call of the `Function` in `payload`
-    offset  args [pointer, index]: the pointer moved by `index * scale` bytes
-    math    the function `name` of the derivative table, computed by the symbol in `payload` if there is one
-    get/set read and write the mutable `Cell` in `payload`, until `promote` removes them
-
-`interface` lists the operations that a front end plants, and `transform.tape` those of the tape.
+visible only after its definition, in its own region and those inside it. `operations` has the table of opcodes.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
+from .memory import Access
+from .operations import OPERATIONS, POSITIONS, Operation
 from .types import VOID, Type
-from .values import Const, Value, Var
+from .values import Const, Value
 
-if TYPE_CHECKING:
-    from .memory import Access
+# OLD SPELLING
+from .operations import CASTS as CASTS, FLOAT_ARITHMETIC as FLOAT_ARITHMETIC, INT_ARITHMETIC as INT_ARITHMETIC  # isort: skip
+from .operations import INT_DIVISIONS as INT_DIVISIONS, LOOPS as LOOPS, MARKERS as MARKERS, PURE as PURE  # isort: skip
+from .operations import VECTOR_OPS as VECTOR_OPS  # isort: skip
 
-FLOAT_ARITHMETIC = frozenset({"fadd", "fsub", "fmul", "fdiv", "frem", "fneg"})
-INT_DIVISIONS = frozenset({"sdiv", "udiv", "srem", "urem"})
-INT_ARITHMETIC = frozenset({"add", "sub", "mul", "shl", "lshr", "ashr", "and", "or", "xor"}) | INT_DIVISIONS
-CASTS = frozenset(
-    {"trunc", "zext", "sext", "fptrunc", "fpext", "fptoui", "fptosi", "uitofp", "sitofp"}
-    | {"ptrtoint", "inttoptr", "bitcast", "addrspacecast"}
-)
-VECTOR_OPS = frozenset({"extractelement", "insertelement", "shufflevector"})
-LOOPS = frozenset({"for", "while"})
-NOTED = "noted"  # the name of a store that other code carries out
-FRAME = "frame"  # the name of the reservation ahead of a counted loop
-MARKERS = frozenset({"argument", "constant", "opaque", "pun", "field"})  # each returns its first operand
-PURE = (
-    FLOAT_ARITHMETIC
-    | INT_ARITHMETIC
-    | CASTS
-    | VECTOR_OPS
-    | {"icmp", "fcmp", "select", "freeze", "offset", "math", "extractvalue", "insertvalue", "pure_call"}
-)
+NOTED, FRAME = "noted", "frame"
+_OLD_FLAGS = {"seldom": "is_cold", "repeated": "is_repeat"}
+_OLD_FLAGS |= {name: f"is_{name}" for name in "cold masked noted frame pooled fallible held serial".split()}
+_OLD_MARKS = {"zero check": "is_zero_check", "seam": "is_seam", "suspicion": "is_suspicion"}
+_OLD_NAMES = "predicate function operator modifiers label layout"
+_OLD_SCALES = "alignment stride record_bytes is_kept"
+_OLD_PAYLOADS = "symbol ordering element path abi predecessors targets parallel error_path invoked cell number"
+_OLD_PAYLOADS += " long_sum original loads routine"
+
+
+def _old(names: str, flags: dict[str, str], default: Any) -> Any:
+    def field_of(op: "Op") -> str | None:
+        known = OPERATIONS[op.opcode].attributes if op.opcode in OPERATIONS else ()
+        return next((name for name in known if name in listed), None)
+
+    def get(op: "Op") -> Any:
+        if held := op.__dict__:
+            for text, name in flags.items():
+                if held.get(name):
+                    return text
+            return held.get(field_of(op) or "", default)
+        return default
+
+    def put(op: "Op", value: Any) -> None:
+        for name in flags.values():
+            op.__dict__.pop(name, None)
+        if isinstance(value, str) and value in flags and op.opcode != "input":
+            setattr(op, flags[value], True)
+        elif name := field_of(op):
+            setattr(op, name, value)
+        else:
+            assert not value, (op.opcode, value)
+
+    listed = names.split()
+    return property(get, put)
+
+
+# END OF OLD SPELLING
 
 
 @dataclass(frozen=True)
@@ -68,8 +79,120 @@ class CallAbi:
     attributes: str = ""
 
 
+class Var(Value):
+    """The result of `op`, or a parameter of a region or function when `op` is None."""
+
+    __slots__ = ("op",)
+
+    def __init__(self, type: Type, op: "Op | None" = None) -> None:
+        self.type = type
+        self.op = op
+
+
+class Carried(NamedTuple):
+    """A variable of a loop."""
+
+    initial: Value
+    param: Var
+    following: Value
+    final: Var
+
+
+class _Operand:
+    """The operand of an `Op` that has this attribute's name in the table."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+        self.positions = POSITIONS[name]
+
+    def __get__(self, op: "Op", owner: type | None = None) -> Value:
+        try:
+            return op.args[self.positions[op.opcode]]
+        except KeyError:
+            raise AttributeError(f"{op.opcode} has no operand `{self.name}`") from None
+
+    def __set__(self, op: "Op", value: Value) -> None:
+        op.args[self.positions[op.opcode]] = value
+
+
 class Op:
-    __slots__ = ("access", "args", "flags", "location", "name", "opcode", "payload", "regions", "results", "scale")
+    """The table says which operands and attributes an opcode has. `vars(op)` holds the attributes that are set."""
+
+    __slots__ = ("__dict__", "access", "args", "flags", "location", "opcode", "regions", "results")
+
+    address = _Operand()
+    aggregate = _Operand()
+    base = _Operand()
+    byte = _Operand()
+    chosen = _Operand()
+    condition = _Operand()
+    count = _Operand()
+    handle = _Operand()
+    index = _Operand()
+    left = _Operand()
+    low = _Operand()
+    otherwise = _Operand()
+    right = _Operand()
+    seed = _Operand()
+    shadow = _Operand()
+    size = _Operand()
+    status = _Operand()
+    target = _Operand()
+    value = _Operand()
+
+    # Attributes of computations.
+    predicate: str
+    is_zero_check = False  # the comparison only checks a divisor
+    is_seam = False  # it only chooses between formulas for one function, so it need not be exact
+    is_suspicion = False  # the value stands ahead of a loop, whose checks of bounds cannot fail unless it holds
+    function: str  # in the table of derivatives
+    symbol: str | None = None  # what computes that function, if not the usual
+    path: tuple[int, ...]  # of a member in an aggregate
+
+    # Of memory.
+    element: Type
+    stride: int
+    alignment = 0  # zero for that of the type
+    modifiers = ""  # such as `atomic` and `volatile`
+    ordering = ""
+    operator: str  # of an atomic update
+    is_noted = False  # other code carries out this store
+
+    # Of control flow and calls.
+    targets: list["Block"]
+    predecessors: list["Block"]
+    cell: "Cell"
+    is_repeat = False  # the first arm only loads again what has been loaded before, and so needs no check of bounds
+    parallel: Any = None  # the `threads.marks.Parallel` of a loop that may run on threads
+    is_cold = False  # the loop is not worth optimising, as a fallback is not
+    is_masked = False  # its last vector is to be masked, which leaves no scalar iterations
+    error_path: "Graph"
+    invoked: "Function"
+    abi: CallAbi
+    is_held = False  # the call acquires a reference, which a refusal has to drop
+    is_serial = False  # an atomic of a kernel, whose tangent is updated under a lock
+
+    # Of markers.
+    number: int  # in `Request.arguments`
+    label = ""
+    layout = ""  # `uniform` if the memory holds values of one type
+
+    # Of shadows and the tape.
+    is_pooled = False  # the shadow passes to a later allocation once this one is freed
+    is_kept = False  # the tape holds a reference to the allocation
+    record_bytes: int
+    is_frame = False  # the reservation stands ahead of a counted loop, for all its iterations
+    routine: str
+    is_fallible = False  # the routine answers zero if memory ran out
+    original: "Op"  # in the forward sweep
+    loads: tuple["Op", ...]
+    long_sum: "LongSum | None" = None
+
+    # OLD SPELLING
+    name: Any = _old(_OLD_NAMES, _OLD_FLAGS, "")
+    scale: Any = _old(_OLD_SCALES, {}, 0)
+    payload: Any = _old(_OLD_PAYLOADS, _OLD_MARKS, None)
+    # END OF OLD SPELLING
 
     def __init__(
         self,
@@ -77,24 +200,37 @@ class Op:
         args: Iterable[Value] = (),
         types: Iterable[Type] = (),
         *,
-        name: str = "",
         flags: str = "",
-        scale: int = 0,
-        payload: Any = None,
         regions: Sequence["Region"] = (),
-        access: "Access | None" = None,
+        access: Access | None = None,
         location: Location | None = None,
+        **attributes: Any,
     ) -> None:
         self.opcode = opcode
         self.args = list(args)
         self.results = [Var(type, self) for type in types if type is not VOID]
-        self.name = name  # a predicate, a math function or an atomic operation
         self.flags = flags
-        self.scale = scale  # the stride of an offset, or the alignment of a memory operation
-        self.payload = payload
         self.regions = regions
         self.access = access
         self.location = location
+        self.__dict__ = attributes
+        # OLD SPELLING
+        for old in ("name", "scale", "payload") if attributes else ():
+            if old in attributes:
+                setattr(self, old, attributes.pop(old))
+        # END OF OLD SPELLING
+
+    @property
+    def operation(self) -> Operation:
+        return OPERATIONS[self.opcode]
+
+    @property
+    def rest(self) -> list[Value]:
+        """The operands after those with names."""
+        return self.args[len(OPERATIONS[self.opcode].operands) :]
+
+    arguments = rest
+    """Those of a call."""
 
     @property
     def result(self) -> Var:
@@ -109,13 +245,33 @@ class Op:
         target = self.args[0] if self.opcode in ("call", "pure_call") else None
         return target.symbol if isinstance(target, Const) else None
 
+    @property
+    def accessed_type(self) -> Type:
+        """Of what is loaded or stored."""
+        return self.result.type if self.results else self.value.type
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether an access is neither atomic, volatile nor only noted."""
+        return not (self.modifiers or self.is_noted)
+
+    @property
+    def loop_index(self) -> Var:
+        return self.body.params[0]
+
     def add_result(self, type: Type) -> Var:
         self.results.append(Var(type, self))
         return self.results[-1]
 
-    def carried(self) -> Iterator[tuple[Value, Var, Value, Var]]:
-        """A loop's variables, each as its initial value, parameter, next value and final value."""
-        return zip(self.args[1:], self.body.params[1:], self.body.yields[1:], self.results[1:], strict=True)
+    def take_results(self, results: Iterable[Var]) -> None:
+        """Defines the variables of another operation from now on, so that their users need no change."""
+        self.results = list(results)
+        for result in self.results:
+            result.op = self
+
+    def carried(self) -> Iterator[Carried]:
+        body = self.body
+        return map(Carried._make, zip(self.args[1:], body.params[1:], body.yields[1:], self.results[1:], strict=True))
 
     def carry(self, initial: Value) -> tuple[Var, Var]:
         """Give a loop one more variable, as parameter and final value. The caller yields its next value."""
@@ -123,19 +279,26 @@ class Op:
         self.body.params.append(Var(initial.type))
         return self.body.params[-1], self.add_result(initial.type)
 
+    def become(self, opcode: str, args: Iterable[Value], **attributes: Any) -> None:
+        """Turns into another operation, with the same results, flags, access and location."""
+        self.opcode = opcode
+        self.args = list(args)
+        self.__dict__ = attributes
+
     def copy(self, args: Iterable[Value], regions: Sequence["Region"] = ()) -> "Op":
-        return Op(
-            self.opcode,
-            args,
-            [result.type for result in self.results],
-            name=self.name,
-            flags=self.flags,
-            scale=self.scale,
-            payload=self.payload,
-            regions=regions,
-            access=self.access,
-            location=self.location,
+        types = [result.type for result in self.results]
+        copy = Op(
+            self.opcode, args, types, flags=self.flags, regions=regions, access=self.access, location=self.location
         )
+        copy.__dict__.update(self.__dict__)
+        return copy
+
+
+@dataclass(frozen=True, eq=False)
+class LongSum:
+    """What a `widen` has in common with the accumulations that it concerns."""
+
+    access: Access
 
 
 @dataclass(eq=False)
@@ -159,6 +322,11 @@ class Region:
         """This region and all inside it, outer ones first."""
         return [self, *(region for op in self.walk() for region in op.regions)]
 
+    def detach(self) -> list[Op]:
+        """Empties the region, for a pass that moves most of its operations. Others use a `Rewriter`."""
+        ops, self.ops = self.ops, []
+        return ops
+
 
 @dataclass(eq=False)
 class Function:
@@ -176,14 +344,14 @@ class Cell:
 
 @dataclass(eq=False)
 class Block:
-    """A basic block. The payload of a `phi` lists its predecessors, and that of a `br` or `switch` its targets."""
+    """A basic block."""
 
     ops: list[Op] = field(default_factory=list)
 
     @property
     def successors(self) -> list["Block"]:
         last = self.ops[-1]
-        return list(last.payload) if last.opcode in ("br", "switch") else []
+        return list(last.targets) if last.opcode in ("br", "switch") else []
 
     @property
     def phis(self) -> list[Op]:
@@ -198,6 +366,9 @@ class Graph:
     blocks: list[Block]
     linkage: str = ""
     attributes: str = ""
+
+    def walk(self) -> list[Op]:
+        return [op for block in self.blocks for op in block.ops]
 
 
 @dataclass(frozen=True)

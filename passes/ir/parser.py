@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from . import types
 from .locations import Locations
+from .operations import CASTS, FLOAT_ARITHMETIC, INT_ARITHMETIC, OPERATIONS
 from .ops import (
-    CASTS,
-    FLOAT_ARITHMETIC,
-    INT_ARITHMETIC,
     Block,
     CallAbi,
     Declaration,
@@ -17,10 +16,11 @@ from .ops import (
     Location,
     Module,
     Op,
+    Var,
 )
 from .tokens import ParseError, Tokens
 from .types import BOOL, PTR, Type
-from .values import Value, Var, i64, unquote
+from .values import Value, i64, unquote
 
 
 def _set(words: str) -> frozenset[str]:
@@ -139,7 +139,7 @@ class _GraphParser:
     def _place_hoisted_loads(self, graph: Graph) -> None:
         """A load that LLVM has moved out of a loop takes the line of its first use, which is where it came from."""
         used_at: dict[Value, Location | None] = {}
-        for op in reversed([op for block in graph.blocks for op in block.ops]):
+        for op in reversed(graph.walk()):
             line = op.location
             if op in self.without_line:
                 line = used_at.get(op.result) if op.results else None
@@ -227,8 +227,8 @@ class _GraphParser:
         op.flags = op.flags or flags
         line = None
         while tokens.accept(","):
-            if tokens.accept("align"):
-                op.scale = tokens.integer()
+            if "alignment" in op.operation.attributes and tokens.accept("align"):
+                op.alignment = tokens.integer()
             elif tokens.name("!") == "dbg":
                 line = self.locations[tokens.next()]
             else:
@@ -256,7 +256,8 @@ class _GraphParser:
         predicate = tokens.keyword()
         args = self._arithmetic(opcode, tokens).args
         type = args[0].type
-        return Op(opcode, args, [types.vector(BOOL, type.count) if type.kind == "vector" else BOOL], name=predicate)
+        result = types.vector(BOOL, type.count) if type.kind == "vector" else BOOL
+        return Op(opcode, args, [result], predicate=predicate)
 
     def _cast(self, opcode: str, tokens: Tokens) -> Op:
         value = self._typed(tokens)
@@ -265,7 +266,7 @@ class _GraphParser:
 
     def _plain(self, opcode: str, tokens: Tokens) -> Op:
         args = self._list(tokens)
-        if len(args) != (2 if opcode == "extractelement" else 3) or not (opcode == "select" or args[0].type.fields):
+        if len(args) != OPERATIONS[opcode].required or not (opcode == "select" or args[0].type.fields):
             raise tokens.error(f"the operands of {opcode}")
         type = args[1 if opcode == "select" else 0].type
         if opcode == "extractelement":
@@ -287,23 +288,23 @@ class _GraphParser:
             member = member.member(path[-1])
         if not path:
             raise tokens.error("an index")
-        return Op(opcode, args, [member if opcode == "extractvalue" else args[0].type], payload=tuple(path))
+        return Op(opcode, args, [member if opcode == "extractvalue" else args[0].type], path=tuple(path))
 
     def _address(self, opcode: str, tokens: Tokens) -> Op:
         element = tokens.type()
         tokens.expect(",")
         args = self._list(tokens)
-        return Op(opcode, args, [args[0].type], payload=element)
+        return Op(opcode, args, [args[0].type], element=element)
 
     def _alloca(self, opcode: str, tokens: Tokens) -> Op:
         element = tokens.type()
-        return Op(opcode, [self._typed(tokens) if self._more(tokens) else i64(1)], [PTR], payload=element)
+        return Op(opcode, [self._typed(tokens) if self._more(tokens) else i64(1)], [PTR], element=element)
 
     def _memory(self, opcode: str, tokens: Tokens) -> Op:
-        """Loads, stores and atomics. `name` holds what precedes the operands, and `payload` the ordering."""
-        modifiers = tokens.words(_set("atomic weak volatile"))
+        """Loads, stores and atomics."""
+        attributes: dict[str, Any] = {"modifiers": tokens.words(_set("atomic weak volatile"))}
         if opcode == "atomicrmw":
-            modifiers = f"{modifiers} {tokens.keyword()}".strip()
+            attributes["operator"] = tokens.keyword()
         results = []
         if opcode == "load":
             results.append(tokens.type())
@@ -312,15 +313,15 @@ class _GraphParser:
         if opcode in ("atomicrmw", "cmpxchg"):
             results.append(args[-1].type if opcode == "atomicrmw" else types.struct((args[-1].type, BOOL), False))
         scope = f"{tokens.next()}{tokens.bracketed()} " if tokens.peek() == "syncscope" else ""
-        return Op(opcode, args, results, name=modifiers, payload=scope + tokens.words(_ORDERINGS) or None)
+        return Op(opcode, args, results, ordering=scope + tokens.words(_ORDERINGS), **attributes)
 
     def _phi(self, opcode: str, tokens: Tokens) -> Op:
-        op = Op(opcode, [], [tokens.type()], payload=[])
+        op = Op(opcode, [], [tokens.type()], predecessors=[])
         while not op.args or self._more(tokens):
             tokens.expect("[")
             op.args.append(self._value(tokens, op.result.type))
             tokens.expect(",")
-            op.payload.append(self._block(tokens.name("%")))
+            op.predecessors.append(self._block(tokens.name("%")))
             tokens.expect("]")
         return op
 
@@ -340,21 +341,21 @@ class _GraphParser:
         while tokens.peek().startswith("#") or tokens.peek() in _CALL_HINTS:
             tokens.next()
         abi = CallAbi(convention, result_attributes, tuple(attributes) if any(attributes) else (), variadic_type)
-        return Op(opcode, args, [result], payload=abi)
+        return Op(opcode, args, [result], abi=abi)
 
     def _branch(self, opcode: str, tokens: Tokens) -> Op:
         if tokens.peek() == "label":
-            return Op(opcode, payload=[self._label(tokens)])
-        op = Op(opcode, [self._typed(tokens)], payload=[])
+            return Op(opcode, targets=[self._label(tokens)])
+        op = Op(opcode, [self._typed(tokens)], targets=[])
         while self._more(tokens):
-            op.payload.append(self._label(tokens))
+            op.targets.append(self._label(tokens))
         if opcode == "switch":
             tokens.expect("[")
             while not tokens.accept("]"):
                 op.args.append(self._typed(tokens))
                 tokens.expect(",")
-                op.payload.append(self._label(tokens))
-        if len(op.payload) != (len(op.args) if opcode == "switch" else 2):
+                op.targets.append(self._label(tokens))
+        if len(op.targets) != (len(op.args) if opcode == "switch" else 2):
             raise tokens.error("the targets of a branch")
         return op
 

@@ -2,8 +2,9 @@
 
 from itertools import zip_longest
 
-from .ops import CASTS, FLOAT_ARITHMETIC, INT_ARITHMETIC, Block, CallAbi, Function, Graph, Module, Op, Region
-from .types import VOID
+from .operations import CASTS, FLOAT_ARITHMETIC, INT_ARITHMETIC
+from .ops import Block, Function, Graph, Module, Op, Region
+from .types import VOID, Type
 from .values import Const, Value, quote
 
 
@@ -58,51 +59,54 @@ def _join(*words: str | None) -> str:
 
 def _instruction(op: Op, names: _Names) -> str:
     opcode, args = op.opcode, op.args
-    head = _join(opcode, op.flags, op.name)
+    head = _join(opcode, op.flags, op.predicate if opcode in ("icmp", "fcmp") else "")
     typed = ", ".join(map(names.typed, args))
+    alignment = f", align {op.alignment}" if op.alignment else ""
     if opcode in FLOAT_ARITHMETIC or opcode in INT_ARITHMETIC or opcode in ("icmp", "fcmp"):
         return f"{head} {args[0].type} {', '.join(map(names, args))}"
     if opcode in CASTS:
         return f"{head} {typed} to {op.result.type}"
     if opcode in ("load", "store", "atomicrmw", "cmpxchg", "fence"):
         # In a graph, a memory operation's flags are its metadata attachments.
-        text = _join(opcode, op.name, f"{op.result.type}," if opcode == "load" else "", typed, op.payload)
-        return text + (f", align {op.scale}" if op.scale else "") + op.flags
+        detail = f"{op.result.type}," if opcode == "load" else op.operator if opcode == "atomicrmw" else ""
+        return _join(opcode, op.modifiers, detail, typed, op.ordering) + alignment + op.flags
     if opcode in ("getelementptr", "alloca"):
-        return f"{head} {op.payload}, {typed}" + (f", align {op.scale}" if op.scale else "")
+        return f"{head} {op.element}, {typed}{alignment}"
     if opcode in ("extractvalue", "insertvalue"):
-        return f"{head} {typed}, {', '.join(map(str, op.payload))}"
+        return f"{head} {typed}, {', '.join(map(str, op.path))}"
     if opcode == "phi":
-        pairs = (f"[{names(value)}, {names.label(block)}]" for value, block in zip(args, op.payload, strict=True))
-        return f"{head} {op.result.type} {', '.join(pairs)}"
+        edges = zip(args, op.predecessors, strict=True)
+        return f"{head} {op.result.type} " + ", ".join(
+            f"[{names(value)}, {names.label(block)}]" for value, block in edges
+        )
     if opcode == "call":
         return _call(op, names)
     if opcode == "br":  # likewise
-        targets = [f"label {names.label(block)}" for block in op.payload]
+        targets = [f"label {names.label(block)}" for block in op.targets]
         return "br " + ", ".join([typed, *targets] if args else targets) + op.flags
     if opcode == "switch":
-        cases = [f"{names.typed(v)}, label {names.label(b)}" for v, b in zip(args, op.payload, strict=True)]
+        cases = [f"{names.typed(v)}, label {names.label(b)}" for v, b in zip(args, op.targets, strict=True)]
         return "\n    ".join([f"switch {cases[0]} [", *cases[1:], "]"])
     return _join(head, typed or ("void" if opcode == "ret" else ""))
 
 
 def _call(op: Op, names: _Names) -> str:
-    abi: CallAbi = op.payload
-    pairs = zip_longest(op.args[1:], abi.argument_attributes)
+    abi = op.abi
+    pairs = zip_longest(op.arguments, abi.argument_attributes)
     args = ", ".join(_join(value.type.text, attributes, names(value)) for value, attributes in pairs)
     result = op.result.type if op.results else VOID
     signature = _join(abi.convention, abi.result_attributes, result.text, abi.variadic_type)
-    return _join("call", op.flags, signature, f"{names(op.args[0])}({args})", abi.attributes)
+    return _join("call", op.flags, signature, f"{names(op.target)}({args})", abi.attributes)
 
 
 def _list_region(region: Region, names: _Names, indent: str, lines: list[str]) -> None:
     if region.params:
         lines.append(f"{indent}({', '.join(map(names.typed, region.params))}):")
     for op in region.ops:
-        targets = ", ".join(map(names.typed, op.results))
-        detail = op.payload.name if op.opcode == "invoke" else op.name
-        scale = f"* {op.scale}" if op.opcode == "offset" and op.scale != 1 else ""
-        text = _join(targets and f"{targets} =", op.opcode, op.flags, detail, ", ".join(map(names, op.args)), scale)
+        results = ", ".join(map(names.typed, op.results))
+        attributes = _join(*(_attribute(name, value) for name, value in vars(op).items()))
+        operands = ", ".join(map(names, op.args))
+        text = _join(results and f"{results} =", op.opcode, op.flags, operands, attributes and f"[{attributes}]")
         notes = _join(str(op.access or ""), f"line {op.location.line}" if op.location else "")
         lines.append(indent + _join(text, notes and f" ; {notes}"))
         for position, inner in enumerate(op.regions):
@@ -111,3 +115,12 @@ def _list_region(region: Region, names: _Names, indent: str, lines: list[str]) -
             _list_region(inner, names, indent + "  ", lines)
     if region.yields:
         lines.append(f"{indent}yield {', '.join(map(names, region.yields))}")
+
+
+def _attribute(name: str, value: object) -> str:
+    if value is None or value is False or value == "" or name == "abi":
+        return ""
+    if isinstance(value, Function | Graph):
+        return f"{name}={value.name}"
+    is_readable = isinstance(value, str | int | Type) or name == "path"
+    return f"{name}={value}" if is_readable and value is not True else name

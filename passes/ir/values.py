@@ -1,30 +1,33 @@
-"""SSA values: variables, and constants that are interned so that `is` compares them."""
+"""SSA values, and constants, which are interned so that `is` compares them. Variables are in `ops`."""
 
 import math
 import re
 import struct
 from functools import cache
-from typing import TYPE_CHECKING
 
 from .types import BOOL, F32, I64, PTR, Type
 
+# OLD SPELLING
+from typing import TYPE_CHECKING  # isort: skip
+
 if TYPE_CHECKING:
-    from .ops import Op
+    from .ops import Var as Var
+else:
+
+    def __getattr__(name):
+        if name != "Var":
+            raise AttributeError(name)
+        from .ops import Var
+
+        return Var
+
+
+# END OF OLD SPELLING
 
 
 class Value:
     __slots__ = ("type",)
     type: Type
-
-
-class Var(Value):
-    """The result of `op`, or a parameter of a region or function when `op` is None."""
-
-    __slots__ = ("op",)
-
-    def __init__(self, type: Type, op: "Op | None" = None) -> None:
-        self.type = type
-        self.op = op
 
 
 class Const(Value):

@@ -5,8 +5,9 @@ from collections import defaultdict
 from ..analysis.effects import touched
 from ..analysis.tree import Tree
 from ..ir.memory import Memory
-from ..ir.ops import LOOPS, MARKERS, PURE, Op, Region
-from ..ir.values import Value, Var
+from ..ir.operations import LOOPS, MARKERS, PURE
+from ..ir.ops import Op, Region, Var
+from ..ir.values import Value
 
 _WITHOUT_EFFECT = (
     PURE

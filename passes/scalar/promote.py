@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from ..analysis.tree import Tree
 from ..ir.builder import Builder
-from ..ir.ops import Cell, Op, Region
-from ..ir.values import Value, Var, undef
+from ..ir.ops import Cell, Op, Region, Var
+from ..ir.values import Value, undef
 
 
 def repair_scopes(body: Region, persistent: bool = False) -> None:

@@ -4,8 +4,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from ..ir.builder import Builder
-from ..ir.ops import INT_DIVISIONS, PURE, Op, Region, definition
-from ..ir.values import FALSE, TRUE, Const, Value, Var, i64, integer_of, is_undef
+from ..ir.operations import INT_DIVISIONS, PURE
+from ..ir.ops import Op, Region, Var, definition
+from ..ir.values import FALSE, TRUE, Const, Value, i64, integer_of, is_undef
 from .dead_code import remove_dead_code
 from .folding import fold
 
@@ -65,7 +66,7 @@ class _Simplifier:
         if (folded := fold(op)) is not None:
             self.replaced[op.result] = folded
             return
-        key = (op.opcode, op.name, op.scale, op.payload, op.result.type, *op.args)
+        key = (op.opcode, op.result.type, *op.args, *[getattr(op, name) for name in op.operation.attributes])
         if earlier := self.available.get(key):
             if op.flags != earlier.flags:
                 earlier.flags = " ".join(flag for flag in earlier.flags.split() if flag in op.flags.split())

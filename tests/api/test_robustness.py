@@ -17,7 +17,7 @@ import irad
 from irad import grad
 from irad._core import derivative as adjoint
 from irad._runtime.link import link
-from irad.passes import limits
+from irad.passes.importer import limits
 
 X = np.array([2.0, 3.0, 5.0])
 

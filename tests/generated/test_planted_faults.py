@@ -7,11 +7,12 @@ from fuzz.check import WrongGradient, check, run_references
 from fuzz.generator import generate
 from fuzz.program import Program
 
-from irad.passes import pipeline, rules
 from irad.passes.analysis import scratch, singularities
 from irad.passes.analysis.points_to import PointsTo
+from irad.passes.calculus import partials
 from irad.passes.ir.builder import Builder
 from irad.passes.ir.values import number_of
+from irad.passes.pipeline import stages
 
 SOURCE = """
 @njit
@@ -35,18 +36,18 @@ INPUTS = (
 
 
 def wrong_partial(monkeypatch):
-    monkeypatch.setitem(rules.PARTIALS, "sin", (lambda r, x: r,))
+    monkeypatch.setitem(partials.PARTIALS, "sin", (lambda r, x: r,))
 
 
 def dropped_tape_save(monkeypatch):
-    find = pipeline.find_overwrites
+    find = stages.find_overwrites
 
     def nothing_is_overwritten(program, points_to):
         found = find(program, points_to)
         found.stable.update(op for op in program.walk() if op.opcode == "load")
         return found
 
-    monkeypatch.setattr(pipeline, "find_overwrites", nothing_is_overwritten)
+    monkeypatch.setattr(stages, "find_overwrites", nothing_is_overwritten)
 
 
 def uncleared_shadow(monkeypatch):

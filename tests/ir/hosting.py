@@ -9,7 +9,7 @@ from irad import passes
 from irad.passes.cpu.host import Host
 from irad.passes.interface import Argument, Request, Role
 from irad.passes.pipeline import differentiate
-from irad.passes.runtimes import read_runtime
+from irad.passes.runtime import read_runtime
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()

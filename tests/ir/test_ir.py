@@ -14,11 +14,11 @@ from irad.passes.cpu.host import Host
 from irad.passes.interface import Argument, Request, Role
 from irad.passes.ir import types
 from irad.passes.ir.builder import Builder
-from irad.passes.ir.ops import Function, Region
+from irad.passes.ir.ops import Function, Region, Var
 from irad.passes.ir.parser import parse_module
 from irad.passes.ir.printer import print_module
 from irad.passes.ir.tokens import ParseError
-from irad.passes.ir.values import TRUE, Var, quote, unquote
+from irad.passes.ir.values import TRUE, quote, unquote
 from irad.passes.ir.verifier import VerifyError, verify
 from irad.passes.pipeline import differentiate
 

@@ -1,14 +1,15 @@
 """What a derivative does, line by line, for people."""
 
-from .analysis.activity import Activity
-from .analysis.plan import recomputation_cost
-from .analysis.points_to import PointsTo
-from .interface import Report
-from .ir.builder import Builder
-from .ir.ops import PURE, Global, Op
-from .ir.types import BOOL, I64, array
-from .ir.values import Value, Var, i64, quote, symbol
-from .program import Program
+from ..analysis.activity import Activity
+from ..analysis.plan import recomputation_cost
+from ..analysis.points_to import PointsTo
+from ..interface import Report
+from ..ir.builder import Builder
+from ..ir.operations import PURE
+from ..ir.ops import Global, Op, Var
+from ..ir.types import BOOL, I64, array
+from ..ir.values import Value, i64, quote, symbol
+from ..program import Program
 
 
 def note_activity(report: Report, program: Program, points_to: PointsTo, activity: Activity) -> None:

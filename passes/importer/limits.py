@@ -1,7 +1,7 @@
 """How large a program may be. Past these, compiling would take many minutes and gigabytes, or overflow the stack."""
 
-from .errors import Refusal
-from .ir.ops import Region
+from ..errors import Refusal
+from ..ir.ops import Region
 
 MOST_LINES = 3_000_000
 DEEPEST = 2_000

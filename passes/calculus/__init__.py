@@ -1,0 +1,1 @@
+"""The derivatives of scalar functions, written once for every mode, precision and target."""
