@@ -1,21 +1,20 @@
 """Deep copies in compiled code, from which gradients of containers and `stop_gradient` are made."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from numba import njit
 from numba.core import cgutils, types
-from numba.core.extending import intrinsic
+from numba.core.extending import intrinsic, overload
 from numba.core.typing import signature
+from numba.cpython.listobj import ListInstance
 from numba.experimental import structref
 from numba.experimental.jitclass.base import imp_dtor
 from numba.typed import Dict, List
 
 from .._emit import markers
-from ..passes.errors import Refusal
 from .arrays import contiguous_copy
-from .leaves import Path, Typed, has_floats, is_group, map_leaves, parts_of, unreachable_floats
-from .walk import Walk, fields_address
+from .leaves import Typed, is_group, map_leaves, parts_of
+from .nodes import cloned
+from .walk import fields_address
 
 
 def clone(context: Any, builder: Any, original: Typed) -> Any:
@@ -30,9 +29,10 @@ def clone(context: Any, builder: Any, original: Typed) -> Any:
         with builder.if_then(cgutils.as_bool_bit(builder, optional.valid)):
             optional.data = clone(context, builder, (type.type, optional.data))
         return optional._getvalue()
-    if isinstance(type, types.List | types.ListType | types.DictType):
-        result = type.copy(reflected=False) if isinstance(type, types.List) else type
-        return context.compile_internal(builder, _copier(type), signature(result, type), [value])
+    if isinstance(type, types.List):
+        return _clone_list(context, builder, type, value)
+    if isinstance(type, types.ListType | types.DictType):
+        return context.compile_internal(builder, _copier(type), signature(type, type), [value])
     if isinstance(type, types.ClassInstanceType | types.StructRef):
         return _clone_instance(context, builder, type, value)
     context.nrt.incref(builder, type, value)
@@ -44,14 +44,22 @@ def _cloned(typing_context: Any, value: Any) -> Any:
     return value(value), lambda context, builder, sig, args: clone(context, builder, (sig.args[0], args[0]))
 
 
-@njit
-def deep_copy(value: Any) -> Any:
-    return _cloned(value)
+@overload(cloned)
+def _compiled_cloned(value):  # type: ignore[no-untyped-def]
+    return lambda value: _cloned(value)
+
+
+def _clone_list(context: Any, builder: Any, type: Any, value: Any) -> Any:
+    original = ListInstance(context, builder, type, value)
+    copy = ListInstance.allocate(context, builder, type.copy(reflected=False), original.size)
+    copy.size = original.size
+    with cgutils.for_range(builder, original.size) as loop:
+        item = clone(context, builder, (type.dtype, original.getitem(loop.index)))
+        copy.inititem(loop.index, item, incref=False)
+    return copy.value
 
 
 def _copier(type: Any) -> Any:
-    if isinstance(type, types.List):
-        return lambda items: [_cloned(item) for item in items]
     key_type, item_type = getattr(type, "key_type", None), parts_of(type)[0]
 
     def copy_list(items: Any) -> Any:
@@ -89,33 +97,3 @@ def _clone_instance(context: Any, builder: Any, type: Any, value: Any) -> Any:
             builder, member, clone(context, builder, (member, context.unpack_value(builder, member, source))), target
         )
     return copy
-
-
-class _Stop(Walk):
-    def enter(self, type: Any, value: Any, path: Path) -> Any:
-        if isinstance(type, types.Record) and has_floats(type):  # it has no copy, so its array would be stopped too
-            raise Refusal(
-                "stop_gradient cannot copy a single record", "Pass it the field, or a slice of the array.", None
-            )
-        return value
-
-    def scalar(self, value: Any) -> Any:
-        return markers.math(self.builder, "stop", value)
-
-    def write(self, value: Any, address: Any) -> None:
-        self.builder.store(value, address, align=1)
-
-
-@intrinsic
-def detached(typing_context: Any, value: Any) -> Any:
-    """A copy with no derivative."""
-
-    def emit(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
-        if getattr(context, "is_capturing", False) and (hidden := unreachable_floats(sig.args[0])):
-            raise Refusal(
-                f"stop_gradient cannot reach the floats in a {hidden[0]}", "Pass it the numbers, or a list.", None
-            )
-        copy = clone(context, builder, (sig.args[0], args[0]))
-        return _Stop(context, builder).visit(sig.args[0], copy) if getattr(context, "is_capturing", False) else copy
-
-    return (value.copy(reflected=False) if isinstance(value, types.List) else value)(value), emit

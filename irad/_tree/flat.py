@@ -1,11 +1,13 @@
-"""Trees as float64 vectors in the order of `walk`, and several such vectors as the lanes of a stream."""
+"""Trees as flat buffers of float64, in the order of `walk`, and several of those as the lanes of one."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .values import float_leaves, real_parts, tree_map, zeros_like
+from .float_arrays import is_float_leaf, real_parts
+from .treedef import flatten_floats
+from .values import float_leaves, tree_map, zeros_like
 
 
 def _in_memory_order(dtype: Any) -> list[str]:
@@ -38,21 +40,20 @@ def count_floats(tree: Any) -> int:
     return sum(part.size for leaf in float_leaves(tree) for part in real_parts(np.asarray(leaf)))
 
 
-def flatten(model: Any, tree: Any) -> Any:
+def to_flat(model: Any, tree: Any) -> Any:
     """The floats of a tree like `model`."""
-    parts: list[Any] = []
-
-    def collect(leaf: Any, given: Any) -> Any:
-        dtype = np.asarray(leaf).dtype
-        array = converted(given, dtype) if isinstance(given, np.ndarray) else np.asarray(given, dtype)
-        parts.append(interleaved(array).ravel())
-        return leaf
-
-    tree_map(collect, model, tree)
+    leaves, treedef = flatten_floats(model)
+    pairs = zip(leaves, treedef.flatten_up_to(tree), strict=True)
+    parts = [_numbers_of(given, np.asarray(leaf).dtype) for leaf, given in pairs if is_float_leaf(leaf)]
     return np.asarray(parts[0], float) if len(parts) == 1 else np.concatenate([np.empty(0), *parts], dtype=float)
 
 
-def unflatten(model: Any, numbers: Any) -> Any:
+def _numbers_of(leaf: Any, dtype: Any) -> Any:
+    array = converted(leaf, dtype) if isinstance(leaf, np.ndarray) else np.asarray(leaf, dtype)
+    return interleaved(array).ravel()
+
+
+def from_flat(model: Any, numbers: Any) -> Any:
     """A derivative with the structure of `model`."""
     start = 0
 
@@ -61,9 +62,14 @@ def unflatten(model: Any, numbers: Any) -> Any:
         array, count = np.asarray(leaf), count_floats(leaf)
         fill(array, numbers[start : start + count].reshape(array.size, count // max(array.size, 1)))
         start += count
-        return leaf if isinstance(leaf, np.ndarray) else array[()] if isinstance(leaf, np.generic) else array.item()
+        if isinstance(leaf, np.ndarray):
+            return leaf
+        return array[()] if isinstance(leaf, np.generic) else array.item()
 
     return tree_map(filled, zeros_like(model))
+
+
+flatten, unflatten = to_flat, from_flat
 
 
 def fill(array: Any, rows: Any) -> None:
@@ -85,9 +91,9 @@ def lanes_for(count: int) -> int:
 
 def as_lanes(vectors: Sequence[Any], lanes: int) -> Any:
     """One row per entry. The lanes that are left over hold zeros."""
-    stream = np.zeros((vectors[0].size, lanes))
+    buffer = np.zeros((vectors[0].size, lanes))
     step = 4096 // lanes  # as many rows as stay in the cache while each vector is copied in
-    for start in range(0, len(stream), 8 * step):
+    for start in range(0, len(buffer), 8 * step):
         for lane, vector in enumerate(vectors):
-            stream[start : start + 8 * step, lane] = vector[start : start + 8 * step]
-    return stream
+            buffer[start : start + 8 * step, lane] = vector[start : start + 8 * step]
+    return buffer

@@ -1,17 +1,38 @@
-"""The compiled form of `irad.leaves`."""
+"""`irad.leaves`, in Python and in compiled code."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numba.core import cgutils, types
-from numba.core.extending import intrinsic
+from numba.core.extending import intrinsic, overload
 from numba.core.typing import signature
 from numba.np.arrayobj import _empty_nd_impl
+from numba.np.numpy_support import as_dtype
 
 from .._emit import markers
 from .arrays import element_pointers, fields_of
+from .float_arrays import real_parts
+from .foreign_arrays import on_host
 from .leaves import Path, has_floats, parts_of
+from .values import float_leaves, refuse_hidden
 from .walk import Walk
+
+
+def leaves(tree: Any) -> list[Any]:
+    """The float leaves of a tree as flat, read-only arrays. In compiled code, mixed dtypes are promoted to one."""
+    refuse_hidden(tree)
+    arrays = map(on_host, float_leaves(tree))
+    flat = [part.ravel().view() for array in arrays for part in (real_parts(array) if array.dtype.names else [array])]
+    for array in flat:  # some are copies, so a write would reach the tree only in part
+        array.flags.writeable = False
+    return flat
+
+
+@overload(leaves)
+def _compiled_leaves(tree):  # type: ignore[no-untyped-def]
+    dtype = np.result_type(*map(as_dtype, set(float_dtypes(tree)) or [types.float64]))
+    return lambda tree: flat_leaves(tree, np.empty(0, dtype))
 
 
 def float_dtypes(type: Any) -> list[Any]:

@@ -1,6 +1,9 @@
-"""Arguments and results as trees. Their inner nodes are groups: tuples, and Python's dicts and dataclasses."""
+"""Numba types as trees. Their inner nodes are groups: tuples, and Python's dicts and dataclasses.
 
-from collections.abc import Callable, Iterator, Sequence
+A container is a leaf here, since only a call shows how much it holds. `walk` goes into those.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +11,9 @@ from numba.core import types
 from numba.core.datamodel import default_manager
 
 from .tree_type import TreeType
+from .treedef import LEAF, TreeDef
+from .treedef import Path as Path
 
-Path = tuple[int, ...]
 Typed = tuple[Any, Any]
 """A Numba type, and an LLVM value of it."""
 
@@ -79,16 +83,32 @@ def unreachable_floats(type: Any) -> list[Any]:
     return [type] if any(map(has_floats, members)) else []
 
 
-def leaves_of(type: Any, name: str, path: Path = ()) -> Iterator[Leaf]:
+def flatten_type(type: Any) -> tuple[list[Any], TreeDef]:
+    """The types of the leaves, and the layout."""
     if not is_group(type):
-        yield Leaf(path, type, name)
-        return
-    for index, member in enumerate(type.types):
-        field = getattr(type, "fields", None) and type.fields[index]
-        suffix = (
-            f"[{field!r}]" if isinstance(type, TreeType) and type.is_dict else f".{field}" if field else f"[{index}]"
-        )
-        yield from leaves_of(member, name + suffix, (*path, index))
+        return [type], LEAF
+    members = list(map(flatten_type, type.types))
+    kind = type.kind if isinstance(type, TreeType) else getattr(type, "instance_class", tuple)
+    keys = tuple(getattr(type, "fields", range(len(members))))
+    return [leaf for leaves, _ in members for leaf in leaves], TreeDef(kind, keys, tuple(each for _, each in members))
+
+
+def type_of(treedef: TreeDef, leaf_types: Iterable[Any]) -> Any:
+    """The inverse of `flatten_type`. Lists become tuples."""
+    return treedef.fold(leaf_types, _group_type)
+
+
+def _group_type(node: TreeDef, members: list[Any]) -> Any:
+    assert node.kind is not None
+    if issubclass(node.kind, tuple | list):
+        return types.BaseTuple.from_types(members, node.kind if hasattr(node.kind, "_fields") else None)
+    return TreeType(node.kind, node.keys, members)
+
+
+def leaves_of(type: Any, name: str, path: Path = ()) -> list[Leaf]:
+    leaf_types, treedef = flatten_type(type)
+    rows = zip(treedef.paths(), leaf_types, treedef.names(name), strict=True)
+    return [Leaf((*path, *own_path), leaf_type, own_name) for own_path, leaf_type, own_name in rows]
 
 
 def group_like(model: Any, members: list[Any]) -> Any:

@@ -5,24 +5,26 @@ import enum
 import functools
 import gc
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numba.core import types
 from numba.typed import Set
 
+from .nodes import children_of
+
 # The floats of code, types and generators are no parameters.
 _WITHOUT_CONTENTS = (type, enum.Enum, functools.partial, np.ufunc, np.dtype, np.random.Generator, types.Type)
 
 
-def contents_of(leaf: Any, branches: Callable[[Any], Any]) -> Iterator[Any]:
-    """All that an object holds, at any depth. `branches` gives the children of the containers that are known."""
+def contents_of(leaf: Any) -> Iterator[Any]:
+    """All that an object holds, at any depth."""
     seen, pending = {id(leaf): leaf}, [leaf]  # each is held, so that no other takes its id
     while pending:
         holder = pending.pop()
-        node = branches(holder)
-        for part in node[0].values() if node else _held_by(holder):
+        children = children_of(holder)
+        for part in _held_by(holder) if children is None else children.values():
             if id(part) not in seen:
                 seen[id(part)] = part
                 pending.append(part)

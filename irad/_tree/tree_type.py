@@ -4,10 +4,12 @@ Numba is told about a wrapper only, so other functions go on rejecting dicts as 
 """
 
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import reprlib
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numba import typeof
 from numba.core import errors, types
 from numba.core.datamodel import models
@@ -24,18 +26,64 @@ from numba.core.extending import (
     unbox,
 )
 from numba.core.imputils import impl_ret_borrowed
-from numba.core.typing.templates import AttributeTemplate
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_global
+
+from .pooled.vector import Vector
+
+_TYPED_FLAGS = 0x0503  # NumPy's C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED and WRITEABLE
+_ONE_TYPE = frozenset({float, complex, bool, str, type(None), np.float64, np.float32, np.int64})
+_MOST_KNOWN = 1024
+_known_types: dict[tuple[Hashable, ...], "TreeType"] = {}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Tree:
+    """A dict or a dataclass on its way into compiled code, or out of it."""
+
     kind: type
     fields: tuple[str, ...]
     values: tuple[Any, ...]
+    _type: "TreeType | None" = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def _numba_type_(self) -> "TreeType":
-        return TreeType(self.kind, self.fields, [typeof(value) for value in self.values])
+        if self._type is None:
+            key = (self.kind, self.fields, *type_key(self.values))
+            self._type = _known_types.get(key) or self._new_type(key)
+        return self._type
+
+    def _new_type(self, key: tuple[Hashable, ...]) -> "TreeType":
+        if len(_known_types) > _MOST_KNOWN:
+            _known_types.clear()
+        _known_types[key] = TreeType(self.kind, self.fields, [typeof(value) for value in self.values])
+        return _known_types[key]
+
+
+def type_key(values: Iterable[Any]) -> list[Hashable]:
+    """Values with equal keys have the same Numba types. It runs at each call, and takes a tenth of `typeof`'s time."""
+    key: list[Hashable] = []
+    _add_keys(values, key)
+    return key
+
+
+def _add_keys(values: Iterable[Any], key: list[Hashable]) -> None:
+    for value in values:
+        kind = type(value)
+        if kind is np.ndarray and value.dtype.isbuiltin == 1:
+            key += value.dtype.char, value.ndim, value.flags.num & _TYPED_FLAGS
+        elif kind in _ONE_TYPE or (kind is int and value.bit_length() < 64):
+            key.append(kind)
+        elif kind is Tree:
+            key += value.kind, value.fields
+            _add_keys(value.values, key)
+        elif isinstance(value, tuple):
+            key += kind, len(value)
+            _add_keys(value, key)
+        elif kind is list and value:
+            key.append(kind)
+            _add_keys(value[:1], key)
+        else:
+            key.append(typeof(value))
 
 
 class TreeType(types.IterableType):
@@ -49,6 +97,9 @@ class TreeType(types.IterableType):
     @property
     def key(self) -> object:
         return self.kind, self.fields, self.types
+
+    def __hash__(self) -> int:
+        return hash(self.name)  # that of the key would visit every member again
 
     @property
     def iterator_type(self) -> Any:
@@ -71,10 +122,10 @@ class TreeType(types.IterableType):
 
 
 @register_model(TreeType)
-class _TreeModel(models.ProxyModel):
-    """Laid out as the tuple of its values."""
+class TupleModel(models.ProxyModel):
+    """Lays a type out as its `as_tuple`."""
 
-    def __init__(self, manager: Any, type: TreeType) -> None:
+    def __init__(self, manager: Any, type: Any) -> None:
         super().__init__(manager, type)
         self._proxied_model = manager.lookup(type.as_tuple)
 
@@ -91,19 +142,29 @@ class _TreeModel(models.ProxyModel):
 @unbox(TreeType)
 def _unbox(type: TreeType, tree: Any, c: Any) -> Any:
     values = c.pyapi.object_getattr_string(tree, "values")
-    native = c.unbox(type.as_tuple, values)
+    native = c.unbox(_with_vectors(type.as_tuple), values)
     c.pyapi.decref(values)
     return NativeValue(native.value, is_error=native.is_error, cleanup=native.cleanup)
 
 
+def _with_vectors(type: Any) -> Any:
+    """A type with the same layout, whose lists are unboxed without asking again for the type of each item."""
+    if isinstance(type, types.BaseTuple):
+        return types.BaseTuple.from_types(list(map(_with_vectors, type)))
+    return Vector(type.dtype, type.reflected) if isinstance(type, types.List) else type
+
+
+def call_in_python(c: Any, function: Callable[..., Any], constants: Sequence[object], boxed: Any) -> Any:
+    """Emits `function(*constants, boxed)`, and releases `boxed`."""
+    callee, *leading = (c.env_manager.read_const(c.env_manager.add_const(each)) for each in (function, *constants))
+    result = c.pyapi.call_function_objargs(callee, [*leading, boxed])
+    c.pyapi.decref(boxed)
+    return result
+
+
 @box(TreeType)
 def _box(type: TreeType, value: Any, c: Any) -> Any:
-    parts = [c.pyapi.unserialize(c.pyapi.serialize_object(part)) for part in (Tree, type.kind, type.fields)]
-    parts.append(c.box(type.as_tuple, value))
-    tree = c.pyapi.call_function_objargs(parts[0], parts[1:])
-    for part in parts:
-        c.pyapi.decref(part)
-    return tree
+    return call_in_python(c, Tree, (type.kind, type.fields), c.box(type.as_tuple, value))
 
 
 @intrinsic
@@ -139,36 +200,55 @@ class _Fields(AttributeTemplate):
         return tree[tree.fields.index(name)] if not tree.is_dict and name in tree.fields else None
 
 
-@lower_getattr_generic(TreeType)
 def _field(context: Any, builder: Any, tree: TreeType, value: Any, name: str) -> Any:
     index = tree.fields.index(name)
     return impl_ret_borrowed(context, builder, tree[index], builder.extract_value(value, index))
+
+
+lower_getattr_generic(TreeType)(_field)
 
 
 def _is_dict(type: Any) -> bool:
     return isinstance(type, TreeType) and type.is_dict
 
 
-@overload(operator.getitem, prefer_literal=True)
-def _item(tree, key):  # type: ignore[no-untyped-def]
-    if not _is_dict(tree):
+def position_of(key: str, fields: Sequence[str]) -> int:
+    if key not in fields:
+        raise errors.TypingError(f"the dict has no key {key!r}, only {reprlib.repr(list(fields))}")
+    return fields.index(key)
+
+
+@infer_global(operator.getitem)
+class _ConstantKey(AbstractTemplate):
+    """As an overload, it would compile a function for each key."""
+
+    prefer_literal = True
+
+    def generic(self, args: Sequence[Any], keywords: Any) -> Any:
+        tree, key = args
+        if _is_dict(tree) and isinstance(key, types.StringLiteral):
+            return tree[position_of(key.literal_value, tree.fields)](tree, key)
         return None
-    fields = tree.fields
-    if isinstance(key, types.StringLiteral):
-        if key.literal_value not in fields:
-            raise errors.TypingError(f"the dict has no key {key.literal_value!r}, only {list(fields)}")
-        index = fields.index(key.literal_value)
-        return lambda tree, key: values_of(tree)[index]
-    if isinstance(key, types.UnicodeType) and isinstance(tree.as_tuple, types.UniTuple):
 
-        def look_up(tree, key):  # type: ignore[no-untyped-def]
-            for name, value in items_of(tree):
-                if name == key:
-                    return value
-            raise KeyError(key)
 
-        return look_up
-    return None
+@lower_builtin(operator.getitem, TreeType, types.StringLiteral)
+def _at_constant_key(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
+    tree, key = sig.args
+    return _field(context, builder, tree, args[0], key.literal_value)
+
+
+@overload(operator.getitem)
+def _at_any_key(tree, key):  # type: ignore[no-untyped-def]
+    if not (_is_dict(tree) and isinstance(key, types.UnicodeType) and isinstance(tree.as_tuple, types.UniTuple)):
+        return None
+
+    def look_up(tree, key):  # type: ignore[no-untyped-def]
+        for name, value in items_of(tree):
+            if name == key:
+                return value
+        raise KeyError(key)
+
+    return look_up
 
 
 def _for_dicts(register: Callable[..., Any], implement: Callable[[tuple[str, ...]], Callable[..., Any]]) -> None:

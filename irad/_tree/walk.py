@@ -1,7 +1,4 @@
-"""Emits code that visits every float inside a value, through groups, containers and arrays, in a fixed order.
-
-`_core.stream` follows the same order in Python.
-"""
+"""Emits code that visits every float inside a value, through groups, containers and arrays, in tree order."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,7 +17,7 @@ Slot = tuple[int, Any, list[Any]]
 """A step of the path, a type, and its address in the container that is read and in that which is written."""
 
 KEY_BITS = 2**32 - 1
-"""A stream holds this much of each key's hash, as if it were a length, so that no cotangent goes to another key."""
+"""A flat buffer holds this much of each key's hash, like a length, so that no cotangent goes to another key."""
 
 
 class Walk:
@@ -128,8 +125,8 @@ def fields_address(context: Any, builder: Any, type: Any, instance: Any) -> Any:
     return context.make_helper(builder, type, instance).data
 
 
-class Stream(Walk):
-    """Steps through float64 entries of `lanes` numbers: one per float, and one per length if `with_lengths`."""
+class FlatCursor(Walk):
+    """Steps through a flat buffer, whose entries are `lanes` float64s: one per float, and per length if asked."""
 
     def __init__(
         self, context: Any, builder: Any, data: Any = None, with_lengths: bool = False, lanes: int = 1
@@ -143,11 +140,10 @@ class Stream(Walk):
         return self.builder.load(self._position)
 
     def advance(self, entries: Any = None) -> Any:
-        """The address of the next entry. Without data, the stream only counts."""
+        """The address of the next entry. Without data, the cursor only counts."""
         position = self.position
-        self.builder.store(
-            self.builder.add(position, self.builder.mul(entries, self.lanes) if entries else self.lanes), self._position
-        )
+        step = self.builder.mul(entries, self.lanes) if entries else self.lanes
+        self.builder.store(self.builder.add(position, step), self._position)
         return self.data and self.builder.gep(self.data, [position])
 
     def scalar(self, value: Any) -> Any:
@@ -167,6 +163,9 @@ class Stream(Walk):
 
         if self.with_lengths:
             self.length(context.outline(self.builder, types.int64, [address], emit, writes=[]))
+
+
+Stream = FlatCursor
 
 
 def _fingerprint(key: Any) -> int:
