@@ -77,8 +77,8 @@ class Fingerprint:
         self._add(sorted(options.items()), dispatcher.locals, dispatcher._can_compile or dispatcher.nopython_signatures)
         self._function(dispatcher.py_func)
         if is_new and (rule := rule_of(dispatcher)):
-            self._add(rule.outputs, rule.outputs_as_tuple, list(rule.pullbacks), list(rule.pushforwards))
-            self._value((rule.forward, *rule.pullbacks.values(), *rule.pushforwards.values()), frozenset())
+            self._add(rule.settings)
+            self._value(tuple(rule.parts), frozenset())
 
     def _function(self, function: Any) -> None:
         if function in self.functions:

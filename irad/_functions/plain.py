@@ -336,7 +336,7 @@ def _recompile(dispatcher: Any) -> None:
 
 def _plain_parts(dispatcher: Any) -> Collection[Plain]:
     rule = rule_of(dispatcher)
-    parts = [rule.forward, *rule.pullbacks.values(), *rule.pushforwards.values()] if rule else []
+    parts = rule.parts if rule else []
     return [part for part in parts if isinstance(part, Plain)]
 
 
