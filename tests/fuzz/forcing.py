@@ -1,30 +1,22 @@
 """Makes tiny programs take the paths that are meant for large ones."""
 
-import functools
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from unittest.mock import patch
 
 from parallel.launches import launches
 
-from irad._core import cached, sweep
+from irad._core.problem import Problem
 from irad.passes.checkpoint import choice, replay
 from irad.passes.checkpoint.target import Budget
 
 
 @contextmanager
 def checkpoints():
-    """Gives every reverse sweep a limit, with each round a segment of its own. Lists the loops that are replayed."""
+    """Gives every reverse sweep a limit, with each iteration a segment of its own. Lists the loops that are replayed."""
     loops, write = [], replay.Replay.write
 
-    def compile_limited(original, problem, *args, **options):
-        return original(replace(problem, tape_limit=1 << 20), *args, **options)
-
     changes = [
-        *(
-            (module, "compile_derivative", functools.partial(compile_limited, module.compile_derivative))
-            for module in (cached, sweep)
-        ),
+        (Problem, "tape_limit", property(lambda self: 1 << 20, lambda self, value: None)),
         (Budget, "within", lambda limit: Budget(limit, segment_bytes=0, batch_bytes=0, patience=0)),
         (choice.Chooser, "_tape_rank", lambda *_: 99),  # also where it gains nothing
         (choice, "_STAGES", 0),
