@@ -28,7 +28,7 @@ from ._core.extensions import EXTENSIONS as _EXTENSIONS
 from ._errors import IradError
 from ._functions.helpers import leaves, make_zero, stop_gradient
 from ._rules import library as _library  # noqa: F401 (registers its overrides)
-from ._rules.registry import defjvp, defvjp
+from ._rules.registry import defjvp, defroot, defvjp
 from ._runtime.memory import release_tapes
 from ._stored import format1 as _format1
 from ._tree.values import ravel, tree_map
@@ -48,6 +48,7 @@ __all__ = [
     "autodiff",
     "check_grad",
     "defjvp",
+    "defroot",
     "defvjp",
     "explain",
     "grad",

@@ -1,4 +1,8 @@
+import os
+
 import pytest
+
+os.environ.setdefault("IRAD_VERIFY", "1")  # the verifier runs after every pass
 
 
 def pytest_addoption(parser):

@@ -87,7 +87,7 @@ def _distant_rules(function: Any) -> dict[Name, Rule]:
     for dispatcher in functions_with_rules():
         callee, rule = dispatcher.py_func, dispatcher._irad_rule
         module, name = callee.__module__, callee.__qualname__
-        homes = {part.py_func.__module__ for part in (*rule.pullbacks.values(), *rule.pushforwards.values())}
+        homes = {part.py_func.__module__ for part in rule.parts}
         if is_stable(module) or module == "__main__" or homes == {module}:
             continue
         named = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))

@@ -3,7 +3,7 @@
 import ctypes
 
 from .._errors import IradError, refusal
-from ..passes.shortage import DIVERGED, Shortage, Site
+from ..passes.codegen.shortage import DIVERGED, Shortage, Site
 from .link import runtime_address
 
 

@@ -6,10 +6,10 @@ Any other name in a pickle is a public one, such as `irad.grad`. A new field of 
 from .._annotations import Mode
 from .._functions.pickling import rebuild
 from .._functions.plain import Plain
-from .._functions.rule import Home, Rule
+from .._functions.rule import Home, Root, Rule
 from .._functions.tree_dispatch import TreeDispatcher
 
-__all__ = ["Home", "Mode", "Plain", "Rule", "TreeDispatcher", "rebuild"]
+__all__ = ["Home", "Mode", "Plain", "Root", "Rule", "TreeDispatcher", "rebuild"]
 
 for _name in __all__:
     globals()[_name].__module__ = __name__

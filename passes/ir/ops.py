@@ -20,7 +20,9 @@ from .operations import VECTOR_OPS as VECTOR_OPS  # isort: skip
 
 NOTED, FRAME = "noted", "frame"
 _OLD_FLAGS = {"seldom": "is_cold", "repeated": "is_repeat"}
-_OLD_FLAGS |= {name: f"is_{name}" for name in "cold masked noted frame pooled fallible held serial".split()}
+_OLD_FLAGS |= {
+    name: f"is_{name}" for name in ["cold", "masked", "noted", "frame", "pooled", "fallible", "held", "serial"]
+}
 _OLD_MARKS = {"zero check": "is_zero_check", "seam": "is_seam", "suspicion": "is_suspicion"}
 _OLD_NAMES = "predicate function operator modifiers label layout"
 _OLD_SCALES = "alignment stride record_bytes is_kept"

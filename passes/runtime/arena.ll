@@ -73,11 +73,6 @@ fail:
 }
 
 ; Gives the status of `kernel(a new tape, job, slot)`. The arena takes over the allocations that it keeps alive.
-define i32 @irad_tape_lend(ptr %arena, ptr %kernel, ptr %job, ptr %slot) {
-  %status = call i32 @irad_tape_in_arena(ptr %arena, ptr %kernel, ptr %job, ptr %slot)
-  ret i32 %status
-}
-
 define i32 @irad_tape_in_arena(ptr %arena, ptr %kernel, ptr %job, ptr %slot) {
 entry:
   %tape = alloca %Tape

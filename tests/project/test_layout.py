@@ -10,8 +10,9 @@ FOLDERS = {"irad": ROOT / "irad", "irad.passes": ROOT / "passes"}
 
 # From the bottom up. A file or folder may import from its own line and from earlier ones.
 LAYERS = [
-    "passes passes.ir passes.runtimes passes.runtime",
-    "passes.errors passes.formula passes.interface passes.limits passes.program passes.rules passes.shortage",
+    "passes passes.ir passes.runtime",
+    "passes.errors passes.interface passes.program",
+    "passes.calculus",
     "passes.analysis",
     "passes.scalar",
     "passes.loops",
@@ -20,7 +21,7 @@ LAYERS = [
     "passes.ad",
     "passes.bounds",
     "passes.decisions",
-    "passes.pipeline passes.report passes.target",
+    "passes.pipeline",
     "passes.threads",
     "passes.cpu",
     "passes.checkpoint passes.traceable",
@@ -43,16 +44,6 @@ LAYERS = [
 ]
 HEIGHTS = {unit: height for height, line in enumerate(LAYERS) for unit in line.split()}
 
-BACK_EDGES = {
-    # For annotations only: each of these pairs is one data structure.
-    ("irad.passes.ir.values", "irad.passes.ir.ops"),
-    ("irad.passes.ir.ops", "irad.passes.ir.memory"),
-    # Making a dispatcher gives it pickling methods, and unpickling a rule makes a dispatcher.
-    ("irad._functions.pickling", "irad._core.dispatch"),
-    # A derivative calls rules, and the call of a rule may take that rule's own derivative.
-    ("irad._capture.rule_calls.linear", "irad._core.directional"),
-}
-
 
 def find_modules():
     for package, folder in FOLDERS.items():
@@ -74,7 +65,7 @@ def imports_of(module):
             yield from (name if (name := f"{source}.{alias.name}") in MODULES else source for alias in node.names)
 
 
-IMPORTS = {module: {name for name in imports_of(module) if (module, name) not in BACK_EDGES} for module in MODULES}
+IMPORTS = {module: set(imports_of(module)) for module in MODULES}
 
 
 def unit_of(module):

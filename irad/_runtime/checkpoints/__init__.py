@@ -11,8 +11,8 @@ from numba.core.caching import FunctionCache, NullCache
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 
-from ...passes import shortage
 from ...passes.checkpoint import protocol
+from ...passes.codegen import shortage
 from ...passes.runtime import layout
 from .. import schedule
 from ..link import runtime_address

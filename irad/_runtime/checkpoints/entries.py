@@ -1,7 +1,7 @@
 """The functions that `passes.checkpoints.protocol` lists. They are given a loop as the address of its words."""
 
 from ...passes.checkpoint.protocol import AT_ONCE, FINAL, WORD, Action, Traits, Word
-from ...passes.shortage import DIVERGED
+from ...passes.codegen.shortage import DIVERGED
 from ..schedule import advance, repetitions, snapshots_for
 from .pool import bucket_for, close_pool, free_slot, new_slot, pin, repin, shadow_of
 from .records import (

@@ -48,7 +48,7 @@ class HostProgram:
         resume = self.engine.get_function_address("emulator.resume")
         self.resume = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(resume)
         self.fiber = self.engine.get_function_address("emulator.fiber")
-        self.local_bytes = sum(op.payload.size for op in self.ops if op.opcode == "alloca")
+        self.local_bytes = sum(op.element.size for op in self.ops if op.opcode == "alloca")
 
     @staticmethod
     def _parse(text: str) -> llvm.ModuleRef:

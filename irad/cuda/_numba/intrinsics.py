@@ -12,11 +12,11 @@ from llvmlite import ir
 
 from ..._capture.typed_memory import _define
 from ..._emit.markers import FLOATS, I32, POINTER, holds_floats, raw, scalars
+from ...passes.calculus.partials import function_of
 from ...passes.gpu.interface import ATOMIC, DYNAMIC_BYTES, SHARED
 from ...passes.gpu.libdevice import PREFIX
 from ...passes.gpu.ptx import target_machine
 from ...passes.importer.protect import become_call, declare_pure
-from ...passes.rules import function_of
 from .._templates import read_ir
 from .stop import IDENTITY
 
