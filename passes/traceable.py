@@ -6,20 +6,20 @@ The tape and the shadows stay in the runtime's hands. Markers describe each piec
 from dataclasses import replace
 from itertools import count
 
-from .analysis.exactness import ZERO_CHECK
 from .analysis.views import describes_array, rank_of
+from .calculus.partials import SYNTHETIC
 from .codegen.instructions import math_symbol
 from .codegen.lower import lower
 from .cpu.accumulators import merge_accumulations
 from .cpu.host import Host, run_pass
 from .importer.protect import NO_UNTYPED_COPIES
-from .interface import Again, Effect, External, Sweep
+from .interface import Effect, External, ReplayPolicy, Sweep
 from .ir.builder import Builder
-from .ir.ops import MARKERS, NOTED, CallAbi, Declaration, Function, Module, Op
+from .ir.operations import MARKERS
+from .ir.ops import CallAbi, Declaration, Function, Module, Op, Var
 from .ir.types import PTR, VOID
-from .ir.values import Value, Var, i64, quote, symbol
+from .ir.values import Value, i64, quote, symbol
 from .program import Program
-from .rules import SYNTHETIC
 
 _HELD = "held."  # stands for `irad.` while `lower`, which would carry out a marker, is at work
 _PURE = " willreturn speculatable memory(none)"
@@ -54,7 +54,9 @@ def runtime_externals(module: Module) -> dict[str, External]:
         "irad.adopt": External(Effect.ALLOCATES_RESIZABLE),
         "irad.resized": External(Effect.RESIZES),
     }
-    return {name: replace(each, again=Again.RUNS) for name, each in known.items()}  # each call has a tape of its own
+    return {
+        name: replace(each, replay_policy=ReplayPolicy.RUNS) for name, each in known.items()
+    }  # each call has a tape of its own
 
 
 class Traceable(Host):
@@ -66,7 +68,7 @@ class Traceable(Host):
         module = program.module
         _return_through_memory(program.functions)
         marker = _Marker(module)
-        tails = [op.payload for op in program.walk() if op.opcode == "exit"]
+        tails = [op.error_path for op in program.walk() if op.opcode == "exit"]
         others = [graph for name, graph in module.graphs.items() if name != program.root.name]
         blocks = [block for graph in dict.fromkeys([*others, *tails]) for block in graph.blocks]
         for holder in [*blocks, *(region for function in program.functions for region in function.body.regions())]:
@@ -94,17 +96,19 @@ def _return_through_memory(functions: list[Function]) -> None:
             builder = Builder(region.ops)
             for op in ops:
                 results = op.results if op.opcode == "invoke" else []
-                places = [builder.value("alloca", [i64(1)], PTR, payload=result.type, scale=8) for result in results]
+                places = [
+                    builder.value("alloca", [i64(1)], PTR, element=result.type, alignment=8) for result in results
+                ]
                 region.ops.append(op)
                 if places:
                     op.args, op.results = [*op.args, *places], []
                 for result, place in zip(results, places, strict=True):
-                    builder.op("load", [place], scale=1).results = [result]
+                    builder.op("load", [place], alignment=1).results = [result]
     for function in functions[1:]:
         body = function.body
         for value in body.yields:
             body.params.append(place := Var(PTR))
-            Builder(body.ops).store(value, place, scale=1)
+            Builder(body.ops).store(value, place, alignment=1)
         body.yields = []
 
 
@@ -119,7 +123,7 @@ class _Marker:
         text = f"declare {type} @{quote('irad.' + name)}({', '.join(arg.type.text for arg in args)}) nounwind"
         declaration = Declaration(text + effects, pure=effects == _PURE)
         self.declarations["irad." + name] = self.module.declarations[_HELD + name] = declaration
-        call = builder.op("call", [symbol(_HELD + name), *args], payload=CallAbi())
+        call = builder.op("call", [symbol(_HELD + name), *args], abi=CallAbi())
         call.results = results
         return call
 
@@ -127,19 +131,19 @@ class _Marker:
         opcode, args, results = op.opcode, op.args, op.results
         slot, op.access = op.access, None  # what lies apart in one call of this derivative may not in two
         if opcode == "math":
-            known = f"irad.{op.name}.f{op.result.type.bits}" if op.name in SYNTHETIC else op.payload
-            name = f"math.{known or math_symbol(op.name, op.result.type)}"
+            known = f"irad.{op.function}.f{op.result.type.bits}" if op.function in SYNTHETIC else op.symbol
+            name = f"math.{known or math_symbol(op.function, op.result.type)}"
             self._call(builder, name, args, results, effects=_PURE).flags = op.flags
         elif opcode == "fcmp":
-            name = f"compare.{op.name}.f{args[0].type.bits}" + ".guard" * (op.payload == ZERO_CHECK)
+            name = f"compare.{op.predicate}.f{args[0].type.bits}" + ".guard" * (op.is_zero_check)
             self._call(builder, name, args, results, effects=_PURE)
         elif opcode in MARKERS - {"argument"}:
             self._call(builder, opcode, args, results, effects=_PURE)
         elif opcode in ("data", "snapshot"):
-            self._call(builder, opcode if opcode == "snapshot" else f"data.{op.name or 'mixed'}", args, results)
+            self._call(builder, opcode if opcode == "snapshot" else f"data.{op.layout or 'mixed'}", args, results)
         elif describes_array(op):
             self._call(builder, f"{opcode}.{rank_of(op)}", args, [], effects=_DESCRIBES)
-        elif opcode == "store" and op.name == NOTED:
+        elif opcode == "store" and op.is_noted:
             self._call(builder, f"note.{'ptr' if args[0].type.is_pointer else f'f{args[0].type.bits}'}", args, [])
         elif (op.callee or "").startswith("irad."):
             self._call(builder, (op.callee or "").removeprefix("irad."), args[1:], results)
@@ -163,4 +167,9 @@ class _Marker:
             elif op.opcode in ("shadow.allocate", "shadow.block"):
                 self._call(builder, "adopt", [args[-1], raw], results)
             else:
-                self._call(builder, "claim", [builder.mul(args[0], op.scale or 1), raw], results)
+                self._call(
+                    builder,
+                    "claim",
+                    [builder.mul(args[0], op.record_bytes if op.opcode == "tape.reserve" else 1), raw],
+                    results,
+                )

@@ -15,7 +15,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from ..ir.ops import PURE, Op, definition
+from ..ir.operations import PURE
+from ..ir.ops import Op, definition
 from ..ir.values import Value
 from .cfg import reverse_postorder
 from .polynomials import LowerBounds, Polynomial, Polynomials

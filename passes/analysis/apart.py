@@ -4,8 +4,9 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ..ir.memory import Origin
-from ..ir.ops import LOOPS, Op, Region
-from ..ir.values import Value, Var
+from ..ir.operations import LOOPS
+from ..ir.ops import Op, Region, Var
+from ..ir.values import Value
 from .overwrites import base_of
 from .points_to import PointsTo
 from .tree import Tree
@@ -25,7 +26,7 @@ def note_bases_apart(body: Region, points_to: PointsTo) -> None:
         apart = {base: frozenset(other for other in bases if proof.holds(base, other, set())) for base in bases}
         for op, base in accesses:
             assert op.access is not None
-            op.access = replace(op.access, base=base, apart=apart[base])
+            op.access = replace(op.access, base=base, noalias=apart[base])
 
 
 class _Proof:

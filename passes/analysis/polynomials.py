@@ -188,7 +188,7 @@ def apply(op: Op, left: Polynomial, right: Polynomial) -> Polynomial | None:
         case "sub":
             return left - right
         case "offset":
-            return left + right * op.scale
+            return left + right * op.stride
         case "mul" if _is_small_product(left, right):
             return left * right
         case "shl" if not right.terms and 0 <= right.constant < op.result.type.bits:

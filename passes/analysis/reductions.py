@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 
-from ..ir.ops import LOOPS, Op, Region
-from ..ir.values import Value, Var
+from ..ir.operations import LOOPS
+from ..ir.ops import Op, Region, Var
+from ..ir.values import Value
 
 Use = tuple[Op | Region, int]
 _INVERSES = {"fadd": "fsub", "add": "sub"}

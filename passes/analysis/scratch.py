@@ -6,7 +6,8 @@ The reverse sweep can run each such round again and reverse it at once, on a tap
 from functools import partial
 
 from ..ir.memory import Memory, Origin
-from ..ir.ops import LOOPS, PURE, Op, Region, definition
+from ..ir.operations import LOOPS, PURE
+from ..ir.ops import Op, Region, definition
 from ..ir.values import Value
 from ..program import Program
 from .addresses import AccessPattern
@@ -51,7 +52,8 @@ class _Finder:
         if not any(op.opcode in LOOPS for op in inside):
             return set()
         if not all(
-            (op.opcode in plain and not (op.access and op.name)) or counts_references(op, self.program) for op in inside
+            (op.opcode in plain and not (op.access and not op.is_plain)) or counts_references(op, self.program)
+            for op in inside
         ):
             return set()
         accesses = [(op, op.access.memories) for op in inside if op.access]
@@ -90,14 +92,14 @@ class _Finder:
     def _empty(self, branch: Op, arm: Region) -> set[Memory]:
         """The arrays that have no entries where this arm runs."""
         test = definition(branch.args[0], "icmp")
-        if test is None or test.name not in ("slt", "sgt", "eq"):
+        if test is None or test.predicate not in ("slt", "sgt", "eq"):
             return set()
         left, right = map(self.polynomials, test.args)
-        if test.name == "sgt":
+        if test.predicate == "sgt":
             left, right = right, left
         if arm is branch.body:
-            at_most_zero = left - right if test.name == "eq" else left - right + 1
-        elif test.name != "eq":
+            at_most_zero = left - right if test.predicate == "eq" else left - right + 1
+        elif test.predicate != "eq":
             at_most_zero = right - left
         else:
             return set()

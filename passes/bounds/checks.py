@@ -22,10 +22,11 @@ from ..analysis.exactness import is_zero_check
 from ..analysis.points_to import PointsTo
 from ..analysis.polynomials import Polynomial
 from ..analysis.tree import Tree
-from ..analysis.views import OVERRUN, SUSPICION, VIEW, describes_array
+from ..analysis.views import OVERRUN, VIEW, describes_array
 from ..codegen.references import mark_held_references
 from ..ir.builder import Builder
-from ..ir.ops import LOOPS, Location, Op, Region, definition
+from ..ir.operations import LOOPS
+from ..ir.ops import Location, Op, Region, definition
 from ..ir.types import BOOL
 from ..ir.values import FALSE, Value, integer_of
 from ..program import Program
@@ -43,7 +44,7 @@ Guard = tuple[Value, bool]
 
 
 def check_bounds(program: Program, points_to: PointsTo, activity: Activity) -> None:
-    error_at = program.request.error_at
+    error_at = program.request.runtime.error_at
     if error_at is None:
         return
     error = cache(lambda location: error_at(program.module, _PROBLEM, _ADVICE, location))
@@ -154,7 +155,7 @@ class _Writer:
             doubts += more
         before = Builder(self.before[loop], loop.location)
         # It is also computed for branches that are never taken, from values that may be undefined then.
-        return before.value("freeze", [self.drafts.place(self._any(doubts), loop, before)], payload=SUSPICION)
+        return before.value("freeze", [self.drafts.place(self._any(doubts), loop, before)], is_suspicion=True)
 
     def _doubts(self, loop: Op, check: _Check) -> list[Value] | None:
         assumed: list[AddRecurrence] = []
@@ -198,7 +199,7 @@ class _Writer:
         fails = self.drafts.place(fails, check.anchor, before)
         if suspicion:
             fails = before.value("and", [suspicion, fails])
-        before.op("exit", [fails, self.error(check.location)], payload=OVERRUN)
+        before.op("exit", [fails, self.error(check.location)], error_path=OVERRUN)
 
 
 def _runs_through(loop: Op) -> bool:

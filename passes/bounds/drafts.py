@@ -6,9 +6,10 @@ from functools import reduce
 from ..analysis.polynomials import Polynomial, Polynomials
 from ..analysis.tree import Tree
 from ..ir.builder import Builder
-from ..ir.ops import LOOPS, PURE, Op, definition
+from ..ir.operations import LOOPS, PURE
+from ..ir.ops import Op, Var, definition
 from ..ir.types import BOOL, I64, Type
-from ..ir.values import Value, Var, i64
+from ..ir.values import Value, i64
 from ..scalar.simplify import may_run_early
 
 
@@ -23,10 +24,10 @@ class Drafts:
         self._invariant: dict[tuple[Value, Op], bool] = {}
         self._placed: dict[tuple[Value, Op], Value] = {}
 
-    def make(self, opcode: str, *args: Value, type: Type = I64, name: str = "") -> Var:
-        key = (opcode, name, *args)
+    def make(self, opcode: str, *args: Value, type: Type = I64, **attributes: str) -> Var:
+        key = (opcode, *attributes.values(), *args)
         if key not in self._made:
-            self._made[key] = Op(opcode, args, [type], name=name).result
+            self._made[key] = Op(opcode, args, [type], **attributes).result
         return self._made[key]
 
     def value(self, number: Polynomial) -> Value:
@@ -42,7 +43,7 @@ class Drafts:
         return number.substituted({atom: self.polynomials(atom) for atom in number.atoms})
 
     def compare(self, predicate: str, left: Polynomial, right: Polynomial) -> Value:
-        return self.make("icmp", self.value(left), self.value(right), type=BOOL, name=predicate)
+        return self.make("icmp", self.value(left), self.value(right), type=BOOL, predicate=predicate)
 
     def choose(self, condition: Value, chosen: Polynomial, otherwise: Polynomial) -> Polynomial:
         if chosen == otherwise:

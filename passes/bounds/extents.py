@@ -15,9 +15,10 @@ from ..analysis.views import REACH, VIEW, span_of
 from ..interface import Effect
 from ..ir.builder import Builder
 from ..ir.memory import Memory
-from ..ir.ops import LOOPS, Function, Op, Region
+from ..ir.operations import LOOPS
+from ..ir.ops import Function, Op, Region, Var
 from ..ir.types import I64
-from ..ir.values import Const, Value, Var, i64
+from ..ir.values import Const, Value, i64
 from ..program import Program
 from .relevance import address_of
 
@@ -104,7 +105,7 @@ class _Tracer:
         elif op.opcode in LOOPS:
             self._loop(op, before)
         elif op.opcode == "invoke":
-            for place in self.followed[op.payload]:
+            for place in self.followed[op.invoked]:
                 op.args += self._numbers(op.args[place], before)
         elif op.opcode == VIEW:
             self._view(op, before)
@@ -117,14 +118,14 @@ class _Tracer:
     def _result(self, op: Op, before: Builder) -> Extent:
         """A handle has the extent of its data."""
         if op.opcode == "offset":
-            return self._extent(op.args[0]).moved(Polynomial.of(op.args[1]) * op.scale)
+            return self._extent(op.args[0]).moved(Polynomial.of(op.args[1]) * op.stride)
         if op.opcode in ("pun", "freeze", "snapshot") or (op.opcode == "data" and len(op.args) == 1):
             return self._extent(op.args[0])
         if op.opcode == "constant":
             _, low, size = op.args
             return Extent(-Polynomial.of(low), size)
         if op.opcode == "alloca":
-            return Extent(Polynomial(), before.mul(before.resize(op.args[0], I64), op.payload.size))
+            return Extent(Polynomial(), before.mul(before.resize(op.args[0], I64), op.element.size))
         external = self.program.external(op)
         return Extent(Polynomial(), op.args[1]) if external and external.effect is Effect.ALLOCATES else _UNKNOWN
 

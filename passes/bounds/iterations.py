@@ -52,7 +52,7 @@ class IterationRange:
         small, large = map(self.recurrences, test.args)
         if small is None or large is None or (large - small).step.number not in (1, -1):
             return
-        relation = test.name[-2:] if truth else NEGATED[test.name[-2:]]
+        relation = test.predicate[-2:] if truth else NEGATED[test.predicate[-2:]]
         if relation in ("gt", "ge"):
             small, large = large, small
         if relation == "ne":
@@ -61,7 +61,7 @@ class IterationRange:
             self._keep_natural(large - small)
             self._keep_natural(small - large)
         else:
-            if test.name.startswith("u"):  # then this means 0 <= small < large
+            if test.predicate.startswith("u"):  # then this means 0 <= small < large
                 self.assume_natural(large)
                 self._keep_natural(small)
             gap = large - small

@@ -4,7 +4,8 @@ Where the function's value is not wanted, a whole nest of the forward sweep may 
 """
 
 from ..analysis.views import is_overrun
-from ..ir.ops import PURE, Op, Region
+from ..ir.operations import PURE
+from ..ir.ops import Op, Region
 from ..ir.rewrite import uses
 from ..ir.values import i64
 

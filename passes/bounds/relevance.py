@@ -8,8 +8,9 @@ from ..analysis.activity import Activity
 from ..analysis.cfg import reverse_postorder
 from ..analysis.flow import moves
 from ..analysis.points_to import PointsTo
-from ..analysis.views import REACH, REPEATED
-from ..ir.ops import PURE, Function, Op, Region
+from ..analysis.views import REACH
+from ..ir.operations import PURE
+from ..ir.ops import Function, Op, Region
 from ..ir.values import Value
 from ..program import Program
 
@@ -31,7 +32,7 @@ def relevant_accesses(program: Program, points_to: PointsTo, activity: Activity)
         return op.access is not None and (op in needed or has_memory_adjoint(op, activity))
 
     ops = program.walk()
-    repeated = {inner for op in ops if op.opcode == "if" and op.name == REPEATED for inner in op.body.ops}
+    repeated = {inner for op in ops if op.opcode == "if" and op.is_repeat for inner in op.body.ops}
     return set(filter(is_relevant, ops)) - repeated
 
 
@@ -55,7 +56,7 @@ class _Dependences:
             for output in [*op.results, *self.points_to.changed(op)]:
                 self.sources[output].append(op)
             if op.opcode == "invoke":
-                self.sources[op.payload].append(op)
+                self.sources[op.invoked].append(op)
             if (operands := self._needed_by_derivative(op)) is not None:
                 self.roots += [owner, *operands]
             for inner in op.regions:
@@ -67,7 +68,7 @@ class _Dependences:
             return [op.body.yields[0] if op.opcode == "while" else op.args[0]]
         if op.opcode == "invoke":
             return []
-        if op.opcode == "load" or (op.opcode == "call" and op.callee not in self.program.request.bookkeeping):
+        if op.opcode == "load" or (op.opcode == "call" and op.callee not in self.program.request.runtime.bookkeeping):
             return [*op.args, *(memory for arg in op.args for memory in self.points_to(arg))]
         return [*op.args]
 

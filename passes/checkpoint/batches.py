@@ -6,9 +6,9 @@ Where single rounds are too little work for that, or have to stay on threads or 
 from ..analysis.plan import Plan
 from ..analysis.tree import Tree
 from ..ir.builder import Builder
-from ..ir.ops import Op, Region
+from ..ir.ops import Op, Region, Var
 from ..ir.types import I64
-from ..ir.values import TRUE, Var, i64, undef
+from ..ir.values import TRUE, i64, undef
 from ..program import Sweeps
 from ..threads.marks import is_parallel
 from .choice import Choice
@@ -28,7 +28,7 @@ def link_rounds(choice: Choice, sweeps: Sweeps, plan: Plan, most_bytes: int) -> 
     else:
         end = Builder(loop.body.ops, loop.location)
         loop.body.yields[0] = end.compare("ne", end.add(loop.body.params[0], 1, "nuw nsw"), loop.args[0])
-        loop.opcode, loop.payload, choice.mirror.payload = "while", None, None
+        loop.opcode, loop.parallel, choice.mirror.parallel = "while", None, None
 
 
 def _batch(choice: Choice, sweeps: Sweeps, plan: Plan, length: int) -> None:

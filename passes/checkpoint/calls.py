@@ -1,14 +1,14 @@
 """Emits calls of the runtime, which `protocol` lists, as the operation `tape.call`."""
 
-from ..codegen.lower import FALLIBLE
 from ..ir.builder import Builder
+from ..ir.ops import Var
 from ..ir.types import I64, Type
-from ..ir.values import Value, Var, i64
+from ..ir.values import Value, i64
 from .protocol import PREFIX
 
 
 def ask(builder: Builder, name: str, *args: Value | int) -> Var:
-    return builder.value("tape.call", _values(args), I64, payload=PREFIX + name)
+    return builder.value("tape.call", _values(args), I64, routine=PREFIX + name)
 
 
 def holds(builder: Builder, name: str, *args: Value | int) -> Var:
@@ -17,7 +17,7 @@ def holds(builder: Builder, name: str, *args: Value | int) -> Var:
 
 def require(builder: Builder, name: str, *args: Value | int, type: Type = I64) -> Var:
     """The derivative ends if the answer is zero."""
-    return builder.value("tape.call", _values(args), type, payload=PREFIX + name, name=FALLIBLE)
+    return builder.value("tape.call", _values(args), type, routine=PREFIX + name, is_fallible=True)
 
 
 def _values(args: tuple[Value | int, ...]) -> list[Value]:

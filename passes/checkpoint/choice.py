@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from ..analysis.order import Order
 from ..analysis.plan import Plan
 from ..analysis.tree import Tree
+from ..codegen.shortage import Site
 from ..ir.memory import Memory, Space
-from ..ir.ops import LOOPS, Op, Region
+from ..ir.operations import LOOPS
+from ..ir.ops import Op, Region
 from ..program import Sweeps
-from ..shortage import Site
 from ..threads.marks import is_parallel
 from .effects import Effects
 from .protocol import MOST_LOOPS
@@ -48,7 +49,7 @@ def untie_long_rounds(body: Region) -> None:
     for loop in filter(is_parallel, body.walk()):
         inner = (op for op in loop.body.walk() if op.opcode in LOOPS)
         if not tree.loops_around(tree.region[loop]) and any(map(is_recurrence, inner)):
-            loop.payload = None
+            loop.parallel = None
 
 
 def _active_log(loop: Op, mirror: Op, survey: Survey) -> Site | None:

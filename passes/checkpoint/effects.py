@@ -7,9 +7,9 @@ from ..analysis.cfg import reverse_postorder
 from ..analysis.effects import counts_references
 from ..analysis.overwrites import base_of
 from ..analysis.points_to import OPAQUE_EFFECTS, PointsTo
-from ..interface import EXTENT, Again, Effect
+from ..interface import EXTENT, Effect, ReplayPolicy
 from ..ir.memory import Memory, Origin
-from ..ir.ops import NOTED, Function, Op, Region, definition
+from ..ir.ops import Function, Op, Region, definition
 from ..ir.values import Const
 from ..program import Program
 from ..threads.marks import is_parallel
@@ -21,7 +21,7 @@ def with_callees(region: Region) -> list[Op]:
     """Every operation that running `region` may run."""
 
     def callees(outer: Region) -> list[Region]:
-        return [op.payload.body for op in outer.walk() if op.opcode == "invoke"]
+        return [op.invoked.body for op in outer.walk() if op.opcode == "invoke"]
 
     return [op for each in reverse_postorder([region], callees) for op in each.walk()]
 
@@ -46,7 +46,11 @@ class Effects:
         }
         self.pooled = {m for op, (*made,) in self.made.items() for m in made if self._is_plain(op, m)}
         self.slots = self._result_slots(ops)
-        self.reads, self.writes, self.again = cache(self._reads), cache(self._writes), cache(self._again)
+        self.reads, self.writes, self.replay_policy = (
+            cache(self._reads),
+            cache(self._writes),
+            cache(self._replay_policy),
+        )
 
     def effect(self, op: Op) -> Effect | None:
         external = self.program.external(op)
@@ -78,7 +82,7 @@ class Effects:
         return self.points_to.reachable(direct) & self.points_to.callers
 
     def _is_plain(self, site: Op, memory: Memory) -> bool:
-        is_bare = site.callee in self.program.request.plain_allocators and memory not in self.containers
+        is_bare = site.callee in self.program.request.runtime.plain_allocators and memory not in self.containers
         return is_bare and site not in self.threaded
 
     def _result_slots(self, ops: list[Op]) -> set[Memory]:
@@ -95,19 +99,21 @@ class Effects:
             if memory.origin is Origin.STACK and all(writer.callee == op.callee for writer in writers[memory])
         }
 
-    def _again(self, op: Op) -> Again:
+    def _replay_policy(self, op: Op) -> ReplayPolicy:
         external = self.program.external(op)
         if op.opcode not in OPAQUE_EFFECTS:
-            return Again.NEVER if op.opcode in ("load", "store") and op.name not in ("", NOTED) else Again.RUNS
+            return ReplayPolicy.NEVER if op.opcode in ("load", "store") and op.modifiers else ReplayPolicy.RUNS
         if external is None:
-            return Again.NEVER
+            return ReplayPolicy.NEVER
         if (op.callee or "").startswith("irad.rule") or external.effect is Effect.PRIVATE_STATE:
-            return Again.RUNS
-        return external.again if isinstance(external.again, Again) else external.again()
+            return ReplayPolicy.RUNS
+        return external.replay_policy if isinstance(external.replay_policy, ReplayPolicy) else external.replay_policy()
 
     def _named(self, memories: frozenset[Memory], op: Op) -> frozenset[Memory]:
         """All generators count as one memory. Constants and result slots need no thought."""
-        draws = self.again(op) in (Again.DRAWS, Again.DRAWS_UNSEEN) or not self.states.isdisjoint(memories)
+        draws = self.replay_policy(op) in (ReplayPolicy.DRAWS, ReplayPolicy.DRAWS_UNSEEN) or not self.states.isdisjoint(
+            memories
+        )
         kept = {memory for memory in memories - self.states - self.slots if memory.origin is not Origin.CONSTANT}
         return frozenset(kept | {self.random} if draws else kept)
 
@@ -117,13 +123,15 @@ class Effects:
             return self._named(points_to(op.args[0]), op)
         if op.opcode == "data":
             return frozenset(memory for memory in points_to(op.args[0]) if memory.transient)
-        if op.opcode != "call" or counts_references(op, self.program) or self.again(op) is Again.SKIPPED:
+        if op.opcode != "call" or counts_references(op, self.program) or self.replay_policy(op) is ReplayPolicy.SKIPPED:
             return frozenset()
         given = frozenset(memory for arg in op.args[1:] for memory in points_to(arg))
         return self._named(given | points_to.exposed(op) - {points_to.foreign}, op)
 
     def _writes(self, op: Op) -> frozenset[Memory]:
-        anything = {self.points_to.foreign} if op.opcode == "call" and self.again(op) is Again.NEVER else set()
+        anything = (
+            {self.points_to.foreign} if op.opcode == "call" and self.replay_policy(op) is ReplayPolicy.NEVER else set()
+        )
         checked = self.points_to.unseen(op) & self.points_to.callers  # by a watch, not copied on suspicion
         return self._named(self.points_to.changed(op) - checked | anything, op)
 

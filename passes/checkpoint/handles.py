@@ -11,8 +11,7 @@ from ..analysis.cfg import reverse_postorder
 from ..analysis.flow import moves
 from ..interface import Effect
 from ..ir.memory import Memory, Origin
-from ..ir.ops import Op
-from ..ir.values import Var
+from ..ir.ops import Op, Var
 from .effects import Effects, moves_pointer
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from ..analysis.flow import moves
 from ..ir.memory import Memory
-from ..ir.ops import LOOPS, MARKERS, PURE, Op
+from ..ir.operations import LOOPS, MARKERS, PURE
+from ..ir.ops import Op
 from ..ir.values import Value
 from .effects import Effects, moves_pointer
 

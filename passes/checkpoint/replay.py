@@ -7,13 +7,14 @@ except that on meeting a mark it first replays the segment before, and goes on w
 from collections.abc import Sequence
 
 from ..analysis.cfg import reverse_postorder
+from ..codegen.shortage import Site
 from ..interface import OUT_OF_MEMORY
 from ..ir.builder import Builder
-from ..ir.ops import LOOPS, PURE, Function, Op, definition
+from ..ir.operations import LOOPS, PURE
+from ..ir.ops import Function, Op, Var, definition
 from ..ir.rewrite import clone, substitute, uses
 from ..ir.types import I32, I64, PTR, round_up
-from ..ir.values import NULL, Value, Var, const, i64, is_undef, undef, zero
-from ..shortage import Site
+from ..ir.values import NULL, Value, const, i64, is_undef, undef, zero
 from ..threads.kernel import defined_in
 from ..threads.marks import is_parallel
 from .calls import ask, holds, require
@@ -118,7 +119,7 @@ class Replay:
         words = require(builder, "begin", variable_bytes, self.offsets[-1], choice.tag, rounds, site, type=PTR)
         builder.store(earlier, _word(builder, words, Word.EARLIER))
         for value, offset in zip(self.outside, self.offsets[len(self.variables) :], strict=False):
-            builder.store(value, builder.offset(words, offset), scale=WORD)
+            builder.store(value, builder.offset(words, offset), alignment=WORD)
         return words
 
     def _put(self, builder: Builder, words: Value, index: Value, values: Sequence[Value], all: bool = True) -> None:
@@ -129,7 +130,7 @@ class Replay:
         builder.store(index, _word(builder, words, Word.INDEX))
         builder.store(checksum, _word(builder, words, Word.CHECKSUM))
         for value, offset in zip(values if all else (), self.offsets, strict=False):
-            builder.store(value, builder.offset(words, offset), scale=WORD)
+            builder.store(value, builder.offset(words, offset), alignment=WORD)
 
     def _reverse(self) -> None:
         body, top = self.mirror.body, Builder([], self.loop.location)
@@ -171,7 +172,7 @@ class Replay:
     def _segment(self, builder: Builder, words: Value, is_taped: bool, advances: bool) -> Value:
         first, stop = (builder.load(I64, _word(builder, words, word)) for word in (Word.INDEX, Word.STOP))
         loaded: list[Value] = [
-            builder.load(value.type, builder.offset(words, offset), scale=WORD)
+            builder.load(value.type, builder.offset(words, offset), alignment=WORD)
             for value, offset in zip([*self.variables, *self.outside], self.offsets, strict=False)
         ]
         loop = clone(self.template, dict(zip(self.outside, loaded[len(self.variables) :], strict=True)))

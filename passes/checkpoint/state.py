@@ -5,12 +5,12 @@ from collections import defaultdict
 from ..ad.watches import watched_for_replays
 from ..analysis.effects import touched
 from ..analysis.tree import Tree
-from ..interface import EXTENT, RANDOM_EXTENT, Again, Effect
+from ..interface import EXTENT, RANDOM_EXTENT, Effect, ReplayPolicy
 from ..ir.builder import Builder
 from ..ir.memory import Memory, Origin, Space
-from ..ir.ops import Op
+from ..ir.ops import Op, Var
 from ..ir.types import I64, PTR
-from ..ir.values import FALSE, NULL, Var, zero
+from ..ir.values import FALSE, NULL, zero
 from .calls import holds, require
 from .choice import Choice
 from .effects import Effects, moves_pointer
@@ -51,7 +51,7 @@ class State:
             self.tags[memory] |= choice.tag * (memory in reads) | (choice.tag << 1) * (memory in reads & writes)
         self.kept |= reads - writes - survey.local
         for op in survey.ops:
-            if op in survey.older_counts or effects.again(op) is Again.SKIPPED:
+            if op in survey.older_counts or effects.replay_policy(op) is ReplayPolicy.SKIPPED:
                 self.guards[op] |= choice.tag
 
     def rewrite(self) -> None:
@@ -67,8 +67,10 @@ class State:
                 for op in old:
                     self._rewrite(op, Builder(region.ops, op.location), not is_root or bool(tree.loops_around(region)))
         top, tags, called = Builder([]), self.tags[self.effects.random], {op.callee for op in ops}
-        draws_unseen = any(self.effects.again(op) is Again.DRAWS_UNSEEN for c in self.chosen for op in c.survey.ops)
-        for symbol, size in self.program.request.random_states:
+        draws_unseen = any(
+            self.effects.replay_policy(op) is ReplayPolicy.DRAWS_UNSEEN for c in self.chosen for op in c.survey.ops
+        )
+        for symbol, size in self.program.request.runtime.random_states:
             if tags and (draws_unseen or symbol in called):
                 require(top, "watch", top.call(symbol, [], PTR).result, size, tags)
         self.program.root.body.ops[:0] = top.ops
@@ -94,7 +96,7 @@ class State:
             _stand_in(require(builder, "allocate", op.args[1], self._tags(memories), traits, type=PTR), op)
         elif op.opcode == "shadow.allocate" and op.args[0] in self.pool:
             _stand_in(require(builder, "shadow", op.args[0], type=PTR), op)
-        elif op in self.guards or (self.is_rerun and self.effects.again(op) is Again.SKIPPED):
+        elif op in self.guards or (self.is_rerun and self.effects.replay_policy(op) is ReplayPolicy.SKIPPED):
             self._guard(op, builder)
         elif op.opcode != "tape.keep" or op.args[0] not in self.pool:
             builder.ops.append(op)
@@ -105,7 +107,7 @@ class State:
         memories = effects.made.get(op, frozenset())
         tags = self._tags(memories)
         if op.opcode == "alloca":
-            size = builder.mul(builder.resize(op.args[0], I64), op.payload.size)
+            size = builder.mul(builder.resize(op.args[0], I64), op.element.size)
             is_needed = any(op not in c.survey.ops and not c.is_outermost for c in self.chosen)
             if is_needed and effects.function_of.get(op) is not self.program.root:  # replays outlive its frame
                 builder.ops.remove(op)
@@ -122,7 +124,7 @@ class State:
             require(builder, "watch_cell", op.args[1])
 
     def _guard(self, op: Op, builder: Builder) -> None:
-        handle = NULL if self.effects.again(op) is Again.SKIPPED else op.args[1]
+        handle = NULL if self.effects.replay_policy(op) is ReplayPolicy.SKIPPED else op.args[1]
         is_silent = self.is_rerun and handle is NULL
         branch = builder.branch(FALSE if is_silent else holds(builder, "may_act", self.guards[op], handle))
         branch.results, op.results = op.results, [Var(result.type, op) for result in op.results]

@@ -11,12 +11,13 @@ from ..analysis.addresses import sources
 from ..analysis.effects import counts_references
 from ..analysis.reductions import Reductions
 from ..analysis.tree import Tree
-from ..interface import EXTENT, Again, Effect
+from ..codegen.shortage import Site
+from ..interface import EXTENT, Effect, ReplayPolicy
 from ..ir.memory import Memory, Origin
-from ..ir.ops import LOOPS, NOTED, PURE, Op
+from ..ir.operations import LOOPS, PURE
+from ..ir.ops import Op
 from ..ir.rewrite import uses
 from ..ir.values import integer_of
-from ..shortage import Site
 from ..threads.kernel import defined_in
 from .effects import Effects, moves_pointer, with_callees
 from .handles import Handles
@@ -118,14 +119,14 @@ class _Surveyor:
         ops = [
             op for op in ops if (op.opcode == "invoke" or self.effects.writes(op)) and tree.may_follow(op, self.loop)
         ]
-        return [each for op in ops for each in (with_callees(op.payload.body) if op.opcode == "invoke" else [op])]
+        return [each for op in ops for each in (with_callees(op.invoked.body) if op.opcode == "invoke" else [op])]
 
     def _obstacles(self, fresh: set[Hashable], older: set[Hashable], counts: list[Op]) -> Iterator[tuple[str, Op]]:
         effects, survey, loop = self.effects, self.survey, self.loop
         for op in self.ops:
-            if effects.again(op) is Again.NEVER:
+            if effects.replay_policy(op) is ReplayPolicy.NEVER:
                 yield _FOREIGN_CALL, op
-            if op.opcode == "invoke" and op.payload is effects.function_of[loop]:
+            if op.opcode == "invoke" and op.invoked is effects.function_of[loop]:
                 yield _RECURSION, op
         yield from ((_UNCOPYABLE, op) for op in self._uncopyable(fresh))
         own = defined_in(loop)
@@ -134,7 +135,7 @@ class _Surveyor:
         if holders or not fresh.isdisjoint(crossing):
             yield _CARRIED_OBJECT, next(op for op in self.ops if op in self.handles.born)
         for op in self.ops:
-            if op.opcode == "store" and op.name != NOTED and moves_pointer(op) and op.args[0] in older:
+            if op.opcode == "store" and not op.is_noted and moves_pointer(op) and op.args[0] in older:
                 holding = {memory for memory in effects.writes(op) & survey.local if memory.origin is Origin.HEAP}
                 yield from [(_CARRIED_OBJECT, op)] * bool(holding)  # its destructor would count what the replay did not
         yield from ((_CARRIED_OBJECT, op) for op in counts if op.args[1] in fresh and op.args[1] in older)

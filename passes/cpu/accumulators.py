@@ -9,7 +9,8 @@ from collections import defaultdict
 from ..analysis.polynomials import Polynomial
 from ..codegen.instructions import RELAXED, SUM_FLAGS
 from ..ir.builder import Builder
-from ..ir.ops import PURE, Cell, Op, Region
+from ..ir.operations import PURE
+from ..ir.ops import Cell, Op, Region
 from ..ir.types import PTR
 from ..ir.values import Value, zero
 from ..loops.inner_loops import InnerLoop, for_each_inner_loop, may_meet
@@ -55,7 +56,7 @@ def _sum(builder: Builder, first: Value, ops: list[Op]) -> Value:
 
 
 def _flush(builder: Builder, model: Op, amount: Value, address: Value) -> None:
-    builder.op("accumulate", [amount, address], scale=model.scale, access=model.access)
+    builder.op("accumulate", [amount, address], alignment=model.alignment, access=model.access)
 
 
 def _sum_in_register(loop: InnerLoop, address: Polynomial, ops: list[Op]) -> None:

@@ -3,7 +3,8 @@
 from ..analysis.polynomials import Polynomial, Polynomials
 from ..ir.builder import Builder
 from ..ir.memory import Access, Memory, Space
-from ..ir.ops import LOOPS, Op, Region
+from ..ir.operations import LOOPS
+from ..ir.ops import Op, Region
 from ..ir.types import I8, I64
 from ..ir.values import Value, zero
 from ..loops.inner_loops import InnerLoop
@@ -35,8 +36,8 @@ class _Clearing:
     def _users(self, outer: Op) -> list[Op]:
         def is_user(op: Op) -> bool:
             if op.opcode in ("call", "invoke"):
-                return op.callee not in self.program.request.bookkeeping and op.callee != "llvm.prefetch.p0"
-            return op.access is not None and op.access.may_meet(self.access)
+                return op.callee not in self.program.request.runtime.bookkeeping and op.callee != "llvm.prefetch.p0"
+            return op.access is not None and op.access.may_alias(self.access)
 
         return [op for op in (outer, *(o for region in outer.regions for o in region.walk())) if is_user(op)]
 

@@ -5,11 +5,12 @@ from itertools import combinations_with_replacement
 from ..analysis.polynomials import Polynomial
 from ..analysis.reductions import Reductions
 from ..ir.builder import Builder
-from ..ir.ops import PURE, Op, Region
+from ..ir.operations import PURE
+from ..ir.ops import Op, Region, Var
 from ..ir.rewrite import substitute
 from ..ir.types import I64
-from ..ir.values import TRUE, Value, Var
-from ..loops.inner_loops import SELDOM, InnerLoop, for_each_inner_loop, may_meet, two_versions
+from ..ir.values import TRUE, Value
+from ..loops.inner_loops import InnerLoop, for_each_inner_loop, may_meet, two_versions
 from .vector_calls import calls_vector_math
 
 _ACCESSES = ("load", "store", "accumulate")
@@ -32,7 +33,7 @@ def _turn(loop: InnerLoop) -> Op | None:
         if apart is None:
             return None
         choice, _, fallback = two_versions(loop, apart)
-        fallback.name = SELDOM
+        fallback.is_cold = True
     top, index = Builder([], op.location), Var(loop.index.type)
     substitute(op.body, {loop.index: top.sub(top.sub(loop.count, 1), index)})
     op.body.params[0], op.body.ops[:0] = index, top.ops

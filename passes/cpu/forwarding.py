@@ -2,7 +2,8 @@
 
 from ..analysis.polynomials import Polynomials
 from ..ir.memory import Space
-from ..ir.ops import PURE, Op, Region, definition
+from ..ir.operations import PURE
+from ..ir.ops import Op, Region, definition
 from ..ir.values import number_of
 from ..loops.inner_loops import may_meet
 

@@ -6,7 +6,8 @@ The reverse sweep gains twice: the value is saved or reloaded once, and its cota
 from ..analysis.exactness import is_zero_check
 from ..analysis.points_to import PointsTo
 from ..ir.memory import Origin
-from ..ir.ops import LOOPS, PURE, Op, Region, definition
+from ..ir.operations import LOOPS, PURE
+from ..ir.ops import Op, Region, definition
 from ..ir.values import Value
 from ..scalar.simplify import may_run_early
 
@@ -27,7 +28,7 @@ def _take_invariants(loop: Op, points_to: PointsTo) -> list[Op]:
     varying: set[Value] = {*loop.body.params}
     hoisted, kept, is_certain, divides = [], [], True, False
     for op in loop.body.ops:
-        if op.opcode == "load" and op.access and not op.name:
+        if op.opcode == "load" and op.access and op.is_plain:
             known = bool(op.access.memories) and not op.access.includes(Origin.FOREIGN)
             movable = is_certain and known and written.isdisjoint(op.access.memories)
             movable = movable and not (divides and _comes_from_float(op.args[0], set()))

@@ -19,7 +19,8 @@ from ..bounds.extents import trace_extents
 from ..interface import Role
 from ..ir.builder import Builder
 from ..ir.memory import Memory
-from ..ir.ops import LOOPS, Function, Op, definition
+from ..ir.operations import LOOPS
+from ..ir.ops import Function, Op, definition
 from ..ir.rewrite import uses
 from ..ir.types import F32, I64
 from ..ir.values import FALSE, TRUE, Value, i64
@@ -73,7 +74,7 @@ class _Finder:
                     groups[loops[-1], base].append(op)
         marks = {}
         for (nest, base), loads in groups.items():
-            mark, ops = Op(LONG_SUM, [base], payload=tuple(loads), location=nest.location), tree.region[nest].ops
+            mark, ops = Op(LONG_SUM, [base], loads=tuple(loads), location=nest.location), tree.region[nest].ops
             ops.insert(ops.index(nest) + 1, mark)
             marks[mark] = nest
         return marks
@@ -100,7 +101,7 @@ class _Finder:
         wanted: list[Value] = [FALSE]
         affordable: list[Value] = [TRUE if is_paid_for else FALSE]
         aligned = [repeats.is_aligned(position)]
-        for load in mark.payload:
+        for load in mark.loads:
             loops = tree.loops_around(tree.region[load], tree.region[mark])
             counted = [loop for loop in loops if load.result in self.sums.feeding(loop)]
             visits, rounds = repeats.visits(load.args[0], loops, counted), repeats.rounds(loops)
@@ -109,7 +110,7 @@ class _Finder:
                 wanted.append(builder.compare("sgt", rounds, builder.mul(entries, _SHORT)))
             affordable.append(builder.compare("sgt", builder.mul(rounds, _ENTRIES_PER_LOAD), entries))
             affordable.append(builder.compare("sgt", visits, _LONG))
-            aligned += [repeats.is_aligned(op.args[1]) for op in _offsets(load.args[0])[1] if op.scale % 4]
+            aligned += [repeats.is_aligned(op.args[1]) for op in _offsets(load.args[0])[1] if op.stride % 4]
         allowed = [_joined(builder, "or", affordable), *aligned]
         return _joined(builder, "or", wanted), _joined(builder, "and", allowed)
 

@@ -6,7 +6,7 @@ Their frames are consumed from the last to the first, a pattern that the process
 from ..ir.ops import Region
 from ..ir.types import I32, PTR
 from ..ir.values import const, i64
-from ..loops.inner_loops import SELDOM, InnerLoop, for_each_inner_loop
+from ..loops.inner_loops import InnerLoop, for_each_inner_loop
 
 _LINE, _DISTANCE = 64, 4096
 
@@ -25,7 +25,7 @@ def _prefetch(loop: InnerLoop) -> None:
     lines = builder.value("udiv", [builder.mul(loop.count, sum(step for _, step in columns)), i64(_LINE)])
     most = i64(_DISTANCE // _LINE)
     fetch = builder.loop(builder.add(builder.select(builder.compare("ult", lines, most), lines, most), 1))
-    fetch.name = SELDOM
+    fetch.is_cold = True
     with builder.inside(fetch.body):
         line = builder.offset(builder.offset(frame, -_DISTANCE), fetch.body.params[0], _LINE)
         builder.call("llvm.prefetch.p0", [line, *(const(I32, detail) for detail in (0, 3, 1))])

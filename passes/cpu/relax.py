@@ -8,7 +8,8 @@ from ..analysis.reductions import Reductions
 from ..analysis.singularities import sensitive_values
 from ..codegen.instructions import RELAXED, SUM_FLAGS
 from ..ir.memory import Memory
-from ..ir.ops import FLOAT_ARITHMETIC, LOOPS, Region
+from ..ir.operations import FLOAT_ARITHMETIC, LOOPS
+from ..ir.ops import Region
 from ..program import Program
 
 

@@ -3,12 +3,12 @@
 The loop then carries no derivative, so it needs neither tape nor reverse.
 """
 
-from ..analysis.views import REPEATED
 from ..ir.builder import Builder
-from ..ir.ops import PURE, Op, Region, definition
+from ..ir.operations import PURE
+from ..ir.ops import Op, Region, Var, definition
 from ..ir.rewrite import substitute
 from ..ir.types import PTR
-from ..ir.values import Value, Var, i64
+from ..ir.values import Value, i64
 from ..loops.inner_loops import InnerLoop, for_each_inner_loop
 
 
@@ -16,7 +16,7 @@ def select_by_index(body: Region) -> None:
     reloaded: dict[Value, Value] = {}
 
     def change(loop: InnerLoop) -> None:
-        if all(op.opcode in PURE or (op.opcode == "load" and not op.name) for op in loop.inside):
+        if all(op.opcode in PURE or (op.opcode == "load" and op.is_plain) for op in loop.inside):
             for initial, param, following, final in list(loop.op.carried()):
                 choice = definition(following, "select")
                 if param.type.is_float and choice and param in choice.args[1:]:
@@ -37,9 +37,9 @@ def _rewrite(loop: InnerLoop, choice: Op, initial: Value, param: Var, final: Var
     loop.op.body.yields.append(Builder(loop.op.body.ops, choice.location).select(choice.args[0], *indices))
     after = loop.after
     branch = after.branch(after.compare("sge", found, 0))
-    branch.name = REPEATED  # a check of bounds would keep the search alive where only the gradient is wanted
+    branch.is_repeat = True  # a check of bounds would keep the search alive where only the gradient is wanted
     with after.inside(branch.body):
         address = after.offset(place[0].build(after, PTR), found, place[1])
-        branch.body.yields.append(after.load(final.type, address, scale=load.scale))
+        branch.body.yields.append(after.load(final.type, address, alignment=load.alignment))
     branch.regions[1].yields.append(initial)
     return {final: branch.add_result(final.type)}

@@ -1,6 +1,7 @@
 """Unrolls short inner loops of constant length, such as those over three coordinates, so that they need no tape."""
 
-from ..ir.ops import LOOPS, Region
+from ..ir.operations import LOOPS
+from ..ir.ops import Region
 from ..ir.rewrite import clone, substitute
 from ..ir.values import Value, i64, integer_of
 

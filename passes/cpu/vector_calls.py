@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 
+from ..calculus.partials import function_of
 from ..codegen.instructions import math_symbol
 from ..ir.ops import Global, Module, Region
 from ..ir.types import PTR, array
 from ..ir.values import symbol
-from ..loops.inner_loops import MASKED, InnerLoop, for_each_inner_loop
-from ..rules import function_of
+from ..loops.inner_loops import InnerLoop, for_each_inner_loop
 from .vector_math import FORMULAS, vector_function
 
 WITH_MASKS = 64  # vectors of this many bytes come with cheap masks
 
 
 def calls_vector_math(loop: InnerLoop) -> bool:
-    return any(op.opcode == "math" and op.name in FORMULAS and "contract" in op.flags for op in loop.inside)
+    return any(op.opcode == "math" and op.function in FORMULAS and "contract" in op.flags for op in loop.inside)
 
 
 def mask_remainders(body: Region) -> None:
@@ -22,7 +22,7 @@ def mask_remainders(body: Region) -> None:
 
     def mark(loop: InnerLoop) -> None:
         if calls_vector_math(loop):
-            loop.op.name = MASKED
+            loop.op.is_masked = True
 
     for_each_inner_loop(body, mark)
 
@@ -41,7 +41,7 @@ def offer_vector_math(module: Module, vector_bytes: int) -> None:
                 variants[name] = vector_function(name, function, op.callee or "", type, lanes, is_masked)
             shape = f"{'M' if is_masked else 'N'}{lanes}{'v' * len(op.args[1:])}"
             mappings.append(f"_ZGV_LLVM_{shape}_{op.callee}({name})")
-        op.payload = replace(op.payload, attributes=f'"vector-function-abi-variant"="{",".join(mappings)}"')
+        op.abi = replace(op.abi, attributes=f'"vector-function-abi-variant"="{",".join(mappings)}"')
     if variants:
         module.graphs.update(variants)
         type, members = array(PTR, len(variants)), ", ".join(repr(symbol(name)) for name in variants)

@@ -8,12 +8,12 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
-from ..formula import Term, constant_like, polynomial, where
+from ..calculus.formula import Term, constant_like, polynomial, where
+from ..calculus.partials import PARTIALS
 from ..ir.builder import Builder
-from ..ir.ops import Block, Graph, Op
+from ..ir.ops import Block, Graph, Op, Var
 from ..ir.types import BOOL, F64, I32, I64, Type, integer, vector
-from ..ir.values import Value, Var, const, undef
-from ..rules import PARTIALS
+from ..ir.values import Value, const, undef
 
 _ROUNDER = 1.5 * 2**52  # adding it rounds to an integer, which is then the low bits of the sum
 _PI = Fraction(314159265358979323846264338327950288419716939937510582097494, 10**59)
@@ -173,7 +173,7 @@ def vector_function(name: str, function: str, scalar_symbol: str, type: Type, la
         builder.op("ret", [result])
         return graph
     everywhere = builder.compare("eq", builder.value("bitcast", [valid.value], integer(lanes)), -1)
-    builder.op("br", [everywhere], payload=[usual, unusual])
+    builder.op("br", [everywhere], targets=[usual, unusual])
     usual.ops.append(Op("ret", [result]))
     builder.ops = unusual.ops
     gathered: Value = undef(result.type)

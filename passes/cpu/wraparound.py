@@ -1,11 +1,10 @@
 """Gives inner loops a version without negative indices, broadcast axes or checks of bounds, chosen beforehand."""
 
-from ..analysis.views import SUSPICION
 from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import substitute
 from ..ir.types import I64
 from ..ir.values import FALSE, TRUE, Value, i64, integer_of
-from ..loops.inner_loops import SELDOM, InnerLoop, for_each_inner_loop, two_versions
+from ..loops.inner_loops import InnerLoop, for_each_inner_loop, two_versions
 
 _SIGN_TESTS = {("slt", 0): FALSE, ("sgt", -1): TRUE}  # and their outcomes without a negative operand
 _LONGEST_STEP = 1 << 12  # no loop runs long enough for such steps to wrap around
@@ -47,13 +46,13 @@ def _split(loop: InnerLoop) -> Op | None:
         return None
     choice, fast, general = two_versions(loop, usual)
     substitute(fast.body, usually)
-    general.name = SELDOM
+    general.is_cold = True
     return choice
 
 
 def _is_suspicion(value: Value) -> bool:
     op = definition(value, "freeze")
-    return op is not None and op.payload == SUSPICION
+    return op is not None and op.is_suspicion
 
 
 def _advancing(loop: InnerLoop, op: Op) -> Value | None:
@@ -68,4 +67,10 @@ def _outcome(test: Op) -> Value | None:
         return None
     if test.opcode == "ashr" and integer_of(test.args[1]) == 63:
         return i64(0)
-    return _SIGN_TESTS.get((test.name, integer_of(test.args[1]) or 0)) if integer_of(test.args[1]) is not None else None
+    if test.opcode != "icmp":
+        return None
+    return (
+        _SIGN_TESTS.get((test.predicate, integer_of(test.args[1]) or 0))
+        if integer_of(test.args[1]) is not None
+        else None
+    )

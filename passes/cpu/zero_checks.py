@@ -9,7 +9,8 @@ from ..analysis.tree import Tree
 from ..analysis.views import describes_array
 from ..ir.builder import Builder
 from ..ir.memory import Memory
-from ..ir.ops import PURE, Cell, Op, Region
+from ..ir.operations import PURE
+from ..ir.ops import Cell, Op, Region
 from ..ir.values import FALSE
 from ..scalar.promote import promote
 
@@ -55,7 +56,7 @@ def _postpone(loop: Op, after: Builder) -> None:
             if op.opcode != "exit":
                 region.ops.append(op)
                 continue
-            if (key := (op.payload, *op.args[1:])) not in flags:
+            if (key := (op.error_path, *op.args[1:])) not in flags:
                 flags[key] = Cell(FALSE)
-                after.op("exit", [after.get(flags[key]), *op.args[1:]], payload=op.payload)
+                after.op("exit", [after.get(flags[key]), *op.args[1:]], error_path=op.error_path)
             builder.set(flags[key], builder.value("or", [builder.get(flags[key]), op.args[0]]))

@@ -15,7 +15,7 @@ from ..ir.values import FALSE, TRUE, Value, const, zero
 from ..scalar.promote import promote
 from .emit import RELAXED, atomic, calls, expand, when
 from .interface import ATOMIC
-from .tangents import SERIAL, kind_of, lower_offer, lower_serial
+from .tangents import kind_of, lower_offer, lower_serial
 from .variance import varying_in_block
 from .warp import add_across_warp
 
@@ -51,14 +51,14 @@ def lower_atomics(body: Region) -> None:
             value = builder.select(builder.compare("uno", value, value), loser, value)
         return atomic(builder, _INSTRUCTIONS[kind], pointer, value)
 
-    expand(body, lambda op: op.name == SERIAL, lower_serial)
+    expand(body, lambda op: op.is_serial, lower_serial)
     expand(body, lambda op: calls(op, ATOMIC) or op.opcode in ("gpu.pin", "gpu.claim", "gpu.offer"), emit)
 
 
 def _claim(builder: Builder, value: Value, pointer: Value, shadow: Value) -> Value:
     """Of several threads that tie, the first takes all."""
     share = Cell(zero(value.type))
-    final = builder.load(value.type, pointer, name="atomic", payload=RELAXED, scale=value.type.size)
+    final = builder.load(value.type, pointer, modifiers="atomic", ordering=RELAXED, alignment=value.type.size)
     with when(builder, builder.compare("oeq", value, final)):
         builder.set(share, atomic(builder, "xchg", shadow, zero(value.type)))
     return builder.get(share)
@@ -94,9 +94,9 @@ def accumulate_safely(body: Region, owned: Collection[Memory]) -> None:
     def emit(op: Op, builder: Builder) -> None:
         value, pointer = op.args
         if not _is_contended(op, owned):
-            old = builder.load(value.type, pointer, scale=op.scale, access=op.access)
+            old = builder.load(value.type, pointer, alignment=op.alignment, access=op.access)
             builder.store(
-                builder.value("fadd", [old, value], flags=SUM_FLAGS), pointer, scale=op.scale, access=op.access
+                builder.value("fadd", [old, value], flags=SUM_FLAGS), pointer, alignment=op.alignment, access=op.access
             )
         elif pointer in varying:
             atomic(builder, "fadd", pointer, value)
@@ -124,8 +124,11 @@ def take_cotangents_once(body: Region, owned: Collection[Memory]) -> None:
         for load, store in pairwise(accesses):
             is_pair = (load.opcode, store.opcode) == ("load", "store") and load.args[0] is store.args[1]
             if is_pair and store.args[0] is zero(load.result.type) and _is_contended(store, owned):
-                load.opcode, load.name, load.payload, load.access = "atomicrmw", "xchg", RELAXED, None
-                load.args, load.scale = store.args[::-1], load.result.type.size
+                size = load.result.type.size
+                load.become(
+                    "atomicrmw", [store.address, store.value], operator="xchg", ordering=RELAXED, alignment=size
+                )
+                load.access = None
                 region.ops.remove(store)
 
 

@@ -59,11 +59,11 @@ class Axes:
         op = definition(condition, "and", "or", "xor", "select", "icmp")
         if op is None:
             return
-        if op.opcode == "icmp" and op.args[0].type is I64 and op.name not in ("eq", "ne"):
-            is_less, is_strict = (op.name[1] == "l") == truth, (op.name[2] == "t") == truth
+        if op.opcode == "icmp" and op.args[0].type is I64 and op.predicate not in ("eq", "ne"):
+            is_less, is_strict = (op.predicate[1] == "l") == truth, (op.predicate[2] == "t") == truth
             smaller, larger = map(self.polynomials, op.args if is_less else op.args[::-1])
-            if is_strict or op.name[0] == "s":
-                yield smaller, larger if is_strict else larger + 1, op.name[0] == "s"
+            if is_strict or op.predicate[0] == "s":
+                yield smaller, larger if is_strict else larger + 1, op.predicate[0] == "s"
         elif op.opcode == "xor" and op.args[1] is TRUE:
             yield from self._facts(op.args[0], not truth)
         elif op.opcode == ("and" if truth else "or"):

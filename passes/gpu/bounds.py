@@ -87,9 +87,9 @@ class Bounds:
     def _span(self, builder: Builder, start: Op) -> tuple[Value, Value]:
         """The offset of an array's lowest byte, and the length from there to its end."""
         if start.opcode == "alloca":
-            return i64(0), builder.mul(builder.resize(start.args[0], I64), start.payload.size)
+            return i64(0), builder.mul(builder.resize(start.args[0], I64), start.element.size)
         if (layout := self.layouts.get(start.args[0])) is None:
-            return i64(0), self.shared.size_of(start.payload)
+            return i64(0), self.shared.size_of(start.number)
         count = self.body.params[layout.count]
         if not layout.strided:
             return i64(0), builder.mul(count, layout.itemsize)

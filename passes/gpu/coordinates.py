@@ -3,7 +3,8 @@
 from functools import cache
 
 from ..analysis.polynomials import LowerBounds, Polynomial, Polynomials, apply
-from ..ir.ops import LOOPS, Op, Region, definition
+from ..ir.operations import LOOPS
+from ..ir.ops import Op, Region, definition
 from ..ir.types import I64
 from ..ir.values import Value, integer_of
 from .emit import AXES, REGISTER, calls
@@ -55,7 +56,7 @@ class ThreadPolynomials(Polynomials):
             return self._widened(widening.args[0], widening.opcode == "sext")
         if choice := definition(value, "select"):  # the wraparound of negative indices
             test = definition(choice.args[0], "icmp")
-            is_sign_test = test is not None and test.name == "slt" and integer_of(test.args[1]) == 0
+            is_sign_test = test is not None and test.predicate == "slt" and integer_of(test.args[1]) == 0
             return self(choice.args[2]) if test and is_sign_test and self.is_natural(self(test.args[0])) else None
         return super().expand(value) if value.type.bits == 64 else None
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..ir.builder import Builder
-from ..ir.ops import Op, Region
+from ..ir.ops import Op, Region, Var
 from ..ir.rewrite import substitute
 from ..ir.types import F32, F64, I32, I64
-from ..ir.values import Value, Var, const, i64
+from ..ir.values import Value, const, i64
 from ..scalar.promote import promote
 from .interface import WARP
 
@@ -69,7 +69,9 @@ def ballot(builder: Builder, mask: Value, vote: Value) -> Var:
 
 
 def atomic(builder: Builder, kind: str, pointer: Value, value: Value) -> Var:
-    return builder.value("atomicrmw", [pointer, value], value.type, name=kind, payload=RELAXED, scale=value.type.size)
+    return builder.value(
+        "atomicrmw", [pointer, value], value.type, operator=kind, ordering=RELAXED, alignment=value.type.size
+    )
 
 
 def shuffle(builder: Builder, mode: str, mask: Value, value: Value, operand: Value) -> Value:

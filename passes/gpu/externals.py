@@ -1,12 +1,12 @@
 """The adjoints of barriers, shuffles and atomics. They leave two operations for `warp` and `atomics` to expand:
 
-gpu.unshuffle  args [mask, cotangent, operand]: the sum over the lanes that read this one in the shuffle `payload`
+gpu.unshuffle  args [mask, cotangent, operand]: the sum over the lanes that read this one in the shuffle `original`
 gpu.claim      args [value, pointer, shadow]: the shadow, which is cleared, if `value` is the extremum that stayed
 """
 
 from collections.abc import Iterable
 
-from ..interface import Effect, External, Sweep
+from ..interface import Effect, External, ReverseSweep
 from ..ir.ops import Op
 from . import tangents
 from .emit import ACTIVE_MASK, BALLOT, FENCE, MATCH, SYNCWARP, TALLY
@@ -42,27 +42,29 @@ def _external(name: str) -> External | None:
     return None
 
 
-def _barrier(op: Op, sweep: Sweep) -> None:
+def _barrier(op: Op, sweep: ReverseSweep) -> None:
     sweep.builder.call(BARRIER, [])
 
 
-def _warp_barrier(op: Op, sweep: Sweep) -> None:
+def _warp_barrier(op: Op, sweep: ReverseSweep) -> None:
     sweep.builder.call(SYNCWARP, op.args[1:])
 
 
-def _shuffle(op: Op, sweep: Sweep) -> None:
+def _shuffle(op: Op, sweep: ReverseSweep) -> None:
     _, mask, value, operand = op.args
-    cotangent = sweep.take(op.result)
-    sweep.give(value, sweep.builder.value("gpu.unshuffle", [mask, cotangent, operand], value.type, payload=op))
+    cotangent = sweep.cotangent(op.result)
+    sweep.add_cotangent(
+        value, sweep.builder.value("gpu.unshuffle", [mask, cotangent, operand], value.type, original=op)
+    )
 
 
-def _add(op: Op, sweep: Sweep) -> None:
+def _add(op: Op, sweep: ReverseSweep) -> None:
     _, pointer, value = op.args
     if found := sweep.shadow(pointer):
-        sweep.give(value, sweep.builder.load(value.type, found[0], scale=value.type.size, access=found[1]))
+        sweep.add_cotangent(value, sweep.builder.load(value.type, found[0], alignment=value.type.size, access=found[1]))
 
 
-def _extremum(op: Op, sweep: Sweep) -> None:
+def _extremum(op: Op, sweep: ReverseSweep) -> None:
     _, pointer, value, offered = op.args  # `atomics.pin_extrema` adds the last
     if found := sweep.shadow(pointer):
-        sweep.give(value, sweep.builder.value("gpu.claim", [offered, pointer, found[0]], access=found[1]))
+        sweep.add_cotangent(value, sweep.builder.value("gpu.claim", [offered, pointer, found[0]], access=found[1]))

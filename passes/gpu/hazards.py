@@ -78,7 +78,11 @@ class Hazards:
 
     def _check_signals(self, owned: frozenset[Memory]) -> None:
         has_fence = any(calls(op, FENCE) for op in self.ops)
-        signals = [op for op in self.ordered if has_fence or op.opcode == "cmpxchg" or op.name == "xchg"]
+        signals = [
+            op
+            for op in self.ordered
+            if has_fence or op.opcode == "cmpxchg" or (op.opcode == "atomicrmw" and op.operator == "xchg")
+        ]
         active = [m for m in self.points_to.arguments if m in self.activity and m.origin is Origin.ARGUMENT]
         private = owned - {memory for op in self.ops if calls(op, ATOMIC) for memory in self.points_to.written(op)}
         if signals and any(memory not in private and self._is_passed_on(memory) for memory in active):

@@ -107,7 +107,7 @@ class _Instrumenter:
     def _register(self, name: str) -> Value:
         record = self.builder.load(PTR, symbol("emulator.thread"))
         place = i64(Field.REGISTERS + REGISTERS.index(name))
-        return self.builder.load(I64, self.builder.value("getelementptr", [record, place], payload=I64))
+        return self.builder.load(I64, self.builder.value("getelementptr", [record, place], element=I64))
 
     def _word(self, value: Value) -> Value:
         if value.type.is_pointer:
@@ -121,15 +121,15 @@ class _Instrumenter:
         self._define(op, self.builder.call("emulator.request", [self._site(op.callee or ""), *words], I64).result)
 
     def _check(self, op: Op) -> None:
-        if op.opcode in ("load", "store", "atomicrmw", "cmpxchg") and op.scale > 1:
+        if op.opcode in ("load", "store", "atomicrmw", "cmpxchg") and op.alignment > 1:
             address = op.args[-1] if op.opcode == "store" else op.args[0]
             if address.type is PTR:
-                self.builder.call("emulator.aligned", [self._site(MISALIGNED), address, i64(op.scale)])
+                self.builder.call("emulator.aligned", [self._site(MISALIGNED), address, i64(op.alignment)])
         if op.opcode == "load":
-            self._access(op.args[0], i64(op.result.type.size), Use.ATOMIC if "atomic" in op.name else Use.READ)
+            self._access(op.args[0], i64(op.result.type.size), Use.ATOMIC if "atomic" in op.modifiers else Use.READ)
         elif op.opcode == "store":
             value, address = op.args
-            self._access(address, i64(value.type.size), Use.ATOMIC if "atomic" in op.name else Use.WRITE, value)
+            self._access(address, i64(value.type.size), Use.ATOMIC if "atomic" in op.modifiers else Use.WRITE, value)
         elif op.opcode in ("atomicrmw", "cmpxchg"):
             self._access(op.args[0], i64(op.args[1].type.size), Use.ATOMIC)
         elif calls(op, "llvm.memset", "llvm.memcpy", "llvm.memmove"):
@@ -144,6 +144,6 @@ class _Instrumenter:
         if pointer.type is not PTR:
             pointer = builder.value("addrspacecast", [pointer], PTR)
         if origin and origin.opcode == "alloca" and (count := integer_of(origin.args[0])):
-            builder.call("emulator.within", [site, pointer, size, origin.result, i64(count * origin.payload.size)])
+            builder.call("emulator.within", [site, pointer, size, origin.result, i64(count * origin.element.size)])
         else:
             builder.call("emulator.access", [site, pointer, size, i64(use), self._word(stored or i64(0))])

@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable
 from functools import reduce
 
-from ..formula import Term, call, where
+from ..calculus.formula import Term, call, where
+from ..calculus.partials import FIRST_OPERAND
 from ..ir.builder import Builder
-from ..ir.ops import FLOAT_ARITHMETIC, Op, Region
+from ..ir.operations import FLOAT_ARITHMETIC
+from ..ir.ops import Op, Region
 from ..ir.types import F32, Type
 from ..ir.values import Value
-from ..rules import FIRST_OPERAND
 from .emit import calls, expand
 
 PREFIX = "__nv_"
@@ -52,20 +53,20 @@ def give_slopes(body: Region) -> None:
 def _with_slopes(op: Op, builder: Builder) -> Value:
     name, operands = function_name(op.callee or "", op.result.type), op.args[1:]
     if _STEPS.match(name):
-        operands = [builder.value("math", [operand], name="stop") for operand in operands]
+        operands = [builder.value("math", [operand], function="stop") for operand in operands]
     builder.ops.append(twin := op.copy([op.args[0], *operands]))
     if name not in _PARTIALS:
         return twin.result
     result, *terms = (Term(value, builder) for value in (twin.result, *operands))
     partials = (result.lift(partial(result, *terms)) for partial in _PARTIALS[name])
-    slopes = [Term(builder.value("math", [each], name="stop", payload=_SCAFFOLD), builder) for each in partials]
+    slopes = [Term(builder.value("math", [each], function="stop", symbol=_SCAFFOLD), builder) for each in partials]
     tangent_plane = reduce(Term.__add__, map(Term.__mul__, terms, slopes))
-    return builder.value("math", [result.value, tangent_plane.value], name="proxy", payload=_SCAFFOLD)
+    return builder.value("math", [result.value, tangent_plane.value], function="proxy", symbol=_SCAFFOLD)
 
 
 def release_slopes(body: Region) -> None:
     """Undoes `give_slopes` once it has served, since the next derivative must not take the slopes for constants."""
-    expand(body, lambda op: op.opcode == "math" and op.payload == _SCAFFOLD, lambda op, _: op.args[0])
+    expand(body, lambda op: op.opcode == "math" and op.symbol == _SCAFFOLD, lambda op, _: op.args[0])
 
 
 def allow_contraction(body: Region) -> None:
@@ -79,10 +80,10 @@ def choose_symbols(body: Region) -> None:
     """The GPU has instructions for few functions, and its `frem` is inexact."""
     for op in body.walk():
         if op.opcode == "frem":
-            op.opcode, op.name, op.payload = "math", "fmod", None
-        if op.opcode != "math" or op.name in FIRST_OPERAND:
+            op.become("math", op.args, function="fmod")
+        if op.opcode != "math" or op.function in FIRST_OPERAND:
             continue
-        if op.name in _NATIVE:
-            op.payload = None
-        elif not (op.payload or "").startswith(PREFIX):
-            op.payload = PREFIX + op.name + "f" * (op.result.type is F32)
+        if op.function in _NATIVE:
+            op.symbol = None
+        elif not (op.symbol or "").startswith(PREFIX):
+            op.symbol = PREFIX + op.function + "f" * (op.result.type is F32)

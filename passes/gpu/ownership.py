@@ -66,7 +66,7 @@ class Ownership:
         if len(accesses) < len(ops) or len({access.argument for access in accesses}) > 1:
             return None
         argument = accesses[0].argument
-        in_shared, layout = argument.payload in self.shared, self.layouts.get(argument.args[0])
+        in_shared, layout = argument.number in self.shared, self.layouts.get(argument.args[0])
         if self._tell_thread([[access.offset for access in accesses]], [access.size for access in accesses], in_shared):
             return []
         return self._prove_by_axes(accesses, layout) if layout else None

@@ -10,7 +10,8 @@ from ..analysis.overwrites import Overwrites
 from ..analysis.points_to import PointsTo
 from ..analysis.tree import Tree
 from ..ir.memory import Memory, Origin
-from ..ir.ops import PURE, Op, Region
+from ..ir.operations import PURE
+from ..ir.ops import Op, Region
 from ..ir.values import Value
 from .convergence import Delays, orders_memory
 

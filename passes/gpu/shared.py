@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 from ..interface import Argument, Role
 from ..ir.builder import Builder
-from ..ir.ops import Global, Op
+from ..ir.ops import Global, Op, Var
 from ..ir.types import I8, I32, I64, PTR, array, pointer, round_up
-from ..ir.values import Value, Var, i64, symbol, undef, zero
+from ..ir.values import Value, i64, symbol, undef, zero
 from ..program import Program
 from .emit import calls, expand, position, when
 from .interface import BARRIER, DYNAMIC_BYTES, SHARED, SHARED_ALIGNMENT, SharedLayout
@@ -38,7 +38,7 @@ class SharedMemory:
         for group in filter(None, [dynamic, *([name] for name in names if sizes[name])]):
             data, shadow = top.op("gpu.shared", [], [PTR]), top.op("gpu.shared", [], [PTR])
             self.arrays.append(_Array(len(arguments), sizes[group[0]], data, shadow))
-            marker = top.value("argument", [data.result, shadow.result], payload=len(arguments))
+            marker = top.value("argument", [data.result, shadow.result], number=len(arguments))
             markers.update(dict.fromkeys(group, marker))
             arguments.append(Argument(Role.CONSTANT, mixed=any(name.startswith(SHARED + "mixed") for name in group)))
         program.request = replace(program.request, arguments=arguments)
@@ -100,5 +100,5 @@ def _clear(builder: Builder, start: Value, size: Value) -> None:
     has_a_turn = builder.compare("ult", thread, words)
     with when(builder, has_a_turn), builder.inside(builder.loop(undef(I64), "while").body) as body:
         word = builder.add(builder.mul(body.params[0], threads), thread)
-        builder.store(zero(I32), builder.offset(start, word, 4), scale=4)
+        builder.store(zero(I32), builder.offset(start, word, 4), alignment=4)
         body.yields = [builder.compare("ult", builder.add(word, threads), words)]

@@ -1,6 +1,6 @@
 """The tangents of shuffles and atomics. Barriers need none, since a tangent moves right after its value."""
 
-from ..interface import Sweep
+from ..interface import TangentSweep
 from ..ir.builder import Builder
 from ..ir.ops import Cell, Op
 from ..ir.types import F32, I64, integer
@@ -14,23 +14,23 @@ SERIAL = "serial"
 _LOCKED_SINGLE, _LOCKED_DOUBLE = 0x7FA1_7AD5, 0x7FF4_17AD_5EED_0B51
 
 
-def shuffle(op: Op, sweep: Sweep) -> None:
+def shuffle(op: Op, sweep: TangentSweep) -> None:
     callee, mask, value, operand = op.args
-    sweep.builder.ops.append(twin := op.copy([callee, mask, sweep.take(value), operand]))
-    sweep.give(op.result, twin.result)
+    sweep.builder.ops.append(twin := op.copy([callee, mask, sweep.tangent(value), operand]))
+    sweep.set_tangent(op.result, twin.result)
 
 
 def kind_of(op: Op) -> str:
     return (op.callee or "").removeprefix(ATOMIC).partition(".")[0]
 
 
-def update(op: Op, sweep: Sweep) -> None:
+def update(op: Op, sweep: TangentSweep) -> None:
     """In a maximum or minimum, a thread whose value takes the lead offers its tangent."""
     builder, (_, pointer, value) = sweep.builder, op.args
     if not (found := sweep.shadow(pointer)):
         return
-    shadow, tangent = found[0], sweep.take(value)
-    if op.name == SERIAL:
+    shadow, tangent = found[0], sweep.tangent(value)
+    if op.is_serial:
         op.args += [tangent, shadow]
     elif kind_of(op) == "add":
         atomic(builder, "fadd", shadow, tangent)
@@ -80,7 +80,7 @@ def lower_offer(builder: Builder, value: Value, tangent: Value, pointer: Value, 
     bits = locked.type
 
     def leads() -> Value:
-        best = builder.load(value.type, pointer, name="atomic", payload=RELAXED, scale=value.type.size)
+        best = builder.load(value.type, pointer, modifiers="atomic", ordering=RELAXED, alignment=value.type.size)
         return builder.compare("oeq", best, value)
 
     with builder.inside(builder.loop(undef(I64), "while").body) as body:

@@ -59,7 +59,7 @@ def _local_shadow(op: Op, builder: Builder) -> Value:
     if (size := integer_of(op.args[0])) is None:
         problem = "an array on the derivative's path has a size that is unknown until the kernel runs"
         raise Refusal(problem, "Use cuda.local.array, or pass scratch space as an argument.", op.location)
-    memory = builder.value("alloca", [i64(1)], PTR, payload=array(I8, size), scale=16)
+    memory = builder.value("alloca", [i64(1)], PTR, element=array(I8, size), alignment=16)
     builder.op("fill", [memory, zero(I8), op.args[0]])
     return memory
 
@@ -69,14 +69,14 @@ def _most_bytes(reserve: Op, tree: Tree) -> float:
     known = [count for count in counts if count is not None]
     if len(known) < len(counts):
         return math.inf
-    return round_up(known[0] * reserve.scale, TAPE_WORD) * math.prod(known[1:])
+    return round_up(known[0] * reserve.record_bytes, TAPE_WORD) * math.prod(known[1:])
 
 
 class _Tape:
     def __init__(self, size: int) -> None:
         self.prologue, self.used = Builder([]), Cell(i64(0))
         self.prologue.set(self.used, i64(0))
-        self.memory: Value = self.prologue.value("alloca", [i64(1)], PTR, payload=array(I8, size), scale=TAPE_WORD)
+        self.memory: Value = self.prologue.value("alloca", [i64(1)], PTR, element=array(I8, size), alignment=TAPE_WORD)
 
     def address(self, builder: Builder, place: Value, writing: bool) -> Value:
         return builder.offset(self.memory, place)
@@ -86,16 +86,16 @@ class _Tape:
 
     def emit(self, op: Op, builder: Builder) -> Value | None:
         if op.opcode == "tape.reserve":
-            start, size = builder.get(self.used), builder.mul(op.args[0], op.scale)
+            start, size = builder.get(self.used), builder.mul(op.args[0], op.record_bytes)
             size = builder.value("and", [builder.add(size, TAPE_WORD - 1), i64(-TAPE_WORD)])
             builder.set(self.used, builder.add(start, size))
             return builder.value("inttoptr", [start], PTR)
         if op.opcode == "tape.load":
             address = self.address(builder, _place(builder, op.args[0]), writing=False)
-            return builder.load(op.result.type, address, scale=op.result.type.size, access=op.access)
+            return builder.load(op.result.type, address, alignment=op.result.type.size, access=op.access)
         if op.opcode == "tape.store":
             address = self.address(builder, _place(builder, op.args[1]), writing=True)
-            builder.store(op.args[0], address, scale=op.args[0].type.size, access=op.access)
+            builder.store(op.args[0], address, alignment=op.args[0].type.size, access=op.access)
         return None
 
 
@@ -129,7 +129,7 @@ def _rows(builder: Builder, size: Value) -> Value:
 
 def _place(builder: Builder, pointer: Value) -> Value:
     if step := definition(pointer, "offset"):
-        return builder.add(_place(builder, step.args[0]), builder.mul(step.args[1], step.scale))
+        return builder.add(_place(builder, step.args[0]), builder.mul(step.args[1], step.stride))
     return builder.value(
         "and", [builder.value("ptrtoint", [pointer], I64), i64(-TAPE_WORD)]
     )  # tells LLVM it is aligned
@@ -145,7 +145,7 @@ def _report_stray(op: Op, builder: Builder, controls: Controls[Value] | None) ->
     with when(builder, builder.compare("ne", number, 0)):
         if controls:
             word = _reported(builder, controls, "stray")
-            builder.store(builder.resize(number, I64), word, name="atomic", payload=RELAXED, scale=I64.size)
+            builder.store(builder.resize(number, I64), word, modifiers="atomic", ordering=RELAXED, alignment=I64.size)
         else:
             builder.call(TRAP, [])
 

@@ -28,7 +28,6 @@ from .ownership import Ownership
 from .plan import DearMemory, allow_rollback, note_delayed_writes
 from .ptx import target_machine
 from .shared import SharedMemory
-from .tangents import SERIAL
 from .tape import lower_tape
 from .variance import data_dependent
 
@@ -132,7 +131,7 @@ class _Gpu(Target):
             self.settling = [op for op in body.walk() if atomics.is_extremum(op) and points_to.written(op) <= settled]
             self.premises = self.premises.union(*(each for m, each in ownership.premises.items() if m in activity))
         for op in hazards.mixed_atomics() if self.request.forward else ():
-            op.name = SERIAL
+            op.is_serial = True
         self.checked = Bounds(body, self.request, self.shared, points_to).check(activity)
         unknown = data_dependent(body)
         self.indexes_by_data = any(op.args[0] in unknown for op in body.ops if op.opcode == "gpu.strayed")
@@ -185,4 +184,4 @@ def _align(body: Region, packed: frozenset[Memory]) -> None:
     """The GPU moves what may be misaligned a byte at a time, and only packed records can be."""
     for op in body.walk():
         if op.opcode in ("load", "store", "accumulate") and not (op.access and op.access.memories & packed):
-            op.scale = max(op.scale, (op.result if op.opcode == "load" else op.args[0]).type.alignment)
+            op.alignment = max(op.alignment, (op.result if op.opcode == "load" else op.args[0]).type.alignment)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection
 
 from ..analysis.flow import moves
 from ..analysis.overwrites import base_of
-from ..ir.ops import LOOPS, MARKERS, PURE, Op, Region, definition
+from ..ir.operations import LOOPS, MARKERS, PURE
+from ..ir.ops import Op, Region, definition
 from ..ir.values import Const, Value
 from .emit import REGISTER, calls
 from .interface import COUNT
@@ -50,7 +51,7 @@ def _differs(op: Op, private_arguments: Collection[int], registers: tuple[str, .
     if op.opcode == "load":
         base = base_of(op.args[0])
         argument = definition(base, "argument")
-        return argument.payload in private_arguments if argument else not isinstance(base, Const)
+        return argument.number in private_arguments if argument else not isinstance(base, Const)
     # Inline assembly may read any register.
     is_foreign = op.opcode == "pure_call" and not calls(op, "llvm.", "__nv_")
     return not _computes(op) or is_foreign or calls(op, *registers)

@@ -25,8 +25,8 @@ def lower_shuffles(body: Region, invertible: Collection[Op]) -> None:
             return shuffle(builder, _mode(op), *op.args[1:])
         mask, cotangent, operand = op.args
         operand = builder.value("and", [operand, const(I32, WARP - 1)])
-        send_back = _invert if op.payload in invertible else _gather
-        return send_back(builder, _mode(op.payload), ballot(builder, mask, TRUE), cotangent, operand)
+        send_back = _invert if op.original in invertible else _gather
+        return send_back(builder, _mode(op.original), ballot(builder, mask, TRUE), cotangent, operand)
 
     expand(body, lambda op: calls(op, SHUFFLE) or op.opcode == "gpu.unshuffle", emit)
 

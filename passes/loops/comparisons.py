@@ -10,4 +10,4 @@ _SIGN_TESTS: dict[tuple[str, int | None], bool] = {("slt", 0): False, ("sgt", -1
 
 def sign_test(test: Op) -> bool | None:
     """If an `icmp` only tests the sign of its left operand: its outcome where that is not negative."""
-    return _SIGN_TESTS.get((test.name, integer_of(test.args[1])))
+    return _SIGN_TESTS.get((test.predicate, integer_of(test.args[1])))

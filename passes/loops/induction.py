@@ -7,7 +7,8 @@ from ..analysis.addresses import AddRecurrence, Recurrences
 from ..analysis.polynomials import Polynomial, Polynomials
 from ..analysis.tree import Tree
 from ..ir.builder import Builder
-from ..ir.ops import LOOPS, Op, Region, definition
+from ..ir.operations import LOOPS
+from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import substitute
 from ..ir.types import I64
 from ..ir.values import TRUE, Value, const, integer_of, is_undef
@@ -83,7 +84,7 @@ class _Inductions(Recurrences):
         counter, limit = map(self, test.args)
         if counter is None or limit is None:
             return None
-        sign, relation = test.name[:-2], test.name[-2:]
+        sign, relation = test.predicate[:-2], test.predicate[-2:]
         if negated:
             relation = NEGATED[relation]
         if limit.step:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from ..analysis.addresses import AccessPattern, Recurrences
 from ..analysis.polynomials import Polynomial, Polynomials
 from ..ir.builder import Builder
-from ..ir.ops import LOOPS, Op, Region
+from ..ir.operations import LOOPS
+from ..ir.ops import Op, Region
 from ..ir.rewrite import clone
 from ..ir.values import Value
 
@@ -43,7 +44,7 @@ def for_each_inner_loop(body: Region, change: Callable[[InnerLoop], Op | None]) 
     for region in body.regions():
         ops, region.ops = region.ops, []
         for op in ops:
-            if op.opcode == "for" and op.name != SELDOM and not any(o.opcode in LOOPS for o in op.body.walk()):
+            if op.opcode == "for" and not op.is_cold and not any(o.opcode in LOOPS for o in op.body.walk()):
                 loop = InnerLoop(op, Builder(region.ops, op.location), polynomials)
                 region.ops += [change(loop) or op, *loop.after.ops]
             else:
@@ -64,4 +65,4 @@ def two_versions(loop: InnerLoop, condition: Value) -> tuple[Op, Op, Op]:
 
 
 def may_meet(left: Op, right: Op) -> bool:
-    return left.access is None or right.access is None or left.access.may_meet(right.access)
+    return left.access is None or right.access is None or left.access.may_alias(right.access)

@@ -4,7 +4,8 @@ from functools import cache, reduce
 
 from ..analysis.tree import Tree
 from ..ir.builder import Builder
-from ..ir.ops import PURE, Op, definition
+from ..ir.operations import PURE
+from ..ir.ops import Op, definition
 from ..ir.types import I64
 from ..ir.values import FALSE, TRUE, Value, i64
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from ..analysis.overwrites import base_of
 from ..analysis.points_to import PointsTo
-from ..interface import Again, Effect
+from ..interface import Effect, ReplayPolicy
 from ..ir.memory import Access, Memory, Origin
-from ..ir.ops import PURE, Op, definition
+from ..ir.operations import PURE
+from ..ir.ops import Op, definition
 from ..ir.values import NULL, Value, integer_of, number_of
 from ..program import Program
 from .job import WORD
@@ -48,7 +49,7 @@ def find_safe_calls(loop: Op, allocations: frozenset[Op], program: Program, poin
     changed = [Access(shared(memories)) for memories in targets if shared(memories) or not memories]
 
     def is_safe(op: Op) -> bool:
-        if op in plain and op.callee in program.request.bookkeeping and not points_to.written(op):
+        if op in plain and op.callee in program.request.runtime.bookkeeping and not points_to.written(op):
             return True
         read = shared(points_to.exposed(op))
         clashes = bool(read) and any(map(Access(read).may_meet, changed))
@@ -62,13 +63,15 @@ def find_safe_calls(loop: Op, allocations: frozenset[Op], program: Program, poin
 def _is_plain(call: Op, program: Program) -> bool:
     """The tape of an inner derivative is not made for threads."""
     external = program.external(call)
-    is_inert = external is not None and external.effect is Effect.INERT and external.again is Again.RUNS
+    is_inert = external is not None and external.effect is Effect.INERT and external.replay_policy is ReplayPolicy.RUNS
     return is_inert and not (call.callee or "").startswith(("irad_", "irad."))
 
 
 def _is_small_stack(memory: Memory) -> bool:
     site = memory.site
-    return memory.origin is Origin.STACK and site is not None and integer_of(site.args[0]) == 1 and site.scale <= WORD
+    return (
+        memory.origin is Origin.STACK and site is not None and integer_of(site.args[0]) == 1 and site.alignment <= WORD
+    )
 
 
 def _only_used_in(inside: set[Op], memories: set[Memory], program: Program, points_to: PointsTo) -> set[Memory]:

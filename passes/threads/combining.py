@@ -23,7 +23,7 @@ def find_operators(loop: Op) -> list[str] | None:
         choices = [] if param in used else [_LAST]
         for operator in {**_IDENTITIES, **_WINS}:
             steps = reductions.steps(param, operator)
-            if steps and (param.type.is_int or loop.payload.reorders or all("reassoc" in s.flags for s in steps)):
+            if steps and (param.type.is_int or loop.parallel.reorders or all("reassoc" in s.flags for s in steps)):
                 choices.append(operator)
         if not choices:
             return None
@@ -49,13 +49,13 @@ def combine(builder: Builder, operator: str, total: Value, part: Value) -> Value
 def _with_plain_extrema(loop: Op) -> Op:
     """A copy for analysis only, in which each maximum and minimum is a single operation."""
     copy = clone(loop, {})
-    extrema = [op for op in copy.body.walk() if op.opcode == "math" and op.name == "extremum"]
+    extrema = [op for op in copy.body.walk() if op.opcode == "math" and op.function == "extremum"]
     for op in extrema:
         substitute(copy.body, {op.result: op.args[0]})
     for op in copy.body.walk():
         test = definition(op.args[0], "fcmp") if op.opcode == "select" else None
-        if test and test.name[1:] in ("gt", "ge", "lt", "le") and set(test.args) == set(op.args[1:]):
-            takes_larger = (test.name[1] == "g") == (op.args[1] is test.args[0])
+        if test and test.predicate[1:] in ("gt", "ge", "lt", "le") and set(test.args) == set(op.args[1:]):
+            takes_larger = (test.predicate[1] == "g") == (op.args[1] is test.args[0])
             op.opcode, op.args = "fmax" if takes_larger else "fmin", op.args[1:]
         elif (op.callee or "").startswith(("llvm.smax.", "llvm.smin.")):
             op.opcode, op.args = (op.callee or "").split(".")[1], op.args[1:]

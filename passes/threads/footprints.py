@@ -33,7 +33,9 @@ def accessed_type(op: Op) -> Type:
 
 def may_share(left: Op, right: Op) -> bool:
     """As `may_meet`, for any two rounds: buffers that are apart in each may trade places between them."""
-    return left.access is None or right.access is None or replace(left.access, apart=frozenset()).may_meet(right.access)
+    return (
+        left.access is None or right.access is None or replace(left.access, noalias=frozenset()).may_meet(right.access)
+    )
 
 
 def find_footprints(loop: Op, mark: Parallel) -> list[Footprint]:

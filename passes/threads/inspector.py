@@ -14,9 +14,10 @@ from ..analysis.tree import Tree
 from ..analysis.views import is_overrun
 from ..ir.builder import Builder
 from ..ir.memory import Access, Memory
-from ..ir.ops import INT_DIVISIONS, PURE, Cell, Op, definition
+from ..ir.operations import INT_DIVISIONS, PURE
+from ..ir.ops import Cell, Op, Var, definition
 from ..ir.types import I32, I64
-from ..ir.values import Value, Var, const, i64, integer_of
+from ..ir.values import Value, const, i64, integer_of
 from ..scalar.dead_code import has_effect, remove_dead_code
 from ..scalar.promote import promote
 from ..scalar.simplify import may_run_early, simplify
@@ -104,7 +105,7 @@ class _Inspector:
         for access in footprint.accesses:
             address = access.args[address_position(access)]
             size = access.args[2] if access.opcode == "fill" else i64(accessed_type(access).size)
-            beyond = self._placed(access, Builder(self.before[access]).value("offset", [address, size], scale=1))
+            beyond = self._placed(access, Builder(self.before[access]).value("offset", [address, size], stride=1))
             loops = self._sample(access, [address, beyond], self._ends)[2]
             repeating = self._repeating_loop(address, loops) if access.opcode != "fill" else None
             for extent, fixed in ((hull, None), (window, repeating)):

@@ -3,8 +3,9 @@
 from enum import IntEnum, IntFlag
 
 from ..ir.builder import Builder
+from ..ir.ops import Var
 from ..ir.types import Type
-from ..ir.values import Value, Var
+from ..ir.values import Value
 
 WORD = 8
 
@@ -73,8 +74,8 @@ def words_for(type: Type) -> int:
 
 
 def read(builder: Builder, type: Type, record: Value, word: int) -> Var:
-    return builder.load(type, builder.offset(record, word * WORD), scale=WORD)
+    return builder.load(type, builder.offset(record, word * WORD), alignment=WORD)
 
 
 def write(builder: Builder, value: Value, record: Value, word: int) -> None:
-    builder.store(value, builder.offset(record, word * WORD), scale=WORD)
+    builder.store(value, builder.offset(record, word * WORD), alignment=WORD)

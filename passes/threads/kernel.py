@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from ..ir.builder import Builder
-from ..ir.ops import Op, Region, definition
+from ..ir.ops import Op, Region, Var, definition
 from ..ir.rewrite import clone, clone_region, substitute, uses
 from ..ir.types import I64, PTR
-from ..ir.values import Value, Var
+from ..ir.values import Value
 from .job import Job, Slot, read, words_for
 
 _ADDRESS_ARITHMETIC = ("add", "sub", "mul", "shl", "or", "xor", "offset")
@@ -51,7 +51,7 @@ def make_kernel(loop: Op, initial: list[Value]) -> tuple[Kernel, dict[Value, int
         nonlocal next_word
         if not isinstance(value, Var) or value in copies:
             return
-        if value.op in loop.payload.calls.stack:
+        if value.op in loop.parallel.calls.stack:
             copies[value] = stack[value] = Var(PTR)
         elif op := definition(value, *_ADDRESS_ARITHMETIC):  # repeated, so that neighbouring addresses still look it
             for arg in op.args:
@@ -67,7 +67,7 @@ def make_kernel(loop: Op, initial: list[Value]) -> tuple[Kernel, dict[Value, int
             bring(value)
     start, rounds = (read(builder, I64, slot, word) for word in (Slot.START, Slot.ROUNDS))
     block = clone(loop, copies)
-    block.args, block.payload = [rounds, *initial], None
+    block.args, block.parallel = [rounds, *initial], None
     top, index = Builder([], loop.location), Var(I64)
     substitute(block.body, {block.body.params[0]: top.add(start, index, "nuw nsw")})
     block.body.params[0], block.body.ops[:0] = index, top.ops

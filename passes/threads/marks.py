@@ -37,13 +37,13 @@ def mark_parallel_loops(program: Program, points_to: PointsTo, lines: ParallelLi
             sites = frozenset(op for op in inside if allocates(op, program))
             mark = Parallel(reorders, sites, find_safe_calls(loop, sites, program, points_to))
             if not any(map(mark.owns, _escaping(loop, mark, program, points_to))):
-                loop.payload = mark
+                loop.parallel = mark
                 if reorders:
                     _separate_sums(loop)
 
 
 def is_parallel(op: Op) -> bool:
-    return op.opcode == "for" and isinstance(op.payload, Parallel)
+    return op.opcode == "for" and isinstance(op.parallel, Parallel)
 
 
 def _outermost(region: Region, lines: ParallelLines) -> Iterator[tuple[Op, bool]]:

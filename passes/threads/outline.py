@@ -13,11 +13,11 @@ from ..analysis.effects import counts_references
 from ..analysis.views import is_overrun
 from ..interface import OUT_OF_BOUNDS
 from ..ir.builder import Builder
-from ..ir.ops import LOOPS, MARKERS, PURE, CallAbi, Cell, Declaration, Function, Op, definition
+from ..ir.operations import LOOPS, MARKERS, PURE
+from ..ir.ops import CallAbi, Cell, Declaration, Function, Op, Var, definition
 from ..ir.rewrite import substitute
 from ..ir.types import I32, I64, PTR, array, round_up
-from ..ir.values import NULL, Const, Value, Var, const, i64, symbol, undef
-from ..loops.inner_loops import SELDOM
+from ..ir.values import NULL, Const, Value, const, i64, symbol, undef
 from ..program import Program
 from ..scalar.promote import promote
 from .calls import allocates
@@ -44,17 +44,17 @@ def thread_loops(program: Program) -> None:
     callers = list(program.functions)
     for function in callers:
         for region in function.body.regions():
-            for loop in [op for op in region.ops if is_parallel(op) and op.name != SELDOM]:
+            for loop in [op for op in region.ops if is_parallel(op) and not op.is_cold]:
                 if launch := _Launch.of(loop, program):
                     position = region.ops.index(loop)
                     region.ops[position : position + 1] = launch.emit(function)
-                    split |= {loop.payload for op in loop.body.walk() if op.opcode == "shadow.clear"}
+                    split |= {loop.parallel for op in loop.body.walk() if op.opcode == "shadow.clear"}
         promote(function.body)
     _share_fills(program, callers)
     # Rounds that are reversed on several threads cannot share a shadow.
     for loop in filter(is_parallel, program.walk()) if not program.request.forward else ():
-        for op in loop.body.walk() if loop.payload in split else ():
-            op.name = "" if op.opcode == "shadow.allocate" else op.name
+        for op in loop.body.walk() if loop.parallel in split else ():
+            op.is_pooled = False
 
 
 def _share_fills(program: Program, callers: list[Function]) -> None:
@@ -64,13 +64,14 @@ def _share_fills(program: Program, callers: list[Function]) -> None:
     program.root.body.ops.insert(0, Op("tape.fill_with", [fill]))
     for op in [op for caller in callers for op in caller.body.walk()]:
         if op.opcode == "fill" and op.args[2].type is I64 and not isinstance(op.args[2], Const):
-            op.opcode, op.args, op.payload, op.access = "call", [fill, *op.args], CallAbi(), None
+            op.become("call", [fill, *op.args], abi=CallAbi())
+            op.access = None
 
 
 def _is_safe(op: Op, own: set[Value], mark: Parallel, program: Program) -> bool:
     """Whether it touches nothing that other rounds do, unless through an access."""
     if op.opcode in ("load", "store"):
-        return not op.name
+        return op.is_plain
     if op.opcode == "call":
         return allocates(op, program) or op.callee in mark.calls.names or counts_references(op, program)
     return op.args[0] in own if op.opcode == "tape.rewind" else op.opcode in _SAFE
@@ -92,14 +93,14 @@ class _Launch:
     def of(cls, loop: Op, program: Program) -> "_Launch | None":
         own = defined_in(loop)
         if (
-            not all(_is_safe(op, own, loop.payload, program) for op in loop.body.walk())
+            not all(_is_safe(op, own, loop.parallel, program) for op in loop.body.walk())
             or (operators := find_operators(loop)) is None
         ):
             return None
         initial = [identity(operator, start.type) for operator, start in zip(operators, loop.args[1:], strict=True)]
         kernel, inputs, stack = make_kernel(loop, initial)
-        footprints = find_footprints(kernel.loop, loop.payload)
-        if (inspector := write_inspector(kernel, footprints, loop.payload.calls.written)) is None:
+        footprints = find_footprints(kernel.loop, loop.parallel)
+        if (inspector := write_inspector(kernel, footprints, loop.parallel.calls.written)) is None:
             return None
         return cls(program, loop, operators, kernel, inputs, stack, footprints, inspector)
 
@@ -116,7 +117,7 @@ class _Launch:
         slot_bytes = round_up(self.words * WORD, _LINE)
         job_words = max((word + words_for(value.type) for value, word in self.inputs.items()), default=Job.INPUTS)
         job, outcome = (
-            builder.value("alloca", [i64(1)], PTR, payload=array(I64, words), scale=WORD)
+            builder.value("alloca", [i64(1)], PTR, element=array(I64, words), alignment=WORD)
             for words in (job_words, slot_bytes // WORD)
         )
         fields = {
@@ -150,7 +151,7 @@ class _Launch:
         words = {}
         for original in self.stack:
             assert original.op is not None
-            words[original.op], self.words = self.words, self.words + words_for(original.op.payload)
+            words[original.op], self.words = self.words, self.words + words_for(original.op.element)
         for kernel in (self.kernel, self.inspector):
             top = Builder([])
             places = [top.offset(kernel.slot, word * WORD) for word in words.values()]
@@ -179,7 +180,7 @@ class _Launch:
                     continue
                 original, builder = originals[op], Builder([], op.location)
                 varying = {old: new for old, new in zip(original.args[1:], op.args[1:], strict=True) if old in own}
-                key = (op.payload, *original.args[1:])
+                key = (op.error_path, *original.args[1:])
                 with builder.inside(builder.branch(op.args[0]).body):
                     places = self._give_back(builder, list(varying.values()), first_word)
                     exits[key] = original, dict(zip(varying, places, strict=True))
@@ -192,11 +193,11 @@ class _Launch:
         status = builder.resize(read(builder, I64, outcome, Slot.STATUS), I32)
         with builder.inside(builder.branch(builder.compare("ne", status, 0)).body):
             for alloca, word in stack.items():
-                builder.store(read(builder, alloca.payload, outcome, word), alloca.result, scale=1)
+                builder.store(read(builder, alloca.element, outcome, word), alloca.result, alignment=1)
             taken = read(builder, I64, outcome, Slot.EXIT)
             for number, (op, places) in enumerate(exits, 1):
                 args = [read(builder, a.type, outcome, places[a]) if a in places else a for a in op.args[1:]]
-                builder.op("exit", [builder.compare("eq", taken, number), *args], payload=op.payload)
+                builder.op("exit", [builder.compare("eq", taken, number), *args], error_path=op.error_path)
             builder.op("check", [status])
 
     def _needs(self) -> Needs:
@@ -205,7 +206,7 @@ class _Launch:
             needs |= Needs.TAPE
         if any(op.opcode == "call" for op in inside):
             needs |= Needs.ALLOCATOR
-        if not self.program.request.forward and any(op.opcode == "shadow.allocate" and op.name for op in inside):
+        if not self.program.request.forward and any(op.opcode == "shadow.allocate" and op.is_pooled for op in inside):
             Builder(self.kernel.loop.body.ops).op("tape.forget")  # the mirror may split between any two rounds
             needs |= Needs.OWN_POOL
         return needs
@@ -223,7 +224,7 @@ class _Launch:
         for op in map(twins.__getitem__, additions):
             size = op.args[0].type.size
             op.add_result(op.args[0].type)
-            op.opcode, op.name, op.args, op.payload, op.scale = "atomicrmw", "fadd", op.args[::-1], "monotonic", size
+            op.become("atomicrmw", [op.address, op.value], operator="fadd", ordering="monotonic", alignment=size)
         return atomic
 
     def _shift_additions(self) -> None:
@@ -245,7 +246,7 @@ class _Launch:
             builder.set(cell, initial)
         slots, slot_bytes = read(builder, PTR, job, Job.SLOTS), read(builder, I64, job, Job.SLOT_BYTES)
         blocks = builder.loop(read(builder, I64, job, Job.BLOCKS))
-        blocks.name = SELDOM
+        blocks.is_cold = True
         with builder.inside(blocks.body):
             slot = builder.offset(slots, builder.mul(blocks.body.params[0], slot_bytes))
             with builder.inside(builder.branch(builder.compare("ne", read(builder, I64, slot, Slot.ROUNDS), 0)).body):

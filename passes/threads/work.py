@@ -2,10 +2,10 @@
 
 from ..analysis.plan import recomputation_cost
 from ..ir.builder import Builder
-from ..ir.ops import LOOPS, Op, Region
+from ..ir.operations import LOOPS
+from ..ir.ops import Op, Region
 from ..ir.types import F64
 from ..ir.values import Value, const
-from ..loops.inner_loops import SELDOM
 from .kernel import Kernel, defined_in
 
 _MANY_ROUNDS = 1 << 14  # for a count that is not known ahead: the user did ask for threads
@@ -43,7 +43,7 @@ def _split(region: Region) -> tuple[int, list[Op]]:
     fixed, loops = 0, []
     for op in region.ops:
         if op.opcode in LOOPS:
-            loops += [op] if op.name != SELDOM else []
+            loops += [op] if not op.is_cold else []
             continue
         fixed += _COSTS.get(op.opcode) or recomputation_cost(op)
         for cost, inner_loops in map(_split, op.regions):
