@@ -3,18 +3,6 @@
 Importing a module registers its overrides. Nothing is compiled, and SciPy is not imported, until one is needed.
 """
 
-from . import (  # noqa: F401
-    complex_functions,
-    eigenvalues,
-    extrema,
-    factorizations,
-    least_squares,
-    polynomials,
-    powers,
-    products,
-    sampling,
-    singular_values,
-    special_points,
-    systems,
-)
+from . import complex_functions, extrema, polynomials, powers, sampling, special_points  # noqa: F401
+from .linalg import eigenvalues, factorizations, least_squares, products, singular_values, systems  # noqa: F401
 from .special import calls  # noqa: F401

@@ -9,7 +9,7 @@ from numba.core.typing import signature
 from numpy.polynomial import polyutils
 
 from ..._emit.overrides import Lowering, call_dispatcher, overrides
-from .matrices import epsilon, like
+from .linalg.matrices import epsilon, like
 from .routes import NoDerivativeError, constant_in, count_as_result, defjvp, defvjp, is_traced, jit, replaces, site_of
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numba.np.linalg import _compute_singular_values
 
+from ..routes import NoDerivativeError, defjvp, defvjp, jit, jit_wrapper, replaces
 from .faults import SMOOTH, TOLD_APART
 from .gaps import check_gaps
 from .matrices import adjoint, epsilon, from_lower_triangle, largest, like, onto_lower_triangle, scale_columns
-from .routes import NoDerivativeError, defjvp, defvjp, jit, jit_wrapper, replaces
 from .ties import check_cotangent, order, over_gaps, resolution, settle, split_ties, used_columns, with_diagonal
 from .undefined import expect_marks, mark
 

@@ -11,10 +11,10 @@ import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
 
-from ..._core.undefined import announce_marks
-from ..._emit.overrides import call_dispatcher
+from ...._core.undefined import announce_marks
+from ...._emit.overrides import call_dispatcher
+from ..routes import SHORT_SITES, count_as_result, defjvp, defvjp, jit
 from .faults import SMOOTH, refuse
-from .routes import SHORT_SITES, count_as_result, defjvp, defvjp, jit
 
 _QUIET_NAN, _PAYLOADS = 0x7FF8 << 48, 1 << 22
 _SHIFT = 29  # a float32 keeps the bits above these

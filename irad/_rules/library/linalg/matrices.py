@@ -6,7 +6,7 @@ import numpy as np
 from numba.core import types
 from numba.extending import overload
 
-from .routes import jit
+from ..routes import jit
 
 
 def adjoint(a: Any) -> Any:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ..routes import NoDerivativeError, defjvp, defvjp, jit, replaces
 from .fortran import blas, fortran_copy
 from .matrices import adjoint, adjoint_if, epsilon, from_lower_triangle, largest, onto_lower_triangle
-from .routes import NoDerivativeError, defjvp, defvjp, jit, replaces
 
 
 @jit

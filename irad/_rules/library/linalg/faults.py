@@ -1,6 +1,6 @@
 """The reasons for which a decomposition has no derivative at a point."""
 
-from .routes import NoDerivativeError, jit
+from ..routes import NoDerivativeError, jit
 
 SMOOTH, REPEATED, NEARLY_REPEATED, VANISHING, FREE_PHASE, FREE_BASIS, TOLD_APART = range(7)
 

@@ -10,11 +10,10 @@ import numpy as np
 from numba.core import types
 from numba.extending import overload
 
-from ..registry import defjvp, defvjp
+from ..routes import constant_in, defjvp, defvjp, is_traced, jit, proxy
 from .faults import FREE_BASIS, FREE_PHASE, NEARLY_REPEATED, REPEATED, SMOOTH, refuse
 from .gaps import check_value_gaps, tie_width, unreliable_vectors
 from .matrices import epsilon, largest, like
-from .routes import constant_in, is_traced, jit, proxy
 from .undefined import expect_marks, mark
 
 

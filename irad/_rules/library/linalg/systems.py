@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._functions.helpers import stop_gradient
+from ...._functions.helpers import stop_gradient
+from ..routes import NoDerivativeError, constant_in, defjvp, defvjp, is_traced, jit, jit_wrapper, replaces
 from .fortran import INTEGER, fortran_copy, lapack
 from .matrices import adjoint, adjoint_if, columns, epsilon, largest, like, scale_columns
 from .products import seed_times, times_seed
-from .routes import NoDerivativeError, constant_in, defjvp, defvjp, is_traced, jit, jit_wrapper, replaces
 
 
 @replaces(np.linalg.solve)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._functions.helpers import stop_gradient
+from ...._functions.helpers import stop_gradient
+from ..routes import NoDerivativeError, constant_in, defjvp, defvjp, jit, jit_wrapper, replaces
 from .matrices import adjoint, columns, epsilon, largest, scale_columns
-from .routes import NoDerivativeError, constant_in, defjvp, defvjp, jit, jit_wrapper, replaces
 from .singular_values import known_singular_values
 from .ties import resolution
 

@@ -12,9 +12,9 @@ import numpy as np
 from numba.core import types
 from numba.np.linalg import _oneD_norm_2
 
-from ..._emit.overrides import Lowering, call_dispatcher, overrides
+from ...._emit.overrides import Lowering, call_dispatcher, overrides
+from ..routes import amended, amended_foreign, constant, constant_in, defjvp, defvjp, jit, jit_wrapper, proxy, weigh
 from .matrices import adjoint, columns, largest
-from .routes import amended, amended_foreign, constant, constant_in, defjvp, defvjp, jit, jit_wrapper, proxy, weigh
 
 
 @jit

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ..routes import constant_in, jit
 from .faults import NEARLY_REPEATED, refuse
 from .matrices import epsilon, largest
-from .routes import constant_in, jit
 
 _DOMINANT = 1e3
 """A turn that exceeds the rest of the derivative by this factor has not cancelled."""

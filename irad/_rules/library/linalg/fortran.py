@@ -7,7 +7,7 @@ from numba.core import cgutils, errors, types
 from numba.extending import get_cython_function_address, intrinsic
 from numba.np.linalg import F_INT_nbtype, F_INT_nptype, get_blas_kind
 
-from .routes import jit
+from ..routes import jit
 
 INTEGER = F_INT_nptype
 

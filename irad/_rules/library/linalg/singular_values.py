@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numba.np.linalg import _compute_singular_values
 
-from ..._functions.helpers import stop_gradient
+from ...._functions.helpers import stop_gradient
+from ..routes import constant_in, defjvp, defvjp, is_traced, jit, jit_wrapper, proxy, replaces
 from .faults import FREE_BASIS, SMOOTH, VANISHING, refuse
 from .gaps import check_gaps
 from .matrices import adjoint, epsilon, largest, scale_columns
-from .routes import constant_in, defjvp, defvjp, is_traced, jit, jit_wrapper, proxy, replaces
 from .ties import (
     check_cotangent,
     has_free_basis,
