@@ -33,6 +33,7 @@ These describe memory that other code manages. Each returns its last operand, or
 
     ptr  irad.claim(i64 bytes, ptr)                   new memory, which is there
     ptr  irad.adopt(i64 bytes, ptr handle)            a new handle, whose data may be resized
+    ptr  irad.adopt.shadow(i64 bytes, ptr handle)     the same, from the pool of shadows of an inner derivative
     ptr  irad.resized(ptr handle, i64 bytes, ptr)     its data has moved to memory of that size
     ptr  irad.data.at(ptr handle, ptr data)           where its data is now
     void irad.note.T(T value, ptr)                    that code stores, or has stored, this value there
@@ -91,7 +92,7 @@ class Argument:
     mixed: bool = False
     transient: bool = False
     uncleared: tuple[int, int, int] | None = None
-    """For the CPU passes to clear the shadow: the root's parameters with its address and element count, and the itemsize."""
+    """To have the shadow cleared: the root's parameters with its address and element count, and the itemsize."""
 
 
 class Effect(Enum):
@@ -169,6 +170,8 @@ class External:
     """Whether what it reads counts as reaching the result."""
     rereads: tuple[int, ...] = ()
     """Cells that hold pointers. Its adjoint reads what those lead to in place, so that must not change meanwhile."""
+    gives_shadows: bool = False
+    """Whether it allocates the pooled shadows of an inner derivative, whose tangents can be pooled along with them."""
 
 
 @dataclass(frozen=True)
@@ -202,6 +205,8 @@ class Split:
     """Reverse mode, whose reverse sweep is a function of its own, to be called later and any number of times."""
 
     lanes: int = 1
+    lends_arguments: bool = False
+    """Whether the arguments that the function does not write keep their contents and their place until then."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ With several lanes a shadow is as many times as large as its memory, and each fl
 
 from functools import partial, reduce
 
-from ..calculus.partials import GUARDED_PRODUCT, GUARDED_RATIO
+from ..calculus.partials import STRONG_PRODUCT, STRONG_RATIO
 from ..codegen.instructions import RELAXED, SUM_FLAGS
 from ..interface import JOIN_SETS, Goal, Structure
 from ..ir.builder import Builder
@@ -35,17 +35,21 @@ class Numbers:
         """The tangent of the result of `op`, from those of its operands."""
         type = self.type(op.result.type)
         if op.opcode == "select" and len(terms) == 2:
-            return builder.select(op.args[0], terms[0][0], terms[1][0])
+            (chosen, _), (otherwise, _) = terms
+            return builder.select(op.condition, chosen, otherwise)
         parts = [self.scale(builder, builder.resize(tangent, type), slope) for tangent, slope in terms]
         return reduce(lambda left, right: builder.value("fadd", [left, right], flags=SUM_FLAGS), parts)
 
     def scale(self, builder: Builder, amount: Value, slope: Slope) -> Value:
-        request, factors, divisor = self.request, slope.factors, slope.divisor
+        """amount * slope."""
+        request = self.request
+        factors, divisor = slope.factors, slope.divisor
         if divisor is not None and not (request.traceable and number_of(divisor) is None):
-            factors, divisor = factors_of(builder, factors[0], divisor, may_overflow=not self.has_strong_zeros), None
+            factors = factors_of(builder, factors[0], divisor, may_overflow=not self.has_strong_zeros)
+            divisor = None
         if divisor is not None:
-            product: Value = builder.value("math", [amount, *factors, divisor], function=GUARDED_RATIO, flags=RELAXED)
-        elif request.traceable:  # the derivative of a guarded product is not zero just because a factor is
+            product: Value = builder.value("math", [amount, *factors, divisor], function=STRONG_RATIO, flags=RELAXED)
+        elif request.traceable:  # the derivative of a strong product is not zero just because a factor is
             product = reduce(partial(_traceable_product, builder), factors, amount)
         else:
             product = multiply(builder, amount, factors, self.has_strong_zeros)
@@ -54,23 +58,23 @@ class Numbers:
 
 def _traceable_product(builder: Builder, amount: Value, factor: Value) -> Value:
     if is_harmless(factor):
-        return multiply(builder, amount, [factor], guarded=False)
-    return builder.value("math", [amount, factor], function=GUARDED_PRODUCT, flags=RELAXED)
+        return multiply(builder, amount, [factor], has_strong_zeros=False)
+    return builder.value("math", [amount, factor], function=STRONG_PRODUCT, flags=RELAXED)
 
 
 def expand_products(program: Program) -> None:
-    """The outermost derivative spells out the guarded products, and the slopes, that inner ones have left."""
-    request = program.request
+    """The outermost derivative spells out the products with strong zeros, and the slopes, that inner ones have left."""
+    has_strong_zeros = program.has_strong_zeros or program.request.goal is not Goal.TRY_ALL
 
     def spell(op: Op, builder: Builder) -> Value | None:
-        if op.opcode != "math" or op.function not in (GUARDED_PRODUCT, GUARDED_RATIO):
+        if op.opcode != "math" or op.function not in (STRONG_PRODUCT, STRONG_RATIO):
             return define(op, builder)
         amount, factor, *divisors = op.args
         # An overflow in an inner derivative could go unseen.
         factors = factors_of(builder, factor, divisors[0], may_overflow=False) if divisors else (factor,)
-        return multiply(builder, amount, factors, guarded=program.has_strong_zeros or request.goal is not Goal.TRY_ALL)
+        return multiply(builder, amount, factors, has_strong_zeros)
 
-    for region in [] if request.traceable else [r for f in program.functions for r in f.body.regions()]:
+    for region in (region for function in program.functions for region in function.body.regions()):
         region.ops = expanded(region.ops, spell)
 
 

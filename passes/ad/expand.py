@@ -15,7 +15,9 @@ from ..ir.values import Value, const
 
 def _direction(x: Term, y: Term) -> Term:
     """`x / hypot(x, y)`. Scaled by a power of two, as the radius itself may overflow or be subnormal."""
-    size, small, large = abs(x) + abs(y), 2**13 * math.sqrt(x.tiny), 0.5 / math.sqrt(x.tiny)  # squares stay in range
+    size = abs(x) + abs(y)
+    small = 2**13 * math.sqrt(x.tiny)  # between these two, squares stay in range
+    large = 0.5 / math.sqrt(x.tiny)
     scale = where(size.is_before(large), constant_like(x, 1), 1 / (8 * large))
     scale = where(size.is_before(small), constant_like(x, small**-2), scale)
     x, y = x * scale, y * scale
@@ -37,8 +39,9 @@ def _sech_squared(x: Term, tanh: Term) -> Term:
 
     One from a device's library gets no branch, whose result would need a tape.
     """
-    call_of_tanh, builder = definition(tanh.value, "math"), x.builder
-    if call_of_tanh is None or call_of_tanh.payload or "contract" in call_of_tanh.flags:
+    builder = x.builder
+    call_of_tanh = definition(tanh.value, "math")
+    if call_of_tanh is None or call_of_tanh.symbol or "contract" in call_of_tanh.flags:
         return _tanh_and_slope(x)[1]
     choice = builder.branch(abs(x).is_before(2).value)
     middle, tails = choice.regions
@@ -55,13 +58,13 @@ _DEFINITIONS: dict[str, Callable[..., Term]] = {"direction": _direction, "sech2"
 def define(op: Op, builder: Builder) -> Value | None:
     if op.opcode != "math" or op.function not in _DEFINITIONS:
         return None
-    return _DEFINITIONS[op.name](*(Term(arg, builder) for arg in op.args)).value
+    return _DEFINITIONS[op.function](*(Term(arg, builder) for arg in op.args)).value
 
 
 def define_beside_slopes(op: Op, builder: Builder) -> Value | None:
     """A `tanh` that need not be exact is spelled out too, to share the exponential of its slope."""
     if op.opcode == "math" and op.function == "tanh" and "contract" in op.flags and op.symbol is None:
-        return _tanh_and_slope(Term(op.args[0], builder))[0].value
+        return _tanh_and_slope(Term(op.value, builder))[0].value
     return define(op, builder)
 
 

@@ -26,16 +26,18 @@ class Slope:
 def linearize(body: Region, activity: Activity, request: Request) -> dict[Op, list[Slope]]:
     slopes = {}
     for region in body.regions():
-        ops, region.ops = region.ops, []
+        ops = region.detach()
+        builder = Builder(region.ops)
         for op in ops:
-            region.ops.append(op)
+            builder.location = op.location
+            builder.ops.append(op)
             if not op.regions and op.results and op.result in activity:
-                slopes[op] = slopes_of(op, Builder(region.ops, op.location), activity, request)
+                slopes[op] = slopes_of(op, builder, activity, request)
     return slopes
 
 
 def slopes_of(op: Op, builder: Builder, activity: Activity, request: Request) -> list[Slope]:
-    """`op` is the builder's last operation."""
+    """`op` is the builder's last operation. It may be spelled out too, to share work with its slopes."""
     start = len(builder.ops) - 1
     slopes = [slope for slope in _slopes(op, builder, activity, request) if slope.operand in activity]
     if not request.traceable:
@@ -46,14 +48,13 @@ def slopes_of(op: Op, builder: Builder, activity: Activity, request: Request) ->
 def _slopes(op: Op, builder: Builder, activity: Activity, request: Request) -> list[Slope]:
     one = (const(op.result.type, 1),)
     if op.opcode == "select":
-        condition, chosen, otherwise = op.args
-        return [Slope(chosen, one, gate=condition), Slope(otherwise, one, gate=builder.negate(condition))]
-    if op.opcode in ("fpext", "fptrunc", "freeze", "input"):
-        return [Slope(op.args[0], one)]
+        return [Slope(op.chosen, one, gate=op.condition), Slope(op.otherwise, one, gate=builder.negate(op.condition))]
+    if (partials := partials_of(op)) is None:  # it passes a value on, perhaps in another precision
+        return [Slope(getattr(op, name), one) for name in op.operation.linear_in]
     result, *operands = (Term(value, builder) for value in (op.result, *op.args))
     return [
         _slope(operand, partial(result, *operands), result, request)
-        for operand, partial in zip(op.args, partials_of(op) or (), strict=False)
+        for operand, partial in zip(op.args, partials, strict=False)
         if partial is not None and operand in activity
     ]
 

@@ -12,25 +12,26 @@ _FRACTION_BITS = {16: 10, 32: 23, 64: 52}
 
 
 def is_harmless(factor: Value) -> bool:
-    """Whether it is a constant that needs no guard."""
+    """Whether it is a constant that is neither zero nor infinite."""
     known = number_of(factor)
     return known is not None and known != 0 and math.isfinite(known)
 
 
-def multiply(builder: Builder, amount: Value, factors: Sequence[Value], guarded: bool) -> Value:
-    """If `guarded`, the product is zero where the amount or a factor is, even if another is infinite or NaN."""
+def multiply(builder: Builder, amount: Value, factors: Sequence[Value], has_strong_zeros: bool) -> Value:
+    """With strong zeros the product is zero where the amount or a factor is, even if another is infinite or NaN."""
     product = amount
     for factor in factors:
         if number_of(factor) == -1:
             product = builder.value("fneg", [product], flags=RELAXED)
         elif number_of(factor) != 1:
             product = builder.value("fmul", [product, builder.spread(factor, amount.type)], flags=RELAXED)
-    if not guarded or all(map(is_harmless, factors)):
+    if not has_strong_zeros or all(map(is_harmless, factors)):
         return product
     has_slope, *others = (builder.compare("une", factor, 0) for factor in factors)
     for other in others:
         has_slope = builder.select(has_slope, other, FALSE)
-    counts, nothing = builder.compare("une", amount, 0), zero(amount.type)
+    counts = builder.compare("une", amount, 0)
+    nothing = zero(amount.type)
     if amount.type is factors[0].type:
         return builder.select(builder.select(counts, has_slope, FALSE), product, nothing)
     return builder.select(has_slope, builder.select(counts, product, nothing), nothing)
@@ -59,7 +60,8 @@ def factors_of(builder: Builder, dividend: Value, divisor: Value, may_overflow: 
 
 def _without_underflow(numerator: Term, denominator: Term) -> tuple[Term, ...]:
     """The reciprocal comes first if it enlarges, and last if it shrinks."""
-    inverse, enlarges = 1 / denominator, abs(denominator) < 1
+    inverse = 1 / denominator
+    enlarges = abs(denominator) < 1
     return where(enlarges, inverse, numerator), where(enlarges, numerator, inverse)
 
 

@@ -1,15 +1,11 @@
 """Writes the reverse sweep: the mirror image of each region, with the adjoint of each active operation.
 
-The result still uses the forward sweep's values as if they were in scope; `tape` makes that true. This pass adds:
-
-    accumulate  args [value, pointer]: adds to what is there
-    check       args [status]: ends the sweep with that status, unless it is zero
-    undo        args [pointer]: the place to restore what the store in `payload` overwrote, should the plan want it
-    widen       args [shadow, bytes, is wanted, is allowed]: for `wide_sums`, a `LONG_SUM` ahead of its loop's mirror.
-                The accumulations that it concerns have the same `payload`
+In the equations `dv` is the cotangent of a value `v`, and `dp` the shadow of a pointer `p`. The result still uses the
+forward sweep's values as if they were in scope; `tape` makes that true.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 from ..analysis.activity import Activity
 from ..analysis.effects import counts_references, touched
@@ -17,62 +13,33 @@ from ..codegen.instructions import SUM_FLAGS
 from ..errors import Refusal
 from ..ir.builder import Builder
 from ..ir.memory import Access, Space
-from ..ir.operations import LOOPS
-from ..ir.ops import Cell, Function, Op, Region, Var
-from ..ir.rewrite import clone_region, substitute
-from ..ir.types import F64, I8, PTR
+from ..ir.ops import Cell, Function, LongSum, Op, Region, Var
+from ..ir.rewrite import clone_region, erase_all, substitute
+from ..ir.types import F64, PTR
 from ..ir.values import TRUE, Value, zero
 from ..program import Program, Sweeps
 from ..scalar.promote import promote
 from ..scalar.simplify import simplify
 from .algebra import Numbers
-from .linearize import Slope, linearize
+from .linearize import linearize
 from .shadows import Shadows, has_memory_adjoint, only_marks
 
-LONG_SUM, WIDEN = "long_sum", "widen"
-
-
-@dataclass(frozen=True, eq=False)
-class _LongSum:
-    access: Access
+# OLD SPELLING
+LONG_SUM = "long_sum"
+# END OF OLD SPELLING
 
 
 def reverse(program: Program, activity: Activity, shadows: Shadows, replayed: set[Op]) -> list[Sweeps]:
-    """The rounds of `replayed` loops come first in the result, as sweeps of their own inside the root's."""
+    """The iterations of `replayed` loops come first in the result, as sweeps of their own inside the root's."""
     functions = _with_adjoints(program, activity, shadows)
     adjoints = {function: Function(function.name + ".reverse", Region([Var(PTR)])) for function in functions}
     if not program.request.split:
         del adjoints[program.root]
-    inputs = {function: [p for p in function.body.params if p in activity] for function in functions}
-    sweeps = []
-    for function in functions:
-        body = function.body
-        reverser = _Reverser(program, activity, shadows, linearize(body, activity, program.request), adjoints, inputs)
-        reverser.replayed = replayed
-        turn = Op("turn", body.yields)
-        reverser.region(body)
-        body.yields = [reverser.take(param) for param in inputs[function]]
-        for region in body.regions():
-            region.ops = [op for op in region.ops if op.opcode != "output" and not only_marks(op, program)]
-        body.ops += [turn, *reverser.builder.ops]
-        for region in body.regions():  # replayed rounds have them too
-            region.ops = [op for op in region.ops if op.opcode != LONG_SUM]
-        promote(body)
-        simplify(body)
-        remaining = set(body.regions())
-        sweeps += [each for each in reverser.rounds if each.function.body in remaining]
-        sweeps.append(Sweeps(function, turn, reverser.mirrors, adjoints.get(function)))
-    return sweeps
-
-
-def _with_own_scratch(body: Region) -> Region:
-    """Names the arrays that it writes afresh, since the replay reads nothing that this copy leaves in them."""
-    accesses = [op for op in body.walk() if op.access and op.access.space is Space.PRIMAL]
-    renamed = {m: replace(m) for op in accesses if op.access and op.opcode == "store" for m in op.access.memories}
-    for op in accesses:
-        assert op.access is not None
-        op.access = replace(op.access, memories=frozenset(renamed.get(m, m) for m in op.access.memories))
-    return body
+    return [
+        sweeps
+        for function in functions
+        for sweeps in _Reverser(program, function, activity, shadows, adjoints, replayed).run()
+    ]
 
 
 def _with_adjoints(program: Program, activity: Activity, shadows: Shadows) -> list[Function]:
@@ -80,7 +47,7 @@ def _with_adjoints(program: Program, activity: Activity, shadows: Shadows) -> li
 
     def is_active(op: Op) -> bool:
         if op.opcode == "invoke":
-            return op.payload in found
+            return op.invoked in found
         return has_memory_adjoint(op, activity) or op.opcode.startswith("shadow.") or op in shadows.operands
 
     found = [program.root]
@@ -89,160 +56,243 @@ def _with_adjoints(program: Program, activity: Activity, shadows: Shadows) -> li
     return found
 
 
+def _with_own_scratch(body: Region) -> Region:
+    """Names the arrays that it writes afresh, since the replay reads nothing that this copy leaves in them."""
+    ops = body.walk()
+    renamed = {memory: replace(memory) for op in ops if op.opcode == "store" for memory in touched(op)}
+    for op in ops:
+        if op.access and op.access.space is Space.PRIMAL:
+            op.access = replace(op.access, memories=frozenset(renamed.get(m, m) for m in op.access.memories))
+    return body
+
+
 class _Reverser:
+    """Of one function. To the adjoints of externals it is a `ReverseSweep`."""
+
     def __init__(
         self,
         program: Program,
+        function: Function,
         activity: Activity,
         shadows: Shadows,
-        slopes: dict[Op, list[Slope]],
         adjoints: dict[Function, Function],
-        inputs: dict[Function, list[Var]],
+        replayed: set[Op],
     ) -> None:
-        self.activity, self.shadows, self.slopes = activity, shadows, slopes
-        self.program, self.adjoints, self.inputs = program, adjoints, inputs
+        self.program = program
         self.request = program.request
-        self.operands: dict[Value, Access] = {}
-        self.builder, self.algebra = Builder([]), Numbers(program)
+        self.function = function
+        self.activity = activity
+        self.shadows = shadows
+        self.adjoints = adjoints
+        self.replayed = replayed
+        self.slopes = linearize(function.body, activity, program.request)
+        self.algebra = Numbers(program)
+        self.builder = Builder([])
         self.cells: dict[Value, Cell] = {}
         self.mirrors: dict[Region, Region] = {}
-        self.replayed: set[Op] = set()
-        self.rounds: list[Sweeps] = []
-        self.long_sums: dict[Op, _LongSum] = {}  # of loads
+        self.iterations: list[Sweeps] = []
+        self.long_sums: dict[Op, LongSum] = {}  # of loads
+        self.operands: dict[Value, Access] = {}  # of the external at hand
 
-    def _zero(self, value: Value) -> Value:
-        return zero(self.algebra.type(value.type))
+    def run(self) -> list[Sweeps]:
+        body = self.function.body
+        turn = Op("turn", body.yields)
+        self._region(body)
+        body.yields = [self.cotangent(param) for param in self._inputs(self.function)]
+        erase_all(body, lambda op: op.opcode == "output" or only_marks(op, self.program))
+        body.ops += [turn, *self.builder.ops]
+        erase_all(body, lambda op: op.opcode == "long_sum")  # replayed iterations have them too
+        promote(body)
+        simplify(body)
+        remaining = set(body.regions())
+        iterations = [each for each in self.iterations if each.function.body in remaining]
+        return [*iterations, Sweeps(self.function, turn, self.mirrors, self.adjoints.get(self.function))]
 
-    def take(self, value: Value) -> Value:
+    def cotangent(self, value: Value) -> Value:
         if value not in self.cells:
             return self._zero(value)
         return self.builder.resize(self.builder.get(self.cells[value]), self.algebra.type(value.type))
 
-    def give(self, value: Value, amount: Value) -> None:
-        if value in self.activity:
-            type = self.algebra.type(F64 if value in self.program.wide_cotangents else value.type)
-            builder, cell = self.builder, self.cells.setdefault(value, Cell(zero(type)))
-            builder.set(cell, builder.value("fadd", [builder.get(cell), builder.resize(amount, type)], flags=SUM_FLAGS))
+    def add_cotangent(self, value: Value, amount: Value) -> None:
+        if value not in self.activity:
+            return
+        builder = self.builder
+        type = self.algebra.type(F64 if value in self.program.wide_cotangents else value.type)
+        cell = self.cells.setdefault(value, Cell(zero(type)))
+        builder.set(cell, builder.value("fadd", [builder.get(cell), builder.resize(amount, type)], flags=SUM_FLAGS))
 
-    cotangent, add_cotangent = take, give
+    # OLD SPELLING
+    take, give = cotangent, add_cotangent
+    # END OF OLD SPELLING
 
     def shadow(self, pointer: Value) -> tuple[Value, Access] | None:
         return (self.shadows.pointers[pointer], self.operands[pointer]) if pointer in self.operands else None
 
-    def region(self, region: Region) -> None:
-        builder = self.builder
-        for op in reversed(region.ops):
-            builder.location = op.location
-            if op.opcode == "if":
-                self._branch(op)
-            elif op in self.replayed and any(result in self.activity for result in op.results):
-                self._replay(op)
-            elif op.opcode in LOOPS:
-                self._loop(op)
-            elif op.opcode == "invoke" and op.invoked in self.adjoints:
-                self._invoke(op)
-            elif has_memory_adjoint(op, self.activity):
-                self._memory(op)
-            elif op in self.shadows.operands:
-                external, self.operands = self.program.external(op), self.shadows.operands[op]
-                if external is None or external.adjoint is None:
-                    raise Refusal("the call here has no derivative in reverse mode", "Use forward mode.", op.location)
-                external.adjoint(op, self)
-            elif op.opcode == LONG_SUM:
-                self._long_sum(op)
-            elif op.opcode == "output":
-                value, seed = op.args
-                self.give(
-                    value,
-                    builder.load(self.algebra.type(value.type), seed, alignment=1) if seed.type.is_pointer else seed,
-                )
-            elif op.opcode == "shadow.resize" or (op.opcode == "shadow.allocate" and op.is_pooled):
-                builder.op("shadow.unresize" if op.opcode == "shadow.resize" else "shadow.clear", op.results)
-            elif op in self.slopes:
-                cotangent = self.take(op.result)
-                for slope in self.slopes[op]:
-                    self.give(slope.operand, self.algebra.scale(builder, cotangent, slope))
-                if op.opcode == "input":
-                    builder.op("accumulate", [cotangent, op.args[1]], alignment=1)
+    def _zero(self, value: Value) -> Value:
+        return zero(self.algebra.type(value.type))
 
-    def _memory(self, op: Op) -> None:
-        assert op.access is not None
-        builder, access = self.builder, replace(op.access, space=Space.SHADOW)
-        address = op.args[op.opcode == "store"]
-        shadow = self.shadows.pointers[address]
-        if op.opcode == "load":
-            amount, long_sum = self.take(op.result), self.long_sums.get(op)
-            builder.op("accumulate", [amount, shadow], alignment=op.alignment or 1, access=access, payload=long_sum)
-        elif op.opcode == "fill":
-            builder.op("fill", [shadow, zero(I8), builder.mul(op.args[2], self.request.lanes)], access=access)
-        else:
-            value, nothing, alignment = op.args[0], self._zero(op.args[0]), op.scale or 1
-            if value in self.activity:
-                self.give(value, builder.load(nothing.type, shadow, alignment=alignment, access=access))
-            builder.store(nothing, shadow, alignment=alignment, access=access)
-            builder.op("undo", [address], original=op)
+    def _inputs(self, function: Function) -> list[Var]:
+        return [param for param in function.body.params if param in self.activity]
+
+    def _region(self, region: Region) -> None:
+        for op in reversed(region.ops):
+            self.builder.location = op.location
+            if op in self.shadows.operands:
+                self._external(op)
+            elif op.opcode in _CASES:
+                _CASES[op.opcode](self, op)
+            elif op in self.slopes:
+                self._arithmetic(op)
+
+    def _arithmetic(self, op: Op) -> None:
+        """r = f(x, y)  reverses to  dx += dr * f_x; dy += dr * f_y."""
+        cotangent = self.cotangent(op.result)
+        for slope in self.slopes[op]:
+            self.add_cotangent(slope.operand, self.algebra.scale(self.builder, cotangent, slope))
+
+    def _input(self, marker: Op) -> None:
+        """r = input(x, gradient)  reverses to  dx += dr; *gradient += dr."""
+        if marker.result in self.activity:
+            self._arithmetic(marker)
+            self.builder.accumulate(self.cotangent(marker.result), marker.seed, alignment=1)
+
+    def _output(self, marker: Op) -> None:
+        """output(y, seed)  reverses to  dy += *seed."""
+        seed = marker.seed
+        if seed.type.is_pointer:
+            seed = self.builder.load(self.algebra.type(marker.value.type), seed, alignment=1)
+        self.add_cotangent(marker.value, seed)
+
+    def _load(self, load: Op) -> None:
+        """v = *p  reverses to  *dp += dv."""
+        if has_memory_adjoint(load, self.activity):
+            self.shadows.slot(load).accumulate(self.builder, self.cotangent(load.result), self.long_sums.get(load))
+
+    def _store(self, store: Op) -> None:
+        """*p = v  reverses to  dv += *dp; *dp = 0."""
+        if not has_memory_adjoint(store, self.activity):
+            return
+        slot = self.shadows.slot(store)
+        if store.value in self.activity:
+            self.add_cotangent(store.value, slot.load(self.builder, self.algebra.type(store.value.type)))
+        # The store overwrote *p, so nothing flows back to its old contents.
+        slot.store(self.builder, self._zero(store.value))
+        # A placeholder: the tape planner may restore the old *p here rather than save the loads of it.
+        self.builder.op("undo", [store.address], original=store)
+
+    def _fill(self, fill: Op) -> None:
+        """p[:n] = constant  reverses to  dp[:n] = 0."""
+        if has_memory_adjoint(fill, self.activity):
+            self.shadows.slot(fill).clear(self.builder, self.builder.mul(fill.size, self.request.lanes))
+
+    def _allocation(self, shadow: Op) -> None:
+        """Where an allocation's life starts, its shadow's ends. A pooled one has to be zero for its next user."""
+        if shadow.is_pooled:
+            self.builder.op("shadow.clear", [shadow.result])
+
+    def _resize(self, shadow: Op) -> None:
+        """new[:n] = old[:n]  reverses to a move of the cotangents back into the old memory."""
+        self.builder.op("shadow.unresize", [shadow.result])
+
+    def _external(self, call: Op) -> None:
+        external = self.program.external(call)
+        if external is None or external.adjoint is None:
+            raise Refusal("the call here has no derivative in reverse mode", "Use forward mode.", call.location)
+        self.operands = self.shadows.operands[call]
+        external.adjoint(call, self)
+
+    def _invoke(self, call: Op) -> None:
+        """f(x)  becomes  frame = f(x),  and reverses to  dx += f.reverse(frame)."""
+        if call.invoked not in self.adjoints:
+            return
+        arguments = dict(zip(call.invoked.body.params, call.arguments, strict=True))
+        inputs = self._inputs(call.invoked)
+        types = [self.algebra.type(param.type) for param in inputs]
+        mirror = self.builder.op("invoke", [call.add_result(PTR)], types, invoked=self.adjoints[call.invoked])
+        for param, derivative in zip(inputs, mirror.results, strict=True):
+            self.add_cotangent(arguments[param], derivative)
 
     def _long_sum(self, mark: Op) -> None:
-        builder, lanes, loads = self.builder, self.request.lanes, mark.payload
-        pointer, position, size, *conditions = mark.args
-        long_sum = _LongSum(Access(frozenset().union(*map(touched, loads)), Space.SHADOW))
-        self.long_sums |= dict.fromkeys(loads, long_sum)
-        start = builder.offset(self.shadows.pointers[pointer], builder.mul(position, -lanes))
-        builder.op(WIDEN, [start, builder.mul(size, lanes), *conditions], payload=long_sum)
+        """The mark after a loop becomes one ahead of its mirror, where `wide_sums` finds it."""
+        builder, lanes = self.builder, self.request.lanes
+        position, size, *conditions = mark.rest
+        long_sum = LongSum(Access(frozenset().union(*map(touched, mark.loads)), Space.SHADOW))
+        self.long_sums |= dict.fromkeys(mark.loads, long_sum)
+        start = builder.offset(self.shadows.pointers[mark.base], builder.mul(position, -lanes))
+        builder.op("widen", [start, builder.mul(size, lanes), *conditions], long_sum=long_sum)
 
-    def _branch(self, op: Op) -> None:
-        cotangents = {place: self.take(result) for place, result in enumerate(op.results) if result in self.activity}
-        for region, mirror in zip(op.regions, self.builder.branch(op.args[0]).regions, strict=True):
-            self.mirrors[region] = mirror
+    def _branch(self, branch: Op) -> None:
+        """r = a if c else b  reverses to  if c: da += dr, else: db += dr,  each followed by the mirror of its arm."""
+        active = [place for place, result in enumerate(branch.results) if result in self.activity]
+        cotangents = {place: self.cotangent(branch.results[place]) for place in active}
+        for arm, mirror in zip(branch.regions, self.builder.branch(branch.condition).regions, strict=True):
+            self.mirrors[arm] = mirror
             with self.builder.inside(mirror):
                 for place, cotangent in cotangents.items():
-                    self.give(region.yields[place], cotangent)
-                self.region(region)
+                    self.add_cotangent(arm.yields[place], cotangent)
+                self._region(arm)
 
-    def _loop(self, op: Op) -> None:
+    def _loop(self, loop: Op) -> None:
+        """v = initial; n times v = f(v)  reverses to  dv = dfinal; n times dv = f.reverse(dv); dinitial += dv."""
+        if loop in self.replayed and any(result in self.activity for result in loop.results):
+            self._replay(loop)
+            return
         builder = self.builder
-        active = [variable for variable in op.carried() if variable[1] in self.activity or variable[3] in self.activity]
-        cells = [Cell(self._zero(param)) for _, param, _, _ in active]
-        for cell, (_, _, _, final) in zip(cells, active, strict=True):
-            builder.set(cell, self.take(final))
-        loop = builder.loop(op.args[0] if op.opcode == "for" else op.result)
-        mirror = self.mirrors[op.body] = loop.body
-        loop.parallel = op.payload
-        with builder.inside(mirror):
-            for cell, (_, _, following, _) in zip(cells, active, strict=True):
-                self.give(following, builder.get(cell))
-            self.region(op.body)
-            for cell, (_, param, _, _) in zip(cells, active, strict=True):
-                builder.set(cell, self.take(param))
-        for cell, (initial, _, _, _) in zip(cells, active, strict=True):
-            self.give(initial, builder.get(cell))
+        cells = {variable: Cell(self._zero(variable.param)) for variable in self.activity.carried_by(loop)}
+        for variable, cell in cells.items():
+            builder.set(cell, self.cotangent(variable.final))
+        mirror = builder.loop(loop.count if loop.opcode == "for" else loop.result)
+        mirror.parallel = loop.parallel
+        self.mirrors[loop.body] = mirror.body
+        with builder.inside(mirror.body):
+            for variable, cell in cells.items():
+                self.add_cotangent(variable.following, builder.get(cell))
+            self._region(loop.body)
+            for variable, cell in cells.items():
+                builder.set(cell, self.cotangent(variable.param))
+        for variable, cell in cells.items():
+            self.add_cotangent(variable.initial, builder.get(cell))
 
-    def _replay(self, op: Op) -> None:
-        """The loop's body moves to the reverse sweep, and the forward sweep keeps a copy that tapes nothing."""
-        builder, body, sums = self.builder, op.body, list(op.carried())
-        op.regions = (_with_own_scratch(clone_region(body, {})),)
-        cotangents = [self.take(final) for _, _, _, final in sums]
-        for region in body.regions():
-            region.ops = [o for o in region.ops if o.opcode != "exit" and not counts_references(o, self.program)]
-        substitute(body, {param: zero(param.type) for _, param, _, _ in sums})
-        mark = builder.value("tape.mark", [], PTR)
-        forward, following, turn = Region([], [*body.ops]), body.yields[1:], Op("turn")
-        body.params, body.yields = body.params[:1], [TRUE]
-        builder.loop(op.args[0]).regions = (body,)
+    def _replay(self, loop: Op) -> None:
+        """for i: s += f(i)  reverses to  for i: f(i); f.reverse(ds).
+
+        The loop's body moves to the reverse sweep, and the forward sweep keeps a copy that tapes nothing.
+        """
+        builder, body = self.builder, loop.body
+        sums = list(loop.carried())
+        loop.regions = (_with_own_scratch(clone_region(body, {})),)
+        cotangents = [self.cotangent(total.final) for total in sums]
+        erase_all(body, lambda op: op.opcode == "exit" or counts_references(op, self.program))
+        substitute(body, {total.param: zero(total.param.type) for total in sums})
+        _, *terms = body.yields
+        del body.params[1:]
+        body.yields = [TRUE]
+
+        forward = Region([], [*body.ops])
+        position = builder.value("tape.mark", [], PTR)
+        builder.loop(loop.count).regions = (body,)
         with builder.inside(body):
-            builder.ops.append(turn)
-            for total, cotangent in zip(following, cotangents, strict=True):
-                self.give(total, cotangent)
-            self.region(forward)
-            builder.op("tape.rewind", [mark])
-        for (initial, _, _, _), cotangent in zip(sums, cotangents, strict=True):
-            self.give(initial, cotangent)
-        self.rounds.append(Sweeps(Function("round", body), turn, self.mirrors, None, is_iteration=True))
+            builder.ops.append(turn := Op("turn"))
+            for term, cotangent in zip(terms, cotangents, strict=True):
+                self.add_cotangent(term, cotangent)
+            self._region(forward)
+            builder.op("tape.rewind", [position])
+        for total, cotangent in zip(sums, cotangents, strict=True):
+            self.add_cotangent(total.initial, cotangent)
+        self.iterations.append(Sweeps(Function("iteration", body), turn, self.mirrors, None, is_iteration=True))
 
-    def _invoke(self, op: Op) -> None:
-        params, inputs = op.payload.body.params, self.inputs[op.payload]
-        frame = op.add_result(PTR)
-        types = [self.algebra.type(param.type) for param in inputs]
-        call = self.builder.op("invoke", [frame], types, invoked=self.adjoints[op.invoked])
-        for param, derivative in zip(inputs, call.results, strict=True):
-            self.give(op.args[params.index(param)], derivative)
+
+_CASES: dict[str, Callable[[_Reverser, Op], None]] = {
+    "input": _Reverser._input,
+    "output": _Reverser._output,
+    "load": _Reverser._load,
+    "store": _Reverser._store,
+    "fill": _Reverser._fill,
+    "shadow.allocate": _Reverser._allocation,
+    "shadow.resize": _Reverser._resize,
+    "invoke": _Reverser._invoke,
+    "long_sum": _Reverser._long_sum,
+    "if": _Reverser._branch,
+    "for": _Reverser._loop,
+    "while": _Reverser._loop,
+}

@@ -1,13 +1,10 @@
 """Gives a shadow to every pointer through which a derivative is read or written.
 
 A shadow pointer goes wherever its pointer goes, into memory too, and has the same offset in its own block. A pointer
-that is active on some paths only gets a shadow on all. This pass adds:
+that is active on some paths only gets a shadow on all.
 
-    shadow.allocate  args [handle, bytes]: the handle of a zeroed block. If `name` is "pooled", the block passes to a
-                     later allocation once this one is freed, since their lifetimes stay apart when time is reversed
-    shadow.block     args [bytes]: the same, for a handle that the program did not allocate
-    shadow.resize    args [shadow handle, bytes, whether to copy]: its new data
-    shadow.scratch   args [bytes]: zeroed memory that lasts until the end of the reverse sweep
+An allocation's shadow is pooled where it can be: it passes to a later allocation once this one is freed, since their
+lifetimes stay disjoint when time is reversed.
 """
 
 from collections import defaultdict
@@ -22,13 +19,35 @@ from ..interface import Effect
 from ..ir.builder import Builder
 from ..ir.memory import Access, Memory, Origin, Space
 from ..ir.operations import LOOPS
-from ..ir.ops import Function, Op, Region, Var
-from ..ir.types import I64, PTR
-from ..ir.values import Const, Value, const, i64, symbol
+from ..ir.ops import Function, LongSum, Op, Region, Var
+from ..ir.rewrite import Rewriter
+from ..ir.types import I8, I64, PTR, Type
+from ..ir.values import Const, Value, const, i64, symbol, zero
 from ..program import Program
 
 _ALLOCATIONS = (Effect.ALLOCATES, Effect.ALLOCATES_RESIZABLE)
 _RESIZES = (Effect.RESIZES, Effect.REPLACES)
+
+
+@dataclass(frozen=True)
+class ShadowSlot:
+    """The place that holds the derivative of what an access reads or writes."""
+
+    address: Value
+    alignment: int
+    access: Access
+
+    def load(self, builder: Builder, type: Type) -> Value:
+        return builder.load(type, self.address, alignment=self.alignment, access=self.access)
+
+    def store(self, builder: Builder, value: Value) -> None:
+        builder.store(value, self.address, alignment=self.alignment, access=self.access)
+
+    def accumulate(self, builder: Builder, value: Value, long_sum: LongSum | None) -> None:
+        builder.accumulate(value, self.address, alignment=self.alignment, access=self.access, long_sum=long_sum)
+
+    def clear(self, builder: Builder, size: Value) -> None:
+        builder.op("fill", [self.address, zero(I8), size], access=self.access)
 
 
 @dataclass
@@ -40,11 +59,15 @@ class Shadows:
     operands: dict[Op, dict[Value, Access]] = field(default_factory=dict)
     """For each external whose adjoint is to run, its pointers into active memory."""
 
+    def slot(self, op: Op) -> ShadowSlot:
+        assert op.access is not None
+        return ShadowSlot(self.pointers[op.address], op.alignment or 1, replace(op.access, space=Space.SHADOW))
+
 
 def has_memory_adjoint(op: Op, activity: Activity) -> bool:
     if op.opcode == "load":
         return op.result in activity
-    overwrites_floats = op.opcode == "fill" or (op.opcode == "store" and not op.args[0].type.is_pointer)
+    overwrites_floats = op.opcode == "fill" or (op.opcode == "store" and not op.value.type.is_pointer)
     return overwrites_floats and activity.touches(op)
 
 
@@ -63,29 +86,25 @@ def active_operands(op: Op, program: Program, points_to: PointsTo, activity: Act
         return []
     if op not in activity and not any(memory in activity for memory in points_to.written(op)):
         return []
-    pointers = [op.args[1 + position] for position in (*external.reads, *external.writes)]
+    pointers = [op.arguments[position] for position in (*external.reads, *external.writes)]
     return [pointer for pointer in pointers if any(memory in activity for memory in points_to(pointer))]
 
 
 def add_shadows(program: Program, points_to: PointsTo, activity: Activity) -> Shadows:
     demand = _Demand(program, points_to, activity)
-    writer = _Writer(program, demand)
-    signatures = {function: list(function.body.params) for function in program.functions}
-    for function in program.functions[1:]:
-        for param in signatures[function]:
-            if param in demand.pointers:
-                function.body.params.append(shadow := Var(param.type))
-                writer.shadows.pointers[param] = shadow
+    writer = _ShadowWriter(program, demand)
     for function in program.functions:
-        writer.run(function, signatures)
+        writer.run(function)
     if program.request.split:  # reversing a fill erases shadow pointers too, which the next reverse sweep needs
         fills = [op for op in program.walk() if op.opcode == "fill" and has_memory_adjoint(op, activity)]
         erased = {memory for op in fills for memory in touched(op)}
         writer.shadows.loads = {twin: op for twin, op in writer.shadows.loads.items() if erased.isdisjoint(touched(op))}
     for op in program.walk():
-        pointers, external = active_operands(op, program, points_to, activity), program.external(op)
-        rule = external and (external.tangent if program.request.forward else external.adjoint)
-        if external and (pointers or op in activity or (rule and external.effect is Effect.INERT)):
+        if (external := program.external(op)) is None:
+            continue
+        pointers = active_operands(op, program, points_to, activity)
+        rule = external.tangent if program.request.forward else external.adjoint
+        if pointers or op in activity or (rule and external.effect is Effect.INERT):
             writer.shadows.operands[op] = {pointer: Access(points_to(pointer), Space.SHADOW) for pointer in pointers}
     return writer.shadows
 
@@ -110,22 +129,24 @@ class _Demand:
                     self.sources[final].append(param)
         for op in ops:
             if has_memory_adjoint(op, activity):
-                self._require_address(op.args[op.opcode == "store"], op)
+                self._require_address(op.address, op)
             for pointer in active_operands(op, program, points_to, activity):
                 self._require_address(pointer, op)
-        stores = [op for op in ops if op.opcode == "store" and op.args[0].type.is_pointer]
+        stores = [op for op in ops if op.opcode == "store" and op.value.type.is_pointer]
         resizes = [op for op in ops if (external := program.external(op)) and external.effect in _RESIZES]
         while found := [op for op in stores + resizes if op not in self.mirrored and self._must_mirror(op)]:
             self.mirrored.update(found)
             for op in found:
-                self._require_address(op.args[1], op)
-                self._require(op.args[0] if op.opcode == "store" else op.result, op)
+                holder, held = (op.address, op.value) if op.opcode == "store" else (op.arguments[0], op.result)
+                self._require_address(holder, op)
+                self._require(held, op)
 
     def _must_mirror(self, op: Op) -> bool:
-        holders = self.containers if op.opcode == "store" else self.memories
-        if op.opcode == "store" and self.memories.isdisjoint(self.points_to(op.args[0])):
-            return False
-        return not holders.isdisjoint(self.points_to(op.args[1]))
+        """Whether a store of a pointer, or a resizing, has to be done to the shadow too."""
+        if op.opcode != "store":
+            return not self.memories.isdisjoint(self.points_to(op.arguments[0]))
+        has_shadow = not self.memories.isdisjoint(self.points_to(op.value))
+        return has_shadow and not self.containers.isdisjoint(self.points_to(op.address))
 
     def _require_address(self, pointer: Value, user: Op) -> None:
         if any(memory.origin is Origin.FOREIGN for memory in self.points_to(pointer)):
@@ -145,9 +166,12 @@ class _Demand:
             if op is None:
                 continue
             if op.opcode == "load":
-                self.containers |= self.points_to(op.args[0])
-            if op.opcode in ("offset", "data", "pun", "field", "addrspacecast", "load"):
-                pending.append(op.args[0])
+                self.containers |= self.points_to(op.address)
+                pending.append(op.address)
+            elif op.opcode in ("offset", "data", "pun", "field"):
+                pending.append(op.base)
+            elif op.opcode == "addrspacecast":
+                pending.append(op.value)
             elif op.opcode in ("inttoptr", "extractvalue", "pure_call"):
                 raise _untraceable(user)
 
@@ -160,18 +184,29 @@ def _untraceable(op: Op) -> Refusal:
     )
 
 
-class _Writer:
+class _ShadowWriter:
     def __init__(self, program: Program, demand: _Demand) -> None:
-        self.program, self.demand, self.lanes = program, demand, program.request.lanes
+        self.program = program
+        self.demand = demand
+        self.lanes = program.request.lanes
         self.shadows = Shadows(memories=demand.memories)
-        self.prologue = Builder([])
+        self.prologue = Builder([])  # of the function at hand
         self.constants: dict[object, Value] = {}
-        self.signatures: dict[Function, list[Var]] = {}
+        self.shadowed = {callee: self._add_parameters(callee.body) for callee in program.functions[1:]}
 
-    def run(self, function: Function, signatures: dict[Function, list[Var]]) -> None:
-        self.prologue, self.constants, self.signatures = Builder([]), {}, signatures
-        self._visit(function.body)
-        function.body.ops[:0] = self.prologue.ops
+    def _add_parameters(self, body: Region) -> list[int]:
+        """Returns the positions of those that now have a shadow."""
+        positions = [position for position, param in enumerate(body.params) if param in self.demand.pointers]
+        for param in [body.params[position] for position in positions]:
+            body.params.append(shadow := Var(param.type))
+            self.shadows.pointers[param] = shadow
+        return positions
+
+    def run(self, function: Function) -> None:
+        with Rewriter(function.body) as rewriter:
+            self.prologue = rewriter.at_start(function.body)
+            self.constants = {}
+            self._visit(function.body, rewriter)
 
     def _shadow(self, pointer: Value) -> Value:
         """A pointer that leads to no floats is its own shadow."""
@@ -193,73 +228,87 @@ class _Writer:
     def _scratch(self, builder: Builder, size: Value) -> Value:
         return builder.value("shadow.scratch", [builder.mul(size, self.lanes)], PTR)
 
-    def _visit(self, region: Region) -> None:
-        ops, region.ops = region.ops, []
-        for op in ops:
-            region.ops.append(op)
-            builder = Builder(region.ops, op.location)
-            if op.regions:
-                (self._branch if op.opcode == "if" else self._loop)(op)
+    def _visit(self, region: Region, rewriter: Rewriter) -> None:
+        for op in region.ops:
+            if op.opcode == "if":
+                self._branch(op, rewriter)
+            elif op.opcode in LOOPS:
+                self._loop(op, rewriter)
             elif op.opcode == "invoke":
-                params = zip(self.signatures[op.payload], list(op.args), strict=True)
-                op.args += [self._shadow(arg) for param, arg in params if param in self.demand.pointers]
-            elif op.opcode == "store" and op in self.demand.mirrored and op.access:
-                value, address = map(self._shadow, op.args)
-                builder.store(value, address, alignment=op.alignment, access=replace(op.access, space=Space.SHADOW))
+                arguments = op.arguments
+                op.args += [self._shadow(arguments[position]) for position in self.shadowed.get(op.invoked, ())]
+            elif op.opcode == "store" and op in self.demand.mirrored:
+                self._mirror_store(op, rewriter.after(op))
             elif op.results and op.result in self.demand.pointers:
-                self.shadows.pointers[op.result] = self._mirror(op, builder)
+                self.shadows.pointers[op.result] = self._mirror(op, rewriter.after(op))
             if op.opcode == "argument":
-                del op.args[1:]  # so that a shadow which nothing uses is never made
+                op.args = [op.base]  # so that a shadow which nothing uses is never made
 
-    def _branch(self, op: Op) -> None:
-        positions = [position for position, result in enumerate(op.results) if result in self.demand.pointers]
-        for region in op.regions:
-            self._visit(region)
-            region.yields += [self._shadow(region.yields[position]) for position in positions]
-        for position in positions:
-            self.shadows.pointers[op.results[position]] = op.add_result(op.results[position].type)
+    def _branch(self, branch: Op, rewriter: Rewriter) -> None:
+        demanded = {place: result for place, result in enumerate(branch.results) if result in self.demand.pointers}
+        for arm in branch.regions:
+            self._visit(arm, rewriter)
+            arm.yields += [self._shadow(arm.yields[place]) for place in demanded]
+        for result in demanded.values():
+            self.shadows.pointers[result] = branch.add_result(result.type)
 
-    def _loop(self, op: Op) -> None:
-        carried = [variable for variable in op.carried() if variable[1] in self.demand.pointers]
-        for initial, param, _, final in carried:
-            self.shadows.pointers[param], self.shadows.pointers[final] = op.carry(self._shadow(initial))
-        self._visit(op.body)
-        op.body.yields += [self._shadow(following) for _, _, following, _ in carried]
+    def _loop(self, loop: Op, rewriter: Rewriter) -> None:
+        pointers = self.shadows.pointers
+        demanded = [variable for variable in loop.carried() if variable.param in self.demand.pointers]
+        for variable in demanded:
+            pointers[variable.param], pointers[variable.final] = loop.carry(self._shadow(variable.initial))
+        self._visit(loop.body, rewriter)
+        loop.body.yields += [self._shadow(variable.following) for variable in demanded]
+
+    def _twin(self, op: Op) -> Op:
+        """The same operation on the shadows of its pointers."""
+        twin = op.copy([self._shadow(arg) if arg.type.is_pointer else arg for arg in op.args])
+        if op.access:
+            twin.access = replace(op.access, space=Space.SHADOW)
+        return twin
+
+    def _mirror_store(self, store: Op, builder: Builder) -> None:
+        """*p = q  gives  *dp = dq,  even where other code carries out the first."""
+        assert store.access is not None
+        access = replace(store.access, space=Space.SHADOW)
+        builder.store(self._shadow(store.value), self._shadow(store.address), alignment=store.alignment, access=access)
 
     def _mirror(self, op: Op, builder: Builder) -> Value:
+        """The shadow of the result of `op`."""
         if op.opcode == "argument":
-            return op.args[1]
+            return op.shadow
         if op.opcode == "alloca":
-            return self._scratch(builder, builder.mul(builder.resize(op.args[0], I64), op.element.size))
+            return self._scratch(builder, builder.mul(builder.resize(op.count, I64), op.element.size))
         if op.opcode == "constant":
-            return builder.offset(self._sink(op, op.args[2]), builder.sub(i64(0), op.args[1]), self.lanes)
+            return builder.offset(self._sink(op, op.size), builder.sub(i64(0), op.low), self.lanes)
         if op.opcode == "offset":
-            return builder.offset(self._shadow(op.args[0]), op.args[1], op.scale * self.lanes)
+            return builder.offset(self._shadow(op.base), op.index, op.stride * self.lanes)
         if op.opcode == "pun" or (op.opcode == "field" and not self.program.request.traceable):
-            return self._shadow(op.args[0])
+            return self._shadow(op.base)
         if op.opcode == "call":
             return self._mirror_call(op, builder)
         if op.opcode == "opaque":
             return op.result
         if op.opcode == "data":
-            return builder.value("data", [self._shadow(op.args[0])], name=op.name * (op.name == "uniform"))
-        twin = op.copy([self._shadow(arg) if arg.type.is_pointer else arg for arg in op.args])
+            return builder.value("data", [self._shadow(op.base)], layout="uniform" if op.layout == "uniform" else "")
+        builder.ops.append(twin := self._twin(op))
         if op.access:
-            twin.access = replace(op.access, space=Space.SHADOW)
             self.shadows.loads[twin] = op
-        builder.ops.append(twin)
         return twin.result
 
-    def _mirror_call(self, op: Op, builder: Builder) -> Value:
-        external = self.program.external(op)
+    def _mirror_call(self, call: Op, builder: Builder) -> Value:
+        external = self.program.external(call)
         if external and external.effect in _ALLOCATIONS:
-            size = builder.mul(op.args[1], self.lanes)
-            (memory,) = self.demand.points_to(op.result)
-            pooled = not memory.transient and memory not in self.demand.containers
-            return builder.value("shadow.allocate", [op.result, size], name="pooled" * pooled)
+            size = builder.mul(call.arguments[0], self.lanes)
+            if external.gives_shadows and self.program.request.forward and not self.program.request.traceable:
+                return builder.value("shadow.tangent", [call.result, size])
+            (memory,) = self.demand.points_to(call.result)
+            is_pooled = not memory.transient and memory not in self.demand.containers
+            return builder.value("shadow.allocate", [call.result, size], is_pooled=is_pooled)
         if external and external.effect is Effect.ALLOCATES_RAW:
-            return self._scratch(builder, op.args[1])
+            return self._scratch(builder, call.arguments[0])
         if external and external.effect in _RESIZES:
-            size, copies = builder.mul(op.args[2], self.lanes), const(I64, external.effect is Effect.RESIZES)
-            return builder.value("shadow.resize", [self._shadow(op.args[1]), size, copies])
-        return op.result
+            handle, size = call.arguments[:2]
+            copies = const(I64, external.effect is Effect.RESIZES)
+            return builder.value("shadow.resize", [self._shadow(handle), builder.mul(size, self.lanes), copies])
+        return call.result

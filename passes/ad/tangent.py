@@ -1,15 +1,16 @@
-"""Forward mode: computes the tangent of each active value beside it, and keeps those of memory in its shadow."""
+"""Forward mode: computes the tangent of each active value beside it, and keeps those of memory in its shadow.
 
-from dataclasses import replace
+In the equations `dv` is the tangent of a value `v`, and `dp` the shadow of a pointer `p`.
+"""
+
+from collections.abc import Callable
 
 from ..analysis.activity import Activity
 from ..analysis.overwrites import base_of
 from ..errors import Refusal
 from ..ir.builder import Builder
 from ..ir.memory import Access, Space
-from ..ir.operations import LOOPS
 from ..ir.ops import Function, Op, Region, Var, definition
-from ..ir.types import I8
 from ..ir.values import Value, zero
 from ..program import Program
 from .algebra import algebra_for
@@ -26,91 +27,95 @@ def push_forward(program: Program, activity: Activity, shadows: Shadows) -> None
 
 
 class _Pusher:
+    """To the tangent rules of externals it is a `TangentSweep`."""
+
     def __init__(self, program: Program, activity: Activity, shadows: Shadows) -> None:
-        self.program, self.activity, self.shadows = program, activity, shadows
+        self.program = program
         self.request = program.request
+        self.activity = activity
+        self.shadows = shadows
         self.algebra = algebra_for(program)
         self.builder = Builder([])
         self.tangents: dict[Value, Value] = {}
-        self.operands: dict[Value, Access] = {}
+        self.operands: dict[Value, Access] = {}  # of the external at hand
         self.inputs = {f: [n for n, p in enumerate(f.body.params) if p in activity] for f in program.functions}
 
     def run(self, function: Function) -> None:
         body = function.body
         for param in [body.params[position] for position in self.inputs[function]]:
             body.params.append(tangent := Var(self.algebra.type(param.type)))
-            self.tangents[param] = tangent
+            self.set_tangent(param, tangent)
         self._region(body)
 
-    def take(self, value: Value) -> Value:
+    def tangent(self, value: Value) -> Value:
         return self.tangents.get(value) or zero(self.algebra.type(value.type))
 
-    def give(self, value: Value, amount: Value) -> None:
-        self.tangents[value] = amount
+    def set_tangent(self, value: Value, tangent: Value) -> None:
+        self.tangents[value] = tangent
 
-    tangent, set_tangent = take, give
+    # OLD SPELLING
+    take, give = tangent, set_tangent
+    # END OF OLD SPELLING
 
     def shadow(self, pointer: Value) -> tuple[Value, Access] | None:
         return (self.shadows.pointers[pointer], self.operands[pointer]) if pointer in self.operands else None
 
     def _region(self, region: Region) -> None:
-        ops, region.ops = region.ops, []
+        ops = region.detach()
         with self.builder.inside(region):
             for op in ops:
                 self.builder.location = op.location
                 if not self._is_spent(op):
                     region.ops.append(op)
-                self._push(op)
+                if op in self.shadows.operands:
+                    self._external(op)
+                else:
+                    _CASES.get(op.opcode, _Pusher._arithmetic)(self, op)
 
     def _is_spent(self, op: Op) -> bool:
         """Nothing has to be kept for later, unless this derivative is differentiated again."""
         is_for_later = op.opcode == "tape.keep" and not self.request.traceable
         return op.opcode == "output" or is_for_later or only_marks(op, self.program)
 
-    def _push(self, op: Op) -> None:
-        builder, algebra = self.builder, self.algebra
-        if op.opcode == "if":
-            self._branch(op)
-        elif op.opcode in LOOPS:
-            self._loop(op)
-        elif op.opcode == "invoke":
-            op.args += [self.take(op.args[position]) for position in self.inputs[op.payload]]
-        elif has_memory_adjoint(op, self.activity):
-            self._memory(op)
-        elif op in self.shadows.operands:
-            self._external(op)
-        elif op.opcode == "output":
-            builder.store(algebra.exported(builder, self.take(op.args[0])), op.args[1], alignment=1)
-        elif op.opcode == "shadow.allocate" and op.is_pooled:
-            builder.op("shadow.clear", op.results)
-        elif op.opcode == "input" and op.result in self.activity:
-            given, type = op.args[1], algebra.type(op.result.type)
-            self.give(op.result, builder.load(type, given, alignment=1) if given.type.is_pointer else given)
-        elif op.results and op.result in self.activity:
-            slopes = slopes_of(op, builder, self.activity, self.request)
-            terms = [(self.tangents[slope.operand], slope) for slope in slopes if slope.operand in self.tangents]
-            if terms:
-                self.give(op.result, algebra.combine(builder, op, terms))
-
-    def _external(self, op: Op) -> None:
-        external, self.operands = self.program.external(op), self.shadows.operands[op]
-        if external is None or external.tangent is None:
-            raise Refusal("the call here has no derivative in forward mode", "Use reverse mode.", op.location)
-        external.tangent(op, self)
-
-    def _memory(self, op: Op) -> None:
-        assert op.access is not None
-        builder, access = self.builder, replace(op.access, space=Space.SHADOW)
-        shadow = self.shadows.pointers[op.args[op.opcode == "store"]]
-        if op.opcode == "fill" and self._is_still_zero(shadow):
+    def _arithmetic(self, op: Op) -> None:
+        """r = f(x, y)  gives  dr = f_x * dx + f_y * dy."""
+        if not op.results or op.result not in self.activity:
             return
-        if op.opcode == "fill":
-            builder.op("fill", [shadow, zero(I8), builder.mul(op.args[2], self.request.lanes)], access=access)
-        elif op.opcode == "load":
-            type = self.algebra.type(op.result.type)
-            self.give(op.result, builder.load(type, shadow, alignment=op.alignment or 1, access=access))
-        else:
-            builder.store(self.take(op.args[0]), shadow, alignment=op.alignment or 1, access=access)
+        slopes = slopes_of(op, self.builder, self.activity, self.request)
+        if terms := [(self.tangents[slope.operand], slope) for slope in slopes if slope.operand in self.tangents]:
+            self.set_tangent(op.result, self.algebra.combine(self.builder, op, terms))
+
+    def _input(self, marker: Op) -> None:
+        """r = input(x, seed)  gives  dr = *seed."""
+        if marker.result not in self.activity:
+            return
+        seed = marker.seed
+        if seed.type.is_pointer:
+            seed = self.builder.load(self.algebra.type(marker.result.type), seed, alignment=1)
+        self.set_tangent(marker.result, seed)
+
+    def _output(self, marker: Op) -> None:
+        """output(y, seed)  gives  *seed = dy."""
+        self.builder.store(self.algebra.exported(self.builder, self.tangent(marker.value)), marker.seed, alignment=1)
+
+    def _load(self, load: Op) -> None:
+        """v = *p  gives  dv = *dp."""
+        if has_memory_adjoint(load, self.activity):
+            type = self.algebra.type(load.result.type)
+            self.set_tangent(load.result, self.shadows.slot(load).load(self.builder, type))
+
+    def _store(self, store: Op) -> None:
+        """*p = v  gives  *dp = dv."""
+        if has_memory_adjoint(store, self.activity):
+            self.shadows.slot(store).store(self.builder, self.tangent(store.value))
+
+    def _fill(self, fill: Op) -> None:
+        """p[:n] = constant  gives  dp[:n] = 0."""
+        if not has_memory_adjoint(fill, self.activity):
+            return
+        slot = self.shadows.slot(fill)
+        if not self._is_still_zero(slot.address):
+            slot.clear(self.builder, self.builder.mul(fill.size, self.request.lanes))
 
     def _is_still_zero(self, shadow: Value) -> bool:
         """Whether nothing can have been written to a shadow since it was allocated, as for `np.zeros`."""
@@ -122,17 +127,50 @@ class _Pusher:
                 break
         return False
 
-    def _branch(self, op: Op) -> None:
-        positions = [position for position, result in enumerate(op.results) if result in self.activity]
-        for region in op.regions:
-            self._region(region)
-            region.yields += [self.take(region.yields[position]) for position in positions]
-        for position in positions:
-            self.give(op.results[position], op.add_result(self.algebra.type(op.results[position].type)))
+    def _allocation(self, shadow: Op) -> None:
+        """A pooled shadow still holds the tangents of its last user."""
+        if shadow.is_pooled:
+            self.builder.op("shadow.clear", [shadow.result])
 
-    def _loop(self, op: Op) -> None:
-        active = [variable for variable in op.carried() if variable[1] in self.activity or variable[3] in self.activity]
-        for initial, param, _, final in active:
-            self.tangents[param], self.tangents[final] = op.carry(self.take(initial))
-        self._region(op.body)
-        op.body.yields += [self.take(following) for _, _, following, _ in active]
+    def _external(self, call: Op) -> None:
+        external = self.program.external(call)
+        if external is None or external.tangent is None:
+            raise Refusal("the call here has no derivative in forward mode", "Use reverse mode.", call.location)
+        self.operands = self.shadows.operands[call]
+        external.tangent(call, self)
+
+    def _invoke(self, call: Op) -> None:
+        """f(x)  becomes  f(x, dx)."""
+        arguments = call.arguments
+        call.args += [self.tangent(arguments[position]) for position in self.inputs[call.invoked]]
+
+    def _branch(self, branch: Op) -> None:
+        """r = a if c else b  gives  dr = da if c else db."""
+        active = {place: result for place, result in enumerate(branch.results) if result in self.activity}
+        for arm in branch.regions:
+            self._region(arm)
+            arm.yields += [self.tangent(arm.yields[place]) for place in active]
+        for result in active.values():
+            self.set_tangent(result, branch.add_result(self.algebra.type(result.type)))
+
+    def _loop(self, loop: Op) -> None:
+        """A loop that carries v also carries dv."""
+        active = self.activity.carried_by(loop)
+        for variable in active:
+            self.tangents[variable.param], self.tangents[variable.final] = loop.carry(self.tangent(variable.initial))
+        self._region(loop.body)
+        loop.body.yields += [self.tangent(variable.following) for variable in active]
+
+
+_CASES: dict[str, Callable[[_Pusher, Op], None]] = {
+    "input": _Pusher._input,
+    "output": _Pusher._output,
+    "load": _Pusher._load,
+    "store": _Pusher._store,
+    "fill": _Pusher._fill,
+    "shadow.allocate": _Pusher._allocation,
+    "invoke": _Pusher._invoke,
+    "if": _Pusher._branch,
+    "for": _Pusher._loop,
+    "while": _Pusher._loop,
+}

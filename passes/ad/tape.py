@@ -1,34 +1,36 @@
 """Carries out a tape plan, after which every value is in scope where the reverse sweep uses it.
 
-Saved values live in frames. A counted loop reserves one frame for all its rounds before it starts, so a push is a
-plain store. A loop of unknown length reserves a record per round, linked to the one before. A callee has one record.
-Each frame's address is itself saved in the frame around it, and nothing is ever popped. This pass adds:
-
-    tape.reserve  args [count]: room for that many records of `scale` bytes
-    tape.store    args [value, pointer]
-    tape.load     args [pointer]
-    tape.copy     args [pointer, source, bytes]
-    tape.error    the pointer through which the running call reports an error, for the adjoints of externals
-    tape.mark     the tape's position; `tape.rewind` takes that, and gives up all that was reserved since
-    tape.keep     args [handle]: keeps an allocation alive until the reverse sweep ends
+Saved values live in frames. A counted loop reserves one frame for all its iterations before it starts, so a push
+is a plain store. A loop of unknown length reserves a record per iteration, linked to the one before. A callee has
+one record. Each frame's address is itself saved in the frame around it, and nothing is ever popped.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..analysis.cfg import reverse_postorder
+from ..analysis.effects import touched
 from ..analysis.overwrites import Overwrites
 from ..analysis.plan import Plan
 from ..analysis.tree import Tree
 from ..ir.builder import Builder
 from ..ir.memory import Access, Memory, Origin, Space
 from ..ir.operations import LOOPS
-from ..ir.ops import Op, Region, Var
-from ..ir.rewrite import substitute
+from ..ir.ops import Op, Region, Var, definition
+from ..ir.rewrite import Rewriter
 from ..ir.types import PTR, round_up
 from ..ir.values import NULL, Value, i64
 from ..program import Program, Sweeps
 from ..scalar.promote import promote, repair_scopes
+
+
+class _Cursor(NamedTuple):
+    """Which of the records that start at `base` is the current one."""
+
+    base: Value
+    records: Value = i64(1)
+    current: Value = i64(0)
 
 
 @dataclass(eq=False)
@@ -52,7 +54,8 @@ class _Frame:
         if not self.in_columns:
             self.size = round_up(self.size, max(value.type.size for value in self.values))
 
-    def address(self, builder: Builder, value: Value, base: Value, count: Value, index: Value) -> Value:
+    def address(self, builder: Builder, value: Value, cursor: _Cursor) -> Value:
+        base, count, index = cursor
         if self.in_columns:
             return builder.offset(builder.offset(base, count, self.offsets[value]), index, value.type.size)
         return builder.offset(builder.offset(base, index, self.size), self.offsets[value])
@@ -65,37 +68,30 @@ def write_tape(sweeps: Sweeps, plan: Plan) -> None:
 
 def take_snapshots(program: Program, overwrites: Overwrites) -> None:
     """Copies to the tape the memory of each snapshot that something may overwrite. The rest need no copy."""
-    copies: dict[Value, Value] = {}
     for function in program.functions:
-        for region in function.body.regions():
-            ops, region.ops = region.ops, []
-            for op in ops:
+        with Rewriter(function.body) as rewriter:
+            for op in function.body.walk():
                 if op.opcode == "snapshot" and op not in overwrites.stable:
-                    builder = Builder(region.ops, op.location)
-                    copies[op.result] = builder.value("tape.reserve", op.args[1:], PTR, record_bytes=1)
-                    builder.op("tape.copy", [copies[op.result], *op.args])
-                else:
-                    region.ops.append(op)
-        substitute(function.body, copies)
+                    builder = rewriter.before(op)
+                    copy = builder.value("tape.reserve", [op.size], PTR, record_bytes=1)
+                    builder.op("tape.copy", [copy, op.address, op.size])
+                    rewriter.replace(op, copy)
 
 
-def keep_alive(program: Program, plans: list[Plan], rounds: list[Region]) -> None:
-    """Hold on to the allocations that the reverse sweep reads or restores."""
-    reloads = [value.op for plan in plans for value in plan.recomputed if value.op]
-    reloads += [op for op in program.walk() if op.opcode == "snapshot"]
-    reloads += [op for body in rounds for op in body.walk()]
-    accesses = [op.access for op in [*reloads, *(store for plan in plans for store in plan.undone)] if op.access]
-    memories = {memory for access in accesses if access.space is Space.PRIMAL for memory in access.memories}
-    sites = {memory.site for memory in memories if memory.origin is Origin.HEAP}
+def keep_alive(program: Program, plans: list[Plan], iterations: list[Region]) -> None:
+    """Holds on to the allocations that the reverse sweep reads or restores. `iterations` are those that it replays."""
+    users = [value.op for plan in plans for value in plan.recomputed if value.op]
+    users += [store for plan in plans for store in plan.undone]
+    users += [op for op in program.walk() if op.opcode == "snapshot"]
+    users += [op for body in iterations for op in body.walk()]
+    sites = {memory.site for op in users for memory in touched(op) if memory.origin is Origin.HEAP}
     for function in program.functions:
-        for region in function.body.regions():
-            ops, region.ops = region.ops, []
-            for op in ops:
-                region.ops.append(op)
+        with Rewriter(function.body) as rewriter:
+            for op in function.body.walk():
                 if op in sites:
-                    Builder(region.ops, op.location).op("tape.keep", op.results)
-                elif op.opcode == "shadow.allocate" and isinstance(op.args[0], Var) and op.args[0].op in sites:
-                    op.scale = 1  # references that the tape holds, beside the shadow's own
+                    rewriter.after(op).op("tape.keep", [op.result])
+                elif op.opcode == "shadow.allocate" and definition(op.handle, "call") in sites:
+                    op.is_kept = True
 
 
 def _keep_decisions_exact(plan: Plan) -> None:
@@ -112,7 +108,8 @@ def _keep_decisions_exact(plan: Plan) -> None:
 
 class _Taper:
     def __init__(self, sweeps: Sweeps, plan: Plan) -> None:
-        self.sweeps, self.plan = sweeps, plan
+        self.sweeps = sweeps
+        self.plan = plan
         self.body = sweeps.function.body
         self.tree = Tree(self.body)
         self.frames: dict[Region, _Frame] = {}
@@ -128,19 +125,21 @@ class _Taper:
         }
         self.originals = {mirror: region for region, mirror in sweeps.mirrors.items() if region in forward}
         self.builders: dict[Region, Builder] = {}
-        self.cursors: dict[_Frame, tuple[Value, Value, Value]] = {}
+        self.cursors: dict[_Frame, _Cursor] = {}
         self.fetched: dict[Value, Value] = {}
 
     def run(self) -> None:
-        body, adjoint = self.body, self.sweeps.adjoint
+        body = self.body
+        adjoint = self.sweeps.adjoint
         position = body.ops.index(self.sweeps.turn)
         backward = Region([], body.ops[position + 1 :], body.yields)
-        body.ops, body.yields = body.ops[:position], list(self.sweeps.turn.args)
+        del body.ops[position:]
+        body.yields = self.sweeps.turn.rest
         self._assign_frames()
         self._write_function()
         self.originals[backward] = body
         if adjoint and body in self.frames:
-            self.cursors[self.frames[body]] = (adjoint.body.params[0], i64(1), i64(0))
+            self.cursors[self.frames[body]] = _Cursor(adjoint.body.params[0])
         self._read(backward, [])
         if adjoint:
             adjoint.body.ops, adjoint.body.yields = backward.ops, backward.yields
@@ -157,7 +156,7 @@ class _Taper:
             self._save(value, self.tree.region[value])
         for store in self.plan.undone:
             builder = Builder(self.before[store], store.location)
-            old = builder.load(store.args[0].type, store.args[1], alignment=store.alignment, access=store.access)
+            old = builder.load(store.value.type, store.address, alignment=store.alignment, access=store.access)
             self.overwritten[store] = old
             self._save(old, self.tree.region[store])
         for loop in reversed([op for op in self.body.walk() if op.opcode in LOOPS]):  # inner loops first
@@ -176,7 +175,7 @@ class _Taper:
         if loop.opcode == "for":
             frame.lay_out()
             builder = Builder(self.before[loop], loop.location)
-            base = builder.value("tape.reserve", [loop.args[0]], PTR, record_bytes=frame.size, is_frame=True)
+            base = builder.value("tape.reserve", [loop.count], PTR, record_bytes=frame.size, is_frame=True)
         else:
             previous, base = loop.carry(NULL)
             self._save(previous, loop.body)
@@ -185,49 +184,52 @@ class _Taper:
         self._save(base, self.tree.region[loop])
 
     def _write_function(self) -> None:
-        frame, record = self.frames.get(self.body), []
-        if frame:
+        record = []
+        if frame := self.frames.get(self.body):
             frame.lay_out()
             record = [Op("tape.reserve", [i64(1)], [PTR], record_bytes=frame.size)]
-            self.cursors[frame] = (record[0].result, i64(1), i64(0))
+            self.cursors[frame] = _Cursor(record[0].result)
         self._write(self.body, record)
         if self.sweeps.adjoint:
-            self.body.yields.append(self.cursors[frame][0] if frame else NULL)
+            self.body.yields.append(self.cursors[frame].base if frame else NULL)
 
     def _write(self, region: Region, prologue: list[Op]) -> None:
-        ops, region.ops = region.ops, prologue
+        ops = region.detach()
+        region.ops += prologue
         builder = Builder(region.ops)
         self._push(builder, region.params)
         for op in [each for old in ops for each in (*self.before.get(old, ()), old)]:
             builder.location = op.location
             region.ops.append(op)
             for inner in op.regions:
-                frame, record = self.frames.get(inner), []
+                frame = self.frames.get(inner)
+                record = []
                 if frame and op.opcode == "for":
-                    self.cursors[frame] = (self.bases[frame], op.args[0], inner.params[0])
+                    self.cursors[frame] = _Cursor(self.bases[frame], op.count, op.loop_index)
                 elif frame:
                     record = [Op("tape.reserve", [i64(1)], [PTR], record_bytes=frame.size, location=op.location)]
                     inner.yields.append(record[0].result)
-                    self.cursors[frame] = (record[0].result, i64(1), i64(0))
+                    self.cursors[frame] = _Cursor(record[0].result)
                 self._write(inner, record)
             self._push(builder, op.results)
 
     def _push(self, builder: Builder, values: list[Var]) -> None:
         for value in values:
             if frame := self.frame_of.get(value):
-                address = frame.address(builder, value, *self.cursors[frame])
+                address = frame.address(builder, value, self.cursors[frame])
                 builder.op("tape.store", [value, address], access=frame.accesses[value])
 
     def _read(self, mirror: Region, prologue: list[Op]) -> None:
         """Each value is fetched in the mirror of its own region, just ahead of the first operation to need it."""
-        ops, mirror.ops = mirror.ops, prologue
+        ops = mirror.detach()
+        mirror.ops += prologue
         builder = self.builders[self.originals.get(mirror, mirror)] = Builder(mirror.ops)
         for op in ops:
             builder.location = op.location
             if op.opcode == "undo":
-                if (store := op.payload) in self.overwritten:
-                    old, address = self._fetch(self.overwritten[store]), self._fetch(op.args[0])
-                    builder.store(old, address, alignment=store.alignment, access=store.access)
+                if (store := op.original) in self.overwritten:
+                    old = self._fetch(self.overwritten[store])
+                    builder.store(old, self._fetch(op.address), alignment=store.alignment, access=store.access)
                 continue
             op.args = [self._fetch(arg) for arg in op.args]
             if op.opcode in LOOPS and op.body in self.originals:
@@ -239,16 +241,17 @@ class _Taper:
         mirror.yields = [self._fetch(value) for value in mirror.yields]
 
     def _read_loop(self, mirror: Op) -> None:
-        original, top = self.originals[mirror.body], Builder([], mirror.location)
-        count, frame = mirror.args[0], self.frames.get(original)
-        index = top.sub(top.sub(count, 1, "nsw"), mirror.body.params[0], "nuw nsw")
+        original = self.originals[mirror.body]
+        frame = self.frames.get(original)
+        top = Builder([], mirror.location)
+        index = top.sub(top.sub(mirror.count, 1, "nsw"), mirror.loop_index, "nuw nsw")
         self.fetched[original.params[0]] = index
         if frame and frame.loop and frame.loop.opcode == "while":
             record, _ = mirror.carry(self._fetch(self.bases[frame]))
-            self.cursors[frame] = (record, i64(1), i64(0))
+            self.cursors[frame] = _Cursor(record)
             mirror.body.yields.append(original.params[-1])
         elif frame:
-            self.cursors[frame] = (self._fetch(self.bases[frame]), count, index)
+            self.cursors[frame] = _Cursor(self._fetch(self.bases[frame]), mirror.count, index)
         self._read(mirror.body, top.ops)
 
     def _fetch(self, value: Value) -> Value:
@@ -256,7 +259,7 @@ class _Taper:
             return self.fetched.get(value, value)
         builder = self.builders[self.tree.region[value]]
         if frame := self.frame_of.get(value):
-            address = frame.address(builder, value, *self.cursors[frame])
+            address = frame.address(builder, value, self.cursors[frame])
             self.fetched[value] = builder.value("tape.load", [address], value.type, access=frame.accesses[value])
         else:
             assert isinstance(value, Var) and value.op is not None

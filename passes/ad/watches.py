@@ -23,7 +23,7 @@ from ..ir.builder import Builder
 from ..ir.memory import Access, Memory, Origin, Space
 from ..ir.operations import LOOPS
 from ..ir.ops import Op, definition
-from ..ir.rewrite import substitute
+from ..ir.rewrite import Rewriter
 from ..ir.types import I64, PTR
 from ..ir.values import Const, Value, i64
 from ..program import Program
@@ -46,30 +46,26 @@ Suspects = Mapping[Op, frozenset[Memory]]
 def watch_foreign_calls(
     program: Program, points_to: PointsTo, certain: Suspects, replayed_reads: Callable[[Op], frozenset[Memory]]
 ) -> None:
-    error_at, suspects = (
-        program.request.runtime.error_at,
-        {call: certain[call] | replayed_reads(call) for call in certain},
-    )
+    error_at = program.request.runtime.error_at
+    suspects = {call: certain[call] | replayed_reads(call) for call in certain}
     if error_at is None or not any(suspects.values()):
         return
-    order, top, body = Order(program), Builder([]), program.root.body
-    before: dict[Op, list[Op]] = defaultdict(list)
-    after: dict[Op, list[Op]] = defaultdict(list)
-    ranges = _Ranges(program, points_to, top, after)
-    for op, memories in _watched(program, points_to, order, suspects).items():
-        watch = top.value("shadow.scratch", [i64(_WATCH_BYTES)], PTR)
-        for memory in memories:
-            is_for_replays = not any(memory in certain[each] for each in memories[memory])
-            for added in ranges.add(watch, memory):
-                added.access = Access(frozenset({memory}), Space.TAPE) if is_for_replays else None
-        _ask(Builder(before[op], op.location), "open", watch, i64(_allowance(op, program, order.tree)))
-        builder = Builder(after[op], op.location)
-        has_changed = builder.compare("ne", _ask(builder, "close", watch), 0)
-        location = next(iter(memories.values()))[0].location
-        builder.op("exit", [has_changed, error_at(program.module, _PROBLEM, _ADVICE, location)], error_path=OVERRUN)
-    for region in body.regions():
-        region.ops = [each for op in region.ops for each in (*before.get(op, ()), op, *after.get(op, ()))]
-    body.ops[:0] = top.ops
+    order = Order(program)
+    with Rewriter(program.root.body) as rewriter:
+        top = rewriter.at_start(program.root.body)
+        ranges = _Ranges(program, points_to, rewriter)
+        for op, memories in _watched(program, points_to, order, suspects).items():
+            watch = top.value("shadow.scratch", [i64(_WATCH_BYTES)], PTR)
+            for memory, calls in memories.items():
+                is_for_replays = not any(memory in certain[call] for call in calls)
+                for added in ranges.add(watch, memory):
+                    added.access = Access(frozenset({memory}), Space.TAPE) if is_for_replays else None
+            _ask(rewriter.before(op), "open", watch, i64(_allowance(op, program, order.tree)))
+            builder = rewriter.after(op)
+            has_changed = builder.compare("ne", _ask(builder, "close", watch), 0)
+            first_call, *_ = next(iter(memories.values()))
+            error = error_at(program.module, _PROBLEM, _ADVICE, first_call.location)
+            builder.op("exit", [has_changed, error], error_path=OVERRUN)
 
 
 def watched_for_replays(op: Op) -> frozenset[Memory]:
@@ -78,22 +74,19 @@ def watched_for_replays(op: Op) -> frozenset[Memory]:
 
 
 def share_snapshots(program: Program, overwrites: Overwrites) -> None:
-    """Where only foreign code could overwrite a rule's array, the rounds of a loop share a copy until it does."""
-    body, top = program.root.body, Builder([])
-    copies: dict[Value, Value] = {}
-    for region in body.regions() if overwrites.doubted else ():
-        ops, region.ops = region.ops, []
-        for op in ops:
+    """Where only foreign code could overwrite a rule's array, the iterations of a loop share a copy until it does."""
+    if not overwrites.doubted:
+        return
+    body = program.root.body
+    with Rewriter(body) as rewriter:
+        for op in (op for region in body.regions() for op in region.ops):
             if op.opcode == "snapshot" and op in overwrites.doubted:
-                args = [top.value("shadow.scratch", [i64(16)], PTR), *op.args]
-                builder = Builder(region.ops, op.location)
-                copies[op.result] = builder.value(
+                latest = rewriter.at_start(body).value("shadow.scratch", [i64(16)], PTR)
+                args = [latest, op.address, op.size]
+                copy = rewriter.before(op).value(
                     "tape.call", args, PTR, routine="irad_watch_snapshot", is_fallible=True
                 )
-            else:
-                region.ops.append(op)
-    body.ops[:0] = top.ops
-    substitute(body, copies)
+                rewriter.replace(op, copy)
 
 
 def _watched(
@@ -125,7 +118,7 @@ def _is_in_parallel_loop(op: Op, tree: Tree) -> bool:
 
 
 def _allowance(op: Op, program: Program, tree: Tree) -> int:
-    """About what a checksum covers in the time that a round of the loop takes anyway."""
+    """About what a checksum covers in the time that an iteration of the loop takes anyway."""
     loops = tree.loops_around(tree.region[op])
     is_innermost = bool(loops) and not any(each.opcode in (*LOOPS, "invoke") for each in loops[0].body.walk())
     return _PER_CHEAP_CALL if is_innermost and op.callee not in program.request.opaque else _PER_DEAR_CALL
@@ -142,11 +135,12 @@ def _add(builder: Builder, watch: Value, start: Value, size: Value) -> Op:
 class _Ranges:
     """Tells watches where memory lies: an argument once the root has marked it, and a global from the start."""
 
-    def __init__(self, program: Program, points_to: PointsTo, top: Builder, after: dict[Op, list[Op]]) -> None:
-        self.top, self.after = top, after
+    def __init__(self, program: Program, points_to: PointsTo, rewriter: Rewriter) -> None:
+        self.rewriter = rewriter
+        self.top = rewriter.at_start(program.root.body)
         self.views: dict[Memory, list[Op]] = defaultdict(list)
         for op in program.root.body.walk():
-            if op.opcode == VIEW and (argument := definition(op.args[0], "argument")):
+            if op.opcode == VIEW and (argument := definition(op.base, "argument")):
                 self.views[points_to.arguments[argument.number]].append(op)
         sources: dict[Value, list[Value]] = defaultdict(list)
         for source, target in (move for op in program.walk() for move in moves(op)):
@@ -157,15 +151,15 @@ class _Ranges:
         if memory.origin is Origin.CONSTANT and memory.site:
             yield from self._add_global(watch, *memory.site.args)
         for view in self.views[memory]:
-            builder = Builder(self.after[view])
+            builder = self.rewriter.after(view)
             ahead, size = span_of(view, builder)
-            yield _add(builder, watch, builder.offset(view.args[0], builder.sub(i64(0), ahead)), size)
+            yield _add(builder, watch, builder.offset(view.base, builder.sub(i64(0), ahead)), size)
 
     def _add_global(self, watch: Value, data: Value, low: Value, size: Value) -> Iterator[Op]:
         """Its address is a constant, or is loaded from a variable of the module."""
         for source in reverse_postorder([data], self.sources_of) if isinstance(size, Const) else ():
-            if (load := definition(source, "load")) and isinstance(load.args[0], Const):
-                source = self.top.load(PTR, load.args[0])
+            if (load := definition(source, "load")) and isinstance(load.address, Const):
+                source = self.top.load(PTR, load.address)
             elif not isinstance(source, Const):
                 continue
             yield _add(self.top, watch, self.top.offset(source, low), size)

@@ -9,7 +9,7 @@ from ..errors import Refusal
 from ..interface import LOGGER, Effect, Role
 from ..ir.memory import Memory, Origin
 from ..ir.operations import CASTS, INT_ARITHMETIC, PURE, VECTOR_OPS
-from ..ir.ops import Op, definition
+from ..ir.ops import Carried, Op, definition
 from ..ir.types import F32, F64, Type
 from ..ir.values import Const, Value
 from ..program import Program
@@ -21,7 +21,6 @@ from .rereads import refuse_changes, reread_by
 
 _STEPS = frozenset({"fptosi", "fptoui", "ptrtoint", "inttoptr"})
 _RELAYS = (INT_ARITHMETIC | CASTS | VECTOR_OPS | {"extractvalue", "insertvalue", "pure_call"}) - _STEPS
-_HAS_ADJOINT = frozenset({"fpext", "fptrunc", "select", "freeze", "load", "input", "if", "for", "while"})
 _STOP_ADVICE = "Give the function around it a rule with @irad.defvjp, or pass it irad.stop_gradient(...)."
 
 
@@ -36,6 +35,9 @@ class Activity:
 
     def touches(self, op: Op) -> bool:
         return op.access is not None and not self.nodes.isdisjoint(op.access.memories)
+
+    def carried_by(self, loop: Op) -> list[Carried]:
+        return [each for each in loop.carried() if each.param in self.nodes or each.final in self.nodes]
 
 
 def analyze_activity(program: Program, points_to: PointsTo) -> Activity:
@@ -60,7 +62,8 @@ def analyze_activity(program: Program, points_to: PointsTo) -> Activity:
 
 class _Flows:
     def __init__(self, program: Program, points_to: PointsTo) -> None:
-        self.program, self.points_to = program, points_to
+        self.program = program
+        self.points_to = points_to
         self.forward: dict[Hashable, list[Hashable]] = defaultdict(list)
         self.backward: dict[Hashable, list[Hashable]] = defaultdict(list)
         roles = list(zip(points_to.arguments, (argument.role for argument in program.request.arguments), strict=True))
@@ -94,13 +97,13 @@ class _Flows:
             self.link([source], [target])
         if op.opcode == "input":
             self.inputs.append(op.result)
-            self.link(op.args[:1], op.results)
+            self.link([op.value], op.results)
         elif op.opcode == "output":
-            self.outputs.append(op.args[0])
+            self.outputs.append(op.value)
         elif op.opcode == "load":
-            self.link(self._contents(self.points_to(op.args[0]), op.result.type), op.results)
+            self.link(self._contents(self.points_to(op.address), op.result.type), op.results)
         elif op.opcode == "store":
-            self.link(op.args[:1], self._contents(self.points_to(op.args[1]), op.args[0].type))
+            self.link([op.value], self._contents(self.points_to(op.address), op.value.type))
         elif (partials := partials_of(op)) is not None:
             self.link([arg for arg, partial in zip(op.args, partials, strict=True) if partial], op.results)
         elif op.opcode in OPAQUE_EFFECTS:
@@ -132,8 +135,10 @@ class _ForeignFlows:
     """
 
     def __init__(self, flows: _Flows) -> None:
-        self.flows, self.points_to = flows, flows.points_to
-        self.calls, self.order = flows.points_to.foreign_calls, Order(flows.program)
+        self.flows = flows
+        self.points_to = flows.points_to
+        self.calls = flows.points_to.foreign_calls
+        self.order = Order(flows.program)
         ops = flows.program.walk()
         self.readers = {op: memories for op in ops if (memories := self._floats_read_by(op))}
         for call in self.calls:
@@ -143,7 +148,7 @@ class _ForeignFlows:
             flows.link([call], self._reads_after(call, known))
         useful = flows.useful()
         for store in [op for op in ops if self._leaves_a_message(op, useful)]:
-            flows.link(store.args[:1], [call for call in self.calls if self._may_collect(call, store)])
+            flows.link([store.value], [call for call in self.calls if self._may_collect(call, store)])
 
     def suspects(self, varied: frozenset[Hashable], useful: frozenset[Hashable]) -> dict[Op, frozenset[Memory]]:
         """A path to every argument would refuse each loop that logs. So those are checked as the program runs."""
@@ -152,7 +157,8 @@ class _ForeignFlows:
             is_read = memory in self.flows.outputs or not useful.isdisjoint(self._reads_after(call, {memory}))
             return is_read and not varied.isdisjoint([call, *call.args, memory])
 
-        program, callers = self.flows.program, self.points_to.callers
+        program = self.flows.program
+        callers = self.points_to.callers
         rereads = {op: reread_by(op, program, self.points_to) & callers for op in self.readers.keys() & varied & useful}
         return {
             call: frozenset(memory for memory in callers if matters(call, memory)).union(
@@ -195,7 +201,7 @@ class _ForeignFlows:
 
     def _floats_read_by(self, op: Op) -> frozenset[Memory]:
         if op.opcode == "load" and op.result.type.holds_floats:
-            return self.points_to(op.args[0])
+            return self.points_to(op.address)
         return self.points_to.read(op)
 
     def _reads_after(self, call: Op, memories: Collection[Memory]) -> list[Hashable]:
@@ -204,18 +210,19 @@ class _ForeignFlows:
 
     def _leaves_a_message(self, op: Op, useful: frozenset[Hashable]) -> bool:
         """A store to an argument that the program has no use for itself may be meant for foreign code."""
-        is_store = op.opcode == "store" and not op.is_noted and op.args[0].type.is_float
-        return is_store and any(m.origin is Origin.ARGUMENT and m not in useful for m in self.points_to(op.args[1]))
+        is_store = op.opcode == "store" and not op.is_noted and op.value.type.is_float
+        return is_store and any(m.origin is Origin.ARGUMENT and m not in useful for m in self.points_to(op.address))
 
     def _may_collect(self, call: Op, store: Op) -> bool:
-        """Not if each round of a loop around both stores to another place: that is a history, kept for the caller."""
+        """Not if each iteration of a loop around both stores to another place: that is a history, for the caller."""
 
         def operands(value: Value) -> list[Value]:
             return op.args if (op := definition(value, *PURE)) else []
 
-        tree, sources = self.order.tree, reverse_postorder(store.args[1:], operands)
+        tree = self.order.tree
+        sources = reverse_postorder([store.address], operands)
         loops = tree.loops_around(tree.region[call]) if call in tree.region else []
-        return self.order.may_follow(call, store) and not any(loop.body.params[0] in sources for loop in loops)
+        return self.order.may_follow(call, store) and not any(loop.loop_index in sources for loop in loops)
 
 
 def _refuse_unknown(program: Program, activity: Activity) -> None:
@@ -232,7 +239,7 @@ def _refuse_unknown(program: Program, activity: Activity) -> None:
             if result in activity and not op.regions and op not in activity:
                 _check_result(op, result.type)
         if op.opcode in ("load", "store") and op.access and activity.touches(op):
-            type = (op.result if op.opcode == "load" else op.args[0]).type
+            type = op.accessed_type
             if type.kind == "vector":
                 _check_result(op, type)
             for memory in op.access.memories:
@@ -248,5 +255,5 @@ def _check_result(op: Op, type: Type) -> None:
     if type not in (F32, F64):
         problem = f"values of type {'float16' if type.is_float else type} cannot carry a derivative"
         raise Refusal(problem, "Compute with float32 or float64 scalars instead.", op.location)
-    if op.opcode not in _HAS_ADJOINT and partials_of(op) is None:
+    if op.opcode != "load" and not op.operation.linear_in and partials_of(op) is None:
         raise Refusal("no derivative is known for the operation here", _STOP_ADVICE, op.location)

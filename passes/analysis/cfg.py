@@ -62,7 +62,7 @@ class ControlFlow:
         self.rank = {block: rank for rank, block in enumerate(self.order)}
         self.predecessors = predecessors_of(self.order, lambda block: block.successors)
         self.dominator = {entry: entry}
-        for block in self.order[1:]:  # one round is enough when every retreating edge is a back edge
+        for block in self.order[1:]:  # one pass is enough when every retreating edge is a back edge
             first, *others = self.entries(block)
             for other in others:
                 first = self._common_dominator(first, other)

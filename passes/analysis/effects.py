@@ -1,5 +1,6 @@
 """What operations do beside giving their results."""
 
+from ..interface import Split
 from ..ir.memory import Memory, Origin, Space
 from ..ir.ops import Op
 from ..program import Program
@@ -15,6 +16,15 @@ def is_repeatable(program: Program, points_to: PointsTo) -> bool:
             if memory.origin in (Origin.ARGUMENT, Origin.FOREIGN) and memory not in points_to.parameters[:2]:
                 return False
     return True
+
+
+def lent_arguments(program: Program, points_to: PointsTo) -> frozenset[Memory]:
+    """The arrays that a split derivative finds unchanged in its reverse sweep, as its caller has promised."""
+    mode = program.request.mode
+    if not (isinstance(mode, Split) and mode.lends_arguments):
+        return frozenset()
+    changed = {memory for op in program.walk() for memory in points_to.changed(op)}
+    return frozenset(memory for memory in points_to.arguments if not (memory.transient or memory.mixed)) - changed
 
 
 def touched(op: Op, space: Space = Space.PRIMAL) -> frozenset[Memory]:

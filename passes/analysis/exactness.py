@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
 from ..ir.memory import Memory
-from ..ir.operations import PURE
+from ..ir.operations import LOOPS, PURE
 from ..ir.ops import Op, definition
 from ..ir.values import Value
 from ..program import Program
@@ -12,8 +12,9 @@ from .cfg import reverse_postorder
 from .flow import moves
 from .points_to import PointsTo
 
+# OLD SPELLING
 ZERO_CHECK = "zero check"
-"""The payload of a comparison that only guards a division."""
+# END OF OLD SPELLING
 _JUMPS = frozenset({"fabs", "copysign", "floor", "ceil", "trunc", "round", "roundeven", "rint", "nearbyint"})
 
 
@@ -34,7 +35,7 @@ def observed_memory(program: Program, points_to: PointsTo) -> frozenset[Memory]:
 def _only_counts(op: Op, program: Program) -> bool:
     if op.opcode != "exit":
         return op.callee in program.request.runtime.bookkeeping
-    ops = [inner for block in op.payload.blocks for inner in block.ops]
+    ops = op.error_path.walk()
     return not any(each.results and each.result.type.holds_floats for each in ops) and all(
         each.callee in program.request.runtime.bookkeeping for each in ops if each.opcode == "call"
     )
@@ -48,27 +49,33 @@ def exact_values(program: Program, points_to: PointsTo, wanted: Iterable[Hashabl
     sources: dict[Hashable, list[Hashable]] = defaultdict(list)
     roots: list[Hashable] = [*wanted]
     ops = program.walk()
-    choices = {op.args[0] for op in ops if op.opcode == "math" and op.function == "extremum"}
+    choices = {op.value for op in ops if op.opcode == "math" and op.function == "extremum"}
     for op in ops:
         for source, target in moves(op):
             sources[target].append(source)
         if op.opcode == "load" and op.access:
             sources[op.result] += [*op.access.memories]
-            roots += [] if op.result.type.is_float else [m for m in op.access.memories if m.punned]
-            roots.append(op.args[0])
+            if not op.result.type.is_float:
+                roots += [memory for memory in op.access.memories if memory.punned]
+            roots.append(op.address)
         elif op.opcode == "store" and op.access:
-            for memory in op.access.memories if op.args[0].type.is_float else ():
-                sources[memory].append(op.args[0])
-            roots += op.args[op.args[0].type.is_float :]
+            if op.value.type.is_float:
+                for memory in op.access.memories:
+                    sources[memory].append(op.value)
+            else:
+                roots.append(op.value)
+            roots.append(op.address)
         elif op.opcode in PURE or op.opcode == "input":
-            is_guard = op.opcode == "fcmp" and op.is_zero_check
-            sources[op.result] += [] if is_guard else op.args
+            if not op.is_zero_check:
+                sources[op.result] += op.args
             if op.opcode in ("frem", "fptosi", "fptoui") or (op.opcode == "math" and op.function in _JUMPS):
                 roots += op.args
             if op.opcode == "select" and op.result not in choices and op.result.type.is_float:
-                roots.append(op.args[0])
-        elif op.regions:
-            roots += [op.args[0], *op.body.yields[: op.opcode == "while"]]
+                roots.append(op.condition)
+        elif op.opcode == "if":
+            roots.append(op.condition)
+        elif op.opcode in LOOPS:
+            roots += [op.count, op.body.yields[0]]
         elif op.opcode not in ("output", "invoke"):
             roots += op.args
     return set(reverse_postorder(roots, sources.__getitem__))

@@ -16,9 +16,9 @@ def moves(op: Op) -> Iterator[tuple[Value, Var]]:
         for initial, param, following, final in op.carried():
             yield from ((initial, param), (following, param), (following, final))
     elif op.opcode == "invoke":
-        yield from zip(op.args, op.payload.body.params, strict=True)
-        yield from zip(op.payload.body.yields, op.results, strict=True)
+        yield from zip(op.arguments, op.invoked.body.params, strict=True)
+        yield from zip(op.invoked.body.yields, op.results, strict=True)
     elif op.opcode == "select":
-        yield from ((op.args[1], op.result), (op.args[2], op.result))
+        yield from ((op.chosen, op.result), (op.otherwise, op.result))
     elif op.opcode == "freeze":
-        yield op.args[0], op.result
+        yield op.value, op.result

@@ -8,6 +8,7 @@ from ..ir.memory import Memory, Origin
 from ..ir.ops import Op, definition
 from ..ir.values import Value
 from ..program import Program
+from .effects import lent_arguments
 from .points_to import PointsTo
 from .tree import Tree
 
@@ -29,15 +30,15 @@ class Overwrites:
 
 def base_of(pointer: Value) -> Value:
     while op := definition(pointer, "offset", "data", "pun", "field"):
-        pointer = op.args[0]
+        pointer = op.base
     return pointer
 
 
 def find_overwrites(program: Program, points_to: PointsTo) -> Overwrites:
-    return _Finder(program, points_to).run()
+    return _OverwriteFinder(program, points_to).run()
 
 
-class _Finder:
+class _OverwriteFinder:
     """A write may follow a load if it comes later in the text, or shares a loop with it.
 
     One refinement matters for temporaries: a write straight through the result of an allocation touches only the
@@ -48,7 +49,9 @@ class _Finder:
     def __init__(self, program: Program, points_to: PointsTo) -> None:
         self.program = program
         self.trees = [Tree(function.body) for function in program.functions]
-        self.escaping, self.foreign_calls = points_to.escaping(), set(points_to.foreign_calls)
+        self.escaping = points_to.escaping()
+        self.lent = lent_arguments(program, points_to)
+        self.foreign_calls = set(points_to.foreign_calls)
         self.foreign_writes = self.foreign_calls | {*points_to.foreign_stores}
         self.writes: dict[Memory, list[Op]] = defaultdict(list)
         for op in program.walk():
@@ -58,12 +61,18 @@ class _Finder:
         self.last_call = max((self.trees[0].start[op] for op in self.calls[self.trees[0]]), default=-1)
 
     def run(self) -> Overwrites:
-        found = Overwrites()
+        stable: set[Op] = set()
+        doubted: set[Op] = set()
         clobbering: dict[Memory, dict[Op, None]] = defaultdict(dict)
         candidates = []
         for function, tree in zip(self.program.functions, self.trees, strict=True):
             for load in function.body.walk():
-                if load.opcode not in ("load", "snapshot") or load.name or not load.access or not load.access.memories:
+                if (
+                    load.opcode not in ("load", "snapshot")
+                    or not load.is_plain
+                    or not load.access
+                    or not load.access.memories
+                ):
                     continue
                 if not all(map(self._outlives_sweep, load.access.memories)):
                     continue
@@ -73,22 +82,20 @@ class _Finder:
                 for memory, write in later:
                     clobbering[memory][write] = None
                 if not later:
-                    found.stable.add(load)
+                    stable.add(load)
                 elif tree is self.trees[0] and load.opcode == "load":
                     candidates.append((load, {memory for memory, _ in later}))
                 elif tree is self.trees[0] and all(write in self.foreign_calls for _, write in later):
                     loops = tree.loops_around(tree.region[load])
                     if loops and any(tree.contains(loops[0], write) for _, write in later):
-                        found.doubted.add(load)
-        for memory, writes in clobbering.items():
-            if all(map(self._can_undo, writes)):
-                found.stores[memory] = list(writes)
-        found.restorable = {load for load, memories in candidates if memories <= found.stores.keys()}
-        return found
+                        doubted.add(load)
+        stores = {memory: list(writes) for memory, writes in clobbering.items() if all(map(self._can_undo, writes))}
+        restorable = {load for load, memories in candidates if memories <= stores.keys()}
+        return Overwrites(stable, restorable, stores, doubted)
 
     def _outlives_sweep(self, memory: Memory) -> bool:
         if memory.origin is Origin.ARGUMENT:
-            return not self.program.request.split and not memory.transient
+            return memory in self.lent if self.program.request.split else not memory.transient
         if memory.origin is Origin.CONSTANT and memory.site:  # a global array that is read in place, and may be edited
             return not self.program.request.split
         if memory.origin is Origin.STACK:
@@ -99,13 +106,13 @@ class _Finder:
 
     def _can_undo(self, write: Op) -> bool:
         """Only where the caller cannot tell: its own memory must end as a plain call leaves it."""
-        if write.opcode != "store" or write.name or not write.access or write not in self.trees[0].region:
+        if write.opcode != "store" or not write.is_plain or not write.access or write not in self.trees[0].region:
             return False
         private = write.access.memories.isdisjoint(self.escaping)
         return (
             private
             and not self.program.request.split
-            and write.args[0].type.is_float
+            and write.value.type.is_float
             and all(map(self._outlives_sweep, write.access.memories))
         )
 
@@ -117,16 +124,17 @@ class _Finder:
     def _follows(self, write: Op, memory: Memory, load: Op, tree: Tree) -> bool:
         if memory.origin is Origin.CONSTANT and not (memory.site and write in self.foreign_writes):
             return False
-        site, limit = memory.site, None
-        target = write.args[write.opcode == "store"] if write.access else None
+        site = memory.site
+        limit = None
+        target = write.address if write.access else None
         if memory.origin is Origin.HEAP and site and target and base_of(target) is site.result:
             if site not in tree.region:
                 return True
-            if base_of(load.args[0]) is not site.result and self._follows_recursion(write, site, tree):
+            if base_of(load.address) is not site.result and self._follows_recursion(write, site, tree):
                 return True
             limit = tree.region[site]
             inside = tree.common(limit, tree.region[load]) is limit
-            if not inside or tree.start.get(base_of(load.args[0]), -1) < tree.start[site]:
+            if not inside or tree.start.get(base_of(load.address), -1) < tree.start[site]:
                 return False
         elif tree is not self.trees[0]:
             return True

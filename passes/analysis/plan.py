@@ -25,7 +25,7 @@ _SAVE, _SAVE_PER_BYTE = 20, 12
 _MATH_COSTS = {"sqrt": 30, "fabs": 3, "copysign": 3, "floor": 5, "ceil": 5, "trunc": 5, "rint": 5}
 _MATH_COSTS |= dict.fromkeys(("log", "sin", "cos", "tanh", "expm1"), 150) | {"exp": 120, "pow": 300}  # in vectors
 _TRANSCENDENTAL = 400
-_USUAL_ROUNDS = 64
+_USUAL_ITERATIONS = 64
 _DEEP_NEST, _DEEP_PERCENT = 3, 125  # saving costs more within so many loops, whose tape seldom fits any cache
 _OUTGROWS_DATA = 16  # the penalty on a tape that could be recomputed from far less memory, as over all pairs
 
@@ -44,14 +44,17 @@ def plan_tape(sweeps: Sweeps, overwrites: Overwrites, network: Network | None = 
 
 class _Planner:
     def __init__(self, sweeps: Sweeps, overwrites: Overwrites, network: Network) -> None:
-        self.whole, self.turn, self.mirrors = sweeps.function.body, sweeps.turn, sweeps.mirrors
-        self.overwrites, self.in_one_call = overwrites, sweeps.adjoint is None
+        self.whole = sweeps.function.body
+        self.turn = sweeps.turn
+        self.mirrors = sweeps.mirrors
+        self.in_one_call = sweeps.adjoint is None
+        self.overwrites = overwrites
         self.tree = Tree(self.whole)
         self.network = network
         self.seen: dict[Var, None] = {}
         self.pending: list[Var] = []
         self.reverse_ops = [op for op in self.whole.walk() if self.tree.start[op] > self.tree.start[self.turn]]
-        self.undo_points = {op.payload: op for op in self.reverse_ops if op.opcode == "undo"}
+        self.undo_points = {op.original: op for op in self.reverse_ops if op.opcode == "undo"}
         self.free: dict[Value, bool] = {}
         self.priced: set[Op] = set()
         self.first_use = self._find_first_uses()
@@ -89,11 +92,12 @@ class _Planner:
         """Branches do not count: room on the tape is reserved whether or not they are taken."""
         frequency = 1
         for loop in self.tree.loops_around(region)[:12]:
-            frequency *= min(max(integer_of(loop.args[0]) or _USUAL_ROUNDS, 1), 4096)
+            frequency *= min(max(integer_of(loop.count) or _USUAL_ITERATIONS, 1), 4096)
         return frequency
 
     def _add_value(self, value: Var) -> None:
-        op, node = value.op, ("recomputed", value)
+        op = value.op
+        node = ("recomputed", value)
         frequency = self._frequency(self.tree.region[value])
         loops = self.tree.loops_around(self.tree.region[value])
         penalty = _OUTGROWS_DATA if len(loops) > 1 and self._needs_no_tape_in(loops[0], value) else 1
@@ -112,7 +116,7 @@ class _Planner:
                 self._add_memory(memory)
 
     def _needs_no_tape_in(self, loop: Op, value: Value) -> bool:
-        if not self.tree.contains(loop, value) or value is loop.body.params[0]:
+        if not self.tree.contains(loop, value) or value is loop.loop_index:
             return True
         if value not in self.free:
             op = value.op if isinstance(value, Var) else None
@@ -127,9 +131,9 @@ class _Planner:
             self.network.connect(store, memory)
             if store not in self.priced:
                 self.priced.add(store)
-                cost = 2 * _SAVE + _SAVE_PER_BYTE * store.args[0].type.size
+                cost = 2 * _SAVE + _SAVE_PER_BYTE * store.value.type.size
                 self.network.connect("source", store, self._frequency(self.tree.region[store]) * cost)
-                self._require(store.args[1], store)
+                self._require(store.address, store)
 
     def _can_repeat(self, op: Op) -> bool:
         if op.opcode != "load":
@@ -142,20 +146,24 @@ class _Planner:
         if not all(store in self.undo_points for store in stores):
             return False
         # The contents are back only when the reverse sweep has passed the stores that follow in the same region.
-        tree, region = self.tree, self.tree.region[op]
+        tree = self.tree
+        region = tree.region[op]
         later = [s for s in stores if tree.start[s] > tree.start[op] and tree.common(region, tree.region[s]) is region]
         undone_by = (tree.end[tree.ancestor_in(self.mirrors[region], self.undo_points[store])] for store in later)
         return self.first_use[op.result] >= max(undone_by, default=0)
 
     def _find_first_uses(self) -> dict[Value, int]:
         """Where the reverse sweep may first need each value, directly or to recompute another."""
-        tree, never = self.tree, len(self.tree.start)
+        tree = self.tree
+        never = len(tree.start)
         first: dict[Value, int] = defaultdict(lambda: never)
         for op in reversed(self.whole.walk()):
             if tree.start[op] > tree.start[self.turn]:
-                position, args = tree.start[op], [*op.args, *(v for region in op.regions for v in region.yields)]
+                position = tree.start[op]
+                args = [*op.args, *(v for region in op.regions for v in region.yields)]
             elif op.results and not op.regions:
-                position, args = first[op.result], op.args
+                position = first[op.result]
+                args = op.args
             else:
                 continue
             for arg in args:
@@ -165,9 +173,9 @@ class _Planner:
 
 def recomputation_cost(op: Op) -> int:
     if op.opcode == "math":
-        return 0 if op.name in FIRST_OPERAND else _MATH_COSTS.get(op.name, _TRANSCENDENTAL)
+        return 0 if op.function in FIRST_OPERAND else _MATH_COSTS.get(op.function, _TRANSCENDENTAL)
     if op.opcode in ("fdiv", *INT_DIVISIONS):
-        return 25 if op.opcode == "fdiv" or integer_of(op.args[1]) else 200
+        return 25 if op.opcode == "fdiv" or integer_of(op.right) else 200
     if op.opcode == "frem" or (op.opcode == "pure_call" and not (op.callee or "").startswith("llvm.")):
         return _TRANSCENDENTAL
     return 5 if op.opcode == "load" else 3 if op.opcode in FLOAT_ARITHMETIC else 1

@@ -79,27 +79,27 @@ class PointsTo:
 
     def exposed(self, op: Op) -> frozenset[Memory]:
         """All that an operation we know nothing about may read and write."""
-        args = op.args[1:] if op.opcode == "call" else op.args
+        args = op.arguments if op.opcode == "call" else op.args
         return self.reachable(memory for arg in args for memory in self(arg))
 
     def read(self, op: Op) -> frozenset[Memory]:
         """The memory on whose floats the results of a known external depend."""
         external = self.program.external(op)
         return self.reachable(
-            m for position in (external.reads if external else ()) for m in self(op.args[1 + position])
+            m for position in (external.reads if external else ()) for m in self(op.arguments[position])
         )
 
     def written(self, op: Op) -> frozenset[Memory]:
         if op.opcode in ("store", "fill"):
-            return frozenset() if op.is_noted else self(op.args[op.opcode == "store"])
+            return frozenset() if op.is_noted else self(op.address)
         if (external := self.program.external(op)) is None:
             return self.exposed(op) if op.opcode in OPAQUE_EFFECTS else frozenset()
         positions = (0,) if external.effect in (Effect.RESIZES, Effect.REPLACES) else external.writes
-        return frozenset(memory for position in positions for memory in self(op.args[1 + position]))
+        return frozenset(memory for position in positions for memory in self(op.arguments[position]))
 
     def changed(self, op: Op) -> frozenset[Memory]:
         """As `written`, but with the stores that are only noted, and with what foreign code may write unseen."""
-        return (self(op.args[1]) if op.opcode == "store" else self.written(op)) | self.unseen(op)
+        return (self(op.address) if op.opcode == "store" else self.written(op)) | self.unseen(op)
 
     def unseen(self, op: Op) -> frozenset[Memory]:
         """What foreign code may know without being given it in this call, and what a foreign pointer may lead to."""
@@ -113,7 +113,7 @@ class PointsTo:
         return frozenset(memory for memory in self.exposed(call) if not (is_wrapped and memory.origin is Origin.STACK))
 
     def _stores_anywhere(self, op: Op) -> bool:
-        writes_floats = op.opcode == "fill" or (op.opcode == "store" and op.args[0].type.holds_floats)
+        writes_floats = op.opcode == "fill" or (op.opcode == "store" and op.value.type.holds_floats)
         return writes_floats and self.foreign in self.written(op)
 
     def _is_foreign(self, op: Op) -> bool:
@@ -159,9 +159,9 @@ class PointsTo:
             if not target.type.is_float:
                 self._add(self._places[target], self._of(source))
         if op.opcode == "store":
-            value, address = op.args
-            for memory, offset in list(self._of(address)) if self._of(value) else ():
-                self._add(self._contents[memory].setdefault((offset, value.type.is_pointer), set()), self._of(value))
+            if stored := self._of(op.value):
+                for memory, offset in list(self._of(op.address)):
+                    self._add(self._contents[memory].setdefault((offset, op.value.type.is_pointer), set()), stored)
         elif op.opcode in OPAQUE_EFFECTS and self.program.external(op) is None:
             anywhere = [(memory, None) for memory in (*self.exposed(op), self.foreign)]
             for memory in self.exposed(op):
@@ -175,31 +175,33 @@ class PointsTo:
     def _result(self, op: Op) -> Iterable[Place]:
         opcode, type = op.opcode, op.result.type
         if opcode == "offset":
-            step = integer_of(op.args[1])
-            return [(m, None if at is None or step is None else at + step * op.scale) for m, at in self._of(op.args[0])]
+            step = integer_of(op.index)
+            return [(m, None if at is None or step is None else at + step * op.stride) for m, at in self._of(op.base)]
         if opcode == "load" and (type.is_pointer or type is I64):
             return [
                 place
-                for memory, offset in self._of(op.args[0])
+                for memory, offset in self._of(op.address)
                 for (field, is_pointer), places in self._contents[memory].items()
                 if is_pointer == type.is_pointer and (field == offset or None in (field, offset))
                 for place in places
             ]
         if opcode == "field":  # far from any real offset
-            return [(memory, -(integer_of(op.args[1]) or 0) << 40) for memory in self(op.args[0])]
+            return [(memory, -(integer_of(op.index) or 0) << 40) for memory in self(op.base)]
         if opcode in ("data", "pun"):
-            if (site := definition(op.args[0], "call")) in self._memories and op.name == "uniform":
+            if (site := definition(op.base, "call")) in self._memories and op.layout == "uniform":
                 self._memories[site].mixed = False
-            return self._of(op.args[0])
+            return self._of(op.base)
         if opcode in _PASS_ADDRESSES or opcode == "pure_call":
-            invented = type.is_pointer and opcode in ("inttoptr", "pure_call")
-            return [(m, None) for arg in op.args for m in self(arg)] + [(self.foreign, None)] * invented
+            memories = [memory for arg in op.args for memory in self(arg)]
+            if type.is_pointer and opcode in ("inttoptr", "pure_call"):  # it may be made up
+                memories.append(self.foreign)
+            return [(memory, None) for memory in memories]
         if opcode == "argument":
-            return [(self.arguments[op.payload], None)]
+            return [(self.arguments[op.number], None)]
         if opcode == "constant":
             return [(self._memory(op, "constant", Origin.CONSTANT, mixed=True), None)]
         if opcode == "alloca":
-            only_floats = all(leaf.is_float for _, _, leaf in op.payload.leaves())
+            only_floats = all(leaf.is_float for _, _, leaf in op.element.leaves())
             return [(self._memory(op, "stack", Origin.STACK, mixed=not only_floats), 0)]
         return self._external_result(op) if opcode == "call" and type.is_pointer else ()
 
@@ -211,4 +213,4 @@ class PointsTo:
             return [(self._memory(op, "heap", Origin.HEAP, mixed=True, transient=transient), 0)]
         if external.effect is Effect.PRIVATE_STATE:
             return [(self._memory("private state", "state", Origin.FOREIGN, mixed=True), None)]
-        return () if external.effect is Effect.INERT else self._of(op.args[1])
+        return () if external.effect is Effect.INERT else self._of(op.arguments[0])

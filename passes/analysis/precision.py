@@ -28,9 +28,9 @@ class DoubleSums:
             self._add(op, points_to)
 
     def feeding(self, loop: Op) -> set[Hashable]:
-        """The values whose uses in the rounds of `loop` may meet in a float64 sum.
+        """The values whose uses in the iterations of `loop` may meet in a float64 sum.
 
-        A float32 sum on the way is where they meet instead, unless it lies within one round.
+        A float32 sum on the way is where they meet instead, unless it lies within one iteration.
         """
         inside = frozenset(self._single_sums.keys() & loop.body.walk())
         if inside not in self._found:
@@ -45,9 +45,9 @@ class DoubleSums:
         if op.opcode in LOOPS:
             self._add_loop(op)
         elif op.opcode == "load":
-            self._link([*points_to(op.args[0])], [op.result])
-        elif op.opcode == "store" and (value := op.args[0]) in self._activity:
-            self._link([value], [*points_to(op.args[1])])
+            self._link([*points_to(op.address)], [op.result])
+        elif op.opcode == "store" and (value := op.value) in self._activity:
+            self._link([value], [*points_to(op.address)])
             if value.type is F64:
                 self._doubles.append(value)
         elif op.opcode in PURE:

@@ -4,6 +4,7 @@ from ..errors import Refusal
 from ..ir.memory import Memory, Origin
 from ..ir.ops import Op
 from ..program import Program
+from .effects import lent_arguments
 from .order import Order
 from .points_to import PointsTo
 
@@ -14,7 +15,7 @@ def reread_by(op: Op, program: Program, points_to: PointsTo) -> frozenset[Memory
     external = program.external(op)
     if external is None or program.request.forward:
         return frozenset()
-    cells = frozenset(memory for position in external.rereads for memory in points_to(op.args[1 + position]))
+    cells = frozenset(memory for position in external.rereads for memory in points_to(op.arguments[position]))
     return points_to.reachable(cells) - cells
 
 
@@ -25,7 +26,7 @@ def refuse_changes(op: Op, program: Program, points_to: PointsTo, order: Order) 
     if points_to.foreign in memories and not is_a_handle:  # it may be the address of an argument
         memories |= {*points_to.arguments}
     callers = points_to.escaping() - {points_to.foreign} if is_a_handle else points_to.escaping()
-    if program.request.split and not callers.isdisjoint(memories):
+    if program.request.split and not callers.isdisjoint(memories - lent_arguments(program, points_to)):
         problem = "the rule for this call reads through a pointer, whose memory could change before a pullback runs"
         raise Refusal(problem, _ADVICE, op.location)
     for write in program.walk() if memories else ():

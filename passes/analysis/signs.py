@@ -33,12 +33,12 @@ def copies(program: Program) -> dict[Hashable, list[Hashable]]:
             sources[op.result] += op.access.memories
         elif op.opcode == "store" and op.access:
             for memory in op.access.memories:
-                sources[memory].append(op.args[0])
+                sources[memory].append(op.value)
         elif op.opcode == "fill" and op.access:
             for memory in op.access.memories:
-                sources[memory].append(op.args[1])
+                sources[memory].append(op.byte)
         elif op.opcode in ("fpext", "fptrunc", "input") or (op.opcode == "math" and op.function in FIRST_OPERAND):
-            sources[op.result].append(op.args[0])
+            sources[op.result].append(op.value)
     return dict(sources)
 
 
@@ -77,9 +77,11 @@ class Signs:
         if op.opcode == "fadd":
             return Sign.ANY if Sign.ANY in signs else max(signs)
         if op.opcode == "math":
-            is_power = op.name == "pow" and (signs[0] is not Sign.ANY or _is_even(op.args[1]))
-            return Sign.NONNEGATIVE if is_power or op.name in _NEVER_NEGATIVE else Sign.ANY
-        is_square = op.args[0] is op.args[1]
+            if op.function == "pow":
+                base, exponent = op.args
+                return Sign.NONNEGATIVE if self(base) is not Sign.ANY or _is_even(exponent) else Sign.ANY
+            return Sign.NONNEGATIVE if op.function in _NEVER_NEGATIVE else Sign.ANY
+        is_square = op.left is op.right
         return Sign.NONNEGATIVE if is_square or Sign.ANY not in signs else Sign.ANY
 
 

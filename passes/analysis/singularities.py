@@ -14,7 +14,7 @@ So `log(sum(exp(x)))` and `sqrt(sum(x * x))` still vectorise, while `sqrt(a * b 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
-from ..calculus.partials import GUARDED_PRODUCT, GUARDED_RATIO
+from ..calculus.partials import STRONG_PRODUCT, STRONG_RATIO
 from ..ir.memory import Memory
 from ..ir.ops import Op, Var
 from ..ir.values import number_of
@@ -25,7 +25,7 @@ from .signs import Sign, Signs, copies
 _EXPONENTIALS = frozenset({"exp", "exp2", "exp10", "cosh"})
 _SMOOTH = _EXPONENTIALS | {
     *("expm1", "sin", "cos", "sinh", "tanh", "atan", "asinh", "erf", "erfc"),
-    *("fma", "ldexp", "stop", "proxy", "inversepower", "sech2", GUARDED_PRODUCT),
+    *("fma", "ldexp", "stop", "proxy", "inversepower", "sech2", STRONG_PRODUCT),
 }
 _HOMOGENEOUS = frozenset({"sqrt", "cbrt", "hypot"})
 _SINGULAR_AT_ZERO = _HOMOGENEOUS | {"log", "log2", "log10", "atan2", "direction"}
@@ -55,11 +55,11 @@ def sensitive_values(program: Program, observed: frozenset[Memory]) -> Sensitive
         if node in sources or not isinstance(node, Var) or node.op is None:
             return sources.get(node, [])
         op = node.op
-        function = op.name if op.opcode == "math" else op.opcode
+        function = op.function if op.opcode == "math" else op.opcode
         if function in _EXPONENTIALS:
             return []
         if function == "pow":
-            return [op.args[0]]
+            return [op.value]
         if function in ("fmul", "fdiv", "fneg", *_HOMOGENEOUS) or (function == "fadd" and signs(node) is not Sign.ANY):
             return [*op.args]
         exact.add(node)
@@ -71,7 +71,7 @@ def sensitive_values(program: Program, observed: frozenset[Memory]) -> Sensitive
 
 def _singular_operands(op: Op, signs: Signs) -> tuple[Iterable[Hashable], Iterable[Hashable]]:
     """Those in which an operation is singular only at zero, and those in which it may be so elsewhere."""
-    if op.opcode == "fdiv" or (op.opcode == "math" and op.function == GUARDED_RATIO):
+    if op.opcode == "fdiv" or (op.opcode == "math" and op.function == STRONG_RATIO):
         *_, divisor = op.args
         return [divisor], []
     if op.opcode == "fcmp" and op.is_zero_check:
@@ -80,11 +80,11 @@ def _singular_operands(op: Op, signs: Signs) -> tuple[Iterable[Hashable], Iterab
         return [], [arg for arg in op.args if arg.type.is_float]
     if op.opcode != "math" or op.function in _SMOOTH:
         return [], []
-    if op.name in _SINGULAR_AT_ZERO:
+    if op.function in _SINGULAR_AT_ZERO:
         return op.args, []
-    if op.name == "log1p" and signs(op.args[0]) is not Sign.ANY:
+    if op.function == "log1p" and signs(op.value) is not Sign.ANY:
         return [], []
-    if op.name == "pow":
+    if op.function == "pow":
         base, exponent = op.args
         count = number_of(exponent)
         is_polynomial = count is not None and count >= 0 and count % 1 == 0

@@ -21,14 +21,18 @@ class Tree:
 
     def _index(self, region: Region) -> None:
         for param in region.params:
-            self.region[param], self.start[param] = region, len(self.start)
+            self.region[param] = region
+            self.start[param] = len(self.start)
         for op in region.ops:
-            self.region[op], self.start[op] = region, len(self.start)
+            self.region[op] = region
+            self.start[op] = len(self.start)
             for inner in op.regions:
-                self.owner[inner], self.depth[inner] = op, self.depth[region] + 1
+                self.owner[inner] = op
+                self.depth[inner] = self.depth[region] + 1
                 self._index(inner)
             for result in op.results:
-                self.region[result], self.start[result] = region, len(self.start)
+                self.region[result] = region
+                self.start[result] = len(self.start)
             self.end[op] = len(self.start)
 
     def parent(self, region: Region) -> Region:

@@ -1,7 +1,7 @@
 """The markers that describe arrays, as operations. They only inform the checks of bounds, which remove them.
 
-view   args [data, itemsize, *shape, *strides]: all that a pointer of otherwise unknown origin may reach
-reach  the same operands: an array that goes where the passes do not follow its extent, and so must be valid as a whole
+view   all that a pointer of otherwise unknown origin may reach
+reach  an array that goes where the passes do not follow its extent, and so must be valid as a whole
 """
 
 from functools import reduce
@@ -13,15 +13,14 @@ from ..ir.values import Value, i64
 
 VIEW, REACH = "view", "reach"
 OVERRUN = Graph("overrun", I32, [], [])
-"""The payload of an `exit` that refuses an access out of bounds. Its one input is the error to report."""
-REPEATED = "repeated"
-"""The name of an `if` whose first arm only loads again what has been loaded before, and so needs no check."""
-SUSPICION = "suspicion"
-"""The payload of a `freeze` ahead of a loop. The checks that use it cannot fail unless it holds."""
+"""The error path of an `exit` that refuses an access out of bounds. Its one input is the error to report."""
+# OLD SPELLING
+REPEATED, SUSPICION = "repeated", "suspicion"
+# END OF OLD SPELLING
 
 
 def is_overrun(op: Op) -> bool:
-    return op.opcode == "exit" and op.payload is OVERRUN
+    return op.opcode == "exit" and op.error_path is OVERRUN
 
 
 def describes_array(op: Op) -> bool:
@@ -36,18 +35,18 @@ def marker_parts(symbol: str) -> tuple[str, str] | None:
 
 def recognize_views(module: Module) -> None:
     module.graphs = {name: graph for name, graph in module.graphs.items() if not marker_parts(name)}
-    for op in (op for graph in module.graphs.values() for block in graph.blocks for op in block.ops):
+    for op in (op for graph in module.graphs.values() for op in graph.walk()):
         if parts := marker_parts(op.callee or ""):
             op.become(parts[0], op.arguments)
 
 
 def rank_of(view: Op) -> int:
-    return len(view.args) // 2 - 1
+    return len(view.rest) // 2
 
 
 def span_of(view: Op, builder: Builder) -> tuple[Value, Value]:
     """The bytes that lie ahead of its data pointer, and all its bytes, with any gaps."""
-    _, size, *axes = view.args
+    size, axes = view.size, view.rest
     shape, strides = axes[: rank_of(view)], axes[rank_of(view) :]
     ahead: Value = i64(0)
     if not shape:

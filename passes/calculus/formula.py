@@ -7,8 +7,6 @@ from ..ir.types import BOOL
 from ..ir.values import Value, const, number_of
 
 FLAGS = "contract arcp"  # not `contract` alone, which stands for the user's fast-math flags
-SEAM = "seam"
-"""The payload of a comparison that only chooses between formulas for one function, so that it need not be exact."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +70,8 @@ class Term:
         return self.compare("ogt", other)
 
     def is_before(self, seam: float) -> "Term":
-        test = self.builder.value("fcmp", [self.value, self.lift(seam)], BOOL, name="olt", is_seam=True)
+        """As `<`, where that only chooses between formulas for one function."""
+        test = self.builder.value("fcmp", [self.value, self.lift(seam)], BOOL, predicate="olt", is_seam=True)
         return Term(test, self.builder)
 
     def equals(self, other: "Term | float") -> "Term":

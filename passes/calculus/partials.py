@@ -16,10 +16,10 @@ from .formula import Gated, Product, Ratio, Term, call, constant_like, polynomia
 
 Partial = Callable[..., Term | Product | Ratio | Gated | float] | None
 
-GUARDED_PRODUCT = "guardedproduct"
+STRONG_PRODUCT = "strongproduct"
 """A product that is zero if either factor is, even if the other is infinite or NaN."""
-GUARDED_RATIO = "guardedratio"
-"""`x * y / z` with the same guard, and in an order that stays in range if the result does."""
+STRONG_RATIO = "strongratio"
+"""`x * y / z` with the same strong zeros, and in an order that stays in range if the result does."""
 _ERF_SCALE = 2 / math.sqrt(math.pi)
 
 # One partial derivative per operand, from the result `r` and the operands. None stands for zero.
@@ -72,9 +72,9 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
         ("minnum", "maxnum", "minimum", "maximum"),
         (lambda r, x, y: _share(r, x, y), lambda r, x, y: _share(r, y, x)),
     ),
-    # These occur only in slopes. The outermost derivative spells them out, in `transform/expand.py`.
-    GUARDED_PRODUCT: (lambda r, x, y: y, lambda r, x, y: x),
-    GUARDED_RATIO: (lambda r, x, y, z: Ratio(y, z), lambda r, x, y, z: Ratio(x, z), lambda r, x, y, z: Ratio(-r, z)),
+    # These occur only in slopes. The outermost derivative spells them out, in `ad/expand.py`.
+    STRONG_PRODUCT: (lambda r, x, y: y, lambda r, x, y: x),
+    STRONG_RATIO: (lambda r, x, y, z: Ratio(y, z), lambda r, x, y, z: Ratio(x, z), lambda r, x, y, z: Ratio(-r, z)),
     "sech2": (lambda r, x, tanh: -2 * r * tanh, None),
     "direction": (  # x / hypot(x, y)
         lambda r, x, y: call("direction", y, x) / call("hypot", x, y) * call("direction", y, x),
@@ -88,7 +88,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
 }
 
 FIRST_OPERAND = frozenset({"stop", "proxy", "extremum", "inversepower"})
-SYNTHETIC = FIRST_OPERAND | {GUARDED_PRODUCT, GUARDED_RATIO, "sech2", "direction"}
+SYNTHETIC = FIRST_OPERAND | {STRONG_PRODUCT, STRONG_RATIO, "sech2", "direction"}
 _ALIASES = {"gamma": "tgamma", "fmuladd": "fma", "fmod": "frem", "fmin": "minnum", "fmax": "maxnum"}
 _SYMBOL = re.compile(r"(llvm\.|numba_|__nv_(?:fast_)?|irad\.|_(?=hypot))?([a-z0-9]+)(?:\.[fi]\d+)*")
 # Names that have their meaning here only after a prefix. The C library's `gamma`, for one, is `lgamma`.
@@ -112,7 +112,7 @@ def function_of(symbol: str) -> str | None:
 
 def partials_of(op: Op) -> tuple[Partial, ...] | None:
     if op.results and op.result.type.is_float:
-        return PARTIALS.get(op.name if op.opcode == "math" else op.opcode)
+        return PARTIALS.get(op.function if op.opcode == "math" else op.opcode)
     return None
 
 
@@ -145,7 +145,8 @@ def _along_base(r: Term, x: Term, y: Term) -> Term | Ratio | Gated:
 
 
 def _power_of_two(x: Term, n: Term) -> Product:
-    builder, one = n.builder, constant_like(x, 1)
+    builder = n.builder
+    one = constant_like(x, 1)
     half = builder.value("ashr", [n.value, const(n.value.type, 1)])
     return Product(*(call("ldexp", one, Term(part, builder)) for part in (half, builder.sub(n.value, half))))
 
@@ -169,7 +170,8 @@ def _share(result: Term, mine: Term, other: Term) -> Gated:
 
 def digamma(x: Term) -> Term:
     """By reflection to x >= 1/2, ten steps of the recurrence, and Stirling's series; without branches."""
-    builder, type = x.builder, x.value.type
+    builder = x.builder
+    type = x.value.type
     x = Term(builder.resize(x.value, F64), builder)
     reflected = x < 0.5
     positive = where(reflected, 1 - x, x)

@@ -5,6 +5,8 @@ parameter, and returns a status ahead of its results. A split root leaves its ta
 parameter, and gets a companion `NAME.reverse(unused, error, tape)`.
 """
 
+from collections.abc import Callable
+
 from ..analysis.alias_classes import AliasClasses
 from ..analysis.cfg import components, on_cycles, reverse_postorder
 from ..analysis.views import describes_array, is_overrun
@@ -12,6 +14,7 @@ from ..interface import OUT_OF_BOUNDS, OUT_OF_MEMORY, OUT_OF_STACK
 from ..ir.builder import Builder
 from ..ir.operations import LOOPS
 from ..ir.ops import Block, Function, Graph, Op, Region, Var
+from ..ir.rewrite import Rewriter
 from ..ir.types import BOOL, I8, I32, I64, PTR, Type, struct
 from ..ir.values import NULL, Const, Value, const, i64, integer_of, symbol, undef, zero
 from ..program import Program
@@ -20,7 +23,9 @@ from .instructions import Instructions
 from .references import HeldReferences
 from .shortage import Site
 
-FALLIBLE = "fallible"  # the name of a `tape.call` that answers zero if memory ran out
+# OLD SPELLING
+FALLIBLE = "fallible"
+# END OF OLD SPELLING
 _UNLIKELY = ", !prof !0"
 _COLD, _MASKED = ", !llvm.loop !1", ", !llvm.loop !4"
 _METADATA = [
@@ -32,23 +37,23 @@ _METADATA = [
     '!5 = !{!"llvm.loop.vectorize.predicate.enable", i1 true}',
 ]
 _NEED_TAPE = ("tape.", "shadow.", "invoke")
-_TAPE_CALLS = ("tape.keep", "tape.mark", "tape.rewind", "tape.launch", "tape.fill_with", "tape.forget")
 _MOST_RECORDS = 1 << 44  # more than any memory holds, yet too few to overflow a size
 
 
 def lower(program: Program) -> None:
     """Replaces the root's graph in the module, and adds those of the other functions."""
-    module, aliases = program.module, AliasClasses(program.walk())
+    module = program.module
+    aliases = AliasClasses(program.walk())
     instructions = Instructions(module, aliases, program.request.fast_math)
     del module.graphs[program.root.name]
     module.graphs.update({tail.name: tail for function in program.functions for tail in _tails(function)})
     for graph in module.graphs.values():
         graph.attributes = graph.attributes.replace("noinline", "")
-        for block in graph.blocks:
-            ops, block.ops = block.ops, []
-            for op in ops:
+        with Rewriter(graph) as rewriter:
+            for op in graph.walk():
+                rewriter.erase(op)
                 if not describes_array(op):
-                    instructions.emit(op, Builder(block.ops))
+                    instructions.emit(op, rewriter.before(op))
     # Finding the stack's bounds is slow, so only recursion checks them. An outer derivative adds its own check.
     recursive = set() if program.request.traceable else _recursive(program)
     for function in program.functions:
@@ -64,7 +69,7 @@ def lower(program: Program) -> None:
 
 def _tails(function: Function) -> list[Graph]:
     exits = [op for op in function.body.walk() if op.opcode == "exit" and not is_overrun(op)]
-    return list(dict.fromkeys(op.payload for op in exits))
+    return list(dict.fromkeys(op.error_path for op in exits))
 
 
 def _recursive(program: Program) -> set[str]:
@@ -83,14 +88,17 @@ def _result_type(values: list[Value] | list[Var]) -> Type:
 
 class Lowering:
     def __init__(self, program: Program, instructions: Instructions, function: Function) -> None:
-        self.program, self.instructions, self.function = program, instructions, function
+        self.program = program
+        self.instructions = instructions
+        self.function = function
         self.is_root = function is program.root
         self.blocks = [Block()]
         self.builder = Builder(self.blocks[0].ops)
         self.tape = Var(PTR)
         self.outermost: Op | None = None  # the loop to name if memory runs out
         self.sites: dict[Op, Value] = {}
-        self.leave = Block([Op("phi", [], [I32], predecessors=[])])
+        self.status = Op("phi", [], [I32], predecessors=[])  # of each way out
+        self.leave = Block([self.status])
         self.held: HeldReferences | None = None
 
     def run(self, checks_stack: bool = False) -> Graph:
@@ -103,20 +111,22 @@ class Lowering:
     def _callee(self, checks_stack: bool) -> Graph:
         body = self.function.body
         if checks_stack:
-            here = self.builder.value("alloca", [i64(1)], PTR, element=I8, alignment=1)
+            here = self.builder.alloca(I8, 1)
             usual = self._rarely(self._call("irad_stack_is_low", [self.tape, here], BOOL))
             self._leave(const(I32, OUT_OF_STACK))
             self._start(usual)
         self._region(body)
         self._return(const(I32, 0), body.yields)
-        if self.leave.ops[0].args:
+        if self.status.args:
             self._start_leaving()
-            self._return(self.leave.ops[0].result, [undef(value.type) for value in body.yields])
+            self._return(self.status.result, [undef(value.type) for value in body.yields])
         params = [self.tape, *body.params]
         return Graph(_name(self.function), _result_type(body.yields), params, self.blocks, "internal")
 
     def _root(self) -> Graph:
-        builder, body, request = self.builder, self.function.body, self.program.request
+        builder = self.builder
+        body = self.function.body
+        request = self.program.request
         has_tape = request.split or any(op.opcode.startswith(_NEED_TAPE) for op in body.walk())
         if has_tape:
             self.instructions.call(Builder([]), request.runtime.release, [NULL])  # only to declare it
@@ -125,22 +135,23 @@ class Lowering:
             builder.store(body.params[request.runtime.error_parameter], self._field(Tape.ERROR))
         self._region(body)
         if request.split:
-            builder.store(
-                builder.select(builder.compare("eq", body.yields[1], NULL), self.tape, body.yields[1]),
-                self._field(Tape.FRAME),
-            )
+            status, frame = body.yields
+            is_empty = builder.compare("eq", frame, NULL)
+            builder.store(builder.select(is_empty, self.tape, frame), self._field(Tape.FRAME))
             builder.store(self.tape, body.params[-1])
-            builder.op("ret", body.yields[:1])
+            builder.op("ret", [status])
         else:
             self._leave(body.yields[0])
         self._start_leaving()
         if has_tape:
             self.instructions.call(builder, "irad_tape_close", [self.tape])
-        builder.op("ret", self.leave.ops[0].results)
+        builder.op("ret", self.status.results)
         return Graph(self.function.name, I32, body.params, self.blocks)
 
     def reverse_entry(self) -> Graph:
-        builder, error, name = self.builder, Var(PTR), self.function.name + ".reverse"
+        builder = self.builder
+        error = Var(PTR)
+        name = self.function.name + ".reverse"
         builder.store(error, self._field(Tape.ERROR))
         frame = builder.load(PTR, self._field(Tape.FRAME))
         returned = builder.call(name + ".taped", [self.tape, frame], _result_type([])).result
@@ -170,13 +181,13 @@ class Lowering:
         return self.blocks[-1]
 
     def _leave(self, status: Value) -> None:
-        self.leave.ops[0].args.append(status)
-        self.leave.ops[0].payload.append(self._jump(self.leave))
+        self.status.args.append(status)
+        self.status.predecessors.append(self._jump(self.leave))
 
     def _start_leaving(self) -> None:
         self._start(self.leave)
         if self.held:
-            usual = self._rarely(self.builder.compare("eq", self.leave.ops[0].result, OUT_OF_BOUNDS))
+            usual = self._rarely(self.builder.compare("eq", self.status.result, OUT_OF_BOUNDS))
             self.held.drop_all(self.builder)
             self._jump(usual)
             self._start(usual)
@@ -208,29 +219,9 @@ class Lowering:
         outer = self.outermost
         for op in region.ops:
             self.outermost = outer or (op if op.opcode in LOOPS or op.is_frame else None)
-            if op.opcode == "if":
-                self._branch(op)
-            elif op.opcode in LOOPS:
-                self._loop(op)
-            elif op.opcode == "exit":
-                self._exit(op)
-            elif op.opcode == "check":
-                self._check(op.args[0])
-            elif op.opcode == "tape.error":
-                self.builder.op("load", [self._field(Tape.ERROR)]).results = op.results
-            elif op.opcode == "invoke":
-                self._invoke(op)
-            elif op.opcode == "tape.call":
-                self.instructions.call(
-                    self.builder, op.payload, [self.tape, *op.args], op.result.type
-                ).results = op.results
-                if op.is_fallible:
-                    self._require_memory(op.result)
-            elif op.opcode == "tape.reserve":
-                self._reserve(op)
-            elif op.opcode in _TAPE_CALLS or op.opcode.startswith("shadow."):
-                self._runtime(op)
-            elif op.opcode == "alloca" and isinstance(op.args[0], Const):
+            if op.opcode in _CASES:
+                _CASES[op.opcode](self, op)
+            elif op.opcode == "alloca" and isinstance(op.count, Const):
                 self.blocks[0].ops.insert(0, op)
             else:
                 self.instructions.emit(op, self.builder)
@@ -239,14 +230,15 @@ class Lowering:
         self.outermost = outer
 
     def _exit(self, op: Op) -> None:
-        builder, (condition, *inputs) = self.builder, op.args
-        usual = self._rarely(condition)
+        builder = self.builder
+        inputs = op.rest
+        usual = self._rarely(op.condition)
         if is_overrun(op):
             builder.store(inputs[0], self._error())
             self._leave(const(I32, OUT_OF_BOUNDS))
         else:
             inputs += [self.held.address] if self.held else []
-            self._leave(builder.call(op.payload.name, inputs, I32).result)
+            self._leave(builder.call(op.error_path.name, inputs, I32).result)
         self._start(usual)
 
     def _error(self) -> Value:
@@ -256,8 +248,10 @@ class Lowering:
         return self.builder.load(PTR, self._field(Tape.ERROR))
 
     def _branch(self, op: Op) -> None:
-        arms, join, ends = [Block(), Block()], Block(), []
-        self.builder.op("br", op.args, targets=arms)
+        arms = [Block(), Block()]
+        join = Block()
+        ends = []
+        self.builder.op("br", [op.condition], targets=arms)
         for region, arm in zip(op.regions, arms, strict=True):
             self._start(arm)
             self._region(region)
@@ -267,13 +261,15 @@ class Lowering:
             self._phi(result, list(zip(values, ends, strict=True)))
 
     def _loop(self, op: Op) -> None:
-        builder, body, header, after = self.builder, op.body, Block(), Block()
+        builder = self.builder
+        body = op.body
+        header, after = Block(), Block()
         before = self._jump(header)
         self._start(header)
-        phis = [self._phi(p, [(v, before)]) for p, v in zip(body.params, [i64(0), *op.args[1:]], strict=True)]
+        phis = [self._phi(p, [(v, before)]) for p, v in zip(body.params, [i64(0), *op.rest], strict=True)]
         self._region(body)
-        following = [builder.add(body.params[0], 1, "nuw nsw"), *body.yields[1:]]
-        again = builder.compare("ne", following[0], op.args[0]) if op.opcode == "for" else body.yields[0]
+        following = [builder.add(op.loop_index, 1, "nuw nsw"), *body.yields[1:]]
+        again = builder.compare("ne", following[0], op.count) if op.opcode == "for" else body.yields[0]
         builder.op(
             "br", [again], targets=[header, after], flags=_COLD if op.is_cold else _MASKED if op.is_masked else ""
         )
@@ -281,21 +277,22 @@ class Lowering:
         self._start(after)
         for phi, value, final in zip(phis, following, op.results, strict=True):
             phi.args.append(value)
-            phi.payload.append(latch)
+            phi.predecessors.append(latch)
             self._phi(final, [(value, latch)])
 
     def _invoke(self, op: Op) -> None:
         builder = self.builder
-        returned = builder.call(_name(op.payload), [self.tape, *op.args], _result_type(op.results)).result
+        returned = builder.call(_name(op.invoked), [self.tape, *op.args], _result_type(op.results)).result
         self._check(builder.value("extractvalue", [returned], I32, path=(0,)))
         for position, result in enumerate(op.results, 1):
             builder.op("extractvalue", [returned], path=(position,)).results = [result]
 
     def _reserve(self, op: Op) -> None:
-        builder, count = self.builder, op.args[0]
+        builder = self.builder
+        count = op.count
         if not 0 <= (integer_of(count) or -1) < _MOST_RECORDS:
             count = self._call("llvm.umin.i64", [count, i64(_MOST_RECORDS)], I64)
-        size = builder.value("and", [builder.add(builder.mul(count, op.scale), 7), i64(-8)])
+        size = builder.value("and", [builder.add(builder.mul(count, op.record_bytes), 7), i64(-8)])
         cursor = builder.load(PTR, self.tape)
         end = builder.load(PTR, self._field(Tape.END))
         here = self.blocks[-1]
@@ -307,15 +304,49 @@ class Lowering:
         self._phi(op.result, [(cursor, here), (fresh, grown)])
         builder.store(builder.value("getelementptr", [op.result, size], element=I8), self.tape)
 
-    def _runtime(self, op: Op) -> None:
-        name, args = "irad_" + op.opcode.replace(".", "_"), [self.tape, *op.args]
+    def _load_error(self, op: Op) -> None:
+        self.builder.op("load", [self._field(Tape.ERROR)]).results = op.results
+
+    def _call_routine(self, op: Op) -> None:
+        self.instructions.call(
+            self.builder, op.routine, [self.tape, *op.arguments], op.result.type
+        ).results = op.results
+        if op.is_fallible:
+            self._require_memory(op.result)
+
+    def _tell_runtime(self, op: Op) -> None:
+        self.instructions.call(self.builder, _routine_of(op), [self.tape, *op.args])
+
+    def _ask_runtime(self, op: Op) -> None:
+        """For the routines that answer null if memory ran out."""
+        name, args = _routine_of(op), op.args
         if op.opcode == "shadow.block":
-            name, args = "irad_shadow_allocate", [self.tape, self.tape, *op.args, i64(0)]
-        if op.opcode == "shadow.allocate":  # the reference count at which only the tape still holds the allocation
-            args.append(i64(1 + op.scale if op.name == "pooled" else 0))
-        if op.opcode in ("shadow.clear", "shadow.unresize", "shadow.reresize", "tape.rewind", "tape.forget"):
-            self.instructions.call(self.builder, name, args)
-            return
-        call = self.instructions.call(self.builder, name, args, PTR)
+            name, args = "irad_shadow_allocate", [self.tape, op.size, i64(0)]
+        elif op.opcode == "shadow.allocate":
+            own_references = 2 if op.is_kept else 1  # with so few left, only the tape still holds the allocation
+            args = [op.handle, op.size, i64(own_references if op.is_pooled else 0)]
+        call = self.instructions.call(self.builder, name, [self.tape, *args], PTR)
         call.results = op.results or call.results
         self._require_memory(call.result)
+
+
+def _routine_of(op: Op) -> str:
+    return "irad_" + op.opcode.replace(".", "_")
+
+
+_TOLD = "shadow.clear shadow.unresize shadow.reresize tape.rewind tape.forget"
+_ASKED = "shadow.allocate shadow.block shadow.tangent shadow.scratch shadow.resize"
+_ASKED += " tape.keep tape.mark tape.launch tape.fill_with"
+_CASES: dict[str, Callable[[Lowering, Op], None]] = {
+    "if": Lowering._branch,
+    "for": Lowering._loop,
+    "while": Lowering._loop,
+    "exit": Lowering._exit,
+    "check": lambda lowering, op: lowering._check(op.status),
+    "invoke": Lowering._invoke,
+    "tape.error": Lowering._load_error,
+    "tape.call": Lowering._call_routine,
+    "tape.reserve": Lowering._reserve,
+    **dict.fromkeys(_TOLD.split(), Lowering._tell_runtime),
+    **dict.fromkeys(_ASKED.split(), Lowering._ask_runtime),
+}

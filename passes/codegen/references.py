@@ -15,12 +15,12 @@ from ..interface import Effect
 from ..ir.builder import Builder
 from ..ir.memory import Memory, Origin
 from ..ir.ops import Function, Graph, Op, Var, definition
+from ..ir.rewrite import Rewriter
 from ..ir.types import I64, PTR, array
 from ..ir.values import NULL, Value, i64, symbol
 from ..program import Program
 from .instructions import Instructions
 
-_HELD = "held"  # the name of a call whose reference is listed
 _LIST = array(I64, 64)  # as in `runtime/references.ll`
 
 
@@ -34,21 +34,17 @@ def mark_held_references(program: Program, points_to: PointsTo) -> None:
                 external is not None and external.effect is Effect.ALLOCATES
             )
             if acquires and _handle(op) not in shared:
-                op.name = _HELD
+                op.is_held = True
 
 
 def inherit_mark(handle: Var, allocation: Op) -> None:
-    """For a handle that now comes from a `tape.call`, whose name has another use."""
-    if allocation.name == _HELD and (stand_in := definition(handle, "tape.call")):
+    """For a handle that now comes from a `tape.call`."""
+    if allocation.is_held and (stand_in := definition(handle, "tape.call")):
         stand_in.is_held = True
 
 
-def _is_held(op: Op) -> bool:
-    return op.is_held
-
-
 def _handle(call: Op) -> Value:
-    return call.result if call.results else call.args[1]
+    return call.result if call.results else call.arguments[0]
 
 
 def _shared_with_memory(function: Function, program: Program, changed: set[Memory]) -> set[Value]:
@@ -60,7 +56,7 @@ def _shared_with_memory(function: Function, program: Program, changed: set[Memor
     neighbours: dict[Value, list[Value]] = defaultdict(list)
     shared: list[Value] = []
     for op in function.body.walk():
-        pairs = [(op.args[0], op.result)] if op.opcode == "opaque" else [] if op.opcode == "invoke" else moves(op)
+        pairs = [(op.base, op.result)] if op.opcode == "opaque" else [] if op.opcode == "invoke" else moves(op)
         for source, target in pairs:
             if isinstance(source, Var) and source.type.is_pointer:
                 neighbours[source].append(target)
@@ -69,8 +65,8 @@ def _shared_with_memory(function: Function, program: Program, changed: set[Memor
             memories = op.access.memories
             if not memories or any(memory.origin is not Origin.ARGUMENT or memory in changed for memory in memories):
                 shared.append(op.result)
-        elif op.opcode == "ptrtoint" or (op.opcode == "store" and base_of(op.args[1]) is not result):
-            shared.append(op.args[0])
+        elif op.opcode == "ptrtoint" or (op.opcode == "store" and base_of(op.address) is not result):
+            shared.append(op.value)
         elif op.opcode in ("inttoptr", "extractvalue"):
             shared.append(op.result)
     return set(reverse_postorder(shared, neighbours.__getitem__))
@@ -80,16 +76,17 @@ class HeldReferences:
     """The list of one function, as that is lowered."""
 
     def __init__(self, program: Program, instructions: Instructions, entry: Builder) -> None:
-        self.release, self.instructions = program.request.runtime.release, instructions
-        self.address: Value = entry.value("alloca", [i64(1)], PTR, element=_LIST, alignment=8)
+        self.release = program.request.runtime.release
+        self.instructions = instructions
+        self.address: Value = entry.alloca(_LIST, 8)
         entry.store(i64(0), self.address)
 
     @staticmethod
     def are_in(function: Function) -> bool:
-        return any(map(_is_held, function.body.walk()))
+        return any(op.is_held for op in function.body.walk())
 
     def note(self, op: Op, after: Builder) -> None:
-        if _is_held(op):
+        if op.is_held:
             self.instructions.call(after, "irad_references_add", [self.address, _handle(op)])
         elif op.callee == self.release:
             self.instructions.call(after, "irad_references_remove", [self.address, _handle(op)])
@@ -100,11 +97,10 @@ class HeldReferences:
 
     def lend_to(self, tail: Graph) -> None:
         """Gives an error path one more parameter, for the list. The refusal of an inner derivative takes such a one."""
-        own, self.address = self.address, Var(PTR)
+        own = self.address
+        self.address = Var(PTR)
         tail.params.append(self.address)
-        for block in tail.blocks:
-            ops, block.ops = block.ops, []
-            for op in ops:
-                block.ops.append(op)
-                self.note(op, Builder(block.ops))
+        with Rewriter(tail) as rewriter:
+            for op in tail.walk():
+                self.note(op, rewriter.after(op))
         self.address = own

@@ -24,18 +24,19 @@ def split_error_paths(graph: Graph) -> None:
         failing = [target for target in block.successors if target not in good]
         if not failing:
             continue
-        target, branch = failing[0], block.ops.pop()
+        target = failing[0]
+        branch = block.ops.pop()
         if target not in tails:
             tails[target] = _outline(f"{graph.name}.error.{len(tails)}", target)
         tail, inputs = tails[target]
         builder = Builder(block.ops, branch.location)
-        condition: Value = branch.args[0] if branch.args else TRUE
-        if branch.payload[0] is not target:
+        condition: Value = branch.condition if branch.args else TRUE
+        if branch.targets[0] is not target:
             condition = builder.negate(condition)
-        incoming = [phi.args[phi.payload.index(block)] for phi in target.phis]
+        incoming = [phi.args[phi.predecessors.index(block)] for phi in target.phis]
         builder.op("exit", [condition, *incoming, *inputs], error_path=tail)
         if branch.args:
-            builder.op("br", targets=[other for other in branch.payload if other is not target])
+            builder.op("br", targets=[other for other in branch.targets if other is not target])
         else:  # the function always fails
             builder.op("ret", [const(I32, 0)])
 
@@ -52,15 +53,21 @@ def _end_at_success(block: Block) -> list[Block]:
     copies = {later: Block([clone(op, values) for op in later.ops]) for later in block_order(block)[1:]}
     own = {block: block, **copies}
     for phi in (phi for copy in copies.values() for phi in copy.phis):
-        edges = [(value, own[source]) for value, source in zip(phi.args, phi.payload, strict=True) if source in own]
-        phi.args, phi.payload = [values.get(value, value) for value, _ in edges], [source for _, source in edges]
+        _keep_edges(phi, own)
+        phi.args = [values.get(value, value) for value in phi.args]
     for each in own.values():
         last = each.ops[-1]
         if last.opcode == "br":
-            last.payload = [own[target] for target in last.payload]
+            last.targets = [own[target] for target in last.targets]
         else:
             each.ops[-1] = Op("ret", [const(I32, 0)])
     return list(own.values())
+
+
+def _keep_edges(phi: Op, copies: dict[Block, Block]) -> None:
+    """Leaves it the edges from blocks that have copies, and has them come from those."""
+    phi.args = [value for value, source in zip(phi.args, phi.predecessors, strict=True) if source in copies]
+    phi.predecessors = [copies[source] for source in phi.predecessors if source in copies]
 
 
 def _outline(name: str, start: Block) -> tuple[Graph, list[Var]]:
@@ -73,13 +80,13 @@ def _outline(name: str, start: Block) -> tuple[Graph, list[Var]]:
             twin = op.copy(op.args)
             twin.results = op.results  # graphs are only printed from here on, so they may share variables
             if op.opcode == "phi":
-                edges = [(v, copies[source]) for v, source in zip(op.args, op.payload, strict=True) if source in copies]
+                _keep_edges(twin, copies)
                 if block is start:
                     params.append(Var(op.result.type))
-                    edges.append((params[-1], entry))
-                twin.args, twin.payload = [value for value, _ in edges], [source for _, source in edges]
+                    twin.args.append(params[-1])
+                    twin.predecessors.append(entry)
             elif op.opcode == "br":
-                twin.payload = [copies[target] for target in op.payload]
+                twin.targets = [copies[target] for target in op.targets]
             copy.ops.append(twin)
     ops = [op for copy in copies.values() for op in copy.ops]
     defined = {*params, *(result for op in ops for result in op.results)}

@@ -21,7 +21,7 @@ def lift(module: Module, request: Request) -> Program:
     followed = module.graphs.keys() - request.externals.keys() - request.opaque
 
     def callees(name: str) -> list[str]:
-        calls = (op.callee for block in module.graphs[name].blocks for op in block.ops)
+        calls = (op.callee for op in module.graphs[name].walk())
         return [callee for callee in calls if callee is not None and callee in followed]
 
     names = reverse_postorder([request.root], callees)

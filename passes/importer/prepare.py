@@ -27,18 +27,21 @@ def prepare(
             function.linkage = "internal"
         function.add_function_attribute("noinline" if name in outlined else "alwaysinline")
     _run(module, machine, "global_dead_code_eliminate", "always_inliner")
-    if not optimizes:
+    if optimizes:
+        _optimize_functions(module, machine, 2)
+        _optimize_functions(module, machine, 3)  # this sees the loops that are now free of reference counting
+    else:
         _run(module, machine, "sroa", "instruction_combine", "simplify_cfg", "aggressive_dce")
-    for level in (
-        (2, 3) if optimizes else ()
-    ):  # the second round sees the loops that the first one freed of reference counting
-        for function in module.functions:
-            if not function.is_declaration:
-                builder = _pass_builder(machine, level)
-                builder.getFunctionPassManager().run(function, builder)
-        _run(module, machine, "refprune")
     _run(module, machine, "lower_switch", "global_dead_code_eliminate", "strip_dead_prototype")
     return str(module)
+
+
+def _optimize_functions(module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int) -> None:
+    for function in module.functions:
+        if not function.is_declaration:
+            builder = _pass_builder(machine, level)
+            builder.getFunctionPassManager().run(function, builder)
+    _run(module, machine, "refprune")
 
 
 def _not_inlined(defined: dict[str, llvm.ValueRef], root: str) -> set[str]:

@@ -27,7 +27,8 @@ def protect(module: ir.Module) -> None:
             for instruction in block.instructions:
                 if isinstance(instruction, ir.FCMPInstr) and instruction.type == ir.IntType(1):
                     name = f"irad.compare.{instruction.op}.{instruction.operands[0].type.intrinsic_name}"
-                    name += ".guard" * getattr(instruction, "only_guards", False)
+                    if getattr(instruction, "only_guards", False):
+                        name += ".guard"
                     operands = instruction.operands
                     become_call(instruction, declare_pure(module, name, instruction.type, operands), operands)
                 elif isinstance(instruction, ir.CallInstr):
@@ -46,7 +47,8 @@ def declare_pure(module: ir.Module, name: str, result: ir.Type, operands: Sequen
 
 
 def _protect_call(module: ir.Module, call: ir.CallInstr) -> None:
-    callee, was_fast = call.callee, bool(call.fastmath)
+    callee = call.callee
+    was_fast = bool(call.fastmath)
     call.fastmath.clear()
     if isinstance(callee, ir.Function) and callee.is_declaration and function_of(callee.name):
         call.callee = declare_pure(module, f"irad.math.{callee.name}", call.type, call.args)

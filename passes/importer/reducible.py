@@ -43,4 +43,4 @@ def _merge_entries(entries: list[Block], predecessors: dict[Block, list[Block]])
             builder.set(wanted, i64(number))
             builder.op("br", targets=[tests[0]])
             branch = source.ops[-1]
-            branch.payload = [edge if target is entry else target for target in branch.payload]
+            branch.targets = [edge if target is entry else target for target in branch.targets]

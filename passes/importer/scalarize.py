@@ -1,5 +1,7 @@
 """Leaves a graph with scalar values and plain offsets. Aggregates remain only around calls that take them."""
 
+from collections.abc import Iterator
+
 from ..analysis.cfg import block_order
 from ..ir.builder import Builder
 from ..ir.ops import Graph, Op, Var
@@ -21,8 +23,8 @@ class _Scalarizer:
     def run(self) -> None:
         self.graph.blocks = block_order(self.graph.blocks[0])
         for block in self.graph.blocks:
-            ops, block.ops = block.ops, []
-            self.builder.ops = block.ops
+            ops = block.ops
+            block.ops = self.builder.ops = []
             if block is self.graph.blocks[0]:
                 for param in self.graph.params:
                     self._unpack(param)
@@ -55,43 +57,46 @@ class _Scalarizer:
         return whole
 
     def _convert(self, op: Op) -> None:
-        builder, opcode, args = self.builder, op.opcode, op.args
-        aggregate = bool(op.results) and op.result.type.is_aggregate
+        builder, opcode = self.builder, op.opcode
+        gives_aggregate = bool(op.results) and op.result.type.is_aggregate
         if opcode == "phi":
-            pieces = [builder.op("phi", [], [leaf], predecessors=op.payload) for _, _, leaf in op.result.type.leaves()]
+            leaves = op.result.type.leaves()
+            pieces = [builder.op("phi", [], [leaf], predecessors=op.predecessors) for _, _, leaf in leaves]
             self.phis.append((op, pieces))
             self.parts[op.result] = [piece.result for piece in pieces]
         elif opcode == "getelementptr" and op.result.type.is_pointer:
-            self.parts[op.result] = [self._address(op.payload, [self._whole(arg) for arg in args])]
-        elif opcode in ("extractvalue", "insertvalue"):
-            paths = [path for path, _, _ in args[0].type.leaves()]
-            inside = [path[: len(op.payload)] == op.payload for path in paths]
-            pairs = zip(inside, self._split(args[0]), strict=True)
-            if opcode == "extractvalue":
-                self.parts[op.result] = [part for chosen, part in pairs if chosen]
-            else:
-                inserted = iter(self._split(args[1]))
-                self.parts[op.result] = [next(inserted) if chosen else part for chosen, part in pairs]
-        elif opcode == "select" and aggregate:
-            choices = zip(self._split(args[1]), self._split(args[2]), strict=True)
-            self.parts[op.result] = [builder.select(self._whole(args[0]), *pair) for pair in choices]
-        elif opcode == "freeze" and aggregate:
-            self.parts[op.result] = [builder.value("freeze", [part]) for part in self._split(args[0])]
-        elif opcode == "load" and aggregate:
-            base, leaves = self._whole(args[0]), op.result.type.leaves()
+            self.parts[op.result] = [self._address(op.element, *map(self._whole, op.args))]
+        elif opcode == "extractvalue":
+            self.parts[op.result] = [part for is_chosen, part in self._members(op) if is_chosen]
+        elif opcode == "insertvalue":
+            inserted = iter(self._split(op.value))
+            self.parts[op.result] = [next(inserted) if is_chosen else part for is_chosen, part in self._members(op)]
+        elif opcode == "select" and gives_aggregate:
+            choices = zip(self._split(op.chosen), self._split(op.otherwise), strict=True)
+            self.parts[op.result] = [builder.select(self._whole(op.condition), *pair) for pair in choices]
+        elif opcode == "freeze" and gives_aggregate:
+            self.parts[op.result] = [builder.value("freeze", [part]) for part in self._split(op.value)]
+        elif opcode == "load" and gives_aggregate:
+            base = self._whole(op.address)
+            leaves = op.result.type.leaves()
             self.parts[op.result] = [builder.load(t, builder.offset(base, at), alignment=1) for _, at, t in leaves]
-        elif opcode == "store" and args[0].type.is_aggregate:
-            for (_, at, _), part in zip(args[0].type.leaves(), self._split(args[0]), strict=True):
-                builder.store(part, builder.offset(self._whole(args[1]), at), alignment=1)
+        elif opcode == "store" and op.value.type.is_aggregate:
+            for (_, at, _), part in zip(op.value.type.leaves(), self._split(op.value), strict=True):
+                builder.store(part, builder.offset(self._whole(op.address), at), alignment=1)
         else:
-            op.args = [self._whole(arg) for arg in args]
+            op.args = [self._whole(arg) for arg in op.args]
             builder.ops.append(op)
-            if aggregate:
+            if gives_aggregate:
                 self._unpack(op.result)
 
-    def _address(self, type: Type, args: list[Value]) -> Value:
-        address = self.builder.offset(args[0], args[1], type.size) if len(args) > 1 else args[0]
-        for index in args[2:]:
+    def _members(self, op: Op) -> Iterator[tuple[bool, Value]]:
+        """The scalars of an operation's aggregate, each with whether it lies in the member that `op` names."""
+        for (path, _, _), part in zip(op.aggregate.type.leaves(), self._split(op.aggregate), strict=True):
+            yield path[: len(op.path)] == op.path, part
+
+    def _address(self, type: Type, base: Value, *indices: Value) -> Value:
+        address = self.builder.offset(base, indices[0], type.size) if indices else base
+        for index in indices[1:]:
             known = integer_of(index)
             if known is None:
                 address = self.builder.offset(address, index, type.member(0).size)

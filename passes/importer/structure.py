@@ -14,8 +14,8 @@ from ..ir.values import FALSE, TRUE, Value, undef
 from ..scalar.promote import promote, repair_scopes
 from .reducible import make_reducible
 
-Target = Block | tuple[str, Block | None]
-"""Where a jump leads: a block, the next round of the loop that a block heads, or the end of the function."""
+_Destination = Block | tuple[str, Block | None]
+"""Where a jump leads: a block, the next iteration of the loop that a block heads, or the end of the function."""
 _RETURN = ("return", None)
 
 
@@ -37,11 +37,11 @@ def _demote_phis(graph: Graph) -> list[Cell]:
     for block in graph.blocks:
         for phi in block.phis:
             cells.append(cell := Cell(undef(phi.result.type)))
-            for value, source in zip(phi.args, phi.payload, strict=True):
+            for value, source in zip(phi.args, phi.predecessors, strict=True):
                 if source in reachable:
-                    source.ops.insert(-1, Op("set", [value], payload=cell))
+                    source.ops.insert(-1, Op("set", [value], cell=cell))
             phi.become("get", [], cell=cell)
-            # Forgetting the value lets a loop's last round yield nothing for it.
+            # Forgetting the value lets a loop's last iteration yield nothing for it.
             block.ops.insert(block.ops.index(phi) + 1, Op("set", [cell.initial], cell=cell))
     return cells
 
@@ -51,7 +51,7 @@ class _Structurer:
         self.graph = graph
         self.flow = ControlFlow(graph.blocks[0])
         self.builder = Builder([])
-        self.reached: dict[Target, Cell] = defaultdict(lambda: Cell(FALSE))
+        self.reached: dict[_Destination, Cell] = defaultdict(lambda: Cell(FALSE))
         self.result = Cell(undef(graph.result))
         self.nested: dict[Block, list[Block]] = defaultdict(list)
         self.after_block: dict[Block, list[Block]] = defaultdict(list)
@@ -61,7 +61,8 @@ class _Structurer:
 
     def _assign_place(self, block: Block) -> None:
         flow = self.flow
-        level, dominator = flow.enclosing.get(block), flow.dominator[block]
+        level = flow.enclosing.get(block)
+        dominator = flow.dominator[block]
         if dominator is not level:
             while flow.enclosing.get(dominator) is not level:
                 dominator = flow.enclosing[dominator]
@@ -80,9 +81,9 @@ class _Structurer:
                 body.yields.append(self.builder.get(self.result))
         return body
 
-    def _sequence(self, first: Block, opens_loop: bool = True) -> set[Target]:
+    def _sequence(self, first: Block, opens_loop: bool = True) -> set[_Destination]:
         """Emits `first` and all that it dominates, and returns the targets of the jumps that leave."""
-        pending: set[Target] = {first}
+        pending: set[_Destination] = {first}
         queue = deque([first])
         while queue:
             block = queue.popleft()
@@ -98,7 +99,7 @@ class _Structurer:
                 queue.extendleft(reversed(self.after_block[block]))
         return pending
 
-    def _loop(self, header: Block) -> set[Target]:
+    def _loop(self, header: Block) -> set[_Destination]:
         latch = max(self.flow.predecessors[header], key=self.flow.rank.__getitem__)
         test = latch.ops[-1] if latch.ops[-1].args else header.ops[-1]  # it has the line of the loop's statement
         self.builder.location = test.location or header.ops[-1].location
@@ -107,7 +108,7 @@ class _Structurer:
             body.yields = [self.builder.get(self.reached["again", header])]
         return pending - {("again", header)}
 
-    def _block(self, block: Block) -> set[Target]:
+    def _block(self, block: Block) -> set[_Destination]:
         builder = self.builder
         *ops, last = block.ops
         builder.ops += ops
@@ -117,17 +118,17 @@ class _Structurer:
                 builder.set(self.result, value)
             return {_RETURN}
         conditions: list[Value] = [TRUE]
-        if len(set(last.payload)) == 2:
-            conditions = [last.args[0], builder.negate(last.args[0])]
-        pending: set[Target] = set()
-        for condition, successor in zip(conditions, last.payload, strict=False):
+        if len(set(last.targets)) == 2:
+            conditions = [last.condition, builder.negate(last.condition)]
+        pending: set[_Destination] = set()
+        for condition, successor in zip(conditions, last.targets, strict=False):
             if successor not in self.nested[block]:
                 closes_loop = self.flow.rank[successor] <= self.flow.rank[block]
-                target: Target = ("again", successor) if closes_loop else successor
+                target: _Destination = ("again", successor) if closes_loop else successor
                 builder.set(self.reached[target], condition)
                 pending.add(target)
         if self.nested[block]:
-            for region, successor in zip(builder.branch(last.args[0]).regions, last.payload, strict=True):
+            for region, successor in zip(builder.branch(last.condition).regions, last.targets, strict=True):
                 if successor in self.nested[block]:
                     with builder.inside(region):
                         pending |= self._sequence(successor)

@@ -157,6 +157,7 @@ define("widen", "base size is_wanted is_allowed", "long_sum")  # the same ahead 
 # Shadows. All their memory starts as zeros.
 define("shadow.allocate", "handle size", "is_pooled is_kept")  # the handle of the shadow of an allocation
 define("shadow.block", "size", traits=_REMOVABLE)  # the same, for a handle that the program did not allocate
+define("shadow.tangent", "handle size")  # the same, for an inner derivative's shadow, and reused along with that
 define("shadow.scratch", "size", traits=_REMOVABLE)  # memory that lasts until the end of the reverse sweep
 define("shadow.clear", "handle")
 define("shadow.resize", "handle size copies")  # its new data

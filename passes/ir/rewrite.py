@@ -11,7 +11,7 @@ from .values import Value
 
 
 class Rewriter:
-    """Collects edits of a tree or a graph, and applies them at the end of its `with`. Until then a pass sees the old IR.
+    """Collects edits of a tree or a graph, and applies them at the end of its `with`, so a pass reads the old IR.
 
         with Rewriter(body) as rewriter:
             for op in body.walk():

@@ -5,21 +5,14 @@ from collections import defaultdict
 from ..analysis.effects import touched
 from ..analysis.tree import Tree
 from ..ir.memory import Memory
-from ..ir.operations import LOOPS, MARKERS, PURE
+from ..ir.operations import LOOPS, READS, REMOVABLE, WRITES
 from ..ir.ops import Op, Region, Var
 from ..ir.values import Value
-
-_WITHOUT_EFFECT = (
-    PURE
-    | LOOPS
-    | MARKERS
-    | {"if", "load", "alloca", "data", "snapshot", "shadow.scratch", "shadow.block", "tape.load", "tape.error"}
-)
 
 
 def has_effect(op: Op) -> bool:
     """Whether `op` itself, apart from its regions, must run even if its results are unused."""
-    return op.opcode not in _WITHOUT_EFFECT or (op.opcode == "load" and bool(op.name))
+    return op.opcode not in REMOVABLE or bool(op.modifiers)
 
 
 def remove_dead_code(body: Region, private: frozenset[Memory] = frozenset()) -> None:
@@ -44,16 +37,22 @@ def remove_dead_code(body: Region, private: frozenset[Memory] = frozenset()) -> 
                 inner.yields = [value for value, kept in zip(inner.yields, keep, strict=True) if kept]
 
 
+def _only_writes(op: Op) -> bool:
+    return op.opcode in WRITES and op.opcode not in READS
+
+
 def _live(body: Region, private: frozenset[Memory]) -> set[Op | Value]:
     tree = Tree(body)
     live: set[Op | Value] = set()
     pending: list[Op | Value] = [*body.yields]
     waiting: dict[Memory, list[Op]] = defaultdict(list)
     for op in filter(has_effect, body.walk()):
-        memories = touched(op) if op.opcode in ("store", "fill") else frozenset()
-        for memory in memories if memories <= private else ():
-            waiting[memory].append(op)
-        pending += [] if memories and memories <= private else [op]
+        memories = touched(op) if private and _only_writes(op) else frozenset()
+        if memories and memories <= private:
+            for memory in memories:
+                waiting[memory].append(op)
+        else:
+            pending.append(op)
     while pending:
         item = pending.pop()
         if item in live or item not in tree.region:
@@ -63,10 +62,10 @@ def _live(body: Region, private: frozenset[Memory]) -> set[Op | Value]:
         if region in tree.owner:
             pending.append(tree.owner[region])
         if isinstance(item, Op):
-            pending += item.args[:1] if item.regions else item.args
+            pending += item.args[:1] if item.regions else item.args  # a loop's variables live or die one by one
             if item.opcode in LOOPS:
                 pending.append(item.body.yields[0])
-            if waiting and item.opcode not in ("store", "fill"):
+            if waiting and not _only_writes(item):
                 pending += [store for memory in touched(item) for store in waiting.pop(memory, ())]
         elif isinstance(item, Var) and (source := item.op or tree.owner.get(region)):
             pending.append(source)

@@ -25,40 +25,47 @@ _ARITHMETIC: dict[str, Callable[..., float]] = {
     "trunc": int,
 }
 _RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
-_RIGHT_IDENTITY = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "offset": 0, "mul": 1, "udiv": 1, "fmul": 1}
+_RIGHT_IDENTITY = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "mul": 1, "udiv": 1, "fmul": 1}
+_COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "fmul"})
+_WITH_IDENTITIES = {*_RIGHT_IDENTITY, *_COMMUTATIVE, "fadd"}
 
 
 def fold(op: Op) -> Value | None:
     """An existing value that equals the result of a pure operation, which may be put in a simpler form."""
-    opcode, args = op.opcode, op.args
-    numbers = [number_of(arg) for arg in args]
-    if opcode == "select":
-        return _fold_select(*args)
-    if None not in numbers and (known := _evaluate(op, [n for n in numbers if n is not None])):
+    if op.opcode == "select":
+        return _fold_select(op.condition, op.chosen, op.otherwise)
+    numbers = [number for arg in op.args if (number := number_of(arg)) is not None]
+    if len(numbers) == len(op.args) and (known := _evaluate(op, numbers)):
         return known
-    if len(args) != 2:
+    if op.opcode == "offset":
+        return op.base if not op.stride or number_of(op.index) == 0 else None
+    if op.opcode not in _WITH_IDENTITIES:
         return None
-    if opcode in ("add", "mul", "and", "or", "xor", "fmul") and numbers[0] is not None:
-        args.reverse()
-        numbers.reverse()
-    if numbers[1] is not None and _RIGHT_IDENTITY.get(opcode) == numbers[1]:
-        return args[0]
-    if opcode == "fadd" and "nsz" in op.flags and 0 in numbers:
-        return args[1 - numbers.index(0)]
-    if opcode == "offset" and not op.scale:
-        return args[0]
-    inner = definition(args[0], "add") if opcode == "add" else None
-    if inner and numbers[1] is not None and (earlier := integer_of(inner.args[1])) is not None:
-        op.args, op.flags = [inner.args[0], const(op.result.type, earlier + numbers[1])], ""
+    if op.opcode in _COMMUTATIVE and number_of(op.left) is not None:
+        op.args.reverse()
+    return _fold_binary(op, *op.args)
+
+
+def _fold_binary(op: Op, left: Value, right: Value) -> Value | None:
+    """Of a commutative operation, a constant operand is on the right."""
+    opcode, number = op.opcode, number_of(right)
+    if number is not None and _RIGHT_IDENTITY.get(opcode) == number:
+        return left
+    if opcode == "fadd" and "nsz" in op.flags:
+        return right if number_of(left) == 0 else left if number == 0 else None
+    inner = definition(left, opcode)
+    if opcode == "add" and inner and number is not None and (earlier := integer_of(inner.right)) is not None:
+        op.args = [inner.left, const(op.result.type, earlier + number)]  # (x + a) + b = x + (a + b)
+        op.flags = ""
         return fold(op)
-    if opcode in ("mul", "and") and numbers[1] == 0:
-        return args[1]
-    if args[1] is TRUE and opcode in ("and", "or"):
-        return args[0] if opcode == "and" else TRUE
-    if opcode in ("and", "or") and args[0] is args[1]:
-        return args[0]
-    if opcode == "xor" and (inner := definition(args[0], "xor")) and inner.args[1] is args[1]:
-        return inner.args[0]
+    if opcode in ("mul", "and") and number == 0:
+        return right
+    if opcode in ("and", "or") and right is TRUE:
+        return left if opcode == "and" else TRUE
+    if opcode in ("and", "or") and left is right:
+        return left
+    if opcode == "xor" and inner and inner.right is right:
+        return inner.left
     return None
 
 
@@ -76,11 +83,11 @@ def _evaluate(op: Op, numbers: list[float]) -> Value | None:
     if op.opcode in _ARITHMETIC and (op.opcode != "fdiv" or numbers[1]):
         result = _ARITHMETIC[op.opcode](*numbers)
         return None if result != result else const(op.result.type, result)  # the hardware chooses a NaN's sign
-    if op.opcode == "icmp" and op.args[0].type is not BOOL:
-        if op.name[0] == "u":
+    if op.opcode == "icmp" and op.left.type is not BOOL:
+        if op.predicate[0] == "u":
             numbers = [(integer_of(arg) or 0) % (1 << arg.type.bits) for arg in op.args]
-        return const(BOOL, _RELATIONS[op.name[-2:]](*numbers))
-    if op.opcode == "fcmp" and op.name[1:] in _RELATIONS:
+        return const(BOOL, _RELATIONS[op.predicate[-2:]](*numbers))
+    if op.opcode == "fcmp" and op.predicate[1:] in _RELATIONS:
         unordered = any(map(math.isnan, numbers))
-        return const(BOOL, op.name[0] == "u" if unordered else _RELATIONS[op.name[1:]](*numbers))
+        return const(BOOL, op.predicate[0] == "u" if unordered else _RELATIONS[op.predicate[1:]](*numbers))
     return None

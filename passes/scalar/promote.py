@@ -5,6 +5,7 @@ from collections import defaultdict
 from ..analysis.tree import Tree
 from ..ir.builder import Builder
 from ..ir.ops import Cell, Op, Region, Var
+from ..ir.rewrite import Rewriter
 from ..ir.values import Value, undef
 
 
@@ -19,7 +20,7 @@ def repair_scopes(body: Region, persistent: bool = False) -> None:
         return builder.get(cells.setdefault(value, Cell(undef(value.type), persistent)))
 
     def visit(region: Region) -> None:
-        ops, region.ops = region.ops, []
+        ops = region.detach()
         builder = Builder(region.ops)
         visible.update(region.params)
         for op in ops:
@@ -31,12 +32,16 @@ def repair_scopes(body: Region, persistent: bool = False) -> None:
         region.yields = [fetch(value, builder) for value in region.yields]
         visible.difference_update(region.params, *(op.results for op in ops))
 
-    def saves(values: list[Var]) -> list[Op]:
-        return [Op("set", [value], payload=cells[value]) for value in values if value in cells]
-
     visit(body)
-    for region in body.regions():
-        region.ops = saves(region.params) + [each for op in region.ops for each in (op, *saves(op.results))]
+    if not cells:
+        return
+    with Rewriter(body) as rewriter:
+        for region in body.regions():
+            for param in filter(cells.__contains__, region.params):
+                rewriter.at_start(region).set(cells[param], param)
+            for op in region.ops:
+                for result in filter(cells.__contains__, op.results):
+                    rewriter.after(op).set(cells[result], result)
 
 
 def promote(body: Region) -> None:
@@ -47,10 +52,10 @@ class _Promoter:
     def __init__(self, body: Region) -> None:
         tree = Tree(body)
         accesses = [op for op in body.walk() if op.opcode in ("get", "set")]
-        read = {op.payload for op in accesses if op.opcode == "get"}
+        read = {op.cell for op in accesses if op.opcode == "get"}
         homes: dict[Cell, Region] = {}
         for op in accesses:
-            if (cell := op.payload) in read:
+            if (cell := op.cell) in read:
                 here = tree.region[op]
                 homes[cell] = body if cell.persistent else tree.common(homes.get(cell, here), here)
         self.residents: dict[Region, list[Cell]] = defaultdict(list)
@@ -58,11 +63,11 @@ class _Promoter:
             self.residents[home].append(cell)
         self.written: dict[Op, dict[Cell, None]] = defaultdict(dict)
         for op in accesses:
-            if op.opcode == "set" and op.payload in read:
-                for outer in tree.enclosing(tree.region[op], homes[op.payload]):
-                    if op.payload in self.written[outer]:
+            if op.opcode == "set" and op.cell in read:
+                for outer in tree.enclosing(tree.region[op], homes[op.cell]):
+                    if op.cell in self.written[outer]:
                         break
-                    self.written[outer][op.payload] = None
+                    self.written[outer][op.cell] = None
         self.current: dict[Cell, Value] = {}
         self.replaced: dict[Value, Value] = {}
 
@@ -70,13 +75,13 @@ class _Promoter:
         current, replaced = self.current, self.replaced
         for cell in self.residents.get(region, ()):
             current[cell] = cell.initial
-        ops, region.ops = region.ops, []
+        ops = region.detach()
         for op in ops:
             op.args = [replaced.get(arg, arg) for arg in op.args]
             if op.opcode == "get":
-                replaced[op.result] = current[op.payload]
+                replaced[op.result] = current[op.cell]
             elif op.opcode == "set":
-                current[op.payload] = op.args[0]
+                current[op.cell] = op.value
             else:
                 region.ops.append(op)
                 if op.regions:

@@ -38,7 +38,7 @@ class _Simplifier:
         return self.known.get(value, value)
 
     def visit(self, region: Region, is_loop: bool) -> None:
-        ops, region.ops = region.ops, []
+        ops = region.detach()
         self.level.update(dict.fromkeys(region.params, len(self.scopes)))
         self.scopes.append(_Scope(region.ops, is_loop))
         self._emit_all(ops)
@@ -55,7 +55,7 @@ class _Simplifier:
                 self._branch(op)
             elif op.regions:
                 self._loop(op)
-            elif op.opcode != "exit" or op.args[0] is not FALSE:
+            elif op.opcode != "exit" or op.condition is not FALSE:
                 self._place(op, len(self.scopes) - 1)
 
     def _place(self, op: Op, level: int) -> None:
@@ -66,7 +66,9 @@ class _Simplifier:
         if (folded := fold(op)) is not None:
             self.replaced[op.result] = folded
             return
-        key = (op.opcode, op.result.type, *op.args, *[getattr(op, name) for name in op.operation.attributes])
+        key: tuple[Hashable, ...] = (op.opcode, op.result.type, *op.args)
+        for name in op.operation.attributes:
+            key += (getattr(op, name),)
         if earlier := self.available.get(key):
             if op.flags != earlier.flags:
                 earlier.flags = " ".join(flag for flag in earlier.flags.split() if flag in op.flags.split())
@@ -87,11 +89,13 @@ class _Simplifier:
         self.replaced.update(zip(results[skip:], map(self.resolve, region.yields[skip:]), strict=True))
 
     def _branch(self, op: Op) -> None:
-        if (negation := definition(op.args[0], "xor")) and negation.args[1] is TRUE:
-            op.args, op.regions = [self.resolve(negation.args[0])], op.regions[::-1]
-        condition = op.args[0]
+        if (negation := definition(op.condition, "xor")) and negation.right is TRUE:
+            op.condition = self.resolve(negation.left)
+            op.regions = op.regions[::-1]
+        condition = op.condition
         if isinstance(condition, Const):
-            self._inline(op.regions[condition is not TRUE], op.results)
+            then, otherwise = op.regions
+            self._inline(then if condition is TRUE else otherwise, op.results)
             return
         for region, truth in zip(op.regions, (TRUE, FALSE), strict=True):
             self.known[condition] = truth
@@ -109,13 +113,13 @@ class _Simplifier:
 
     def _loop(self, op: Op) -> None:
         body = op.body
-        runs_once = integer_of(op.args[0]) == 1 if op.opcode == "for" else body.yields[0] is FALSE
+        runs_once = integer_of(op.count) == 1 if op.opcode == "for" else body.yields[0] is FALSE
         if runs_once and not any(inner.opcode == "turn" for inner in body.ops):
-            self.replaced.update(zip([op.result, *body.params], [i64(1), i64(0), *op.args[1:]], strict=True))
+            self.replaced.update(zip([op.result, *body.params], [i64(1), i64(0), *op.rest], strict=True))
             self._inline(body, op.results, skip=1)
             return
         if op.opcode == "for":
-            self.replaced[op.result] = op.args[0]
+            self.replaced[op.result] = op.count
         for initial, param, following, final in op.carried():
             if following is param or following is initial:
                 self.replaced[param] = self.replaced[final] = initial
@@ -131,5 +135,5 @@ class _Simplifier:
 
 def may_run_early(op: Op) -> bool:
     if op.opcode in INT_DIVISIONS:
-        return integer_of(op.args[1]) not in (None, 0, -1)
+        return integer_of(op.right) not in (None, 0, -1)
     return op.opcode != "pure_call" or (op.callee or "").startswith("llvm.")
