@@ -185,6 +185,10 @@ class Runtime:
     """The externals that only manage memory: they read no floats, and leave no trace."""
     plain_allocators: frozenset[str] = frozenset()
     """Those whose handles have no destructor."""
+    allocator: str = ""
+    """One of those that takes only a size, for memory that the passes add to the program."""
+    library: tuple[str, ...] = ()
+    """The folders of the front end's own rules, whose decisions are known not to hide a derivative."""
     random_states: tuple[tuple[str, int], ...] = ()
     """The functions that give the address of a generator's state, and its size."""
     error_parameter: int = 0
@@ -293,6 +297,8 @@ class Report:
     taped: list[tuple[Location | None, str]] = field(default_factory=list)
     """Where and why something is saved. A run adds the bytes of each entry to its place in the array `counters`."""
     counters: str = ""
+    decisions: dict[Location, str] = field(default_factory=dict)
+    """The decisions that may hide a derivative, and what is done about each."""
 
 
 @dataclass(frozen=True)

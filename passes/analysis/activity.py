@@ -46,7 +46,7 @@ def analyze_activity(program: Program, points_to: PointsTo) -> Activity:
     Ignoring statement order can only add nodes, which costs time but never correctness. The paths also run through
     integers that hold the bits of floats and through unknown calls, so that these are refused rather than dropped.
     """
-    flows = _Flows(program, points_to)
+    flows = Flows(program, points_to)
     foreign = _ForeignFlows(flows) if points_to.foreign_calls or points_to.foreign_stores else None
     varied, useful = flows.varied(), flows.useful()
     activity = Activity(varied & useful, foreign.suspects(varied, useful) if foreign else {})
@@ -60,7 +60,9 @@ def analyze_activity(program: Program, points_to: PointsTo) -> Activity:
     return activity
 
 
-class _Flows:
+class Flows:
+    """The graph along which derivatives pass between values, memory and calls."""
+
     def __init__(self, program: Program, points_to: PointsTo) -> None:
         self.program = program
         self.points_to = points_to
@@ -134,7 +136,7 @@ class _ForeignFlows:
     These respect order. Otherwise a call that logs the result would reach each one that has looked up a constant.
     """
 
-    def __init__(self, flows: _Flows) -> None:
+    def __init__(self, flows: Flows) -> None:
         self.flows = flows
         self.points_to = flows.points_to
         self.calls = flows.points_to.foreign_calls
