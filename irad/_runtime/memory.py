@@ -17,6 +17,7 @@ _UNITS |= {f"{prefix}b": 1000**power for power, prefix in enumerate("kmgt", 1)}
 _UNITS |= {f"{prefix}ib": 1024**power for power, prefix in enumerate("kmgt", 1)}
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", re.ASCII)
 _LARGEST = 1 << 60  # more than any memory holds, yet safe to add to
+_other_pools: list[Callable[[], None]] = []
 
 
 def parse_size(size: Size) -> int:
@@ -50,6 +51,13 @@ def _tape_closer() -> Callable[[int], None]:
     return ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(runtime_address("irad_tape_close"))
 
 
+def on_release(empty: Callable[[], None]) -> None:
+    """For another pool of memory, such as a GPU's."""
+    _other_pools.append(empty)
+
+
 def release_tapes() -> None:
     """Give back the memory of the tapes that no call is using."""
     ctypes.CFUNCTYPE(None)(runtime_address("irad_empty_tape_pool"))()
+    for empty in _other_pools:
+        empty()

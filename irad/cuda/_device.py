@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol
 
@@ -14,17 +13,24 @@ from ._compile import CompiledKernel
 from ._emulator.device import Emulator
 from ._numba.configuration import Configuration
 from ._numba.gpu import Gpu
+from ._numba.stand_in import standing_in
 from ._views import Mirror, View
 
 
 class Device(Protocol):
     """A device and a stream of it. Work happens in the order of these calls."""
 
+    handle: int
+    """That of the stream."""
+
     def view(self, array: Any) -> View | None:
         """None for a host array that the device cannot reach."""
 
-    def export(self, view: View) -> Any:
-        """The device's own kind of array."""
+    def as_array(self, view: View) -> Any:
+        """For a launch of irad's own on this stream."""
+
+    def export(self, view: View, like: Any = None) -> Any:
+        """A result for the user. In the emulator it is a NumPy array, unless `like` is one of numba-cuda's."""
 
     def allocate(self, size: int) -> View:
         """Bytes with any contents. Raises `MemoryError`."""
@@ -52,31 +58,37 @@ class Device(Protocol):
         """A plain launch."""
 
     def run(
-        self, code: CompiledKernel, shape: Configuration, slots: Sequence[np.generic], views: Sequence[View]
+        self,
+        code: CompiledKernel,
+        shape: Configuration,
+        slots: Sequence[np.generic],
+        read: Sequence[View],
+        written: Sequence[View],
     ) -> None:
-        """`views` is all the memory that the code may touch."""
+        """The code touches no memory but `read` and `written`."""
 
 
-_emulator: ContextVar[Emulator | None] = ContextVar("emulator", default=None)
+_emulators: list[Emulator] = []
 
 
 @contextmanager
 def emulator(*, check_races: bool = True, seed: int = 0) -> Iterator[None]:
-    """Run what irad launches on the host, with NumPy arrays for device arrays.
+    """Run numba.cuda on the host, in all threads: launches, device arrays, streams, and irad's derivatives.
 
-    Threads take turns in a random order, which `seed` chooses. An access outside all arrays and a deadlock raise
-    `EmulationError`, and a data race raises `RaceError`.
+    A kernel's threads take turns in a random order, which `seed` chooses. An access outside all arrays and a deadlock
+    raise `EmulationError`. A data race, between threads or between streams, raises `RaceError`.
     """
-    token = _emulator.set(Emulator(check_races, seed))
+    _emulators.append(chosen := Emulator(check_races, seed))
     try:
-        yield
+        with standing_in(chosen):
+            yield
     finally:
-        _emulator.reset(token)
+        _emulators.remove(chosen)
 
 
 def current_device(stream: Any = 0) -> Device:
-    if (chosen := _emulator.get()) is not None:
-        return chosen
+    if _emulators:
+        return _emulators[-1].on(stream)
     if not cuda.is_available():
         raise IradError("there is no CUDA GPU here. To run on the host, slowly, use `with irad.cuda.emulator():`.")
     return Gpu(stream)

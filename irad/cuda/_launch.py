@@ -6,6 +6,7 @@ import numpy as np
 
 from ._device import current_device
 from ._numba.configuration import Configuration
+from ._numba.streams import borrowed, stream_of
 from ._views import Mirror, View
 
 
@@ -23,7 +24,7 @@ def to_device(array: Any) -> Any:
 
 def to_host(array: Any) -> Any:
     """A NumPy copy of a device array."""
-    device = current_device()
+    device = current_device(borrowed(stream_of(array)))
     if (view := device.view(array)) is None:
         return np.array(array)
     return np.array(Mirror([view], device.download)[view].as_numpy())

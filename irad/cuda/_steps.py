@@ -82,7 +82,9 @@ class Launch(Step):
             report = zeros(device, KernelCall.REPORT)
             controls = Controls(configuration.shared_bytes, 0, 0, report.address, int(Options.QUIET))
             slots = KernelCall(call.problem, call.args, arrays, {}).slots({}, controls)
-            device.run(call.compiled, configuration, slots, [*arrays.values(), report])
+            device.run(
+                call.compiled, configuration, slots, list(arrays.values()), [*(arrays[n] for n in call.written), report]
+            )
         else:
             device.launch(configuration, self._arguments(device, copies.work))
         self._require_same_outcome(copies, "Record it on a tape that has no tape_limit, or a large enough one.")
@@ -98,7 +100,7 @@ class Launch(Step):
 
     def _arguments(self, device: Device, mirror: Mirror) -> tuple[Any, ...]:
         arrays = self.call.arrays
-        return map_leaves(lambda n, value: device.export(mirror[arrays[n]]) if n in arrays else value, self.call.args)
+        return map_leaves(lambda n, value: device.as_array(mirror[arrays[n]]) if n in arrays else value, self.call.args)
 
     def _outcome(self, device: Device, written: Sequence[View]) -> list[int]:
         return [device.fingerprint(view) for view in written if self.call.compiled.code.depends_on_order]

@@ -16,6 +16,7 @@ from ..passes.interface import Role
 from ._call import KernelCall
 from ._device import current_device, duplicate, zeros
 from ._numba.configuration import Configuration
+from ._numba.streams import follow, lead
 from ._parameters import KernelLeaf, map_leaves
 from ._problem import DeviceProblem
 from ._views import Mirror, View
@@ -48,6 +49,8 @@ class KernelSweep:
             elif role is Role.DUPLICATED and (leaf.is_array or len(leaf.path) == 1):
                 given[number, True] = self._given_shadow(leaf, annotated[leaf.path[0]].shadow)
         self.read_only = {n for (n, is_shadow), array in given.items() if is_shadow and _is_read_only(array)}
+        self.user_arrays = list(given.values())
+        follow(self.device.handle, self.user_arrays)
         views = {key: self.device.view(array) for key, array in given.items()}
         self.on_host = {key: self._host_view(key[0], given[key]) for key, view in views.items() if view is None}
         self.staged = Mirror(self.on_host.values(), self.device.upload)
@@ -173,6 +176,7 @@ class KernelSweep:
         for (number, is_shadow), host in self.on_host.items():
             if number in (self.updated if is_shadow else self.call.written):
                 host.as_numpy()[...] = self._fetch(self.staged[host])
+        lead(self.device.handle, self.user_arrays)
         gradients = map_leaves(self._gradient, self.values)
         return tuple(
             each if role is Role.INPUT else None for each, role in zip(gradients, self.problem.roles, strict=True)
@@ -238,8 +242,12 @@ class KernelSweep:
         tape = device.allocate(rows * TAPE_WORD * configuration.threads) if rows else nothing
         report = zeros(device, KernelCall.REPORT) if rows or wants_report else nothing
         controls = Controls(configuration.shared_bytes, tape.address, rows, report.address, int(options))
-        views = [*self.arrays.values(), *self.shadows.values(), tape.as_array(np.uint64), report]
-        device.run(self.call.compiled, configuration, self.call.slots(self.shadows | self.tangents, controls), views)
+        read = [*self.arrays.values(), *self.shadows.values()]
+        written = [*(self.arrays[number] for number in self.call.written), tape.as_array(np.uint64), report]
+        only_read = self.given.keys() - self.updated
+        written += [shadow for number, shadow in self.shadows.items() if number not in only_read]
+        slots = self.call.slots(self.shadows | self.tangents, controls)
+        device.run(self.call.compiled, configuration, slots, read, written)
         if not wants_report:
             return 0
         reported = Report(*self._fetch(report.as_array(np.int64)).tolist())
@@ -261,7 +269,7 @@ class KernelSweep:
         if self.problem.role(self.leaves[number]) is not Role.INPUT:
             return None
         if number in self.arrays and (number, False) not in self.on_host:
-            return self.device.export(self.shadows[number])
+            return self.device.export(self.shadows[number], like=self.leaves[number].of(self.values))
         gradient = self._fetch(self.shadows[number])
         return np.array(gradient) if number in self.arrays else gradient[()]
 

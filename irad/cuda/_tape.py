@@ -17,10 +17,15 @@ from ._device import Device, current_device, duplicate, snapshot, zeros
 from ._history import History
 from ._launch import to_device
 from ._numba.configuration import Configuration
+from ._numba.streams import borrowed, follow, lead, mark, stream_of
 from ._steps import ArrayCopies, Copy, Fill, Launch, Step, assign
 from ._views import Mirror, View
 
 _ONLY_THROUGH_THE_TAPE = "Change it with tape.launch, tape.copy or tape.fill, or start a new Tape."
+_ONLY_RECORDED_STEPS = (
+    "A tape follows only tape.launch and tape.copy, not plain launches or work on the host. "
+    "Put the host code under irad.driver, which follows those too."
+)
 
 
 class Tape:
@@ -38,6 +43,8 @@ class Tape:
         self._check = check
         self._history = History(math.inf if tape_limit is None else parse_size(tape_limit))
         self._seen: dict[View, tuple[str, int | None]] = {}  # a description, and the fingerprint
+        self._latest: Any = None  # an event after the last step
+        self._streams: set[int] = set()
 
     def launch(self, configured: Any, *args: Any) -> None:
         """Run `kernel[grid, block](*args)` now."""
@@ -53,8 +60,8 @@ class Tape:
         self._record(device, step, [names[number] for number in arrays], partial(step.run, device))
 
     def copy(self, target: Any, source: Any) -> None:
-        """Run `target[...] = source` now, on the default stream."""
-        device, names = current_device(), ["the target of a copy", "the source of a copy"]
+        """Run `target[...] = source` now, on the target's stream."""
+        device, names = _device_of(target), ["the target of a copy", "the source of a copy"]
         to, start = _view(device, target, names[0]), _view(device, source, names[1])
         if (to.shape, to.dtype) != (start.shape, start.dtype):
             raise ValueError(f"cannot copy {start.dtype}{start.shape} to {to.dtype}{to.shape}")
@@ -63,13 +70,16 @@ class Tape:
         self._record(device, Copy([to, start], [to]), names, partial(assign, device, to, start))
 
     def fill(self, target: Any, value: Any) -> None:
-        """Run `target[...] = value` now, on the default stream. The value is a constant number."""
-        device, name = current_device(), "the target of a fill"
+        """Run `target[...] = value` now, on the target's stream. The value is a constant number."""
+        device, name = _device_of(target), "the target of a fill"
         view = _view(device, target, name)
         number = view.dtype.type(value)
         self._record(device, Fill([view], [view], number), [name], partial(device.fill, view, number))
 
     def _record(self, device: Device, step: Step, names: Sequence[str], run: Callable[[], None]) -> None:
+        owners = [view.owner for view in step.arrays]
+        self._follow_earlier_steps(device)
+        follow(device.handle, owners)
         touched = [seen for seen in self._seen if any(map(seen.overlaps, step.arrays))] if self._check else []
         self._verify(device, touched)
         saved = self._history.save(device, step)
@@ -79,6 +89,14 @@ class Tape:
         changed = {seen: self._seen[seen][0] for seen in touched if any(map(seen.overlaps, step.written))}
         for view, name in (fresh | changed).items():
             self._seen[view] = name, device.fingerprint(view) if self._check else None
+        lead(device.handle, owners)
+        self._latest = mark(device.handle)
+
+    def _follow_earlier_steps(self, device: Device) -> None:
+        """The steps keep their order, whichever streams they are on."""
+        if self._streams - {device.handle}:
+            self._latest.wait(borrowed(device.handle))
+        self._streams.add(device.handle)
 
     def _verify(self, device: Device, views: Sequence[View]) -> None:
         for view in views:
@@ -105,10 +123,16 @@ class Tape:
         device.synchronize()
         self._verify(device, list(self._seen) if self._check else [])
         replay = _Replay(device, self._history, [*self._seen, *outputs, *inputs], inputs)
+        for place, view in enumerate(inputs):
+            if view.size and not replay.connects(view, outputs):
+                name = f"`wrt[{place}]`" if isinstance(wrt, tuple | list) else "`wrt`"
+                raise IradError(f"no step on the tape leads from {name} to `of`\n\n{_ONLY_RECORDED_STEPS}")
         for view, cotangent in zip(outputs, seeds, strict=True):
             replay.seed(view, cotangent)
         replay.run()
-        gradients = tuple(device.export(snapshot(device, replay.shadows[view])) for view in inputs)
+        gradients = tuple(device.export(snapshot(device, replay.shadows[view]), like=view.owner) for view in inputs)
+        if self._streams - {device.handle}:  # the saved copies go back to those streams' pools
+            device.synchronize()
         return gradients if isinstance(wrt, tuple | list) else gradients[0]
 
     def _floats_on_tape(self, device: Device, arrays: Any, name: str) -> list[View]:
@@ -131,16 +155,20 @@ class _Replay:
         self.device, self.history = device, history
         self.work, self.shadows = Mirror(views, partial(duplicate, device)), Mirror(views, partial(zeros, device))
         self.useful: set[int] = set()
-        self.varied = self._stretches(inputs)
-        size = 0
-        while size != len(self.varied):
-            size = len(self.varied)
-            for step in history.steps:
-                if self.varied & self._stretches(step.arrays):
-                    self.varied |= self._stretches(step.written)
+        self.varied = self._reached_from(inputs)
         dtypes = {(self.work.span_number(view), view.dtype) for view in views}
         if sum(number in self.varied for number, _ in dtypes) > len(self.varied):
             raise IradError("memory on the derivative's path is used with two dtypes\n\nConvert it in a kernel.")
+
+    def connects(self, source: View, outputs: Sequence[View]) -> bool:
+        return not self._reached_from([source]).isdisjoint(self._stretches(outputs))
+
+    def _reached_from(self, sources: Sequence[View]) -> set[int]:
+        reached = self._stretches(sources)
+        for step in self.history.steps:
+            if reached & self._stretches(step.arrays):
+                reached |= self._stretches(step.written)
+        return reached
 
     def _stretches(self, views: Sequence[View]) -> set[int]:
         return {self.work.span_number(view) for view in views if view.size and _holds_floats(view)}
@@ -172,6 +200,10 @@ class _Replay:
         )
         for step in self.history.go_back(copies, wanted[::-1]):
             step.reverse(copies)
+
+
+def _device_of(array: Any) -> Device:
+    return current_device(borrowed(stream_of(array)))
 
 
 def _view(device: Device, array: Any, name: str) -> View:

@@ -36,6 +36,7 @@ def parameter_sizes(cubin, entry):
 class Driver:
     def __init__(self):
         self.memory, self.cubins, self.kernels, self.allowed = {}, [], [], {}
+        self.calls = []
         self.launches, self.streams, self.code = [], 0x5000, {}
 
     def cuDriverGetVersion(self, version, *_):
@@ -104,6 +105,8 @@ class Driver:
         self.streams += 16
         give(c_void_p, stream, self.streams)
 
+    cuEventCreate = cuStreamCreate
+
     def cuLibraryLoadData(self, library, image, *_):
         table, count = struct.unpack("<Q12xH", ctypes.string_at(image + 40, 22))
         self.cubins.append(ctypes.string_at(image, table + 64 * count))
@@ -136,12 +139,13 @@ class Driver:
             requested, unused = dynamic, sum(leaf.has_shadow for leaf in compiled.problem.leaves)
             slots += map(np.int64, [*[0] * unused, dynamic, 0, 0, 0, 0])
         shape = Configuration(None, None, numbers[:3], numbers[3:6], None, requested)
-        Emulator(True, 0).run(compiled, shape, slots, list(map(View.of_host, list(self.memory.values()))))
+        Emulator(True, 0).run(compiled, shape, slots, [], list(map(View.of_host, list(self.memory.values()))))
 
     def succeed(self, *_):
         pass
 
     cuInit = cuCtxPushCurrent = cuCtxPopCurrent = cuCtxSetCurrent = cuCtxSynchronize = succeed
+    cuEventRecord = cuEventDestroy = cuStreamWaitEvent = succeed
     cuStreamSynchronize = cuStreamDestroy = cuLibraryUnload = cuDevicePrimaryCtxRelease = succeed
 
 
@@ -170,6 +174,7 @@ library = ctypes.CDLL(os.environ["NUMBA_CUDA_DRIVER"], ctypes.RTLD_GLOBAL)
 @ctypes.CFUNCTYPE(c_void_p, ctypes.c_char_p)
 def find_function(name):
     def call(*args):
+        driver.calls.append(name.decode().removesuffix("Async"))
         try:
             return getattr(driver, name.decode().removesuffix("Async"), lambda *_: UNSUPPORTED)(*args) or 0
         except Exception:

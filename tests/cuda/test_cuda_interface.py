@@ -244,4 +244,4 @@ def test_irad_works_without_numba_cuda():
     script = "import sys; sys.modules['numba_cuda'] = None; import irad; print(irad.grad); irad.cuda"
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "function grad" in run.stdout
-    assert "irad[cuda]" in run.stderr
+    assert ".[cuda]" in run.stderr

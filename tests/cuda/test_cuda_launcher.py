@@ -113,6 +113,24 @@ def test_a_tape_too_large_for_the_device_changes_nothing():
     assert (x[0], dx[0]) == (1, 1)
 
 
+@pytest.mark.skipif("mock_driver" not in sys.modules, reason="reads the mock's log")
+def test_warm_taped_launches_neither_allocate_nor_wait():
+    @cuda.jit
+    def settle(x, steps):
+        i = cuda.grid(1)
+        for _ in range(steps):
+            x[i] = math.cos(x[i])
+
+    x, dx = cuda.to_device(np.ones(32)), cuda.to_device(np.ones(32))
+    for _ in range(2):
+        autodiff(Reverse, settle[1, 32], Duplicated(x, dx), 3)
+    (calls := sys.modules["mock_driver"].driver.calls).clear()
+    for _ in range(20):
+        autodiff(Reverse, settle[1, 32], Duplicated(x, dx), 3)
+    assert calls.count("cuLaunchKernelEx") == 20
+    assert {"cuMemAlloc", "cuMemFree", "cuMemcpyDtoH", "cuStreamSynchronize", "cuCtxSynchronize"}.isdisjoint(calls)
+
+
 @needs_a_driver
 def test_a_kernel_from_the_disk_cache(tmp_path):
     path = tmp_path / "cached_kernel.py"

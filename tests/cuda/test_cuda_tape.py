@@ -160,7 +160,7 @@ def test_a_limit_is_kept_with_few_extra_launches(monkeypatch):
         (expected, unlimited), (gradient, peak) = measure(56, None), measure(56, "4MB")
     assert_array_equal(gradient, expected)
     assert unlimited > 20e6
-    assert peak < overhead + 4e6
+    assert peak < overhead + 4e6 + 1e5  # and the records of 56 steps
     assert len(launches) <= 56 + 3 * 56 - 28  # the binomial optimum for five checkpoints
 
 

@@ -24,8 +24,7 @@ from ...passes.importer.protect import protect
 from ...passes.ir.ops import Location
 from .intrinsics import prelude, size_of, standardize
 from .lowering import editable_copy, lower_again
-
-_WITHOUT_GPU = (8, 0)
+from .stand_in import WITHOUT_GPU, has_gpu
 
 
 @dataclass
@@ -69,16 +68,16 @@ def _some_device() -> Iterator[tuple[int, int]]:
         yield tuple(cuda.get_current_device().compute_capability)
         return
     earlier = _runtime._get_attached_context()
-    _runtime._set_attached_context(SimpleNamespace(device=SimpleNamespace(compute_capability=_WITHOUT_GPU)))
+    _runtime._set_attached_context(SimpleNamespace(device=SimpleNamespace(compute_capability=WITHOUT_GPU)))
     try:
-        yield _WITHOUT_GPU
+        yield WITHOUT_GPU
     finally:
         _runtime._set_attached_context(earlier)
 
 
 def _compile_kernel(kernel: Any, signature: tuple[Any, ...], cc: tuple[int, int]) -> Any:
     """On a GPU it is the very kernel that plain launches use, so that both have frozen the same globals."""
-    if cuda.is_available():
+    if has_gpu() or signature in kernel.overloads:
         compiled = kernel.overloads.get(signature) or kernel.compile(signature)
         if compiled.type_annotation is not None:
             return compiled

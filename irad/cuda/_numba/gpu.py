@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 from numba import cuda
-from numba.cuda.cudadrv import devicearray, driver
+from numba.cuda.cudadrv import driver
 from numba.cuda.dispatcher import LaunchConfig, launch
 
 from ...passes.gpu.ptx import entry_name
 from .._compile import CompiledKernel
-from .._views import View
+from .._views import Mirror, View
+from .arrays import device_array, pointer_to, view_of
 from .configuration import Configuration
+from .pool import POOL, allocate_unpooled
+from .streams import borrowed, handle_of, order
 
 _ALWAYS_ALLOWED = 48 * 1024  # of shared memory; a kernel has to ask for more
 _HELPER_BLOCK, _MOST_HELPER_BLOCKS = 256, 2048
@@ -51,38 +54,39 @@ def _hash(total: Any, words: Any) -> None:
 
 class Gpu:
     def __init__(self, stream: Any) -> None:
-        self.context, self.queue = cuda.current_context(), driver._to_core_stream(stream)
-        self.stream: Any = cuda.external_stream(handle) if (handle := int(self.queue.handle)) else 0
+        self.context = cuda.current_context()
+        self.handle = handle_of(stream)
+        self.stream = borrowed(self.handle)
 
     def view(self, array: Any) -> View | None:
-        if not cuda.is_cuda_array(array):
-            return None
-        array = array if devicearray.is_cuda_ndarray(array) else cuda.as_cuda_array(array)
-        return View(array.device_ctypes_pointer.value or 0, array.shape, tuple(array.strides), array.dtype, array)
+        return view_of(array)
 
-    def export(self, view: View) -> Any:
-        return devicearray.DeviceNDArray(view.shape, view.strides, view.dtype, self.stream, self._pointer(view))
+    def as_array(self, view: View) -> Any:
+        return device_array(view, self.stream)
 
-    def _pointer(self, view: View) -> Any:
-        return driver.MemoryPointer(self.context, driver.binding.CUdeviceptr(view.address), view.span.size, view.owner)
+    def export(self, view: View, like: Any = None) -> Any:
+        """A copy outside the pool, as the user may take it to any stream. It names none, as it may outlive this one."""
+
+        def copy(span: View) -> View:
+            memory = allocate_unpooled(self.context, span.size)
+            self.copy(fresh := View.of_bytes(memory.device_ctypes_pointer.value, span.size, memory), span)
+            return fresh
+
+        exported = device_array(Mirror([view], copy)[view], 0)
+        order(self.handle, 0)
+        return exported
 
     def allocate(self, size: int) -> View:
-        try:
-            memory = self.context.memalloc(max(size, 1))
-        except driver.CudaAPIError as error:
-            if "OUT_OF_MEMORY" in str(error):
-                raise MemoryError(f"the GPU has no room for {size:,} bytes") from error
-            raise
-        return View.of_bytes(memory.device_ctypes_pointer.value, size, memory)
+        return POOL.allocate(self.context, self.handle, size)
 
     def upload(self, span: View) -> View:
         fresh = self.allocate(span.size)
-        driver.host_to_device(self._pointer(fresh), span.as_numpy(), span.size, self.stream)
+        driver.host_to_device(pointer_to(fresh), span.as_numpy(), span.size, self.stream)
         return fresh
 
     def download(self, span: View) -> View:
         host = np.empty(span.size, np.uint8)
-        driver.device_to_host(host, self._pointer(span), span.size, self.stream)
+        driver.device_to_host(host, pointer_to(span), span.size, self.stream)
         if self.stream:
             self.stream.synchronize()
         return View.of_host(host)
@@ -91,23 +95,21 @@ class Gpu:
         if not target.size:
             return
         if target.is_dense and source.has_layout_of(target):
-            driver.device_to_device(
-                self._pointer(target.span), self._pointer(source.span), target.span.size, self.stream
-            )
+            driver.device_to_device(pointer_to(target.span), pointer_to(source.span), target.span.size, self.stream)
         else:
-            self._help(_copy, self.export(target), self.export(source))
+            self._help(_copy, self.as_array(target), self.as_array(source))
 
     def add(self, target: View, source: View) -> None:
-        self._help(_add, self.export(target), self.export(source))
+        self._help(_add, self.as_array(target), self.as_array(source))
 
     def fill(self, target: View, value: Any) -> None:
         if not target.size:
             return
         value = np.array(value).astype(target.dtype)
         if target.is_dense and not any(value.tobytes()):
-            driver.device_memset(self._pointer(target.span), 0, target.span.size, self.stream)
+            driver.device_memset(pointer_to(target.span), 0, target.span.size, self.stream)
         else:
-            self._help(_fill, self.export(target), value[()])
+            self._help(_fill, self.as_array(target), value[()])
 
     def fingerprint(self, view: View) -> int:
         words = view.span
@@ -116,7 +118,7 @@ class Gpu:
             self.copy(words.as_array(view.dtype, view.shape), view)
         width = 1 if words.size % 4 or words.address % 4 else 4
         self.fill(total := self.allocate(8), 0)
-        self._help(_hash, self.export(total.as_array(np.uint64)), self.export(words.as_array(f"u{width}")))
+        self._help(_hash, self.as_array(total.as_array(np.uint64)), self.as_array(words.as_array(f"u{width}")))
         return int(self.download(total).as_array(np.uint64).as_numpy()[0])
 
     def _help(self, kernel: Any, *args: Any) -> None:
@@ -136,7 +138,12 @@ class Gpu:
         configuration.configured(*args)
 
     def run(
-        self, code: CompiledKernel, shape: Configuration, slots: Sequence[np.generic], views: Sequence[View]
+        self,
+        code: CompiledKernel,
+        shape: Configuration,
+        slots: Sequence[np.generic],
+        read: Sequence[View],
+        written: Sequence[View],
     ) -> None:
         function, layout = self._load(code), code.code.shared
         dynamic = layout.dynamic_bytes(shape.shared_bytes)
@@ -144,7 +151,10 @@ class Gpu:
             attribute = driver.binding.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             driver.driver.cuKernelSetAttribute(attribute, dynamic, function.handle, self.context.device.id)
         launch(
-            self.queue, LaunchConfig(grid=shape.grid, block=shape.block, shmem_size=dynamic), function.kernel, *slots
+            driver._to_core_stream(self.stream),
+            LaunchConfig(grid=shape.grid, block=shape.block, shmem_size=dynamic),
+            function.kernel,
+            *slots,
         )
 
     def _load(self, code: CompiledKernel) -> Any:

@@ -1,0 +1,25 @@
+"""numba-cuda's device arrays, to and from plain addresses."""
+
+from typing import Any
+
+from numba import cuda
+from numba.cuda.cudadrv import devicearray, driver
+
+from .._views import View
+
+
+def view_of(array: Any) -> View | None:
+    """None for an array that is not on the device."""
+    if not cuda.is_cuda_array(array):
+        return None
+    array = array if devicearray.is_cuda_ndarray(array) else cuda.as_cuda_array(array)
+    return View(array.device_ctypes_pointer.value or 0, array.shape, tuple(array.strides), array.dtype, array)
+
+
+def pointer_to(view: View) -> Any:
+    address = driver.binding.CUdeviceptr(view.address)
+    return driver.MemoryPointer(cuda.current_context(), address, view.span.size, view.owner)
+
+
+def device_array(view: View, stream: Any) -> Any:
+    return devicearray.DeviceNDArray(view.shape, view.strides, view.dtype, stream, pointer_to(view))
