@@ -9,7 +9,7 @@ from ..._emit import markers
 from ..._functions.captured import is_stable
 from ..._tree.arrays import byte_count, contiguous_copy, fields_of
 from ..._tree.leaves import Typed, holds, leaves_of, map_leaves
-from ...passes.interface import Again
+from ...passes.interface import ReplayPolicy
 from ..level import Level
 from .memory import BUFFERS, as_array, can_change, full_checksum, full_clone
 from .real import RealCall
@@ -103,7 +103,7 @@ class Kept:
             return full_clone(context, inner, (type, values[0]))
 
         if can_change(type):
-            leaf = type, context.outline(builder, type, [value], copy, [], Again.RUNS)
+            leaf = type, context.outline(builder, type, [value], copy, [], ReplayPolicy.RUNS)
             self.temporaries.append(leaf)
         for _, handle in context.nrt.get_meminfos(builder, *leaf):
             markers.call(builder, "irad.keep", [markers.raw(builder, handle)])

@@ -16,7 +16,7 @@ from ..._tree.checksum import Checksum
 from ..._tree.clone import clone
 from ..._tree.leaves import CONTAINERS, Path, Typed, has_floats, has_memory, holds, is_group, map_leaves
 from ..._tree.walk import Walk
-from ...passes.interface import Again
+from ...passes.interface import ReplayPolicy
 
 SETS = (types.Set, types.SetType)
 BUFFERS = (types.ByteArray, types.PyArray, types.MemoryView)
@@ -180,7 +180,7 @@ def full_checksum(context: Any, builder: Any, part: Typed) -> Any:
     def emit(inner: Any, values: Sequence[Any]) -> Any:
         return digest_of(context, inner, [(part[0], values[0])])
 
-    return context.outline(builder, types.int64, [part[1]], emit, [], Again.RUNS)
+    return context.outline(builder, types.int64, [part[1]], emit, [], ReplayPolicy.RUNS)
 
 
 class Scatter(Walk):
@@ -231,4 +231,4 @@ def shares_with(context: Any, builder: Any, array: Typed, other: Typed) -> Any:
     def emit(inner: Any, values: Sequence[Any]) -> Any:
         return shares_memory(context, inner, (array[0], values[0]), (other[0], values[1]))
 
-    return context.outline(builder, types.boolean, [array[1], other[1]], emit, [], Again.RUNS)
+    return context.outline(builder, types.boolean, [array[1], other[1]], emit, [], ReplayPolicy.RUNS)

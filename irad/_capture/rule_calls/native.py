@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, errors, imputils, types
+from numba.core import cgutils, types
 from numba.core.runtime import rtsys
 
 from ..._compat.compiled import Compiled, plain_context
@@ -15,11 +15,10 @@ from ..._emit import markers
 from ..._errors import IradError, MissingRuleError, definition_of, refusal
 from ..._functions.arguments import parameters_of
 from ..._functions.captured import is_stable
-from ..._functions.overloads import resolve_overload
 from ..._functions.rule import Rule
 from ..._tree.arrays import contiguous_copy, copy_into, fields_of, shape_of
 from ..._tree.leaves import Path, Typed, gradient_type, holds, insert, is_group, leaves_of, member_of
-from ...passes.interface import Again, Sweep
+from ...passes.interface import ReplayPolicy, Sweep
 from ...passes.ir.ops import Location, Op
 from ...passes.ir.types import I32, PTR
 from ...passes.ir.values import NULL
@@ -27,6 +26,7 @@ from ..context import CaptureContext
 from ..level import Level
 from ..purity import again_of
 from .memory import full_checksum, private_copy
+from .parts import CompiledPart
 from .references import POINTERS, written_pointers
 from .shadow import RuleShadow, ShadowTarget
 from .state import (
@@ -159,27 +159,16 @@ class RuleWriter:
         self.context.nrt.decref(self.builder, *self.held.pop())
 
     def call(self, dispatcher: Any, args: list[Typed]) -> Typed:
-        context, builder, overload = self.context, self.builder, self._overload(dispatcher, args)
-        folded = dispatcher.fold_argument_types(tuple(type for type, _ in args), {})[1]
-        context.add_linking_libs([overload.library])
+        part = self._part(dispatcher, args)
         with self.as_on_entry(dispatcher, args) as given:
-            values = [value for _, value in given] + [None] * (len(folded) - len(args))
-            if isinstance(folded[-1], types.StarArgTuple | types.StarArgUniTuple):
-                values[len(folded) - 1 :] = [context.make_tuple(builder, folded[-1], values[len(folded) - 1 :])]
-            cast = [context.cast(builder, *each) for each in zip(values, folded, overload.signature.args, strict=True)]
-            status, value = context.call_internal_no_propagate(builder, overload.fndesc, overload.signature, cast)
+            status, returned = part.try_call(self.context, self.builder, given)
         self.propagate(status)
-        value = imputils.fix_returning_optional(context, builder, overload.signature, status, value)
-        return overload.signature.return_type, value
+        return returned
 
-    def _overload(self, dispatcher: Any, args: list[Typed]) -> Any:
-        self.location, kinds = definition_of(dispatcher.py_func), tuple(type for type, _ in args)
-        try:
-            return resolve_overload(dispatcher, tuple(dispatcher.fold_argument_types(kinds, {})[1]))
-        except errors.TypingError as error:
-            raise self.refusal(
-                f"does not compile for ({', '.join(map(str, kinds))})", f"Numba says:\n{error}"
-            ) from None
+    def _part(self, dispatcher: Any, args: list[Typed]) -> CompiledPart:
+        self.location = definition_of(dispatcher.py_func)
+        title = f"the rule for {self.site.compiled.py_func.__name__}"
+        return CompiledPart.of(dispatcher, [type for type, _ in args], title)
 
     @contextmanager
     def as_on_entry(self, dispatcher: Any, args: list[Typed]) -> Iterator[list[Typed]]:
@@ -189,7 +178,8 @@ class RuleWriter:
             yield args
             return
         copies = [private_copy(context, builder, arg) for arg in args]  # they are the tape, or the caller's memory
-        self._refuse_uncopied(dispatcher, overload := self._overload(dispatcher, args))
+        overload = self._part(dispatcher, args).overload
+        self._refuse_uncopied(dispatcher, overload)
         self._check_links()
         views = self._random_states(overload)
         backups = [contiguous_copy(context, builder, view) for view in views.values()]
@@ -210,10 +200,10 @@ class RuleWriter:
                 problem = f"uses the iterator in `{leaf.name}`, which irad cannot wind back for it"
                 raise self.refusal(problem, "Pass the array and an index. " + _SAVE_IT)
             is_buried = holds(leaf.type, GENERATORS) and not isinstance(leaf.type, GENERATORS)
-            if is_used and is_buried and again_of(overload) is Again.NEVER:
+            if is_used and is_buried and again_of(overload) is ReplayPolicy.NEVER:
                 problem = f"may draw from the generator in `{leaf.name}`, which irad cannot wind back for it"
                 raise self.refusal(problem, "Pass the generator as an argument of its own. " + _SAVE_IT)
-            is_native = isinstance(leaf.type, POINTERS) and again_of(real) is not Again.NEVER
+            is_native = isinstance(leaf.type, POINTERS) and again_of(real) is not ReplayPolicy.NEVER
             if is_native and position in written_pointers(self.context, real):
                 problem = f"cannot declare what the function may write through the pointer `{leaf.name}`"
                 raise self.refusal(problem, "Pass the array, and name it in out=.")

@@ -17,7 +17,7 @@ from ..._emit import markers
 from ..._emit.overlap import Layout, may_overlap_itself
 from ..._tree.arrays import contiguous_copy, copy_into
 from ..._tree.leaves import Typed, extract, leaves_of, map_leaves
-from ...passes.interface import Again
+from ...passes.interface import ReplayPolicy
 from .memory import Scatter, digest_of, private_copy, shares_memory, shares_with
 from .real import RealCall
 from .state import Overlap
@@ -47,7 +47,7 @@ def harmful_overlaps(real: RealCall) -> dict[Overlap, Typed]:
         return {}
     matters = cgutils.alloca_once_value(builder, cgutils.true_bit)
     effect = "irad cannot try out what difference that makes to a function with effects"
-    if real.replay is Again.RUNS:
+    if real.replay is ReplayPolicy.RUNS:
         effect = "the result depends on that, while the rule is for arrays that lie apart"
         with cgutils.if_unlikely(builder, reduce(builder.or_, (condition for _, _, condition in overlaps))):
             builder.store(builder.not_(_try_out_unseen(real)), matters)
@@ -73,7 +73,7 @@ def _try_out_unseen(real: RealCall) -> Any:
         outputs = [passed.index(position) for position in callee.rule.outputs]
         return _is_as_if_separate(context, inner, typed, outputs, real.run)
 
-    return context.outline(callee.builder, types.boolean, [args[n][1] for n in passed], emit, [], Again.RUNS)
+    return context.outline(callee.builder, types.boolean, [args[n][1] for n in passed], emit, [], ReplayPolicy.RUNS)
 
 
 def _is_as_if_separate(context: Any, builder: Any, args: list[Typed], outputs: Sequence[int], run: Run) -> Any:

@@ -12,7 +12,7 @@ from ..._runtime.link import REAL_PREFIX
 from ..._tree.arrays import contiguous_copy
 from ..._tree.leaves import Typed, holds, map_leaves, member_of, pack
 from ...passes.analysis.points_to import HIDDEN_FOREIGN
-from ...passes.interface import Again
+from ...passes.interface import ReplayPolicy
 from ..purity import again_of
 from . import contract
 from .callee import Callee
@@ -34,12 +34,12 @@ class RealCall:
         contract.require_plain_result(callee, self.returned_type)
         self.replay = self._replay_policy()
 
-    def _replay_policy(self) -> Again:
+    def _replay_policy(self) -> ReplayPolicy:
         if not self.callee.rule.is_pure:
             return again_of(self.overload)
         # One that seeds a generator from its arguments is pure too, but a replay must not leave that seeded.
         draws = not self.callee.is_trusted and draws_by_name(self.overload)
-        return Again.DRAWS_UNSEEN if draws else Again.RUNS
+        return ReplayPolicy.DRAWS_UNSEEN if draws else ReplayPolicy.RUNS
 
     def _resolve_forward(self) -> Any:
         callee, location = self.callee, definition_of(self.forward and self.forward.py_func)
@@ -91,11 +91,11 @@ class RealCall:
             return value
 
         unchecked = [n for n in passed if holds(args[n][0], types.IteratorType)]
-        if self.replay is not Again.NEVER and any(holds(args[n][0], POINTERS) for n in passed):
+        if self.replay is not ReplayPolicy.NEVER and any(holds(args[n][0], POINTERS) for n in passed):
             unchecked += written_pointers(context, self.overload)
         writes = [passed.index(position) for position in (*callee.rule.outputs, *unchecked)]
         value = context.outline(callee.builder, type, [args[n][1] for n in passed], emit, writes, self.replay)
-        if self.replay is Again.NEVER and not callee.is_trusted:
+        if self.replay is ReplayPolicy.NEVER and not callee.is_trusted:
             markers.call(callee.builder, HIDDEN_FOREIGN, [])
         return type, value
 

@@ -15,10 +15,10 @@ from ..._emit import markers
 from ..._functions.captured import is_stable
 from ..._runtime.link import late_address
 from ..._tree.leaves import Typed, has_floats, member_of, pack
-from ..._tree.walk import Walk
 from .linear import LateLinearization, linearize_for
 from .memory import Scatter, private_copy
 from .native import RuleWriter
+from .search import any_float, is_nan, is_nonzero, is_not_finite, is_zero
 
 _UNEXPLAINED_NAN = (
     "returns NaN where some entries of its cotangent or tangents are zero. That may be zero times an infinite slope, "
@@ -32,7 +32,7 @@ class Seeds:
         self.writer, self.context, self.builder = writer, writer.context, writer.builder
         self.before, self.seeds, self.after = writer.seen[: writer.count + 1], seeds, after
         self.outer = writer.site.level.outer
-        self.has_nonzero = self._any(seeds, lambda value: self.builder.fcmp_unordered("!=", value, value.type(0)))
+        self.has_nonzero = self._any(seeds, is_nonzero)
 
     def apply(self, rule: Any, position: int | None) -> None:
         """Zero in means zero out. That says nothing of the rule's derivative, so for an outer one it always runs."""
@@ -43,8 +43,8 @@ class Seeds:
                 self._add_plainly(returned)
                 return
             writer.parts(returned, position)  # a wrong result is refused as such
-            self.has_zero, self.has_nonfinite = (self._any(self.seeds, test) for test in (self._is_zero, self._is_wild))
-            is_doubtful = builder.or_(self.has_zero, self.has_nonfinite)
+            self.has_nonfinite = self._any(self.seeds, is_not_finite)
+            is_doubtful = builder.or_(self._any(self.seeds, is_zero), self.has_nonfinite)
             with builder.if_else(is_doubtful if self.outer else self._has_nan(returned, is_doubtful)) as (doubt, usual):
                 with usual:
                     self._add_plainly(returned)
@@ -101,7 +101,7 @@ class Seeds:
         self.writer.refuse_if(self._has_nan(returned, is_tame), *_UNEXPLAINED_NAN)
 
         def filler(seed: Any, number: Any) -> Any:
-            return builder.select(self._is_zero(seed), number, seed.type(0))
+            return builder.select(is_zero(builder, seed), number, seed.type(0))
 
         def merge(plain: Any, base: Any, shifted: Any) -> Any:
             return self._traced_as(plain, builder.fsub(shifted, base))
@@ -116,7 +116,7 @@ class Seeds:
 
     def _mended(self, plain: Any, exact: Any) -> Any:
         """All else stays as the rule has it, which may be nonlinear on purpose, to clip a gradient."""
-        return self.builder.select(self._is_nan(plain), exact, plain)
+        return self.builder.select(is_nan(self.builder, plain), exact, plain)
 
     def _traced_as(self, amount: Any, surrogate: Any) -> Any:
         builder = self.builder
@@ -152,34 +152,11 @@ class Seeds:
         builder = self.builder
         found = cgutils.alloca_once_value(builder, cgutils.false_bit)
         with builder.if_then(is_of_interest):
-            builder.store(self._any(self.writer.parts(returned, self.position).values(), self._is_nan), found)
+            builder.store(self._any(self.writer.parts(returned, self.position).values(), is_nan), found)
         return builder.load(found)
 
-    def _any(self, values: Iterable[Typed], test: Callable[[Any], Any]) -> Any:
-        search = _Search(self.context, self.builder, test)
-        for value in values:
-            search.visit(*value)
-        return self.builder.load(search.found)
-
-    def _is_zero(self, value: Any) -> Any:
-        return self.builder.fcmp_ordered("==", value, value.type(0))
-
-    def _is_nan(self, value: Any) -> Any:
-        return self.builder.fcmp_unordered("uno", value, value)
-
-    def _is_wild(self, value: Any) -> Any:
-        """Infinite or NaN."""
-        return self._is_nan(self.builder.fsub(value, value))
-
-
-class _Search(Walk):
-    def __init__(self, context: Any, builder: Any, test: Callable[[Any], Any]) -> None:
-        super().__init__(context, builder)
-        self.test, self.found = test, cgutils.alloca_once_value(builder, cgutils.false_bit)
-
-    def scalar(self, value: Any) -> Any:
-        self.builder.store(self.builder.or_(self.builder.load(self.found), self.test(value)), self.found)
-        return value
+    def _any(self, values: Iterable[Typed], test: Callable[[Any, Any], Any]) -> Any:
+        return any_float(self.context, self.builder, values, test)
 
 
 class _Change(Scatter):

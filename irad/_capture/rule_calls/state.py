@@ -19,7 +19,7 @@ from ..._functions.captured import current_value, outside_names, readers
 from ..._functions.rule import codes_in
 from ..._runtime.link import LATE_PREFIX
 from ..._tree.leaves import Path, Typed, holds, leaves_of, member_of
-from ...passes.interface import Again
+from ...passes.interface import ReplayPolicy
 from ..extents import state_size
 
 GENERATORS = (types.NumPyRandomGeneratorType, types.NumPyRandomBitGeneratorType)
@@ -55,7 +55,7 @@ class GeneratorState:
         def emit(inner: Any, values: list[Any]) -> Any:
             return state_size(context, inner, values[0], values[1], error)
 
-        return context.outline(builder, types.int64, [bits.parent, bits.state_address], emit, [], Again.RUNS)
+        return context.outline(builder, types.int64, [bits.parent, bits.state_address], emit, [], ReplayPolicy.RUNS)
 
     def _bits(self, context: Any, builder: Any, args: list[Typed]) -> Any:
         type, value = member_of(builder, args[self.position], self.path)

@@ -22,7 +22,7 @@ from ..._emit.overrides import Lowering, call_dispatcher, overrides
 from ..._errors import IradError, refusal
 from ..._tree.leaves import extract, insert
 from ...passes.errors import Refusal
-from ...passes.interface import Again, Effect, External, Sweep
+from ...passes.interface import Effect, External, ReplayPolicy, Sweep
 from ...passes.ir.ops import Location, Op
 from ...passes.ir.types import F64
 from ...passes.ir.values import const
@@ -33,6 +33,8 @@ Override = Callable[..., Any]
 
 jit = njit(fastmath=False, error_model="numpy")
 """Without these a function inherits its first caller's options, and `fastmath` would erase the tests for NaN."""
+jit_inner = njit(fastmath=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+"""For a function that only compiled code calls. Unboxing trees of arrays would take the longest to compile."""
 jit_wrapper = njit(fastmath=False, error_model="python")
 """For a thin wrapper. Numba has already spent seconds on what the user called, under these options."""
 
@@ -130,11 +132,16 @@ def weigh(seed: Any, slope: Any) -> Any:
 
 
 def untraced(
-    original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any], again: Again = Again.RUNS
+    original: Lowering,
+    context: Any,
+    builder: Any,
+    sig: Any,
+    args: Sequence[Any],
+    replay_policy: ReplayPolicy = ReplayPolicy.RUNS,
 ) -> Any:
     """An override whose result is constant, and whose foreign calls the passes do not see."""
     return context.outline(
-        builder, sig.return_type, args, lambda inner, own: original(context, inner, sig, own), [], again
+        builder, sig.return_type, args, lambda inner, own: original(context, inner, sig, own), [], replay_policy
     )
 
 

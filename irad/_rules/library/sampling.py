@@ -16,7 +16,7 @@ from numba.core.typing import signature
 from numba.np.random import distributions, generator_core
 
 from ..._emit.overrides import Lowering, call_dispatcher, overrides
-from ...passes.interface import Again
+from ...passes.interface import ReplayPolicy
 from .routes import (
     constant,
     constant_in,
@@ -135,5 +135,5 @@ for _name in _DISCRETE:
 
 # A Generator's bits come through function pointers, which would otherwise count as foreign code that may keep floats.
 overrides(generator_core.next_double, generator_core.next_uint32, generator_core.next_uint64)(
-    partial(untraced, again=Again.DRAWS)
+    partial(untraced, replay_policy=ReplayPolicy.DRAWS)
 )

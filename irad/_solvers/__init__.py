@@ -1,0 +1,6 @@
+"""Derivatives of a solver's answer: `defroot`'s implicit function theorem, and `spsolve`."""
+
+from .._capture.rule_calls.providers import PROVIDERS
+from .root_call import write_root_call
+
+PROVIDERS.write_root_call = write_root_call

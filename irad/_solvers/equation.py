@@ -1,0 +1,144 @@
+"""A root's residual, compiled for the types of one solver: which floats are the unknowns, and how to evaluate it."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numba.core import types
+from numba.extending import models, register_model
+
+from .._capture.rule_calls.callee import Callee
+from .._capture.rule_calls.memory import private_copy
+from .._capture.rule_calls.parts import CompiledPart
+from .._capture.rule_calls.state import uses_argument
+from .._errors import IradError, definition_of, refusal
+from .._functions.rule import Root
+from .._tree.leaves import (
+    Path,
+    Typed,
+    has_floats,
+    holds,
+    insert,
+    is_group,
+    leaves_of,
+    member_of,
+    parts_of,
+    unreachable_floats,
+)
+from .faults import Fault, refusal_for
+from .vectors import ARRAY, Refill
+
+_equations: dict[object, "Equation"] = {}
+"""Numba never unloads the code that was compiled for one, so it stays too."""
+
+
+class Equation:
+    """F(args, result) = 0. `args` is a tuple, as on entry to the solver."""
+
+    def __init__(
+        self, callee: Callee, root: Root, result_type: Any, residual: CompiledPart, linear_solver: CompiledPart | None
+    ) -> None:
+        self.root, self.residual, self.linear_solver = root, residual, linear_solver
+        self.solver = callee.compiled.py_func
+        self.outputs = callee.rule.outputs
+        self._require_plain_residual()
+        self.unknowns = list(paths_not_left_out(result_type, residual.result_type))
+        """The paths of the result's leaves that the equation determines."""
+        unknown_types = [leaf.type for leaf in leaves_of(result_type, "") if leaf.path in self.unknowns]
+        equation_types = [leaf.type for leaf in leaves_of(residual.result_type, "") if has_floats(leaf.type)]
+        is_scalar = all(len(each) == 1 and isinstance(each[0], types.Float) for each in (unknown_types, equation_types))
+        self.vector_type = types.float64 if is_scalar else ARRAY
+        is_single = any(map(_holds_single_precision, [*unknown_types, *equation_types]))
+        self.epsilon = float(np.finfo(np.float32 if is_single else np.float64).eps)
+        name = uuid.uuid4().hex  # it goes into symbols, which the disk cache takes to other processes
+        self.jacobian = JacobianType(name, self, is_transposed=False)
+        self.transposed = JacobianType(name, self, is_transposed=True)
+
+    @staticmethod
+    def of(callee: Callee, root: Root, argument_types: Sequence[Any], result_type: Any) -> "Equation":
+        name = callee.compiled.py_func.__name__
+        given = [*argument_types, result_type]
+        residual = CompiledPart.of(root.residual, given, f"the residual of {name}")
+        given += [residual.result_type, types.boolean]
+        linear_solver = root.solve and CompiledPart.of(root.solve, given, f"the linear solver of {name}")
+        # A part that is a plain function has another overload once its variables have changed.
+        libraries = tuple(part.overload.library for part in (residual, linear_solver) if part)
+        key = callee.compiled.result.library, callee.rule.outputs, result_type, root, libraries
+        if key not in _equations:
+            _equations[key] = Equation(callee, root, result_type, residual, linear_solver)
+        return _equations[key]
+
+    def _require_plain_residual(self) -> None:
+        type = self.residual.result_type
+        if holds(type, types.Optional) or unreachable_floats(type) or not has_floats(type):
+            problem = f"the residual of {self.solver.__name__} returns {type}"
+            raise self.refusal(problem, "On every path it has to return floats: numbers, arrays and tuples of them.")
+
+    def refusal(self, problem: str, advice: str) -> IradError:
+        return refusal(problem, advice, definition_of(self.root.residual.py_func))
+
+    def refusal_for(self, fault: Fault) -> IradError:
+        culprit = self.root.solve if fault is Fault.WRONG_SOLUTION_SIZE else self.root.residual
+        return refusal_for(fault, self.solver, culprit.py_func)
+
+    def reads(self, position: int) -> bool:
+        return uses_argument(self.root.residual, position)
+
+    def unknowns_in(self, builder: Any, result: Typed) -> list[Typed]:
+        return [member_of(builder, result, path) for path in self.unknowns]
+
+    def _with_unknowns(self, context: Any, builder: Any, answer: Typed, data: Any) -> Typed:
+        """A copy of the answer, whose unknowns come from a vector's data."""
+        refill = Refill(context, builder, data)
+        type, value = answer
+        for leaf in leaves_of(type, ""):
+            part = member_of(builder, answer, leaf.path)
+            copy = refill.visit(*part) if leaf.path in self.unknowns else private_copy(context, builder, part)[1]
+            value = insert(builder, value, copy, leaf.path)
+        return type, value
+
+    def evaluate(self, context: Any, builder: Any, args: Typed, answer: Typed, data: Any) -> Typed:
+        """A new reference to the residual, with the unknowns of `answer` taken from a vector's data.
+
+        The residual may use the result and the arguments in `out` as work space, so it gets copies of those.
+        """
+        given = [member_of(builder, args, (position,)) for position in range(len(args[0]))]
+        copies = {n: private_copy(context, builder, given[n]) for n in self.outputs if self.reads(n)}
+        point = self._with_unknowns(context, builder, answer, data)
+        passed = [copies.get(position, arg) for position, arg in enumerate(given)]
+        residual = self.residual.call(context, builder, [*passed, point])
+        for temporary in [*copies.values(), point]:
+            context.nrt.decref(builder, *temporary)
+        return residual
+
+
+class JacobianType(types.Type):  # type: ignore[misc]
+    """The Jacobian of an equation in its unknowns, or its transpose. A value holds nothing: the type says it all."""
+
+    def __init__(self, name: str, equation: Equation, is_transposed: bool) -> None:
+        self.equation, self.is_transposed = equation, is_transposed
+        super().__init__(f"{'transposed' if is_transposed else 'jacobian'}_{name}")
+
+    @property
+    def users_code(self) -> list[Any]:
+        root = self.equation.root
+        return [part for part in (root.residual, root.solve) if part is not None]
+
+
+register_model(JacobianType)(models.OpaqueModel)
+
+
+def paths_not_left_out(type: Any, residual: Any, path: Path = ()) -> Iterator[Path]:
+    """Those of the leaves with floats. Where the residual has the same structure, None in it leaves out that part."""
+    if residual == types.none:
+        return
+    if is_group(type) and is_group(residual) and len(type.types) == len(residual.types):
+        for index, (member, its_residual) in enumerate(zip(type.types, residual.types, strict=True)):
+            yield from paths_not_left_out(member, its_residual, (*path, index))
+    else:
+        yield from (leaf.path for leaf in leaves_of(type, "", path) if has_floats(leaf.type))
+
+
+def _holds_single_precision(type: Any) -> bool:
+    return type in (types.float32, types.complex64) or any(map(_holds_single_precision, parts_of(type)))

@@ -1,0 +1,169 @@
+"""Chooses how to solve a system, by its size, its sparsity and how fast an iteration gains digits.
+
+    small                       factor it as a dense matrix
+    large                       iterate, for as long as that converges fast
+    sparse                      factor it; where that would take long, iterate for about as long first
+    neither                     iterate; where the matrix fits in memory, factor it if that fails
+
+Whichever it is, a solution counts only once the true products confirm it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..faults import Fault, SolveError
+from .factors import Balanced, Factors, factoring_cost
+from .krylov import Accuracy, Method, bicgstab, conjugate_gradients, gmres, refine
+from .probing import recover_sparse
+from .system import Product, System, Vector, norm, random_vectors
+
+_SMALL = 128
+_LARGE = 4096
+# The products that an iteration may spend on each digit.
+_BRIEF, _PATIENT = 20, 3000
+_DIGITS = 13
+
+
+@dataclass(frozen=True)
+class _Known:
+    """What is kept of the last matrix. Lanes, higher orders and the steps of a linear model all meet it again."""
+
+    signature: Vector
+    factors: Factors | None
+    is_regular: bool
+
+
+_last: dict[bool, _Known] = {}
+
+
+def forget_factors() -> None:
+    _last.clear()
+    random_vectors.cache_clear()
+
+
+def solve_linear(
+    product: Product, rhs: Vector, *, is_transposed: bool, is_symmetric: bool = False, epsilon: float = 2.0**-52
+) -> Vector:
+    """Solves A y = rhs, where `product(v)` is A v to a precision of `epsilon`, or raises `SolveError`.
+
+    A is a residual's Jacobian, or with `is_transposed` its transpose. If it or `rhs` is not finite, y is NaN.
+    """
+    scale = np.abs(rhs).max(initial=0.0)
+    if scale == 0:
+        return np.zeros(rhs.size)
+    with np.errstate(all="ignore"):  # an iteration that breaks down is told by its residual
+        system = System(product, rhs.size, epsilon, is_symmetric)
+        if not (system.is_finite and np.isfinite(scale)):
+            return np.full(rhs.size, np.nan)
+        solver = _Solver(system, _last.pop(is_transposed, None))
+        solution = solver.solve(rhs / scale)
+        # Where a singular system has solutions at all, they give the same gradient, but each another tangent.
+        if not is_transposed:
+            solver.require_regular()
+        _last[is_transposed] = _Known(system.signature, solver.factors, solver.is_regular)
+        scaled: Vector = solution * scale
+        return scaled
+
+
+class _Solver:
+    def __init__(self, system: System, last: _Known | None) -> None:
+        self.system = system
+        self.accuracy = Accuracy.of_residual(system.epsilon)
+        is_same = last is not None and np.array_equal(last.signature, system.signature)
+        self.factors = last.factors if last and is_same else None
+        self.is_regular = bool(last and is_same and last.is_regular)
+
+    def require_regular(self) -> None:
+        """A random right-hand side has no solution if the matrix is singular."""
+        if not self.is_regular:
+            _, noise = random_vectors(self.system.size)
+            self.solve(noise * self.system.row_norms)
+            self.is_regular = True
+
+    def solve(self, rhs: Vector) -> Vector:
+        if not self.system.row_norms.all() and not self.system.better_row_norms().all():
+            raise SolveError(Fault.SINGULAR)
+        for attempt in (self._with_factors, self._briefly, self._as_sparse, self._patiently, self._as_dense):
+            if (solution := attempt(rhs)) is not None:
+                return solution
+        raise SolveError(Fault.SINGULAR if self.system.size <= _LARGE else Fault.NOT_CONVERGED)
+
+    def _with_factors(self, rhs: Vector) -> Vector | None:
+        if (factors := self.factors) is None:
+            return None
+
+        def preconditioned(vector: Vector) -> Vector:
+            return factors.solve(self.system.product(factors.columns * vector))
+
+        start = factors.solve(rhs)
+        found = refine([gmres], preconditioned, start, Accuracy.of_error(self.system.epsilon), _BRIEF, start)
+        if found is None:
+            return None
+        solution, correction = found
+        return factors.columns * (solution + correction)
+
+    def _briefly(self, rhs: Vector) -> Vector | None:
+        system = self.system
+        if system.size <= _LARGE:
+            return None
+        method = conjugate_gradients if system.is_symmetric else bicgstab
+        if (found := refine([method], system.product, rhs, self.accuracy, _BRIEF, None)) is None:
+            return None
+        solution, residual = found
+        # A norm overlooks the equations that are in small units.
+        is_even = norm(residual / system.row_norms) <= system.epsilon**0.6 * norm(rhs / system.row_norms)
+        return solution if is_even else None
+
+    def _as_sparse(self, rhs: Vector) -> Vector | None:
+        system = self.system
+        if system.size <= _SMALL or (recovered := recover_sparse(system)) is None:
+            return None
+        try:
+            balanced = Balanced(recovered.matrix)
+            patience = int(factoring_cost(recovered.matrix) / _DIGITS)
+            if patience > _BRIEF:
+                solution = self._scaled(rhs, balanced.rows, balanced.columns, min(patience, _PATIENT))
+                if solution is not None:
+                    return solution
+            self.factors = Factors(balanced, system.epsilon)
+        except SolveError:
+            if recovered.is_complete and system.size > _LARGE:
+                raise
+            return None
+        self.is_regular = recovered.is_complete
+        return self._with_factors(rhs)
+
+    def _patiently(self, rhs: Vector) -> Vector | None:
+        system = self.system
+        if system.size <= _SMALL:
+            return None
+        # Where the matrix fits, it takes `size` products to form.
+        patience = _PATIENT if system.size > _LARGE else system.size // (2 * _DIGITS)
+        norms = system.better_row_norms()
+        if norms.max() < 100 * norms.min():
+            norms = np.ones(system.size)
+        return self._scaled(rhs, 1 / norms, np.ones(system.size), patience)
+
+    def _as_dense(self, rhs: Vector) -> Vector | None:
+        if self.system.size > _LARGE:
+            return None
+        self.factors = Factors(Balanced(self.system.as_matrix()), self.system.epsilon)
+        self.is_regular = True
+        return self._with_factors(rhs)
+
+    def _scaled(self, rhs: Vector, rows: Vector, columns: Vector, patience: int) -> Vector | None:
+        system = self.system
+
+        def iterate(methods: list[Method], left: Vector, right: Vector) -> Vector | None:
+            def product(vector: Vector) -> Vector:
+                return left * system.product(right * vector)
+
+            found = refine(methods, product, left * rhs, self.accuracy, patience, None)
+            return None if found is None else right * found[0]
+
+        if system.is_symmetric:
+            both = np.sqrt(rows * columns)  # which keeps the symmetry
+            if (solution := iterate([conjugate_gradients], both, both)) is not None:
+                return solution
+        return iterate([bicgstab, gmres], rows, columns)

@@ -1,0 +1,51 @@
+"""The linear part of a root's derivative, as functions with rules. `args` and `answer` say where the Jacobian is taken.
+
+Vectors are as in `vectors`. A rule is traced only by an outer derivative, which then meets the rules of `_solution`.
+"""
+
+from typing import Any
+
+from .._rules.library.routes import constant_in, defjvp, defvjp, jit_inner
+from .jacobian import require_square, transposed, zeros_like
+from .solve import solve
+
+
+@jit_inner
+def correction(jacobian: Any, args: Any, answer: Any, unknowns: Any, residual: Any) -> Any:
+    """J^-1 residual, where the residual counts as zero. `unknowns` only gives the size."""
+    return zeros_like(unknowns)
+
+
+@defjvp(correction, wrt="residual")
+@jit_inner
+def _(jacobian: Any, args: Any, answer: Any, unknowns: Any, residual: Any, result: Any, tangent: Any) -> Any:
+    require_square(jacobian, unknowns, residual)
+    return _solution(jacobian, args, answer, tangent)
+
+
+@defvjp(correction, wrt="residual")
+@jit_inner
+def _(jacobian: Any, args: Any, answer: Any, unknowns: Any, residual: Any, result: Any, cotangent: Any) -> Any:
+    require_square(jacobian, unknowns, residual)
+    return _solution(transposed(jacobian), args, answer, cotangent)
+
+
+@jit_inner
+def _solution(jacobian: Any, args: Any, answer: Any, rhs: Any) -> Any:
+    return solve(jacobian, args, answer, rhs)
+
+
+@defjvp(_solution, wrt="rhs")
+@jit_inner
+def _(jacobian: Any, args: Any, answer: Any, rhs: Any, result: Any, tangent: Any) -> Any:
+    return _solution(jacobian, args, answer, tangent)
+
+
+@defvjp(_solution, wrt="rhs")
+@jit_inner
+def _(jacobian: Any, args: Any, answer: Any, rhs: Any, result: Any, cotangent: Any) -> Any:
+    return _solution(transposed(jacobian), args, answer, cotangent)
+
+
+constant_in(correction, "args", "answer", "unknowns")
+constant_in(_solution, "args", "answer")
