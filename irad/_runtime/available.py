@@ -1,4 +1,4 @@
-"""Where the system says how much memory is left: for the machine, the process, and each control group around it."""
+"""Where Linux says how much memory is left: for the machine, the process, and each control group around it."""
 
 import ctypes
 import os
@@ -43,7 +43,7 @@ def memory_bounds(proc: Path = Path("/proc")) -> list[list[Term]]:
 
 
 def native_table(bounds: list[list[Term]]) -> int:
-    """The address of the bounds as `available.ll` reads them."""
+    """The address of the bounds as `system/linux.ll` reads them."""
     terms = [
         _NativeTerm(os.fsencode(path), key.encode(), factor, position == len(bound))
         for bound in bounds

@@ -125,24 +125,21 @@ def load_tape_runtime(compiled: Sequence[object] = ()) -> Sequence[object]:
         if compiled:
             libraries = list(map(cpu_target.target_context.codegen().unserialize_library, compiled))
         else:
-            watcher = resources.files(__package__).joinpath("available.ll").read_text()
-            libraries = [link("irad.runtime", read_runtime(passes)), link("irad.available", watcher)]
-        _cell("irad_memory_terms").value = native_table(memory_bounds())
+            system = resources.files(__package__).joinpath("system", f"{sys.platform}.ll").read_text()
+            libraries = [link("irad.runtime", read_runtime(passes)), link("irad.system", system)]
+        if sys.platform == "linux":
+            _connect_to_linux()
         _cell("irad_available_memory").value = libraries[1].get_pointer_to_function("irad_least_bound")
-        _offer("irad_stack_queries", *(f"pthread_{n}" for n in ("self", "getattr_np", "attr_getstack", "attr_destroy")))
-        _offer("irad_malloc_trim", "malloc_trim")
-        if os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0":
-            _offer("irad_madvise", "madvise")
+        _cell("irad_stack_finder").value = libraries[1].get_pointer_to_function("irad_find_stack")
         _runtime_code.extend(compiled or [library.serialize_using_object_code() for library in libraries])
     return _runtime_code
 
 
-def _offer(table: str, *functions: str) -> None:
-    """Fills one of the runtime's tables with functions of Linux. Elsewhere the runtime does without them."""
-    system = ctypes.CDLL(None) if sys.platform == "linux" else None
-    if all(hasattr(system, name) for name in functions):
-        entries = (ctypes.c_void_p * len(functions)).from_address(ctypes.addressof(_cell(table)))
-        entries[:] = [ctypes.cast(getattr(system, name), ctypes.c_void_p).value for name in functions]
+def _connect_to_linux() -> None:
+    _cell("irad_memory_terms").value = native_table(memory_bounds())
+    _cell("irad_malloc_trim").value = llvm.address_of_symbol("malloc_trim") or 0  # only glibc has it
+    if os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0":
+        _cell("irad_madvise").value = llvm.address_of_symbol("madvise")
 
 
 def _cell(symbol: str) -> ctypes.c_int64:

@@ -1,4 +1,4 @@
-; How much memory the process can still take. Tapes ask from any thread, with or without the GIL, so this is not Python.
+; What the runtime asks of Linux. Tapes ask from any thread, with or without the GIL, so this is not Python.
 
 ; A number in a file, after a key, times a factor. Each run of terms up to a last one adds up to one bound.
 %Term = type {
@@ -81,4 +81,24 @@ add:
   br label %test
 end:
   ret i64 %least
+}
+
+declare ptr @pthread_self()
+declare i32 @pthread_getattr_np(ptr, ptr)
+declare i32 @pthread_attr_getstack(ptr, ptr, ptr)
+declare i32 @pthread_attr_destroy(ptr)
+
+define void @irad_find_stack(ptr %bottom, ptr %size) {
+entry:
+  %attributes = alloca [32 x i64], align 16
+  %thread = call ptr @pthread_self()
+  %status = call i32 @pthread_getattr_np(ptr %thread, ptr %attributes)
+  %failed = icmp ne i32 %status, 0
+  br i1 %failed, label %end, label %read
+read:
+  %was_read = call i32 @pthread_attr_getstack(ptr %attributes, ptr %bottom, ptr %size)
+  %was_destroyed = call i32 @pthread_attr_destroy(ptr %attributes)
+  br label %end
+end:
+  ret void
 }
