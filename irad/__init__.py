@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from . import _checkout as _checkout
 from . import _mpi as _mpi
+from . import _solvers as _solvers
 from ._annotations import (
     Active,
     BatchDuplicated,

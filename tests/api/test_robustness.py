@@ -148,7 +148,6 @@ def nested_sines(x, depth):
     return x if depth == 0 else math.sin(nested_sines(x, depth - 1))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the stack's bounds are not known")
 def test_recursion_is_refused_before_it_overflows_the_stack():
     def attempt(derivative):
         with refused("recurses too deeply", "stack_size"):
