@@ -119,6 +119,16 @@ def proxy(typing_context: Any, value: Any, surrogate: Any) -> Any:
 
 
 @intrinsic
+def zero_norm(typing_context: Any, value: Any, squares: Any) -> Any:
+    """A norm that is zero. It has no slope, but its square has the curvature of `squares`."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
+        return _mark("zeronorm", context, builder, args[0], context.cast(builder, args[1], squares, value))
+
+    return value(value, squares), emit
+
+
+@intrinsic
 def is_traced(typing_context: Any) -> Any:
     """In a rule: whether an outer derivative is reading this code."""
     return types.boolean(), lambda context, *_: context.get_constant(types.boolean, isinstance(context, CaptureContext))

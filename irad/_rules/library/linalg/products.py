@@ -13,7 +13,19 @@ from numba.core import types
 from numba.np.linalg import _oneD_norm_2
 
 from ...._emit.overrides import Lowering, call_dispatcher, overrides
-from ..routes import amended, amended_foreign, constant, constant_in, defjvp, defvjp, jit, jit_wrapper, proxy, weigh
+from ..routes import (
+    amended,
+    amended_foreign,
+    constant,
+    constant_in,
+    defjvp,
+    defvjp,
+    jit,
+    jit_wrapper,
+    proxy,
+    weigh,
+    zero_norm,
+)
 from .matrices import adjoint, columns, largest
 
 
@@ -150,9 +162,12 @@ def _conjugate_inner_product(value: Any, a: Any, b: Any) -> Any:
 @amended_foreign
 def _euclidean_norm(value: Any, a: Any) -> Any:
     """The scaled squares cannot overflow, and their sum is known, so only its adjoint ever runs."""
+    squares = 0.0
     if value == 0:
-        return value
-    scale, squares = 1 / max(value, 1e-300), 0.0
+        for i in range(a.size):
+            squares += a[i].real * a[i].real + a[i].imag * a[i].imag
+        return zero_norm(value, squares)
+    scale = 1 / max(value, 1e-300)
     for i in range(a.size):
         entry = a[i] * scale
         squares += entry.real * entry.real + entry.imag * entry.imag
