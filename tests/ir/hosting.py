@@ -44,14 +44,14 @@ def compile_text(text, name, result, *parameters):
     return ctypes.CFUNCTYPE(result, *parameters)(ENGINES[-1].get_function_address(name))
 
 
-def derive(text, target=Host):
+def derive(text, pipeline=None):
     """The derivative of `double @f(ptr %x, i64 %n)` with respect to the memory at `x`."""
     request = Request("root", [Argument(Role.INPUT)])
-    return differentiate(llvm.parse_assembly(text + ROOT), request, machine(), target())
+    return differentiate(llvm.parse_assembly(text + ROOT), request, machine(), pipeline or Host())
 
 
-def value_and_gradient(text, x, n, target=Host):
-    root = compile_text(derive(text, target).text, "root", ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_int64)
+def value_and_gradient(text, x, n, pipeline=None):
+    root = compile_text(derive(text, pipeline).text, "root", ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_int64)
     value, x, gradient = np.zeros(1), np.array(x, float), np.zeros(len(x))
     assert root(value.ctypes.data, x.ctypes.data, gradient.ctypes.data, n) == 0
     return value[0], gradient

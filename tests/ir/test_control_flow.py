@@ -9,7 +9,7 @@ from hosting import derive, value_and_gradient
 
 from irad.passes.cpu.host import Host
 from irad.passes.errors import Refusal
-from irad.passes.target import Target
+from irad.passes.pipeline.stages import GENERIC
 
 PRODUCT = """
 define double @f(ptr %x, i64 %n) {
@@ -30,9 +30,9 @@ end:
 """
 
 
-@pytest.mark.parametrize("target", [Target, Host])
-def test_a_loop(target):
-    value, gradient = value_and_gradient(PRODUCT, [2, 3, 5], 3, target)
+@pytest.mark.parametrize("pipeline", [GENERIC, Host()])
+def test_a_loop(pipeline):
+    value, gradient = value_and_gradient(PRODUCT, [2, 3, 5], 3, pipeline)
     assert (value, list(gradient)) == (30, [15, 10, 6])
 
 

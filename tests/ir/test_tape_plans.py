@@ -17,6 +17,49 @@ def taped(f, *args):
     return last_tape_bytes()
 
 
+def product(x):
+    p = 1.0
+    for value in x:
+        p *= 1 + value / x.size
+    return p
+def linear_recurrence(x):
+    state = 0.0
+    for value in x:
+        state = 0.9 * state + value
+    return state * state
+def until_done(x):
+    state, i = 0.5, 0
+    while state < 10 and i < x.size:
+        state = math.sin(state) + x[i]
+        i += 1
+    return state
+def in_place(x):
+    y = x.copy()
+    for i in range(1, y.size):
+        y[i] = y[i] * math.cos(y[i - 1])
+    return y.sum()
+def branchy(x):
+    state = 0.0
+    for value in x:
+        if state > 1:
+            state = 0.5 * state - value
+        else:
+            state = 0.75 * state + value
+    return state
+@pytest.mark.parametrize(
+    "function, bytes_per_iteration",
+    [
+        (linear_recurrence, 0),
+        (branchy, 1),  # which way it went
+        (product, 8),  # p, as x can be read again
+        (until_done, 16),  # a slope, and the link to the record before
+        (in_place, 24),
+    ],
+)
+def test_a_loop_tapes_no_more_than_it_needs(function, bytes_per_iteration):
+    assert taped(njit(function), np.linspace(0.1, 0.9, 200)) <= 200 * bytes_per_iteration
+
+
 def test_all_pairs_need_memory_in_proportion_to_the_points():
     @njit
     def energy(x):
@@ -33,11 +76,11 @@ def test_all_pairs_need_memory_in_proportion_to_the_points():
     assert taped(energy, np.linspace(0, 1, 300) ** 2) <= 300 * 24
 
 
-def test_a_sum_over_scratch_arrays_tapes_one_round():
+def test_a_sum_over_scratch_arrays_tapes_one_iteration():
     @njit
-    def fit(x, rounds):
+    def fit(x, samples):
         work, total = np.empty(x.size), 0.0
-        for i in range(rounds):
+        for i in range(samples):
             for j in range(x.size):
                 work[j] = math.sin(x[j] * i)
             norm = 1.0
@@ -69,7 +112,7 @@ def test_released_tapes_come_back():
     assert list(gradient(np.array([2.0, 3.0, 5.0]))) == list(first) == [15, 10, 6]
 
 
-def test_an_unused_infinity_takes_the_guarded_route_and_stays_right():
+def test_an_unused_infinity_gets_strong_zeros_and_stays_right():
     @njit
     def spread(x):
         total = 0.0
