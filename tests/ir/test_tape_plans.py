@@ -22,30 +22,37 @@ def product(x):
     for value in x:
         p *= 1 + value / x.size
     return p
+
+
 def linear_recurrence(x):
     state = 0.0
     for value in x:
         state = 0.9 * state + value
     return state * state
+
+
 def until_done(x):
     state, i = 0.5, 0
     while state < 10 and i < x.size:
         state = math.sin(state) + x[i]
         i += 1
     return state
+
+
 def in_place(x):
     y = x.copy()
     for i in range(1, y.size):
         y[i] = y[i] * math.cos(y[i - 1])
     return y.sum()
+
+
 def branchy(x):
     state = 0.0
     for value in x:
-        if state > 1:
-            state = 0.5 * state - value
-        else:
-            state = 0.75 * state + value
+        state = 0.5 * state - value if state > 1 else 0.75 * state + value
     return state
+
+
 @pytest.mark.parametrize(
     "function, bytes_per_iteration",
     [
