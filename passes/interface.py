@@ -170,6 +170,8 @@ class External:
     """Whether what it reads counts as reaching the result."""
     rereads: tuple[int, ...] = ()
     """Cells that hold pointers. Its adjoint reads what those lead to in place, so that must not change meanwhile."""
+    singles: tuple[int, ...] = ()
+    """Those of `reads` that lead to float32, whose cotangents may have to be summed in float64."""
     gives_shadows: bool = False
     """Whether it allocates the pooled shadows of an inner derivative, whose tangents can be pooled along with them."""
 
