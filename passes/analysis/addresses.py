@@ -42,7 +42,7 @@ class Recurrences:
     def __init__(self, polynomials: Polynomials, loop: Op, is_invariant: Callable[[Value], bool]) -> None:
         self.polynomials = polynomials
         self.loop = loop
-        self.index = loop.body.params[0]
+        self.index = loop.loop_index
         self.is_invariant = is_invariant
 
     def __call__(self, number: Value | Polynomial) -> AddRecurrence | None:
@@ -87,14 +87,14 @@ class AccessPattern:
         def is_fixed(number: Polynomial) -> bool:
             return all(map(is_invariant, number.atoms))
 
-        address = polynomials(access.args[-1])
-        width = (access.result if access.results else access.args[0]).type.size
+        address = polynomials(access.address)
+        width = access.accessed_type.size
         axes = []
         for loop in nest:
-            if (parts := address.linear_in(loop.body.params[0])) is None:
+            if (parts := address.linear_in(loop.loop_index)) is None:
                 return None
             address, stride = parts
-            count = polynomials(loop.args[0])
+            count = polynomials(loop.count)
             axes.append(Axis(stride, count if loop.opcode == "for" and is_fixed(count) else None))
         base = address.base
         if base is None or not is_fixed(address) or not all(is_fixed(axis.stride) for axis in axes):

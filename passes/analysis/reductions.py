@@ -1,4 +1,4 @@
-"""Loop variables that only sum terms, and so do not care about the order of the rounds."""
+"""Loop variables that only sum terms, and so do not care about the order of the iterations."""
 
 from collections import defaultdict
 
@@ -6,7 +6,7 @@ from ..ir.operations import LOOPS
 from ..ir.ops import Op, Region, Var
 from ..ir.values import Value
 
-Use = tuple[Op | Region, int]
+_Use = tuple[Op | Region, int]
 _INVERSES = {"fadd": "fsub", "add": "sub"}
 
 
@@ -14,7 +14,7 @@ class Reductions:
     def __init__(self, loop: Op) -> None:
         self.loop = loop
         self._owner: dict[Region, Op] = {}
-        self._uses: dict[Value, list[Use]] = defaultdict(list)
+        self._uses: dict[Value, list[_Use]] = defaultdict(list)
         for region in loop.body.regions():
             for position, value in enumerate(region.yields):
                 self._uses[value].append((region, position))
@@ -25,6 +25,11 @@ class Reductions:
 
     def additions(self, param: Var) -> list[Op] | None:
         return self.steps(param, "fadd") if param.type.is_float else None
+
+    def is_reassociable(self, param: Var) -> bool:
+        """Whether it is a sum that may be taken in any order."""
+        additions = self.additions(param)
+        return additions is not None and all("reassoc" in addition.flags for addition in additions)
 
     def steps(self, param: Var, operator: str) -> list[Op] | None:
         """The steps of a reduction, if its running total is used for nothing else, in inner loops and branches too."""
@@ -39,7 +44,8 @@ class Reductions:
                 following = self._next_totals(user, position, operator)
                 if following is None:
                     return None
-                found += [user] if isinstance(user, Op) and user.opcode not in ("select", *LOOPS) else []
+                if isinstance(user, Op) and user.opcode not in ("select", *LOOPS):
+                    found.append(user)
                 chain += [value for value in following if value not in chain]
         totals = set(chain)
         is_closed = self.loop.body.yields[place] in totals and all(self._stays_inside(t, totals) for t in chain[1:])
@@ -60,7 +66,7 @@ class Reductions:
         if not op.regions:
             return sum(arg in totals for arg in op.args) == (2 if op.opcode == "select" else 1)
         position = (op.results if total.op else op.body.params).index(total)
-        sources = [region.yields[position] for region in op.regions] + op.args[position : position + 1] * (
-            op.opcode in LOOPS
-        )
+        sources = [region.yields[position] for region in op.regions]
+        if op.opcode in LOOPS:
+            sources.append(op.args[position])
         return totals.issuperset(sources)

@@ -1,13 +1,13 @@
 """Writes the checks, each ahead of as many loops as it can leave.
 
-An access that is made in every round, at a position that is linear in the index, is in bounds exactly if it is so in
-the first round and the last:
+An access that is made in every iteration, at a position that is an add-recurrence, is in bounds exactly if it is so in
+the first iteration and the last:
 
     for i in range(n):               exit if 8 * n + 8 > size
         load x + 8 * i + 8     =>    for i in range(n): ...
 
 Any other is checked where it stands, which would keep its loop from vectorising. So a cautious estimate is made ahead
-of the loop where possible, and the check only counts if that fails. `speed/wraparound.py` then gives the loop a version
+of the loop where possible, and the check only counts if that fails. `cpu/wraparound.py` then gives the loop a version
 without it. Either way, only an access that the function would really make is refused.
 """
 
@@ -24,11 +24,12 @@ from ..analysis.polynomials import Polynomial
 from ..analysis.tree import Tree
 from ..analysis.views import OVERRUN, VIEW, describes_array
 from ..codegen.references import mark_held_references
-from ..ir.builder import Builder
 from ..ir.operations import LOOPS
 from ..ir.ops import Location, Op, Region, definition
+from ..ir.rewrite import Rewriter, erase_all
 from ..ir.types import BOOL
 from ..ir.values import FALSE, Value, integer_of
+from ..loops.comparisons import Guard, guards_of
 from ..program import Program
 from ..scalar.dead_code import remove_dead_code
 from .drafts import Drafts
@@ -40,8 +41,6 @@ from .relevance import relevant_accesses
 _PROBLEM = "an index is out of bounds here: the function indexes past the end of an array, or ahead of its start"
 _ADVICE = "Check the index and the array's shape. With boundscheck=True on the function, Numba raises an IndexError."
 
-Guard = tuple[Value, bool]
-
 
 def check_bounds(program: Program, points_to: PointsTo, activity: Activity) -> None:
     error_at = program.request.runtime.error_at
@@ -50,8 +49,7 @@ def check_bounds(program: Program, points_to: PointsTo, activity: Activity) -> N
     error = cache(lambda location: error_at(program.module, _PROBLEM, _ADVICE, location))
     for function, touches in trace_extents(program, points_to, relevant_accesses(program, points_to, activity)).items():
         _Writer(function.body, error).run(touches)
-        for region in function.body.regions():
-            region.ops = [op for op in region.ops if not describes_array(op) or _is_for_outer(op, program)]
+        erase_all(function.body, lambda op: describes_array(op) and not _is_for_outer(op, program))
         remove_dead_code(function.body)
     if not program.request.traceable:
         mark_held_references(program, points_to)
@@ -59,7 +57,7 @@ def check_bounds(program: Program, points_to: PointsTo, activity: Activity) -> N
 
 def _is_for_outer(marker: Op, program: Program) -> bool:
     """An outer derivative can no more tell the extent of a loaded pointer than this one."""
-    return program.request.traceable and marker.opcode == VIEW and not definition(marker.args[0], "argument")
+    return program.request.traceable and marker.opcode == VIEW and not definition(marker.base, "argument")
 
 
 @dataclass(frozen=True)
@@ -90,24 +88,23 @@ class _Check:
 
 class _Writer:
     def __init__(self, body: Region, error: Callable[[Location | None], Value]) -> None:
-        self.body, self.error = body, error
+        self.error = error
         self.tree = Tree(body)
         self.drafts = Drafts(self.tree)
         self.recurrences = cache(lambda loop: IndexRecurrences(self.drafts, loop))
         self.runs_through = cache(_runs_through)
-        self.before: dict[Op, list[Op]] = defaultdict(list)
+        self.rewriter = Rewriter(body)
 
     def run(self, touches: list[Touch]) -> None:
         checks = _without_repeats([self._hoisted(self._in_place(touch)) for touch in touches])
         by_loop: dict[Op | None, list[_Check]] = defaultdict(list)
         for check in checks:
             by_loop[next(iter(self.tree.loops_around(self.tree.region[check.anchor])), None)].append(check)
-        for loop, inside in by_loop.items():
-            suspicion = self._suspicion(loop, inside) if loop else None
-            for check in inside:
-                self._write(check, suspicion)
-        for region in self.body.regions():
-            region.ops = [each for op in region.ops for each in (*self.before.get(op, ()), op)]
+        with self.rewriter:
+            for loop, inside in by_loop.items():
+                suspicion = self._suspicion(loop, inside) if loop else None
+                for check in inside:
+                    self._write(check, suspicion)
 
     def _in_place(self, touch: Touch) -> _Check:
         op, start, size = touch.op, touch.extent.position, touch.extent.size
@@ -120,7 +117,7 @@ class _Writer:
         region, guards = self.tree.region[check.anchor], check.guards
         for outer in self.tree.enclosing(region):
             if outer.opcode == "if":
-                guards += ((outer.args[0], region is outer.body),)
+                guards += ((outer.condition, region is outer.body),)
             elif ahead := self._ahead_of(outer, replace(check, guards=guards)):
                 check = ahead
             else:
@@ -139,7 +136,7 @@ class _Writer:
 
     def _extremes(self, position: AddRecurrence, loop: Op) -> tuple[Polynomial, Polynomial]:
         drafts, start, step = self.drafts, position.start, position.step
-        way = step * (Polynomial.of(loop.args[0]) - 1)
+        way = step * (Polynomial.of(loop.count) - 1)
         if step.terms:
             return start + drafts.least(way, Polynomial()), start + drafts.most(way, Polynomial())
         return (start, start + way) if step.constant > 0 else (start + way, start)
@@ -153,7 +150,7 @@ class _Writer:
             if (more := self._doubts(loop, check)) is None:
                 return None
             doubts += more
-        before = Builder(self.before[loop], loop.location)
+        before = self.rewriter.before(loop)
         # It is also computed for branches that are never taken, from values that may be undefined then.
         return before.value("freeze", [self.drafts.place(self._any(doubts), loop, before)], is_suspicion=True)
 
@@ -163,11 +160,7 @@ class _Writer:
         if position is None or check.low != check.high or not self.drafts.is_invariant(check.size, loop):
             return None
         iterations = IterationRange(self.drafts, loop)
-        region = self.tree.region[check.anchor]
-        arms = []
-        for branch in self.tree.enclosing(region, loop.body):
-            arms.append((branch.args[0], region is branch.body))
-            region = self.tree.region[branch]
+        arms = list(guards_of(check.anchor, self.tree, loop.body))
         for condition, truth in reversed(arms):
             iterations.require(condition, truth)
         for index in assumed:
@@ -190,7 +183,8 @@ class _Writer:
         return condition
 
     def _write(self, check: _Check, suspicion: Value | None) -> None:
-        before = Builder(self.before[check.anchor], check.location)
+        before = self.rewriter.before(check.anchor)
+        before.location = check.location
         ends = [check.high] if self.drafts.is_natural(check.low) else check.ends
         size = integer_of(check.size)
         if size and all(not end.terms and 0 <= end.constant <= size - check.width for end in ends):
@@ -203,8 +197,8 @@ class _Writer:
 
 
 def _runs_through(loop: Op) -> bool:
-    """Whether no exception can be what keeps its later rounds from an access, as with `boundscheck=True`."""
-    return all(op.opcode != "exit" or is_zero_check(op.args[0]) for op in loop.body.walk())
+    """Whether no exception can be what keeps its later iterations from an access, as with `boundscheck=True`."""
+    return all(op.opcode != "exit" or is_zero_check(op.condition) for op in loop.body.walk())
 
 
 def _without_repeats(checks: list[_Check]) -> list[_Check]:

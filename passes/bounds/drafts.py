@@ -19,7 +19,7 @@ class Drafts:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.polynomials = Polynomials()
-        self.indices = {op.body.params[0] for op in tree.owner.values() if op.opcode in LOOPS}
+        self.indices = {op.loop_index for op in tree.owner.values() if op.opcode in LOOPS}
         self._made: dict[Hashable, Var] = {}
         self._invariant: dict[tuple[Value, Op], bool] = {}
         self._placed: dict[tuple[Value, Op], Value] = {}

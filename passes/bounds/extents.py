@@ -53,14 +53,18 @@ def trace_extents(program: Program, points_to: PointsTo, accesses: set[Op]) -> d
 
 class _Tracer:
     def __init__(self, program: Program, points_to: PointsTo, accesses: set[Op], memories: frozenset[Memory]) -> None:
-        self.program, self.points_to, self.accesses, self.memories = program, points_to, accesses, memories
+        self.program = program
+        self.points_to = points_to
+        self.accesses = accesses
+        self.memories = memories
         self.followed = {function: self._followed(function.body.params) for function in program.functions[1:]}
         self.known: ChainMap[Value, Extent] = ChainMap()
         self.merged: set[Value] = set()  # the sizes that may turn out to be unknown
         self.touches: list[Touch] = []
 
     def run(self, function: Function) -> list[Touch]:
-        self.known, self.touches = ChainMap(), []
+        self.known = ChainMap()
+        self.touches = []
         params = function.body.params
         for place in self.followed.get(function, ()):
             params += [Var(I64), Var(I64)]
@@ -89,8 +93,7 @@ class _Tracer:
 
     def _visit(self, region: Region, yielded: list[int]) -> None:
         self.known = self.known.new_child()
-        ops, region.ops = region.ops, []
-        for op in ops:
+        for op in region.detach():
             self._trace(op, Builder(region.ops, op.location))
             region.ops.append(op)
         for place in yielded:
@@ -110,24 +113,24 @@ class _Tracer:
         elif op.opcode == VIEW:
             self._view(op, before)
         elif op.opcode == "select" and self._followed(op.results):
-            choices = zip(*(self._numbers(arm, before) for arm in op.args[1:]), strict=True)
-            self._merge(op.result, [before.select(op.args[0], *pair) for pair in choices])
+            choices = zip(*(self._numbers(arm, before) for arm in (op.chosen, op.otherwise)), strict=True)
+            self._merge(op.result, [before.select(op.condition, *pair) for pair in choices])
         elif self._followed(op.results) and (extent := self._result(op, before)).size is not _UNKNOWN.size:
             self.known[op.result] = extent
 
     def _result(self, op: Op, before: Builder) -> Extent:
         """A handle has the extent of its data."""
         if op.opcode == "offset":
-            return self._extent(op.args[0]).moved(Polynomial.of(op.args[1]) * op.stride)
+            return self._extent(op.base).moved(Polynomial.of(op.index) * op.stride)
         if op.opcode in ("pun", "freeze", "snapshot") or (op.opcode == "data" and len(op.args) == 1):
-            return self._extent(op.args[0])
+            pointer, *_ = op.args
+            return self._extent(pointer)
         if op.opcode == "constant":
-            _, low, size = op.args
-            return Extent(-Polynomial.of(low), size)
+            return Extent(-Polynomial.of(op.low), op.size)
         if op.opcode == "alloca":
-            return Extent(Polynomial(), before.mul(before.resize(op.args[0], I64), op.element.size))
+            return Extent(Polynomial(), before.mul(before.resize(op.count, I64), op.element.size))
         external = self.program.external(op)
-        return Extent(Polynomial(), op.args[1]) if external and external.effect is Effect.ALLOCATES else _UNKNOWN
+        return Extent(Polynomial(), op.arguments[0]) if external and external.effect is Effect.ALLOCATES else _UNKNOWN
 
     def _touch(self, op: Op, before: Builder) -> None:
         extent = self._extent(address_of(op))
@@ -137,13 +140,15 @@ class _Tracer:
             ahead, width = span_of(op, before)
             extent = extent.moved(-Polynomial.of(ahead))
         elif op.opcode in ("fill", "snapshot"):
-            width = before.resize(op.args[-1], I64, signed=False)
+            width = before.resize(op.size, I64, signed=False)
+        elif op.opcode == "long_sum":  # which only asks where its pointer is
+            width = i64(0)
         else:
-            width = i64((op.result if op.opcode == "load" else op.args[0]).type.size)
+            width = i64(op.accessed_type.size)
         self.touches.append(Touch(op, extent, width))
 
     def _view(self, op: Op, before: Builder) -> None:
-        data = op.args[0]
+        data = op.base
         size = self._extent(data).size
         if size is _UNKNOWN.size:
             ahead, size = span_of(op, before)

@@ -35,7 +35,7 @@ class IndexRecurrences(Recurrences):
         if op := definition(atom, "select"):
             return self._choice(*op.args)
         signs = [definition(arg, "ashr") for arg in op.args] if (op := definition(atom, "and")) else []
-        if any(sign and integer_of(sign.args[1]) == 63 and self._is_natural(sign.args[0]) for sign in signs):
+        if any(sign and integer_of(sign.right) == 63 and self._is_natural(sign.left) for sign in signs):
             return AddRecurrence(Polynomial(), Polynomial())
         return None
 
@@ -47,7 +47,7 @@ class IndexRecurrences(Recurrences):
             start = self.drafts.choose(condition, left.start, right.start)
             return AddRecurrence(start, self.drafts.choose(condition, left.step, right.step))
         test = definition(condition, "icmp")
-        if test and (holds := sign_test(test)) is not None and self._is_natural(test.args[0]):
+        if test and (holds := sign_test(test)) is not None and self._is_natural(test.left):
             return self(chosen if holds else otherwise)
         return None
 

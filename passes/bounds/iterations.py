@@ -2,9 +2,9 @@
 
 from ..analysis.addresses import AddRecurrence
 from ..analysis.polynomials import Polynomial
-from ..ir.ops import Op, definition
-from ..ir.values import FALSE, TRUE, Value
-from ..loops.comparisons import NEGATED
+from ..ir.ops import Op
+from ..ir.values import Value
+from ..loops.comparisons import NEGATED, implied_comparisons
 from .drafts import Drafts
 from .indices import IndexRecurrences
 
@@ -19,7 +19,7 @@ class IterationRange:
         self.drafts = drafts
         self.recurrences = IndexRecurrences(drafts, loop)
         self.first = Polynomial()
-        self.last = Polynomial.of(loop.args[0]) - 1
+        self.last = Polynomial.of(loop.count) - 1
         self.doubts: list[Value] = []
 
     def ends(self, number: AddRecurrence) -> list[Polynomial]:
@@ -30,23 +30,8 @@ class IterationRange:
         self.doubts += [self.drafts.compare("slt", end, Polynomial()) for end in ends]
 
     def require(self, condition: Value, truth: bool) -> None:
-        op = definition(condition, "xor", "and", "or", "select", "icmp")
-        if op is None:
-            return
-        if op.opcode == "icmp":
-            self._compare(op, truth)
-        elif op.opcode == "xor" and op.args[1] is TRUE:
-            self.require(op.args[0], not truth)
-        elif op.opcode == ("and" if truth else "or"):
-            self._require_all(op.args, truth)
-        elif op.opcode == "select" and truth and op.args[2] is FALSE:
-            self._require_all(op.args[:2], truth)
-        elif op.opcode == "select" and not truth and op.args[1] is TRUE:
-            self._require_all(op.args[::2], truth)
-
-    def _require_all(self, conditions: list[Value], truth: bool) -> None:
-        for condition in conditions:
-            self.require(condition, truth)
+        for test, outcome in implied_comparisons(condition, truth):
+            self._compare(test, outcome)
 
     def _compare(self, test: Op, truth: bool) -> None:
         small, large = map(self.recurrences, test.args)

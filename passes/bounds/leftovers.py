@@ -1,6 +1,10 @@
-"""Runs only once a loop of which nothing is left but checks that are the same in every round.
+"""Loop deletion: runs only once a loop of which nothing is left but checks that are the same in every iteration.
 
-Where the function's value is not wanted, a whole nest of the forward sweep may be alive only for its checks.
+    for _ in range(steps):          =>          exit if n > size
+        exit if n > size
+
+Where the function's value is not wanted, a whole nest of the forward sweep may be alive only for its checks. Such a
+loop writes nothing, carries nothing and ignores its index, so each iteration does just what the first did.
 """
 
 from ..analysis.views import is_overrun
@@ -13,7 +17,7 @@ from ..ir.values import i64
 def drop_repeated_checks(body: Region) -> None:
     for op in body.walk():
         if op.opcode == "for" and _only_repeats_checks(op):
-            op.args[0] = i64(1)
+            op.count = i64(1)
 
 
 def _only_repeats_checks(loop: Op) -> bool:

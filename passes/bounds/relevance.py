@@ -28,7 +28,7 @@ def relevant_accesses(program: Program, points_to: PointsTo, activity: Activity)
 
     def is_relevant(op: Op) -> bool:
         if op.opcode in (REACH, "snapshot"):
-            return any(memory in needed or memory in activity for memory in points_to(op.args[0]))
+            return any(memory in needed or memory in activity for memory in points_to(address_of(op)))
         return op.access is not None and (op in needed or has_memory_adjoint(op, activity))
 
     ops = program.walk()
@@ -37,12 +37,14 @@ def relevant_accesses(program: Program, points_to: PointsTo, activity: Activity)
 
 
 def address_of(access: Op) -> Value:
-    return access.args[1] if access.opcode == "store" else access.args[0]
+    return access.address if "address" in access.operation.operands else access.base
 
 
 class _Dependences:
     def __init__(self, program: Program, points_to: PointsTo, activity: Activity) -> None:
-        self.program, self.points_to, self.activity = program, points_to, activity
+        self.program = program
+        self.points_to = points_to
+        self.activity = activity
         self.sources: dict[Hashable, list[Hashable]] = defaultdict(list)
         self.roots: list[Hashable] = []
         for function in program.functions:
@@ -64,8 +66,10 @@ class _Dependences:
 
     def _inputs(self, op: Op) -> list[Hashable]:
         """Apart from the values that it only moves."""
+        if op.opcode == "if":
+            return [op.condition]
         if op.regions:
-            return [op.body.yields[0] if op.opcode == "while" else op.args[0]]
+            return [op.body.yields[0] if op.opcode == "while" else op.count]
         if op.opcode == "invoke":
             return []
         if op.opcode == "load" or (op.opcode == "call" and op.callee not in self.program.request.runtime.bookkeeping):
@@ -82,7 +86,7 @@ class _Dependences:
         if op.opcode not in PURE or op.result not in activity:
             return None
         if op.opcode == "select":
-            return [op.args[0]]
+            return [op.condition]
         if op.opcode == "fmul":
-            return [factor for factor, other in zip(op.args, op.args[::-1], strict=True) if other in activity]
+            return [factor for factor, other in ((op.left, op.right), (op.right, op.left)) if other in activity]
         return [] if op.opcode in _CONSTANT_SLOPES else [*op.args]

@@ -15,16 +15,18 @@ from ..ir.operations import LOOPS
 from ..ir.ops import Op, Region
 from ..program import Sweeps
 from ..threads.marks import is_parallel
-from .effects import Effects
+from .effects import ReplayEffects
 from .protocol import MOST_LOOPS
 from .survey import Survey, is_recurrence, is_short
 
 _MOST_NESTED = 3
 _STAGES = 4  # a loop of a constant length up to this is not worth it
-_WIDE_ROUND = 32  # bytes, from which a round's tape outweighs the few entries that it may add to the state
+_WIDE_ITERATION = 32  # bytes, from which an iteration's tape outweighs the few entries that it may add to the state
 _UNKNOWN_RANK = 99
 _ACTIVE_LOG = "the derivative passes through a list that grows here; it could through an array made beforehand"
-_NO_GAIN = "its rounds write ever new entries of an array that it reads, so a checkpoint would be as large as the tape"
+_NO_GAIN = (
+    "its iterations write ever new entries of an array that it reads, so a checkpoint would be as large as the tape"
+)
 
 
 @dataclass(eq=False)
@@ -33,18 +35,18 @@ class Choice:
     mirror: Op
     survey: Survey
     tag: int
-    round_bytes: int
+    iteration_bytes: int
     is_outermost: bool
     """In the root, and in no loop: the reverse sweep then has at hand all that it takes from outside."""
     is_heavy: bool
     """Whether it has inner loops, calls or copies for a rule, and so earns a copy that tapes nothing."""
     begins_at_once: bool
     batch: int = 1
-    """The rounds of the source's loop in one of `loop`."""
+    """The iterations of the source's loop in one of `loop`."""
 
 
-def untie_long_rounds(body: Region) -> None:
-    """A single round of an outermost parallel loop may outgrow the limit, and only one thread can checkpoint."""
+def untie_long_iterations(body: Region) -> None:
+    """A single iteration of an outermost parallel loop may outgrow the limit, and only one thread can checkpoint."""
     tree = Tree(body)
     for loop in filter(is_parallel, body.walk()):
         inner = (op for op in loop.body.walk() if op.opcode in LOOPS)
@@ -60,7 +62,7 @@ def _active_log(loop: Op, mirror: Op, survey: Survey) -> Site | None:
 
 
 class Chooser:
-    def __init__(self, effects: Effects, surveys: dict[Op, Survey]) -> None:
+    def __init__(self, effects: ReplayEffects, surveys: dict[Op, Survey]) -> None:
         self.effects, self.surveys = effects, surveys
         self.chosen: list[Choice] = []
         """Outer loops come first."""
@@ -73,9 +75,11 @@ class Chooser:
         return effects.points_to.unseen(call) & {memory for each in earlier for memory in effects.given_reads(each.ops)}
 
     def choose(self, sweeps: Sweeps, plan: Plan) -> list[Choice]:
-        self.sweeps, self.tree, first = sweeps, Tree(sweeps.function.body), len(self.chosen)
+        self.sweeps = sweeps
+        self.tree = Tree(sweeps.function.body)
+        first = len(self.chosen)
         self.taped = [(self.tree.region[value], value.type.size) for value in plan.saved]
-        self.taped += [(self.tree.region[store], store.args[0].type.size) for store in plan.undone]
+        self.taped += [(self.tree.region[store], store.value.type.size) for store in plan.undone]
         self._visit(sweeps.function.body, 0)
         return self.chosen[first:]
 
@@ -95,25 +99,25 @@ class Chooser:
         is_outermost = self.sweeps.adjoint is None and not tree.loops_around(tree.region[loop])
         is_heavy = any(op.opcode in ("invoke", *LOOPS) or op in self.effects.made for op in survey.ops)
         is_heavy = is_heavy or any(op.opcode == "tape.copy" for op in loop.body.walk())
-        round_bytes = sum(size for _, size in taped)
+        iteration_bytes = sum(size for _, size in taped)
         rank = self._tape_rank(loop, [region for region, _ in taped])
         gains = rank > survey.state_rank
         if not is_outermost and (is_parallel(loop) or not (is_heavy or survey.is_stepping)):
             return
-        if not gains and not (is_outermost and round_bytes >= _WIDE_ROUND):
+        if not gains and not (is_outermost and iteration_bytes >= _WIDE_ITERATION):
             self.passed_over.append(Site(loop.location, _NO_GAIN))
             return
         mirror = tree.owner[self.sweeps.mirrors[loop.body]]
         if obstacle := survey.obstacle or _active_log(loop, mirror, survey):
             self.passed_over.insert(sum(site.obstacle != _NO_GAIN for site in self.passed_over), obstacle)
         elif len(self.chosen) < MOST_LOOPS:
-            # If its rounds tape less than they write, as linear ones do, the whole tape may be smaller than a snapshot.
+            # If it tapes less than it writes, as a linear loop does, the whole tape may be smaller than a snapshot.
             stores = [tree.region[op] for op in loop.body.walk() if op.opcode == "store"]
             at_once = (
                 is_outermost and is_heavy and gains and rank >= max([2, *(self._rank(loop, each) for each in stores)])
             )
             tag = 1 << 2 * len(self.chosen)
-            self.chosen.append(Choice(loop, mirror, survey, tag, round_bytes, is_outermost, is_heavy, at_once))
+            self.chosen.append(Choice(loop, mirror, survey, tag, iteration_bytes, is_outermost, is_heavy, at_once))
             depth += 1
         if depth < _MOST_NESTED and not is_parallel(loop):
             self._visit(loop.body, depth)
@@ -123,7 +127,7 @@ class Chooser:
         return sum(each is loop or not is_short(each) for each in around)
 
     def _tape_rank(self, loop: Op, regions: list[Region]) -> int:
-        """An array that a round makes, or copies for a rule, counts as one more dimension."""
+        """An array that an iteration makes, or copies for a rule, counts as one more dimension."""
         inside = loop.body.walk()
         arrays = [op for op in inside if op.opcode == "tape.copy" or (op.opcode == "call" and op in self.effects.made)]
         ranks = [self._rank(loop, self.tree.region[op]) + 1 for op in arrays]

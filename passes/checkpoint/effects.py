@@ -26,7 +26,7 @@ def with_callees(region: Region) -> list[Op]:
     return [op for each in reverse_postorder([region], callees) for op in each.walk()]
 
 
-class Effects:
+class ReplayEffects:
     def __init__(self, program: Program, points_to: PointsTo) -> None:
         self.program, self.points_to = program, points_to
         self.function_of: dict[Op, Function] = {op: f for f in program.functions for op in f.body.walk()}
@@ -35,9 +35,9 @@ class Effects:
         self.states = {m for op in ops if self.effect(op) is Effect.PRIVATE_STATE for m in points_to(op.result)}
         self.escaping = points_to.escaping()
         self.made = {op: points_to(op.result) for op in ops if op.opcode == "alloca" or self.effect(op) in _ALLOCATIONS}
-        self.measured = {op: points_to(op.args[1]) for op in ops if op.callee == EXTENT}
+        self.measured = {op: points_to(op.arguments[0]) for op in ops if op.callee == EXTENT}
         self.containers = {m for op in ops if moves_pointer(op) and op.access for m in op.access.memories}
-        # The rounds of a parallel loop cannot share the pool, and balance their own references.
+        # The iterations of a parallel loop cannot share the pool, and balance their own references.
         self.threaded = {
             inner
             for op in ops
@@ -68,12 +68,11 @@ class Effects:
 
     def behind(self, op: Op) -> frozenset[Memory]:
         """The typed list or dict whose header it accesses, through a pointer that leads nowhere for the analysis."""
-        header = definition(base_of(op.args[-1]), "opaque", "call") if op.opcode in ("load", "store") else None
-        return (
-            frozenset(memory for memory in self.points_to(header.args[-1]) if memory.transient)
-            if header
-            else frozenset()
-        )
+        header = definition(base_of(op.address), "opaque", "call") if op.opcode in ("load", "store") else None
+        if header is None:
+            return frozenset()
+        *_, container = header.args
+        return frozenset(memory for memory in self.points_to(container) if memory.transient)
 
     def given_reads(self, ops: set[Op]) -> frozenset[Memory]:
         """The arguments and global arrays that these operations read."""
@@ -89,13 +88,14 @@ class Effects:
         """Stack memory that only ever holds what one function has just returned."""
         writers: dict[Memory, list[Op]] = defaultdict(list)
         for op in ops:
-            if op.opcode not in ("store", "fill") or not isinstance(op.args[op.opcode == "fill"], Const):
+            if not _stores_constant(op):
                 for memory in self.points_to.changed(op):
                     writers[memory].append(op)
         return {
             memory
             for op in filter(self.is_outlined, ops)
-            for memory in self.points_to(op.args[1]) | self.points_to(op.args[2])
+            for slot in op.arguments[:2]
+            for memory in self.points_to(slot)
             if memory.origin is Origin.STACK and all(writer.callee == op.callee for writer in writers[memory])
         }
 
@@ -120,12 +120,12 @@ class Effects:
     def _reads(self, op: Op) -> frozenset[Memory]:
         points_to = self.points_to
         if op.opcode in ("load", "snapshot"):
-            return self._named(points_to(op.args[0]), op)
+            return self._named(points_to(op.address), op)
         if op.opcode == "data":
-            return frozenset(memory for memory in points_to(op.args[0]) if memory.transient)
+            return frozenset(memory for memory in points_to(op.base) if memory.transient)
         if op.opcode != "call" or counts_references(op, self.program) or self.replay_policy(op) is ReplayPolicy.SKIPPED:
             return frozenset()
-        given = frozenset(memory for arg in op.args[1:] for memory in points_to(arg))
+        given = frozenset(memory for arg in op.arguments for memory in points_to(arg))
         return self._named(given | points_to.exposed(op) - {points_to.foreign}, op)
 
     def _writes(self, op: Op) -> frozenset[Memory]:
@@ -136,5 +136,11 @@ class Effects:
         return self._named(self.points_to.changed(op) - checked | anything, op)
 
 
+def _stores_constant(op: Op) -> bool:
+    if op.opcode == "fill":
+        return isinstance(op.byte, Const)
+    return op.opcode == "store" and isinstance(op.value, Const)
+
+
 def moves_pointer(op: Op) -> bool:
-    return op.opcode in ("load", "store") and "ptr" in (op.result if op.opcode == "load" else op.args[0]).type.text
+    return op.opcode in ("load", "store") and "ptr" in op.accessed_type.text

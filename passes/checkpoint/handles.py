@@ -1,6 +1,6 @@
 """Follows pointers to the allocations that are not the pool's, such as lists and what a rule's function returns.
 
-A replay makes and frees those of its own rounds as the first pass did. It must leave alone the reference counts of
+A replay makes and frees those of its own iterations as the first pass did. It must leave alone the reference counts of
 older ones, which no snapshot restores, as other threads may be counting too. So each must be known as either.
 """
 
@@ -12,11 +12,11 @@ from ..analysis.flow import moves
 from ..interface import Effect
 from ..ir.memory import Memory, Origin
 from ..ir.ops import Op, Var
-from .effects import Effects, moves_pointer
+from .effects import ReplayEffects, moves_pointer
 
 
 class Handles:
-    def __init__(self, effects: Effects) -> None:
+    def __init__(self, effects: ReplayEffects) -> None:
         self.effects = effects
         self.flows: dict[Hashable, list[Hashable]] = defaultdict(list)
         self.born: dict[Op, list[Hashable]] = {}
@@ -39,17 +39,17 @@ class Handles:
             if op.opcode == "call" and effects.pooled.isdisjoint(effects.made[op]):
                 self.born[op] = [op.result]
         elif effects.is_outlined(op):
-            self.born[op] = [memory for memory in points_to(op.args[1]) if memory.origin is Origin.STACK]
+            self.born[op] = [memory for memory in points_to(op.arguments[0]) if memory.origin is Origin.STACK]
         elif op.opcode == "load":
-            self._link(points_to(op.args[0]) or op.args, op.results)
+            self._link(points_to(op.address) or op.args, op.results)
         elif op.opcode == "store":
-            self._link(op.args[:1], points_to(op.args[1]) if moves_pointer(op) else ())
+            self._link([op.value], points_to(op.address) if moves_pointer(op) else ())
         elif op.opcode == "call" and effects.effect(op) is None:
             self.born[op] = [*op.results, *points_to.exposed(op)]
         elif effects.effect(op) is Effect.INERT and not any(isinstance(arg, Var) for arg in op.args):
             self.born[op] = [*op.results]  # the tape of an inner derivative
         elif op.opcode == "call" and effects.effect(op) in (Effect.INERT, Effect.RESIZES, Effect.REPLACES):
-            self._link(op.args[1:2], op.results)
+            self._link(op.arguments[:1], op.results)
         elif not op.regions and op.opcode not in ("invoke", "call"):
             self._link(op.args, op.results)
 

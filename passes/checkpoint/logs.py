@@ -8,7 +8,7 @@ from ..ir.memory import Memory
 from ..ir.operations import LOOPS, MARKERS, PURE
 from ..ir.ops import Op
 from ..ir.values import Value
-from .effects import Effects, moves_pointer
+from .effects import ReplayEffects, moves_pointer
 
 _HARMLESS = PURE | MARKERS | {"if", "exit"}
 
@@ -19,7 +19,7 @@ class Logs:
     ops: set[Op] = field(default_factory=set)
 
 
-def find_logs(loop: Op, effects: Effects, memories: frozenset[Memory]) -> Logs:
+def find_logs(loop: Op, effects: ReplayEffects, memories: frozenset[Memory]) -> Logs:
     """All of `memories`, if nothing else in the loop depends on them, and otherwise none."""
     inside = loop.body.walk()
     ops = {op for op in inside if not memories.isdisjoint(effects.reads(op) | effects.writes(op) | effects.behind(op))}
@@ -28,7 +28,7 @@ def find_logs(loop: Op, effects: Effects, memories: frozenset[Memory]) -> Logs:
     for op in (loop, *inside):
         for source, target in moves(op):
             targets[source].append(target)
-        for arg in (op.args[0], op.body.yields[0]) if op.opcode in LOOPS else op.args:
+        for arg in (op.count, op.body.yields[0]) if op.opcode in LOOPS else op.args:
             users[arg].append(op)
     dependent: list[Value] = [result for op in ops for result in op.results]
     for value in dependent:

@@ -11,10 +11,10 @@ if memory ran out.
     watch_cell*(address)                          a shadow pointer that is about to be stored
     may_act(loops, handle)                        false in a replay of one of `loops`, unless the handle is the pool's
     stored_bytes()                                the bytes stored in the current segment, or outside all
-    is_due(loop, stored on entry, tag, index, rounds or zero)   whether a segment ends, or the first begins
-    begin*(variable bytes, all bytes, tag, rounds or zero, site)   a `loop`: a record with the `Word`s below
+    is_due(loop, stored on entry, tag, index, iterations or zero)   whether a segment ends, or the first begins
+    begin*(variable bytes, all bytes, tag, iterations or zero, site)   a `loop`: a record with the `Word`s below
     cut*(loop)                                    starts a segment of the first pass, its variables being in the record
-    finish(loop, rounds)                          ends the first pass
+    finish(loop, iterations)                          ends the first pass
     next*(loop)                                   the `Action` for the segment whose variables it puts in the record
 """
 
@@ -28,11 +28,11 @@ MOST_LOOPS = 31
 FINAL = 1 << 2 * MOST_LOOPS
 """The tag of memory that has to end as the forward sweep left it."""
 AT_ONCE = -1
-"""In place of the bytes stored on entry, for a loop that has no rounds ahead of its first segment."""
+"""In place of the bytes stored on entry, for a loop that has no iterations ahead of its first segment."""
 
 
 class Word(IntEnum):
-    EARLIER = 0  # the record of the last round that was taped at once
+    EARLIER = 0  # the record of the last iteration that was taped at once
     STOP = 1  # the index that the reverse sweep has come down to
     INDEX = 2  # from here on, snapshots include the words
     CHECKSUM = 3

@@ -6,21 +6,22 @@ except that on meeting a mark it first replays the segment before, and goes on w
 
 from collections.abc import Sequence
 
+from ..analysis.addresses import sources
 from ..analysis.cfg import reverse_postorder
 from ..codegen.shortage import Site
 from ..interface import OUT_OF_MEMORY
 from ..ir.builder import Builder
-from ..ir.operations import LOOPS, PURE
-from ..ir.ops import Function, Op, Var, definition
-from ..ir.rewrite import clone, substitute, uses
-from ..ir.types import I32, I64, PTR, round_up
+from ..ir.operations import PURE
+from ..ir.ops import Op, Var, definition
+from ..ir.rewrite import Rewriter, clone, erase_all, substitute
+from ..ir.types import BOOL, I32, I64, PTR, round_up
 from ..ir.values import NULL, Value, const, i64, is_undef, undef, zero
-from ..threads.kernel import defined_in
+from ..loops.bodies import free_variables, remap_index
 from ..threads.marks import is_parallel
 from .calls import ask, holds, require
 from .choice import Choice
 from .protocol import AT_ONCE, WORD, Action, Word
-from .state import State
+from .state import SnapshotState
 
 _MIX = 0x5851F42D4C957F2D
 
@@ -29,21 +30,21 @@ def is_linked(choice: Choice) -> bool:
     """Whether the mirror still follows the loop's records, which it does not if all that they hold has proved dead."""
     link = definition(choice.mirror.body.yields[-1], "tape.load")
     stores = [
-        op for op in choice.loop.body.ops if op.opcode == "tape.store" and op.args[0] is choice.loop.body.params[-1]
+        op for op in choice.loop.body.ops if op.opcode == "tape.store" and op.value is choice.loop.body.params[-1]
     ]
     return link is not None and any(op.access is link.access for op in stores)
 
 
 class Replay:
-    def __init__(self, choice: Choice, state: State) -> None:
-        self.choice, self.state, self.loop, self.mirror = choice, state, choice.loop, choice.mirror
-        self.count, self.loop.args[0] = self.loop.args[0], undef(I64)
+    def __init__(self, choice: Choice, state: SnapshotState) -> None:
+        self.choice = choice
+        self.state = state
+        self.loop = choice.loop
+        self.mirror = choice.mirror
+        self.count = self.loop.count
+        self.loop.count = undef(I64)
         self.template = self._for_replays()
-        own = defined_in(self.loop)
-        outside = dict.fromkeys(
-            v for v in uses(self.loop)[len(self.loop.args) :] if isinstance(v, Var) and v not in own
-        )
-        self.outside: list[Value] = [] if choice.is_outermost else [*outside]
+        self.outside: list[Value] = [] if choice.is_outermost else [*free_variables(self.loop)]
         self.variables = self.loop.body.params[1:-1]
         self.offsets = [WORD * Word.VARIABLES]
         for value in [*self.variables, *self.outside]:
@@ -55,13 +56,15 @@ class Replay:
         ]
 
     def write(self) -> None:
-        self._first_pass()
-        self._reverse()
+        with self._rewriter_around(self.loop) as rewriter:
+            self._first_pass(rewriter)
+        with self._rewriter_around(self.mirror) as rewriter:
+            self._reverse(rewriter)
 
     def _is_defined(self, value: Value) -> bool:
         """Only such a pointer is bound to come out the same in a replay."""
 
-        def sources(each: Value) -> list[Value]:
+        def origins(each: Value) -> list[Value]:
             if not isinstance(each, Var):
                 return []
             if each in self.variables:
@@ -69,54 +72,56 @@ class Replay:
                 return [self.loop.args[place], self.loop.body.yields[place]]
             if op := definition(each, "if"):
                 return [region.yields[op.results.index(each)] for region in op.regions]
+            if op := definition(each, "select"):
+                return [op.chosen, op.otherwise]
             if op := definition(each, *PURE, "data"):
-                return op.args[op.opcode == "select" :][: 2 if op.opcode == "select" else 1]
+                return op.args[:1]
             return [] if definition(each, "tape.call", "argument") else [undef(PTR)]
 
-        return not any(map(is_undef, reverse_postorder([value], sources)))
+        return not any(map(is_undef, reverse_postorder([value], origins)))
 
-    def _around(self, op: Op) -> tuple[list[Op], int]:
-        functions: list[Function] = self.state.program.functions
-        ops = next(region.ops for function in functions for region in function.body.regions() if op in region.ops)
-        return ops, ops.index(op)
+    def _rewriter_around(self, op: Op) -> Rewriter:
+        return Rewriter(next(each.body for each in self.state.program.functions if op in each.body.walk()))
 
-    def _first_pass(self) -> None:
-        choice, loop = self.choice, self.loop
-        body, before, top, after = loop.body, *(Builder([], loop.location) for _ in range(3))
-        index, earlier, last = body.params[0], body.params[-1], loop.results[-1]
+    def _first_pass(self, rewriter: Rewriter) -> None:
+        choice, loop, body = self.choice, self.loop, self.loop.body
+        before, after = rewriter.before(loop), rewriter.after(loop)
+        top = rewriter.at_start(body)
+        top.location = loop.location
+        *_, link = loop.carried()
+        index = loop.loop_index
         if choice.begins_at_once:
             _leave_untaped(loop)
         on_entry = i64(AT_ONCE) if choice.begins_at_once else ask(before, "stored_bytes")
-        rounds = i64(0) if is_undef(self.count) else before.add(self.count, choice.batch - 1)
-        rounds = before.value("udiv", [rounds, i64(choice.batch)])
+        iterations = i64(0) if is_undef(self.count) else before.add(self.count, choice.batch - 1)
+        iterations = before.value("udiv", [iterations, i64(choice.batch)])
         loop.results[-1] = record = Var(PTR, loop)
         so_far, final = loop.carry(NULL)
 
-        cut = top.branch(holds(top, "is_due", so_far, on_entry, choice.tag, index, rounds))
+        cut = top.branch(holds(top, "is_due", so_far, on_entry, choice.tag, index, iterations))
         with top.inside(cut.body):
             begin = top.branch(top.compare("eq", so_far, NULL))
             with top.inside(begin.body):
-                begin.body.yields = [self._begin(top, earlier, rounds)]
+                begin.body.yields = [self._begin(top, link.param, iterations)]
             begin.regions[1].yields = [so_far]
             words = begin.add_result(PTR)
             self._put(top, words, index, self.variables)
             require(top, "cut", words)
-        cut.body.yields, cut.regions[1].yields = [words], [so_far]
-        body.ops[:0] = top.ops
+        cut.body.yields = [words]
+        cut.regions[1].yields = [so_far]
         body.yields.append(cut.add_result(PTR))
 
         end = after.branch(after.compare("ne", final, NULL))
         with after.inside(end.body):
             ask(after, "finish", final, loop.result)
-            end.body.yields, end.regions[1].yields = [after.offset(final, 1)], [record]
-        end.results, last.op = [last], end
-        ops, position = self._around(loop)
-        ops[position : position + 1] = [*before.ops, loop, *after.ops]
+            end.body.yields = [after.offset(final, 1)]
+        end.regions[1].yields = [record]
+        end.take_results([link.final])
 
-    def _begin(self, builder: Builder, earlier: Value, rounds: Value) -> Value:
+    def _begin(self, builder: Builder, earlier: Value, iterations: Value) -> Value:
         choice, variable_bytes = self.choice, self.offsets[len(self.variables)] - self.offsets[0]
         site = Site(self.loop.location).address(self.state.program.module)
-        words = require(builder, "begin", variable_bytes, self.offsets[-1], choice.tag, rounds, site, type=PTR)
+        words = require(builder, "begin", variable_bytes, self.offsets[-1], choice.tag, iterations, site, type=PTR)
         builder.store(earlier, _word(builder, words, Word.EARLIER))
         for value, offset in zip(self.outside, self.offsets[len(self.variables) :], strict=False):
             builder.store(value, builder.offset(words, offset), alignment=WORD)
@@ -132,19 +137,20 @@ class Replay:
         for value, offset in zip(values if all else (), self.offsets, strict=False):
             builder.store(value, builder.offset(words, offset), alignment=WORD)
 
-    def _reverse(self) -> None:
-        body, top = self.mirror.body, Builder([], self.loop.location)
-        link = body.params[-1]
-        branch = top.branch(top.value("trunc", [top.value("ptrtoint", [link], I64)], self.loop.body.yields[0].type))
-        substitute(body, {link: branch.add_result(PTR)})
+    def _reverse(self, rewriter: Rewriter) -> None:
+        body = self.mirror.body
+        top = rewriter.at_start(body)
+        top.location = self.loop.location
+        *_, link = self.mirror.carried()
+        is_mark = top.value("trunc", [top.value("ptrtoint", [link.param], I64)], BOOL)
+        branch = top.branch(is_mark)
+        substitute(body, {link.param: branch.add_result(PTR)})
         with top.inside(branch.body):
-            branch.body.yields, branch.regions[1].yields = [self._replays(top, link)], [link]
-        body.ops[:0] = top.ops
-        if self.choice.begins_at_once:  # the first round too leaves a mark
-            ops, position = self._around(self.mirror)
-            after = Builder([], self.loop.location)
-            require(after, "next", after.offset(self.mirror.results[-1], -1))
-            ops[position + 1 : position + 1] = after.ops
+            branch.body.yields = [self._replays(top, link.param)]
+        branch.regions[1].yields = [link.param]
+        if self.choice.begins_at_once:  # the first iteration too leaves a mark
+            after = rewriter.after(self.mirror)
+            require(after, "next", after.offset(link.final, -1))
 
     def _replays(self, builder: Builder, mark: Value) -> Value:
         """Runs segments until one is taped or none is left, and gives the record to go on with."""
@@ -177,12 +183,10 @@ class Replay:
         ]
         loop = clone(self.template, dict(zip(self.outside, loaded[len(self.variables) :], strict=True)))
         loop.args = [undef(I64), *loaded[: len(self.variables)], builder.offset(words, 1)]
-        body, top = loop.body, Builder([], loop.location)
+        body = loop.body
         if not is_taped:
             _leave_untaped(loop)
-        index = top.add(first, step := Var(I64), "nuw nsw")
-        substitute(body, {body.params[0]: index})
-        body.params[0], body.ops[:0] = step, top.ops
+        index = remap_index(loop, lambda top, step: top.add(first, step, "nuw nsw"))
         end = Builder(body.ops, loop.location)
         has_room = end.negate(holds(end, "is_due", words, 0, 0, 0, 0))
         body.yields[0] = end.value("and", [has_room, end.compare("ne", end.add(index, 1), stop)])
@@ -197,16 +201,17 @@ class Replay:
         logging = {twin for op, twin in twins if op in self.choice.survey.logs.ops}
         substitute(loop.body, {result: zero(result.type) for op in logging for result in op.results})
         threaded = {inner for op in loop.body.walk() if is_parallel(op) for inner in op.body.walk()}
-        for region in loop.body.regions():
-            ops, region.ops = region.ops, []
-            for op in ops:
-                builder = Builder(region.ops, op.location)
+        with Rewriter(loop.body) as rewriter:
+            for op in loop.body.walk():
                 if op.opcode != "exit":
-                    region.ops += [] if op in logging or self.state.is_unread(op, self.choice) else [op]
-                elif _tests_call(op) and op in threaded:
-                    region.ops.append(op)
-                elif _tests_call(op):
-                    builder.op("check", [builder.select(op.args[0], const(I32, OUT_OF_MEMORY), const(I32, 0))])
+                    if op in logging or self.state.is_unread(op, self.choice):
+                        rewriter.erase(op)
+                elif not _tests_call(op):
+                    rewriter.erase(op)
+                elif op not in threaded:
+                    builder = rewriter.before(op)
+                    builder.op("check", [builder.select(op.condition, const(I32, OUT_OF_MEMORY), const(I32, 0))])
+                    rewriter.erase(op)
         return loop
 
 
@@ -215,15 +220,10 @@ def _word(builder: Builder, words: Value, word: Word) -> Value:
 
 
 def _tests_call(exit: Op) -> bool:
-    def operands(value: Value) -> list[Value]:
-        op = definition(value, "icmp", "xor", "or", "and", "select", "add")
-        return op.args if op else []
-
-    return any(definition(value, "call", "invoke") for value in reverse_postorder(exit.args[:1], operands))
+    inputs = sources(exit.condition, through=("icmp", "xor", "or", "and", "select", "add"))
+    return any(definition(value, "call", "invoke") for value in inputs)
 
 
 def _leave_untaped(loop: Op) -> None:
     """It still reserves its room, which touches no memory, so that the runtime counts the same bytes."""
-    assert loop.opcode in LOOPS
-    for region in loop.body.regions():
-        region.ops = [op for op in region.ops if op.opcode not in ("tape.store", "tape.copy")]
+    erase_all(loop.body, lambda op: op.opcode in ("tape.store", "tape.copy"))

@@ -9,17 +9,21 @@ from ..interface import EXTENT, RANDOM_EXTENT, Effect, ReplayPolicy
 from ..ir.builder import Builder
 from ..ir.memory import Memory, Origin, Space
 from ..ir.ops import Op, Var
+from ..ir.rewrite import Rewriter
 from ..ir.types import I64, PTR
 from ..ir.values import FALSE, NULL, zero
 from .calls import holds, require
 from .choice import Choice
-from .effects import Effects, moves_pointer
+from .effects import ReplayEffects, moves_pointer
 from .protocol import FINAL, Traits
 
 
-class State:
-    def __init__(self, effects: Effects, chosen: list[Choice], is_rerun: bool) -> None:
-        self.effects, self.program, self.chosen, self.is_rerun = effects, effects.program, chosen, is_rerun
+class SnapshotState:
+    def __init__(self, effects: ReplayEffects, chosen: list[Choice], is_rerun: bool) -> None:
+        self.effects = effects
+        self.program = effects.program
+        self.chosen = chosen
+        self.is_rerun = is_rerun
         self.tags: dict[Memory, int] = defaultdict(int)
         self.kept: set[Memory] = set()
         self.guards: dict[Op, int] = defaultdict(int)
@@ -47,8 +51,12 @@ class State:
         writes = {memory for op in survey.ops - left_out for memory in effects.writes(op)}
         for memory in (writes | reads & survey.later) - survey.local:
             is_seen = memory is effects.random or memory in effects.escaping
-            self.tags[memory] |= FINAL * (is_seen or (memory in effects.containers and memory.origin is Origin.HEAP))
-            self.tags[memory] |= choice.tag * (memory in reads) | (choice.tag << 1) * (memory in reads & writes)
+            if is_seen or (memory in effects.containers and memory.origin is Origin.HEAP):
+                self.tags[memory] |= FINAL
+            if memory in reads:
+                self.tags[memory] |= choice.tag
+            if memory in reads and memory in writes:
+                self.tags[memory] |= choice.tag << 1
         self.kept |= reads - writes - survey.local
         for op in survey.ops:
             if op in survey.older_counts or effects.replay_policy(op) is ReplayPolicy.SKIPPED:
@@ -58,22 +66,25 @@ class State:
         ops = self.program.walk()
         self.pool = {op.result: op for op in ops if not self.effects.pooled.isdisjoint(self.effects.made.get(op, ()))}
         self.pool = self.pool if self.chosen else {}
-        self.held = {op.args[0] for op in ops if op.opcode == "tape.keep"}
-        self.shadowed = {op.args[0] for op in ops if op.opcode == "shadow.allocate"}
+        self.held = {op.handle for op in ops if op.opcode == "tape.keep"}
+        self.shadowed = {op.handle for op in ops if op.opcode == "shadow.allocate"}
         for function in self.program.functions:
             tree, is_root = Tree(function.body), function is self.program.root
             for region in function.body.regions():
-                old, region.ops = region.ops, []
-                for op in old:
-                    self._rewrite(op, Builder(region.ops, op.location), not is_root or bool(tree.loops_around(region)))
-        top, tags, called = Builder([]), self.tags[self.effects.random], {op.callee for op in ops}
+                is_repeated = not is_root or bool(tree.loops_around(region))
+                for op in region.detach():
+                    self._rewrite(op, Builder(region.ops, op.location), is_repeated)
+        with Rewriter(self.program.root.body) as rewriter:
+            self._watch_generators(rewriter.at_start(self.program.root.body), {op.callee for op in ops})
+
+    def _watch_generators(self, top: Builder, called: set[str | None]) -> None:
+        tags = self.tags[self.effects.random]
         draws_unseen = any(
             self.effects.replay_policy(op) is ReplayPolicy.DRAWS_UNSEEN for c in self.chosen for op in c.survey.ops
         )
         for symbol, size in self.program.request.runtime.random_states:
             if tags and (draws_unseen or symbol in called):
                 require(top, "watch", top.call(symbol, [], PTR).result, size, tags)
-        self.program.root.body.ops[:0] = top.ops
 
     def _tags(self, memories: frozenset[Memory]) -> int:
         tags = 0
@@ -88,26 +99,36 @@ class State:
         elif op.callee in (EXTENT, RANDOM_EXTENT):
             memories = self.effects.measured.get(op, frozenset({self.effects.random}))
             if tags := self._tags(memories):
-                require(builder, "watch", builder.offset(op.args[1], op.args[2]), op.args[3], tags)
+                data, low, size = op.arguments
+                require(builder, "watch", builder.offset(data, low), size, tags)
         elif op.results and op.result in self.pool:
             memories = self.effects.made[op]
-            traits = Traits.KEPT * (op.result in self.held or not self.kept.isdisjoint(memories))
-            traits |= Traits.REPEATED * is_repeated | Traits.SHADOWED * (op.result in self.shadowed)
-            _stand_in(require(builder, "allocate", op.args[1], self._tags(memories), traits, type=PTR), op)
-        elif op.opcode == "shadow.allocate" and op.args[0] in self.pool:
-            _stand_in(require(builder, "shadow", op.args[0], type=PTR), op)
+            traits = self._traits(op.result, memories, is_repeated)
+            _stand_in(require(builder, "allocate", op.arguments[0], self._tags(memories), traits, type=PTR), op)
+        elif op.opcode == "shadow.allocate" and op.handle in self.pool:
+            _stand_in(require(builder, "shadow", op.handle, type=PTR), op)
         elif op in self.guards or (self.is_rerun and self.effects.replay_policy(op) is ReplayPolicy.SKIPPED):
             self._guard(op, builder)
-        elif op.opcode != "tape.keep" or op.args[0] not in self.pool:
+        elif op.opcode != "tape.keep" or op.handle not in self.pool:
             builder.ops.append(op)
             self._watch(op, builder)
+
+    def _traits(self, handle: Var, memories: frozenset[Memory], is_repeated: bool) -> Traits:
+        traits = Traits(0)
+        if handle in self.held or not self.kept.isdisjoint(memories):
+            traits |= Traits.KEPT
+        if is_repeated:
+            traits |= Traits.REPEATED
+        if handle in self.shadowed:
+            traits |= Traits.SHADOWED
+        return traits
 
     def _watch(self, op: Op, builder: Builder) -> None:
         effects = self.effects
         memories = effects.made.get(op, frozenset())
         tags = self._tags(memories)
         if op.opcode == "alloca":
-            size = builder.mul(builder.resize(op.args[0], I64), op.element.size)
+            size = builder.mul(builder.resize(op.count, I64), op.element.size)
             is_needed = any(op not in c.survey.ops and not c.is_outermost for c in self.chosen)
             if is_needed and effects.function_of.get(op) is not self.program.root:  # replays outlive its frame
                 builder.ops.remove(op)
@@ -119,22 +140,22 @@ class State:
                 builder.op("tape.keep", op.results)
             if tags:
                 with builder.inside(builder.branch(builder.compare("ne", op.result, NULL)).body):
-                    require(builder, "watch", builder.value("data", op.results), op.args[1], tags)
+                    require(builder, "watch", builder.value("data", op.results), op.arguments[0], tags)
         elif op.opcode == "store" and moves_pointer(op) and self._tags(touched(op, Space.SHADOW)):
-            require(builder, "watch_cell", op.args[1])
+            require(builder, "watch_cell", op.address)
 
     def _guard(self, op: Op, builder: Builder) -> None:
-        handle = NULL if self.effects.replay_policy(op) is ReplayPolicy.SKIPPED else op.args[1]
+        handle = NULL if self.effects.replay_policy(op) is ReplayPolicy.SKIPPED else op.arguments[0]
         is_silent = self.is_rerun and handle is NULL
         branch = builder.branch(FALSE if is_silent else holds(builder, "may_act", self.guards[op], handle))
-        branch.results, op.results = op.results, [Var(result.type, op) for result in op.results]
-        for result in branch.results:
-            result.op = branch
-        branch.body.ops, branch.body.yields = [op], [*op.results]
+        branch.take_results(op.results)
+        op.take_results([Var(result.type) for result in branch.results])
+        branch.body.ops = [op]
+        branch.body.yields = [*op.results]
         branch.regions[1].yields = [zero(result.type) for result in op.results]
 
 
 def _stand_in(value: Var, old: Op) -> None:
     """Has the operation behind `value` define the result of `old` instead."""
     assert value.op is not None
-    value.op.results, old.result.op = old.results, value.op
+    value.op.take_results(old.results)

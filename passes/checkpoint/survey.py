@@ -1,4 +1,4 @@
-"""What running a loop's rounds again takes, or why it cannot be done.
+"""What running a loop's iterations again takes, or why it cannot be done.
 
 A replay starts from a snapshot of the loop's variables and of the memory that it reads and anything overwrites. It is
 faithful if all of that can be copied, and it goes unnoticed if its calls have no other effect.
@@ -16,10 +16,9 @@ from ..interface import EXTENT, Effect, ReplayPolicy
 from ..ir.memory import Memory, Origin
 from ..ir.operations import LOOPS, PURE
 from ..ir.ops import Op
-from ..ir.rewrite import uses
 from ..ir.values import integer_of
-from ..threads.kernel import defined_in
-from .effects import Effects, moves_pointer, with_callees
+from ..loops.bodies import free_variables
+from .effects import ReplayEffects, moves_pointer, with_callees
 from .handles import Handles
 from .logs import Logs, find_logs
 
@@ -31,7 +30,7 @@ _KEEPS_MOVING = PURE - {"urem", "srem", "and"}  # these fold an index back into 
 _FOREIGN_CALL = "it calls code whose effects irad cannot see, and so must not repeat"
 _RECURSION = "it calls the function that it is in"
 _UNCOPYABLE = "it depends on a list, a dict, a set or foreign memory that is changed here; an array could be copied"
-_CARRIED_OBJECT = "it makes an object here that outlives the round, or that holds an argument"
+_CARRIED_OBJECT = "it makes an object here that outlives the iteration, or that holds an argument"
 
 
 @dataclass
@@ -43,7 +42,7 @@ class Survey:
     later: set[Memory]
     """What may be written once the loop has begun."""
     local: set[Memory] = field(default_factory=set)
-    """Not the pool's, but made anew in each round."""
+    """Not the pool's, but made anew in each iteration."""
     older_counts: set[Op] = field(default_factory=set)
     """The changes to reference counts that replays make only for the pool."""
     logs: Logs = field(default_factory=Logs)
@@ -55,21 +54,22 @@ class Survey:
 
 
 def is_short(loop: Op, most: int = SHORT) -> bool:
-    return loop.opcode == "for" and (integer_of(loop.args[0]) or most + 1) <= most
+    return loop.opcode == "for" and (integer_of(loop.count) or most + 1) <= most
 
 
 def is_recurrence(loop: Op) -> bool:
-    """Whether a round takes more from the one before than a running sum, in variables or in an array that it sweeps."""
+    """Whether an iteration takes more than a running sum from the last, in variables or in an array that it sweeps."""
     reductions, tree = Reductions(loop), Tree(loop.body)
     if any(p.type.is_pointer or (p.type.is_float and reductions.additions(p) is None) for p in loop.body.params):
         return not is_short(loop)
     stores = [op for op in loop.body.walk() if op.opcode == "store" and tree.loops_around(tree.region[op])]
-    return not is_short(loop) and any(loop.body.params[0] not in sources(op.args[1], _KEEPS_MOVING) for op in stores)
+    return not is_short(loop) and any(loop.loop_index not in sources(op.address, _KEEPS_MOVING) for op in stores)
 
 
-def survey_loops(effects: Effects) -> dict[Op, Survey]:
+def survey_loops(effects: ReplayEffects) -> dict[Op, Survey]:
     """Leaves out the loops with which the front end marks inputs and outputs."""
-    handles, found = Handles(effects), {}
+    handles = Handles(effects)
+    found = {}
     trees = {function: Tree(function.body) for function in effects.program.functions}
     for loop, function in effects.function_of.items():
         if loop.opcode in LOOPS:
@@ -80,8 +80,12 @@ def survey_loops(effects: Effects) -> dict[Op, Survey]:
 
 
 class _Surveyor:
-    def __init__(self, effects: Effects, handles: Handles, tree: Tree, loop: Op, ops: list[Op]) -> None:
-        self.effects, self.handles, self.tree, self.loop, self.ops = effects, handles, tree, loop, ops
+    def __init__(self, effects: ReplayEffects, handles: Handles, tree: Tree, loop: Op, ops: list[Op]) -> None:
+        self.effects = effects
+        self.handles = handles
+        self.tree = tree
+        self.loop = loop
+        self.ops = ops
         self.writers = {memory: op for op in reversed([*ops, *self._following()]) for memory in effects.writes(op)}
         reads = {memory for op in ops for memory in effects.reads(op)}
         writes = {memory for op in ops for memory in effects.writes(op)}
@@ -95,7 +99,7 @@ class _Surveyor:
             self._leave_out(find_logs(self.loop, effects, growing))
         fresh, older = self.handles.split(survey.ops)
         counts = [op for op in self.ops if counts_references(op, effects.program) and op not in effects.threaded]
-        survey.older_counts = {op for op in counts if op.args[1] not in fresh}
+        survey.older_counts = {op for op in counts if op.arguments[0] not in fresh}
         for reason, op in self._obstacles(fresh, older, counts):
             survey.obstacle = Site(self.loop.location, reason, op.location)
             break
@@ -105,7 +109,8 @@ class _Surveyor:
     def _leave_out(self, logs: Logs) -> None:
         """A callee that uses one of them still counts."""
         survey, effects = self.survey, self.effects
-        survey.logs, survey.ops = logs, survey.ops - logs.ops
+        survey.logs = logs
+        survey.ops -= logs.ops
         self.ops = [op for op in self.ops if op in survey.ops]
         survey.reads = {memory for op in self.ops for memory in effects.reads(op)}
         survey.writes = {memory for op in self.ops for memory in effects.writes(op)}
@@ -129,24 +134,25 @@ class _Surveyor:
             if op.opcode == "invoke" and op.invoked is effects.function_of[loop]:
                 yield _RECURSION, op
         yield from ((_UNCOPYABLE, op) for op in self._uncopyable(fresh))
-        own = defined_in(loop)
-        crossing = [*loop.body.params, *loop.results, *(value for value in uses(loop) if value not in own)]
+        crossing = [*loop.body.params, *loop.results, *loop.args, *free_variables(loop)]
         holders = [each for each in fresh if isinstance(each, Memory) and each not in survey.local | effects.slots]
         if holders or not fresh.isdisjoint(crossing):
             yield _CARRIED_OBJECT, next(op for op in self.ops if op in self.handles.born)
         for op in self.ops:
-            if op.opcode == "store" and not op.is_noted and moves_pointer(op) and op.args[0] in older:
+            if op.opcode == "store" and not op.is_noted and moves_pointer(op) and op.value in older:
                 holding = {memory for memory in effects.writes(op) & survey.local if memory.origin is Origin.HEAP}
-                yield from [(_CARRIED_OBJECT, op)] * bool(holding)  # its destructor would count what the replay did not
-        yield from ((_CARRIED_OBJECT, op) for op in counts if op.args[1] in fresh and op.args[1] in older)
+                if holding:  # its destructor would count what the replay did not
+                    yield _CARRIED_OBJECT, op
+        yield from ((_CARRIED_OBJECT, op) for op in counts if op.arguments[0] in fresh and op.arguments[0] in older)
 
     def _uncopyable(self, fresh: set[Hashable]) -> Iterator[Op]:
         """The operations that change what a snapshot cannot put back."""
         effects, survey = self.effects, self.survey
         needed = survey.reads | survey.writes
         for op in self.ops:
-            if op.opcode in ("load", "store") and not effects.points_to(op.args[-1]) and op.args[-1] not in fresh:
-                yield from [op] * (op.opcode == "store")
+            if op.opcode in ("load", "store") and not effects.points_to(op.address) and op.address not in fresh:
+                if op.opcode == "store":
+                    yield op
                 needed |= effects.behind(op) or {memory for memory in self.writers if memory.transient}
         for memory in needed - survey.local:
             site = memory.site
@@ -164,13 +170,13 @@ class _Surveyor:
         )
 
     def _measure(self, made: set[Memory]) -> None:
-        survey, tree, index = self.survey, self.tree, self.loop.body.params[0]
+        survey, tree, index = self.survey, self.tree, self.loop.loop_index
         is_indexing = False
         for op in self.loop.body.walk():
-            if op.opcode in ("load", "store") and index in (inputs := sources(op.args[-1], _KEEPS_MOVING)):
+            if op.opcode in ("load", "store") and index in (inputs := sources(op.address, _KEEPS_MOVING)):
                 is_indexing = True
                 if self.effects.writes(op) & survey.reads - made:
                     loops = tree.loops_around(tree.region[op], tree.region[self.loop])
-                    rank = sum(each.body.params[0] in inputs and not is_short(each) for each in loops)
+                    rank = sum(each.loop_index in inputs and not is_short(each) for each in loops)
                     survey.state_rank = max(survey.state_rank, rank)
         survey.is_stepping = not is_indexing or is_recurrence(self.loop)

@@ -1,31 +1,32 @@
 """The host, for a derivative whose tape has a limit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from ..analysis.exactness import exact_values
-from ..analysis.overwrites import Overwrites
 from ..analysis.plan import Plan
-from ..analysis.points_to import PointsTo
 from ..codegen.references import inherit_mark
-from ..cpu.host import Host
+from ..cpu import host
 from ..errors import Refusal
-from ..ir.builder import Builder
-from ..ir.memory import Memory, Origin
+from ..ir.memory import Origin
 from ..ir.ops import Declaration, Op
+from ..ir.rewrite import Rewriter
 from ..ir.values import NULL, symbol
-from ..ir.verifier import verify
-from ..program import Program, Sweeps
+from ..pipeline import Compilation, Pass, Pipeline, on_bodies, stages
+from ..program import Sweeps
 from ..scalar.promote import promote, repair_scopes
 from ..scalar.simplify import simplify
 from ..threads.marks import ParallelLines
-from .batches import link_rounds
+from .batches import link_iterations
 from .calls import require
-from .choice import Chooser, untie_long_rounds
-from .effects import Effects, with_callees
+from .choice import Chooser, untie_long_iterations
+from .effects import ReplayEffects, with_callees
 from .protocol import PREFIX
 from .replay import Replay, is_linked
-from .state import State
+from .state import SnapshotState
 from .survey import survey_loops
+
+_GOVERN = PREFIX + "govern"
 
 
 @dataclass(frozen=True)
@@ -42,82 +43,103 @@ class Budget:
         return cls(limit, limit // 4, limit // 64)
 
 
-class Limited(Host):
-    """A rerun is of a function that has run before, so that all of it is as a replay."""
+def limited(budget: Budget, is_rerun: bool, vector_bytes: int, parallel_lines: ParallelLines) -> Pipeline:
+    """A rerun is of a function that has run before, so that all of it is as a replay.
 
-    def __init__(self, budget: Budget, is_rerun: bool, vector_bytes: int, parallel_lines: ParallelLines) -> None:
-        super().__init__(vector_bytes, parallel_lines)
-        self.budget, self.is_rerun = budget, is_rerun
+    No loop is reversed an iteration at a time, as checkpoints do that job.
+    """
+    return host.on_cpu(
+        *stages.CANONICALIZE,
+        *host.ADAPT,
+        stages.POINTS_TO,
+        Pass("exact_decisions", _keep_decisions_exact),
+        *host.refine(parallel_lines),
+        Pass("untie", lambda c: untie_long_iterations(c.program.root.body)),
+        Pass("replay_effects", lambda c: c.facts.add(ReplayEffects(c.program, c.points_to))),
+        Pass("repeatable", partial(_require_repeatable, parallel_lines), only_if=lambda c: is_rerun),
+        Pass("survey", _survey),
+        stages.ACTIVITY,
+        *stages.CHECK,
+        stages.OVERWRITES,
+        Pass("spare_objects", _spare_objects, only_if=stages.is_reverse),
+        *stages.DIFFERENTIATE,
+        stages.tape(partial(_plan, budget)),
+        *stages.CLEAN_UP,
+        Pass("checkpoints", partial(_write_checkpoints, budget, is_rerun)),
+        on_bodies("cleanup", simplify),
+        *host.REARRANGE,
+        *host.finish(vector_bytes),
+    )
 
-    def refine(self, program: Program, points_to: PointsTo) -> None:
-        # With fast-math, two copies of a loop could round differently, and so take different branches.
-        deciding = exact_values(program, points_to, frozenset())
-        for op in program.walk():
-            if op.flags == "contract" and op.results and op.result in deciding:
-                op.flags = ""
-        super().refine(program, points_to)
-        untie_long_rounds(program.root.body)
-        self.effects = Effects(program, points_to)
-        for op in program.walk() if self.is_rerun else ():
-            self._require_repeatable(op)
-        self.chooser = Chooser(self.effects, survey_loops(self.effects))
 
-    def _require_repeatable(self, op: Op) -> None:
-        effects = self.effects
-        advice, line = "Use grad or value_and_grad, or leave out tape_limit.", op.location
-        is_threaded = op.opcode == "for" and line and (line.file, line.line) in (self.parallel_lines or ())
-        if is_threaded and any(effects.random in effects.writes(each) for each in with_callees(op.body)):
-            problem = "with a tape_limit a pullback runs the function again, and cannot repeat draws made on threads"
-            raise Refusal(problem, advice, line)
-        unseen = effects.writes(op) - {effects.random, *effects.points_to.parameters[:2]}
-        if any(memory.origin is Origin.FOREIGN for memory in unseen):
-            problem = "with a tape_limit a pullback runs the function again, and this line may have effects"
-            raise Refusal(problem, advice, line)
-        is_data = op.opcode == "load" and not op.result.type.is_pointer
-        if is_data and line and effects.reads(op) == {effects.points_to.foreign}:
-            problem = "with a tape_limit a pullback runs the function again, and has no copy of the memory read here"
-            raise Refusal(problem, advice, line)
+def _keep_decisions_exact(c: Compilation) -> None:
+    """With fast-math, two copies of a loop could round differently, and so take different branches."""
+    deciding = exact_values(c.program, c.points_to, frozenset())
+    for op in c.program.walk():
+        if op.flags == "contract" and op.results and op.result in deciding:
+            op.flags = ""
 
-    def replayed_reads(self, call: Op) -> frozenset[Memory]:
-        return self.chooser.replayed_reads(call)
 
-    def replayed(self, program: Program, overwrites: Overwrites) -> set[Op]:
-        """None, as checkpoints do that job. Nor is an object undone, since its destructor needs its last state."""
-        containers = self.effects.containers
-        overwrites.restorable = {
-            op for op in overwrites.restorable if op.access and containers.isdisjoint(op.access.memories)
-        }
-        return set()
+def _require_repeatable(parallel_lines: ParallelLines, c: Compilation) -> None:
+    for op in c.program.walk():
+        if obstacle := _obstacle_to_rerun(op, c.facts[ReplayEffects], parallel_lines):
+            problem = f"with a tape_limit a pullback runs the function again, and {obstacle}"
+            raise Refusal(problem, "Use grad or value_and_grad, or leave out tape_limit.", op.location)
 
-    def plan(self, sweeps: Sweeps, overwrites: Overwrites) -> Plan:
-        plan, ops = super().plan(sweeps, overwrites), sweeps.function.body.ops
-        for choice in self.chooser.choose(sweeps, plan):
-            link_rounds(choice, sweeps, plan, self.budget.batch_bytes)
-        if sweeps.adjoint is None:
-            require(turn := Builder([]), "turn")
-            ops.insert(ops.index(sweeps.turn), turn.ops[0])
-        return plan
 
-    def optimize(self, program: Program) -> None:
-        present = set(program.walk())
-        chosen = [each for each in self.chooser.chosen if {each.loop, each.mirror} <= present and is_linked(each)]
-        state = State(self.effects, chosen, self.is_rerun)
-        state.rewrite()
-        for handle, allocation in state.pool.items():
-            inherit_mark(handle, allocation)
-        for choice in reversed(chosen):  # the copies of a loop include the first pass of those inside it
-            Replay(choice, state).write()
-        self._open(program)
-        repair_scopes(program.root.body)
-        promote(program.root.body)
-        for function in program.functions:
-            verify(function)
-            simplify(function.body)
-        super().optimize(program)
+def _obstacle_to_rerun(op: Op, effects: ReplayEffects, parallel_lines: ParallelLines) -> str | None:
+    line = op.location
+    is_threaded = op.opcode == "for" and line and (line.file, line.line) in parallel_lines
+    if is_threaded and any(effects.random in effects.writes(each) for each in with_callees(op.body)):
+        return "cannot repeat draws made on threads"
+    unseen = effects.writes(op) - {effects.random, *effects.points_to.parameters[:2]}
+    if any(memory.origin is Origin.FOREIGN for memory in unseen):
+        return "this line may have effects"
+    is_data = op.opcode == "load" and not op.result.type.is_pointer
+    if is_data and line and effects.reads(op) == {effects.points_to.foreign}:
+        return "has no copy of the memory read here"
+    return None
 
-    def _open(self, program: Program) -> None:
-        budget, top, governor = self.budget, Builder([]), PREFIX + "govern"
-        program.module.declarations[governor] = Declaration(f"declare i64 @{governor}(ptr, i64)")
-        site = next((each.address(program.module) for each in self.chooser.passed_over), NULL)
-        require(top, "open", budget.limit, budget.segment_bytes, budget.patience, site, symbol(governor))
-        program.root.body.ops[:0] = top.ops
+
+def _survey(c: Compilation) -> None:
+    effects = c.facts[ReplayEffects]
+    c.replayed_reads = c.facts.add(Chooser(effects, survey_loops(effects))).replayed_reads
+
+
+def _spare_objects(c: Compilation) -> None:
+    """No store to an object is undone, since its destructor needs its last state."""
+    containers = c.facts[ReplayEffects].containers
+    restorable = {op for op in c.overwrites.restorable if op.access and containers.isdisjoint(op.access.memories)}
+    c.overwrites = replace(c.overwrites, restorable=restorable)
+
+
+def _plan(budget: Budget, c: Compilation, sweeps: Sweeps) -> Plan:
+    plan = stages.plan_by_cost(c, sweeps)
+    for choice in c.facts[Chooser].choose(sweeps, plan):
+        link_iterations(choice, sweeps, plan, budget.batch_bytes)
+    if sweeps.adjoint is None:
+        with Rewriter(sweeps.function.body) as rewriter:
+            require(rewriter.before(sweeps.turn), "turn")
+    return plan
+
+
+def _write_checkpoints(budget: Budget, is_rerun: bool, c: Compilation) -> None:
+    program, chooser = c.program, c.facts[Chooser]
+    present = set(program.walk())
+    chosen = [each for each in chooser.chosen if {each.loop, each.mirror} <= present and is_linked(each)]
+    state = SnapshotState(c.facts[ReplayEffects], chosen, is_rerun)
+    state.rewrite()
+    for handle, allocation in state.pool.items():
+        inherit_mark(handle, allocation)
+    for choice in reversed(chosen):  # the copies of a loop include the first pass of those inside it
+        Replay(choice, state).write()
+    program.module.declarations[_GOVERN] = Declaration(f"declare i64 @{_GOVERN}(ptr, i64)")
+    site = next((each.address(program.module) for each in chooser.passed_over), NULL)
+    with Rewriter(program.root.body) as rewriter:
+        top = rewriter.at_start(program.root.body)
+        require(top, "open", budget.limit, budget.segment_bytes, budget.patience, site, symbol(_GOVERN))
+    repair_scopes(program.root.body)
+    promote(program.root.body)
+
+
+Limited = limited  # OLD SPELLING

@@ -1,14 +1,20 @@
-"""Rewrites the addresses in inner loops as a fixed start plus a multiple of the index, which LLVM reads best.
+"""Address canonicalisation: in innermost loops, a fixed start plus a multiple of the index, which LLVM reads best.
 
-Where the vectoriser has to check at run time that two accesses stay apart, their starts are made opaque. Otherwise it
-would check once for the whole of the outer loop, where the rows of a stencil always overlap.
+    for j in range(m):                          row = &u[i * n]
+        ... u[i * n + (j + 1)] ...      =>      for j in range(m):
+                                                    ... (row + j)[1] ...
+
+Where the vectoriser has to test at run time that two accesses do not overlap, their starts are made opaque. Otherwise
+it would test once for the whole of the outer loop, where the rows of a stencil always overlap.
+
+Each address keeps its value, since it is computed from the same polynomial.
 """
 
-from ..ir.builder import Builder
 from ..ir.ops import Op, Region
 from ..ir.types import PTR
 from ..loops.inner_loops import InnerLoop, for_each_inner_loop
 
+_ACCESSES = ("load", "store", "accumulate", "tape.load", "tape.store")
 _OPAQUE = "llvm.launder.invariant.group.p0"
 
 
@@ -17,20 +23,19 @@ def straighten_addresses(body: Region) -> None:
 
 
 def _straighten(loop: InnerLoop) -> None:
-    top = Builder([], loop.op.location)
-    accesses = [op for op in loop.inside if op.opcode in ("load", "store", "accumulate", "tape.load", "tape.store")]
+    top = loop.rewriter.at_start(loop.op.body)
+    accesses = [op for op in loop.inside if op.opcode in _ACCESSES]
     for op in accesses:
-        progression = loop.progression(op.args[-1]) if op.args[-1].type is PTR else None
-        if progression and progression[1] > 0:
-            first, step = progression
-            start = first.symbolic.build(loop.before, PTR)
-            if any(_needs_check(op, other) for other in accesses):
-                start = loop.before.call(_OPAQUE, [start], PTR, pure=True).result
-            op.args[-1] = top.offset(top.offset(start, loop.index, step), first.constant)
-    loop.op.body.ops[:0] = top.ops
+        address = loop.recurrence(op.address) if op.address.type is PTR else None
+        if address is None or (stride := address.step.number) is None or stride <= 0:
+            continue
+        start = address.start.symbolic.build(loop.before)
+        if any(_needs_test(op, other) for other in accesses):
+            start = loop.before.call(_OPAQUE, [start], PTR, pure=True).result
+        op.address = top.offset(top.offset(start, loop.index, stride), address.start.constant)
 
 
-def _needs_check(left: Op, right: Op) -> bool:
+def _needs_test(left: Op, right: Op) -> bool:
     if left is right or not left.access or not right.access or left.opcode == right.opcode == "load":
         return False
     return left.access.space is right.access.space and not left.access.memories.isdisjoint(right.access.memories)

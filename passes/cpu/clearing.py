@@ -1,74 +1,93 @@
-"""Clears the shadows that arrive uncleared, as late as possible, and not at all where a loop writes them first."""
+"""Sinks the clearing of the shadows that arrive uncleared to their first use, and merges it into a loop there.
 
-from ..analysis.polynomials import Polynomial, Polynomials
+    dx[:] = 0                           ...
+    ...                         =>      dx[:a] = 0; dx[a + n :] = 0
+    for i in range(n):                  for i in range(n):
+        dx[a + i] += g(i)                   dx[a + i] = g(i)
+
+Nothing ahead of the first access that may alias a shadow can tell whether it is clear; a call counts as such an
+access. An update may become a store if it is the loop's only access to that shadow, runs in every iteration, and
+meets each entry of a dense range once.
+"""
+
+from collections.abc import Mapping
+
+from ..analysis.polynomials import Polynomials
 from ..ir.builder import Builder
 from ..ir.memory import Access, Memory, Space
-from ..ir.operations import LOOPS
 from ..ir.ops import Op, Region
+from ..ir.rewrite import Rewriter
 from ..ir.types import I8, I64
 from ..ir.values import Value, zero
+from ..loops.bodies import is_innermost
 from ..loops.inner_loops import InnerLoop
 from ..program import Program
+from .prefetch import PREFETCH
+
+Uncleared = Mapping[Memory, tuple[int, int, int]]
+"""Each `Argument.uncleared`."""
 
 
-def clear_shadows(program: Program, shadows: dict[Memory, tuple[int, int, int]], is_lazy: bool) -> None:
-    """`shadows` holds each `Argument.uncleared`."""
+def clear_shadows(program: Program, shadows: Uncleared, is_lazy: bool) -> None:
     body = program.root.body
     for memory, (address, count, itemsize) in shadows.items():
-        top = Builder([])
-        clearing = _Clearing(program, memory, body.params[address], top.mul(body.params[count], itemsize))
-        if is_lazy:
-            clearing.place(body)
-        else:
-            clearing.fill(top, zero(I64), clearing.size)
-        body.ops[:0] = top.ops
+        with Rewriter(body) as rewriter:
+            top = rewriter.at_start(body)
+            clearing = _Clearing(program, rewriter, memory, body.params[address], top.mul(body.params[count], itemsize))
+            if is_lazy:
+                clearing.sink_into(body)
+            else:
+                clearing.fill_all(top)
 
 
 class _Clearing:
-    def __init__(self, program: Program, memory: Memory, pointer: Value, size: Value) -> None:
-        self.program, self.pointer, self.size = program, pointer, size
+    def __init__(self, program: Program, rewriter: Rewriter, memory: Memory, pointer: Value, size: Value) -> None:
+        self.bookkeeping = program.request.runtime.bookkeeping
+        self.rewriter = rewriter
         self.access = Access(frozenset({memory}), Space.SHADOW)
+        self.pointer = pointer
+        self.size = size
 
-    def fill(self, builder: Builder, start: Value, stop: Value) -> None:
+    def fill_all(self, builder: Builder) -> None:
+        self._fill(builder, zero(I64), self.size)
+
+    def sink_into(self, region: Region) -> None:
+        first = next(filter(self._users, region.ops), None)
+        if first is None:
+            self.fill_all(Builder(region.ops))
+        elif first.opcode == "if":
+            for arm in first.regions:
+                self.sink_into(arm)
+        elif not self._merge_into(first):
+            self.fill_all(self.rewriter.before(first))
+
+    def _fill(self, builder: Builder, start: Value, stop: Value) -> None:
         args = [builder.offset(self.pointer, start), zero(I8), builder.sub(stop, start)]
         builder.op("fill", args, access=self.access)
 
     def _users(self, outer: Op) -> list[Op]:
         def is_user(op: Op) -> bool:
             if op.opcode in ("call", "invoke"):
-                return op.callee not in self.program.request.runtime.bookkeeping and op.callee != "llvm.prefetch.p0"
+                return op.callee not in self.bookkeeping and op.callee != PREFETCH
             return op.access is not None and op.access.may_alias(self.access)
 
-        return [op for op in (outer, *(o for region in outer.regions for o in region.walk())) if is_user(op)]
+        return list(filter(is_user, Region([], [outer]).walk()))
 
-    def place(self, region: Region) -> None:
-        position = next((n for n, op in enumerate(region.ops) if self._users(op)), len(region.ops))
-        first, builder = region.ops[position : position + 1], Builder([])
-        if first and first[0].opcode == "if":
-            for arm in first[0].regions:
-                self.place(arm)
-        elif not (first and first[0].opcode == "for" and self._overwrite(first[0], builder)):
-            self.fill(builder, zero(I64), self.size)
-        region.ops[position:position] = builder.ops
-
-    def _overwrite(self, op: Op, builder: Builder) -> bool:
-        """If the loop adds once to each of a run of entries, it can store there instead."""
-        loop, (user, *others) = InnerLoop(op, builder, Polynomials()), self._users(op)
-        if (
-            others
-            or user.opcode != "accumulate"
-            or user not in op.body.ops
-            or any(o.opcode in LOOPS for o in loop.inside)
-        ):
+    def _merge_into(self, op: Op) -> bool:
+        update, *others = self._users(op)
+        if op.opcode != "for" or not is_innermost(op):
             return False
-        place = loop.progression(user.args[1])
-        if not place or place[1] != user.args[0].type.size or place[0].base is not self.pointer:
+        if others or update.opcode != "accumulate" or update not in op.body.ops:
             return False
-        start = (place[0] - Polynomial.of(self.pointer)).build(builder, I64)
-        stop = builder.add(start, builder.mul(loop.count, place[1]))
+        loop = InnerLoop(op, self.rewriter, Polynomials())
+        pattern = loop.pattern(update)
+        if pattern is None or pattern.base is not self.pointer or (length := pattern.dense_size()) is None:
+            return False
+        before = loop.before
+        ends = pattern.start.build(before), (pattern.start + length).build(before)
         # A loop that overruns its array by mistake must not turn these into fills of all memory.
-        start, stop = (builder.select(builder.compare("ult", end, self.size), end, self.size) for end in (start, stop))
-        self.fill(builder, zero(I64), start)
-        self.fill(builder, stop, self.size)
-        user.opcode = "store"
+        start, stop = (before.select(before.compare("ult", end, self.size), end, self.size) for end in ends)
+        self._fill(before, zero(I64), start)
+        self._fill(before, stop, self.size)
+        update.become("store", update.args, alignment=update.alignment)
         return True

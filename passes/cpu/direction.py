@@ -1,16 +1,23 @@
-"""Runs a reversed inner loop upwards if its rounds are independent. Vectors then need no turning around."""
+"""Loop reversal: runs an innermost loop of the reverse sweep upwards, so that its vectors need no turning around.
+
+    for i in reversed(range(n)):        =>        for i in range(n):
+        dx[i] += dy[i] * w[i]                         dx[i] += dy[i] * w[i]
+
+The order of the iterations does not matter if the loop carries only sums that may be reassociated, and no dependence
+through memory: any two accesses that may alias commute, meet only within one iteration, or cover disjoint ranges.
+Where the ranges are only known at run time and scalar iterations are dear, the loop is versioned on a test of them.
+"""
 
 from itertools import combinations_with_replacement
 
 from ..analysis.polynomials import Polynomial
 from ..analysis.reductions import Reductions
-from ..ir.builder import Builder
 from ..ir.operations import PURE
-from ..ir.ops import Op, Region, Var
-from ..ir.rewrite import substitute
-from ..ir.types import I64
+from ..ir.ops import Op, Region
 from ..ir.values import TRUE, Value
-from ..loops.inner_loops import InnerLoop, for_each_inner_loop, may_meet, two_versions
+from ..loops.bodies import remap_index, version_loop
+from ..loops.inner_loops import InnerLoop, for_each_inner_loop
+from ..loops.noalias import may_alias
 from .vector_calls import calls_vector_math
 
 _ACCESSES = ("load", "store", "accumulate")
@@ -21,66 +28,61 @@ def ascend(body: Region) -> None:
     for_each_inner_loop(body, _turn)
 
 
-def _turn(loop: InnerLoop) -> Op | None:
-    op, choice = loop.op, None
-    addresses = [loop.progression(inner.args[-1]) for inner in loop.inside if inner.opcode in (*_ACCESSES, "tape.load")]
-    if sum((each[1] > 0) - (each[1] < 0) for each in addresses if each) >= 0 or not _carries_only_sums(loop):
-        return None
+def _turn(loop: InnerLoop) -> None:
+    if not _mostly_descends(loop) or not _carries_only_sums(loop):
+        return
+    op = loop.op
     accesses = [inner for inner in loop.inside if inner.opcode in _ACCESSES]
-    if conflicts := [pair for pair in combinations_with_replacement(accesses, 2) if _conflict(loop, *pair)]:
-        # A second version pays only where scalar rounds are dear.
-        apart = _test_apart(loop, conflicts) if calls_vector_math(loop) else None
-        if apart is None:
-            return None
-        choice, _, fallback = two_versions(loop, apart)
-        fallback.is_cold = True
-    top, index = Builder([], op.location), Var(loop.index.type)
-    substitute(op.body, {loop.index: top.sub(top.sub(loop.count, 1), index)})
-    op.body.params[0], op.body.ops[:0] = index, top.ops
-    return choice
+    if dependences := [pair for pair in combinations_with_replacement(accesses, 2) if _may_depend(loop, *pair)]:
+        if not calls_vector_math(loop) or (are_disjoint := _test_disjoint(loop, dependences)) is None:
+            return
+        op = version_loop(op, are_disjoint)
+    remap_index(op, lambda top, index: top.sub(top.sub(loop.count, 1), index))
+
+
+def _mostly_descends(loop: InnerLoop) -> bool:
+    strides = [loop.stride(op) or 0 for op in loop.inside if op.opcode in (*_ACCESSES, "tape.load")]
+    return sum(stride < 0 for stride in strides) > sum(stride > 0 for stride in strides)
 
 
 def _carries_only_sums(loop: InnerLoop) -> bool:
     if not all(op.opcode in PURE or op.opcode in ("if", "tape.load", *_ACCESSES) for op in loop.inside):
         return False
     reductions = Reductions(loop.op)
-    for param in loop.op.body.params[1:]:
-        additions = reductions.additions(param)
-        if additions is None or not all("reassoc" in addition.flags for addition in additions):
-            return False
-    return True
+    return all(reductions.is_reassociable(variable.param) for variable in loop.op.carried())
 
 
-def _conflict(loop: InnerLoop, left: Op, right: Op) -> bool:
-    """Whether the order of two accesses in different rounds may matter."""
-    if left.opcode == right.opcode != "store" or not may_meet(left, right):
+def _may_depend(loop: InnerLoop, left: Op, right: Op) -> bool:
+    """Whether the order of two accesses in different iterations may matter."""
+    commute = left.opcode == right.opcode != "store"
+    if commute or not may_alias(left, right):
         return False
-    place = loop.progression(left.args[-1])
-    return place is None or place != loop.progression(right.args[-1]) or abs(place[1]) < _size(left, right)
+    one, other = loop.pattern(left), loop.pattern(right)
+    if one is None or other is None:
+        return True
+    if one.shift_to(other) == (0,):
+        return not (one.is_injective() and other.is_injective())
+    return not one.is_disjoint_from(other)
 
 
-def _size(*accesses: Op) -> int:
-    return max((op.result if op.opcode == "load" else op.args[0]).type.size for op in accesses)
-
-
-def _test_apart(loop: InnerLoop, conflicts: list[tuple[Op, Op]]) -> Value | None:
+def _test_disjoint(loop: InnerLoop, dependences: list[tuple[Op, Op]]) -> Value | None:
     """Whether each pair walks two stretches of one array that do not overlap, as two rows of a matrix."""
-    distances: list[tuple[Polynomial, int]] = []
-    for pair in conflicts:
-        left, right = (loop.progression(op.args[-1]) for op in pair)
-        if not left or not right or left[1] != right[1] or abs(left[1]) < _size(*pair):
+    gaps: list[tuple[Polynomial, int]] = []
+    for left, right in dependences:
+        one, other, stride = loop.pattern(left), loop.pattern(right), loop.stride(left)
+        if one is None or other is None or stride is None or abs(stride) < max(one.width, other.width):
             return None
-        distance, step = left[0] - right[0], abs(left[1])
-        if not distance.terms or distance.base:
+        distance = other.distance_to(one)
+        if distance is None or not distance.terms:
             return None
-        if (distance, step) not in distances and (distance * -1, step) not in distances:
-            distances.append((distance, step))
-    if len(distances) > _MOST_TESTS:
+        if (distance, abs(stride)) not in gaps and (-distance, abs(stride)) not in gaps:
+            gaps.append((distance, abs(stride)))
+    if len(gaps) > _MOST_TESTS:
         return None
     builder = loop.before
-    apart: Value = TRUE
-    for distance, step in distances:
-        length = builder.mul(loop.count, step)
-        ahead, behind = (builder.compare("sge", (distance * sign).build(builder, I64), length) for sign in (1, -1))
-        apart = builder.value("and", [apart, builder.value("or", [ahead, behind])])
-    return apart
+    are_disjoint: Value = TRUE
+    for distance, stride in gaps:
+        length = builder.mul(loop.count, stride)
+        ahead, behind = (builder.compare("sge", gap.build(builder), length) for gap in (distance, -distance))
+        are_disjoint = builder.value("and", [are_disjoint, builder.value("or", [ahead, behind])])
+    return are_disjoint

@@ -1,22 +1,21 @@
-"""The host CPU as a target, with its speed passes in order. Set IRAD_DISABLE to some of their names to skip them."""
+"""The host CPU as a target: its passes, in order. IRAD_DISABLE skips the optional ones by name.
+
+The groups are for the targets that build on this one, `traceable` and `checkpoint`.
+"""
 
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from ..ad.wide_sums import widen_sums
-from ..analysis.apart import note_bases_apart
 from ..analysis.exactness import observed_memory
-from ..analysis.overwrites import Overwrites
-from ..analysis.points_to import PointsTo
-from ..analysis.scratch import replayable_loops
-from ..codegen.lower import lower
 from ..ir.memory import Memory
-from ..ir.ops import Op, Region
-from ..program import Program
-from ..scalar.simplify import simplify
-from ..target import Target
+from ..ir.ops import Region
+from ..loops.scratch import replayable_loops
+from ..pipeline import Compilation, Pass, Pipeline, is_enabled, on_bodies, stages
 from ..threads.marks import ParallelLines, is_parallel, mark_parallel_loops
+from ..threads.nesting import InnerParallelLoops, take_markers
 from ..threads.outline import thread_loops
 from .accumulators import merge_accumulations
 from .addresses import straighten_addresses
@@ -26,84 +25,133 @@ from .direction import ascend
 from .forwarding import forward_shadow_stores
 from .hoist_loads import hoist_loads
 from .long_sums import mark_long_sums
+from .noalias import annotate_noalias
 from .prefetch import prefetch_tape
-from .relax import relax_arithmetic, strict_values
+from .relax import relax_arithmetic
 from .selection import select_by_index
 from .unroll import unroll_short_loops
 from .vector_calls import WITH_MASKS, mask_remainders, offer_vector_math
 from .wraparound import remove_wraparound
 from .zero_checks import postpone_zero_checks
 
-
-def _disabled() -> list[str]:
-    return os.environ.get("IRAD_DISABLE", "").split(",")
-
-
-def is_enabled(name: str) -> bool:
-    return {name, "all"}.isdisjoint(_disabled())
+_speed = partial(Pass, is_optional=True)
+_speed_on_bodies = partial(on_bodies, is_optional=True)
 
 
-def run_pass(name: str, program: Program, change: Callable[[Region], None], then_simplify: bool = True) -> None:
-    for function in program.functions if is_enabled(name) else ():
-        change(function.body)
-        if then_simplify:
-            simplify(function.body)
+@dataclass(frozen=True)
+class Observed:
+    """The memory that the caller or foreign code can read."""
+
+    memories: frozenset[Memory]
 
 
-class Host(Target):
-    def __init__(self, vector_bytes: int = 32, parallel_lines: ParallelLines | None = None) -> None:
-        self.vector_bytes, self.parallel_lines = vector_bytes, parallel_lines
-        self.optimizes_first = "optimize_first" not in _disabled()
-        self.observed: frozenset[Memory] = frozenset()
-        self.uncleared: dict[Memory, tuple[int, int, int]] = {}
+def host(vector_bytes: int = 32, parallel_lines: ParallelLines | None = None) -> Pipeline:
+    return on_cpu(
+        *stages.CANONICALIZE,
+        *ADAPT,
+        stages.POINTS_TO,
+        *refine(parallel_lines),
+        stages.ACTIVITY,
+        *stages.CHECK,
+        stages.OVERWRITES,
+        REPLAY,
+        *stages.DIFFERENTIATE,
+        stages.tape(),
+        *stages.CLEAN_UP,
+        *REARRANGE,
+        *finish(vector_bytes),
+    )
 
-    def adapt(self, program: Program) -> None:
-        if not program.request.keeps_result:
-            discard_result(program)
-        run_pass("unroll", program, unroll_short_loops)
-        run_pass("selection", program, select_by_index)
 
-    def refine(self, program: Program, points_to: PointsTo) -> None:
-        if self.parallel_lines and is_enabled("threads") and not program.request.reports:
-            mark_parallel_loops(program, points_to, self.parallel_lines)
-        observed = self.observed = observed_memory(program, points_to)
-        arguments = zip(points_to.arguments, program.request.arguments, strict=True)
-        self.uncleared = {memory: argument.uncleared for memory, argument in arguments if argument.uncleared}
-        strict = strict_values(program, points_to, observed)
-        run_pass("relax", program, lambda body: relax_arithmetic(body, strict), then_simplify=False)
-        run_pass("hoist_loads", program, lambda body: hoist_loads(body, points_to), then_simplify=False)
-        run_pass("zero_checks", program, lambda body: postpone_zero_checks(body, observed), then_simplify=False)
-        run_pass("apart", program, lambda body: note_bases_apart(body, points_to), then_simplify=False)
-        mark_long_sums(program, points_to)
+def on_cpu(*passes: Pass) -> Pipeline:
+    optimizes_first = "optimize_first" not in os.environ.get("IRAD_DISABLE", "").split(",")  # `all` leaves it on
+    return Pipeline(passes, optimizes_first)
 
-    def replayed(self, program: Program, overwrites: Overwrites) -> set[Op]:
-        is_possible = is_enabled("replay") and not program.request.split
-        return replayable_loops(program, overwrites, self.observed) if is_possible else set()
 
-    def rearrange(self, program: Program) -> None:
-        """The passes whose result can be differentiated again."""
-        widen_sums(program)
-        if is_enabled("dead_stores"):
-            remove_dead_stores(program, self.observed)
-        run_pass("forwarding", program, forward_shadow_stores, then_simplify=False)
-        run_pass("wraparound", program, remove_wraparound)
-        run_pass("direction", program, ascend, then_simplify=False)
+def _each_body(change: Callable[[Compilation, Region], None]) -> Callable[[Compilation], None]:
+    def run(c: Compilation) -> None:
+        for function in c.program.functions:
+            change(c, function.body)
 
-    def optimize(self, program: Program) -> None:
-        self.rearrange(program)
-        clear = partial(clear_shadows, program, self.uncleared, is_lazy=is_enabled("clearing"))
-        if is_threaded := any(map(is_parallel, program.walk())):  # a queue of sums would tie the rounds together
-            clear()
-            thread_loops(program)
-        run_pass("accumulators", program, merge_accumulations, then_simplify=False)
-        if not is_threaded:
-            clear()
-        run_pass("prefetch", program, prefetch_tape, then_simplify=False)
-        run_pass("addresses", program, straighten_addresses)
+    return run
 
-    def lower(self, program: Program) -> None:
-        if self.vector_bytes >= WITH_MASKS and is_enabled("vector_math"):
-            run_pass("masks", program, mask_remainders, then_simplify=False)
-        lower(program)
-        if is_enabled("vector_math"):
-            offer_vector_math(program.module, self.vector_bytes)
+
+def _observed(c: Compilation) -> frozenset[Memory]:
+    return c.facts[Observed].memories
+
+
+def _find_replayed(c: Compilation) -> None:
+    c.replayed = replayable_loops(c.program, c.overwrites, _observed(c))
+
+
+def _clear(c: Compilation, is_lazy: bool) -> None:
+    arguments = zip(c.points_to.arguments, c.request.arguments, strict=True)
+    clear_shadows(c.program, {memory: each.uncleared for memory, each in arguments if each.uncleared}, is_lazy)
+
+
+def _has_threads(c: Compilation) -> bool:
+    return any(is_parallel(op) or op.opcode == "tape.launch" for op in c.program.walk())
+
+
+ADAPT = (
+    Pass("inner_threads", lambda c: c.facts.add(take_markers(c.program))),
+    Pass("discard_result", lambda c: discard_result(c.program), only_if=lambda c: not c.request.keeps_result),
+    _speed_on_bodies("unroll", unroll_short_loops, simplifies=True),
+    _speed_on_bodies("selection", select_by_index, simplifies=True),
+)
+"""On the function, ahead of all analysis."""
+
+
+def refine(parallel_lines: ParallelLines | None) -> tuple[Pass, ...]:
+    """On the function, once its memory is analysed."""
+
+    def mark(c: Compilation) -> None:
+        mark_parallel_loops(c.program, c.points_to, parallel_lines or {}, c.facts[InnerParallelLoops])
+
+    return (
+        _speed("threads", mark, only_if=lambda c: parallel_lines and not c.request.reports),
+        Pass("observed", lambda c: c.facts.add(Observed(observed_memory(c.program, c.points_to)))),
+        _speed("relax", lambda c: relax_arithmetic(c.program, c.points_to, _observed(c))),
+        _speed("hoist_loads", _each_body(lambda c, body: hoist_loads(body, c.points_to))),
+        _speed("zero_checks", _each_body(lambda c, body: postpone_zero_checks(body, _observed(c)))),
+        _speed("noalias", _each_body(lambda c, body: annotate_noalias(body, c.points_to))),
+        Pass("long_sums", lambda c: mark_long_sums(c.program, c.points_to), only_if=stages.is_reverse),
+    )
+
+
+REPLAY = _speed("replay", _find_replayed, only_if=lambda c: stages.is_reverse(c) and not c.request.split)
+
+REARRANGE = (
+    Pass("wide_sums", lambda c: widen_sums(c.program)),
+    _speed("dead_stores", lambda c: remove_dead_stores(c.program, _observed(c))),
+    _speed_on_bodies("forwarding", forward_shadow_stores),
+    _speed_on_bodies("wraparound", remove_wraparound, simplifies=True),
+    _speed_on_bodies("direction", ascend),
+)
+"""On the derivative. What they make can be differentiated again."""
+
+
+def finish(vector_bytes: int) -> tuple[Pass, ...]:
+    """On a derivative that is going to run."""
+
+    def has_masks(c: Compilation) -> bool:
+        return vector_bytes >= WITH_MASKS and is_enabled("vector_math")
+
+    return (
+        # A queue of partial sums ties iterations together, so with threads it has to wait until they are cut in blocks.
+        _speed_on_bodies("accumulators", merge_accumulations, only_if=lambda c: not _has_threads(c)),
+        _speed("clearing", partial(_clear, is_lazy=True)),
+        Pass("clear_at_entry", partial(_clear, is_lazy=False), only_if=lambda c: not is_enabled("clearing")),
+        Pass("outline", lambda c: thread_loops(c.program), only_if=_has_threads),
+        _speed_on_bodies("accumulators", merge_accumulations, only_if=_has_threads),
+        _speed_on_bodies("prefetch", prefetch_tape),
+        _speed_on_bodies("addresses", straighten_addresses, simplifies=True),
+        stages.DROP_CHECKS,
+        stages.VERIFY,
+        _speed_on_bodies("masks", mask_remainders, only_if=has_masks),
+        stages.LOWER,
+        _speed("vector_math", lambda c: offer_vector_math(c.program.module, vector_bytes)),
+    )
+
+
+Host = host  # OLD SPELLING

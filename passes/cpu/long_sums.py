@@ -1,16 +1,15 @@
 """Finds the float32 cotangents that a loop would sum, where the function's own sum is in float64.
 
 Those of values get a float64 variable in the reverse sweep. For memory, a mark after the loop lets
-`transform/wide_sums.py` use a float64 buffer. That costs a pass over the memory, so it is decided as the code runs:
+`ad/wide_sums.py` use a float64 buffer. That costs a pass over the memory, so it is decided as the code runs:
 
-    long_sum  args [pointer, position, size, is wanted, is allowed]: the loads in `payload` go through this pointer,
-              which lies at `position` in `size` bytes that the loop only reads
+    long_sum [pointer, position, size, is wanted, is allowed]: its `loads` go through this pointer, which lies at
+    `position` in `size` bytes that the loop only reads
 """
 
 from collections import defaultdict
 from functools import reduce
 
-from ..ad.reverse import LONG_SUM
 from ..analysis.activity import Activity, analyze_activity
 from ..analysis.points_to import PointsTo
 from ..analysis.precision import DoubleSums
@@ -21,9 +20,10 @@ from ..ir.builder import Builder
 from ..ir.memory import Memory
 from ..ir.operations import LOOPS
 from ..ir.ops import Function, Op, definition
-from ..ir.rewrite import uses
-from ..ir.types import F32, I64
+from ..ir.rewrite import Rewriter, erase_all
+from ..ir.types import F32
 from ..ir.values import FALSE, TRUE, Value, i64
+from ..loops.bodies import free_variables
 from ..loops.repeats import Repeats
 from ..program import Program
 
@@ -33,7 +33,7 @@ _ENTRIES_PER_LOAD = 16
 
 
 def mark_long_sums(program: Program, points_to: PointsTo) -> None:
-    if program.request.forward or not any(op.opcode == "fpext" for op in program.walk()):
+    if not any(op.opcode == "fpext" for op in program.walk()):
         return
     finder = _Finder(program, points_to, analyze_activity(program, points_to))
     nests = {mark: nest for function in program.functions for mark, nest in finder.mark(function).items()}
@@ -41,20 +41,21 @@ def mark_long_sums(program: Program, points_to: PointsTo) -> None:
         return
     for function, touches in trace_extents(program, points_to, set(nests)).items():
         tree = Tree(function.body)
-        for touch in touches:
-            mark, builder = touch.op, Builder([], touch.op.location)
-            position, size = touch.extent.position.build(builder, I64), touch.extent.size
-            mark.args += [position, size, *finder.conditions(mark, position, size, Repeats(tree, nests[mark], builder))]
-            ops = tree.region[mark].ops
-            ops[ops.index(mark) : ops.index(mark)] = builder.ops
-    for function in program.functions:
-        for region in function.body.regions():  # those of unknown extent go
-            region.ops = [op for op in region.ops if op not in nests or op.args[1:]]
+        with Rewriter(function.body) as rewriter:
+            for touch in touches:
+                mark, size = touch.op, touch.extent.size
+                builder = rewriter.before(mark)
+                position = touch.extent.position.build(builder)
+                conditions = finder.conditions(mark, position, size, Repeats(tree, nests[mark], builder))
+                mark.args += [position, size, *conditions]
+        erase_all(function.body, lambda op: op in nests and not op.rest)  # those of unknown extent
 
 
 class _Finder:
     def __init__(self, program: Program, points_to: PointsTo, activity: Activity) -> None:
-        self.program, self.points_to, self.activity = program, points_to, activity
+        self.program = program
+        self.points_to = points_to
+        self.activity = activity
         self.sums = DoubleSums(program, points_to, activity)
         self.changed: dict[Op, set[Memory]] = {}
         arguments = zip(points_to.arguments, program.request.arguments, strict=True)
@@ -62,27 +63,29 @@ class _Finder:
 
     def mark(self, function: Function) -> dict[Op, Op]:
         """Each mark, with the outermost loop in which its pointer and the contents of its memory stay the same."""
-        tree, groups = Tree(function.body), defaultdict(list)
+        tree = Tree(function.body)
+        groups: dict[tuple[Op, Value], list[Op]] = defaultdict(list)
         for op in function.body.walk():
             if op.opcode in LOOPS:
-                outer = (each for each in uses(op)[len(op.args) :] if each.type is F32 and not tree.contains(op, each))
+                outer = (each for each in free_variables(op) if each.type is F32)
                 self.program.wide_cotangents.update(filter(self.sums.feeding(op).__contains__, outer))
             elif self._is_summed(op):
-                base, loops = _offsets(op.args[0])[0], tree.loops_around(tree.region[op])
+                base, _ = _offsets(op.address)
+                loops = tree.loops_around(tree.region[op])
                 loops = [each for each in loops if not tree.contains(each, base) and self._only_reads(each, op)]
                 if any(op.result in self.sums.feeding(loop) for loop in loops):
                     groups[loops[-1], base].append(op)
-        marks = {}
-        for (nest, base), loads in groups.items():
-            mark, ops = Op(LONG_SUM, [base], loads=tuple(loads), location=nest.location), tree.region[nest].ops
-            ops.insert(ops.index(nest) + 1, mark)
-            marks[mark] = nest
+        with Rewriter(function.body) as rewriter:
+            marks = {
+                rewriter.after(nest).op("long_sum", [base], loads=tuple(loads)): nest
+                for (nest, base), loads in groups.items()
+            }
         return marks
 
     def _is_summed(self, op: Op) -> bool:
         if op.opcode != "load" or op.result.type is not F32 or op.result not in self.activity:
             return False
-        return not any(memory.mixed or memory.transient for memory in self.points_to(op.args[0]))
+        return not any(memory.mixed or memory.transient for memory in self.points_to(op.address))
 
     def _only_reads(self, loop: Op, load: Op) -> bool:
         if loop not in self.changed:
@@ -90,27 +93,28 @@ class _Finder:
             if any(op.opcode == "invoke" for op in ops):
                 ops += [op for function in self.program.functions[1:] for op in function.body.walk()]
             self.changed[loop] = {memory for op in ops for memory in self.points_to.changed(op)}
-        return self.changed[loop].isdisjoint(self.points_to(load.args[0]))
+        return self.changed[loop].isdisjoint(self.points_to(load.address))
 
     def conditions(self, mark: Op, position: Value, size: Value, repeats: Repeats) -> tuple[Value, Value]:
         """Whether an entry may get many terms, and whether a buffer is possible and not much dearer than the loop."""
         tree, builder = repeats.tree, repeats.builder
-        entries, around = builder.value("lshr", [size, i64(2)]), tree.loops_around(tree.region[mark])
-        runs_once = not around and tree.root is self.program.root.body
-        is_paid_for = runs_once and self.duplicated.isdisjoint(self.points_to(mark.args[0]))  # as its shadow is cleared
+        entries = builder.value("lshr", [size, i64(2)])
+        runs_once = not tree.loops_around(tree.region[mark]) and tree.root is self.program.root.body
+        is_paid_for = runs_once and self.duplicated.isdisjoint(self.points_to(mark.base))  # as its shadow is cleared
         wanted: list[Value] = [FALSE]
         affordable: list[Value] = [TRUE if is_paid_for else FALSE]
         aligned = [repeats.is_aligned(position)]
         for load in mark.loads:
             loops = tree.loops_around(tree.region[load], tree.region[mark])
             counted = [loop for loop in loops if load.result in self.sums.feeding(loop)]
-            visits, rounds = repeats.visits(load.args[0], loops, counted), repeats.rounds(loops)
+            visits = repeats.visits(load.address, loops, counted)
+            iterations = repeats.iterations(loops)
             wanted.append(builder.compare("sgt", visits, _SHORT))
             if len(counted) > 1:  # whatever the address, as in a convolution
-                wanted.append(builder.compare("sgt", rounds, builder.mul(entries, _SHORT)))
-            affordable.append(builder.compare("sgt", builder.mul(rounds, _ENTRIES_PER_LOAD), entries))
+                wanted.append(builder.compare("sgt", iterations, builder.mul(entries, _SHORT)))
+            affordable.append(builder.compare("sgt", builder.mul(iterations, _ENTRIES_PER_LOAD), entries))
             affordable.append(builder.compare("sgt", visits, _LONG))
-            aligned += [repeats.is_aligned(op.args[1]) for op in _offsets(load.args[0])[1] if op.stride % 4]
+            aligned += [repeats.is_aligned(op.index) for op in _offsets(load.address)[1] if op.stride % 4]
         allowed = [_joined(builder, "or", affordable), *aligned]
         return _joined(builder, "or", wanted), _joined(builder, "and", allowed)
 
@@ -120,7 +124,7 @@ def _offsets(pointer: Value) -> tuple[Value, list[Op]]:
     steps = []
     while op := definition(pointer, "offset"):
         steps.append(op)
-        pointer = op.args[0]
+        pointer = op.base
     return pointer, steps
 
 

@@ -1,45 +1,49 @@
-"""Turns the search for a largest or smallest entry into a search for its index, followed by one load.
+"""Arg-max recognition: turns the search for a largest or smallest entry into one for its index, and a load.
 
-The loop then carries no derivative, so it needs neither tape nor reverse.
+    for i in range(n):                          for i in range(n):
+        if x[i] > best: best = x[i]     =>          if x[i] > best: best, at = x[i], i
+    ... best ...                                ... (x[at] if at >= 0 else the initial best) ...
+
+The loop then carries no derivative, so it needs neither tape nor reverse. The load finds the value that the loop
+chose, as the loop writes no memory.
 """
 
+from ..analysis.polynomials import Polynomial
 from ..ir.builder import Builder
 from ..ir.operations import PURE
-from ..ir.ops import Op, Region, Var, definition
-from ..ir.rewrite import substitute
-from ..ir.types import PTR
-from ..ir.values import Value, i64
+from ..ir.ops import Carried, Op, Region, definition
+from ..ir.values import i64
 from ..loops.inner_loops import InnerLoop, for_each_inner_loop
 
 
 def select_by_index(body: Region) -> None:
-    reloaded: dict[Value, Value] = {}
-
-    def change(loop: InnerLoop) -> None:
-        if all(op.opcode in PURE or (op.opcode == "load" and op.is_plain) for op in loop.inside):
-            for initial, param, following, final in list(loop.op.carried()):
-                choice = definition(following, "select")
-                if param.type.is_float and choice and param in choice.args[1:]:
-                    reloaded.update(_rewrite(loop, choice, initial, param, final))
-
-    for_each_inner_loop(body, change)
-    substitute(body, reloaded)
+    for_each_inner_loop(body, _find_searches)
 
 
-def _rewrite(loop: InnerLoop, choice: Op, initial: Value, param: Var, final: Var) -> dict[Value, Value]:
-    keeps_first = choice.args[1] is param
-    load = definition(choice.args[1 + keeps_first], "load")
-    place = loop.progression(load.args[0]) if load and load in loop.inside else None  # an earlier one may be stale
-    if not load or not place:
-        return {}
+def _find_searches(loop: InnerLoop) -> None:
+    if all(op.opcode in PURE or (op.opcode == "load" and op.is_plain) for op in loop.inside):
+        for best in list(loop.op.carried()):
+            choice = definition(best.following, "select")
+            if best.param.type.is_float and choice and best.param in (choice.chosen, choice.otherwise):
+                _search_index(loop, best, choice)
+
+
+def _search_index(loop: InnerLoop, best: Carried, choice: Op) -> None:
+    keeps_if_true = choice.chosen is best.param
+    load = definition(choice.otherwise if keeps_if_true else choice.chosen, "load")
+    if load is None or load not in loop.inside:  # what was loaded ahead of the loop may have been overwritten since
+        return
+    if (pattern := loop.pattern(load)) is None:
+        return
     so_far, found = loop.op.carry(i64(-1))
-    indices = [so_far, loop.index] if keeps_first else [loop.index, so_far]
-    loop.op.body.yields.append(Builder(loop.op.body.ops, choice.location).select(choice.args[0], *indices))
+    indices = (so_far, loop.index) if keeps_if_true else (loop.index, so_far)
+    loop.op.body.yields.append(Builder(loop.op.body.ops, choice.location).select(choice.condition, *indices))
     after = loop.after
     branch = after.branch(after.compare("sge", found, 0))
     branch.is_repeat = True  # a check of bounds would keep the search alive where only the gradient is wanted
-    with after.inside(branch.body):
-        address = after.offset(place[0].build(after, PTR), found, place[1])
-        branch.body.yields.append(after.load(final.type, address, alignment=load.alignment))
-    branch.regions[1].yields.append(initial)
-    return {final: branch.add_result(final.type)}
+    was_found, was_not = branch.regions
+    with after.inside(was_found):
+        address = pattern.address(Polynomial.of(found)).build(after)
+        was_found.yields.append(after.load(best.final.type, address, alignment=load.alignment))
+    was_not.yields.append(best.initial)
+    loop.rewriter.substitute(best.final, branch.add_result(best.final.type))

@@ -1,10 +1,17 @@
-"""Tells LLVM's vectoriser of a vector form for each call of a math function that need not be exact."""
+"""Vector function mapping: tells LLVM's vectoriser of a vector form for each math call that need not be exact.
+
+    for i in range(n):          =>          for i in range(0, n, 8):
+        y[i] = exp(x[i])                        y[i : i + 8] = vector.exp(x[i : i + 8])
+
+The forms of `vector_math` are within 4 ulp, so only the calls that `relax` or the user's fastmath has freed get one.
+Where masks are cheap, the loop's tail is folded into a masked last vector, which computes the same lanes.
+"""
 
 from dataclasses import replace
 
 from ..calculus.partials import function_of
 from ..codegen.instructions import math_symbol
-from ..ir.ops import Global, Module, Region
+from ..ir.ops import Global, Graph, Module, Region
 from ..ir.types import PTR, array
 from ..ir.values import symbol
 from ..loops.inner_loops import InnerLoop, for_each_inner_loop
@@ -18,7 +25,7 @@ def calls_vector_math(loop: InnerLoop) -> bool:
 
 
 def mask_remainders(body: Region) -> None:
-    """Otherwise the rounds that fill no vector call the C library, and take most of a short loop's time."""
+    """Otherwise the iterations that fill no vector call the C library, and take most of a short loop's time."""
 
     def mark(loop: InnerLoop) -> None:
         if calls_vector_math(loop):
@@ -28,22 +35,25 @@ def mask_remainders(body: Region) -> None:
 
 
 def offer_vector_math(module: Module, vector_bytes: int) -> None:
-    variants, is_masked = {}, vector_bytes >= WITH_MASKS
-    for op in [op for graph in module.graphs.values() for block in graph.blocks for op in block.ops]:
+    variants: dict[str, Graph] = {}
+    is_masked = vector_bytes >= WITH_MASKS
+    for op in [op for graph in module.graphs.values() for op in graph.walk()]:
         function = function_of(op.callee) if op.callee and "contract" in op.flags else None
         if function not in FORMULAS or function is None or op.callee != math_symbol(function, op.result.type):
             continue
-        type, mappings = op.result.type, []
+        type = op.result.type
+        mappings = []
         # On some processors LLVM keeps to 32 bytes though there are more.
         for lanes in sorted({min(vector_bytes, 32) // 8, vector_bytes // 8, vector_bytes // type.size}):
             name = f"vector.{function}.{lanes}x{type}"
             if name not in variants:
                 variants[name] = vector_function(name, function, op.callee or "", type, lanes, is_masked)
-            shape = f"{'M' if is_masked else 'N'}{lanes}{'v' * len(op.args[1:])}"
+            shape = f"{'M' if is_masked else 'N'}{lanes}{'v' * len(op.arguments)}"
             mappings.append(f"_ZGV_LLVM_{shape}_{op.callee}({name})")
         op.abi = replace(op.abi, attributes=f'"vector-function-abi-variant"="{",".join(mappings)}"')
     if variants:
         module.graphs.update(variants)
-        type, members = array(PTR, len(variants)), ", ".join(repr(symbol(name)) for name in variants)
+        type = array(PTR, len(variants))
+        members = ", ".join(repr(symbol(name)) for name in variants)
         text = f'@llvm.compiler.used = appending global {type} [{members}], section "llvm.metadata"'
         module.globals["llvm.compiler.used"] = Global(text, type, constant=False)

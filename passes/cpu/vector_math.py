@@ -161,8 +161,10 @@ FORMULAS: dict[str, Callable[..., tuple[Term, Term | None]]] = {
 
 def vector_function(name: str, function: str, scalar_symbol: str, type: Type, lanes: int, is_masked: bool) -> Graph:
     """A masked form takes, last, which lanes count. Even an unmasked one may be given poison in lanes that do not."""
-    params, entry, usual, unusual = [Var(vector(type, lanes)) for _ in PARTIALS[function]], Block(), Block(), Block()
-    builder, masks = Builder(entry.ops), [Var(vector(BOOL, lanes))] * is_masked
+    params = [Var(vector(type, lanes)) for _ in PARTIALS[function]]
+    masks = [Var(vector(BOOL, lanes))] if is_masked else []
+    entry, usual, unusual = Block(), Block(), Block()
+    builder = Builder(entry.ops)
     operands = [builder.value("freeze", [x]) for x in params]
     for mask in masks:
         operands = [builder.value("select", [mask, x, const(x.type, 1.0)], x.type) for x in operands]

@@ -1,53 +1,79 @@
-"""Gives inner loops a version without negative indices, broadcast axes or checks of bounds, chosen beforehand."""
+"""Loop versioning: a copy of an innermost loop without negative indices, broadcast axes or checks of bounds.
 
+    for i in range(n):                          if k >= 0 and k + n - 1 >= 0:
+        j = k + i                                   for i in range(n): ... x[k + i] ...
+        ... x[j + size if j < 0 else j] ...  =>   else:
+                                                    the loop as it was
+
+The copy's addresses are add-recurrences, so it can vectorise. It runs only where a test ahead of the loop shows that
+every iteration would choose as it assumes: an add-recurrence that cannot wrap has the sign that both its ends have.
+"""
+
+from ..analysis.addresses import AddRecurrence
+from ..analysis.polynomials import Polynomial
 from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import substitute
-from ..ir.types import I64
-from ..ir.values import FALSE, TRUE, Value, i64, integer_of
-from ..loops.inner_loops import InnerLoop, for_each_inner_loop, two_versions
+from ..ir.types import BOOL, I64
+from ..ir.values import FALSE, TRUE, Value, const, i64, integer_of
+from ..loops.bodies import version_loop
+from ..loops.comparisons import sign_test
+from ..loops.inner_loops import InnerLoop, for_each_inner_loop
 
-_SIGN_TESTS = {("slt", 0): FALSE, ("sgt", -1): TRUE}  # and their outcomes without a negative operand
 _LONGEST_STEP = 1 << 12  # no loop runs long enough for such steps to wrap around
 
 
 def remove_wraparound(body: Region) -> None:
-    for_each_inner_loop(body, _split)
+    for_each_inner_loop(body, lambda loop: _Specialization(loop).apply())
 
 
-def _split(loop: InnerLoop) -> Op | None:
-    builder, op = loop.before, loop.op
-    always: dict[Value, Value] = {}
-    usually: dict[Value, Value] = {}
-    usual: Value = TRUE
-    for suspicion in dict.fromkeys(arg for inner in loop.inside for arg in inner.args if _is_suspicion(arg)):
-        usually[suspicion] = FALSE
-        usual = builder.value("and", [usual, builder.negate(suspicion)])
-    for test in loop.inside:
-        if advancing := _advancing(loop, test):
-            usually[test.result] = advancing
-            holds = test.args[0] if advancing is test.args[1] else builder.negate(test.args[0])
-            usual = builder.value("and", [usual, holds])
-        outcome = _outcome(test)
-        progression = loop.progression(test.args[0]) if outcome else None
-        if not outcome or not progression or not 0 < abs(progression[1]) <= _LONGEST_STEP:
-            continue
-        first, step = progression
-        last = first + (loop.polynomials(loop.count) - 1) * step
-        ends = (first, last) if step > 0 else (last, first)
-        if not ends[0].terms:
-            if 0 <= ends[0].constant < 1 << 32:
-                always[test.result] = outcome
-            continue
-        usually[test.result] = outcome
-        for end in ends:
-            usual = builder.value("and", [usual, builder.compare("sge", end.build(builder, I64), 0)])
-    substitute(op.body, always)
-    if not usually:
-        return None
-    choice, fast, general = two_versions(loop, usual)
-    substitute(fast.body, usually)
-    general.is_cold = True
-    return choice
+class _Specialization:
+    def __init__(self, loop: InnerLoop) -> None:
+        self.loop = loop
+        self.always: dict[Value, Value] = {}
+        self.usually: dict[Value, Value] = {}
+        self.is_usual: Value = TRUE
+
+    def apply(self) -> None:
+        loop = self.loop
+        for suspicion in dict.fromkeys(arg for op in loop.inside for arg in op.args if _is_suspicion(arg)):
+            self.usually[suspicion] = FALSE
+            self._require(loop.before.negate(suspicion))
+        for op in loop.inside:
+            if op.opcode == "select":
+                self._assume_no_broadcast(op)
+            elif (outcome := _outcome_if_natural(op)) and (index := loop.recurrence(op.left)):
+                self._assume_natural(index, op.result, outcome)
+        substitute(loop.op.body, self.always)
+        if self.usually:
+            substitute(version_loop(loop.op, self.is_usual).body, self.usually)
+
+    def _require(self, condition: Value) -> None:
+        self.is_usual = self.loop.before.value("and", [self.is_usual, condition])
+
+    def _assume_no_broadcast(self, choice: Op) -> None:
+        """For a choice, the same in the whole loop, between a moving index and zero."""
+        varying = self.loop.varying
+        if choice.condition in varying:
+            return
+        if choice.chosen in varying and choice.otherwise is i64(0):
+            self.usually[choice.result] = choice.chosen
+            self._require(choice.condition)
+        elif choice.otherwise in varying and choice.chosen is i64(0):
+            self.usually[choice.result] = choice.otherwise
+            self._require(self.loop.before.negate(choice.condition))
+
+    def _assume_natural(self, index: AddRecurrence, test: Value, outcome: Value) -> None:
+        loop, step = self.loop, index.step.number
+        if not step or abs(step) > _LONGEST_STEP:
+            return
+        first, last = index.at(Polynomial()), index.at(loop.polynomials(loop.count) - 1)
+        lowest, highest = (first, last) if step > 0 else (last, first)
+        if lowest.terms:
+            self.usually[test] = outcome
+            for end in (lowest, highest):
+                self._require(loop.before.compare("sge", end.build(loop.before), 0))
+        elif 0 <= lowest.constant < 1 << 32:
+            self.always[test] = outcome
 
 
 def _is_suspicion(value: Value) -> bool:
@@ -55,22 +81,11 @@ def _is_suspicion(value: Value) -> bool:
     return op is not None and op.is_suspicion
 
 
-def _advancing(loop: InnerLoop, op: Op) -> Value | None:
-    """The moving one of two indices between which the whole loop chooses, the other being zero."""
-    if op.opcode != "select" or op.args[0] in loop.varying or i64(0) not in op.args[1:]:
+def _outcome_if_natural(op: Op) -> Value | None:
+    """The result of an operation that only looks at the sign of its left operand."""
+    if op.opcode not in ("icmp", "ashr") or op.left.type is not I64:
         return None
-    return next((arg for arg in op.args[1:] if arg in loop.varying), None)
-
-
-def _outcome(test: Op) -> Value | None:
-    if len(test.args) != 2 or test.args[0].type is not I64:
-        return None
-    if test.opcode == "ashr" and integer_of(test.args[1]) == 63:
-        return i64(0)
-    if test.opcode != "icmp":
-        return None
-    return (
-        _SIGN_TESTS.get((test.predicate, integer_of(test.args[1]) or 0))
-        if integer_of(test.args[1]) is not None
-        else None
-    )
+    if op.opcode == "ashr":
+        return i64(0) if integer_of(op.right) == 63 else None
+    holds = sign_test(op)
+    return None if holds is None else const(BOOL, holds)

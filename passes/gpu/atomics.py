@@ -11,6 +11,7 @@ from ..errors import Refusal
 from ..ir.builder import Builder
 from ..ir.memory import Memory, Origin, Space
 from ..ir.ops import Cell, Op, Region
+from ..ir.rewrite import Rewriter, erase_all
 from ..ir.values import FALSE, TRUE, Value, const, zero
 from ..scalar.promote import promote
 from .emit import RELAXED, atomic, calls, expand, when
@@ -29,11 +30,10 @@ def is_extremum(op: Op) -> bool:
 def pin_extrema(body: Region) -> None:
     """The winner is found by equality, so its value must be saved: computed again, it might round otherwise."""
 
-    def pin(op: Op, builder: Builder) -> None:
-        op.args.append(builder.value("gpu.pin", op.args[2:]))
-        builder.ops.append(op)
-
-    expand(body, is_extremum, pin)
+    with Rewriter(body) as rewriter:
+        for op in filter(is_extremum, body.walk()):
+            _, value = op.arguments
+            op.args.append(rewriter.before(op).value("gpu.pin", [value]))
 
 
 def lower_atomics(body: Region) -> None:
@@ -42,10 +42,11 @@ def lower_atomics(body: Region) -> None:
             lower_offer(builder, *op.args)
             return None
         if op.opcode == "gpu.pin":
-            return op.args[0]
+            return op.value
         if op.opcode == "gpu.claim":
             return _claim(builder, *op.args)
-        kind, (pointer, value) = kind_of(op), op.args[1:3]
+        kind = kind_of(op)
+        pointer, value, *_ = op.arguments
         if kind in ("max", "min"):  # numba-cuda ignores a NaN that is offered, and keeps one that is there
             loser = const(value.type, -math.inf if kind == "max" else math.inf)
             value = builder.select(builder.compare("uno", value, value), loser, value)
@@ -65,27 +66,30 @@ def _claim(builder: Builder, value: Value, pointer: Value, shadow: Value) -> Val
 
 
 def sum_outside_loops(body: Region) -> None:
-    """Additions to one address in a loop become one after it, where nothing but additions touches the shadow."""
+    """Scalar replacement: additions to one address in a loop become one after it, and so one atomic.
+
+    This only reorders additions, as nothing else touches that shadow.
+    """
     tree, ops = Tree(body), body.walk()
     observed = {memory for op in ops if op.opcode != "accumulate" for memory in touched(op, Space.SHADOW)}
-    for op in ops:
-        if op.opcode != "accumulate" or not observed.isdisjoint(touched(op, Space.SHADOW)):
-            continue
-        value, pointer = op.args
-        loops = [loop for loop in tree.loops_around(tree.region[op]) if not tree.contains(loop, pointer)]
-        if not loops:
-            continue
-        total, is_reached = Cell(zero(value.type)), Cell(FALSE)  # else the address may be out of bounds
-        inside, after = Builder([], op.location), Builder([], op.location)
-        inside.set(total, inside.value("fadd", [inside.get(total), value], flags=SUM_FLAGS))
-        inside.set(is_reached, TRUE)
-        with when(after, after.get(is_reached)):
-            op.args[0] = after.get(total)
-            after.ops.append(op)
-        here, outer = tree.region[op].ops, tree.region[loops[-1]].ops
-        here[here.index(op) : here.index(op) + 1] = inside.ops
-        outer[outer.index(loops[-1]) + 1 : outer.index(loops[-1]) + 1] = after.ops
+    with Rewriter(body) as rewriter:
+        for op in ops:
+            if op.opcode == "accumulate" and observed.isdisjoint(touched(op, Space.SHADOW)):
+                loops = [loop for loop in tree.loops_around(tree.region[op]) if not tree.contains(loop, op.address)]
+                if loops:
+                    _sum_in_register(op, loops[-1], rewriter)
     promote(body)
+
+
+def _sum_in_register(update: Op, loop: Op, rewriter: Rewriter) -> None:
+    total = Cell(zero(update.accessed_type))
+    is_reached = Cell(FALSE)  # if not, the address may be out of bounds
+    inside, after = rewriter.before(update), rewriter.after(loop)
+    inside.set(total, inside.value("fadd", [inside.get(total), update.value], flags=SUM_FLAGS))
+    inside.set(is_reached, TRUE)
+    rewriter.erase(update)
+    with when(after, after.get(is_reached)):
+        after.ops.append(update.copy([after.get(total), update.address]))
 
 
 def accumulate_safely(body: Region, owned: Collection[Memory]) -> None:
@@ -119,17 +123,19 @@ def require_alignment(
 
 def take_cotangents_once(body: Region, owned: Collection[Memory]) -> None:
     """Threads may all store one value at one address. Then just one of them must get its cotangent."""
+    exchanged: set[Op] = set()
     for region in body.regions():
         accesses = [op for op in region.ops if op.regions or op.opcode == "call" or touched(op, Space.SHADOW)]
         for load, store in pairwise(accesses):
-            is_pair = (load.opcode, store.opcode) == ("load", "store") and load.args[0] is store.args[1]
-            if is_pair and store.args[0] is zero(load.result.type) and _is_contended(store, owned):
+            is_pair = (load.opcode, store.opcode) == ("load", "store") and load.address is store.address
+            if is_pair and store.value is zero(load.result.type) and _is_contended(store, owned):
                 size = load.result.type.size
                 load.become(
                     "atomicrmw", [store.address, store.value], operator="xchg", ordering=RELAXED, alignment=size
                 )
                 load.access = None
-                region.ops.remove(store)
+                exchanged.add(store)
+    erase_all(body, exchanged.__contains__)
 
 
 def _is_contended(op: Op, owned: Collection[Memory]) -> bool:

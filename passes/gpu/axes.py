@@ -10,7 +10,8 @@ from ..analysis.polynomials import Monomial, Polynomial
 from ..analysis.tree import Tree
 from ..ir.ops import Op, Region, definition
 from ..ir.types import I64
-from ..ir.values import FALSE, TRUE, Value
+from ..ir.values import Value
+from ..loops.comparisons import NEGATED, guards_of, implied_comparisons
 from .coordinates import Register, ThreadPolynomials
 from .interface import ArrayLayout, Formula, Premise
 
@@ -45,34 +46,25 @@ class Axes:
         return index.substituted({atom: self.polynomials.count(atom) - 1 for atom in moving}) + 1
 
     def _guards(self, op: Op, index: Polynomial) -> Iterator[Polynomial]:
-        region = self.tree.region[op]
-        while owner := self.tree.owner.get(region):
-            facts = self._facts(owner.args[0], region is owner.body) if owner.opcode == "if" else ()
-            for smaller, larger, is_signed in facts:
-                shift = smaller - index
-                if not (shift.symbolic if is_signed else shift):
-                    yield larger - shift
-            region = self.tree.region[owner]
+        for guard in guards_of(op, self.tree):
+            for test, truth in implied_comparisons(*guard):
+                if (bound := self._bound_from(test, truth, index)) is not None:
+                    yield bound
 
-    def _facts(self, condition: Value, truth: bool) -> Iterator[tuple[Polynomial, Polynomial, bool]]:
-        """Pairs of which the first is less than the second, if `condition` has this truth."""
-        op = definition(condition, "and", "or", "xor", "select", "icmp")
-        if op is None:
-            return
-        if op.opcode == "icmp" and op.args[0].type is I64 and op.predicate not in ("eq", "ne"):
-            is_less, is_strict = (op.predicate[1] == "l") == truth, (op.predicate[2] == "t") == truth
-            smaller, larger = map(self.polynomials, op.args if is_less else op.args[::-1])
-            if is_strict or op.predicate[0] == "s":
-                yield smaller, larger if is_strict else larger + 1, op.predicate[0] == "s"
-        elif op.opcode == "xor" and op.args[1] is TRUE:
-            yield from self._facts(op.args[0], not truth)
-        elif op.opcode == ("and" if truth else "or"):
-            for part in op.args:
-                yield from self._facts(part, truth)
-        elif op.opcode == "select" and (ruled_out := FALSE if truth else TRUE) in op.args[1:]:
-            takes_first = op.args[2] is ruled_out
-            yield from self._facts(op.args[0], takes_first)
-            yield from self._facts(op.args[1 if takes_first else 2], truth)
+    def _bound_from(self, test: Op, truth: bool, index: Polynomial) -> Polynomial | None:
+        """What `index` is below, if the comparison has this truth."""
+        if test.left.type is not I64 or test.predicate in ("eq", "ne"):
+            return None
+        relation = test.predicate[1:] if truth else NEGATED[test.predicate[1:]]
+        smaller, larger = self.polynomials(test.left), self.polynomials(test.right)
+        if relation in ("gt", "ge"):
+            smaller, larger = larger, smaller
+        shift, is_strict = smaller - index, relation in ("lt", "gt")
+        if test.predicate.startswith("u"):
+            return larger if is_strict and not shift else None
+        if shift.terms:
+            return None
+        return larger - shift if is_strict else larger - shift + 1
 
     def _formula(self, bound: Polynomial) -> Formula | None:
         terms = []
@@ -86,5 +78,5 @@ class Axes:
     def _name(self, atom: Value) -> int | str | None:
         if isinstance(atom, Register):
             return atom.name if atom.is_extent else None
-        value = widening.args[0] if (widening := definition(atom, "sext")) else atom
+        value = widening.value if (widening := definition(atom, "sext")) else atom
         return next((position for position, param in enumerate(self.params) if param is value), None)

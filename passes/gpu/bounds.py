@@ -15,6 +15,7 @@ from ..analysis.polynomials import Polynomial, Polynomials
 from ..ir.builder import Builder
 from ..ir.memory import Origin
 from ..ir.ops import Cell, Location, Op, Region
+from ..ir.rewrite import Rewriter
 from ..ir.types import I32, I64
 from ..ir.values import Value, const, i64, zero
 from ..scalar.promote import promote
@@ -34,30 +35,28 @@ class Bounds:
         """Returns the line of each access that it checks."""
         lines: list[Location | None] = []
         strayed = Cell(zero(I32))
-        for region in self.body.regions():
-            ops, region.ops = region.ops, []
-            for op in ops:
-                builder = Builder(region.ops, op.location)
+        with Rewriter(self.body) as rewriter:
+            for op in [op for region in self.body.regions() for op in region.ops]:
+                builder = rewriter.before(op)
                 if (access := self._shadowed(op, activity)) and (is_inside := self._is_inside(builder, *access)):
                     lines.append(op.location)
                     builder.set(strayed, builder.select(is_inside, builder.get(strayed), const(I32, len(lines))))
-                region.ops.append(op)
-        if lines:
-            ops, end = self.body.ops, Builder([])
+            if not lines:
+                return lines
+            turn = next((op for op in self.body.ops if op.opcode == "gpu.turn"), None)
+            end = rewriter.before(turn) if turn else Builder(self.body.ops)
             end.op("gpu.strayed", [end.get(strayed)])
-            turn = next((place for place, op in enumerate(ops) if op.opcode == "gpu.turn"), len(ops))
-            ops[turn:turn] = end.ops
-            promote(self.body)
+        promote(self.body)
         return lines
 
     def _shadowed(self, op: Op, activity: Activity) -> tuple[Value, int] | None:
         """The address and size of an access, if its shadow is used too."""
         if op.opcode == "load" and op.result in activity:
-            return op.args[0], op.result.type.size
+            return op.address, op.result.type.size
         if op.opcode == "store":
             value, address = op.args
         elif calls(op, ATOMIC):
-            address, value = op.args[1:3]
+            address, value = op.arguments[:2]
         else:
             return None
         return (address, value.type.size) if any(memory in activity for memory in self.points_to(address)) else None
@@ -87,8 +86,8 @@ class Bounds:
     def _span(self, builder: Builder, start: Op) -> tuple[Value, Value]:
         """The offset of an array's lowest byte, and the length from there to its end."""
         if start.opcode == "alloca":
-            return i64(0), builder.mul(builder.resize(start.args[0], I64), start.element.size)
-        if (layout := self.layouts.get(start.args[0])) is None:
+            return i64(0), builder.mul(builder.resize(start.count, I64), start.element.size)
+        if (layout := self.layouts.get(start.base)) is None:
             return i64(0), self.shared.size_of(start.number)
         count = self.body.params[layout.count]
         if not layout.strided:
@@ -107,7 +106,7 @@ class Bounds:
 
     def _within_axes(self, builder: Builder, start: Op, address: Value) -> Iterator[Value]:
         """An index past the end of a strided array's row lands between its entries, where its span does not show."""
-        layout = self.layouts.get(start.args[0]) if start.opcode == "argument" else None
+        layout = self.layouts.get(start.base) if start.opcode == "argument" else None
         if layout is None or len(layout.strided) < 2:
             return
         axes = self._axes(layout)

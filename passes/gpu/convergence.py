@@ -8,8 +8,10 @@ also ends the forward sweep with the operation `gpu.turn`.
 from ..analysis.tree import Tree
 from ..ir.builder import Builder
 from ..ir.ops import Cell, Op, Region
+from ..ir.rewrite import Rewriter
 from ..ir.types import I32, I64
 from ..ir.values import FALSE, TRUE, Value, undef, zero
+from ..scalar.promote import promote
 from .emit import ALL_LANES, BALLOT, MATCH, SYNCWARP, TALLY, ballot, calls, expand, when
 from .interface import BARRIER, COUNT, SHUFFLE
 from .variance import varying_in_block
@@ -26,6 +28,10 @@ def orders_memory(op: Op) -> bool:
 def is_warp_operation(op: Op) -> bool:
     """Each takes the mask of its lanes first."""
     return calls(op, SHUFFLE, BALLOT, MATCH, SYNCWARP)
+
+
+def is_collective(op: Op) -> bool:
+    return is_barrier(op) or is_warp_operation(op)
 
 
 def divergent_operations(body: Region) -> list[Op]:
@@ -64,21 +70,21 @@ def _call_the_roll(body: Region) -> None:
     A lane that is done votes no, once. The reverse sweep gets the masks as it gets any value, so there each operation
     waits for just the lanes that took part in it.
     """
-    present, start, end = Cell(ALL_LANES), Builder([]), Builder(body.ops)
-    start.set(present, ballot(start, ALL_LANES, TRUE))
-    last = ballot(end, end.get(present), FALSE).op
-
-    def vote_first(op: Op, builder: Builder) -> None:
-        whole_warp = TRUE if is_barrier(op) else builder.compare("eq", op.args[1], ALL_LANES)
-        with when(builder, whole_warp):
-            builder.set(present, ballot(builder, builder.get(present), TRUE))
-        if not is_barrier(op):
-            op.args[1] = builder.select(whole_warp, builder.get(present), op.args[1])
-        builder.ops.append(op)
-
-    body.ops[:0] = start.ops
-    ours = (start.ops[0], last)
-    expand(body, lambda op: (is_barrier(op) or is_warp_operation(op)) and op not in ours, vote_first)
+    meetings = list(filter(is_collective, body.walk()))
+    present = Cell(ALL_LANES)
+    with Rewriter(body) as rewriter:
+        start, end = rewriter.at_start(body), Builder(body.ops)
+        start.set(present, ballot(start, ALL_LANES, TRUE))
+        ballot(end, end.get(present), FALSE)
+        for op in meetings:
+            builder = rewriter.before(op)
+            mask, *others = [ALL_LANES] if is_barrier(op) else op.arguments
+            whole_warp = TRUE if is_barrier(op) else builder.compare("eq", mask, ALL_LANES)
+            with when(builder, whole_warp):
+                builder.set(present, ballot(builder, builder.get(present), TRUE))
+            if not is_barrier(op):
+                op.args = [op.target, builder.select(whole_warp, builder.get(present), mask), *others]
+    promote(body)
 
 
 def _attend_barriers(body: Region) -> None:
@@ -92,7 +98,7 @@ def _attend_barriers(body: Region) -> None:
     def count_threads(op: Op, builder: Builder) -> Value | None:
         if has_votes:
             builder.call(TALLY, [TRUE], I32)
-        count = builder.call(COUNT, op.args[1:] or [TRUE], I32).result
+        count = builder.call(COUNT, op.arguments or [TRUE], I32).result
         return count if op.results else None
 
     expand(body, is_barrier, count_threads)
@@ -114,7 +120,7 @@ def lower_barriers(body: Region, aligned: bool) -> None:
 
     def emit(op: Op, builder: Builder) -> Value | None:
         if op.results:
-            return builder.call("llvm.nvvm.barrier.cta.red.popc" + suffix, [zero(I32), op.args[1]], I32).result
+            return builder.call("llvm.nvvm.barrier.cta.red.popc" + suffix, [zero(I32), *op.arguments], I32).result
         builder.call("llvm.nvvm.barrier.cta.sync" + suffix, [zero(I32)])
         return None
 

@@ -36,7 +36,7 @@ _register = cache(Register)
 class ThreadPolynomials(Polynomials):
     def __init__(self, body: Region, geometry: Geometry) -> None:
         super().__init__()
-        self.loops: dict[Value, Op] = {op.body.params[0]: op for op in body.walk() if op.opcode in LOOPS}
+        self.loops: dict[Value, Op] = {op.loop_index: op for op in body.walk() if op.opcode in LOOPS}
         read = [AXES.index(register.axis) + 1 for op in body.walk() if (register := _read_by(op))]
         self.axes = AXES[: geometry.rank or max(read, default=1)]
         self.block = geometry.block
@@ -53,11 +53,11 @@ class ThreadPolynomials(Polynomials):
 
     def expand(self, value: Value) -> Polynomial | None:
         if widening := definition(value, "zext", "sext"):
-            return self._widened(widening.args[0], widening.opcode == "sext")
+            return self._widened(widening.value, widening.opcode == "sext")
         if choice := definition(value, "select"):  # the wraparound of negative indices
-            test = definition(choice.args[0], "icmp")
-            is_sign_test = test is not None and test.predicate == "slt" and integer_of(test.args[1]) == 0
-            return self(choice.args[2]) if test and is_sign_test and self.is_natural(self(test.args[0])) else None
+            test = definition(choice.condition, "icmp")
+            is_sign_test = test is not None and test.predicate == "slt" and integer_of(test.right) == 0
+            return self(choice.otherwise) if test and is_sign_test and self.is_natural(self(test.left)) else None
         return super().expand(value) if value.type.bits == 64 else None
 
     def _widened(self, value: Value, signed: bool) -> Polynomial | None:
@@ -80,7 +80,7 @@ class ThreadPolynomials(Polynomials):
         """How many values a coordinate or the index of a loop takes."""
         if isinstance(atom, Register):
             return self.register("n" + atom.kind, atom.axis)
-        return self(self.loops[atom].args[0])
+        return self(self.loops[atom].count)
 
 
 def _read_by(op: Op) -> Register | None:

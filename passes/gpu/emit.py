@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from ..ir.builder import Builder
 from ..ir.ops import Op, Region, Var
-from ..ir.rewrite import substitute
+from ..ir.rewrite import Rewriter
 from ..ir.types import F32, F64, I32, I64
 from ..ir.values import Value, const, i64
 from ..scalar.promote import promote
@@ -28,18 +28,12 @@ def calls(op: Op, *prefixes: str) -> bool:
 
 def expand(body: Region, matches: Callable[[Op], bool], emit: Callable[[Op, Builder], Value | None]) -> None:
     """Replaces each matching operation by what `emit` writes, which may use cells and returns the new result."""
-    replacements: dict[Value, Value] = {}
-    for region in body.regions():
-        ops, region.ops = region.ops, []
-        for op in ops:
-            if not matches(op):
-                region.ops.append(op)
-            elif (result := emit(op, Builder(region.ops, op.location))) is not None:
-                replacements[op.result] = result
-    for old, new in replacements.items():
-        while new in replacements:
-            new = replacements[old] = replacements[new]
-    substitute(body, replacements)
+    with Rewriter(body) as rewriter:
+        for op in list(filter(matches, body.walk())):
+            builder = rewriter.before(op)
+            if (result := emit(op, builder)) is not None:
+                rewriter.substitute(op.result, result)
+            rewriter.erase(op)
     promote(body)
 
 

@@ -47,7 +47,7 @@ def _barrier(op: Op, sweep: ReverseSweep) -> None:
 
 
 def _warp_barrier(op: Op, sweep: ReverseSweep) -> None:
-    sweep.builder.call(SYNCWARP, op.args[1:])
+    sweep.builder.call(SYNCWARP, op.arguments)
 
 
 def _shuffle(op: Op, sweep: ReverseSweep) -> None:

@@ -32,8 +32,13 @@ def order_dependent(body: Region) -> list[Op]:
 
 class Hazards:
     def __init__(self, body: Region, points_to: PointsTo, activity: Activity, shared: frozenset[Memory]) -> None:
-        self.ops, self.tree, self.points_to, self.activity = body.walk(), Tree(body), points_to, activity
-        self.shared, self.ordered, self.delays = shared, order_dependent(body), Delays(body)
+        self.ops = body.walk()
+        self.tree = Tree(body)
+        self.points_to = points_to
+        self.activity = activity
+        self.shared = shared
+        self.ordered = order_dependent(body)
+        self.delays = Delays(body)
 
     def check_results(self) -> None:
         """This much holds for forward mode too."""
@@ -133,6 +138,6 @@ class Hazards:
 
 
 def _at_two_fixed_entries(left: Op, right: Op) -> bool:
-    one, other = (Polynomials()(op.args[1]) for op in (left, right))
+    one, other = (Polynomials()(op.arguments[0]) for op in (left, right))
     is_fixed = one.terms == other.terms and all(definition(term, "argument") for term in one.atoms)
     return is_fixed and one.constant != other.constant

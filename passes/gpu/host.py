@@ -16,7 +16,7 @@ from enum import IntEnum
 from ..ir.builder import Builder
 from ..ir.ops import Graph, Location, Module, Op
 from ..ir.printer import print_module
-from ..ir.rewrite import clone_graph
+from ..ir.rewrite import Rewriter, clone_graph
 from ..ir.types import I64, PTR, integer
 from ..ir.values import Value, i64, integer_of, symbol
 from .emit import FENCE, REGISTER, calls
@@ -78,23 +78,25 @@ declare void @emulator.within(i64, ptr, i64, ptr, i64)
 
 class _Instrumenter:
     def __init__(self, graph: Graph, sites: list[Site]) -> None:
-        self.graph, self.sites, self.builder = graph, sites, Builder([])
-        self.definitions: dict[Value, Op] = {r: op for block in graph.blocks for op in block.ops for r in op.results}
+        self.graph = graph
+        self.sites = sites
+        self.builder = Builder([])
+        self.definitions: dict[Value, Op] = {r: op for op in graph.walk() for r in op.results}
 
     def run(self) -> None:
-        for block in self.graph.blocks:
-            ops, block.ops = block.ops, []
-            for op in ops:
-                self.builder = Builder(block.ops, op.location)
+        with Rewriter(self.graph) as rewriter:
+            for op in self.graph.walk():
+                self.builder = rewriter.before(op)
                 if calls(op, REGISTER):
                     self._define(op, self._register((op.callee or "").removeprefix(REGISTER)))
                 elif calls(op, FENCE, "llvm.nvvm.nanosleep"):
                     self._request(op, [])
                 elif calls(op, "llvm.nvvm.", PRINT, TRAP):
-                    self._request(op, op.args[1:])
+                    self._request(op, op.arguments)
                 else:
                     self._check(op)
-                    block.ops.append(op)
+                    continue
+                rewriter.erase(op)
 
     def _site(self, name: str, use: Use | None = None) -> Value:
         self.sites.append(Site(name, self.builder.location, use))
@@ -121,29 +123,28 @@ class _Instrumenter:
         self._define(op, self.builder.call("emulator.request", [self._site(op.callee or ""), *words], I64).result)
 
     def _check(self, op: Op) -> None:
-        if op.opcode in ("load", "store", "atomicrmw", "cmpxchg") and op.alignment > 1:
-            address = op.args[-1] if op.opcode == "store" else op.args[0]
-            if address.type is PTR:
-                self.builder.call("emulator.aligned", [self._site(MISALIGNED), address, i64(op.alignment)])
+        if op.opcode in ("load", "store", "atomicrmw", "cmpxchg") and op.alignment > 1 and op.address.type is PTR:
+            self.builder.call("emulator.aligned", [self._site(MISALIGNED), op.address, i64(op.alignment)])
         if op.opcode == "load":
-            self._access(op.args[0], i64(op.result.type.size), Use.ATOMIC if "atomic" in op.modifiers else Use.READ)
+            self._access(op.address, i64(op.result.type.size), Use.ATOMIC if "atomic" in op.modifiers else Use.READ)
         elif op.opcode == "store":
             value, address = op.args
             self._access(address, i64(value.type.size), Use.ATOMIC if "atomic" in op.modifiers else Use.WRITE, value)
         elif op.opcode in ("atomicrmw", "cmpxchg"):
-            self._access(op.args[0], i64(op.args[1].type.size), Use.ATOMIC)
+            self._access(op.address, i64(op.value.type.size), Use.ATOMIC)
         elif calls(op, "llvm.memset", "llvm.memcpy", "llvm.memmove"):
-            self._access(op.args[1], self._word(op.args[3]), Use.WRITE)
-            if op.args[2].type.is_pointer:
-                self._access(op.args[2], self._word(op.args[3]), Use.READ)
+            target, source, size, *_ = op.arguments
+            self._access(target, self._word(size), Use.WRITE)
+            if source.type.is_pointer:
+                self._access(source, self._word(size), Use.READ)
 
     def _access(self, pointer: Value, size: Value, use: Use, stored: Value | None = None) -> None:
         builder, site, origin = self.builder, self._site("", use), self.definitions.get(pointer)
         while origin and origin.opcode in ("getelementptr", "bitcast"):
-            origin = self.definitions.get(origin.args[0])
+            origin = self.definitions.get(origin.value if origin.opcode == "bitcast" else origin.base)
         if pointer.type is not PTR:
             pointer = builder.value("addrspacecast", [pointer], PTR)
-        if origin and origin.opcode == "alloca" and (count := integer_of(origin.args[0])):
+        if origin and origin.opcode == "alloca" and (count := integer_of(origin.count)):
             builder.call("emulator.within", [site, pointer, size, origin.result, i64(count * origin.element.size)])
         else:
             builder.call("emulator.access", [site, pointer, size, i64(use), self._word(stored or i64(0))])

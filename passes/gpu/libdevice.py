@@ -51,10 +51,11 @@ def give_slopes(body: Region) -> None:
 
 
 def _with_slopes(op: Op, builder: Builder) -> Value:
-    name, operands = function_name(op.callee or "", op.result.type), op.args[1:]
+    name = function_name(op.callee or "", op.result.type)
+    operands = op.arguments
     if _STEPS.match(name):
         operands = [builder.value("math", [operand], function="stop") for operand in operands]
-    builder.ops.append(twin := op.copy([op.args[0], *operands]))
+    builder.ops.append(twin := op.copy([op.target, *operands]))
     if name not in _PARTIALS:
         return twin.result
     result, *terms = (Term(value, builder) for value in (twin.result, *operands))
@@ -66,7 +67,7 @@ def _with_slopes(op: Op, builder: Builder) -> Value:
 
 def release_slopes(body: Region) -> None:
     """Undoes `give_slopes` once it has served, since the next derivative must not take the slopes for constants."""
-    expand(body, lambda op: op.opcode == "math" and op.symbol == _SCAFFOLD, lambda op, _: op.args[0])
+    expand(body, lambda op: op.opcode == "math" and op.symbol == _SCAFFOLD, lambda op, _: op.value)
 
 
 def allow_contraction(body: Region) -> None:
@@ -86,4 +87,4 @@ def choose_symbols(body: Region) -> None:
         if op.function in _NATIVE:
             op.symbol = None
         elif not (op.symbol or "").startswith(PREFIX):
-            op.symbol = PREFIX + op.function + "f" * (op.result.type is F32)
+            op.symbol = PREFIX + op.function + ("f" if op.result.type is F32 else "")

@@ -37,12 +37,14 @@ class _Access:
 
     @property
     def size(self) -> int:
-        return (self.op.result if self.op.opcode == "load" else self.op.args[0]).type.size
+        return self.op.accessed_type.size
 
 
 class Ownership:
     def __init__(self, body: Region, request: DeviceRequest, shared: Collection[int]) -> None:
-        self.tree, self.shared, self.may_assume = Tree(body), shared, request.may_assume
+        self.tree = Tree(body)
+        self.shared = shared
+        self.may_assume = request.may_assume
         self.varying = {True: varying_in_block(body), False: varying_in_grid(body, shared)}
         self.layouts: dict[Value, ArrayLayout] = {body.params[layout.data]: layout for layout in request.layouts}
         self.polynomials = ThreadPolynomials(body, request.geometry)
@@ -66,7 +68,8 @@ class Ownership:
         if len(accesses) < len(ops) or len({access.argument for access in accesses}) > 1:
             return None
         argument = accesses[0].argument
-        in_shared, layout = argument.number in self.shared, self.layouts.get(argument.args[0])
+        in_shared = argument.number in self.shared
+        layout = self.layouts.get(argument.base)
         if self._tell_thread([[access.offset for access in accesses]], [access.size for access in accesses], in_shared):
             return []
         return self._prove_by_axes(accesses, layout) if layout else None
@@ -87,7 +90,7 @@ class Ownership:
     def _access(self, op: Op) -> _Access | None:
         if op.opcode not in ("load", "store"):
             return None
-        address = self.polynomials(op.args[-1])
+        address = self.polynomials(op.address)
         argument = definition(address.base, "argument") if address.base else None
         return _Access(op, argument, address - Polynomial.of(argument.result)) if argument else None
 

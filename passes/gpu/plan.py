@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Hashable
+from dataclasses import replace
 
 from ..analysis.effects import touched
 from ..analysis.min_cut import UNBOUNDED, Network
@@ -26,28 +27,37 @@ class DearMemory(Network):
         super().connect(source, target, capacity if is_arithmetic or capacity == UNBOUNDED else capacity * _TRAFFIC)
 
 
-def note_delayed_writes(body: Region, points_to: PointsTo, overwrites: Overwrites) -> None:
+def with_delayed_writes(overwrites: Overwrites, body: Region, points_to: PointsTo) -> Overwrites:
     """The engine goes by the order of the text, which another thread's write need not keep."""
-    delays, writes = Delays(body), [(op, written) for op in body.walk() if (written := points_to.written(op))]
-    for load in list(overwrites.stable) if delays.barriers else ():
+    delays = Delays(body)
+    if not delays.barriers:
+        return overwrites
+    writes = [(op, written) for op in body.walk() if (written := points_to.written(op))]
+
+    def is_overtaken(load: Op) -> bool:
         common = {memory for memory in touched(load) if memory.origin is Origin.ARGUMENT}
-        if any(delays.may_follow(write, load) for write, written in writes if not common.isdisjoint(written)):
-            overwrites.stable.remove(load)
+        return any(delays.may_follow(write, load) for write, written in writes if not common.isdisjoint(written))
+
+    return replace(overwrites, stable={load for load in overwrites.stable if not is_overtaken(load)})
 
 
-def allow_rollback(body: Region, points_to: PointsTo, overwrites: Overwrites, memories: Collection[Memory]) -> None:
+def with_rollback(
+    overwrites: Overwrites, body: Region, points_to: PointsTo, memories: Collection[Memory]
+) -> Overwrites:
     """Lets the reverse sweep restore shared memories in which each address has one writer.
 
     A tile is then saved once, not once for every read. The writer restores it between the mirrors of the barriers
     around its store, so a load can be repeated only if its value is needed no further than the next barrier.
     """
     ops, reach = body.walk(), _Reach(body)
+    stores, restorable = dict(overwrites.stores), set(overwrites.restorable)
     for memory in memories:
         writes = [op for op in ops if memory in points_to.written(op)]
-        if all(op.opcode == "store" and op.args[0].type.is_float for op in writes):
-            overwrites.stores[memory] = writes
+        if all(op.opcode == "store" and op.value.type.is_float for op in writes):
+            stores[memory] = writes
             loads = [op for op in ops if op.opcode == "load" and op.access and op.access.memories == {memory}]
-            overwrites.restorable.update(load for load in loads if not reach.crosses_barrier(load))
+            restorable.update(load for load in loads if not reach.crosses_barrier(load))
+    return replace(overwrites, stores=stores, restorable=restorable)
 
 
 class _Reach:

@@ -46,13 +46,16 @@ def _retarget(module: llvm.ModuleRef) -> llvm.ModuleRef:
 
 
 def entry_name(code: DeviceCode) -> str:
-    return code.request.root + "_kernel" * (code.request.purpose is not Purpose.FUNCTION)
+    root = code.request.root
+    return root if code.request.purpose is Purpose.FUNCTION else root + "_kernel"
 
 
 def write_ptx(code: DeviceCode, cc: tuple[int, int], libdevice: bytes, libraries: Iterable[str] = ()) -> str:
     """`libraries` are modules of IR that define what the code calls."""
-    architecture, fast = max(each for each in _TARGETS if each <= 10 * cc[0] + cc[1]), code.request.fast_math
-    flush = ' "denormal-fp-math-f32"="preserve-sign,preserve-sign"' * fast
+    major, minor = cc
+    architecture = max(each for each in _TARGETS if each <= 10 * major + minor)
+    fast = code.request.fast_math
+    flush = ' "denormal-fp-math-f32"="preserve-sign,preserve-sign"' if fast else ""
     root = code.module.graphs[code.request.root]
     inlined = replace(root, attributes=flush if code.request.purpose is Purpose.FUNCTION else "alwaysinline" + flush)
     text = print_module(replace(code.module, graphs={**code.module.graphs, root.name: inlined}))
@@ -63,7 +66,9 @@ def write_ptx(code: DeviceCode, cc: tuple[int, int], libdevice: bytes, libraries
         math = _retarget(llvm.parse_bitcode(libdevice))
         math.get_function("__nvvm_reflect").name = "irad.settings"
         module.link_in(math)
-        module.link_in(parse_for_device(_SETTINGS.format(architecture=architecture, fast=+fast, precise=1 - fast)))
+        module.link_in(
+            parse_for_device(_SETTINGS.format(architecture=architecture, fast=int(fast), precise=int(not fast)))
+        )
     for value in [*module.functions, *module.global_variables]:
         if not value.is_declaration and value.name != entry_name(code) and not value.name.startswith("llvm."):
             value.linkage = "internal"

@@ -64,7 +64,7 @@ class SharedMemory:
         for each in static:
             addresses[each.data] = self._declare(builder, f"{STATIC}{each.number}", each.size)
             addresses[each.shadow] = builder.offset(start, used)
-            used += round_up(each.size, _STATIC_ALIGNMENT) * (each.number in shadowed)
+            used += round_up(each.size, _STATIC_ALIGNMENT) if each.number in shadowed else 0
         # The padding up to each array, and up to the dynamic memory, counts towards the driver's limits.
         reserved = sum(round_up(each.size, _STATIC_ALIGNMENT) for each in static)
         layout = SharedLayout(round_up(reserved, SHARED_ALIGNMENT), round_up(used, SHARED_ALIGNMENT))

@@ -37,12 +37,12 @@ def lower_tape(body: Region, controls: Controls[Value] | None, settling: Collect
         kind, tape = TapeKind.NONE, _Tape(int(sum(sizes)))
     elif controls:
         unknown = data_dependent(body)
-        is_predictable = all(op.args[0] not in unknown and tree.region[op] not in unknown for op in reserves)
+        is_predictable = all(op.count not in unknown and tree.region[op] not in unknown for op in reserves)
         kind, tape = TapeKind.PREDICTABLE if is_predictable else TapeKind.DATA_DEPENDENT, _BufferTape(controls)
     else:
         raise Refusal(
             "the gradient of a device function has only local memory, and this loop may need a larger tape",
-            "Give the loop a constant number of rounds, or differentiate the kernel around it with irad.autodiff.",
+            "Give the loop a constant number of iterations, or differentiate the kernel around it with irad.autodiff.",
             reserves[sizes.index(max(sizes))].location,
         )
     if controls:
@@ -56,16 +56,16 @@ def lower_tape(body: Region, controls: Controls[Value] | None, settling: Collect
 
 
 def _local_shadow(op: Op, builder: Builder) -> Value:
-    if (size := integer_of(op.args[0])) is None:
+    if (size := integer_of(op.size)) is None:
         problem = "an array on the derivative's path has a size that is unknown until the kernel runs"
         raise Refusal(problem, "Use cuda.local.array, or pass scratch space as an argument.", op.location)
     memory = builder.value("alloca", [i64(1)], PTR, element=array(I8, size), alignment=16)
-    builder.op("fill", [memory, zero(I8), op.args[0]])
+    builder.op("fill", [memory, zero(I8), op.size])
     return memory
 
 
 def _most_bytes(reserve: Op, tree: Tree) -> float:
-    counts = [integer_of(op.args[0]) for op in (reserve, *tree.loops_around(tree.region[reserve]))]
+    counts = [integer_of(op.count) for op in (reserve, *tree.loops_around(tree.region[reserve]))]
     known = [count for count in counts if count is not None]
     if len(known) < len(counts):
         return math.inf
@@ -86,16 +86,17 @@ class _Tape:
 
     def emit(self, op: Op, builder: Builder) -> Value | None:
         if op.opcode == "tape.reserve":
-            start, size = builder.get(self.used), builder.mul(op.args[0], op.record_bytes)
+            start = builder.get(self.used)
+            size = builder.mul(op.count, op.record_bytes)
             size = builder.value("and", [builder.add(size, TAPE_WORD - 1), i64(-TAPE_WORD)])
             builder.set(self.used, builder.add(start, size))
             return builder.value("inttoptr", [start], PTR)
         if op.opcode == "tape.load":
-            address = self.address(builder, _place(builder, op.args[0]), writing=False)
+            address = self.address(builder, _place(builder, op.address), writing=False)
             return builder.load(op.result.type, address, alignment=op.result.type.size, access=op.access)
         if op.opcode == "tape.store":
-            address = self.address(builder, _place(builder, op.args[1]), writing=True)
-            builder.store(op.args[0], address, alignment=op.args[0].type.size, access=op.access)
+            address = self.address(builder, _place(builder, op.address), writing=True)
+            builder.store(op.value, address, alignment=op.value.type.size, access=op.access)
         return None
 
 
@@ -129,7 +130,7 @@ def _rows(builder: Builder, size: Value) -> Value:
 
 def _place(builder: Builder, pointer: Value) -> Value:
     if step := definition(pointer, "offset"):
-        return builder.add(_place(builder, step.args[0]), builder.mul(step.args[1], step.stride))
+        return builder.add(_place(builder, step.base), builder.mul(step.index, step.stride))
     return builder.value(
         "and", [builder.value("ptrtoint", [pointer], I64), i64(-TAPE_WORD)]
     )  # tells LLVM it is aligned
@@ -173,7 +174,7 @@ def _guard_reverse_sweep(
     if turn is None:
         return
     builder = Builder([])
-    strays = [builder.compare("ne", op.args[0], 0) for op in body.ops if op.opcode == "gpu.strayed"]
+    strays = [builder.compare("ne", op.value, 0) for op in body.ops if op.opcode == "gpu.strayed"]
     reasons = [*tape.overflows(builder), *strays]
     if not reasons and not runs_twice:
         return

@@ -1,31 +1,30 @@
-"""The GPU's steps in the engine's pipeline."""
+"""The GPU as a target: its passes, in order, and the facts that they leave for each other."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
 
 import llvmlite.binding as llvm
 
-from ..analysis.activity import analyze_activity
-from ..analysis.overwrites import Overwrites
-from ..analysis.plan import Plan, plan_tape
-from ..analysis.points_to import PointsTo
+from ..analysis.plan import plan_tape
 from ..errors import Refusal
-from ..interface import Request
+from ..interface import Fused, Goal, Request, Tangent
 from ..ir.builder import Builder
 from ..ir.memory import Memory
-from ..ir.ops import Declaration, Op, Region
+from ..ir.ops import Declaration, Location, Module, Op, Region
 from ..ir.types import VOID
 from ..ir.values import Value, i64, quote
-from ..pipeline import differentiate
-from ..program import Program, Sweeps
+from ..pipeline import Compilation, Pass, Pipeline, on_bodies, run_pipeline, stages
 from ..scalar.simplify import simplify
-from ..target import Target
-from ..traceable import Traceable
+from ..traceable import LOWER_WITH_MARKERS
 from . import atomics, convergence, libdevice, warp
 from .bounds import Bounds
 from .emit import FENCE, calls, expand, when
 from .externals import TRAP, externals_for
 from .hazards import Hazards, order_dependent
-from .interface import SHARED, Controls, DeviceCode, DeviceRequest, Premise, Purpose
+from .interface import SHARED, Controls, DeviceCode, DeviceRequest, Premise, Purpose, SharedLayout, TapeKind
 from .ownership import Ownership
-from .plan import DearMemory, allow_rollback, note_delayed_writes
+from .plan import DearMemory, with_delayed_writes, with_rollback
 from .ptx import target_machine
 from .shared import SharedMemory
 from .tape import lower_tape
@@ -34,33 +33,122 @@ from .variance import data_dependent
 _FAST_MATH = "nsz arcp contract afn"
 
 
+@dataclass(frozen=True)
+class _Source:
+    """What holds of the code as the user wrote it."""
+
+    controls: Controls[Value] | None
+    depends_on_order: bool
+    has_fences: bool
+    has_collectives: bool
+    has_aligned_barriers: bool
+    invertible_shuffles: set[Op]
+
+
+@dataclass(frozen=True)
+class _Sharing:
+    """How the threads share each memory."""
+
+    one_reader: frozenset[Memory]
+    one_writer: frozenset[Memory]
+    in_shared: frozenset[Memory]
+    packed: frozenset[Memory]
+    settled: frozenset[Memory]
+    settling: list[Op]
+    """The atomic extrema into `settled`."""
+    premises: frozenset[Premise]
+
+
+@dataclass(frozen=True)
+class _Checks:
+    lines: tuple[Location | None, ...]
+    index_by_data: bool
+
+
 def compile_device_code(module: llvm.ModuleRef, request: DeviceRequest) -> DeviceCode:
     """Consumes `module`. Raises `Refusal` if something on the derivative's path has no derivative."""
     _inline_everything(module, request.root)
-    externals = externals_for((f.name for f in module.functions), with_rules=request.purpose is not Purpose.PLAIN)
+    names = (function.name for function in module.functions)
     engine_request = Request(
         request.root,
         request.arguments,
-        externals,
-        fast_math=_FAST_MATH * request.fast_math,
-        forward=request.forward,
-        traceable=request.traceable,
+        externals_for(names, with_rules=request.purpose is not Purpose.PLAIN),
+        mode=Tangent() if request.forward else Fused(),
+        goal=Goal.TRACE if request.traceable else Goal.RUN,
+        fast_math=_FAST_MATH if request.fast_math else "",
     )
-    derivative = differentiate(module, engine_request, target_machine(), gpu := _Gpu(request))
-    shadowed, written = (numbers - gpu.shared.numbers for numbers in (derivative.shadowed, derivative.written))
+    c = run_pipeline(module, engine_request, target_machine(), device(request))
+    source, sharing, checks = c.facts[_Source], c.facts[_Sharing], c.facts[_Checks]
+
+    def numbers(memories: Collection[Memory]) -> frozenset[int]:
+        arguments = enumerate(c.points_to.arguments)
+        return frozenset(number for number, each in arguments if each in memories and each not in sharing.in_shared)
+
     return DeviceCode(
         request,
-        gpu.module,
-        shadowed,
-        written,
-        gpu.settled,
-        gpu.tape,
-        gpu.layout,
-        gpu.depends_on_order,
-        gpu.has_fences,
-        gpu.premises,
-        tuple(gpu.checked),
-        gpu.indexes_by_data,
+        c.program.module,
+        shadowed=numbers(c.shadows.memories),
+        written=numbers(c.written),
+        settled=numbers(sharing.settled),
+        tape=c.facts[TapeKind],
+        shared=c.facts[SharedLayout],
+        depends_on_order=source.depends_on_order,
+        has_fences=source.has_fences,
+        premises=sharing.premises,
+        checked=checks.lines,
+        indexes_by_data=checks.index_by_data,
+    )
+
+
+def device(request: DeviceRequest) -> Pipeline:
+    """All is inlined, so the root is the only function."""
+
+    def reverses_threads(c: Compilation) -> bool:
+        return request.purpose is Purpose.KERNEL and not request.forward
+
+    for_outer_derivative = [
+        on_bodies("release_slopes", libdevice.release_slopes, simplifies=True),
+        stages.VERIFY,
+        LOWER_WITH_MARKERS,
+    ]
+    for_launch = [
+        Pass("shuffles", lambda c: warp.lower_shuffles(_body(c), c.facts[_Source].invertible_shuffles)),
+        Pass("barriers", lambda c: convergence.lower_barriers(_body(c), c.facts[_Source].has_aligned_barriers)),
+        on_bodies("atomics", atomics.lower_atomics, simplifies=True),
+        on_bodies("symbols", libdevice.choose_symbols),
+        Pass("align", lambda c: _align(_body(c), c.facts[_Sharing].packed)),
+        stages.VERIFY,
+        stages.LOWER,
+    ]
+    return Pipeline(
+        [
+            *stages.CANONICALIZE,
+            Pass("support", partial(_refuse_unsupported, request)),
+            Pass("shared_arguments", partial(_read_source, request)),
+            on_bodies("traps", lambda body: expand(body, lambda op: op.opcode == "exit", _trap)),
+            on_bodies("convergence", convergence.keep_in_step, only_if=reverses_threads),
+            on_bodies("give_slopes", libdevice.give_slopes),
+            on_bodies("contraction", libdevice.allow_contraction),
+            on_bodies("pin_extrema", atomics.pin_extrema, only_if=reverses_threads),
+            on_bodies("simplify", simplify),
+            stages.POINTS_TO,
+            stages.ACTIVITY,
+            Pass("hazards", partial(_find_sharing, request)),
+            Pass("device_bounds", partial(_check_bounds, request)),
+            stages.ACTIVITY,  # the checks have rebuilt the loops' variables
+            *stages.CHECK,
+            stages.OVERWRITES,
+            Pass("thread_overwrites", _adjust_overwrites, only_if=stages.is_reverse),
+            *stages.DIFFERENTIATE,
+            stages.tape(lambda c, sweeps: plan_tape(sweeps, c.overwrites, DearMemory())),
+            *stages.CLEAN_UP,
+            on_bodies("sink_atomics", atomics.sum_outside_loops),
+            Pass("share_shadows", _share_shadows, only_if=reverses_threads),
+            Pass("device_tape", _lower_tape),
+            Pass("shared_layout", lambda c: c.facts.add(c.facts[SharedMemory].place())),
+            *(for_outer_derivative if request.traceable else for_launch),
+            Pass("declare", lambda c: _declare_callees(c.program.module)),
+        ]
     )
 
 
@@ -78,105 +166,93 @@ def _inline_everything(module: llvm.ModuleRef, root: str) -> None:
     manager.run(module, llvm.create_pass_builder(target_machine(), llvm.create_pipeline_tuning_options()))
 
 
-class _Gpu(Target):
-    """Each step leaves what it has found to the later ones."""
+def _body(c: Compilation) -> Region:
+    return c.program.root.body
 
-    def __init__(self, request: DeviceRequest) -> None:
-        self.request = request
-        self.reverses_threads = request.purpose is Purpose.KERNEL and not request.forward
-        self.settled: frozenset[int] = frozenset()
-        self.settling: list[Op] = []
-        self.premises: frozenset[Premise] = frozenset()
 
-    def adapt(self, program: Program) -> None:
-        self._refuse_unsupported(program)
-        body, is_kernel = program.root.body, self.request.purpose is not Purpose.FUNCTION
-        self.controls = Controls[Value](*body.params[-len(Controls._fields) :]) if is_kernel else None
-        self.shared = SharedMemory(program, self.controls.dynamic_bytes if self.controls else i64(0))
-        self.depends_on_order = bool(order_dependent(body))
-        self.has_fences = any(calls(op, FENCE) for op in body.walk())
-        self.is_aligned = not any(map(convergence.is_barrier, convergence.divergent_operations(body)))
-        self.invertible = warp.invertible_shuffles(body)
-        expand(body, lambda op: op.opcode == "exit", _trap)
-        if self.reverses_threads:
-            convergence.keep_in_step(body)
-        libdevice.give_slopes(body)
-        libdevice.allow_contraction(body)
-        if self.reverses_threads:
-            atomics.pin_extrema(body)
-        simplify(body)
+def _refuse_unsupported(request: DeviceRequest, c: Compilation) -> None:
+    for op in c.program.walk():
+        if op.opcode == "invoke":
+            raise Refusal("recursion on the device is not supported", "Write it as a loop.", op.location)
+        if request.purpose is Purpose.FUNCTION and (convergence.is_collective(op) or calls(op, SHARED)):
+            problem = "the derivative of a device function is one thread's own, but this line involves others"
+            raise Refusal(problem, "Differentiate the kernel with irad.autodiff instead.", op.location)
 
-    def _refuse_unsupported(self, program: Program) -> None:
-        for op in program.walk():
-            if op.opcode == "invoke":
-                raise Refusal("recursion on the device is not supported", "Write it as a loop.", op.location)
-            involves_others = convergence.is_barrier(op) or convergence.is_warp_operation(op) or calls(op, SHARED)
-            if involves_others and self.request.purpose is Purpose.FUNCTION:
-                problem = "the derivative of a device function is one thread's own, but this line involves others"
-                raise Refusal(problem, "Differentiate the kernel with irad.autodiff instead.", op.location)
 
-    def refine(self, program: Program, points_to: PointsTo) -> None:
-        body, activity = program.root.body, analyze_activity(program, points_to)
-        ownership, accesses = Ownership(body, self.request, self.shared.numbers), [o for o in body.walk() if o.access]
-        self.points_to = points_to
-        self.packed = frozenset(points_to.arguments[number] for number in self.request.packed)
-        self.one_reader = ownership.owned(op for op in accesses if op.opcode == "load" and op.result in activity)
-        self.one_writer = ownership.owned(op for op in accesses if op.opcode != "load")
-        self.in_shared: frozenset[Memory] = frozenset(points_to.arguments[number] for number in self.shared.numbers)
-        hazards = Hazards(body, points_to, activity, self.in_shared)
-        hazards.check_results()
-        if not self.request.forward:
-            settled = hazards.check_reversal(ownership.owned(accesses))
-            self.settled = frozenset(map(points_to.arguments.index, settled))
-            self.settling = [op for op in body.walk() if atomics.is_extremum(op) and points_to.written(op) <= settled]
-            self.premises = self.premises.union(*(each for m, each in ownership.premises.items() if m in activity))
-        for op in hazards.mixed_atomics() if self.request.forward else ():
+def _read_source(request: DeviceRequest, c: Compilation) -> None:
+    body = _body(c)
+    is_kernel = request.purpose is not Purpose.FUNCTION
+    controls = Controls[Value](*body.params[-len(Controls._fields) :]) if is_kernel else None
+    c.facts.add(SharedMemory(c.program, controls.dynamic_bytes if controls else i64(0)))
+    source = _Source(
+        controls,
+        depends_on_order=bool(order_dependent(body)),
+        has_fences=any(calls(op, FENCE) for op in body.walk()),
+        has_collectives=any(map(convergence.is_collective, body.walk())),
+        has_aligned_barriers=not any(map(convergence.is_barrier, convergence.divergent_operations(body))),
+        invertible_shuffles=warp.invertible_shuffles(body),
+    )
+    c.facts.add(source)
+
+
+def _find_sharing(request: DeviceRequest, c: Compilation) -> None:
+    """Refuses the ways to share that have no derivative."""
+    body, points_to, shared = _body(c), c.points_to, c.facts[SharedMemory].numbers
+    accesses = [op for op in body.walk() if op.access]
+    ownership = Ownership(body, request, shared)
+    one_reader = ownership.owned(op for op in accesses if op.opcode == "load" and op.result in c.activity)
+    one_writer = ownership.owned(op for op in accesses if op.opcode != "load")
+    in_shared = frozenset(points_to.arguments[number] for number in shared)
+    packed = frozenset(points_to.arguments[number] for number in request.packed)
+    hazards = Hazards(body, points_to, c.activity, in_shared)
+    hazards.check_results()
+    if request.forward:
+        for op in hazards.mixed_atomics():
             op.is_serial = True
-        self.checked = Bounds(body, self.request, self.shared, points_to).check(activity)
-        unknown = data_dependent(body)
-        self.indexes_by_data = any(op.args[0] in unknown for op in body.ops if op.opcode == "gpu.strayed")
+        c.facts.add(_Sharing(one_reader, one_writer, in_shared, packed, frozenset(), [], frozenset()))
+        return
+    settled = hazards.check_reversal(ownership.owned(accesses))
+    settling = [op for op in body.walk() if atomics.is_extremum(op) and points_to.written(op) <= settled]
+    premises = frozenset(each for memory, found in ownership.premises.items() if memory in c.activity for each in found)
+    c.facts.add(_Sharing(one_reader, one_writer, in_shared, packed, settled, settling, premises))
 
-    def replayed(self, program: Program, overwrites: Overwrites) -> set[Op]:
-        note_delayed_writes(program.root.body, self.points_to, overwrites)
-        allow_rollback(program.root.body, self.points_to, overwrites, self.in_shared & self.one_writer)
-        return set()
 
-    def plan(self, sweeps: Sweeps, overwrites: Overwrites) -> Plan:
-        return plan_tape(sweeps, overwrites, DearMemory())
+def _check_bounds(request: DeviceRequest, c: Compilation) -> None:
+    body = _body(c)
+    lines = Bounds(body, request, c.facts[SharedMemory], c.points_to).check(c.activity)
+    unknown = data_dependent(body)
+    c.facts.add(_Checks(tuple(lines), any(op.value in unknown for op in body.ops if op.opcode == "gpu.strayed")))
 
-    def optimize(self, program: Program) -> None:
-        body = program.root.body
-        in_concert = any(convergence.is_barrier(op) or convergence.is_warp_operation(op) for op in body.walk())
-        atomics.sum_outside_loops(body)
-        if self.reverses_threads:
-            atomics.require_alignment(body, self.packed, self.one_reader, self.one_writer)
-            atomics.take_cotangents_once(body, self.one_writer)
-            atomics.accumulate_safely(body, self.one_reader)
-        self.tape = lower_tape(body, self.controls, self.settling, in_concert)
-        self.layout = self.shared.place()
-        if self.request.traceable:  # the rest is for the outermost derivative
-            libdevice.release_slopes(body)
-            simplify(body)
-            return
-        warp.lower_shuffles(body, self.invertible)
-        convergence.lower_barriers(body, self.is_aligned)
-        atomics.lower_atomics(body)
-        simplify(body)
-        libdevice.choose_symbols(body)
-        _align(body, self.packed)
 
-    def lower(self, program: Program) -> None:
-        (Traceable() if self.request.traceable else Target()).lower(program)
-        self.module = module = program.module
-        for op in [op for graph in module.graphs.values() for block in graph.blocks for op in block.ops]:
-            if (name := op.callee) and name not in module.declarations and name not in module.graphs:
-                result, params = op.result.type if op.results else VOID, ", ".join(arg.type.text for arg in op.args[1:])
-                module.declarations[name] = Declaration(f"declare {result} @{quote(name)}({params})")
+def _adjust_overwrites(c: Compilation) -> None:
+    body, sharing = _body(c), c.facts[_Sharing]
+    overwrites = with_delayed_writes(c.overwrites, body, c.points_to)
+    c.overwrites = with_rollback(overwrites, body, c.points_to, sharing.in_shared & sharing.one_writer)
+
+
+def _share_shadows(c: Compilation) -> None:
+    body, sharing = _body(c), c.facts[_Sharing]
+    atomics.require_alignment(body, sharing.packed, sharing.one_reader, sharing.one_writer)
+    atomics.take_cotangents_once(body, sharing.one_writer)
+    atomics.accumulate_safely(body, sharing.one_reader)
+
+
+def _lower_tape(c: Compilation) -> None:
+    source = c.facts[_Source]
+    c.facts.add(lower_tape(_body(c), source.controls, c.facts[_Sharing].settling, source.has_collectives))
+
+
+def _declare_callees(module: Module) -> None:
+    for op in [op for graph in module.graphs.values() for op in graph.walk()]:
+        if (name := op.callee) and name not in module.declarations and name not in module.graphs:
+            result = op.result.type if op.results else VOID
+            params = ", ".join(arg.type.text for arg in op.arguments)
+            module.declarations[name] = Declaration(f"declare {result} @{quote(name)}({params})")
 
 
 def _trap(op: Op, builder: Builder) -> None:
     """A thread that raises an exception merely returns, so this is code that LLVM takes for unreachable."""
-    with when(builder, op.args[0]):
+    with when(builder, op.condition):
         builder.call(TRAP, [])
 
 
@@ -184,4 +260,4 @@ def _align(body: Region, packed: frozenset[Memory]) -> None:
     """The GPU moves what may be misaligned a byte at a time, and only packed records can be."""
     for op in body.walk():
         if op.opcode in ("load", "store", "accumulate") and not (op.access and op.access.memories & packed):
-            op.alignment = max(op.alignment, (op.result if op.opcode == "load" else op.args[0]).type.alignment)
+            op.alignment = max(op.alignment, op.accessed_type.alignment)

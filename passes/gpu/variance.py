@@ -22,11 +22,16 @@ def dependents(body: Region, is_source: Callable[[Op], bool]) -> Varying:
     while size != len(found):
         size = len(found)
         for op in ops:
-            deciding = [op.args[0], *op.body.yields[: op.opcode in LOOPS]] if op.regions else op.args
-            if not found.isdisjoint(deciding):
+            if not found.isdisjoint(_deciding(op)):
                 found.update(op.results, (inner for region in op.regions for inner in region.regions()))
             found.update([target for source, target in moves(op) if source in found])
     return frozenset(found)
+
+
+def _deciding(op: Op) -> list[Value]:
+    if op.opcode in LOOPS:
+        return [op.count, op.body.yields[0]]
+    return [op.condition] if op.opcode == "if" else op.args
 
 
 def varying_in_block(body: Region) -> Varying:
@@ -49,7 +54,7 @@ def _computes(op: Op) -> bool:
 
 def _differs(op: Op, private_arguments: Collection[int], registers: tuple[str, ...]) -> bool:
     if op.opcode == "load":
-        base = base_of(op.args[0])
+        base = base_of(op.address)
         argument = definition(base, "argument")
         return argument.number in private_arguments if argument else not isinstance(base, Const)
     # Inline assembly may read any register.

@@ -16,13 +16,14 @@ _INVERSES = {"up": "down", "down": "up", "bfly": "bfly"}
 def invertible_shuffles(body: Region) -> set[Op]:
     """Those in which all lanes use one distance, so that no lane is read by more than one other."""
     varying = varying_in_block(body)
-    return {op for op in body.walk() if calls(op, SHUFFLE) and _mode(op) in _INVERSES and op.args[3] not in varying}
+    distances = {op: op.arguments[-1] for op in body.walk() if calls(op, SHUFFLE) and _mode(op) in _INVERSES}
+    return {op for op, distance in distances.items() if distance not in varying}
 
 
 def lower_shuffles(body: Region, invertible: Collection[Op]) -> None:
     def emit(op: Op, builder: Builder) -> Value:
         if op.opcode == "call":
-            return shuffle(builder, _mode(op), *op.args[1:])
+            return shuffle(builder, _mode(op), *op.arguments)
         mask, cotangent, operand = op.args
         operand = builder.value("and", [operand, const(I32, WARP - 1)])
         send_back = _invert if op.original in invertible else _gather

@@ -1,6 +1,10 @@
-"""Writes induction variables in terms of their loop's index, and counts the rounds of loops ahead where possible.
+"""Induction variable simplification: writes them in terms of their loop's index, and counts iterations ahead.
+
+    while k != n:                               for i in range(n - k0):
+        ... *p ...; p += 8; k += 1      =>          ... *(p0 + 8 * i) ...
 
 The reverse sweep can then recompute counters and walking pointers, and a loop's tape can be sized before it starts.
+A variable whose step is invariant has that closed form in wrapping arithmetic too.
 """
 
 from ..analysis.addresses import AddRecurrence, Recurrences
@@ -9,7 +13,7 @@ from ..analysis.tree import Tree
 from ..ir.builder import Builder
 from ..ir.operations import LOOPS
 from ..ir.ops import Op, Region, definition
-from ..ir.rewrite import substitute
+from ..ir.rewrite import Rewriter
 from ..ir.types import I64
 from ..ir.values import TRUE, Value, const, integer_of, is_undef
 from .comparisons import MIRRORED, NEGATED
@@ -18,26 +22,23 @@ from .comparisons import MIRRORED, NEGATED
 def canonicalize_inductions(body: Region) -> None:
     tree = Tree(body)
     polynomials = Polynomials()
-    closed_forms: dict[Value, Value] = {}
-    for region in body.regions():
-        ops, region.ops = region.ops, []
-        for op in ops:
+    with Rewriter(body) as rewriter:
+        for op in body.walk():
             if op.opcode in LOOPS:
-                _Inductions(op, tree, polynomials, Builder(region.ops, op.location)).rewrite(closed_forms)
-            region.ops.append(op)
-    substitute(body, closed_forms)
+                _Inductions(op, tree, polynomials, rewriter).rewrite()
 
 
 class _Inductions(Recurrences):
-    def __init__(self, loop: Op, tree: Tree, polynomials: Polynomials, before: Builder) -> None:
+    def __init__(self, loop: Op, tree: Tree, polynomials: Polynomials, rewriter: Rewriter) -> None:
         super().__init__(polynomials, loop, lambda value: not tree.contains(loop, value))
-        self.before = before
+        self.rewriter = rewriter
+        self.before = rewriter.before(loop)
         self.starts: dict[Value, Value] = {}
         self.steps: dict[Value, Polynomial] = {}
         for initial, param, following, _ in loop.carried():
             choice = definition(following, "select")
-            if choice and not tree.contains(loop, choice.args[0]) and param in choice.args[1:]:
-                # Either it is set anew in every round or it never is, as the index into a broadcast axis.
+            if choice and not tree.contains(loop, choice.condition) and param in (choice.chosen, choice.otherwise):
+                # Either it is set anew in every iteration or it never is, as the index into a broadcast axis.
                 choice.args = [initial if arg is param else arg for arg in choice.args]
             if param.type.is_pointer or param.type.is_int:
                 step = polynomials(_when_defined(following)) - polynomials(param)
@@ -54,32 +55,34 @@ class _Inductions(Recurrences):
     def of_atom(self, atom: Value) -> AddRecurrence | None:
         return AddRecurrence(self.polynomials(self.starts[atom]), self.steps[atom]) if atom in self.steps else None
 
-    def rewrite(self, closed_forms: dict[Value, Value]) -> None:
-        loop, top = self.loop, Builder([], self.loop.location)
+    def rewrite(self) -> None:
+        loop = self.loop
         if loop.opcode == "while" and (count := self._count()) is not None:
-            loop.opcode, loop.args[0], loop.body.yields[0] = "for", count, TRUE
-        index = loop.body.params[0]
+            loop.become("for", [count, *loop.rest])
+            loop.body.yields[0] = TRUE
+        top = self.rewriter.at_start(loop.body)
+        top.location = loop.location
         for param, step in self.steps.items():
-            start = self.starts[param]
-            if param.type.is_pointer:
-                by_constant = not step.terms and step.constant > 0
-                moved = index if by_constant else top.mul(index, step.build(self.before, I64))
-                closed_forms[param] = top.offset(start, moved, step.constant if by_constant else 1)
-            else:
-                # No loop runs long enough for a small counter to overflow.
-                small = param.type is I64 and not step.terms and abs(step.constant) < 1024
-                stride = step.build(self.before, param.type)
-                moved = top.mul(top.resize(index, param.type), stride, "nsw" if small else "")
-                from_small = small and (first := integer_of(start)) is not None and abs(first) < 2**32
-                closed_forms[param] = top.add(start, moved, "nsw" if from_small else "")
-        loop.body.ops[:0] = top.ops
+            self.rewriter.substitute(param, self._closed_form(top, self.starts[param], step))
+
+    def _closed_form(self, top: Builder, start: Value, step: Polynomial) -> Value:
+        type = start.type
+        if type.is_pointer and (step.number or 0) > 0:
+            return top.offset(start, self.index, step.constant)
+        if type.is_pointer:
+            return top.offset(start, top.mul(self.index, step.build(self.before)))
+        # No loop runs long enough for a small counter to overflow.
+        is_small = type is I64 and not step.terms and abs(step.constant) < 1024
+        starts_small = (first := integer_of(start)) is not None and abs(first) < 2**32
+        moved = top.mul(top.resize(self.index, type), step.build(self.before, type), "nsw" if is_small else "")
+        return top.add(start, moved, "nsw" if is_small and starts_small else "")
 
     def _count(self) -> Value | None:
         condition, negated = self.loop.body.yields[0], False
-        if (negation := definition(condition, "xor")) and negation.args[1] is TRUE:
-            condition, negated = negation.args[0], True
+        if (negation := definition(condition, "xor")) and negation.right is TRUE:
+            condition, negated = negation.left, True
         test = definition(condition, "icmp")
-        if test is None or not test.args[0].type.is_int or not 8 <= test.args[0].type.bits <= 64:
+        if test is None or not test.left.type.is_int or not 8 <= test.left.type.bits <= 64:
             return None
         counter, limit = map(self, test.args)
         if counter is None or limit is None:
@@ -91,7 +94,7 @@ class _Inductions(Recurrences):
             counter, limit, relation = limit, counter, MIRRORED[relation]
         if limit.step or not (step := counter.step.number):
             return None
-        type, builder = test.args[0].type, self.before
+        type, builder = test.left.type, self.before
         approaches = relation == "ne" or relation[0] == ("l" if step > 0 else "g")
         # A longer stride could jump over the bound and wrap, which only a signed 64-bit test rules out in practice.
         if not approaches or (abs(step) != 1 and (sign != "s" or type is not I64)):

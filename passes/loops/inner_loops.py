@@ -3,66 +3,40 @@
 from collections.abc import Callable
 
 from ..analysis.addresses import AccessPattern, Recurrences
-from ..analysis.polynomials import Polynomial, Polynomials
-from ..ir.builder import Builder
-from ..ir.operations import LOOPS
+from ..analysis.polynomials import Polynomials
 from ..ir.ops import Op, Region
-from ..ir.rewrite import clone
-from ..ir.values import Value
-
-SELDOM = "seldom"
-"""The name of a loop that is not worth optimising, such as a fallback."""
-
-MASKED = "masked"
-"""The name of a loop whose last vector is to be masked, which leaves no scalar rounds."""
+from ..ir.rewrite import Rewriter
+from .bodies import defined_in, is_innermost
 
 
 class InnerLoop:
-    def __init__(self, op: Op, before: Builder, polynomials: Polynomials) -> None:
-        self.op = op
-        self.before = before
-        self.after = Builder([], op.location)
-        self.polynomials = polynomials
-        self.index = op.body.params[0]
-        self.count = op.args[0]
-        self.inside = op.body.walk()
-        self.varying: set[Value] = {*op.body.params, *(result for inner in self.inside for result in inner.results)}
-        self.recurrence = Recurrences(polynomials, op, lambda value: value not in self.varying)
+    """A counted loop with no other inside it. What is written to `before` and `after` comes to stand around it."""
 
-    def progression(self, value: Value) -> tuple[Polynomial, int] | None:
-        """The start and step of an add-recurrence whose step is a constant."""
-        found = self.recurrence(value)
-        return (found.start, found.step.constant) if found and not found.step.terms else None
+    def __init__(self, op: Op, rewriter: Rewriter, polynomials: Polynomials) -> None:
+        self.op = op
+        self.index = op.loop_index
+        self.count = op.count
+        self.inside = op.body.walk()
+        self.varying = defined_in(op)
+        self.rewriter = rewriter
+        self.before = rewriter.before(op)
+        self.after = rewriter.after(op)
+        self.polynomials = polynomials
+        self.recurrence = Recurrences(polynomials, op, lambda value: value not in self.varying)
 
     def pattern(self, access: Op) -> AccessPattern | None:
         return AccessPattern.of(access, [self.op], self.polynomials, self.recurrence.is_invariant)
 
+    def stride(self, access: Op) -> int | None:
+        """The bytes by which an access moves in each iteration, if that is a constant."""
+        address = self.recurrence(access.address)
+        return address.step.number if address else None
 
-def for_each_inner_loop(body: Region, change: Callable[[InnerLoop], Op | None]) -> None:
-    """`change` may return an operation to take the loop's place."""
+
+def for_each_inner_loop(body: Region, change: Callable[[InnerLoop], None]) -> None:
+    """Leaves out the cold ones."""
     polynomials = Polynomials()
-    for region in body.regions():
-        ops, region.ops = region.ops, []
-        for op in ops:
-            if op.opcode == "for" and not op.is_cold and not any(o.opcode in LOOPS for o in op.body.walk()):
-                loop = InnerLoop(op, Builder(region.ops, op.location), polynomials)
-                region.ops += [change(loop) or op, *loop.after.ops]
-            else:
-                region.ops.append(op)
-
-
-def two_versions(loop: InnerLoop, condition: Value) -> tuple[Op, Op, Op]:
-    """A branch to take the loop's place, the loop itself for when `condition` holds, and a copy for otherwise."""
-    op, copy = loop.op, clone(loop.op, {})
-    choice = Op(
-        "if", [condition], regions=(Region([], [op]), Region([], [copy], [*copy.results])), location=op.location
-    )
-    choice.results, op.results = op.results, []
-    for result in choice.results:
-        result.op = choice
-        choice.body.yields.append(op.add_result(result.type))
-    return choice, op, copy
-
-
-def may_meet(left: Op, right: Op) -> bool:
-    return left.access is None or right.access is None or left.access.may_alias(right.access)
+    with Rewriter(body) as rewriter:
+        for op in body.walk():
+            if op.opcode == "for" and not op.is_cold and is_innermost(op):
+                change(InnerLoop(op, rewriter, polynomials))

@@ -10,26 +10,29 @@ from ..ir.types import I64
 from ..ir.values import FALSE, TRUE, Value, i64
 
 _LINEAR = ("add", "sub", "mul", "shl", "or", "xor", "offset", "sext", "zext", "trunc", "freeze")
-_USUAL_ROUNDS = 64
+_USUAL_ITERATIONS = 64
 
 
 class Repeats:
     def __init__(self, tree: Tree, nest: Op, builder: Builder) -> None:
         """`builder` stands right after `nest`."""
-        self.tree, self.nest, self.builder = tree, nest, builder
-        self._recurs, self._varies = cache(self._may_recur), cache(self._depends)
+        self.tree = tree
+        self.nest = nest
+        self.builder = builder
+        self._recurs = cache(self._may_recur)
+        self._varies = cache(self._depends)
         self.is_aligned = cache(self._is_aligned)
 
-    def rounds(self, loops: list[Op]) -> Value:
+    def iterations(self, loops: list[Op]) -> Value:
         return self._product([self._count(loop) for loop in loops])
 
     def visits(self, address: Value, loops: list[Op], counted: list[Op]) -> Value:
-        """The rounds of the `counted` loops that may leave the address as it is. `loops` go from the inside out."""
+        """The iterations of the `counted` loops that may leave the address as it is. `loops` go from the inside out."""
         factors: list[Value] = []
         for depth, loop in enumerate(loops):
             if loop in counted:
                 # The rows of a sparse matrix begin at looked-up places, and yet never overlap.
-                is_ragged = any(self._varies(op.args[0], loop) and self._varies(address, op) for op in loops[:depth])
+                is_ragged = any(self._varies(op.count, loop) and self._varies(address, op) for op in loops[:depth])
                 recurs = FALSE if is_ragged and self._varies(address, loop) else self._recurs(address, loop)
                 factors.append(self.builder.select(recurs, self._count(loop), i64(1)))
         return self._product(factors)
@@ -41,8 +44,8 @@ class Repeats:
         return not self.tree.contains(self.nest, value)
 
     def _count(self, loop: Op) -> Value:
-        count = loop.args[0] if loop.opcode == "for" else loop.result
-        return count if self._is_fixed(count) else i64(_USUAL_ROUNDS)
+        count = loop.count if loop.opcode == "for" else loop.result
+        return count if self._is_fixed(count) else i64(_USUAL_ITERATIONS)
 
     def _depends(self, value: Value, loop: Op) -> bool:
         if not self.tree.contains(loop, value):
@@ -81,7 +84,7 @@ class Repeats:
         op = definition(value, "add", "sub", "mul", "shl", "select")
         if op is None:
             return FALSE
-        left, right = op.args[-2:]
+        left, right = (op.chosen, op.otherwise) if op.opcode == "select" else op.args
         if op.opcode == "shl":
             return builder.compare("uge", right, 2) if self._is_fixed(right) else FALSE
         return builder.value("or" if op.opcode == "mul" else "and", [self.is_aligned(left), self.is_aligned(right)])

@@ -14,7 +14,7 @@ from .job import WORD
 
 
 @dataclass(frozen=True)
-class Calls:
+class SafeCalls:
     names: frozenset[str]
     written: frozenset[Memory]
     stack: frozenset[Op]
@@ -32,15 +32,16 @@ def allocates(op: Op, program: Program) -> bool:
     return external is not None and external.effect in (Effect.ALLOCATES, Effect.ALLOCATES_RAW)
 
 
-def find_safe_calls(loop: Op, allocations: frozenset[Op], program: Program, points_to: PointsTo) -> Calls:
-    """Those without effects that write only to a round's own memory, and read nothing else that the loop writes."""
+def find_safe_calls(
+    loop: Op, copies: list[Op], allocations: frozenset[Op], program: Program, points_to: PointsTo
+) -> SafeCalls:
+    """Those without effects that write only an iteration's own memory, and read nothing else that the loop writes."""
     inside = loop.body.walk()
     calls = [op for op in inside if op.opcode == "call" and op not in allocations]
     plain = [op for op in calls if _is_plain(op, program)]
     passed = {memory for op in plain for arg in op.args for memory in points_to(arg)}
-    copies = [op for op in program.walk() if op.opcode == "for" and op.location == loop.location]  # LLVM makes some
-    rounds = {op for copy in copies for op in copy.body.walk()}
-    stack = _only_used_in(rounds, {m for m in passed if _is_small_stack(m)}, program, points_to)
+    in_copies = {op for copy in copies for op in copy.body.walk()}
+    stack = _only_used_in(in_copies, {m for m in passed if _is_small_stack(m)}, program, points_to)
 
     def shared(memories: frozenset[Memory]) -> frozenset[Memory]:
         return frozenset(memory for memory in memories if memory.site not in allocations and memory not in stack)
@@ -52,12 +53,12 @@ def find_safe_calls(loop: Op, allocations: frozenset[Op], program: Program, poin
         if op in plain and op.callee in program.request.runtime.bookkeeping and not points_to.written(op):
             return True
         read = shared(points_to.exposed(op))
-        clashes = bool(read) and any(map(Access(read).may_meet, changed))
+        clashes = bool(read) and any(map(Access(read).may_alias, changed))
         return op in plain and not shared(points_to.written(op)) and not clashes
 
     names = {op.callee or "" for op in calls} - {op.callee for op in calls if not is_safe(op)}
     written = frozenset(memory for op in calls for memory in points_to.written(op))
-    return Calls(frozenset(names), written, frozenset(memory.site for memory in stack if memory.site))
+    return SafeCalls(frozenset(names), written, frozenset(memory.site for memory in stack if memory.site))
 
 
 def _is_plain(call: Op, program: Program) -> bool:
@@ -69,16 +70,15 @@ def _is_plain(call: Op, program: Program) -> bool:
 
 def _is_small_stack(memory: Memory) -> bool:
     site = memory.site
-    return (
-        memory.origin is Origin.STACK and site is not None and integer_of(site.args[0]) == 1 and site.alignment <= WORD
-    )
+    return memory.origin is Origin.STACK and site is not None and integer_of(site.count) == 1 and site.alignment <= WORD
 
 
 def _only_used_in(inside: set[Op], memories: set[Memory], program: Program, points_to: PointsTo) -> set[Memory]:
-    """Apart from being cleared, or read on the way out after an error. Nor may a round store their addresses."""
+    """Except for being cleared, or read on the way out after an error. Nor may an iteration store their addresses."""
     for op in program.walk() if memories else ():
         if op in inside:
-            memories -= points_to(op.args[0]) if op.opcode == "store" else set()
+            if op.opcode == "store":
+                memories -= points_to(op.value)
         elif op.opcode not in PURE and op.opcode != "exit" and not _clears(op):
             values = [*op.args, *(value for region in op.regions for value in region.yields)]
             memories -= {memory for value in values for memory in points_to(value)}
@@ -86,5 +86,6 @@ def _only_used_in(inside: set[Op], memories: set[Memory], program: Program, poin
 
 
 def _clears(op: Op) -> bool:
-    value = op.args[op.opcode == "fill"] if op.opcode in ("store", "fill") else None
-    return value is not None and (value is NULL or number_of(value) == 0)
+    if op.opcode == "fill":
+        return number_of(op.byte) == 0
+    return op.opcode == "store" and (op.value is NULL or number_of(op.value) == 0)

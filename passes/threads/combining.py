@@ -4,39 +4,49 @@ import math
 
 from ..analysis.reductions import Reductions
 from ..ir.builder import Builder
-from ..ir.ops import Op, Region, definition
+from ..ir.ops import Op, Region, Var, definition
 from ..ir.rewrite import clone, substitute, uses
 from ..ir.types import Type
 from ..ir.values import Value, const, undef
 from ..scalar.dead_code import remove_dead_code
 
-_LAST = "last"  # for a variable that no round reads
+_LAST = "last"  # for a variable that no iteration reads
 _IDENTITIES = {"fadd": -0.0, "fmul": 1.0, "add": 0, "or": 0, "fmax": -math.inf, "fmin": math.inf}
 _WINS = {"fmax": "ogt", "fmin": "olt", "smax": "sgt", "smin": "slt"}
 
 
 def find_operators(loop: Op) -> list[str] | None:
-    """One for each variable, unless some round needs the value that an earlier one left."""
+    """One for each variable, unless some iteration needs the value that an earlier one left."""
     plain = _with_plain_extrema(loop)
-    reductions, used, found = Reductions(plain), set(uses(plain)), []
-    for param in plain.body.params[1:]:
-        choices = [] if param in used else [_LAST]
-        for operator in {**_IDENTITIES, **_WINS}:
-            steps = reductions.steps(param, operator)
-            if steps and (param.type.is_int or loop.parallel.reorders or all("reassoc" in s.flags for s in steps)):
-                choices.append(operator)
-        if not choices:
+    reductions, used = Reductions(plain), set(uses(plain))
+
+    def reduces(param: Var, operator: str) -> bool:
+        steps = reductions.steps(param, operator) or []
+        may_reorder = param.type.is_int or loop.parallel.reorders or all("reassoc" in step.flags for step in steps)
+        return bool(steps) and may_reorder
+
+    found = []
+    for variable in plain.carried():
+        choices = [operator for operator in {**_IDENTITIES, **_WINS} if reduces(variable.param, operator)]
+        if variable.param in used and not choices:
             return None
-        found.append(choices[0])
-    for param, operator in zip(loop.body.params[1:], found, strict=True):
-        for step in (Reductions(loop).steps(param, operator) or ()) if operator == "add" else ():
-            step.flags = ""  # what held for the running total need not for a block's
+        found.append(choices[0] if variable.param in used else _LAST)
     return found
+
+
+def drop_promises(loop: Op, operators: list[str]) -> None:
+    """That the running total of integers does not wrap says nothing of a block's."""
+    reductions = Reductions(loop)
+    for variable, operator in zip(loop.carried(), operators, strict=True):
+        if operator == "add":
+            for step in reductions.steps(variable.param, operator) or ():
+                step.flags = ""
 
 
 def identity(operator: str, type: Type) -> Value:
     if operator in ("smax", "smin"):
-        return const(type, 2 ** (type.bits - 1) - (operator == "smin"))
+        half = 1 << (type.bits - 1)
+        return const(type, -half if operator == "smax" else half - 1)
     return undef(type) if operator == _LAST else const(type, _IDENTITIES[operator])
 
 
@@ -51,13 +61,13 @@ def _with_plain_extrema(loop: Op) -> Op:
     copy = clone(loop, {})
     extrema = [op for op in copy.body.walk() if op.opcode == "math" and op.function == "extremum"]
     for op in extrema:
-        substitute(copy.body, {op.result: op.args[0]})
+        substitute(copy.body, {op.result: op.value})
     for op in copy.body.walk():
-        test = definition(op.args[0], "fcmp") if op.opcode == "select" else None
-        if test and test.predicate[1:] in ("gt", "ge", "lt", "le") and set(test.args) == set(op.args[1:]):
-            takes_larger = (test.predicate[1] == "g") == (op.args[1] is test.args[0])
-            op.opcode, op.args = "fmax" if takes_larger else "fmin", op.args[1:]
-        elif (op.callee or "").startswith(("llvm.smax.", "llvm.smin.")):
-            op.opcode, op.args = (op.callee or "").split(".")[1], op.args[1:]
+        test = definition(op.condition, "fcmp") if op.opcode == "select" else None
+        if test and test.predicate[1:] in ("gt", "ge", "lt", "le") and set(test.args) == {op.chosen, op.otherwise}:
+            takes_larger = (test.predicate[1] == "g") == (op.chosen is test.left)
+            op.become("fmax" if takes_larger else "fmin", [op.chosen, op.otherwise])
+        elif op.callee and op.callee.startswith(("llvm.smax.", "llvm.smin.")):
+            op.become(op.callee.split(".")[1], op.arguments)
     remove_dead_code(Region([], [copy], [*copy.results]))
     return copy

@@ -1,11 +1,10 @@
-"""Writes the function that finds the footprints of a block of rounds, without running them.
+"""Writes the function that finds the footprints of a block of iterations, without running them.
 
 It is the kernel, less all that no address depends on. An address that is linear in a loop's index lies between its
-values in the first and last rounds, so most loops drop out. Looking at an address outside its branch can only widen a
-footprint, which may cost a thread but never hides a race.
+values in the first and last iterations, so most loops drop out. Looking at an address outside its branch can only
+widen a footprint, which may cost a thread but never hides a race.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
@@ -16,13 +15,14 @@ from ..ir.builder import Builder
 from ..ir.memory import Access, Memory
 from ..ir.operations import INT_DIVISIONS, PURE
 from ..ir.ops import Cell, Op, Var, definition
+from ..ir.rewrite import Rewriter
 from ..ir.types import I32, I64
 from ..ir.values import Value, const, i64, integer_of
 from ..scalar.dead_code import has_effect, remove_dead_code
 from ..scalar.promote import promote
 from ..scalar.simplify import may_run_early, simplify
-from .footprints import WRITES, Footprint, accessed_type, address_position, may_share
-from .job import Entry, Use, entry_word, write
+from .footprints import WRITES, Footprint, may_share
+from .job import FootprintField, Usage, footprint_word, write
 from .kernel import Kernel
 
 _NONLINEAR = 2
@@ -52,60 +52,63 @@ class _Range:
 
 class _Inspector:
     def __init__(self, kernel: Kernel, footprints: list[Footprint], written_by_calls: frozenset[Memory]) -> None:
-        self.calls = [Op("call", access=Access(written_by_calls))] if written_by_calls else []
+        self.written_by_calls = [Access(written_by_calls)] if written_by_calls else []
         self.kernel, twins = kernel.copy()
         self.footprints = [Footprint(each.use, [twins[op] for op in each.accesses]) for each in footprints]
         self.inside = self.kernel.loop.body.walk()
         self.tree = Tree(self.kernel.body)
         self.polynomials = Polynomials()
-        self.before: dict[Op, list[Op]] = defaultdict(list)
+        self.rewriter = Rewriter(self.kernel.body)
         self.degrees: dict[tuple[Value, Op], int] = {}
         self.moved: dict[tuple[Value, Op, Value | None], Value] = {}
         self.last_indices: dict[Op, Value] = {}
 
     def run(self, keeps_checks: bool, keeps_overruns: bool = True) -> Kernel | None:
-        body, end = self.kernel.body, Builder([])
-        for number, footprint in enumerate(self.footprints):
-            self._measure(footprint, number, end)
-        unknown = self._strip(keeps_checks, keeps_overruns)
-        for region in body.regions():
-            region.ops = [each for op in region.ops for each in (*self.before.get(op, ()), op) if each.opcode]
-        body.ops += end.ops
+        body = self.kernel.body
+        with self.rewriter:
+            for number, footprint in enumerate(self.footprints):
+                self._measure(footprint, number, Builder(body.ops))
+            unknown = self._strip(keeps_checks, keeps_overruns)
         promote(body)
         remove_dead_code(body)
         if not unknown.isdisjoint(body.walk()):
             return None
         for op in body.walk():
             if op.opcode in PURE:  # they now also run where their promises do not hold
-                op.opcode, op.flags = "add" if op.opcode == "or" and "disjoint" in op.flags else op.opcode, ""
+                if op.opcode == "or" and "disjoint" in op.flags:
+                    op.become("add", op.args)
+                op.flags = ""
         simplify(body)
         return self.kernel
 
     def _strip(self, keeps_checks: bool, keeps_overruns: bool) -> set[Op]:
         """Takes out all effects, and returns the operations whose results are unknown without them."""
-        writes = [op for op in self.inside if op.opcode in (*WRITES, "tape.store")] + self.calls
-        unknown = {
-            op for op in self.inside if op.opcode in ("load", "tape.load") and any(map(partial(may_share, op), writes))
-        }
+        writes = [op.access for op in self.inside if op.opcode in (*WRITES, "tape.store")] + self.written_by_calls
+        loads = [op for op in self.inside if op.opcode in ("load", "tape.load")]
+        unknown = {op for op in loads if any(may_share(op.access, write) for write in writes)}
         unknown |= {op for op in self.inside if op.flags and op.results and op.result.type.holds_floats}
         unknown |= {op for op in self.inside if op.flags and op.opcode == "fcmp"}
         checks = [op for op in self.inside if op.opcode == "exit" and keeps_checks and not _tests_allocation(op)]
         checks = [op for op in checks if keeps_overruns or not is_overrun(op)]
         for op in checks:
-            builder = Builder(self.before[op])
-            builder.op("check", [builder.select(op.args[0], const(I32, 1), const(I32, 0))])
+            builder = self.rewriter.before(op)
+            builder.op("check", [builder.select(op.condition, const(I32, 1), const(I32, 0))])
         for op in self.inside:
             if has_effect(op) or op.opcode == "shadow.scratch":
                 unknown.add(op)
-                op.opcode = "opaque" if op.results else ""
+                if op.results:
+                    op.become("opaque", op.args)  # which goes if nothing needs it
+                else:
+                    self.rewriter.erase(op)
         return unknown
 
     def _measure(self, footprint: Footprint, number: int, end: Builder) -> None:
-        hull, window, periods, bits = _Range(), _Range(), _Range(), Cell(i64(0))
+        hull, window, periods = _Range(), _Range(), _Range()
+        bits = Cell(i64(0))
         for access in footprint.accesses:
-            address = access.args[address_position(access)]
-            size = access.args[2] if access.opcode == "fill" else i64(accessed_type(access).size)
-            beyond = self._placed(access, Builder(self.before[access]).value("offset", [address, size], stride=1))
+            address = access.address
+            size = access.size if access.opcode == "fill" else i64(access.accessed_type.size)
+            beyond = self._placed(access, self.rewriter.before(access).value("offset", [address, size], stride=1))
             loops = self._sample(access, [address, beyond], self._ends)[2]
             repeating = self._repeating_loop(address, loops) if access.opcode != "fill" else None
             for extent, fixed in ((hull, None), (window, repeating)):
@@ -119,24 +122,28 @@ class _Inspector:
                 # Between equal and opposite steps lie shorter ones. A zero beside the lengths rules out a period.
                 lengths += [builder.select(builder.compare("eq", s, steps[0]), lengths[0], i64(0)) for s in steps[1:]]
                 periods.include(builder, lengths)
-            if Use.ADDS in footprint.use:
+            if Usage.ADDS in footprint.use:
                 builder, points, _ = self._sample(access, [address], lambda _: (i64(0), i64(1)))
                 for point in points:
                     builder.set(bits, builder.value("or", [builder.get(bits), point]))
         # Buffers are added to memory float by float, so all addresses must lie on one grid.
-        stray = end.value("and", [end.get(bits), i64(3 if Use.SINGLE in footprint.use else 7)])
-        use = end.select(end.compare("eq", stray, 0), i64(footprint.use), i64(footprint.use | Use.PINNED))
-        write(end, use, self.kernel.slot, entry_word(number, Entry.USE))
-        for field, extent in ((Entry.LOW, hull), (Entry.WINDOW_LOW, window), (Entry.LEAST_PERIOD, periods)):
-            write(end, end.get(extent.low), self.kernel.slot, entry_word(number, field))
-            write(end, end.get(extent.high), self.kernel.slot, entry_word(number, field + 1))
+        stray = end.value("and", [end.get(bits), i64(3 if Usage.SINGLE in footprint.use else 7)])
+        use = end.select(end.compare("eq", stray, 0), i64(footprint.use), i64(footprint.use | Usage.PINNED))
+        write(end, use, self.kernel.slot, footprint_word(number, FootprintField.USE))
+        for field, extent in (
+            (FootprintField.LOW, hull),
+            (FootprintField.WINDOW_LOW, window),
+            (FootprintField.LEAST_PERIOD, periods),
+        ):
+            write(end, end.get(extent.low), self.kernel.slot, footprint_word(number, field))
+            write(end, end.get(extent.high), self.kernel.slot, footprint_word(number, field + 1))
 
     def _repeating_loop(self, address: Value, loops: list[Op]) -> Op | None:
         """The inner loop in which an address may go down a column, if any."""
         inner = [loop for loop in loops if loop is not self.kernel.loop]
         if not inner:
             return None
-        parts = self.polynomials(address).linear_in(inner[-1].body.params[0])
+        parts = self.polynomials(address).linear_in(inner[-1].loop_index)
         step = parts[1].number if parts else None
         return None if step and abs(step) <= _LONGEST_ITEM else inner[-1]
 
@@ -144,7 +151,7 @@ class _Inspector:
         if loop is fixed:
             return (i64(index),)
         if loop not in self.last_indices:
-            self.last_indices[loop] = self._placed(loop, Builder(self.before[loop]).sub(loop.args[0], 1))
+            self.last_indices[loop] = self._placed(loop, self.rewriter.before(loop).sub(loop.count, 1))
         return i64(0), self.last_indices[loop]
 
     def _sample(
@@ -154,19 +161,22 @@ class _Inspector:
 
         Gives a builder for the place reached, the addresses as integers there, and the loops that they move in.
         """
-        anchor, chosen, is_guarded, loops = access, points, False, []
+        anchor, chosen = access, points
+        is_guarded = False
+        loops: list[Op] = []
         for outer in self.tree.enclosing(self.tree.region[access]):
             degree = max(self._degree(point, outer) for point in points)
-            # What only certain rounds do, such as the first, must not count for all blocks.
+            # What only certain iterations do, such as the first, must not count for all blocks.
             if degree >= _NONLINEAR or (outer is self.kernel.loop and is_guarded and not degree):
                 break
-            loops += [outer] * degree
+            if degree:
+                loops.append(outer)
             points = [self._move(p, outer, index) for p in points for index in (indices(outer) if degree else [None])]
-            if outer.opcode == "if" and self._needs_only_indices(outer.args[0]):
+            if outer.opcode == "if" and self._needs_only_indices(outer.condition):
                 is_guarded = True
             else:
                 anchor, chosen = outer, points
-        builder = Builder(self.before[anchor])
+        builder = self.rewriter.before(anchor)
         return builder, [builder.value("ptrtoint", [point], I64) for point in chosen], loops
 
     def _needs_only_indices(self, value: Value) -> bool:
@@ -196,21 +206,23 @@ class _Inspector:
         return self.degrees[value, outer]
 
     def _derive_degree(self, value: Value, outer: Op) -> int:
-        if outer.opcode == "for" and value is outer.body.params[0]:
+        if outer.opcode == "for" and value is outer.loop_index:
             return 1
         op = definition(value, *PURE)
         if op is None or not may_run_early(op) or value.type.holds_floats:
             return _NONLINEAR
         degrees = [self._degree(arg, outer) for arg in op.args]
         is_sum = op.opcode in ("add", "sub", "offset", "freeze") or (op.opcode == "or" and "disjoint" in op.flags)
-        is_complement = op.opcode == "xor" and integer_of(op.args[1]) == -1
-        keeps_degree = is_sum or is_complement or (op.opcode, 0) in (("shl", degrees[-1]), ("select", degrees[0]))
+        is_complement = op.opcode == "xor" and integer_of(op.right) == -1
+        is_fixed_shift = op.opcode == "shl" and not self._degree(op.right, outer)
+        is_fixed_choice = op.opcode == "select" and not self._degree(op.condition, outer)
+        keeps_degree = is_sum or is_complement or is_fixed_shift or is_fixed_choice
         if not any(degrees) or (keeps_degree and value.type.bits == 64):
             return max(degrees)
         return sum(degrees) if op.opcode == "mul" and value.type is I64 else _NONLINEAR
 
     def _move(self, value: Value, outer: Op, index: Value | None) -> Value:
-        """The same value ahead of `outer`, in the round with that index."""
+        """The same value ahead of `outer`, in the iteration with that index."""
         if not self._is_inside(value, outer):
             return value
         if not isinstance(value, Var) or value.op is None:
@@ -218,7 +230,7 @@ class _Inspector:
             return index
         if (value, outer, index) not in self.moved:
             copy = value.op.copy([self._move(arg, outer, index) for arg in value.op.args])
-            self.before[outer].append(copy)
+            self.rewriter.before(outer).ops.append(copy)
             self.moved[value, outer, index] = self._placed(outer, copy.result)
         return self.moved[value, outer, index]
 
@@ -228,5 +240,5 @@ def _extreme(predicate: str, builder: Builder, left: Value, right: Value) -> Val
 
 
 def _tests_allocation(exit: Op) -> bool:
-    test = definition(exit.args[0], "icmp")
-    return test is not None and test.args[0].type.is_pointer and definition(test.args[0], "call") is not None
+    test = definition(exit.condition, "icmp")
+    return test is not None and test.left.type.is_pointer and definition(test.left, "call") is not None

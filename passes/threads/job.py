@@ -17,9 +17,9 @@ class Job(IntEnum):
     ATOMIC_KERNEL = 1
     INSPECTOR = 2
     NEEDS = 3
-    ROUNDS = 4
+    ITERATIONS = 4
     WORK = 5
-    INSPECTED_ROUNDS = 6
+    INSPECTED_ITERATIONS = 6
     FOOTPRINTS = 7
     SLOT_BYTES = 8
     OUTCOME = 9
@@ -35,16 +35,16 @@ class Needs(IntFlag):
 
 
 class Slot(IntEnum):
-    """One block of rounds. Its footprints follow from `FOOTPRINTS` on, and then what the kernel gives back."""
+    """One block of iterations. Its footprints follow from `FOOTPRINTS` on, and then what the kernel gives back."""
 
     STATUS = 0
     START = 1
-    ROUNDS = 2
+    ITERATIONS = 2
     EXIT = 3
     FOOTPRINTS = 4
 
 
-class Entry(IntEnum):
+class FootprintField(IntEnum):
     """A footprint of one block."""
 
     LOW = 0
@@ -57,7 +57,7 @@ class Entry(IntEnum):
     MOST_PERIOD = 7
 
 
-class Use(IntFlag):
+class Usage(IntFlag):
     READS = 0
     WRITES = 1
     ADDS = 2
@@ -65,8 +65,8 @@ class Use(IntFlag):
     PINNED = 8  # it cannot move to a private buffer
 
 
-def entry_word(footprint: int, field: int = 0) -> int:
-    return Slot.FOOTPRINTS + footprint * len(Entry) + field
+def footprint_word(footprint: int, field: int = 0) -> int:
+    return Slot.FOOTPRINTS + footprint * len(FootprintField) + field
 
 
 def words_for(type: Type) -> int:

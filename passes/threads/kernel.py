@@ -1,12 +1,13 @@
-"""A loop as a function of a job and a slot, which runs one block of its rounds."""
+"""A loop as a function of a job and a slot, which runs one block of its iterations."""
 
 from dataclasses import dataclass
 
 from ..ir.builder import Builder
 from ..ir.ops import Op, Region, Var, definition
-from ..ir.rewrite import clone, clone_region, substitute, uses
+from ..ir.rewrite import clone, clone_region
 from ..ir.types import I64, PTR
 from ..ir.values import Value
+from ..loops.bodies import free_variables, remap_index
 from .job import Job, Slot, read, words_for
 
 _ADDRESS_ARITHMETIC = ("add", "sub", "mul", "shl", "or", "xor", "offset")
@@ -28,12 +29,6 @@ class Kernel:
         return Kernel(body, twins[self.loop]), twins
 
 
-def defined_in(loop: Op) -> set[Value]:
-    regions = loop.body.regions()
-    params = [param for region in regions for param in region.params]
-    return {*params, *(result for region in regions for op in region.ops for result in op.results)}
-
-
 def make_kernel(loop: Op, initial: list[Value]) -> tuple[Kernel, dict[Value, int], dict[Var, Var]]:
     """The loop's variables start from `initial`.
 
@@ -41,7 +36,8 @@ def make_kernel(loop: Op, initial: list[Value]) -> tuple[Kernel, dict[Value, int
     kernel's own copy of each `alloca`.
     """
     body = Region([Var(PTR), Var(PTR)])
-    builder, (job, slot) = Builder(body.ops, loop.location), body.params
+    job, slot = body.params
+    builder = Builder(body.ops, loop.location)
     inputs: dict[Value, int] = {}
     stack: dict[Var, Var] = {}
     copies: dict[Value, Value] = {}
@@ -58,18 +54,16 @@ def make_kernel(loop: Op, initial: list[Value]) -> tuple[Kernel, dict[Value, int
                 bring(arg)
             body.ops.append(clone(op, copies))
         else:
-            inputs[value], copies[value] = next_word, read(builder, value.type, job, next_word)
+            inputs[value] = next_word
+            copies[value] = read(builder, value.type, job, next_word)
             next_word += words_for(value.type)
 
-    own = defined_in(loop)
-    for value in uses(loop)[len(loop.args) :]:
-        if value not in own:
-            bring(value)
-    start, rounds = (read(builder, I64, slot, word) for word in (Slot.START, Slot.ROUNDS))
+    for value in free_variables(loop):
+        bring(value)
+    start, iterations = (read(builder, I64, slot, word) for word in (Slot.START, Slot.ITERATIONS))
     block = clone(loop, copies)
-    block.args, block.parallel = [rounds, *initial], None
-    top, index = Builder([], loop.location), Var(I64)
-    substitute(block.body, {block.body.params[0]: top.add(start, index, "nuw nsw")})
-    block.body.params[0], block.body.ops[:0] = index, top.ops
+    block.args = [iterations, *initial]
+    block.parallel = None
+    remap_index(block, lambda top, index: top.add(start, index, "nuw nsw"))
     body.ops.append(block)
     return Kernel(body, block), inputs, stack

@@ -7,12 +7,10 @@ import os
 from unittest.mock import patch
 
 import irad
+from irad.passes.cpu.host import host
 
 UNSEEN = object()
-PASSES = [
-    *("unroll", "selection", "relax", "hoist_loads", "zero_checks", "apart", "replay", "dead_stores", "forwarding"),
-    *("wraparound", "direction", "accumulators", "clearing", "prefetch", "addresses", "vector_math", "masks", "all"),
-]
+PASSES = [*dict.fromkeys(each.name for each in host().passes if each.is_optional), "all"]
 RIVALS = [*PASSES, *["value_and_grad"] * 6]
 
 

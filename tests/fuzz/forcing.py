@@ -12,7 +12,7 @@ from irad.passes.checkpoint.target import Budget
 
 @contextmanager
 def checkpoints():
-    """Gives every reverse sweep a limit, with each iteration a segment of its own. Lists the loops that are replayed."""
+    """Gives every reverse sweep a limit, with each iteration a segment. Lists the loops that are replayed."""
     loops, write = [], replay.Replay.write
 
     changes = [

@@ -80,9 +80,9 @@ def overlapping(integer):
     """Unsigned indices never wrap around, so their addresses are linear."""
 
     @njit(parallel=True)
-    def function(y, x, rounds, depth, places):
+    def function(y, x, iterations, depth, places):
         """`places` has the start and the two strides of each of four accesses."""
-        for i in prange(rounds):
+        for i in prange(iterations):
             for k in range(depth):
                 old = y[integer(places[0, 0] + places[0, 1] * i + places[0, 2] * k)]
                 left = x[integer(places[1, 0] + places[1, 1] * i + places[1, 2] * k)]
@@ -92,9 +92,9 @@ def overlapping(integer):
     return function
 
 
-def overlapping_by_hand(y, dy, x, rounds, depth, places):
+def overlapping_by_hand(y, dy, x, iterations, depth, places):
     tape, dx = [], np.zeros_like(x)
-    for i, k in np.ndindex(rounds, depth):
+    for i, k in np.ndindex(iterations, depth):
         old, left, right, new = at = places @ (1, i, k)
         tape.append((*at, y[old]))
         y[new] = math.sin(y[old]) + x[left] * x[right]
@@ -130,22 +130,31 @@ def worst_case_overlaps():
 
 
 def random_overlaps(integer=np.int64):
-    """Many of these loops race under Numba. Their derivative is that of the rounds in order."""
+    """Many of these loops race under Numba. Their derivative is that of the iterations in order."""
     function = overlapping(integer)
     with launches() as kinds:
         for _ in range(1000):
-            rounds, depth = RANDOM.integers(1, 30), RANDOM.integers(1, 5)
-            layouts = [(depth, 1), (1, rounds), (-depth, 1), (1, -rounds), (1, rounds - 1), (1, 1), (0, 1), (2, 61)]
+            iterations, depth = RANDOM.integers(1, 30), RANDOM.integers(1, 5)
+            layouts = [
+                (depth, 1),
+                (1, iterations),
+                (-depth, 1),
+                (1, -iterations),
+                (1, iterations - 1),
+                (1, 1),
+                (0, 1),
+                (2, 61),
+            ]
             usual, places = layouts[RANDOM.integers(len(layouts))], np.empty((4, 3), np.int64)
             for place in places:
                 place[1:] = usual if RANDOM.random() < 0.85 else layouts[RANDOM.integers(len(layouts))]
-                place[0] = 400 + RANDOM.choice([0, 0, 0, 0, 0, 1, -1, rounds, -rounds, -place[2], 170, -300])
+                place[0] = 400 + RANDOM.choice([0, 0, 0, 0, 0, 1, -1, iterations, -iterations, -place[2], 170, -300])
             y, dy, x, dx = MEMORY
             MEMORY[:3], dx[:] = RANDOM.normal(size=(3, 900)), 0.0
-            expected = overlapping_by_hand(y.copy(), dy.copy(), x, rounds, depth, places)
-            constants = map(irad.Const, (rounds, depth, places))
+            expected = overlapping_by_hand(y.copy(), dy.copy(), x, iterations, depth, places)
+            constants = map(irad.Const, (iterations, depth, places))
             irad.autodiff(irad.Reverse, function, irad.Duplicated(y, dy), irad.Duplicated(x, dx), *constants)
-            assert_allclose((y, dy, dx), expected, rtol=0, atol=1e-11, err_msg=f"{rounds} {depth} {places}")
+            assert_allclose((y, dy, dx), expected, rtol=0, atol=1e-11, err_msg=f"{iterations} {depth} {places}")
     assert min(kinds[kind] for kind in ("apart", "in turns", "buffered", "declined")) > 0, kinds
 
 
