@@ -88,6 +88,7 @@ def _runtime_externals(module: Module) -> dict[str, External]:
         "irad_shadow_reresize": _move("shadow.reresize", transpose="shadow.unresize"),
         "irad.claim": External(Effect.ALLOCATES_RAW),
         "irad.adopt": External(Effect.ALLOCATES_RESIZABLE),
+        "irad.adopt.shadow": External(Effect.ALLOCATES_RESIZABLE, gives_shadows=True),
         "irad.resized": External(Effect.RESIZES),
     }
     # Each call of the derivative has a tape of its own, so a replay may run them again.
@@ -169,7 +170,7 @@ class _MarkerWriter:
         if op.opcode == "shadow.resize":
             self._call(after, "resized", [op.handle, op.size, raw], described)
         elif op.opcode in ("shadow.allocate", "shadow.block"):
-            self._call(after, "adopt", [op.size, raw], described)
+            self._call(after, "adopt.shadow", [op.size, raw], described)
         else:
             size = after.mul(op.count, op.record_bytes) if op.opcode == "tape.reserve" else op.size
             self._call(after, "claim", [size, raw], described)

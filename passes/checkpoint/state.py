@@ -17,6 +17,8 @@ from .choice import Choice
 from .effects import ReplayEffects, moves_pointer
 from .protocol import FINAL, Traits
 
+_ADOPTIONS = ("irad.adopt", "irad.adopt.shadow")
+
 
 class SnapshotState:
     def __init__(self, effects: ReplayEffects, chosen: list[Choice], is_rerun: bool) -> None:
@@ -135,7 +137,7 @@ class SnapshotState:
                 _stand_in(builder.value("shadow.scratch", [size], PTR), op)
             if tags:
                 require(builder, "watch", op.result, size, tags)
-        elif memories and op.callee != "irad.adopt" and effects.effect(op) is not Effect.ALLOCATES_RAW:
+        elif memories and op.callee not in _ADOPTIONS and effects.effect(op) is not Effect.ALLOCATES_RAW:
             if op not in effects.threaded and any(op not in choice.survey.ops for choice in self.chosen):
                 builder.op("tape.keep", op.results)
             if tags:

@@ -37,6 +37,7 @@ def plant_markers(body: Region) -> None:
         for loop in _parallel_loops(body):
             reorders = loop.parallel.reorders or _computes_only_derivatives(loop)
             rewriter.at_start(loop.body).call(PARALLEL, [loop.loop_index, const(BOOL, reorders)])
+            loop.is_cold = True  # so that LLVM does not unroll it; the outer derivative reads no such hint
 
 
 def take_markers(program: Program) -> InnerParallelLoops:

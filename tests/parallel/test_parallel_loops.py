@@ -250,6 +250,69 @@ def test_batches_and_second_derivatives():
     assert kinds["apart"] and kinds["buffered"]
 
 
+@njit(parallel=True)
+def neighbour_products(x):
+    total = 0.0
+    for i in prange(x.size - 1):
+        total += x[i] ** 2 * x[i + 1]
+    return total
+
+
+@njit(parallel=True)
+def taped_rows(x):
+    """Each row tapes a recurrence, and there are few enough rows for LLVM to want to unroll them."""
+    total = 0.0
+    for i in prange(6):
+        p = 1.0
+        for j in range(x.size):
+            p = math.sin(p + x[i] * x[j]) / 2
+        total += p
+    return total**2
+
+
+def neighbour_products_hvp(x, v):
+    return np.r_[2 * x[1:] * v[:-1] + 2 * x[:-1] * v[1:], 0] + np.r_[0, 2 * x[:-1] * v[:-1]]
+
+
+def taped_rows_hvp(x, v):
+    """Differences of gradients by the complex step."""
+
+    def f(z):
+        p = np.ones((*z.shape[:-1], 6), complex)
+        for j in range(z.shape[-1]):
+            p = np.sin(p + z[..., :6] * z[..., j, None]) / 2
+        return p.sum(-1) ** 2
+
+    ahead, behind = (f(x + step * v + 1e-30j * np.eye(x.size)).imag / 1e-30 for step in (1e-5, -1e-5))
+    return (ahead - behind) / 2e-5
+
+
+def reverse_over_reverse(function):
+    gradient = irad.grad(function)
+
+    @njit
+    def slope(x, v):
+        return np.sum(gradient(x) * v)
+
+    return irad.grad(slope)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected", "second", "sweeps"),
+    [
+        (neighbour_products, neighbour_products_hvp, irad.hvp, 1),  # its gradient needs no forward sweep
+        (taped_rows, taped_rows_hvp, irad.hvp, 2),
+        (taped_rows, taped_rows_hvp, reverse_over_reverse, 4),
+    ],
+)
+def test_second_derivatives_run_on_threads(function, expected, second, sweeps):
+    x, v = X[:40], X[40:80]
+    with launches() as kinds:
+        product = second(function)(x, v)
+    close(product, expected(x, v), rtol=1e-6)
+    assert kinds.total() >= sweeps and "declined" not in kinds
+
+
 @njit(boundscheck=True)
 def checked(x, index):
     return x[index]
