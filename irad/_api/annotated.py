@@ -8,8 +8,9 @@ from numba.core import types
 
 from .._annotations import Active, Const, Duplicated
 from .._core.call import Call
+from .._core.modes import SweepMode
 from .._core.options import Options
-from .._core.problem import Problem, Seeding, require_floats
+from .._core.problem import Problem, require_floats
 from .._core.shadows import assign
 from .._errors import IradError, definition_of, refusal
 from .._functions.arguments import parameters_of
@@ -20,16 +21,14 @@ from ..passes.interface import Role
 
 
 class Annotated:
-    def __init__(
-        self, function: Any, f: Any, args: Sequence[Any], seeding: Seeding, options: Options, in_streams: bool = False
-    ) -> None:
+    def __init__(self, function: Any, f: Any, args: Sequence[Any], mode: SweepMode, options: Options) -> None:
         """`f` is the function as it was passed, perhaps with a shadow of its own."""
         self.function, self.shadow = function, f.shadow if isinstance(f, Duplicated) else SimpleNamespace()
         self.given = [arg if isinstance(arg, Const | Active | Duplicated) else Const(arg) for arg in args]
         self.call = Call(function, [arg.value for arg in self.given], {})
         self._star = next((n for n, p in enumerate(parameters_of(function)) if p.kind is p.VAR_POSITIONAL), None)
         gathered = self._gather()
-        repeats = self._repeats(gathered, in_streams)
+        repeats = self._repeats(gathered, with_arrays=mode.lanes is not None)
         self.gathered: list[Any] = [Const(None) if n in repeats else arg for n, arg in enumerate(gathered)]
         """One annotation per parameter."""
         roles = tuple(
@@ -39,12 +38,12 @@ class Annotated:
             function,
             tuple(self.call.types),
             roles,
-            seeding,
+            mode,
             captured=self._captured(),
             repeats=(*repeats.items(),),
             options=options,
         )
-        if seeding is Seeding.FORWARD and Role.INPUT in roles:
+        if self.problem.is_forward and Role.INPUT in roles:
             name = self.problem.input_names[roles.index(Role.INPUT)]
             raise self._refusal(f"`{name}` is Active, which is for reverse mode", "Give it a tangent with Duplicated.")
         require_floats(self.problem)

@@ -10,13 +10,13 @@ from numba.core import types
 from .._annotations import Active, BatchDuplicated, Const, Duplicated, Mode
 from .._core.dispatch import as_dispatcher
 from .._core.front_ends import front_end_of
+from .._core.linearization import linearization_of
+from .._core.modes import GivenSeeds, Tangent
 from .._core.options import Keywords, Options
-from .._core.problem import Problem, Seeding
-from .._core.shadows import Shadows, assign
-from .._core.stream import SeedStream
-from .._core.sweep import sweep_for
+from .._core.problem import Problem
+from .._core.seed_buffer import SeedBuffer
+from .._core.shadows import ShadowBuffers, assign
 from .._errors import IradError
-from .._functions.arguments import cuda_back_end
 from .._functions.captured import source_of
 from .._functions.tree_dispatch import from_native, to_native
 from .._functions.variant import hidden_parameters
@@ -60,8 +60,6 @@ def autodiff(
     options = Options.of(keywords)
     if front_end := front_end_of(target):
         return front_end.autodiff(mode, target, args, options, seed)
-    if cuda := cuda_back_end(target):
-        return cuda.autodiff(mode, target, args, seed)
     function = as_dispatcher(target)
     names = [name for shadow in _shadows_of(f) for name in getattr(shadow, "__dict__", [""])]
     found, result = run_now(
@@ -108,11 +106,11 @@ def _sweep(mode: Mode, function: Any, f: Any, args: Sequence[Any], options: Opti
     if any(isinstance(each, BatchDuplicated) for each in (f, *args)):
         return autodiff_batch(mode.forward, function, f, args, options, seed)
     if mode.forward:
-        return _forward(Annotated(function, f, args, Seeding.FORWARD, options))
-    return _reverse(Annotated(function, f, args, Seeding.GIVEN, options), seed)
+        return _forward(Annotated(function, f, args, Tangent(), options))
+    return _reverse(Annotated(function, f, args, GivenSeeds(), options), seed)
 
 
-def _with_inputs(problem: Problem, shadows: Shadows) -> Problem:
+def _with_inputs(problem: Problem, shadows: ShadowBuffers) -> Problem:
     """What is more than arrays in tuples is an input and an output, whose shadow is copied in and out."""
     roles = tuple(Role.INPUT if position in shadows.indirect else role for position, role in enumerate(problem.roles))
     outputs = tuple(position for position in shadows.indirect if has_memory(problem.inputs_type[position]))
@@ -121,15 +119,16 @@ def _with_inputs(problem: Problem, shadows: Shadows) -> Problem:
 
 def _reverse(annotated: Annotated, seed: Any) -> tuple[Any, Any]:
     problem, call, gathered = annotated.problem, annotated.call, annotated.gathered
-    shadows, stream = Shadows(problem, gathered), SeedStream(problem)
+    shadows, seeds = ShadowBuffers(problem, gathered), SeedBuffer(problem)
     seed = 1.0 if seed is None and isinstance(problem.result_type, types.Float) else seed
-    seeded = tuple(stream.add_result(problem.result_type, seed))
+    seeded = tuple(seeds.add_result(problem.result_type, seed))
     for position in shadows.indirect:
         shadow = in_order_of(gathered[position].value, gathered[position].shadow)
-        stream.add(call.types[position], shadow, f"`{problem.input_names[position]}`")
-    sweep = sweep_for(replace(_with_inputs(problem, shadows), seeded=seeded, outputs=shadows.indirect))
-    with shadows.separated(sweep) as native_shadows:
-        gradients, result = sweep(stream.array(), native_shadows, *call.values)
+        seeds.add(call.types[position], shadow, f"`{problem.input_names[position]}`")
+    problem = replace(_with_inputs(problem, shadows), seeded=seeded, outputs=shadows.indirect)
+    fused = linearization_of(problem).fused(seeded=True)
+    with shadows.separated(fused) as native_shadows:
+        gradients, result = fused(seeds.array(), native_shadows, *call.values)
 
     gradients = from_native(gradients, (*call.originals, *[None] * len(problem.captured)))
     for position in shadows.indirect:
@@ -140,13 +139,14 @@ def _reverse(annotated: Annotated, seed: Any) -> tuple[Any, Any]:
 
 def _forward(annotated: Annotated) -> tuple[Any, Any]:
     call, gathered = annotated.call, annotated.gathered
-    shadows = Shadows(annotated.problem, gathered)
-    sweep = sweep_for(problem := _with_inputs(annotated.problem, shadows))
+    shadows = ShadowBuffers(annotated.problem, gathered)
+    problem = _with_inputs(annotated.problem, shadows)
+    entry = linearization_of(problem).tangent()
     problem.require_reachable("the result", problem.result_type)
-    shadows.check(sweep)
+    shadows.check(entry)
     tangents = (*(getattr(arg, "shadow", None) for arg in gathered), *annotated.captured_shadows)
-    (tangent, *finals), result = sweep(None, to_native(tangents), *call.values)
+    (tangent, *finals), result = entry(to_native(tangents), *call.values)
     for position, final in zip(problem.outputs, finals, strict=True):
-        if position in sweep.written_arguments:
+        if position in entry.derivative.written_arguments:
             assign(gathered[position].shadow, from_native(final, call.originals[position]))
     return from_native(tangent), from_native(result)

@@ -8,11 +8,13 @@ import numpy as np
 from numba.core import types
 
 from .._annotations import BatchDuplicated, Duplicated
+from .._core.entries import Entry
+from .._core.linearization import linearization_of
+from .._core.modes import GivenSeeds, Tangent
 from .._core.options import Options
-from .._core.problem import Problem, Seeding, require_plain_inputs
-from .._core.shadows import Shadows, assign, unbroadcast
-from .._core.stream import SeedStream, is_ignored, with_zeros
-from .._core.sweep import sweep_for
+from .._core.problem import Problem, require_plain_inputs
+from .._core.seed_buffer import SeedBuffer, is_ignored, with_zeros
+from .._core.shadows import ShadowBuffers, assign
 from .._errors import IradError
 from .._functions.tree_dispatch import from_native
 from .._tree.flat import as_lanes, count_floats, flatten, lanes_for, unflatten
@@ -25,7 +27,7 @@ def autodiff_batch(
     is_forward: bool, function: Any, f: Any, args: Sequence[Any], options: Options, seed: Any
 ) -> tuple[Any, Any]:
     """What the mode returns, and the result."""
-    batch = _Batch(function, directions_of((f, *args)), Seeding.FORWARD if is_forward else Seeding.GIVEN, options)
+    batch = _Batch(function, directions_of((f, *args)), is_forward, options)
     return batch.push() if is_forward else batch.pull(seed)
 
 
@@ -40,25 +42,31 @@ def directions_of(args: Sequence[Any]) -> list[list[Any]]:
     ]
 
 
+def _entry_for(problem: Problem) -> Entry:
+    flat = linearization_of(problem).flat(problem.lanes)
+    return flat.tangent() if problem.is_forward else flat.fused()
+
+
 class _Batch:
-    def __init__(self, function: Any, directions: list[list[Any]], seeding: Seeding, options: Options) -> None:
-        self.directions = [Annotated(function, f, args, seeding, options, in_streams=True) for f, *args in directions]
-        self.shadows = [Shadows(each.problem, each.gathered) for each in self.directions]
+    def __init__(self, function: Any, directions: list[list[Any]], is_forward: bool, options: Options) -> None:
+        lanes = lanes_for(len(directions))
+        mode = Tangent(lanes) if is_forward else GivenSeeds(lanes)
+        self.directions = [Annotated(function, f, args, mode, options) for f, *args in directions]
+        self.shadows = [ShadowBuffers(each.problem, each.gathered) for each in self.directions]
         self.call, given = self.directions[0].call, self.directions[0].problem
         self.duplicated = [n for n, role in enumerate(given.roles) if role is Role.DUPLICATED]
         roles = tuple(role if role is Role.CONSTANT else Role.INPUT for role in given.roles)
-        self.problem = replace(given, roles=roles, in_streams=True, lanes=lanes_for(len(directions)))
+        self.problem = replace(given, roles=roles)
         require_plain_inputs(self.problem)
         self.inputs = [n for n, role in enumerate(self.problem.input_roles) if role is Role.INPUT]
         self.models = [*self.call.originals, *(variable.value for variable in given.captured)]
-        self.values = [unbroadcast(value) if n in self.inputs else value for n, value in enumerate(self.call.values)]
 
     def _with_outputs(self, problem: Problem) -> Problem:
         """Only the arguments that are written have shadows to hand back, or to take as seeds."""
-        sweep = sweep_for(problem)
+        entry = _entry_for(problem)
         for shadows in self.shadows:
-            shadows.check(sweep)
-        return replace(problem, outputs=tuple(n for n in self.duplicated if n in sweep.written_arguments))
+            shadows.check(entry)
+        return replace(problem, outputs=tuple(n for n in self.duplicated if n in entry.derivative.written_arguments))
 
     def push(self) -> tuple[Any, Any]:
         self.problem.require_reachable("the result", self.problem.result_type)
@@ -66,9 +74,9 @@ class _Batch:
         for each in self.directions:
             tangents = [getattr(arg, "shadow", None) for arg in each.gathered] + each.captured_shadows
             vectors.append(flatten([self.models[n] for n in self.inputs], [tangents[n] for n in self.inputs]))
-        result, stream, _ = sweep_for(problem)(np.empty(0), as_lanes(vectors, problem.lanes).ravel(), *self.values)
+        result, buffer = _entry_for(problem)(as_lanes(vectors, problem.lanes).ravel(), *self.call.values)
         result, found = from_native(result), []
-        for each, numbers in zip(self.directions, stream.reshape(-1, problem.lanes).T, strict=False):
+        for each, numbers in zip(self.directions, buffer.reshape(-1, problem.lanes).T, strict=False):
             tangent, *finals = unflatten([result, *(self.models[n] for n in problem.outputs)], numbers) or [None]
             for position, final in zip(problem.outputs, finals, strict=True):
                 assign(each.gathered[position].shadow, final)
@@ -76,24 +84,24 @@ class _Batch:
         return tuple(found), result
 
     def pull(self, seed: Any) -> tuple[Any, Any]:
-        streams = [SeedStream(self.problem) for _ in self.directions]
+        buffers = [SeedBuffer(self.problem) for _ in self.directions]
         seeded = {
-            tuple(s.add_result(self.problem.result_type, e)) for s, e in zip(streams, self._seeds(seed), strict=True)
+            tuple(s.add_result(self.problem.result_type, e)) for s, e in zip(buffers, self._seeds(seed), strict=True)
         }
         problem = self._with_outputs(replace(self.problem, seeded=max(seeded, key=len)))
-        for stream, each in zip(streams, self.directions, strict=True):
+        for buffer, each in zip(buffers, self.directions, strict=True):
             for position in problem.outputs:
                 shadow = in_order_of(self.models[position], each.gathered[position].shadow)
-                stream.add(self.call.types[position], shadow, f"`{problem.input_names[position]}`")
-        seeds = [stream.array() for stream in streams]
+                buffer.add(self.call.types[position], shadow, f"`{problem.input_names[position]}`")
+        seeds = [buffer.array() for buffer in buffers]
         if (
             len(seeded) > 1
-            or len({(each.size, *each[streams[0].lengths if each.size == seeds[0].size else []]) for each in seeds}) > 1
+            or len({(each.size, *each[buffers[0].lengths if each.size == seeds[0].size else []]) for each in seeds}) > 1
         ):
             raise problem.refusal("the seeds differ from one another in shape", "Give each that of the result.")
         models = tree_map(lambda leaf: leaf, [self.models[n] for n in self.inputs])  # before the call changes them
         derivatives = np.zeros((count_floats(models), problem.lanes))
-        result, _ = sweep_for(problem)(as_lanes(seeds, problem.lanes).ravel(), derivatives.ravel(), *self.values)
+        result = _entry_for(problem)(as_lanes(seeds, problem.lanes).ravel(), derivatives.ravel(), *self.call.values)
         entries = [
             self._hand_over(each, problem, dict(zip(self.inputs, unflatten(models, numbers), strict=True)))
             for each, numbers in zip(self.directions, derivatives.T, strict=False)

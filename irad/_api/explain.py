@@ -12,8 +12,8 @@ from typing import Any
 from .._core.call import Call
 from .._core.derivative import tape_counts
 from .._core.dispatch import as_dispatcher
-from .._core.problem import Problem, Seeding, require_floats
-from .._core.sweep import Sweep
+from .._core.linearization import linearization_of
+from .._core.problem import Problem, require_floats
 from .._functions.arguments import Selector, inputs_of
 from .._functions.rule import source_lines
 from .._functions.tree_dispatch import to_native
@@ -103,14 +103,14 @@ def _explain(function: Any, args: tuple[Any, ...], wrt: Selector) -> Explanation
     inputs, captured = inputs_of(function, wrt)
     call = Call(function, args, {}, inputs)
     roles = call.roles(inputs)
-    problem = Problem(function, tuple(call.types), roles, Seeding.ONE, captured=captured, reports=True)
+    problem = Problem(function, tuple(call.types), roles, captured=captured)
     require_floats(problem)
     if not problem.returns_floats:
         problem = replace(problem, outputs=tuple(range(len(roles))))
-    sweep = Sweep(problem)
+    sweep = linearization_of(problem).counted()
     copies = (to_native(copy_tree(original)) for original in call.originals)
     sweep(None, None, *(None if value is None else copy for value, copy in zip(call.values, copies, strict=True)))
-    adjoint, names = sweep.adjoint, [problem.input_names[position] for position in inputs]
+    adjoint, names = sweep.derivative, [problem.input_names[position] for position in inputs]
 
     active = {(each.file, each.line) for location in adjoint.report.active for each in _calls(location)}
     taped: dict[Place, Counter[str]] = defaultdict(Counter)

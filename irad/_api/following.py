@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from numba.core import types
 
 from .._capture.level import Level
 from .._core.dispatch import Specialization, Transformed, model_with
+from .._core.options import SHARED, Options
 from .._errors import definition_of, refusal
 from .._functions.arguments import Selector, inputs_of, parameters_of, positions_of, with_tangent
 from .._functions.captured import original_of, outside_names, readers, source_of
@@ -21,6 +23,8 @@ from .._functions.variant import hidden_parameters
 from .._functions.watch import Watch, note
 from .._tree.leaves import CONTAINERS, Typed, group_like, holds, is_group, member_of, pack, with_default
 from .._tree.tree_type import Tree
+
+NO_WRT = None
 
 
 def is_followed(function: Any) -> bool:
@@ -59,16 +63,19 @@ def run_now(function: Any, wanted: frozenset[str], action: Callable[[Any, tuple[
     return original_of(function).run(lambda bound: action(function.on(bound.variant), bound.hidden), wanted)
 
 
-def follow(function: Any, transform: Callable[..., Any], wrt: Selector, **options: Any) -> Any:
-    """The public `transform` of a function that `is_followed`."""
+def follow(function: Any, transform: Callable[..., Any], wrt: Any, *, kind: type | None = None, **options: Any) -> Any:
+    """The public `transform` of a function that `is_followed`. `wrt` is `NO_WRT` if the transform has none.
+
+    `kind` is `Following` or a subclass if the transform gives a dispatcher, as by default, and `Rebinding` if not.
+    """
     if "out" in options:
         options["out"] = by_name(function, options["out"], "out")
-    if transform.__name__ in ("vjp", "jacobian", "hessian"):
-        return (Rebinding if transform.__name__ == "vjp" else RebindingJacobian)(function, transform, wrt, options)
-    wrt = by_name(function, wrt)
+    if kind and issubclass(kind, Rebinding):
+        return kind(function, transform, wrt, options)
+    wrt = wrt if wrt is NO_WRT else by_name(function, wrt)
     made, key = vars(function).setdefault("_irad_gradients", {}), (transform, wrt, *options.items())
     if key not in made:
-        made[key] = Following(function, transform, wrt, options)
+        made[key] = (kind or Following)(function, transform, wrt, options)
     return made[key]
 
 
@@ -89,11 +96,12 @@ def _fits(function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
 class _Follower:
     def _follow(self, function: Any, transform: Callable[..., Any], wrt: Any, options: dict[str, Any]) -> None:
         self.differentiated, self._plain = function, original_of(function)
-        names = by_name(function, wrt)
-        self._transform = partial(transform, wrt=names, **options)
+        names = None if wrt is NO_WRT else by_name(function, wrt)
+        inputs = {} if wrt is NO_WRT else {"wrt": names}
+        self._transform = partial(transform, **inputs, **options)
         self.wanted = wanted_by(function, names, options.get("out"))
         name = repr(function) if isinstance(function, Following) else function.__name__
-        self._text = f"irad.{transform.__name__}({name}, wrt={wrt!r})"
+        self._text = f"irad.{transform.__name__}({name}{f', wrt={wrt!r}' if inputs else ''})"
         self._latest: tuple[Any, Any] = None, None
 
     def __repr__(self) -> str:
@@ -159,11 +167,16 @@ class Following(_Follower, Transformed):
 
     def __init__(self, function: Any, transform: Callable[..., Any], wrt: Any, options: dict[str, Any]) -> None:
         self._follow(function, transform, wrt, options)
-        parameters, self.cache_key = parameters_of(function), (transform.__name__, wrt, options)
-        if transform.__name__ in ("jvp", "hvp"):
-            chosen = wanted_by(None, wrt)
-            parameters, _ = with_tangent(parameters, [n for n, each in enumerate(parameters) if each.name in chosen])
-        super().__init__(function, model_with(parameters, function.py_func), (), ())
+        self._key = transform.__name__, wrt, {name: value for name, value in options.items() if name != "cache"}
+        shared = Options.of({name: options[name] for name in SHARED if name in options})
+        super().__init__(function, model_with(self._parameters(function, wrt), function.py_func), (), (), shared)
+
+    def _parameters(self, function: Any, wrt: Any) -> list[inspect.Parameter]:
+        return parameters_of(function)
+
+    @property
+    def cache_key(self) -> object:
+        return self._key
 
     @property
     def signatures(self) -> list[Any]:
@@ -205,7 +218,7 @@ class Following(_Follower, Transformed):
                     given.append(member_of(builder, arguments, (position,)))
             return inner.emit(context, builder, pack(context, builder, given))
 
-        return Specialization(inner.result_type, emit, inner.adjoint)
+        return replace(inner, emit=emit, watches=())
 
     def _watch_over(self, bound: Binding) -> Watch:
         function, lifted = self._plain.py_func, hidden_parameters(bound.variant.py_func)
@@ -219,6 +232,12 @@ class Following(_Follower, Transformed):
         _, compiled_in, passed = kept = take()
         objects = [*Reading(function).holders(), *compiled_in.objects, *passed.objects]
         return Watch(lambda: take()[0] == kept[0], objects, compiled_in.arrays)
+
+
+class FollowingWithTangent(Following):
+    def _parameters(self, function: Any, wrt: Any) -> list[inspect.Parameter]:
+        parameters, chosen = parameters_of(function), wanted_by(None, wrt)
+        return with_tangent(parameters, [n for n, each in enumerate(parameters) if each.name in chosen])[0]
 
 
 def _nodes(value: Any) -> list[Any]:

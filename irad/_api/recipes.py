@@ -6,11 +6,13 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
-from .._core.dispatch import as_dispatcher
+from .._core.dispatch import as_dispatcher, inputs_named
 from .._core.options import Options
+from .._functions.arguments import Selector
 from .._functions.pickling import Recipe, make_portable
 
 Transform = TypeVar("Transform", bound=Callable[..., Any])
+Made = TypeVar("Made")
 _USES = {"jvp": "x, tangent", "hvp": "x, tangent"}
 
 
@@ -33,6 +35,16 @@ def remembered(transform: Transform) -> Transform:
         return make_portable(derivative, Recipe(make, function, args, options))
 
     return cast(Transform, make)
+
+
+def made_once(kind: Callable[..., Made], function: Any, wrt: Selector, *details: Any) -> Made:
+    """`kind(function, wrt, *details)`, or the dispatcher that this has given before. Equal inputs share one."""
+    named = (tuple(each) if isinstance(each, list) else each for each in details)
+    key = kind, *inputs_named(function, wrt), *named
+    made: dict[object, Made] = vars(function).setdefault("_irad_gradients", {})
+    if key not in made:
+        made[key] = kind(function, wrt, *details)
+    return made[key]
 
 
 class _Derivative(functools.partial[Any]):

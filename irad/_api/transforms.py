@@ -5,18 +5,18 @@ from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 import numba
 
-from .._core.directional import Directional, DirectionalOptions
+from .._core.directional import HvpDispatcher, JvpDispatcher
 from .._core.dispatch import as_dispatcher
 from .._core.front_ends import front_end_of
-from .._core.gradient import Gradient, GradientOptions
 from .._core.options import SHARED, Keywords, Options
 from .._errors import IradError
-from .._functions.arguments import Selector, cuda_back_end, inputs_of, positions_of
+from .._functions.arguments import Selector
 from .._functions.tree_dispatch import TreeDispatcher
 from .._runtime.memory import Size
-from .following import follow, is_followed
+from .following import FollowingWithTangent, RebindingJacobian, follow, is_followed
+from .gradient import GradientDispatcher
 from .jacobians.callables import Hessian, Jacobian, JacobianMode
-from .recipes import remembered
+from .recipes import made_once, remembered
 from .vjp import Pullback, vjp
 
 Parameters = ParamSpec("Parameters")
@@ -93,17 +93,12 @@ def value_and_grad(
 def _gradient(
     f: Callable[Parameters, Any], wrt: Selector, options: Options, with_value: bool, has_aux: bool
 ) -> Derivative[Parameters]:
-    if cuda := cuda_back_end(f):
-        if options.tape_limit is not None:
-            raise TypeError("a device function takes no tape_limit; irad.cuda.Tape does")
-        return cast(Derivative[Parameters], cuda.gradient(f, wrt, with_value, has_aux))
     function = as_dispatcher(f)
     if is_followed(function):
         transform = value_and_grad if with_value else grad
         keywords = {"has_aux": has_aux, "tape_limit": options.tape_limit, **options.keywords}
         return cast(Derivative[Parameters], follow(function, transform, wrt, **keywords))
-    own = GradientOptions(*inputs_of(function, wrt), isinstance(wrt, tuple | list), with_value, has_aux, options)
-    return cast(Derivative[Parameters], _made(function, Gradient, own))
+    return cast(Derivative[Parameters], made_once(GradientDispatcher, function, wrt, options, with_value, has_aux))
 
 
 @remembered
@@ -118,15 +113,10 @@ def jvp(
     options = Options.of(keywords)
     if front_end := front_end_of(f):
         return cast(Derivative[...], front_end.jvp(f, wrt, options, out))
-    if cuda := cuda_back_end(f):
-        return cast(Derivative[...], cuda.jvp(f, wrt, out))
     function = as_dispatcher(f)
     if is_followed(function):
-        return cast(Derivative[...], follow(function, jvp, wrt, out=out, **options.keywords))
-    outputs = () if out is None else tuple(positions_of(function, out, "out"))
-    as_tuples = isinstance(wrt, tuple | list), isinstance(out, tuple | list)
-    own = DirectionalOptions(*inputs_of(function, wrt), as_tuples[0], outputs, as_tuples[1], shared=options)
-    return _made(function, Directional, own)
+        return cast(Derivative[...], follow(function, jvp, wrt, kind=FollowingWithTangent, out=out, **options.keywords))
+    return cast(Derivative[...], made_once(JvpDispatcher, function, wrt, options, out))
 
 
 @remembered
@@ -135,12 +125,9 @@ def hvp(f: Callable[..., Any], wrt: Selector = 0, **keywords: Unpack[Keywords]) 
     options = Options.of(keywords)
     if front_end := front_end_of(f):
         return cast(Derivative[...], front_end.hvp(f, wrt, options))
-    if cuda := cuda_back_end(f):
-        return cast(Derivative[...], cuda.hvp(f, wrt))
     if is_followed(function := as_dispatcher(f)):
-        return cast(Derivative[...], follow(function, hvp, wrt, **options.keywords))
-    own = DirectionalOptions(*inputs_of(function, wrt), isinstance(wrt, tuple | list), of_gradient=True, shared=options)
-    return _made(grad(f, wrt, **keywords), Directional, own)
+        return cast(Derivative[...], follow(function, hvp, wrt, kind=FollowingWithTangent, **options.keywords))
+    return cast(Derivative[...], made_once(HvpDispatcher, grad(f, wrt, **keywords), wrt, options))
 
 
 @remembered
@@ -165,7 +152,9 @@ def jacobian(
     if front_end := front_end_of(f):
         return cast(Derivative[Parameters], front_end.jacobian(f, wrt, options, out, mode, sparse))
     if is_followed(function := as_dispatcher(f)):
-        followed = follow(function, jacobian, wrt, out=out, mode=mode, sparse=sparse, **keywords)
+        followed = follow(
+            function, jacobian, wrt, kind=RebindingJacobian, out=out, mode=mode, sparse=sparse, **keywords
+        )
         return cast(Derivative[Parameters], followed)
     return Jacobian(function, wrt, out, mode, sparse, options)
 
@@ -179,15 +168,10 @@ def hessian(
     if front_end := front_end_of(f):
         return cast(Derivative[Parameters], front_end.hessian(f, wrt, options, sparse))
     if is_followed(function := as_dispatcher(f)):
-        return cast(Derivative[Parameters], follow(function, hessian, wrt, sparse=sparse, **keywords))
+        return cast(
+            Derivative[Parameters], follow(function, hessian, wrt, kind=RebindingJacobian, sparse=sparse, **keywords)
+        )
     return Hessian(grad(function, wrt, **keywords), jvp(f, wrt, **keywords), wrt, sparse, options)
-
-
-def _made(function: Any, kind: Callable[[Any, Any], Derivative[...]], options: object) -> Derivative[...]:
-    made: dict[object, Derivative[...]] = function.__dict__.setdefault("_irad_gradients", {})
-    if options not in made:
-        made[options] = kind(function, options)
-    return made[options]
 
 
 @overload

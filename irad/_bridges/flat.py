@@ -9,8 +9,8 @@ from numba.core import types
 from numba.np.numpy_support import as_dtype
 
 from .._api.transforms import grad, jvp
-from .._core.problem import Problem, Seeding
-from .._core.sweep import Sweep, sweep_for
+from .._core.linearization import Linearization, linearization_of
+from .._core.problem import Problem
 from .._errors import IradError, definition_of, refusal
 from .._once import once
 from .._tree.leaves import has_floats
@@ -100,12 +100,12 @@ class Flat:
             raise self.wrong_shape()
         return results
 
-    def recorder(self, wrt: Positions) -> Sweep:
-        """For a `Recording`, whose derivatives need no second run."""
+    def recorder(self, wrt: Positions) -> Linearization:
+        """For a tape, whose derivatives need no second run."""
         if wrt not in self._derived or not self._derived[wrt].is_current():
             roles = tuple(Role.INPUT if n in wrt else Role.CONSTANT for n in range(len(self.inputs)))
-            self._derived[wrt] = sweep_for(Problem(self.function, self.inputs, roles, Seeding.LATER))
-        return cast(Sweep, self._derived[wrt])
+            self._derived[wrt] = linearization_of(Problem(self.function, self.inputs, roles))
+        return cast(Linearization, self._derived[wrt])
 
     def cotangent(self, wrt: Positions, seeded: Positions) -> "Flat":
         """From the inputs, the witnesses and the cotangents of the outputs `seeded`, to those of the inputs `wrt`."""

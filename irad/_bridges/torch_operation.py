@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._core.recording import Recording
 from .._functions.arguments import Selector
 from .._functions.plain import Binding
 from . import torch_op
@@ -108,11 +107,13 @@ class _Taped(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Flat, tuple[int, ...], list[Any]], *leaves: Any) -> tuple[torch.Tensor, ...]:
         flat, wrt, arrays = call
-        ctx.recording = recording = Recording(flat.recorder(wrt), arrays)
+        linearization = flat.recorder(wrt)
+        returned, tape = linearization.forward()(*arrays)
+        ctx.recording = linearization.reverse(), tape
         ctx.flat, ctx.others = flat, [None if type(leaf) in _PLAIN else copy(leaf) for leaf in leaves]
         ctx.save_for_backward(*[leaf if type(leaf) in _PLAIN else None for leaf in leaves])
-        ctx.witnesses = [recording.returned[n].copy() for n in flat.witnesses]
-        return tuple(as_tensors(recording.returned, arrays))
+        ctx.witnesses = [returned[n].copy() for n in flat.witnesses]
+        return tuple(as_tensors(returned, arrays))
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
@@ -125,10 +126,8 @@ class _Taped(torch.autograd.Function):
             tensors = [_as_tensor(other) if tensor is None else tensor for tensor, other in pairs]
             tensors += map(torch.from_numpy, ctx.witnesses)
             return None, *torch_op.pull_back(ctx.flat, tensors, ctx.needs_input_grad[1:], cotangents)
-        pieces, end = [], 0
-        for number in ctx.flat.float_outputs:  # in the stream, each follows its extents
-            seed = cotangents[number].numpy(force=True)
-            piece = seed.ravel().view(seed.dtype.char.lower())
-            pieces.append((end + seed.ndim, piece))
-            end += seed.ndim + piece.size
-        return None, *[None if each is None else torch.from_numpy(each) for each in recording.pull(pieces)]
+        reverse, tape = recording
+        seeds = tuple(
+            [cotangents[n].numpy(force=True) if n in ctx.flat.float_outputs else None for n in range(len(cotangents))]
+        )
+        return None, *[None if each is None else torch.from_numpy(each) for each in reverse(tape, (seeds,))]

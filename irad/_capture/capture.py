@@ -16,7 +16,8 @@ from .._emit.externals import EXTERNALS
 from .._errors import definition_of, refusal
 from .._functions.captured import Captured
 from .._functions.rule import hides_a_rule, rule_of, source_lines
-from ..passes.interface import Effect, External
+from ..passes.interface import Effect, External, ReplayPolicy
+from ..passes.ir.values import quote
 from .context import TextLibrary
 from .level import Level
 from .lowering import lower_again
@@ -59,11 +60,31 @@ class Capture:
         library.source_lines = set().union(*self.user_functions)
         return library
 
+    def facts(self) -> "Capture":
+        """Without the code, and without all else that cannot outlive this process."""
+        return Capture(
+            prints=self.prints,
+            makes_contiguous=self.makes_contiguous,
+            asks_layout=self.asks_layout,
+            user_functions=self.user_functions,
+            parallel_lines=self.parallel_lines,
+        )
+
+    def silence(self) -> None:
+        """Has the calls that a replay skips, which are those that print, do nothing."""
+        skipped = {name for name, each in self.externals.items() if each.replay_policy is ReplayPolicy.SKIPPED}
+        for function in [each for each in self.module.functions if each.name in skipped and not each.is_declaration]:
+            parameters = ", ".join(str(argument.type) for argument in function.arguments)
+            function.linkage = "weak_any"  # so that the next definition takes its place
+            self.module.link_in(
+                llvm.parse_assembly(f"define i32 @{quote(function.name)}({parameters}) {{ ret i32 0 }}")
+            )
+
     def externals_at(self, level: Level) -> dict[str, External]:
         return {
             name: each
             if self.levels.get(name, level) is level
-            else External(Effect.INERT, each.writes, again=each.again)
+            else External(Effect.INERT, each.writes, replay_policy=each.replay_policy)
             for name, each in self.externals.items()
         }
 

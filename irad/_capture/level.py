@@ -19,6 +19,8 @@ class Level:
     """The libraries of the rules that it calls."""
     late_code: list[Any] = field(default_factory=list)
     """What those compile on demand. Unpickling it makes it available in another process."""
+    inner: dict[object, Any] = field(default_factory=dict)
+    """The linearizations that are written as text for this one."""
 
     @property
     def outermost_first(self) -> list["Level"]:

@@ -17,6 +17,7 @@ from .._functions.frozen import as_compiled, without_inlining
 from ..passes.interface import LOGGER
 from .context import CaptureContext, TextLibrary
 from .foreign import lower_foreign, note_objmode, only_logs, only_prints
+from .iterations import latches_of_iterations
 from .parallel_code import ParallelCode, find_parallel_code, keep_rolled, stores_view_onto_itself
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -61,7 +62,10 @@ class _CaptureLower(lowering.Lower):
         self.library.parallel_lines = self.parallel.lines
         path = self.func_ir.loc.filename
         self.is_users = not path.startswith(_LIBRARY_FOLDERS) and not self.fndesc.qualname.startswith("__numba_stencil")
-        if self.is_users:  # library code takes the line of the user's call
+        self.rolled = set(self.parallel.latches)
+        if self.is_users:
+            self.rolled |= latches_of_iterations(self.func_ir, self.fndesc.typemap)
+            # Library code takes the line of the user's call.
             self.debuginfo = _LinesOnly(self.module, path, self.context, directives_only=False)
         self.lower()
 
@@ -83,7 +87,7 @@ class _CaptureLower(lowering.Lower):
 
     def post_block(self, block: Any) -> None:
         super().post_block(block)
-        if block in self.parallel.latches:
+        if block in self.rolled:
             keep_rolled(self.builder.block.terminator)
 
     def lower_assign(self, type: Any, statement: Any) -> Any:

@@ -1,24 +1,24 @@
-"""Emits a call of an adjoint: checks for aliases, provides the shadows, and collects the gradients.
+"""Emits a call of a derivative: checks for aliases, provides the shadows, and collects the gradients.
 
 A shadow has to have its array's strides. So a strided array either gets a shadow with gaps, or is differentiated
 through a contiguous copy, which also gives each entry of a broadcast array a derivative of its own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.np.arrayobj import _empty_nd_impl
 
 from .._capture.fallback import NanSearch
+from .._capture.level import Level
 from .._emit import markers
 from .._emit.overlap import Layout, may_overlap_itself
 from .._errors import IradError
 from .._functions.captured import Captured, environment_slot
 from .._runtime.link import late_address
-from .._runtime.shortage import TapeMemoryError
 from .._tree.arrays import (
     allocate_like,
     clear_array,
@@ -29,140 +29,116 @@ from .._tree.arrays import (
     prefer_huge_pages,
 )
 from .._tree.clone import clone
-from .._tree.leaves import Leaf, Path, Typed, assemble, extract, gradient_type, has_floats, member_of
+from .._tree.leaves import Leaf, Path, Typed, assemble, extract, gradient_type, member_of
 from .._tree.strided import allocate_with_gaps, copy_if, is_strided
 from .._tree.walk import Stream
-from ..passes.interface import OUT_OF_MEMORY, OUT_OF_STACK, Role
+from ..passes.interface import Role
 from .aliases import AliasCheck
 from .copies import Copies
 from .derivative import CompiledDerivative, clears_own_shadow
+from .flat_values import FLAT_BUFFER, FromFlat, new_buffer
+from .modes import GivenSeeds, SplitInPlace
+from .native import call_checked, refuse_if
 from .problem import Problem
-from .root import STREAM, call_function, root_signature
+from .root import root_signature
+from .selection import members
 
 _NULL = markers.POINTER(None)
-_TOO_DEEP = (
-    "this function recurses too deeply for the stack, of which its derivative needs more than it does. "
-    "Write the recursion as a loop, or call the derivative in a thread started after threading.stack_size(2**30)."
-)
+_NO_SHADOWS: Typed = None, None
 
 
-def gradients_type(problem: Problem) -> Any:
-    pairs = zip(problem.inputs_type, problem.input_roles, strict=True)
-    return types.BaseTuple.from_types([gradient_type(t) if role is Role.INPUT else types.none for t, role in pairs])
+class Admitted(NamedTuple):
+    """The inputs as the root takes them, and the address of each leaf's shadow."""
 
-
-def call_checked(
-    context: Any, builder: Any, address: Any, sig: Any, args: Sequence[Any], on_error: Callable[[], None]
-) -> Any:
-    type = context.call_conv.get_function_type(sig.return_type, sig.args)
-    pointer = context.add_dynamic_addr(builder, address, "derivative") if isinstance(address, int) else address
-    if isinstance(pointer, str):
-        function = cgutils.get_or_insert_function(builder.module, type, pointer)
-    else:
-        function = builder.bitcast(pointer, type.as_pointer())
-    status, result = context.call_conv.call_function(builder, function, sig.return_type, sig.args, args)
-    with cgutils.if_unlikely(builder, status.is_error):
-        on_error()
-        is_full = builder.icmp_signed("==", status.code, status.code.type(OUT_OF_MEMORY))
-        with builder.if_then(is_full):
-            context.call_conv.return_user_exc(builder, TapeMemoryError, ())
-        with builder.if_then(builder.icmp_signed("==", status.code, status.code.type(OUT_OF_STACK))):
-            context.call_conv.return_user_exc(builder, IradError, (_TOO_DEEP,))
-        context.call_conv.return_status_propagate(builder, status)
-    return result
-
-
-class Fill(Stream):
-    """Overwrites the floats of a value with those of a stream."""
-
-    def scalar(self, value: Any) -> Any:
-        return markers.resize(self.builder, self.builder.load(self.advance()), value.type)
-
-    def write(self, value: Any, address: Any) -> None:
-        self.builder.store(value, address, align=1)
-
-    def enter(self, type: Any, value: Any, path: Path) -> Any:
-        """The integer fields of structured arrays are zero in a derivative."""
-        if isinstance(type, types.Array) and isinstance(type.dtype, types.Record) and has_floats(type):
-            clear_array(self.context, self.builder, (type, value))
-        return value
+    inputs: Any
+    addresses: Any
 
 
 class CallEmitter:
-    def __init__(self, problem: Problem, adjoint: CompiledDerivative, context: Any, builder: Any) -> None:
-        self.problem, self.adjoint, self.context, self.builder = problem, adjoint, context, builder
-        self.copies = Copies(problem, adjoint)
+    """For one call. `call` does it all; or use `inputs`, `admit`, `run` and `finish`, in that order."""
+
+    def __init__(self, problem: Problem, derivative: CompiledDerivative, context: Any, builder: Any) -> None:
+        self.problem, self.derivative, self.context, self.builder = problem, derivative, context, builder
+        self.copies = Copies(problem, derivative)
         self.owned: list[Typed] = []
         self.staged: list[tuple[Typed, Typed]] = []  # copied back whether or not the call fails
         self.gradients: dict[Path, Callable[[], Any]] = {}
         self.clears: list[Callable[[], object]] = []
-        self.streamed: list[Leaf] = []
-        self.derivatives: Typed | None = None
+        self.buffer: Typed | None = None
 
     def call(
-        self, received: Typed, seeds: Any = _NULL, shadows: Typed = (None, None), tape: Any = _NULL
-    ) -> tuple[Any, Any]:
+        self, arguments: Typed, seeds: Any = _NULL, shadows: Typed = _NO_SHADOWS, tape: Any = _NULL
+    ) -> tuple[Typed, Typed]:
         """The gradients and the root's results, as new references. `shadows` mirrors the duplicated arguments."""
-        problem, context, builder = self.problem, self.context, self.builder
-        inputs, addresses = self._admit(self._convert(*received), shadows)
-        derivatives = self._provide_stream(inputs)
-        results = self._run(self._arguments(inputs, addresses, derivatives, seeds, tape))
-        fill = Fill(context, builder, derivatives)
-        filled = {leaf.path: fill.visit(leaf.type, self.gradients[leaf.path]()) for leaf in self.streamed}
-        type = gradients_type(problem)
+        context, builder, type = self.context, self.builder, self.problem.gradients_type
+        admitted = self.admit(self.inputs(arguments), shadows)
+        derivatives = self._provide_buffer(admitted.inputs)
+        results = self.run(admitted, derivatives, seeds, tape)
+        reader = FromFlat(context, builder, derivatives)
+        filled = {
+            leaf.path: reader.visit(leaf.type, self.gradients[leaf.path]()) for leaf in self.problem.buffered_leaves
+        }
         gradients = assemble(context, builder, type, lambda path: filled.get(path) or self.gradients[path]())
         context.nrt.incref(builder, type, gradients)
-        if tape is not _NULL and self.derivatives:
-            context.nrt.incref(builder, *self.derivatives)
-        self._finish()
-        return gradients, results
+        self.finish()
+        return (type, gradients), results
 
-    def call_on_streams(self, received: Typed, stream: Typed, seeds: Any, tape: Any) -> Any:
+    def inputs(self, arguments: Typed) -> Typed:
+        self.copies.require_originals(arguments[0])
+        return inputs_of_call(self.problem, self.derivative.level.outer, self.context, self.builder, arguments)
+
+    def count_floats(self, inputs: Typed) -> Any:
+        return count_buffered(self.problem, self.context, self.builder, inputs)
+
+    def check_aliases(self, inputs: Typed, problem: Problem | None = None) -> None:
+        AliasCheck(problem or self.problem, self.derivative, self.context, self.builder, inputs[1]).emit()
+
+    def admit(self, inputs: Typed, shadows: Typed = _NO_SHADOWS) -> Admitted:
+        """Checks for aliases, and provides the shadows."""
+        problem = self.problem
+        broadcast = [
+            leaf for leaf in problem.buffered_leaves if is_strided(leaf.type) and not self.copies.is_written(leaf)
+        ]
+        if broadcast:  # the copies would hide what these share with other arguments
+            self.check_aliases(inputs, replace(problem, mode=GivenSeeds()))
+        for leaf in broadcast:
+            whole = self._unbroadcast(leaf, extract(self.builder, inputs[1], leaf.path))
+            inputs = inputs[0], self.builder.insert_value(inputs[1], whole, list(leaf.path))
+        self.check_aliases(inputs)
+        return self._provide_shadows(inputs[1], shadows)
+
+    def accumulate_in(self, buffer: Typed) -> Any:
+        """The address of a flat buffer of zeros, which the reverse sweep adds to."""
+        self.buffer = buffer
+        self.clears.append(partial(self._clear, buffer))
+        return fields_of(self.context, self.builder, buffer).data
+
+    def run(self, admitted: Admitted, derivatives: Any, seeds: Any = _NULL, tape: Any = _NULL) -> Typed:
         """The root's results, as a new reference."""
-        derivatives = fields_of(self.context, self.builder, stream).data
-        if not self.adjoint.level.forward:
-            self.derivatives = stream
-            self.clears.append(partial(self._clear, stream))
-        inputs, addresses = self._admit(self._convert(*received), (None, None))
-        results = self._run(self._arguments(inputs, addresses, derivatives, seeds, tape))
-        self._finish()
-        return results
-
-    def call_plainly(self, received: Typed) -> Any:
-        inputs = self._convert(*received)
-        AliasCheck(self.problem, self.adjoint, self.context, self.builder, inputs).emit()
-        return call_function(self.problem, self.context, self.builder, inputs)
-
-    def _admit(self, inputs: Any, shadows: Typed) -> tuple[Any, Any]:
-        AliasCheck(self.problem, self.adjoint, self.context, self.builder, inputs).emit()
-        return self._provide_shadows(inputs, shadows)
-
-    def _arguments(
-        self, inputs: Any, addresses: Any, derivatives: Any, seeds: Any = _NULL, tape: Any = _NULL
-    ) -> list[Any]:
-        return [inputs, addresses, *(markers.raw(self.builder, pointer) for pointer in (derivatives, seeds, tape))]
+        pointers = [markers.raw(self.builder, pointer) for pointer in (derivatives, seeds, tape)]
+        return root_signature(self.problem).return_type, self._run([*admitted, *pointers])
 
     def _derivatives_in(self, results: Any) -> list[Typed]:
         problem = self.problem
-        if self.adjoint.level.forward:
-            return [(STREAM, self.builder.extract_value(results, 1))]
+        if problem.is_forward:
+            return [(FLAT_BUFFER, self.builder.extract_value(results, 1))]
         direct = [leaf for leaf in problem.leaves if problem.role(leaf) is Role.INPUT and problem.is_direct(leaf)]
         found = [(gradient_type(leaf.type), self.gradients[leaf.path]()) for leaf in direct]
-        return [*found, self.derivatives] if self.derivatives else found
+        return [*found, self.buffer] if self.buffer else found
 
     def _run(self, args: list[Any]) -> Any:
-        context, builder, sig, name = self.context, self.builder, root_signature(self.problem), self.adjoint.name
-        if self.adjoint.level.outer:
-            context.add_linking_libs([self.adjoint.library])
-            return call_checked(context, builder, name, sig, args, self._finish)
-        if self.adjoint.guarded:
-            return call_checked(context, builder, late_address(builder, name), sig, args, self._finish)
+        context, builder, sig, name = self.context, self.builder, root_signature(self.problem), self.derivative.name
+        if self.derivative.level.outer:
+            context.add_linking_libs([self.derivative.library])
+            return call_checked(context, builder, name, sig, args, self.finish)
+        if self.derivative.guarded:
+            return call_checked(context, builder, late_address(builder, name), sig, args, self.finish)
         guarded = late_address(builder, name + ".guarded")
         is_hopeful = cgutils.is_null(builder, guarded)
         first = builder.select(is_hopeful, late_address(builder, name), guarded)
-        results = cgutils.alloca_once_value(builder, call_checked(context, builder, first, sig, args, self._finish))
+        results = cgutils.alloca_once_value(builder, call_checked(context, builder, first, sig, args, self.finish))
         with builder.if_then(is_hopeful):
-            search = NanSearch(context, builder, bool(self.adjoint.program.parallel_lines))
+            search = NanSearch(context, builder, bool(self.derivative.program.parallel_lines))
             for derivative in self._derivatives_in(builder.load(results)):
                 search.visit(*derivative)
             with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, builder.load(search.found))):
@@ -172,46 +148,27 @@ class CallEmitter:
 
     def _run_guarded(self, args: list[Any]) -> Any:
         context, builder = self.context, self.builder
-        provide = late_address(builder, self.adjoint.name + ".compile")
+        provide = late_address(builder, self.derivative.name + ".compile")
         address = builder.call(builder.bitcast(provide, ir.FunctionType(markers.POINTER, []).as_pointer()), [])
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, address)):
-            self._finish()
+            self.finish()
             message = "this gradient has met a NaN or an infinity, and compiling the code for that was cut short"
             context.call_conv.return_user_exc(builder, RuntimeError, (message,))
         for clear in self.clears:
             clear()
-        return call_checked(context, builder, address, root_signature(self.problem), args, self._finish)
+        return call_checked(context, builder, address, root_signature(self.problem), args, self.finish)
 
-    def _convert(self, received_type: Any, received: Any) -> Any:
-        problem, context, builder = self.problem, self.context, self.builder
-        self.copies.require_originals(received_type)
-        values = [
-            context.get_dummy_value()
-            if isinstance(type, types.Omitted)
-            else context.cast(builder, builder.extract_value(received, position), received_type[position], type)
-            for position, type in enumerate(problem.argument_types)
-        ]
-        values += map(self._value_of, problem.captured)
-        return context.make_tuple(builder, problem.inputs_type, values)
-
-    def _value_of(self, variable: Captured) -> Any:
-        """An outer derivative may have the variable as an input too."""
-        known = self.adjoint.level.outer.captured if self.adjoint.level.outer else ()
-        for other in filter(variable.is_same, known):
-            return self.builder.load(environment_slot(self.context, self.builder, known, other))
-        return self.context.get_constant_generic(self.builder, variable.type, variable.value)
-
-    def _finish(self, copy_back: bool = True) -> None:
+    def finish(self, copy_back: bool = True) -> None:
         for original, copy in self.staged if copy_back else ():
             copy_into(self.context, self.builder, original, copy)
         for value in self.owned:
             self.context.nrt.decref(self.builder, *value)
 
-    def _own(self, value: Typed) -> Typed:
+    def own(self, value: Typed) -> Typed:
         self.owned.append(value)
         return value
 
-    def _provide_shadows(self, inputs: Any, shadows: Typed) -> tuple[Any, Any]:
+    def _provide_shadows(self, inputs: Any, shadows: Typed) -> Admitted:
         problem, builder = self.problem, self.builder
         values: list[Any] = []
         addresses: list[Any] = []
@@ -220,7 +177,9 @@ class CallEmitter:
             if (twin := problem.number(leaf)) != position:
                 value, address = values[twin], addresses[twin]
             elif not problem.is_direct(leaf):
-                self.streamed += [leaf] * (role is not Role.CONSTANT)
+                pass
+            elif isinstance(problem.mode, SplitInPlace):
+                address = fields_of(self.context, builder, member_of(builder, shadows, leaf.path)).data
             elif leaf.is_number:
                 address = self._number_shadow(leaf, value)
             elif role is Role.DUPLICATED:
@@ -229,29 +188,27 @@ class CallEmitter:
             elif role is Role.INPUT:
                 value = self._stage(leaf, value)
                 address = self._input_shadow(leaf, value)
-            elif position in self.adjoint.shadowed:
+            elif position in self.derivative.shadowed:
                 value = self._stage(leaf, value)
                 address = self._zero_shadow(leaf, value)
-            elif problem.tape_limit is not None and (position, ()) in self.adjoint.written:
+            elif problem.tape_limit is not None and (position, ()) in self.derivative.written:
                 value = self._stage(leaf, value)
             values.append(value)
             addresses.append(markers.raw(builder, address))
             inputs = builder.insert_value(inputs, value, list(leaf.path))
-        return inputs, cgutils.pack_array(builder, addresses, markers.POINTER)
+        return Admitted(inputs, cgutils.pack_array(builder, addresses, markers.POINTER))
 
-    def _provide_stream(self, inputs: Any) -> Any:
-        """The gradients of streamed leaves start as copies, made before the call can change their structure."""
-        context, builder = self.context, self.builder
-        if not self.streamed:
+    def _provide_buffer(self, inputs: Any) -> Any:
+        """The gradients of buffered leaves start as copies, made before the call can change their structure."""
+        problem, context, builder = self.problem, self.context, self.builder
+        if not problem.buffered_leaves:
             return _NULL
-        count = Stream(context, builder)
-        for leaf in self.streamed:
-            original = leaf.type, extract(builder, inputs, leaf.path)
-            count.visit(*original)
-            _, copy = self._own((leaf.type, clone(context, builder, original)))
+        for leaf in problem.buffered_leaves:
+            _, copy = self.own((leaf.type, clone(context, builder, (leaf.type, extract(builder, inputs, leaf.path)))))
             self.gradients[leaf.path] = lambda copy=copy: copy  # type: ignore[misc]
-        self.derivatives = self._own((STREAM, _empty_nd_impl(context, builder, STREAM, [count.position])._getvalue()))
-        return self._cleared(self.derivatives)
+        buffer = self.own(new_buffer(context, builder, self.count_floats((problem.inputs_type, inputs))))
+        self._clear(buffer)
+        return self.accumulate_in(buffer)
 
     def _cleared(self, array: Typed) -> Any:
         self.clears.append(partial(self._clear, array))
@@ -272,14 +229,14 @@ class CallEmitter:
 
     def _zero_shadow(self, leaf: Leaf, value: Any) -> Any:
         context, builder = self.context, self.builder
-        gradient = self._own(allocate_like(context, builder, (leaf.type, value)))
+        gradient = self.own(allocate_like(context, builder, (leaf.type, value)))
         prefer_huge_pages(context, builder, gradient)
         if self.copies.keeps_strides(leaf):
             shadow = self._strided_shadow(leaf, value)
             self.gradients[leaf.path] = partial(self._gathered, gradient, shadow)
             return fields_of(context, builder, shadow).data
         self.gradients[leaf.path] = lambda: gradient[1]
-        if clears_own_shadow(self.problem, self.adjoint.level, leaf):
+        if clears_own_shadow(self.problem, self.derivative.level, leaf):
             return fields_of(context, builder, gradient).data
         return self._cleared(gradient)
 
@@ -287,7 +244,7 @@ class CallEmitter:
         """Zero, gaps and all. To a function that strays into them, the gaps are constants."""
         memory, shadow = allocate_with_gaps(self.context, self.builder, (leaf.type, value))
         prefer_huge_pages(self.context, self.builder, memory)
-        self._cleared(self._own(memory))
+        self._cleared(self.own(memory))
         return shadow
 
     def _gathered(self, gradient: Typed, shadow: Typed) -> Any:
@@ -299,7 +256,7 @@ class CallEmitter:
         if self.copies.keeps_strides(leaf):
             shadow = self._strided_shadow(leaf, value)
         elif given[0].layout != contiguous_type(leaf.type).layout:
-            shadow = self._own(allocate_like(self.context, self.builder, given, contiguous_type(leaf.type)))
+            shadow = self.own(allocate_like(self.context, self.builder, given, contiguous_type(leaf.type)))
         if shadow is not given:
             copy_into(self.context, self.builder, shadow, given)
             self.staged.append((given, shadow))
@@ -310,19 +267,47 @@ class CallEmitter:
         if not is_strided(leaf.type):
             return value
         if not copies.keeps_strides(leaf):
-            copy = self._own(contiguous_copy(context, builder, array))
+            copy = self.own(contiguous_copy(context, builder, array))
             self.staged += [(array, copy)] if copies.is_written(leaf) else []
             return copy[1]
         if self.problem.role(leaf) is Role.CONSTANT or copies.is_written(leaf):  # `AliasCheck` has seen to the latter
             return value
+        return self._unbroadcast(leaf, value)
+
+    def _unbroadcast(self, leaf: Leaf, value: Any) -> Any:
+        """Entries that share memory could not have derivatives of their own."""
+        context, builder, copies, array = self.context, self.builder, self.copies, (leaf.type, value)
         overlaps = may_overlap_itself(builder, Layout.of(context, builder, *array))
         if not copies.can_be_told(leaf):
-            return self._own(copy_if(context, builder, overlaps, array))[1]
+            return self.own(copy_if(context, builder, overlaps, array))[1]
         self._refuse_if(overlaps, copies.refusal(leaf))
         return value
 
     def _refuse_if(self, condition: Any, error: IradError) -> None:
         """Before anything has run."""
-        with cgutils.if_unlikely(self.builder, condition):
-            self._finish(copy_back=False)
-            self.context.call_conv.return_user_exc(self.builder, type(error), error.args)
+        refuse_if(self.context, self.builder, condition, error, partial(self.finish, copy_back=False))
+
+
+def inputs_of_call(problem: Problem, outer: Level | None, context: Any, builder: Any, arguments: Typed) -> Typed:
+    """The arguments, converted to the problem's types, and the captured variables. It borrows them."""
+
+    def value_of(variable: Captured) -> Any:
+        known = outer.captured if outer else ()  # which may have the variable as an input too
+        for other in filter(variable.is_same, known):
+            return builder.load(environment_slot(context, builder, known, other))
+        return context.get_constant_generic(builder, variable.type, variable.value)
+
+    values = [
+        context.get_dummy_value() if isinstance(type, types.Omitted) else context.cast(builder, value, given, type)
+        for type, (given, value) in zip(problem.argument_types, members(builder, arguments), strict=True)
+    ]
+    values += map(value_of, problem.captured)
+    return problem.inputs_type, context.make_tuple(builder, problem.inputs_type, values)
+
+
+def count_buffered(problem: Problem, context: Any, builder: Any, inputs: Typed) -> Any:
+    """The size of the flat buffer of tangents or derivatives."""
+    count = Stream(context, builder, lanes=problem.lanes)
+    for leaf in problem.buffered_leaves:
+        count.visit(*member_of(builder, inputs, leaf.path))
+    return count.position

@@ -15,20 +15,20 @@ from .problem import Problem
 @dataclass(frozen=True)
 class Copies:
     problem: Problem
-    adjoint: CompiledDerivative
+    derivative: CompiledDerivative
 
     def is_written(self, leaf: Leaf) -> bool:
-        return any(number == self.problem.number(leaf) for number, _ in self.adjoint.written)
+        return any(number == self.problem.number(leaf) for number, _ in self.derivative.written)
 
     def can_be_told(self, leaf: Leaf) -> bool:
         """Whether the function's own code may do something else with a copy than with the view."""
-        program = self.adjoint.program
+        program = self.derivative.program
         return program.asks_layout or (program.makes_contiguous and self.is_written(leaf))
 
     def keeps_strides(self, leaf: Leaf) -> bool:
         if not is_strided(leaf.type):
             return False
-        if self.can_be_told(leaf) or self.adjoint.calls_foreign_code:
+        if self.can_be_told(leaf) or self.derivative.calls_foreign_code:
             return True
         if self.problem.tape_limit is not None and self.is_written(leaf):
             return False  # a snapshot would take in the gaps
@@ -42,7 +42,7 @@ class Copies:
             if holds_strided(leaf.type) and self.can_be_told(leaf):
                 is_as_declared = not has_floats(leaf.type) and not problem.dispatcher._can_compile
                 is_intact = is_as_declared or holds_strided(reduce(operator.getitem, leaf.path, received_type))
-                if problem.is_rerun or not is_intact:
+                if problem.is_replay or not is_intact:
                     raise self.refusal(leaf)
 
     def refusal(self, leaf: Leaf) -> IradError:

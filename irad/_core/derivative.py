@@ -1,8 +1,9 @@
 """From a problem to machine code: capture, differentiate, link."""
 
 import ctypes
-import itertools
 import re
+import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -24,19 +25,20 @@ from .._runtime.checkpoints import load_checkpoint_runtime
 from .._runtime.link import bind, fixed_addresses, link, target_machine, vector_bytes
 from .._runtime.threads import load_runtime
 from .._tree.leaves import Leaf, Path, leaves_of
+from ..passes import interface
 from ..passes.checkpoint.target import Budget, Limited
 from ..passes.cpu.host import Host
-from ..passes.interface import Derivative, Report, Request, Role
+from ..passes.interface import Derivative, Goal, Report, Request, Role, Runtime
 from ..passes.pipeline import differentiate
 from ..passes.traceable import Traceable
 from .extensions import EXTENSIONS
-from .problem import Problem, Seeding
+from .modes import UnitSeed
+from .problem import Problem
 from .root import write_root
 
 _BOOKKEEPING = re.compile(
     r"NRT_|numba_attempt_nocopy_reshape|numba_frexp|numba_signbit|irad_|irad\.(adopt|resized|claim|extent)"
 )
-_serial_numbers = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -60,61 +62,58 @@ class CompiledDerivative:
     """Whether a call leaves no trace."""
     calls_foreign_code: bool
     has_foreign_effects: bool
+    draws: bool
+    """Whether it may draw from the generators of `random` or `np.random`."""
+    written_arguments: frozenset[int]
+    compile_guarded: Callable[[], int] | None = None
+    """Gives the address of the fallback."""
+    stored: object = None
+    """Where the disk cache has it, if it does."""
 
     @property
     def address(self) -> int:
         return int(self.library.get_pointer_to_function(self.name))
 
-    @property
-    def reverse_address(self) -> int:
-        return int(self.library.get_pointer_to_function(self.name + ".reverse"))
+    def publish(self, name: str = "") -> None:
+        """Binds the late addresses by which callers reach it, under its own name or one that it had elsewhere."""
+        name = name or self.name
+        bind(name, self.address)
+        bind(name + ".reverse", self.library.get_pointer_to_function(self.name + ".reverse"))
+        if not self.guarded and self.compile_guarded:
+            bind_fallback(name, self.compile_guarded)
 
 
 @global_compiler_lock
 def compile_derivative(
-    problem: Problem, keeps_result: bool = True, name: str = "", guarded: bool = False, outer: Level | None = None
+    problem: Problem, outer: Level | None = None, guarded: bool = False, is_for_disk: bool = False
 ) -> CompiledDerivative:
-    """With `outer`, the library is text for that derivative to capture. With a name, it is for the disk cache."""
+    """With `outer`, the library is text for that derivative to capture."""
     with faults_refused(source_of(problem.dispatcher)):
-        return _compile(
-            problem, keeps_result, name or f"derivative.{next(_serial_numbers)}", guarded, outer, bool(name)
-        )
+        return _compile(problem, outer, guarded, is_for_disk)
 
 
-def _compile(
-    problem: Problem, keeps_result: bool, name: str, guarded: bool, outer: Level | None, is_for_disk: bool
-) -> CompiledDerivative:
-    level = Level(problem.seeding is Seeding.FORWARD, problem.lanes, problem.structure, problem.captured, outer)
+def _compile(problem: Problem, outer: Level | None, guarded: bool, is_for_disk: bool) -> CompiledDerivative:
+    name = f"derivative.{uuid.uuid4().hex}"  # unlike any that the disk cache may bring from another process
+    level = Level(problem.is_forward, problem.lanes, problem.structure, problem.captured, outer)
     root = write_root(problem, name)
     program = capture(root.library, level)
     for extension in EXTENSIONS:
         extension.refuse_checkpoints(problem, program.externals)
     if outer:
         program.set_apart("." + name)
-    is_split = problem.seeding is Seeding.LATER
-    runs_once = is_split or problem.reports or problem.structure or Role.DUPLICATED in problem.roles
+    if outer and problem.is_replay:
+        program.silence()
+    symbols = {function.name for function in program.module.functions}
     request = Request(
         name,
         [replace(argument, uncleared=_uncleared(problem, level, number)) for number, _, argument in root.memories],
         program.externals_at(level),
         frozenset(program.opaque),
-        retain="NRT_incref",
-        release="NRT_decref",
-        error_parameter=1,
-        error_at=partial(error_at, source_of(problem.dispatcher)),
+        mode=_mode_of(problem),
+        goal=_goal_of(problem, outer, guarded),
+        runtime=_runtime_of(problem, program),
         fast_math="" if outer else " ".join(sorted(program.fast_math)),
-        reports=problem.reports,
-        split=is_split,
-        keeps_result=keeps_result,
-        bookkeeping=frozenset(symbol for symbol in program.externals if _BOOKKEEPING.match(symbol)),
-        plain_allocators=PLAIN_ALLOCATORS,
-        random_states=RANDOM_STATES,
-        may_repeat=not (guarded or runs_once or outer),
-        guards_inner=not problem.drops_result,
-        forward=level.forward,
-        lanes=level.lanes,
-        structure=level.structure,
-        traceable=outer is not None,
+        keeps_result=not isinstance(problem.mode, UnitSeed) or problem.mode.keeps_result,
         follow_path=problem.options.follow_path,
     )
     original = program.module.as_bitcode() if request.may_repeat else b""
@@ -122,14 +121,10 @@ def _compile(
 
     @global_compiler_lock
     def compile_guarded() -> int:
-        module, again = llvm.parse_bitcode(original), replace(request, root=name + ".guarded", may_repeat=False)
+        module, again = llvm.parse_bitcode(original), replace(request, root=name + ".guarded", goal=Goal.RUN)
         module.get_function(name).name = again.root
         return int(_build(module, again, program, problem, level)[1].get_pointer_to_function(again.root))
 
-    if not outer:
-        bind(name, library.get_pointer_to_function(name))
-    if not derivative.guarded:
-        bind_fallback(name, compile_guarded)
     shadowed = frozenset(root.memories[number][0] for number in derivative.shadowed)
     written = frozenset(root.memories[number][:2] for number in derivative.written)
     report = derivative.report
@@ -143,11 +138,44 @@ def _compile(
         replace(program, module=None),
         report,
         inputs,
-        derivative.guarded,
+        derivative.has_strong_zeros,
         level,
         derivative.is_repeatable,
         derivative.calls_foreign_code,
         derivative.has_foreign_effects,
+        draws=derivative.calls_foreign_code or any(symbol in symbols for symbol, _ in RANDOM_STATES),
+        written_arguments=frozenset(problem.leaves[number].path[0] for number, _ in written),
+        compile_guarded=compile_guarded,
+    )
+
+
+def _mode_of(problem: Problem) -> interface.Mode:
+    if problem.structure:
+        return interface.Sparsity(problem.structure)
+    if problem.is_forward:
+        return interface.Tangent(problem.lanes)
+    return interface.Split(problem.lanes) if problem.is_split else interface.Fused(problem.lanes)
+
+
+def _goal_of(problem: Problem, outer: Level | None, guarded: bool) -> Goal:
+    if outer:
+        return Goal.TRACE
+    if problem.reports:
+        return Goal.EXPLAIN
+    if guarded or problem.is_split or problem.structure or Role.DUPLICATED in problem.roles:  # it runs only once
+        return Goal.RUN
+    return Goal.TRY_ALL if problem.drops_result else Goal.TRY
+
+
+def _runtime_of(problem: Problem, program: Capture) -> Runtime:
+    return Runtime(
+        retain="NRT_incref",
+        release="NRT_decref",
+        error_parameter=1,
+        error_at=partial(error_at, source_of(problem.dispatcher)),
+        bookkeeping=frozenset(symbol for symbol in program.externals if _BOOKKEEPING.match(symbol)),
+        plain_allocators=PLAIN_ALLOCATORS,
+        random_states=RANDOM_STATES,
     )
 
 
@@ -181,7 +209,7 @@ def _build(
         else Host(vector_bytes(), {} if level.structure else program.parallel_lines)
     )
     if problem.tape_limit is not None:
-        target = Limited(Budget.within(problem.tape_limit), problem.is_rerun, vector_bytes(), program.parallel_lines)
+        target = Limited(Budget.within(problem.tape_limit), problem.is_replay, vector_bytes(), program.parallel_lines)
         load_checkpoint_runtime()
     with faults_refused(source_of(problem.dispatcher)):
         derivative = differentiate(module, request, target_machine(), target)
@@ -191,13 +219,14 @@ def _build(
         return derivative, library
     load_runtime(bool(program.parallel_lines))
     # A pullback points its own code, and so its own copy of the rules, at the global arrays as they were.
-    owner = request.root.removesuffix(".guarded") if request.split or problem.is_rerun else ""
+    # The disk cache points it at where another process has the same foreign functions.
+    owner = request.root.removesuffix(".guarded") if problem.is_pulled_later or is_for_disk else ""
     native = [*program.real_functions.values(), *level.attachments]
     copied = [library for library in native if is_for_disk or (owner and fixed_addresses(library))]
     return derivative, link(request.root, derivative.text, [*program.libraries, *copied], owner)
 
 
-def tape_counts(adjoint: CompiledDerivative) -> list[int]:
+def tape_counts(derivative: CompiledDerivative) -> list[int]:
     """The bytes that each entry of the report has taped so far."""
-    address = adjoint.library.codegen._engine.get_global_value_address(adjoint.report.counters)
-    return list((ctypes.c_int64 * len(adjoint.report.taped)).from_address(address))
+    address = derivative.library.codegen._engine.get_global_value_address(derivative.report.counters)
+    return list((ctypes.c_int64 * len(derivative.report.taped)).from_address(address))

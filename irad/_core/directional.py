@@ -1,112 +1,106 @@
-"""The dispatcher behind `jvp` and `hvp`."""
+"""The dispatchers behind `jvp` and `hvp`. They lie beneath the other transforms, since rules use the first."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from numba.core import types
 
 from .._capture.level import Level
-from .._functions.arguments import parameters_of, with_tangent
-from .._functions.captured import Captured, source_of
+from .._functions.arguments import Selector, parameters_of, positions_of, with_tangent
+from .._functions.captured import source_of
 from .._functions.variant import hidden_parameters
 from .._tree.leaves import Typed, gradient_type, keeps_its_shape, member_of, pack
-from .cached import Cached
-from .dispatch import Specialization, model_with
+from .dispatch import Specialization, Transformed, inputs_named, model_with
+from .entries import TangentEntry
+from .linearization import linearization_of
 from .options import DEFAULTS, Options
-from .problem import Problem, Seeding, require_outputs
-from .tangent_emitter import TangentEmitter
+from .problem import Problem, require_outputs
+from .selection import Selection, keep_only, members
 
 
-@dataclass(frozen=True)
-class DirectionalOptions:
-    positions: tuple[int, ...]
-    captured: tuple[Captured, ...]
-    as_tuple: bool
-    outputs: tuple[int, ...] = ()
-    outputs_as_tuple: bool = False
-    of_gradient: bool = False
-    """Whether the function is the gradient for these positions, and only the tangent is returned."""
-    shared: Options = DEFAULTS
-
-
-class Directional(Cached):
-    def __init__(self, function: Any, options: DirectionalOptions) -> None:
-        self._options = options
-        own = [position for position in options.positions if position >= len(hidden_parameters(source_of(function)))]
+class JvpDispatcher(Transformed):
+    def __init__(self, function: Any, wrt: Selector, options: Options = DEFAULTS, out: Selector | None = None) -> None:
+        self._wrt, captured = inputs_named(self._named_on(function), wrt)
+        self._outputs = () if out is None else tuple(positions_of(function, out, "out"))
+        self._outputs_as_tuple = isinstance(out, tuple | list)
+        hidden_count = len(hidden_parameters(source_of(function)))
+        own = [position for position in self._wrt.positions if position >= hidden_count]
         parameters, self.tangent_position = with_tangent(parameters_of(function), own)
-        super().__init__(function, model_with(parameters, function.py_func), options.positions, options.captured)
+        super().__init__(function, model_with(parameters, function.py_func), self._wrt.positions, captured, options)
+
+    def _named_on(self, function: Any) -> Any:
+        """The function whose captured variables `wrt` may name."""
+        return function
 
     def __repr__(self) -> str:
-        return self._describe("hvp" if self._options.of_gradient else "jvp", self._options.as_tuple)
+        return self._describe("jvp", self._wrt.as_tuple)
+
+    @property
+    def cache_key(self) -> object:
+        return super().cache_key, self._wrt, self._outputs, self._outputs_as_tuple
+
+    def specialize(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Specialization:
+        problem = self._problem(argument_types, outer)
+        linearization = linearization_of(problem, outer)
+        entry, outcome = linearization.tangent(), Selection.of_outcome(problem.outcome_types, self._outputs_as_tuple)
+        whole = outcome.type_in(problem.outcome_types)
+        result_type = types.BaseTuple.from_types([whole, gradient_type(whole)])
+
+        def emit(context: Any, builder: Any, operands: Typed) -> Any:
+            arguments, both = self._push(entry, context, builder, operands)
+            tangents, result = members(builder, both)
+            inputs = members(builder, linearization.inputs(context, builder, arguments))
+            values = pack(context, builder, [result, *(inputs[position] for position in self._outputs)])
+            returned = [outcome.value_in(context, builder, each) for each in (values, tangents)]
+            return keep_only(context, builder, pack(context, builder, returned), both)
+
+        return entry.specialization(result_type, emit)
 
     def _without_tangent(self, items: Sequence[Any]) -> list[Any]:
         return [*items[: self.tangent_position], *items[self.tangent_position + 1 :]]
 
-    def result_model(self, args: Sequence[Any]) -> Any:
-        inputs = [*self._without_tangent(args), *[None] * len(self._options.captured)]
-        chosen = tuple(inputs[position] for position in self._options.positions)
-        return (chosen if self._options.as_tuple else chosen[0]) if self._options.of_gradient else None
+    def _push(self, entry: TangentEntry, context: Any, builder: Any, operands: Typed) -> tuple[Typed, Typed]:
+        """The function's own arguments, and what the entry returns."""
+        given = members(builder, operands)
+        tangent, arguments = given[self.tangent_position], pack(context, builder, self._without_tangent(given))
+        tangents: list[Typed] = [(types.none, context.get_dummy_value())] * len(entry.problem.inputs_type)
+        for index, position in enumerate(self._wrt.positions):
+            tangents[position] = member_of(builder, tangent, (index,)) if self._wrt.as_tuple else tangent
+        return arguments, entry.emit(context, builder, pack(context, builder, tangents), arguments)
 
-    def specialize(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Specialization:
-        options, problem = self._options, self._problem(argument_types, outer)
-        adjoint = self._adjoint(problem, outer)
-        parts = [problem.result_type] * (problem.result_type != types.none)
-        parts += [problem.inputs_type[position] for position in options.outputs]
-        is_bare = len(parts) == 1 and not options.outputs_as_tuple
-        whole = parts[0] if is_bare else types.BaseTuple.from_types(parts)
-        result_type = (
-            gradient_type(whole) if options.of_gradient else types.BaseTuple.from_types([whole, gradient_type(whole)])
-        )
-
-        def emit(context: Any, builder: Any, arguments: Typed) -> Any:
-            given = [member_of(builder, arguments, (n,)) for n in range(len(argument_types))]
-            driver = TangentEmitter(problem, adjoint, context, builder)
-            tangents = self._by_position(context, builder, given[self.tangent_position], len(problem.inputs_type))
-            returned, stream = driver.push(pack(context, builder, self._without_tangent(given)), tangents)
-            if problem.drops_result:
-                models, bare = (
-                    [member_of(builder, driver.originals, (n,)) for n in options.positions],
-                    not options.as_tuple,
-                )
-            else:
-                outputs = [member_of(builder, driver.originals, (n,)) for n in options.outputs]
-                models, bare = [returned] * (returned[0] != types.none) + outputs, is_bare
-            result = models[0] if bare else pack(context, builder, models)
-            (tangent,) = driver.unpack(stream, [result])
-            if not options.of_gradient:
-                context.nrt.incref(builder, *result)
-            context.nrt.decref(builder, *returned)
-            context.nrt.decref(builder, *stream)
-            return (
-                tangent[1] if options.of_gradient else context.make_tuple(builder, result_type, [result[1], tangent[1]])
-            )
-
-        return Specialization(result_type, emit, adjoint)
-
-    def _by_position(self, context: Any, builder: Any, tangent: Typed, count: int) -> Typed:
-        tangents: list[Typed] = [(types.none, context.get_dummy_value())] * count
-        for index, position in enumerate(self._options.positions):
-            tangents[position] = member_of(builder, tangent, (index,)) if self._options.as_tuple else tangent
-        return pack(context, builder, tangents)
-
-    def _problem(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Problem:
-        options, tangent = self._options, argument_types[self.tangent_position]
-        problem = self._posed(tuple(self._without_tangent(argument_types)), outer)
-        count = len(options.positions)
+    def _problem(self, argument_types: tuple[Any, ...], outer: Level | None) -> Problem:
+        tangent, count = argument_types[self.tangent_position], len(self._wrt.positions)
+        problem = replace(self._posed(tuple(self._without_tangent(argument_types)), outer), outputs=self._outputs)
         if isinstance(tangent, types.Omitted | types.NoneType):
             raise problem.refusal("the tangent is missing", "Pass tangent=..., with the structure of what wrt names.")
-        if options.as_tuple and not (isinstance(tangent, types.BaseTuple) and len(tangent) == count):
+        if self._wrt.as_tuple and not (isinstance(tangent, types.BaseTuple) and len(tangent) == count):
             raise problem.refusal(f"the tangent has type {tangent}", f"Pass a tuple of {count}, as wrt is.")
-        if len(set(options.positions)) < count:
+        if len(set(self._wrt.positions)) < count:
             raise problem.refusal("wrt names an input twice", "Name it once, and add up its tangents.")
-        keeps_shape = all(keeps_its_shape(problem.inputs_type[position]) for position in options.positions)
-        problem = replace(
-            problem,
-            seeding=Seeding.FORWARD,
-            outputs=options.outputs,
-            options=options.shared,
-            drops_result=options.of_gradient and keeps_shape,
-        )
         require_outputs(problem)
         return problem
+
+
+class HvpDispatcher(JvpDispatcher):
+    """Its function is the gradient for the same inputs, and it returns only the tangent."""
+
+    def _named_on(self, function: Any) -> Any:
+        return function.differentiated
+
+    def __repr__(self) -> str:
+        return self._describe("hvp", self._wrt.as_tuple)
+
+    def result_model(self, args: Sequence[Any]) -> Any:
+        return self._wrt.among([*self._without_tangent(args), *[None] * len(self._captured)])
+
+    def specialize(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Specialization:
+        problem = self._problem(argument_types, outer)
+        keeps_shape = all(keeps_its_shape(problem.inputs_type[position]) for position in self._wrt.positions)
+        entry = linearization_of(problem, outer).tangent(self._wrt if keeps_shape else None)
+
+        def emit(context: Any, builder: Any, operands: Typed) -> Any:
+            _, both = self._push(entry, context, builder, operands)
+            return keep_only(context, builder, member_of(builder, both, (0, 0)), both)
+
+        return entry.specialization(gradient_type(problem.result_type), emit)

@@ -2,11 +2,13 @@
 
 import inspect
 import types as python_types
+import uuid
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from numba import njit, typeof
 from numba.core import errors, sigutils, types
@@ -23,23 +25,27 @@ from .._capture.level import Level
 from .._compat.interrupts import safe_interrupts
 from .._errors import IradError
 from .._functions.advice import explain_call
-from .._functions.arguments import cuda_back_end
+from .._functions.arguments import Selector, inputs_of
 from .._functions.captured import Captured, source_of
-from .._functions.fingerprint import Fingerprint
+from .._functions.fingerprint import Uncacheable
+from .._functions.frozen import compiling_now
 from .._functions.overloads import resolve_overload
 from .._functions.pickling import make_portable
-from .._functions.plain import Plain, freeze_with, home_of, notice_recompiles
+from .._functions.plain import freeze_with, home_of, notice_recompiles
 from .._functions.rule import Rule, rule_of, set_rule, source_lines
 from .._functions.tree_dispatch import TreeDispatcher
-from .._functions.variables import watch_over
 from .._functions.watch import OtherResultType, Watch, compilation, note
 from .._tree.byte_order import require_native_order
 from .._tree.leaves import Typed, has_floats, pack, with_default
 from ..passes.interface import Role
+from .cache.files import CacheFile, caching_in, folder_for
+from .cache.overloads import StoredOverload, save_overload
 from .derivative import CompiledDerivative
 from .front_ends import front_end_of
 from .guard import Guard, SharedGuard
+from .options import DEFAULTS, Options
 from .problem import Problem, require_floats
+from .selection import Selection
 
 Emit = Callable[[Any, Any, Typed], Any]
 """Takes a context, a builder and the tuple of arguments; returns a new reference to the result."""
@@ -49,7 +55,7 @@ Emit = Callable[[Any, Any, Typed], Any]
 class Specialization:
     result_type: Any
     emit: Emit
-    adjoint: CompiledDerivative
+    derivatives: Sequence[CompiledDerivative] = ()
     watches: Sequence[Watch] = ()
 
     def lower(self, guard: Guard | None, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
@@ -63,7 +69,28 @@ class Specialization:
         return result
 
 
-_everything_generated: weakref.WeakSet["Generated"] = weakref.WeakSet()
+@dataclass(frozen=True)
+class NewRule:
+    dispatcher: Any
+    lines: set[tuple[str, int]]
+    changes_pullbacks: bool
+    """Pullbacks have no use for a first forward rule beside the reverse one that they were made with."""
+
+    def concerns(self, derivative: CompiledDerivative) -> bool:
+        """Whether it passes through the function, or through another with the same lines."""
+        return any(self.lines & used for used in derivative.program.user_functions)
+
+
+class _Follower(Protocol):
+    def notice_rule(self, rule: NewRule) -> None: ...
+
+
+_followers: weakref.WeakSet[_Follower] = weakref.WeakSet()
+
+
+@global_compiler_lock
+def follow_rules(follower: _Follower) -> None:
+    _followers.add(follower)
 
 
 def as_dispatcher(function: Any, **options: Any) -> Any:
@@ -74,9 +101,6 @@ def as_dispatcher(function: Any, **options: Any) -> Any:
         function = _caller_of(function)
     if front_end := front_end_of(function):
         raise IradError(f"this is for CPU functions, and {function!r} is {front_end.kind}. {front_end.advice}")
-    if cuda_back_end(function):
-        advice = "Kernels take autodiff, and device functions grad, value_and_grad, jvp and hvp."
-        raise IradError(f"this is for CPU functions, and {function!r} belongs to numba.cuda. {advice}")
     if hasattr(function, "inspect_llvm"):
         raise IradError(f"{function!r} cannot be differentiated again. Nest grad, jvp and hvp, which can.")
     if not isinstance(function, python_types.FunctionType):
@@ -92,11 +116,14 @@ def adopt_rule(dispatcher: Any, rule: Rule) -> None:
     earlier, lines = rule_of(dispatcher), source_lines(dispatcher)
     set_rule(dispatcher, rule)
     freeze_with(dispatcher)
-    # Pullbacks have no use for a first forward rule beside the reverse one that they were made with.
     changes_pullbacks = not earlier or replace(rule, pushforwards=earlier.pushforwards and rule.pushforwards) != earlier
-    for generated in list(_everything_generated):
-        if any(lines & used for adjoint in generated.adjoints() for used in adjoint.program.user_functions):
-            generated.notice_rule(dispatcher, changes_pullbacks)
+    for follower in list(_followers):
+        follower.notice_rule(NewRule(dispatcher, lines, changes_pullbacks))
+
+
+def inputs_named(function: Any, wrt: Selector) -> tuple[Selection, tuple[Captured, ...]]:
+    positions, captured = inputs_of(function, wrt)
+    return Selection(positions, isinstance(wrt, tuple | list)), captured
 
 
 def _caller_of(ufunc: Any) -> Any:
@@ -111,14 +138,13 @@ def _caller_of(ufunc: Any) -> Any:
 class Generated(TreeDispatcher):
     """Has the parameters of `model`. It is an ordinary dispatcher, so compiled code can call it too."""
 
-    _symbol = ""
-
     def __init__(self, model: Callable[..., Any], nogil: bool) -> None:
         self._specializations: dict[tuple[Any, ...], Specialization] = {}
+        self._derivatives: dict[tuple[Any, ...], Sequence[CompiledDerivative]] = {}
         self._retired: list[object] = []
         options = {"nopython": True, "nogil": nogil, "no_cfunc_wrapper": True}
         super().__init__(forwarder(model, None), targetoptions=options)
-        _everything_generated.add(self)
+        follow_rules(self)
 
     def specialize(self, argument_types: tuple[Any, ...]) -> Specialization:
         raise NotImplementedError
@@ -129,7 +155,7 @@ class Generated(TreeDispatcher):
         argument_types = tuple(sigutils.normalize_signature(sig)[0])
         if argument_types not in self.overloads:
             chosen = self.specialization(argument_types)
-            lower = partial(chosen.lower, self._guard(argument_types, self._symbol, chosen.watches))
+            lower = partial(chosen.lower, self._guard(argument_types, chosen.watches))
 
             def typer(typing_context: Any, arguments: Any) -> tuple[Any, Callable[..., Any]]:
                 return signature(chosen.result_type, arguments), lower
@@ -141,30 +167,35 @@ class Generated(TreeDispatcher):
     def specialization(self, argument_types: tuple[Any, ...]) -> Specialization:
         self._refresh()
         if argument_types not in self._specializations:
-            with compilation() as watches:
+            with compiling_now(), compilation() as watches, caching_in(self._cache_folder()):
                 chosen = self.specialize(argument_types)
+            self._derivatives[argument_types] = chosen.derivatives
             self._specializations[argument_types] = replace(chosen, watches=watches)
         note(*self._specializations[argument_types].watches)
         return self._specializations[argument_types]
 
-    def _guard(self, argument_types: tuple[Any, ...], name: str, watches: Sequence[Watch]) -> Guard | None:
+    def _guard(self, argument_types: tuple[Any, ...], watches: Sequence[Watch], name: str = "") -> Guard | None:
         """Only what compiled code can call needs one."""
+        return None
+
+    def _cache_folder(self) -> str | None:
         return None
 
     def _refresh(self) -> None:
         if not all(watch.holds() for each in self._specializations.values() for watch in each.watches):
             self._forget()
 
-    def adjoints(self) -> list[CompiledDerivative]:
-        return [each.adjoint for each in self._specializations.values()]
+    @property
+    def compiled_derivatives(self) -> list[CompiledDerivative]:
+        return [derivative for each in self._derivatives.values() for derivative in each]
 
-    def notice_rule(self, dispatcher: Any, changes_pullbacks: bool) -> None:
-        """`dispatcher`, or another function with the same lines, is a part of this, and has a new rule."""
-        self._forget()
+    def notice_rule(self, rule: NewRule) -> None:
+        if any(not each or any(map(rule.concerns, each)) for each in self._derivatives.values()):
+            self._forget()
 
     def _forget(self) -> None:
         self._retired.append((dict(self.overloads), self._specializations))
-        self._specializations = {}
+        self._specializations, self._derivatives = {}, {}
         self._reset_overloads()
 
     @global_compiler_lock
@@ -188,15 +219,22 @@ class Generated(TreeDispatcher):
         return show(self._library_of(tuple(signature)))
 
     def _library_of(self, signature: tuple[Any, ...]) -> Any:
-        return self._specializations[signature].adjoint.library
+        derivatives = self._derivatives[signature]
+        return derivatives[-1].library if derivatives else self.overloads[signature].library
 
 
 class Transformed(Generated):
     """The derivative of `differentiated` for the inputs at `positions`. It can be differentiated again."""
 
     def __init__(
-        self, function: Any, model: Callable[..., Any], positions: tuple[int, ...], captured: tuple[Captured, ...]
+        self,
+        function: Any,
+        model: Callable[..., Any],
+        positions: tuple[int, ...],
+        captured: tuple[Captured, ...],
+        options: Options = DEFAULTS,
     ) -> None:
+        self.options = options
         self.differentiated, self._positions, self._captured = function, positions, captured
         self._guards: dict[tuple[Any, ...], Guard] = {}
         self._every_guard: list[Guard] = []
@@ -217,6 +255,56 @@ class Transformed(Generated):
             self._forget()
         return Dispatcher.__call__(self, *args, **keywords)
 
+    @property
+    def cache_key(self) -> object:
+        """With the function, its `repr` tells this from any other derivative."""
+        names = [variable.name for variable in self._captured]
+        return type(self).__name__, self._positions, names, replace(self.options, cache=False)
+
+    def _cache_folder(self) -> str | None:
+        return folder_for(self, self.options)
+
+    def compile(self, sig: Any) -> Any:
+        argument_types = tuple(sigutils.normalize_signature(sig)[0])
+        with compiling_now(), safe_interrupts():
+            if argument_types not in self.overloads and (folder := self._cache_folder()):
+                self._compile_through_disk(argument_types, folder)
+            return super().compile(sig)
+
+    def _compile_through_disk(self, argument_types: tuple[Any, ...], folder: str) -> None:
+        with suppress(Uncacheable):  # which the derivative reports, if it concerns that too
+            file = CacheFile(folder, self, argument_types, (), "call")
+            stored: StoredOverload | None = file.read()
+            if stored and stored.argument_types == argument_types and self._install(stored, file):
+                return
+            name = self.py_func.__qualname__
+            self.py_func.__qualname__ += f"_{uuid.uuid4().hex}"  # its symbols must not clash with a later process's
+            try:
+                super().compile(argument_types)
+            finally:
+                self.py_func.__qualname__ = name
+            guard, derivatives = self._guards[argument_types], self._derivatives[argument_types]
+            save_overload(file, self.overloads[argument_types], guard.name, derivatives)
+
+    def _install(self, stored: StoredOverload, file: CacheFile) -> bool:
+        argument_types = stored.argument_types
+        if (derivatives := stored.load_derivatives(file)) is None:
+            return False
+        for number, (name, derivative) in enumerate(derivatives):
+            replace(derivative, compile_guarded=partial(self._compile_guarded, argument_types, number)).publish(name)
+        self._guard(argument_types, [*file.watches(), *self._captured_watches()], stored.guard)
+        result = stored.load(file)
+        self.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
+        self.add_overload(result)
+        self._derivatives[argument_types] = [derivative for _, derivative in derivatives]
+        self._cache_hits[argument_types] += 1
+        return True
+
+    def _compile_guarded(self, argument_types: tuple[Any, ...], number: int) -> int:
+        compile_guarded = self.specialization(argument_types).derivatives[number].compile_guarded
+        assert compile_guarded is not None
+        return compile_guarded()
+
     def get_call_template(self, args: Any, kws: Any) -> Any:
         self._refresh()
         return super().get_call_template(args, kws)
@@ -231,17 +319,11 @@ class Transformed(Generated):
         if self.overloads[tuple(sig.args)].signature.return_type != sig.return_type:
             raise OtherResultType(self)
 
-    def _guard(self, argument_types: tuple[Any, ...], name: str, watches: Sequence[Watch]) -> Guard:
+    def _guard(self, argument_types: tuple[Any, ...], watches: Sequence[Watch], name: str = "") -> Guard | None:
         renew = partial(self._renew, argument_types, self._result_types)
-        guard = self._guards[argument_types] = Guard(name, watches, renew)
+        guard = self._guards[argument_types] = Guard(watches, renew, name)
         self._every_guard.append(guard)
         return guard
-
-    def guard_loaded(self, argument_types: tuple[Any, ...], name: str) -> None:
-        """For code from the disk cache, which has not been through the compilation that finds what to watch."""
-        plain = [each for each in Fingerprint(self).dispatchers if isinstance(each, Plain)]
-        watches = [watch_over(each.py_func, each.ignored) for each in plain]
-        self._guard(argument_types, name, [*watches, *self._captured_watches()])
 
     def _captured_watches(self) -> list[Watch]:
         """These hold or raise, since a dispatcher cannot follow its variables."""
@@ -252,15 +334,21 @@ class Transformed(Generated):
     def _renew(self, argument_types: tuple[Any, ...], result_types: dict[tuple[Any, ...], Any]) -> int:
         if argument_types in self._guards and self._guards[argument_types].is_retired:
             self._forget()
+        address = self.address_for(argument_types)
+        if self.overloads[argument_types].signature.return_type != result_types[argument_types]:
+            raise OtherResultType(self)
+        return address
+
+    def address_for(self, argument_types: tuple[Any, ...]) -> int:
         self._refresh()
         self.compile(argument_types)
         result = self.overloads[argument_types]
-        if result.signature.return_type != result_types[argument_types]:
-            raise OtherResultType(self)
         return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
     def add_overload(self, result: Any) -> None:
         self._result_types[tuple(result.signature.args)] = result.signature.return_type
+        if guard := self._guards.get(tuple(result.signature.args)):
+            guard.overload = self, result
         super().add_overload(result)
 
     def _forget(self) -> None:
@@ -294,13 +382,13 @@ class Transformed(Generated):
         name = repr(function) if isinstance(function, Transformed) else function.__name__
         return f"irad.{transform}({name}, wrt={names if as_tuple else names[0]!r})"
 
-    def _posed(self, argument_types: tuple[Any, ...], outer: Level | None) -> Problem:
+    def _posed(self, argument_types: tuple[Any, ...], outer: Level | None, outputs: Sequence[int] = ()) -> Problem:
+        """The defaults of inputs and `outputs` are passed like any other value."""
         function, captured = self.differentiated, self._captured
         note(*self._captured_watches())
         roles = tuple(Role.INPUT if n in self._positions else Role.CONSTANT for n in range(len(argument_types)))
-        chosen = [
-            given_type(type) if role is Role.INPUT else type for type, role in zip(argument_types, roles, strict=True)
-        ]
+        passed_always = {*self._positions, *outputs}
+        chosen = [given_type(type) if n in passed_always else type for n, type in enumerate(argument_types)]
         if not function._can_compile:  # an explicit signature may turn an integer into a float
             declared = resolve_overload(function, tuple(chosen)).signature.args
             chosen = [type if has_floats(type) else wanted for type, wanted in zip(chosen, declared, strict=True)]
@@ -309,7 +397,7 @@ class Transformed(Generated):
         for variable in outer.captured if outer else ():  # as inputs here too, they are not compiled in as constants
             if any(map(variable.is_read_by, sources)) and not any(map(variable.is_same, captured)):
                 captured += (variable,)
-        problem = Problem(function, tuple(chosen), roles, captured=captured)
+        problem = Problem(function, tuple(chosen), roles, captured=captured, options=self.options)
         require_floats(problem)
         return problem
 
@@ -317,7 +405,7 @@ class Transformed(Generated):
 def _functions_in(type: Any) -> list[Any]:
     if isinstance(type, types.BaseTuple):
         return [found for member in type for found in _functions_in(member)]
-    return [type] * isinstance(type, types.Dispatcher)
+    return [type] if isinstance(type, types.Dispatcher) else []
 
 
 def model_with(parameters: Sequence[inspect.Parameter], original: Callable[..., Any] | None = None) -> Any:

@@ -7,8 +7,8 @@ does. So a pullback keeps copies, and its derivative's code is pointed at them. 
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,19 +16,18 @@ import numpy as np
 from .._compat.compiled import Compiled, compiled_into, linked_into
 from .._functions.named_arrays import arrays_read_by, distinct
 from .._runtime.link import fixed_addresses, redirect
+from .derivative import CompiledDerivative
 from .problem import Problem
-from .sweep import Sweep
 
 _ALIGNMENT = 64
-_NOTHING: AbstractContextManager[Any] = nullcontext()
 
 
 def arrays_of_derivatives(functions: Iterable[Compiled]) -> list[Any]:
     """Those that irad's derivatives among these functions read. They call their code by its address."""
     arrays = []
     for compiled in functions:
-        for specialization in getattr(compiled.dispatcher, "_specializations", {}).values():
-            program, level = specialization.adjoint.program, specialization.adjoint.level
+        for derivative in getattr(compiled.dispatcher, "compiled_derivatives", ()):
+            program, level = derivative.program, derivative.level
             callees = compiled_into([*program.real_functions.values(), *level.attachments])
             arrays += [*program.arrays_by_address, *arrays_read_by(callees), *arrays_of_derivatives(callees)]
     return distinct(arrays)
@@ -60,52 +59,61 @@ class Snapshot:
 
 
 class GlobalArrays:
-    """Those that the pullbacks of one sweep read."""
+    """Those that the pullbacks of one derivative read. Compiled code calls `enter`, `leave` and `pin`."""
 
-    def __init__(self, problem: Problem, adjoint: Any) -> None:
-        self._problem, self._owner, program = problem, adjoint.name, adjoint.program
-        libraries = [*adjoint.level.attachments, *(program.real_functions.values() if problem.is_rerun else ())]
+    def __init__(self, problem: Problem, derivative: CompiledDerivative) -> None:
+        self.problem, self.owner, program = problem, derivative.name, derivative.program
+        libraries = [*derivative.level.attachments, *(program.real_functions.values() if problem.is_replay else ())]
         callees = compiled_into(libraries)
         addresses = set().union(*map(fixed_addresses, linked_into(libraries)))
         arrays = [array for array in arrays_read_by(callees) if array.ctypes.data in addresses] if addresses else []
         out_of_reach = arrays_of_derivatives(callees)
         self._groups = defaultdict(list)
-        for array in distinct([*arrays, *out_of_reach, *(program.arrays_by_address if problem.is_rerun else ())]):
+        for array in distinct([*arrays, *out_of_reach, *(program.arrays_by_address if problem.is_replay else ())]):
             self._groups[array.ctypes.data].append(array)
-        self._fixed = {array.ctypes.data for array in out_of_reach} if adjoint.library.owner else set(self._groups)
+        self.fixed = {array.ctypes.data for array in out_of_reach}
+        """The addresses that cannot be redirected."""
         self._latest: weakref.WeakValueDictionary[int, Snapshot] = weakref.WeakValueDictionary()
-        self.lock: AbstractContextManager[Any] = threading.RLock() if self._groups else _NOTHING
-        """For any call of the derivative, which may be pointed elsewhere in another thread."""
+        lock = threading.RLock()  # for any call of the derivative, which may be pointed elsewhere in another thread
+        self.enter, self.leave = lock.acquire, lock.release
 
-    def snapshots(self) -> list[Snapshot]:
-        """Pullbacks share them for as long as the arrays stay the same."""
+    @classmethod
+    def of(cls, problem: Problem, derivative: CompiledDerivative) -> "GlobalArrays | None":
+        if derivative.name not in _by_derivative and (arrays := cls(problem, derivative))._groups:
+            _by_derivative[derivative.name] = arrays
+        return _by_derivative.get(derivative.name)
+
+    def pin(self) -> "Pinned":
+        """Pullbacks share their snapshots for as long as the arrays stay the same."""
         snapshots = []
         for address, arrays in self._groups.items():
             snapshot = self._latest.get(address)
             if snapshot is None or not snapshot.is_current():
                 snapshot = self._latest[address] = Snapshot(arrays)
             snapshots.append(snapshot)
-        return snapshots
+        return Pinned(self, snapshots)
 
-    def restored(self, snapshots: list[Snapshot]) -> AbstractContextManager[None]:
-        return self._redirected(snapshots) if snapshots else _NOTHING
 
-    @contextmanager
-    def _redirected(self, snapshots: list[Snapshot]) -> Iterator[None]:
-        if not all(snapshot.is_current() for snapshot in snapshots if snapshot.source in self._fixed):
+_by_derivative: dict[str, GlobalArrays] = {}  # compiled code has their addresses, and is never unloaded
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """The arrays as one tape has to find them. Between `enter` and `leave`, the derivative's code does."""
+
+    arrays: GlobalArrays
+    snapshots: list[Snapshot]
+
+    def enter(self) -> None:
+        arrays = self.arrays
+        if not all(snapshot.is_current() for snapshot in self.snapshots if snapshot.source in arrays.fixed):
             problem = "a global array has changed since this function ran, and a derivative inside a rule reads it"
-            raise self._problem.refusal(problem, "Pass the array as an argument, or call the pullback first.")
-        with self.lock:
-            try:
-                for snapshot in snapshots:
-                    redirect(self._owner, snapshot.source, snapshot.address)
-                yield
-            finally:
-                for snapshot in snapshots:
-                    redirect(self._owner, snapshot.source, snapshot.source)
+            raise arrays.problem.refusal(problem, "Pass the array as an argument, or call the pullback first.")
+        arrays.enter()
+        for snapshot in self.snapshots:
+            redirect(arrays.owner, snapshot.source, snapshot.address)
 
-
-def global_arrays_of(sweep: Sweep) -> GlobalArrays:
-    adjoint = sweep.adjoint
-    known: dict[str, GlobalArrays] = sweep.__dict__.setdefault("_global_arrays", {})
-    return known.get(adjoint.name) or known.setdefault(adjoint.name, GlobalArrays(sweep.problem, adjoint))
+    def leave(self) -> None:
+        for snapshot in self.snapshots:
+            redirect(self.arrays.owner, snapshot.source, snapshot.source)
+        self.arrays.leave()

@@ -6,7 +6,7 @@ and may compile a successor, to which the old code passes every call from then o
 """
 
 import ctypes
-import itertools
+import uuid
 import weakref
 from collections.abc import Callable, Sequence
 from types import CellType, FunctionType
@@ -16,11 +16,13 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.pythonapi import PythonAPI
 
 from .._emit import markers
 from .._errors import IradError
 from .._functions.watch import Watch
 from .._runtime.link import bind, late_address
+from .native import call_python
 
 Region = tuple[int, int]
 """An address and a size."""
@@ -30,7 +32,6 @@ _ALWAYS_ASK = -1
 _CURRENT = 1
 _UNGUARDED = (ctypes.c_int64 * _HEADER)()
 _guards: weakref.WeakValueDictionary[str, "Guard"] = weakref.WeakValueDictionary()
-_serial_numbers = itertools.count()
 
 
 class SharedGuard(IradError):
@@ -40,8 +41,11 @@ class SharedGuard(IradError):
 class Guard:
     """`renew` brings the derivative up to date, and returns the address of its code."""
 
-    def __init__(self, name: str, watches: Sequence[Watch], renew: Callable[[], int]) -> None:
-        self.name = f"{name or next(_serial_numbers)}.guard"
+    overload: tuple[Any, Any] | None = None
+    """The dispatcher and the compiled function that begins with it."""
+
+    def __init__(self, watches: Sequence[Watch], renew: Callable[[], int], name: str = "") -> None:
+        self.name = name or f"{uuid.uuid4().hex}.guard"
         self.watches, self.is_retired = tuple(watches), False
         self._renew, self._callback = renew, self._ask
         regions = _regions_of(watches)
@@ -91,10 +95,15 @@ class Guard:
         with cgutils.if_unlikely(builder, _differs(builder, table)):
             answer = cgutils.alloca_once_value(builder, _word(builder, table, _SUCCESSOR))
             with builder.if_then(cgutils.is_null(builder, builder.load(answer))):
-                builder.store(_call_python(context, builder, _word(builder, table, _ASK)), answer)
+                ask = _word(builder, table, _ASK)
+                builder.store(call_python(context, builder, ask, "__call__", PythonAPI.long_as_longlong), answer)
             with builder.if_then(builder.icmp_signed("!=", builder.load(answer), markers.I64(_CURRENT))):
                 successor = builder.inttoptr(builder.load(answer), builder.function.type)
                 builder.ret(builder.call(successor, builder.function.args))
+
+
+def guard_named(name: str) -> Guard | None:
+    return _guards.get(name)
 
 
 def _refuse_to_choose() -> int:
@@ -119,20 +128,6 @@ def _differs(builder: Any, table: Any) -> Any:
         order = builder.call(compare, [*(builder.inttoptr(each, markers.POINTER) for each in (address, copy)), size])
         builder.store(builder.or_(builder.load(differs), cgutils.is_not_null(builder, order)), differs)
     return builder.load(differs)
-
-
-def _call_python(context: Any, builder: Any, function: Any) -> Any:
-    """The integer that it returns. An exception goes to the caller."""
-    python = context.get_python_api(builder)
-    gil = python.gil_ensure()
-    result = python.call_function_objargs(builder.inttoptr(function, python.pyobj), [])
-    with builder.if_then(cgutils.is_null(builder, result)):
-        python.gil_release(gil)
-        context.call_conv.return_exc(builder)
-    number = python.long_as_longlong(result)
-    python.decref(result)
-    python.gil_release(gil)
-    return number
 
 
 def _fields_of(thing: Any, kind: type) -> Region:

@@ -1,7 +1,6 @@
 """What to differentiate: a function for some argument types, and the part that each argument plays."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any
 
 from numba.core import types
@@ -11,16 +10,10 @@ from .._functions.captured import Captured, original_of, source_of
 from .._functions.overloads import resolve_overload
 from .._functions.variant import hidden_parameters
 from .._once import once
-from .._tree.leaves import Leaf, Path, has_floats, has_memory, holds, leaves_of, unreachable_floats
+from .._tree.leaves import Leaf, Path, gradient_type, has_floats, has_memory, holds, leaves_of, unreachable_floats
 from ..passes.interface import Role, Structure
+from .modes import GRADIENT, Replay, Split, SplitInPlace, SweepMode, Tangent
 from .options import DEFAULTS, Options
-
-
-class Seeding(Enum):
-    ONE = auto()
-    GIVEN = auto()  # as a stream of floats and lengths, in the order of a `Walk`
-    LATER = auto()  # the forward sweep returns such a stream, and the reverse sweep is a call of its own
-    FORWARD = auto()  # there are no seeds, and a stream of the outputs' tangents is returned, without lengths
 
 
 @dataclass(frozen=True)
@@ -28,11 +21,12 @@ class Problem:
     dispatcher: Any
     argument_types: tuple[Any, ...]
     roles: tuple[Role, ...]
-    seeding: Seeding = Seeding.ONE
+    mode: SweepMode = GRADIENT
+    """Each entry of a linearization sets its own."""
     seeded: tuple[Path, ...] = ((),)
     """The parts of the result that have a cotangent."""
     outputs: tuple[int, ...] = ()
-    """The arguments whose final contents have one too, later in the stream."""
+    """The arguments whose final contents have one too, later among the seeds."""
     captured: tuple[Captured, ...] = ()
     """Further inputs, which count as arguments after the real ones."""
     twins: tuple[tuple[Path, Path], ...] = ()
@@ -40,15 +34,7 @@ class Problem:
     repeats: tuple[tuple[int, int], ...] = ()
     """Arguments that are an earlier one over again, and that one. They are constant, and have no leaves."""
     reports: bool = False
-    drops_result: bool = False
-    """Whether only the result's derivative is wanted."""
-    in_streams: bool = False
-    """Whether the caller provides the stream of all inputs' tangents or derivatives, and makes sense of it."""
-    lanes: int = 1
-    structure: Structure | None = None
-    tape_limit: int | None = None
-    is_rerun: bool = False
-    """Whether a plain call has had the function's effects already."""
+    """Whether the derivative counts what it tapes, for `explain`."""
     options: Options = DEFAULTS
 
     @once
@@ -64,8 +50,50 @@ class Problem:
         return types.none if self.drops_result else self.result_type
 
     @property
-    def returns_stream(self) -> bool:
-        return self.seeding in (Seeding.LATER, Seeding.FORWARD)
+    def outcome_types(self) -> list[Any]:
+        """Those of the result and of the outputs."""
+        return [self.result_type, *(self.inputs_type[position] for position in self.outputs)]
+
+    @once
+    def gradients_type(self) -> Any:
+        pairs = zip(self.inputs_type, self.input_roles, strict=True)
+        return types.BaseTuple.from_types([gradient_type(t) if role is Role.INPUT else types.none for t, role in pairs])
+
+    @property
+    def is_forward(self) -> bool:
+        return isinstance(self.mode, Tangent)
+
+    @property
+    def is_split(self) -> bool:
+        return isinstance(self.mode, Split | SplitInPlace)
+
+    @property
+    def is_replay(self) -> bool:
+        return isinstance(self.mode, Replay)
+
+    @property
+    def is_pulled_later(self) -> bool:
+        return self.is_split or self.is_replay
+
+    @property
+    def is_flat(self) -> bool:
+        return self.mode.lanes is not None
+
+    @property
+    def lanes(self) -> int:
+        return self.mode.lanes or 1
+
+    @property
+    def drops_result(self) -> bool:
+        return isinstance(self.mode, Tangent) and self.mode.drops_result
+
+    @property
+    def structure(self) -> Structure | None:
+        return self.mode.structure if isinstance(self.mode, Tangent) else None
+
+    @property
+    def tape_limit(self) -> int | None:
+        return None if self.is_forward else self.options.tape_limit
 
     @property
     def returns_floats(self) -> bool:
@@ -96,17 +124,29 @@ class Problem:
         return self.input_roles[leaf.path[0]] if has_floats(leaf.type) else Role.CONSTANT
 
     def is_direct(self, leaf: Leaf) -> bool:
-        """Whether the caller provides the leaf's shadow. If not, its derivatives come back in a stream."""
-        return (leaf.is_array or leaf.is_number) and self.seeding is not Seeding.LATER and not self.in_streams
+        """Whether the caller provides the leaf's shadow. If not, its derivatives pass through a flat buffer."""
+        if isinstance(self.mode, SplitInPlace):
+            return leaf.is_array and self.role(leaf) is Role.DUPLICATED
+        return (leaf.is_array or leaf.is_number) and not (self.is_split or self.is_flat)
 
-    def is_own_stream(self, leaf: Leaf) -> bool:
-        """Whether the leaf's part of the caller's stream is laid out as its shadow is, and so serves as that."""
+    @once
+    def buffered_leaves(self) -> list[Leaf]:
+        """Those that have a part of the flat buffer."""
+        return [leaf for leaf in self.leaves if not self.is_direct(leaf) and self.role(leaf) is not Role.CONSTANT]
+
+    def is_own_shadow(self, leaf: Leaf) -> bool:
+        """Whether the leaf's part of the flat buffer is laid out as its shadow is, and so serves as that."""
         fits = leaf.is_array and leaf.type.layout == "C" and leaf.type.dtype == types.float64
-        return fits and self.in_streams and self.role(leaf) is Role.INPUT
+        return fits and not self.is_direct(leaf) and self.role(leaf) is Role.INPUT
 
     def number(self, leaf: Leaf) -> int:
         """The leaf's place among `leaves`, or its twin's."""
-        return [other.path for other in self.leaves].index(dict(self.twins).get(leaf.path, leaf.path))
+        return self._numbers[leaf.path]
+
+    @once
+    def _numbers(self) -> dict[Path, int]:
+        own = {leaf.path: number for number, leaf in enumerate(self.leaves)}
+        return own | {path: own[twin] for path, twin in self.twins if path in own}
 
     def refusal(self, problem: str, advice: str) -> IradError:
         return refusal(problem, advice, definition_of(source_of(self.dispatcher)))
@@ -147,7 +187,7 @@ def require_floats(problem: Problem) -> None:
 
 
 def require_plain_inputs(problem: Problem) -> None:
-    """Python has to be able to reach the floats that it lays out in a stream."""
+    """Python has to be able to reach the floats that it lays out in a flat buffer."""
     for name, type in [*zip(problem.input_names, problem.inputs_type, strict=True), ("", problem.result_type)]:
         is_constant = name and problem.input_roles[problem.input_names.index(name)] is Role.CONSTANT
         if not is_constant and has_floats(type) and holds(type, types.StructRef):

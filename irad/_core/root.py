@@ -1,12 +1,12 @@
 """Writes the function that the passes differentiate: it marks the inputs, calls the user's, and seeds the outputs."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.typing import signature
-from numba.np.arrayobj import _empty_nd_impl
 
 from .._capture import extents
 from .._capture.context import CaptureContext, TextLibrary, written_function
@@ -22,10 +22,12 @@ from .._tree.walk import Stream
 from ..passes.analysis.views import VIEW
 from ..passes.interface import HANDLE_DATA, Argument, Role
 from .extensions import EXTENSIONS
-from .problem import Problem, Seeding
+from .flat_values import FLAT_BUFFER, new_buffer
+from .modes import GivenSeeds, UnitSeed
+from .native import refuse_if
+from .problem import Problem
 from .undefined import watch_outputs
 
-STREAM = types.Array(types.float64, 1, "C")
 _DOUBLE = ir.DoubleType()
 
 
@@ -37,12 +39,15 @@ class Root:
 
 
 def root_signature(problem: Problem) -> Any:
-    """Takes the inputs, an address per leaf, the streams of derivatives and of seeds, and a place for the tape.
+    """Takes the inputs, an address per leaf, the flat buffers of derivatives and of seeds, and one more word:
+    the place for a split derivative's tape, or the number of a replay's seeds.
 
     The result comes in a tuple, so that success is always status 0; Numba has another for a bare None.
     """
     addresses = types.UniTuple(types.voidptr, len(problem.leaves))
-    results = [problem.returned_type, *[STREAM] * problem.returns_stream]
+    results = [problem.returned_type]
+    if problem.is_split or problem.is_forward:
+        results.append(FLAT_BUFFER)
     return signature(types.BaseTuple.from_types(results), problem.inputs_type, addresses, *[types.voidptr] * 3)
 
 
@@ -65,7 +70,7 @@ class _Writer:
     def __init__(self, problem: Problem, root: Root, context: CaptureContext, builder: Any) -> None:
         self.problem, self.root, self.context, self.builder = problem, root, context, builder
 
-    def write(self, inputs: Any, shadows: Any, derivatives: Any, seeds: Any, tape: Any) -> None:
+    def write(self, inputs: Any, shadows: Any, derivatives: Any, seeds: Any, word: Any) -> None:
         problem, context, builder = self.problem, self.context, self.builder
         inputs = self._mark_inputs(inputs, shadows, builder.bitcast(derivatives, _DOUBLE.as_pointer()))
         if problem.tape_limit is not None:
@@ -84,7 +89,7 @@ class _Writer:
             for n in problem.outputs
         ]
         watch_outputs(problem, context, builder, inputs, [output for _, output in outputs])
-        returned = [result, *self._seed(result, outputs, builder.bitcast(seeds, _DOUBLE.as_pointer()))]
+        returned = [result, *self._seed(result, outputs, builder.bitcast(seeds, _DOUBLE.as_pointer()), word)]
         for extension in EXTENSIONS:
             extension.before_return(context, builder)
         if problem.drops_result:
@@ -100,7 +105,7 @@ class _Writer:
         for position, leaf in enumerate(problem.leaves):
             value, shadow = extract(builder, inputs, leaf.path), builder.extract_value(shadows, position)
             walk.leaf = leaf
-            if problem.is_own_stream(leaf):
+            if problem.is_own_shadow(leaf):
                 shadow = markers.raw(builder, walk.advance(fields_of(self.context, builder, (leaf.type, value)).nitems))
                 value = self.mark_array((leaf.type, value), shadow, self.describe(leaf, (), leaf.type, Role.INPUT))
             elif not problem.is_direct(leaf):
@@ -157,17 +162,24 @@ class _Writer:
         fields.parent = markers.pointer_marker(self.builder, "opaque", fields.parent)
         return fields._getvalue()
 
-    def _seed(self, result: Typed, outputs: list[tuple[str, Typed]], seeds: Any) -> list[Typed]:
-        context, builder, seeding, returned = self.context, self.builder, self.problem.seeding, []
-        is_forward, lanes = seeding is Seeding.FORWARD, self.problem.lanes
-        if self.problem.returns_stream:
-            count = Stream(context, builder, with_lengths=not is_forward, lanes=lanes)
-            for _, output in outputs:
-                count.visit(*output)
-            returned = [(STREAM, _empty_nd_impl(context, builder, STREAM, [count.position])._getvalue())]
+    def _seed(self, result: Typed, outputs: list[tuple[str, Typed]], seeds: Any, word: Any) -> list[Typed]:
+        problem, context, builder, returned = self.problem, self.context, self.builder, []
+        count = Stream(context, builder, lanes=problem.lanes)
+        for _, output in outputs if problem.is_forward or problem.is_pulled_later else ():
+            count.visit(*output)
+        if problem.is_replay:
+            given = builder.load(builder.bitcast(word, markers.I64.as_pointer()))
+            error = problem.refusal(
+                "this function returned a result of another size when its pullback ran it again",
+                "Let it depend on its arguments alone.",
+            )
+            release = partial(context.nrt.decref, builder, *result)
+            refuse_if(context, builder, builder.icmp_signed("!=", count.position, given), error, release)
+        elif problem.is_forward or problem.is_split:
+            returned = [new_buffer(context, builder, count.position)]
             seeds = fields_of(context, builder, returned[0]).data
-            seeds = seeds if is_forward else markers.pointer_marker(builder, "opaque", seeds)
-        walk = _Seed(context, builder, seeds, self.problem, result)
+            seeds = markers.pointer_marker(builder, "opaque", seeds) if problem.is_split else seeds
+        walk = _Seed(context, builder, seeds, problem, result)
         for walk.name, output in outputs:
             walk.visit(*output)
         return returned
@@ -242,23 +254,21 @@ class _Seed(Stream):
     name = ""
 
     def __init__(self, context: Any, builder: Any, seeds: Any, problem: Problem, result: Typed) -> None:
-        super().__init__(context, builder, seeds, problem.seeding is not Seeding.FORWARD, problem.lanes)
-        self.seeding, self.result = problem.seeding, result
+        super().__init__(context, builder, seeds, isinstance(problem.mode, GivenSeeds), problem.lanes)
+        self.mode, self.result = problem.mode, result
 
     def scalar(self, value: Any) -> Any:
-        if self.seeding is Seeding.ONE:
+        if isinstance(self.mode, UnitSeed):
             markers.float_output(self.builder, value, value.type(1))
         else:
             markers.float_output(self.builder, markers.resize(self.builder, value, _DOUBLE), self.advance())
         return value
 
     def length(self, value: Any) -> None:
-        builder, length = self.builder, self.builder.sitofp(value, _DOUBLE)
-        if self.seeding is Seeding.LATER:
-            builder.store(length, self.advance())
-        elif self.seeding is Seeding.GIVEN:
+        if self.with_lengths:
+            builder, length = self.builder, self.builder.sitofp(value, _DOUBLE)
             problem = f"the seed or shadow for {self.name} has another shape, or other keys, or another order of keys"
             message = f"{problem}. Make it like {self.name} as the call leaves it."
-            with cgutils.if_unlikely(builder, builder.fcmp_unordered("!=", builder.load(self.advance()), length)):
-                self.context.nrt.decref(builder, *self.result)
-                self.context.call_conv.return_user_exc(builder, IradError, (message,))
+            differs = builder.fcmp_unordered("!=", builder.load(self.advance()), length)
+            release = partial(self.context.nrt.decref, builder, *self.result)
+            refuse_if(self.context, builder, differs, IradError(message), release)

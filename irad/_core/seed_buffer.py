@@ -12,7 +12,7 @@ from .._tree.leaves import Path, has_floats, is_group, parts_of, unreachable_flo
 from .._tree.nodes import children_of
 from .._tree.values import zeros_like
 from .._tree.walk import KEY_BITS
-from .problem import Problem, Seeding
+from .problem import Problem
 
 
 def is_ignored(seed: Any) -> bool:
@@ -30,7 +30,7 @@ def with_zeros(cotangent: Any, result: Any) -> Any:
 class SeedBuffer:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.word = "cotangent" if problem.seeding is Seeding.LATER else "seed"
+        self.word = "cotangent" if problem.is_pulled_later else "seed"
         self.parts: list[Any] = []
         self.size = 0
         self.lengths: list[int] = []
@@ -59,7 +59,7 @@ class SeedBuffer:
             self._add_lengths(seed is not None)
             if seed is not None:
                 self.add(type.type, seed, name)
-        elif seed is None and self.problem.seeding is Seeding.LATER:
+        elif seed is None and self.problem.is_pulled_later:
             raise self._mismatch(name, f"of type {type}")
         elif seed is None:
             raise self.problem.refusal(

@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 
 from .._annotations import Const, Duplicated
-from .._functions.tree_dispatch import tuple_like
 from .._tree.leaves import Path
-from .._tree.tree_type import Tree
 from .._tree.values import branches, children_like, float_leaves, set_child
-from .problem import Problem, Seeding
-from .sweep import Sweep
+from .entries import Entry
+from .problem import Problem
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,9 +24,9 @@ class _Array:
     in_tuples: bool
 
 
-class Shadows:
+class ShadowBuffers:
     def __init__(self, problem: Problem, annotated: Sequence[Any]) -> None:
-        self.problem, self.annotated, self.is_forward = problem, annotated, problem.seeding is Seeding.FORWARD
+        self.problem, self.annotated, self.is_forward = problem, annotated, problem.is_forward
         self.arrays: list[_Array] = []
         indirect = []
         for position, arg in enumerate(annotated):
@@ -94,10 +92,10 @@ class Shadows:
                     twins[array.path] = original
         return twins
 
-    def check(self, sweep: Sweep) -> list[_Array]:
+    def check(self, entry: Entry) -> list[_Array]:
         """Refuses the overlaps that would spoil a derivative, and returns the shadows that only need summing apart."""
-        problem, twins = sweep.problem, dict(self.twins)
-        written = {problem.leaves[number].path for number, _ in sweep.adjoint.written}
+        problem, twins = entry.problem, dict(self.twins)
+        written = {problem.leaves[number].path for number, _ in entry.derivative.written}
         distinct = [array for array in self.arrays if array.shadow is not None and array.path not in twins]
 
         def is_written(array: _Array) -> bool:
@@ -124,13 +122,13 @@ class Shadows:
         return overlapping
 
     @contextmanager
-    def separated(self, sweep: Sweep) -> Iterator[tuple[Any, ...]]:
+    def separated(self, entry: Entry) -> Iterator[tuple[Any, ...]]:
         """The shadows for the native code, none of which overlap: of two that do, one is summed apart."""
         shadows = tuple(
             None if n in self.indirect else getattr(a, "shadow", None) for n, a in enumerate(self.annotated)
         )
         sums = []
-        for array in self.check(sweep):
+        for array in self.check(entry):
             sums.append((array.shadow, part := np.zeros_like(array.shadow)))
             shadows = _replaced(shadows, array.path, part)
         yield shadows
@@ -155,16 +153,6 @@ def assign(shadow: Any, values: Any) -> Any:
         if child is not node[0][key]:
             set_child(shadow, key, child)
     return shadow
-
-
-def unbroadcast(value: Any) -> Any:
-    """Entries that share memory could not have derivatives of their own. Containers stay, as `f` may write them."""
-    if isinstance(value, Tree):
-        return dataclasses.replace(value, values=unbroadcast(value.values))
-    if isinstance(value, tuple):
-        return tuple_like(value, list(map(unbroadcast, value)))
-    is_broadcast = isinstance(value, np.ndarray) and not value.flags.writeable and overlaps_itself(value)
-    return value.copy() if is_broadcast else value
 
 
 def overlaps_itself(array: Any) -> bool:

@@ -14,7 +14,7 @@ from .._capture.context import TextLibrary, written_function
 from .._tree.leaves import Typed, member_of, pack
 from .._tree.walk import Walk
 from ..passes.interface import Effect, External, Role
-from .problem import Problem, Seeding
+from .problem import Problem
 
 Check = Callable[[Any, Any, Any], None]
 """Takes a context, a builder and a float, and emits what refuses if its tangent is marked."""
@@ -33,7 +33,7 @@ def announce_marks(context: Any, check: Check) -> None:
 
 def watch_outputs(problem: Problem, context: Any, builder: Any, inputs: Any, outputs: Sequence[Typed]) -> None:
     """For a root function. It calls one that capture has written last, and that is empty unless there are marks."""
-    if problem.seeding is not Seeding.FORWARD or problem.structure:
+    if not problem.is_forward or problem.structure:
         return
     duplicated = [position for position, role in enumerate(problem.roles) if role is Role.DUPLICATED]
     in_place = [member_of(builder, (problem.inputs_type, inputs), (position,)) for position in duplicated]

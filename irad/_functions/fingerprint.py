@@ -13,6 +13,7 @@ from numba.core.dispatcher import Dispatcher
 
 from .captured import current_value, outside_names
 from .rule import codes_in, rule_of
+from .variant import _Lifted, hidden_parameters
 
 _VERSIONED = ("numba", "numpy", "irad")
 _SIMPLE = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, types.Type, type(...))
@@ -27,6 +28,7 @@ class Fingerprint:
 
     def __init__(self, dispatcher: Any) -> None:
         self.dispatchers: list[Any] = []
+        self.derivatives: list[Any] = []
         self.functions: list[Any] = []
         self._hash = hashlib.sha256()
         self._value(dispatcher, frozenset())
@@ -62,11 +64,14 @@ class Fingerprint:
         elif isinstance(value, type) and issubclass(value, BaseException | tuple):
             self._add(value.__module__, value.__qualname__, getattr(value, "_fields", ()))
             self._value(getattr(value.__new__, "__defaults__", None), attributes)
+        elif isinstance(value, _Lifted):
+            self._add("lifted")
         else:
             raise Uncacheable(f"it uses a {type(value).__name__}")
 
     def _dispatcher(self, dispatcher: Any) -> None:
         if hasattr(dispatcher, "differentiated"):
+            self.derivatives.append(dispatcher)
             self._add(dispatcher.cache_key)
             self._dispatcher(dispatcher.differentiated)
             return
@@ -90,6 +95,7 @@ class Fingerprint:
             self._add(code.co_code, code.co_exceptiontable, code.co_argcount, code.co_flags)
             self._add(code.co_names, code.co_varnames, code.co_filename, list(code.co_lines()))
             self._value(tuple(c for c in code.co_consts if not isinstance(c, python_types.CodeType)), frozenset())
+        self._add([(variable.kind.name, *variable[1:], name) for variable, name in hidden_parameters(function).items()])
         attributes = frozenset(name for code in codes for name in code.co_names)
         self._value((function.__defaults__, *(function.__kwdefaults__ or {}).items()), attributes)
         for name in outside_names(function):

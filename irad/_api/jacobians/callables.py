@@ -9,8 +9,8 @@ import numpy as np
 from numba.core import types
 
 from ..._core.call import Call
+from ..._core.entries import Entry
 from ..._core.options import Options
-from ..._core.sweep import Sweep
 from ..._errors import MissingRuleError
 from ..._functions.arguments import Selector, inputs_of, positions_of
 from ..._functions.tree_dispatch import to_native
@@ -35,7 +35,7 @@ class Jacobian:
         self._outputs = () if out is None else tuple(positions_of(function, out, "out"))
         self._rows: dict[object, int] = {}
         self._patterns: dict[object, SparseJacobian] = {}
-        self._sweeps: dict[tuple[Any, ...], Sweep] = {}
+        self._sweeps: dict[tuple[Any, ...], Entry] = {}
 
     def __repr__(self) -> str:
         return f"irad.{type(self).__name__.lower()}({self._function.__name__}, wrt={self._wrt!r})"
@@ -55,7 +55,7 @@ class Jacobian:
     def _inspect(self, signature: Any, show: Callable[[Any], str]) -> Any:
         if signature is None:
             return {each: self._inspect(each, show) for each in self._sweeps}
-        return show(self._sweeps[tuple(signature)].adjoint.library)
+        return show(self._sweeps[tuple(signature)].derivative.library)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         for variable in self._captured:
@@ -91,12 +91,12 @@ class Jacobian:
         ranges = column_ranges(point)
         return tuple(matrix[:, ranges[position]] for position in self._inputs) if as_tuple else matrix
 
-    def _has(self, mode: JacobianMode, sweep: Callable[[], Sweep]) -> bool:
+    def _has(self, mode: JacobianMode, sweep: Callable[[], Entry]) -> bool:
         """Whether the mode may be used, and has all the rules that it needs."""
         if self._mode != "auto":
             return self._mode == mode
         try:
-            return sweep().adjoint is not None
+            return sweep().derivative is not None
         except MissingRuleError:
             return False
 
@@ -118,7 +118,7 @@ class Jacobian:
         if (
             is_first_look
             and point.size > MOST_LANES
-            and point.forward(MOST_LANES).adjoint.has_foreign_effects
+            and point.forward(MOST_LANES).derivative.has_foreign_effects
             and has_reverse()
         ):
             return by_rows(point, lanes)  # which runs that code once

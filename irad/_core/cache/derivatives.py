@@ -1,0 +1,121 @@
+"""Loads a compiled derivative from disk, or compiles and saves it."""
+
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.environment import lookup_environment
+from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
+
+from ..._compat.compiled import compiled_into
+from ..._functions.fingerprint import Fingerprint, Uncacheable
+from ..._functions.watch import note
+from ..._runtime.checkpoints import load_checkpoint_runtime
+from ..._runtime.link import load_tape_runtime
+from ..._runtime.threads import load_runtime
+from ..derivative import CompiledDerivative, compile_derivative
+from ..global_arrays import arrays_of_derivatives
+from ..problem import Problem
+from .files import CacheFile, read_file, warn_uncacheable
+from .relocations import Relocation, relocations_of
+
+_in_memory: dict[str, CompiledDerivative] = {}
+"""By name, since a process must not load the same symbols twice."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Names a file, and the machine code of Numba's cache that it was made from."""
+
+    path: Path
+    made_from: frozenset[str]
+
+
+@dataclass(frozen=True)
+class _Content:
+    derivative: CompiledDerivative
+    code: object
+    runtime: Any
+    has_checkpoints: bool
+    environments: list[Any]
+    relocations: list[Relocation]
+
+
+def cached_derivative(problem: Problem, folder: str, guarded: bool = False) -> CompiledDerivative:
+    try:
+        file = CacheFile(folder, problem.dispatcher, problem.argument_types, (_description(problem), guarded), "irad")
+        content = file.read()
+    except Uncacheable as reason:
+        warn_uncacheable(problem.dispatcher, problem.options, reason)
+        return compile_derivative(problem, guarded=guarded)
+    if content:
+        note(*file.watches())
+        derivative = _loaded(content, file.fingerprint, folder)
+    else:
+        derivative = compile_derivative(problem, guarded=guarded, is_for_disk=True)
+        try:
+            _save(problem, derivative, file)
+        except Uncacheable as reason:
+            warn_uncacheable(problem.dispatcher, problem.options, reason)
+            return derivative
+        _in_memory[derivative.name] = derivative
+    fallback = partial(_guarded_address, problem, folder)
+    return replace(derivative, stored=Stored(file.path, file.made_from), compile_guarded=fallback)
+
+
+def load_stored(stored: Stored, fingerprint: Fingerprint) -> CompiledDerivative | None:
+    """For a caller whose own file has shown that the function is still the same."""
+    code, content = read_file(stored.path)
+    if content is None or frozenset(digest for *_, digest in code) != stored.made_from:
+        return None
+    found: _Content | None = content()
+    return found and replace(_loaded(found, fingerprint, str(stored.path.parent)), stored=stored)
+
+
+@global_compiler_lock
+def _guarded_address(problem: Problem, folder: str) -> int:
+    return cached_derivative(problem, folder, guarded=True).address
+
+
+def _description(problem: Problem) -> object:
+    described = replace(problem, options=replace(problem.options, cache=False))
+    own = {field.name: getattr(described, field.name) for field in fields(Problem)}
+    return own | {"dispatcher": None, "argument_types": None, "captured": [each.name for each in problem.captured]}
+
+
+def _loaded(content: _Content, fingerprint: Fingerprint, folder: str) -> CompiledDerivative:
+    derivative, context = content.derivative, cpu_target.target_context
+    if derivative.name not in _in_memory:
+        rtsys.initialize(context)
+        load_tape_runtime(content.runtime)
+        load_runtime(bool(derivative.program.parallel_lines))
+        if content.has_checkpoints:
+            load_checkpoint_runtime()
+        for relocation in content.relocations:
+            relocation.apply(fingerprint, folder)
+        _in_memory[derivative.name] = replace(derivative, library=context.codegen().unserialize_library(content.code))
+        for environment in content.environments:
+            context.codegen().set_env(environment.env_name, environment)
+    return _in_memory[derivative.name]
+
+
+def _save(problem: Problem, derivative: CompiledDerivative, file: CacheFile) -> None:
+    library, level = derivative.library, derivative.level
+    file.require_covered(derivative.program.user_functions)
+    if arrays_of_derivatives(compiled_into(level.attachments)):
+        raise Uncacheable("a derivative inside a rule reads a large global array")
+    relocations = relocations_of(library, derivative.name, file.fingerprint, [each.name for each in level.late_code])
+    names = [variable.name for variable in library._final_module.global_variables]
+    portable = replace(
+        derivative,
+        library=None,
+        program=derivative.program.facts(),
+        level=replace(level, captured=(), attachments=[], inner={}),
+        compile_guarded=None,
+    )
+    environments = [each for each in map(lookup_environment, names) if each is not None and each.can_cache()]
+    code, has_checkpoints = library.serialize_using_object_code(), problem.tape_limit is not None
+    file.write(_Content(portable, code, load_tape_runtime(), has_checkpoints, environments, relocations))

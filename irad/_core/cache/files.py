@@ -1,0 +1,205 @@
+"""The files of the disk cache, which lie beside Numba's own.
+
+A file is named by a digest of all that went into it, and led by a checksum. It appears by an atomic rename, so
+processes may race to write it. One that fails its checksum is compiled again, and so is one that was made from other
+machine code than Numba's own cache now holds.
+"""
+
+import contextlib
+import hashlib
+import os
+import pickle
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from numba.core import serialize, types
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import NumbaWarning
+from numba.core.registry import cpu_target
+
+from ... import passes
+from ..._compat.compiled import Compiled
+from ..._compat.listing import Listing
+from ..._functions.captured import original_of
+from ..._functions.fingerprint import Fingerprint, Uncacheable
+from ..._functions.frozen import is_as_today
+from ..._functions.plain import Plain
+from ..._functions.rule import source_lines
+from ..._functions.variables import watch_over
+from ..._functions.watch import Watch
+from ..._tree.leaves import holds
+from ..options import Options
+
+MadeFrom = list[tuple[int, tuple[Any, ...], str]]
+"""Overloads in Numba's cache: a dispatcher by its place in a fingerprint, argument types, and a digest of the code."""
+
+_FOLDERS = [Path(__file__).parents[2], *(Path(package.__file__ or "").parent for package in (passes, numba))]
+_SETTINGS = ("IRAD_DISABLE", "NUMBA_BOUNDSCHECK", "NUMBA_OPT", "NUMBA_DEBUG_NRT")
+_CHECKSUM_BYTES = 32
+_enclosing: list[str] = []
+"""The folders of the cached derivatives that are compiling. Those that they need are cached with them."""
+
+
+def is_cached(dispatcher: Any) -> bool:
+    return getattr(dispatcher._cache, "cache_path", None) is not None
+
+
+def folder_for(dispatcher: Any, options: Options) -> str | None:
+    """Where the derivatives of this function are to be kept, if they are."""
+    function = original_of(dispatcher)
+    if is_cached(function):
+        return str(function._cache.cache_path)
+    if not (options.cache or _enclosing):
+        return None
+    try:
+        return str(FunctionCache(function.py_func).cache_path)
+    except RuntimeError:
+        if not _enclosing:
+            warn_uncacheable(dispatcher, options, Uncacheable("it has no source file, or no folder can be written"))
+        return _enclosing[-1] if _enclosing else None
+
+
+@contextlib.contextmanager
+def caching_in(folder: str | None) -> Iterator[None]:
+    with global_compiler_lock:
+        depth = len(_enclosing)
+        if folder is not None:
+            _enclosing.append(folder)
+        try:
+            yield
+        finally:
+            del _enclosing[depth:]
+
+
+def warn_uncacheable(dispatcher: Any, options: Options, reason: Uncacheable) -> None:
+    if options.cache or is_cached(original_of(dispatcher)):
+        name = original_of(dispatcher).__name__
+        warnings.warn(f"irad cannot cache this derivative of {name}: {reason}", NumbaWarning, stacklevel=2)
+
+
+def read_file(path: Path) -> tuple[MadeFrom, Callable[[], Any] | None]:
+    """The content is unpickled on demand, since that may bind addresses."""
+    try:
+        whole = path.read_bytes()
+    except OSError:
+        return [], None
+    if _checksum(path, whole[_CHECKSUM_BYTES:]) != whole[:_CHECKSUM_BYTES]:
+        return [], None
+    code, content = _unpickled(whole[_CHECKSUM_BYTES:]) or ([], None)
+    return code, content and partial(_unpickled, content)
+
+
+def _unpickled(data: bytes) -> Any:
+    try:
+        return pickle.loads(data)
+    except (AttributeError, ImportError):  # it names a class that the program no longer has
+        return None
+
+
+def _checksum(path: Path, data: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + data).digest()
+
+
+class CacheFile:
+    """For what is compiled from one function for some argument types. `description` tells the rest, by its `repr`."""
+
+    def __init__(
+        self, folder: str, dispatcher: Any, argument_types: tuple[Any, ...], description: object, suffix: str
+    ) -> None:
+        if any(map(_brings_code, argument_types)):
+            raise Uncacheable("an argument brings code of its own")
+        self.fingerprint = Fingerprint(dispatcher)
+        signature = [(repr(type), getattr(type, "fields", None)) for type in argument_types]
+        settings = [os.environ.get(name) for name in _SETTINGS]
+        key = self.fingerprint.digest(_environment(), settings, signature, description)[:32]
+        self.path = Path(folder, f"{original_of(dispatcher).__name__.strip('<>')}.{key}.{suffix}")
+        self.made_from: frozenset[str] = frozenset()
+        """The digests of the code in Numba's cache, once the file has been read or written."""
+
+    def read(self) -> Any:
+        """None unless the file is whole and current."""
+        code, content = read_file(self.path)
+        if content is None:
+            return None
+        self._require_current_values()
+        dispatchers = self.fingerprint.dispatchers
+        if any(_machine_code(dispatchers[number], arguments) != digest for number, arguments, digest in code):
+            return None
+        self.made_from = frozenset(digest for *_, digest in code)
+        return content()
+
+    def write(self, content: object) -> None:
+        self._require_current_values()
+        code = self._cached_code()
+        self.made_from = frozenset(digest for *_, digest in code)
+        data = serialize.dumps((code, serialize.dumps(content)))
+        with contextlib.suppress(OSError):  # a full or read-only disk only costs the next process its time
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self.path.parent, delete=False) as draft:
+                draft.write(_checksum(self.path, data) + data)
+            os.chmod(draft.name, 0o644)
+            os.replace(draft.name, self.path)
+
+    def watches(self) -> list[Watch]:
+        """For loaded code, which has not been through the compilation that finds what to watch."""
+        plain = [each for each in self.fingerprint.dispatchers if isinstance(each, Plain)]
+        return [watch_over(each.py_func, each.ignored) for each in plain]
+
+    def require_covered(self, functions: Iterable[set[tuple[str, int]]]) -> None:
+        """The key has to depend on all the source lines that were compiled."""
+        known = {line for function in self.fingerprint.functions for line in source_lines(function)}
+        for file, _ in set().union(*functions) - known:
+            if not file.startswith("<") and not any(Path(file).is_relative_to(folder) for folder in _FOLDERS):
+                raise Uncacheable(f"it reaches code in {file} other than by name")
+
+    def _cached_code(self) -> MadeFrom:
+        """Digests of the overloads that the next process will take from Numba's cache, however old that is by then."""
+        return [
+            (number, arguments, _machine_code(dispatcher, arguments))
+            for number, dispatcher in enumerate(self.fingerprint.dispatchers)
+            if is_cached(dispatcher)
+            for arguments in list(dispatcher.overloads)
+            if not any(map(_brings_code, arguments))
+        ]
+
+    def _require_current_values(self) -> None:
+        """The key has today's globals, while the derivative has to have those that Numba froze."""
+        for dispatcher in self.fingerprint.dispatchers:
+            for result in list(dispatcher.overloads.values()):
+                compiled = Compiled(result, dispatcher)
+                if not compiled.from_disk and not is_as_today(compiled):
+                    raise Uncacheable(f"a global or a callee has changed since {dispatcher.__name__} was compiled")
+
+
+def _machine_code(dispatcher: Any, arguments: tuple[Any, ...]) -> str:
+    """A digest of what a call would run, or "" if it would compile. Loading that code would take Numba a second."""
+    if result := dispatcher.overloads.get(arguments):
+        return Listing.of(result.library).digest(result.fndesc.mangled_name)
+    cache, codegen = dispatcher._cache, cpu_target.target_context.codegen()
+    if not (is_cached(dispatcher) and (saved := cache._cache_file.load(cache._index_key(arguments, codegen)))):
+        return ""
+    (_, _, (_, bitcode)), descriptor, *_ = saved
+    return Listing(str(llvm.parse_bitcode(bitcode))).digest(descriptor.mangled_name)
+
+
+def _brings_code(type: Any) -> bool:
+    return holds(type, (types.Callable, types.ClassInstanceType, types.StructRef))
+
+
+@cache
+def _environment() -> object:
+    """The versions, the CPU, and irad's own files, which change more often than its version."""
+    files = sorted(path for folder in _FOLDERS[:2] for pattern in ("*.py", "*.ll") for path in folder.rglob(pattern))
+    stamps = [(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in files]
+    versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+    return versions, cpu_target.target_context.codegen().magic_tuple(), stamps

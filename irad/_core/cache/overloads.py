@@ -1,0 +1,52 @@
+"""Keeps a dispatcher's own code on disk too, so that a later process need not even start Numba's compiler.
+
+This only saves time. Where it cannot be done, the dispatcher compiles again, and finds its derivatives on disk.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numba.core import compiler
+from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
+
+from ..._functions.fingerprint import Uncacheable
+from ..._tree.leaves import holds
+from ..derivative import CompiledDerivative
+from ..tapes.tape import TapeType
+from .derivatives import Stored, load_stored
+from .files import CacheFile
+from .relocations import Relocation, relocations_of
+
+
+@dataclass(frozen=True)
+class StoredOverload:
+    argument_types: tuple[Any, ...]
+    compiled: tuple[Any, ...]
+    guard: str
+    derivatives: list[tuple[str, Stored]]
+    """Each with the name by which the code calls it."""
+    relocations: list[Relocation]
+
+    def load_derivatives(self, file: CacheFile) -> list[tuple[str, CompiledDerivative]] | None:
+        loaded = [(name, load_stored(stored, file.fingerprint)) for name, stored in self.derivatives]
+        found = [(name, derivative) for name, derivative in loaded if derivative]
+        return found if len(found) == len(loaded) else None
+
+    def load(self, file: CacheFile) -> Any:
+        """Once its guard and its derivatives are bound."""
+        rtsys.initialize(cpu_target.target_context)
+        for relocation in self.relocations:
+            relocation.apply(file.fingerprint, str(file.path.parent))
+        return compiler.CompileResult._rebuild(cpu_target.target_context, *self.compiled)
+
+
+def save_overload(file: CacheFile, result: Any, guard: str, derivatives: Sequence[CompiledDerivative]) -> None:
+    if holds(result.signature.return_type, TapeType):
+        raise Uncacheable("the type of a tape belongs to one process")
+    stored = [(each.name, each.stored) for each in derivatives if isinstance(each.stored, Stored)]
+    if len(stored) < len(derivatives):
+        raise Uncacheable("one of its derivatives is not on disk")
+    relocations = relocations_of(result.library, "", file.fingerprint, [guard, *(name for name, _ in stored)])
+    file.write(StoredOverload(tuple(result.signature.args), result._reduce(), guard, stored, relocations))

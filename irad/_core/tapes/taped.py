@@ -1,0 +1,123 @@
+"""The usual tape: the runtime's, which the forward sweep has left open, and the reverse sweep's buffers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numba.core import cgutils, types
+
+from ..._emit import markers
+from ..._errors import IradError
+from ..._runtime.link import late_address
+from ..._tree.arrays import allocate_like, clear_array, contiguous_copy, copy_into, fields_of
+from ..._tree.clone import clone
+from ..._tree.leaves import Leaf, Typed, assemble, gradient_type, member_of, pack
+from ...passes.interface import Role
+from ..call_emitter import CallEmitter
+from ..derivative import CompiledDerivative
+from ..flat_values import FLAT_BUFFER, FromFlat, new_buffer
+from ..modes import SplitInPlace
+from ..native import Cleanup, call_checked
+from ..problem import Problem
+from ..selection import members
+from .recorder import Recorder
+
+_IDLE, _BUSY, _FAILED = map(markers.I64, range(3))
+
+
+class FailedTape(IradError):
+    """A reverse sweep has stopped halfway, and left the tape's shadows as they were then."""
+
+
+class TapedRecorder(Recorder):
+    """Saves its state, the runtime's tape, the seeds, the derivatives, models of the gradients, and what is lent."""
+
+    def __init__(self, problem: Problem, derivative: CompiledDerivative, name: str, lent_type: Any) -> None:
+        super().__init__(problem, derivative, name)
+        self.lent_type = lent_type
+
+    @property
+    def _modelled(self) -> list[Leaf]:
+        return [] if self.problem.is_flat else self.problem.buffered_leaves
+
+    @property
+    def saved_type(self) -> Any:
+        models = types.BaseTuple.from_types([gradient_type(leaf.type) for leaf in self._modelled])
+        return types.Tuple([types.int64, types.uintp, FLAT_BUFFER, FLAT_BUFFER, models, self.lent_type])
+
+    def run_forward(self, context: Any, builder: Any, *operands: Typed) -> tuple[Typed, Typed]:
+        *shadows, arguments = operands
+        call = CallEmitter(self.problem, self.derivative, context, builder)
+        inputs = call.inputs(arguments)
+        admitted = call.admit(inputs, *shadows)
+        models = call.own(pack(context, builder, [_model(context, builder, inputs, leaf) for leaf in self._modelled]))
+        derivatives = call.own(new_buffer(context, builder, call.count_floats(inputs)))
+        clear_array(context, builder, derivatives)
+        tape = cgutils.alloca_once(builder, markers.I64)
+        result, seeds = members(builder, call.run(admitted, fields_of(context, builder, derivatives).data, tape=tape))
+        lent: Typed = types.none, context.get_dummy_value()
+        if isinstance(self.problem.mode, SplitInPlace):
+            lent = pack(context, builder, operands)
+        for kept in (derivatives, models, lent):
+            context.nrt.incref(builder, *kept)
+        call.finish()
+        words = [(types.int64, _IDLE), (types.uintp, builder.load(tape))]
+        return result, pack(context, builder, [*words, seeds, derivatives, models, lent])
+
+    def close(self, builder: Any, saved: Typed) -> None:
+        _, tape = member_of(builder, saved, (1,))
+        markers.call(builder, "irad_tape_close", [builder.inttoptr(tape, markers.POINTER)])
+
+    def run_reverse(self, context: Any, builder: Any, saved: Typed, address: Any, seeds: Typed) -> Typed:
+        _, tape, own_seeds, derivatives, models, _ = members(builder, saved)
+        with _locked(context, builder, markers.member(builder, address, (0,))) as fail:
+            copy_into(context, builder, own_seeds, seeds)
+            clear_array(context, builder, derivatives)
+            reverse = late_address(builder, self.derivative.name + ".reverse")
+            call_checked(context, builder, reverse, types.none(tape[0]), [tape[1]], fail)
+            if self.problem.is_flat:
+                return contiguous_copy(context, builder, derivatives)
+            return self._gradients(context, builder, derivatives, models)
+
+    def _gradients(self, context: Any, builder: Any, derivatives: Typed, models: Typed) -> Typed:
+        reader, filled = FromFlat(context, builder, fields_of(context, builder, derivatives).data), {}
+        for leaf, model in zip(self._modelled, members(builder, models), strict=True):
+            blank = allocate_like(context, builder, model)[1] if leaf.is_array else clone(context, builder, model)
+            filled[leaf.path] = reader.visit(model[0], blank)
+            if self.problem.role(leaf) is not Role.INPUT:
+                context.nrt.decref(builder, model[0], filled[leaf.path])
+        type = self.problem.gradients_type
+        return type, assemble(context, builder, type, filled.__getitem__)
+
+
+def _model(context: Any, builder: Any, inputs: Typed, leaf: Leaf) -> Typed:
+    """Of an array only the shape. Anything else is copied, before the call can change its structure."""
+    original = member_of(builder, inputs, leaf.path)
+    if not leaf.is_array:
+        return gradient_type(leaf.type), clone(context, builder, original)
+    model = context.make_array(gradient_type(leaf.type))(context, builder)
+    model.shape = fields_of(context, builder, original).shape
+    return gradient_type(leaf.type), model._getvalue()
+
+
+@contextmanager
+def _locked(context: Any, builder: Any, state: Any) -> Iterator[Cleanup]:
+    """Threads take turns at a tape, whose shadows they share. It gives what marks the tape as spoilt."""
+    attempt, wait, acquired = (builder.append_basic_block(name) for name in ("attempt", "wait", "acquired"))
+    builder.branch(attempt)
+    builder.position_at_end(attempt)
+    outcome = builder.cmpxchg(state, _IDLE, _BUSY, "acquire", "acquire")
+    builder.cbranch(builder.extract_value(outcome, 1), acquired, wait)
+
+    builder.position_at_end(wait)
+    has_failed = builder.icmp_signed("==", builder.extract_value(outcome, 0), _FAILED)
+    error = FailedTape("an earlier call of this pullback has failed halfway. Call the function again for another.")
+    markers.raise_if(context, builder, has_failed, error)
+    with builder.if_then(cgutils.is_not_null(builder, markers.call(builder, "PyGILState_Check", [], markers.I32))):
+        python = context.get_python_api(builder)  # the other thread may need the GIL, for a rule
+        python.restore_thread(python.save_thread())
+    builder.branch(attempt)
+
+    builder.position_at_end(acquired)
+    yield lambda: builder.store_atomic(_FAILED, state, "release", 8)
+    builder.store_atomic(_IDLE, state, "release", 8)
