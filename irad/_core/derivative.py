@@ -1,6 +1,7 @@
 """From a problem to machine code: capture, differentiate, link."""
 
 import ctypes
+import os
 import re
 import uuid
 from collections.abc import Callable
@@ -32,10 +33,12 @@ from ..passes.interface import Derivative, Goal, Report, Request, Role, Runtime
 from ..passes.pipeline import differentiate
 from ..passes.traceable import Traceable
 from .extensions import EXTENSIONS
-from .modes import UnitSeed
+from .modes import SplitInPlace, UnitSeed
 from .problem import Problem
 from .root import write_root
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_LIBRARY_FOLDERS = tuple(os.path.join(_PACKAGE, name, "") for name in ("_rules", "_solvers", "_mpi"))
 _BOOKKEEPING = re.compile(
     r"NRT_|numba_attempt_nocopy_reshape|numba_frexp|numba_signbit|irad_|irad\.(adopt|resized|claim|extent)"
 )
@@ -154,6 +157,8 @@ def _mode_of(problem: Problem) -> interface.Mode:
         return interface.Sparsity(problem.structure)
     if problem.is_forward:
         return interface.Tangent(problem.lanes)
+    if isinstance(problem.mode, SplitInPlace):
+        return interface.Split(lends_arguments=True)
     return interface.Split(problem.lanes) if problem.is_split else interface.Fused(problem.lanes)
 
 
@@ -175,6 +180,8 @@ def _runtime_of(problem: Problem, program: Capture) -> Runtime:
         error_at=partial(error_at, source_of(problem.dispatcher)),
         bookkeeping=frozenset(symbol for symbol in program.externals if _BOOKKEEPING.match(symbol)),
         plain_allocators=PLAIN_ALLOCATORS,
+        allocator="NRT_MemInfo_alloc",
+        library=_LIBRARY_FOLDERS,
         random_states=RANDOM_STATES,
     )
 
