@@ -74,11 +74,11 @@ def test_racing_writers_then_a_hit_then_damage(folder):
     expected = [31, 60, 25, 4]
     assert [outcome(process)[0] for process in [start(folder), start(folder)]] == [expected] * 2
     assert outcome(start(folder)) == (expected, 1)
-    (entry,) = folder.rglob("*.irad")
-    content = entry.read_bytes()
-    entry.write_bytes(content[:5000] + bytes(8) + content[5008:-1])
+    contents = {entry: entry.read_bytes() for entry in folder.rglob("*.irad")}
+    for entry, content in contents.items():
+        entry.write_bytes(content[:5000] + bytes(8) + content[5008:-1])
     assert outcome(start(folder)) == (expected, 0)
-    assert entry.stat().st_size > len(content) / 2
+    assert outcome(start(folder)) == (expected, 1)
 
 
 def test_values_and_callees_in_other_files_are_in_the_key(folder):
