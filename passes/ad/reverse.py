@@ -4,6 +4,7 @@ In the equations `dv` is the cotangent of a value `v`, and `dp` the shadow of a 
 forward sweep's values as if they were in scope; `tape` makes that true.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -23,10 +24,6 @@ from ..scalar.simplify import simplify
 from .algebra import Numbers
 from .linearize import linearize
 from .shadows import Shadows, has_memory_adjoint, only_marks
-
-# OLD SPELLING
-LONG_SUM = "long_sum"
-# END OF OLD SPELLING
 
 
 def reverse(program: Program, activity: Activity, shadows: Shadows, replayed: set[Op]) -> list[Sweeps]:
@@ -91,7 +88,7 @@ class _Reverser:
         self.cells: dict[Value, Cell] = {}
         self.mirrors: dict[Region, Region] = {}
         self.iterations: list[Sweeps] = []
-        self.long_sums: dict[Op, LongSum] = {}  # of loads
+        self.long_sums: dict[Op, list[LongSum]] = defaultdict(list)  # of a load, or of the operands of a call
         self.operands: dict[Value, Access] = {}  # of the external at hand
 
     def run(self) -> list[Sweeps]:
@@ -120,10 +117,6 @@ class _Reverser:
         type = self.algebra.type(F64 if value in self.program.wide_cotangents else value.type)
         cell = self.cells.setdefault(value, Cell(zero(type)))
         builder.set(cell, builder.value("fadd", [builder.get(cell), builder.resize(amount, type)], flags=SUM_FLAGS))
-
-    # OLD SPELLING
-    take, give = cotangent, add_cotangent
-    # END OF OLD SPELLING
 
     def shadow(self, pointer: Value) -> tuple[Value, Access] | None:
         return (self.shadows.pointers[pointer], self.operands[pointer]) if pointer in self.operands else None
@@ -166,7 +159,8 @@ class _Reverser:
     def _load(self, load: Op) -> None:
         """v = *p  reverses to  *dp += dv."""
         if has_memory_adjoint(load, self.activity):
-            self.shadows.slot(load).accumulate(self.builder, self.cotangent(load.result), self.long_sums.get(load))
+            long_sum = next(iter(self.long_sums.get(load, ())), None)
+            self.shadows.slot(load).accumulate(self.builder, self.cotangent(load.result), long_sum)
 
     def _store(self, store: Op) -> None:
         """*p = v  reverses to  dv += *dp; *dp = 0."""
@@ -200,6 +194,11 @@ class _Reverser:
             raise Refusal("the call here has no derivative in reverse mode", "Use forward mode.", call.location)
         self.operands = self.shadows.operands[call]
         external.adjoint(call, self)
+        self._spill(call)
+
+    def _spill(self, call: Op) -> None:
+        for long_sum in self.long_sums.get(call, ()):
+            self.builder.op("spill", long_sum=long_sum)
 
     def _invoke(self, call: Op) -> None:
         """f(x)  becomes  frame = f(x),  and reverses to  dx += f.reverse(frame)."""
@@ -211,13 +210,15 @@ class _Reverser:
         mirror = self.builder.op("invoke", [call.add_result(PTR)], types, invoked=self.adjoints[call.invoked])
         for param, derivative in zip(inputs, mirror.results, strict=True):
             self.add_cotangent(arguments[param], derivative)
+        self._spill(call)
 
     def _long_sum(self, mark: Op) -> None:
         """The mark after a loop becomes one ahead of its mirror, where `wide_sums` finds it."""
         builder, lanes = self.builder, self.request.lanes
         position, size, *conditions = mark.rest
-        long_sum = LongSum(Access(frozenset().union(*map(touched, mark.loads)), Space.SHADOW))
-        self.long_sums |= dict.fromkeys(mark.loads, long_sum)
+        long_sum = LongSum(Access(mark.memories, Space.SHADOW))
+        for reader in mark.readers:
+            self.long_sums[reader].append(long_sum)
         start = builder.offset(self.shadows.pointers[mark.base], builder.mul(position, -lanes))
         builder.op("widen", [start, builder.mul(size, lanes), *conditions], long_sum=long_sum)
 

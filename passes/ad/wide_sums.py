@@ -6,23 +6,34 @@
         dx[k[i]] += a                    dx += wide
                                      else: the loop as it was
 
-This only reorders additions, as the loop neither reads nor clears that shadow.
+The adjoint of a call adds to the shadow itself. So every few calls, what has gathered there moves to the buffer:
+
+    for i in range(n):       =>      for i in range(n):
+        f.reverse(dx)                    f.reverse(dx)
+                                         if i % 16 == 15: wide += dx; dx[:] = 0
+
+Either only reorders additions, as the loop neither reads nor clears that shadow.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import reduce
 
 from ..ir.builder import Builder
 from ..ir.ops import Op, Region, Var, definition
-from ..ir.rewrite import Rewriter, clone
+from ..ir.rewrite import Rewriter, clone, erase_all
 from ..ir.types import F32, F64, I64, PTR, vector
-from ..ir.values import FALSE, Value, i64
+from ..ir.values import FALSE, Value, i64, zero
 from ..program import Program
 from ..scalar.simplify import simplify
+
+_FEWEST_CALLS = 16  # between two spills
+_ENTRIES_PER_CALL = 256  # a spill of so many takes about as long as a call
 
 
 def widen_sums(program: Program) -> None:
     for function in program.functions:
-        if any(op.opcode == "widen" for op in function.body.walk()):
+        if any(op.opcode in ("widen", "spill") for op in function.body.walk()):
             _widen(function.body)
             simplify(function.body)
 
@@ -36,13 +47,14 @@ def _widen(body: Region) -> None:
             if op.opcode != "widen":
                 found = dict.fromkeys(marks[each.long_sum] for each in _additions(op) if each.long_sum in marks)
                 region.ops += _with_buffers(op, list(found)) if found else [op]
+    erase_all(body, lambda op: op.opcode == "spill")
     for op in body.walk():
         if op.opcode == "accumulate":
             op.long_sum = None
 
 
 def _additions(outer: Op) -> list[Op]:
-    return [op for region in outer.regions for op in region.walk() if op.opcode == "accumulate"]
+    return [op for region in outer.regions for op in region.walk() if op.long_sum]
 
 
 def _with_buffers(loop: Op, marks: list[Op]) -> list[Op]:
@@ -76,7 +88,7 @@ def _with_buffers(loop: Op, marks: list[Op]) -> list[Op]:
 
 
 class _Buffer:
-    """It has twice the bytes of its shadow, and shares that one's `Access`."""
+    """It has twice the bytes of its shadow, and shares that one's `Access`. Ahead of it lies a count of calls."""
 
     def __init__(self, mark: Op, builder: Builder) -> None:
         assert mark.long_sum is not None
@@ -84,7 +96,8 @@ class _Buffer:
         self.access = mark.long_sum.access
         self.shadow = mark.base
         self.size = mark.size
-        self.start = builder.value("shadow.scratch", [builder.mul(self.size, 2)], PTR)
+        self.calls = builder.value("shadow.scratch", [builder.add(builder.mul(self.size, 2), I64.size)], PTR)
+        self.start = builder.offset(self.calls, I64.size)
 
     def redirect(self, loop: Op) -> None:
         for region in loop.regions:
@@ -95,6 +108,9 @@ class _Buffer:
                         op.value = _widened(builder, op.value)
                         op.address = self._address(builder, op.address)
                         op.alignment = F64.size
+                    elif op.opcode == "spill" and op.long_sum is self.long_sum:
+                        self._spill(rewriter.before(op))
+                        rewriter.erase(op)
 
     def _address(self, builder: Builder, pointer: Value) -> Value:
         if step := definition(pointer, "offset"):
@@ -102,17 +118,33 @@ class _Buffer:
         here, start = (builder.value("ptrtoint", [each], I64) for each in (pointer, self.shadow))
         return builder.offset(self.start, builder.sub(here, start), 2)
 
+    def _spill(self, builder: Builder) -> None:
+        """wide += dx; dx[:] = 0,  if enough calls have passed to pay for that."""
+        calls = builder.add(builder.load(I64, self.calls, access=self.access), 1)
+        is_paid_for = builder.compare("sge", builder.mul(calls, _ENTRIES_PER_CALL * F32.size), self.size)
+        is_due = builder.value("and", [builder.compare("sge", calls, _FEWEST_CALLS), is_paid_for])
+        builder.store(builder.select(is_due, i64(0), calls), self.calls, access=self.access)
+        with builder.inside(builder.branch(is_due).body), self._each_entry(builder) as (entry, wide):
+            part = builder.load(F32, entry, alignment=1, access=self.access)
+            builder.store(zero(F32), entry, alignment=1, access=self.access)
+            builder.accumulate(builder.resize(part, F64), wide, alignment=F64.size, access=self.access)
+
     def flush(self, builder: Builder) -> None:
+        """dx += wide."""
+        with self._each_entry(builder) as (entry, wide):
+            total = builder.load(F64, wide, alignment=F64.size, access=self.access)
+            with builder.inside(builder.branch(builder.compare("une", total, 0)).body):  # a view's gaps are not its own
+                builder.accumulate(builder.resize(total, F32), entry, alignment=1, access=self.access)
+
+    @contextmanager
+    def _each_entry(self, builder: Builder) -> Iterator[tuple[Value, Value]]:
+        """A loop over the addresses of the shadow's entries, and of the buffer's."""
         count = builder.value("lshr", [self.size, i64(2)])
         with builder.inside(builder.branch(builder.compare("sgt", count, 0)).body):
-            body = builder.loop(count).body
-        with builder.inside(body):
-            (index,) = body.params
-            total = builder.load(F64, builder.offset(self.start, index, 8), alignment=8, access=self.access)
-            amount = builder.resize(total, F32)
-            entry = builder.offset(self.shadow, index, 4)
-            with builder.inside(builder.branch(builder.compare("une", total, 0)).body):  # a view's gaps are not its own
-                builder.accumulate(amount, entry, alignment=1, access=self.access)
+            loop = builder.loop(count)
+        with builder.inside(loop.body):
+            index = loop.loop_index
+            yield builder.offset(self.shadow, index, F32.size), builder.offset(self.start, index, F64.size)
 
 
 def _widened(builder: Builder, amount: Value) -> Value:

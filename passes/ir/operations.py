@@ -150,9 +150,10 @@ define("view reach", "base size *rest")  # an array whose items have this size, 
 define("turn", "*rest")  # where the reverse sweep starts; the forward sweep returns `rest`
 define("accumulate", "value address", "alignment long_sum", _READS | _WRITES)  # *address += value
 define("undo", "address", "original")  # where to restore what the original store overwrote, should the plan want it
-# After a loop whose `loads` go through `base`, with [position, size, is wanted, is allowed] of a float64 buffer.
-define("long_sum", "base *rest", "loads")
+# After a loop whose `readers` go through `base`, with [position, size, is wanted, is allowed] of a float64 buffer.
+define("long_sum", "base *rest", "readers memories")
 define("widen", "base size is_wanted is_allowed", "long_sum")  # the same ahead of the loop's mirror, for the shadow
+define("spill", "", "long_sum")  # after the adjoint of a call that has added to that shadow
 
 # Shadows. All their memory starts as zeros.
 define("shadow.allocate", "handle size", "is_pooled is_kept")  # the handle of the shadow of an allocation

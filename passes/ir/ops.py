@@ -8,56 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .memory import Access
+from .memory import Access, Memory
 from .operations import OPERATIONS, POSITIONS, Operation
 from .types import VOID, Type
 from .values import Const, Value
-
-# OLD SPELLING
-from .operations import CASTS as CASTS, FLOAT_ARITHMETIC as FLOAT_ARITHMETIC, INT_ARITHMETIC as INT_ARITHMETIC  # isort: skip
-from .operations import INT_DIVISIONS as INT_DIVISIONS, LOOPS as LOOPS, MARKERS as MARKERS, PURE as PURE  # isort: skip
-from .operations import VECTOR_OPS as VECTOR_OPS  # isort: skip
-
-NOTED, FRAME = "noted", "frame"
-_OLD_FLAGS = {"seldom": "is_cold", "repeated": "is_repeat"}
-_OLD_FLAGS |= {
-    name: f"is_{name}" for name in ["cold", "masked", "noted", "frame", "pooled", "fallible", "held", "serial"]
-}
-_OLD_MARKS = {"zero check": "is_zero_check", "seam": "is_seam", "suspicion": "is_suspicion"}
-_OLD_NAMES = "predicate function operator modifiers label layout"
-_OLD_SCALES = "alignment stride record_bytes is_kept"
-_OLD_PAYLOADS = "symbol ordering element path abi predecessors targets parallel error_path invoked cell number"
-_OLD_PAYLOADS += " long_sum original loads routine"
-
-
-def _old(names: str, flags: dict[str, str], default: Any) -> Any:
-    def field_of(op: "Op") -> str | None:
-        known = OPERATIONS[op.opcode].attributes if op.opcode in OPERATIONS else ()
-        return next((name for name in known if name in listed), None)
-
-    def get(op: "Op") -> Any:
-        if held := op.__dict__:
-            for text, name in flags.items():
-                if held.get(name):
-                    return text
-            return held.get(field_of(op) or "", default)
-        return default
-
-    def put(op: "Op", value: Any) -> None:
-        for name in flags.values():
-            op.__dict__.pop(name, None)
-        if isinstance(value, str) and value in flags and op.opcode != "input":
-            setattr(op, flags[value], True)
-        elif name := field_of(op):
-            setattr(op, name, value)
-        else:
-            assert not value, (op.opcode, value)
-
-    listed = names.split()
-    return property(get, put)
-
-
-# END OF OLD SPELLING
 
 
 @dataclass(frozen=True)
@@ -187,14 +141,9 @@ class Op:
     routine: str
     is_fallible = False  # the routine answers zero if memory ran out
     original: "Op"  # in the forward sweep
-    loads: tuple["Op", ...]
+    readers: tuple["Op", ...]  # loads and calls
+    memories: frozenset[Memory]
     long_sum: "LongSum | None" = None
-
-    # OLD SPELLING
-    name: Any = _old(_OLD_NAMES, _OLD_FLAGS, "")
-    scale: Any = _old(_OLD_SCALES, {}, 0)
-    payload: Any = _old(_OLD_PAYLOADS, _OLD_MARKS, None)
-    # END OF OLD SPELLING
 
     def __init__(
         self,
@@ -216,11 +165,6 @@ class Op:
         self.access = access
         self.location = location
         self.__dict__ = attributes
-        # OLD SPELLING
-        for old in ("name", "scale", "payload") if attributes else ():
-            if old in attributes:
-                setattr(self, old, attributes.pop(old))
-        # END OF OLD SPELLING
 
     @property
     def operation(self) -> Operation:
