@@ -127,13 +127,6 @@ class Sweep(Protocol):
     def shadow(self, pointer: Value) -> tuple[Value, Access] | None:
         """The shadow of one of `reads` or `writes`, unless its memory is inactive."""
 
-    # OLD SPELLING
-    def take(self, result: Value) -> Value: ...
-
-    def give(self, operand: Value, amount: Value) -> None: ...
-
-    # END OF OLD SPELLING
-
 
 class ReverseSweep(Sweep, Protocol):
     """It may use any value of its forward sweep."""
@@ -322,39 +315,18 @@ class Derivative:
 
 # OLD SPELLING
 def _accept_old_spelling() -> None:
-    from dataclasses import fields, replace
     from typing import Any
 
-    request: Any = Request
     external: Any = External
-    derivative: Any = Derivative
-    new_request, new_external = request.__init__, external.__init__
-    names = [each.name for each in fields(Runtime)]
-
-    def make_request(self: Request, *args: Any, **old: Any) -> None:
-        runtime = {name: old.pop(name) for name in names if name in old}
-        if runtime:
-            old["runtime"] = replace(old.get("runtime", Runtime()), **runtime)
-        if {"forward", "split", "lanes", "structure"} & old.keys():
-            forward, split, structure = (old.pop(name, None) for name in ("forward", "split", "structure"))
-            mode = (Tangent if forward else Split if split else Fused)(old.pop("lanes", 1))
-            old["mode"] = Sparsity(structure) if structure else mode
-        if {"traceable", "reports", "may_repeat"} & old.keys():
-            traceable, reports, tries = (old.pop(name, None) for name in ("traceable", "reports", "may_repeat"))
-            attempt = Goal.TRY if old.pop("guards_inner", True) else Goal.TRY_ALL
-            old["goal"] = Goal.TRACE if traceable else Goal.EXPLAIN if reports else attempt if tries else Goal.RUN
-        new_request(self, *args, **old)
+    new_external = external.__init__
 
     def make_external(self: External, *args: Any, **old: Any) -> None:
         if "again" in old:
             old["replay_policy"] = old.pop("again")
         new_external(self, *args, **old)
 
-    request.__init__, external.__init__ = make_request, make_external
+    external.__init__ = make_external
     external.again = property(lambda self: self.replay_policy)
-    derivative.guarded = property(lambda self: self.has_strong_zeros)
-    for name in names:
-        setattr(request, name, property(lambda self, name=name: getattr(self.runtime, name)))  # type: ignore[misc]
 
 
 Again = ReplayPolicy

@@ -53,10 +53,6 @@ class _Pusher:
     def set_tangent(self, value: Value, tangent: Value) -> None:
         self.tangents[value] = tangent
 
-    # OLD SPELLING
-    take, give = tangent, set_tangent
-    # END OF OLD SPELLING
-
     def shadow(self, pointer: Value) -> tuple[Value, Access] | None:
         return (self.shadows.pointers[pointer], self.operands[pointer]) if pointer in self.operands else None
 

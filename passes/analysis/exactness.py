@@ -12,9 +12,6 @@ from .cfg import reverse_postorder
 from .flow import moves
 from .points_to import PointsTo
 
-# OLD SPELLING
-ZERO_CHECK = "zero check"
-# END OF OLD SPELLING
 _JUMPS = frozenset({"fabs", "copysign", "floor", "ceil", "trunc", "round", "roundeven", "rint", "nearbyint"})
 
 

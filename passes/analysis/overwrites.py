@@ -1,7 +1,7 @@
 """Which loads would find other contents if the reverse sweep repeated them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
 
 from ..ir.memory import Memory, Origin
@@ -13,14 +13,14 @@ from .points_to import PointsTo
 from .tree import Tree
 
 
-@dataclass
+@dataclass(frozen=True)
 class Overwrites:
-    stable: set[Op] = field(default_factory=set)
+    stable: Set[Op] = frozenset()
     """Loads that nothing overwrites. Heap memory among theirs still has to be kept alive."""
-    restorable: set[Op] = field(default_factory=set)
+    restorable: Set[Op] = frozenset()
     """Loads that find their contents again if the reverse sweep undoes `stores` to their memories."""
-    stores: dict[Memory, list[Op]] = field(default_factory=dict)
-    doubted: set[Op] = field(default_factory=set)
+    stores: Mapping[Memory, list[Op]] = field(default_factory=dict)
+    doubted: Set[Op] = frozenset()
     """Snapshots of what only foreign code may overwrite, in loops that call it and so are never replayed."""
 
     def with_twins(self, originals: Mapping[Op, Op]) -> "Overwrites":

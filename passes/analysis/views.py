@@ -14,9 +14,6 @@ from ..ir.values import Value, i64
 VIEW, REACH = "view", "reach"
 OVERRUN = Graph("overrun", I32, [], [])
 """The error path of an `exit` that refuses an access out of bounds. Its one input is the error to report."""
-# OLD SPELLING
-REPEATED, SUSPICION = "repeated", "suspicion"
-# END OF OLD SPELLING
 
 
 def is_overrun(op: Op) -> bool:

@@ -23,9 +23,6 @@ from .instructions import Instructions
 from .references import HeldReferences
 from .shortage import Site
 
-# OLD SPELLING
-FALLIBLE = "fallible"
-# END OF OLD SPELLING
 _UNLIKELY = ", !prof !0"
 _COLD, _MASKED = ", !llvm.loop !1", ", !llvm.loop !4"
 _METADATA = [

@@ -52,19 +52,3 @@ class Access:
 
     def includes(self, origin: Origin) -> bool:
         return any(memory.origin is origin for memory in self.memories)
-
-
-# OLD SPELLING
-def _accept_old_spelling(access: Any) -> None:
-    new = access.__init__
-
-    def make(self: Access, *args: Any, **old: Any) -> None:
-        if "apart" in old:
-            old["noalias"] = old.pop("apart")
-        new(self, *args, **old)
-
-    access.__init__, access.may_meet, access.apart = make, access.may_alias, property(lambda self: self.noalias)
-
-
-_accept_old_spelling(Access)
-# END OF OLD SPELLING

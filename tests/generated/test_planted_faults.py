@@ -1,5 +1,6 @@
 """Plants faults in the compiler, to show that the check of generated programs would catch them."""
 
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -7,11 +8,12 @@ from fuzz.check import WrongGradient, check, run_references
 from fuzz.generator import generate
 from fuzz.program import Program
 
-from irad.passes.analysis import scratch, singularities
+from irad.passes.analysis import singularities
 from irad.passes.analysis.points_to import PointsTo
 from irad.passes.calculus import partials
 from irad.passes.ir.builder import Builder
 from irad.passes.ir.values import number_of
+from irad.passes.loops import scratch
 from irad.passes.pipeline import stages
 
 SOURCE = """
@@ -43,9 +45,7 @@ def dropped_tape_save(monkeypatch):
     find = stages.find_overwrites
 
     def nothing_is_overwritten(program, points_to):
-        found = find(program, points_to)
-        found.stable.update(op for op in program.walk() if op.opcode == "load")
-        return found
+        return replace(find(program, points_to), stable={op for op in program.walk() if op.opcode == "load"})
 
     monkeypatch.setattr(stages, "find_overwrites", nothing_is_overwritten)
 

@@ -6,7 +6,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from irad import passes
-from irad.passes.cpu.host import Host
+from irad.passes.cpu.host import host
 from irad.passes.interface import Argument, Request, Role
 from irad.passes.pipeline import differentiate
 from irad.passes.runtime import read_runtime
@@ -47,7 +47,7 @@ def compile_text(text, name, result, *parameters):
 def derive(text, pipeline=None):
     """The derivative of `double @f(ptr %x, i64 %n)` with respect to the memory at `x`."""
     request = Request("root", [Argument(Role.INPUT)])
-    return differentiate(llvm.parse_assembly(text + ROOT), request, machine(), pipeline or Host())
+    return differentiate(llvm.parse_assembly(text + ROOT), request, machine(), pipeline or host())
 
 
 def value_and_gradient(text, x, n, pipeline=None):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hosting import derive, value_and_gradient
 
-from irad.passes.cpu.host import Host
+from irad.passes.cpu.host import host
 from irad.passes.errors import Refusal
 from irad.passes.pipeline.stages import GENERIC
 
@@ -30,7 +30,7 @@ end:
 """
 
 
-@pytest.mark.parametrize("pipeline", [GENERIC, Host()])
+@pytest.mark.parametrize("pipeline", [GENERIC, host()])
 def test_a_loop(pipeline):
     value, gradient = value_and_gradient(PRODUCT, [2, 3, 5], 3, pipeline)
     assert (value, list(gradient)) == (30, [15, 10, 6])

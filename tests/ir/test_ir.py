@@ -10,7 +10,7 @@ import pytest
 from fuzz.parser_text import edited, parses_or_complains
 from hosting import ENGINES, compile_text, machine
 
-from irad.passes.cpu.host import Host
+from irad.passes.cpu.host import host
 from irad.passes.interface import Argument, Request, Role
 from irad.passes.ir import types
 from irad.passes.ir.builder import Builder
@@ -178,7 +178,7 @@ end:
 
 def test_clean_up_that_success_shares_with_an_error_still_runs():
     request = Request("root", [Argument(Role.INPUT)])
-    derivative = differentiate(llvm.parse_assembly(SHARED_ENDING), request, machine(), Host())
+    derivative = differentiate(llvm.parse_assembly(SHARED_ENDING), request, machine(), host())
     root = compile_text(derivative.text, "root", ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
     released = ctypes.c_int64.from_address(ENGINES[-1].get_global_value_address("released"))
     x, dx = np.full(1, 3.0), np.zeros(1)
