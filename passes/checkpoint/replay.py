@@ -35,7 +35,7 @@ def is_linked(choice: Choice) -> bool:
     return link is not None and any(op.access is link.access for op in stores)
 
 
-class Replay:
+class SegmentWriter:
     def __init__(self, choice: Choice, state: SnapshotState) -> None:
         self.choice = choice
         self.state = state

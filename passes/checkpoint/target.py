@@ -22,7 +22,7 @@ from .calls import require
 from .choice import Chooser, untie_long_iterations
 from .effects import ReplayEffects, with_callees
 from .protocol import PREFIX
-from .replay import Replay, is_linked
+from .replay import SegmentWriter, is_linked
 from .state import SnapshotState
 from .survey import survey_loops
 
@@ -132,7 +132,7 @@ def _write_checkpoints(budget: Budget, is_rerun: bool, c: Compilation) -> None:
     for handle, allocation in state.pool.items():
         inherit_mark(handle, allocation)
     for choice in reversed(chosen):  # the copies of a loop include the first pass of those inside it
-        Replay(choice, state).write()
+        SegmentWriter(choice, state).write()
     program.module.declarations[_GOVERN] = Declaration(f"declare i64 @{_GOVERN}(ptr, i64)")
     site = next((each.address(program.module) for each in chooser.passed_over), NULL)
     with Rewriter(program.root.body) as rewriter:

@@ -30,7 +30,7 @@ def order_dependent(body: Region) -> list[Op]:
     return [op for op in atomics if op.result in used]
 
 
-class Hazards:
+class ThreadHazards:
     def __init__(self, body: Region, points_to: PointsTo, activity: Activity, shared: frozenset[Memory]) -> None:
         self.ops = body.walk()
         self.tree = Tree(body)

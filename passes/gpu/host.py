@@ -49,7 +49,7 @@ class Use(IntEnum):
 
 
 @dataclass(frozen=True)
-class Site:
+class EmulatedSite:
     """A request or an access. The first has the name of its intrinsic, and the second none."""
 
     name: str
@@ -57,7 +57,7 @@ class Site:
     use: Use | None = None
 
 
-def instrument(module: Module, sites: list[Site]) -> str:
+def instrument(module: Module, sites: list[EmulatedSite]) -> str:
     """The module's text. It appends to `sites`, and numbers each by its place there."""
     graphs = {name: clone_graph(graph) for name, graph in module.graphs.items()}
     for graph in graphs.values():
@@ -77,7 +77,7 @@ declare void @emulator.within(i64, ptr, i64, ptr, i64)
 
 
 class _Instrumenter:
-    def __init__(self, graph: Graph, sites: list[Site]) -> None:
+    def __init__(self, graph: Graph, sites: list[EmulatedSite]) -> None:
         self.graph = graph
         self.sites = sites
         self.builder = Builder([])
@@ -99,7 +99,7 @@ class _Instrumenter:
                 rewriter.erase(op)
 
     def _site(self, name: str, use: Use | None = None) -> Value:
-        self.sites.append(Site(name, self.builder.location, use))
+        self.sites.append(EmulatedSite(name, self.builder.location, use))
         return i64(len(self.sites) - 1)
 
     def _define(self, op: Op, word: Value) -> None:
@@ -148,3 +148,6 @@ class _Instrumenter:
             builder.call("emulator.within", [site, pointer, size, origin.result, i64(count * origin.element.size)])
         else:
             builder.call("emulator.access", [site, pointer, size, i64(use), self._word(stored or i64(0))])
+
+
+Site = EmulatedSite  # OLD SPELLING

@@ -37,11 +37,11 @@ class Controls(NamedTuple, Generic[T]):
     tape: T
     tape_rows: T
     report: T
-    """Points to a zeroed `Report`."""
+    """Points to a zeroed `DeviceReport`."""
     options: T
 
 
-class Report(NamedTuple):
+class DeviceReport(NamedTuple):
     """What a launch tells the host, in words of 64 bits."""
 
     rows: int
@@ -52,7 +52,7 @@ class Report(NamedTuple):
     """The number of an access out of bounds, counted from one."""
 
 
-class Options(IntFlag):
+class LaunchOptions(IntFlag):
     NONE = 0
     QUIET = 1  # print nothing
     FORWARD_ONLY = 2
@@ -166,3 +166,6 @@ class DeviceCode:
     @property
     def prints(self) -> bool:
         return PRINT in self.module.declarations
+
+
+Report, Options = DeviceReport, LaunchOptions  # OLD SPELLING

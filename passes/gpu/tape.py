@@ -18,7 +18,7 @@ from ..ir.types import I8, I32, I64, PTR, array, round_up
 from ..ir.values import FALSE, Value, i64, integer_of, zero
 from .emit import RELAXED, TALLY, atomic, expand, position, when
 from .externals import TRAP
-from .interface import PRINT, TAPE_WORD, Controls, Options, Report, TapeKind
+from .interface import PRINT, TAPE_WORD, Controls, DeviceReport, LaunchOptions, TapeKind
 from .variance import data_dependent
 
 _LOCAL_IN_KERNEL, _LOCAL_IN_FUNCTION = 512, 1 << 16
@@ -26,7 +26,7 @@ _STEPS = ("tape.reserve", "tape.store", "tape.load", "gpu.turn")
 
 
 def lower_tape(body: Region, controls: Controls[Value] | None, settling: Collection[Op], in_concert: bool) -> TapeKind:
-    """`settling` are the atomic extrema that a first run, with `Options.FORWARD_ONLY`, carries out for good.
+    """`settling` are the atomic extrema that a first run, with `LaunchOptions.FORWARD_ONLY`, carries out for good.
 
     `in_concert` says that threads wait for each other in the reverse sweep, so that all skip it if one does.
     """
@@ -46,8 +46,8 @@ def lower_tape(body: Region, controls: Controls[Value] | None, settling: Collect
             reserves[sizes.index(max(sizes))].location,
         )
     if controls:
-        _only_if(body, [op for op in body.walk() if op.callee == PRINT], controls, Options.QUIET, "eq")
-        _only_if(body, settling, controls, Options.FORWARD_ONLY, "ne")
+        _only_if(body, [op for op in body.walk() if op.callee == PRINT], controls, LaunchOptions.QUIET, "eq")
+        _only_if(body, settling, controls, LaunchOptions.FORWARD_ONLY, "ne")
         _guard_reverse_sweep(body, controls, tape, in_concert, runs_twice=bool(settling))
     body.ops[:0] = tape.prologue.ops
     expand(body, lambda op: op.opcode in _STEPS, tape.emit)
@@ -137,7 +137,7 @@ def _place(builder: Builder, pointer: Value) -> Value:
 
 
 def _reported(builder: Builder, controls: Controls[Value], field: str) -> Value:
-    return builder.offset(controls.report, Report._fields.index(field), I64.size)
+    return builder.offset(controls.report, DeviceReport._fields.index(field), I64.size)
 
 
 def _report_stray(op: Op, builder: Builder, controls: Controls[Value] | None) -> None:
@@ -151,11 +151,13 @@ def _report_stray(op: Op, builder: Builder, controls: Controls[Value] | None) ->
             builder.call(TRAP, [])
 
 
-def _option(builder: Builder, controls: Controls[Value], option: Options) -> Value:
+def _option(builder: Builder, controls: Controls[Value], option: LaunchOptions) -> Value:
     return builder.value("and", [controls.options, i64(option)])
 
 
-def _only_if(body: Region, ops: Collection[Op], controls: Controls[Value], option: Options, relation: str) -> None:
+def _only_if(
+    body: Region, ops: Collection[Op], controls: Controls[Value], option: LaunchOptions, relation: str
+) -> None:
     """Runs calls whose results do not matter only if an option's bit is in this relation to zero."""
 
     def emit(op: Op, builder: Builder) -> Value:
@@ -181,6 +183,8 @@ def _guard_reverse_sweep(
     skips = reduce(lambda left, right: builder.value("or", [left, right]), reasons) if reasons else FALSE
     if reasons and in_concert:
         skips = builder.compare("ne", builder.call(TALLY, [skips], I32).result, 0)
-    skips = builder.value("or", [skips, builder.compare("ne", _option(builder, controls, Options.FORWARD_ONLY), 0)])
+    skips = builder.value(
+        "or", [skips, builder.compare("ne", _option(builder, controls, LaunchOptions.FORWARD_ONLY), 0)]
+    )
     builder.branch(builder.negate(skips)).body.ops = body.ops[turn + 1 :]
     body.ops[turn:] = builder.ops

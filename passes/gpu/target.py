@@ -21,7 +21,7 @@ from . import atomics, convergence, libdevice, warp
 from .bounds import Bounds
 from .emit import FENCE, calls, expand, when
 from .externals import TRAP, externals_for
-from .hazards import Hazards, order_dependent
+from .hazards import ThreadHazards, order_dependent
 from .interface import SHARED, Controls, DeviceCode, DeviceRequest, Premise, Purpose, SharedLayout, TapeKind
 from .ownership import Ownership
 from .plan import DearMemory, with_delayed_writes, with_rollback
@@ -204,7 +204,7 @@ def _find_sharing(request: DeviceRequest, c: Compilation) -> None:
     one_writer = ownership.owned(op for op in accesses if op.opcode != "load")
     in_shared = frozenset(points_to.arguments[number] for number in shared)
     packed = frozenset(points_to.arguments[number] for number in request.packed)
-    hazards = Hazards(body, points_to, c.activity, in_shared)
+    hazards = ThreadHazards(body, points_to, c.activity, in_shared)
     hazards.check_results()
     if request.forward:
         for op in hazards.mixed_atomics():

@@ -13,14 +13,14 @@ from irad.passes.checkpoint.target import Budget
 @contextmanager
 def checkpoints():
     """Gives every reverse sweep a limit, with each iteration a segment. Lists the loops that are replayed."""
-    loops, write = [], replay.Replay.write
+    loops, write = [], replay.SegmentWriter.write
 
     changes = [
         (Problem, "tape_limit", property(lambda self: 1 << 20, lambda self, value: None)),
         (Budget, "within", lambda limit: Budget(limit, segment_bytes=0, batch_bytes=0, patience=0)),
         (choice.Chooser, "_tape_rank", lambda *_: 99),  # also where it gains nothing
         (choice, "_STAGES", 0),
-        (replay.Replay, "write", lambda self: (loops.append(self.loop), write(self))),
+        (replay.SegmentWriter, "write", lambda self: (loops.append(self.loop), write(self))),
     ]
     with ExitStack() as stack:
         for change in changes:
