@@ -17,7 +17,7 @@ from numba.core import serialize
 from numba.extending import get_cython_function_address
 
 from ..._functions.fingerprint import Fingerprint, Uncacheable
-from ..._runtime.link import LATE_PREFIX, bind, redirect
+from ..._runtime.link import LATE_PREFIX, bind
 from ..guard import Guard, guard_named
 from .files import caching_in
 
@@ -30,14 +30,13 @@ OVERRULED = ".overruled"
 
 @dataclass(frozen=True)
 class _Routine:
-    owner: str
-    address: int
+    cell: str
     module: str
     name: str
 
     def apply(self, fingerprint: Fingerprint, folder: str) -> None:
         importlib.import_module(self.module)
-        redirect(self.owner, self.address, get_cython_function_address(self.module, self.name))
+        bind(self.cell, get_cython_function_address(self.module, self.name))
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def relocations_of(library: Any, owner: str, fingerprint: Fingerprint, provided:
         if name in behind_guards or name.endswith(OVERRULED):
             found.append(_Unused(name))
         elif owner and name.startswith(owner + "."):
-            found.append(_routine_at(owner, int(name.removeprefix(owner + "."), 16)))
+            found.append(_routine_at(name, int(name.removeprefix(owner + ".").partition(".")[0], 16)))
         else:
             raise Uncacheable("it calls code that exists in this process only")
     return found
@@ -105,11 +104,11 @@ def _reference(dispatcher: Any, fingerprint: Fingerprint) -> int | bytes:
     return bytes(serialize.dumps(dispatcher))
 
 
-def _routine_at(owner: str, address: int) -> _Routine:
+def _routine_at(cell: str, address: int) -> _Routine:
     for module in _CYTHON_MODULES:
         for name in getattr(sys.modules.get(module), "__pyx_capi__", ()):
             if get_cython_function_address(module, name) == address:
-                return _Routine(owner, address, module, name)
+                return _Routine(cell, module, name)
     raise Uncacheable(
         "it holds addresses that are valid in this process only, as of foreign code or a large global array"
     )
