@@ -1,9 +1,9 @@
 """Removes operations, results and loop variables on which no effect depends."""
 
 from collections import defaultdict
+from itertools import compress
 
 from ..analysis.effects import touched
-from ..analysis.tree import Tree
 from ..ir.memory import Memory
 from ..ir.operations import LOOPS, READS, REMOVABLE, WRITES
 from ..ir.ops import Op, Region, Var
@@ -20,33 +20,40 @@ def remove_dead_code(body: Region, private: frozenset[Memory] = frozenset()) -> 
 
     A store to `private` memory is no effect in itself, but lives if a load from there does.
     """
-    live = _live(body, private)
-    for region in body.regions():
+    regions = body.regions()
+    live = _live(regions, private)
+    for region in regions:
         region.ops = [op for op in region.ops if op in live]
         for op in region.ops:
-            if op.opcode == "if":
-                keep = [result in live for result in op.results]
-            elif op.opcode in LOOPS:
-                keep = [True, *(param in live or final in live for _, param, _, final in op.carried())]
-                op.args = [arg for arg, kept in zip(op.args, keep, strict=True) if kept]
-                op.body.params = [param for param, kept in zip(op.body.params, keep, strict=True) if kept]
-            else:
-                continue
-            op.results = [result for result, kept in zip(op.results, keep, strict=True) if kept]
-            for inner in op.regions:
-                inner.yields = [value for value, kept in zip(inner.yields, keep, strict=True) if kept]
+            if op.regions:
+                _drop_dead_results(op, live)
+
+
+def _drop_dead_results(op: Op, live: set[Op | Value]) -> None:
+    if op.opcode in LOOPS:
+        keep = [True, *(each.param in live or each.final in live for each in op.carried())]
+        op.args = list(compress(op.args, keep))
+        op.body.params = list(compress(op.body.params, keep))
+    else:
+        keep = [result in live for result in op.results]
+    op.results = list(compress(op.results, keep))
+    for inner in op.regions:
+        inner.yields = list(compress(inner.yields, keep))
 
 
 def _only_writes(op: Op) -> bool:
     return op.opcode in WRITES and op.opcode not in READS
 
 
-def _live(body: Region, private: frozenset[Memory]) -> set[Op | Value]:
-    tree = Tree(body)
+def _live(regions: list[Region], private: frozenset[Memory]) -> set[Op | Value]:
+    """`regions` are a body and all inside it. What is defined outside them is not followed."""
+    home = {op: region for region in regions for op in region.ops}
+    owner = {inner: op for op in home for inner in op.regions}
+    loop_of = {param: op for inner, op in owner.items() for param in inner.params}
     live: set[Op | Value] = set()
-    pending: list[Op | Value] = [*body.yields]
+    pending: list[Op | Value] = [*regions[0].yields]
     waiting: dict[Memory, list[Op]] = defaultdict(list)
-    for op in filter(has_effect, body.walk()):
+    for op in filter(has_effect, home):
         memories = touched(op) if private and _only_writes(op) else frozenset()
         if memories and memories <= private:
             for memory in memories:
@@ -55,22 +62,22 @@ def _live(body: Region, private: frozenset[Memory]) -> set[Op | Value]:
             pending.append(op)
     while pending:
         item = pending.pop()
-        if item in live or item not in tree.region:
+        if item in live:
             continue
         live.add(item)
-        region = tree.region[item]
-        if region in tree.owner:
-            pending.append(tree.owner[region])
         if isinstance(item, Op):
-            pending += item.args[:1] if item.regions else item.args  # a loop's variables live or die one by one
-            if item.opcode in LOOPS:
-                pending.append(item.body.yields[0])
+            if home[item] in owner:
+                pending.append(owner[home[item]])
+            if item.opcode in LOOPS:  # its variables live or die one by one
+                pending += [item.count, item.body.yields[0]]
+            else:
+                pending += item.args
             if waiting and not _only_writes(item):
                 pending += [store for memory in touched(item) for store in waiting.pop(memory, ())]
-        elif isinstance(item, Var) and (source := item.op or tree.owner.get(region)):
+        elif isinstance(item, Var) and (source := item.op or loop_of.get(item)) and source in home:
             pending.append(source)
             if source.regions:
-                position = (source.results if item.op else region.params).index(item)
+                position = (source.results if item.op else source.body.params).index(item)
                 pending += [inner.yields[position] for inner in source.regions]
                 if source.opcode in LOOPS:
                     pending.append(source.args[position])

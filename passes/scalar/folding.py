@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ..ir.ops import Op, definition
 from ..ir.types import BOOL
-from ..ir.values import FALSE, TRUE, Value, const, integer_of, is_undef, number_of
+from ..ir.values import FALSE, TRUE, Const, Value, const, integer_of, is_undef, number_of
 
 _ARITHMETIC: dict[str, Callable[..., float]] = {
     "add": operator.add,
@@ -34,7 +34,7 @@ def fold(op: Op) -> Value | None:
     """An existing value that equals the result of a pure operation, which may be put in a simpler form."""
     if op.opcode == "select":
         return _fold_select(op.condition, op.chosen, op.otherwise)
-    numbers = [number for arg in op.args if (number := number_of(arg)) is not None]
+    numbers = [arg.number for arg in op.args if isinstance(arg, Const) and arg.number is not None]
     if len(numbers) == len(op.args) and (known := _evaluate(op, numbers)):
         return known
     if op.opcode == "offset":

@@ -48,7 +48,7 @@ class _Simplifier:
 
     def _emit_all(self, ops: list[Op]) -> None:
         for op in ops:
-            op.args = [self.resolve(arg) for arg in op.args]
+            op.args = list(map(self.resolve, op.args))
             if op.opcode in PURE and op.results:
                 self._pure(op)
             elif op.opcode == "if":
