@@ -43,7 +43,8 @@ class Numbers:
     def scale(self, builder: Builder, amount: Value, slope: Slope) -> Value:
         """amount * slope."""
         request = self.request
-        factors, divisor = slope.factors, slope.divisor
+        factors = slope.factors
+        divisor = slope.divisor
         if divisor is not None and not (request.traceable and number_of(divisor) is None):
             factors = factors_of(builder, factors[0], divisor, may_overflow=not self.has_strong_zeros)
             divisor = None

@@ -43,7 +43,8 @@ def factors_of(builder: Builder, dividend: Value, divisor: Value, may_overflow: 
     `may_overflow` saves most of the work, for a caller that sees an infinite derivative and then starts again.
     """
     numerator, denominator = Term(dividend, builder), Term(divisor, builder)
-    tiny, known = denominator.tiny, denominator.known
+    tiny = denominator.tiny
+    known = denominator.known
     if numerator.known == 1 and known is not None and tiny < abs(known) < 1 / tiny:
         return (const(divisor.type, 1 / known),)
     is_reciprocal = numerator.known is not None and 0.25 < abs(numerator.known) < 4

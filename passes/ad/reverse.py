@@ -214,7 +214,8 @@ class _Reverser:
 
     def _long_sum(self, mark: Op) -> None:
         """The mark after a loop becomes one ahead of its mirror, where `wide_sums` finds it."""
-        builder, lanes = self.builder, self.request.lanes
+        builder = self.builder
+        lanes = self.request.lanes
         position, size, *conditions = mark.rest
         long_sum = LongSum(Access(mark.memories, Space.SHADOW))
         for reader in mark.readers:
@@ -259,7 +260,8 @@ class _Reverser:
 
         The loop's body moves to the reverse sweep, and the forward sweep keeps a copy that tapes nothing.
         """
-        builder, body = self.builder, loop.body
+        builder = self.builder
+        body = loop.body
         sums = list(loop.carried())
         loop.regions = (_with_own_scratch(clone_region(body, {})),)
         cotangents = [self.cotangent(total.final) for total in sums]

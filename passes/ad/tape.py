@@ -142,7 +142,8 @@ class _Taper:
             self.cursors[self.frames[body]] = _Cursor(adjoint.body.params[0])
         self._read(backward, [])
         if adjoint:
-            adjoint.body.ops, adjoint.body.yields = backward.ops, backward.yields
+            adjoint.body.ops = backward.ops
+            adjoint.body.yields = backward.yields
         else:
             body.ops += backward.ops
             if self.sweeps.is_iteration:

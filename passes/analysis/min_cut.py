@@ -27,7 +27,8 @@ class Network:
         return set(distance)
 
     def _distances_to(self, sink: Hashable) -> dict[Hashable, int]:
-        distance, queue = {sink: 0}, deque([sink])
+        distance = {sink: 0}
+        queue = deque([sink])
         while queue:
             node = queue.popleft()
             for before in self._capacity[node]:
@@ -37,7 +38,8 @@ class Network:
         return distance
 
     def _augment(self, source: Hashable, sink: Hashable, onward: dict[Hashable, list[Hashable]]) -> bool:
-        path, capacity = [source], self._capacity
+        path = [source]
+        capacity = self._capacity
         while path and path[-1] != sink:
             choices = onward[path[-1]]
             if not choices:

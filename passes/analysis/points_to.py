@@ -173,7 +173,8 @@ class PointsTo:
             self._add(self._places[op.result], self._result(op))
 
     def _result(self, op: Op) -> Iterable[Place]:
-        opcode, type = op.opcode, op.result.type
+        opcode = op.opcode
+        type = op.result.type
         if opcode == "offset":
             step = integer_of(op.index)
             return [(m, None if at is None or step is None else at + step * op.stride) for m, at in self._of(op.base)]

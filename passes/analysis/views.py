@@ -43,7 +43,8 @@ def rank_of(view: Op) -> int:
 
 def span_of(view: Op, builder: Builder) -> tuple[Value, Value]:
     """The bytes that lie ahead of its data pointer, and all its bytes, with any gaps."""
-    size, axes = view.size, view.rest
+    size = view.size
+    axes = view.rest
     shape, strides = axes[: rank_of(view)], axes[rank_of(view) :]
     ahead: Value = i64(0)
     if not shape:

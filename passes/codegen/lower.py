@@ -316,9 +316,11 @@ class Lowering:
 
     def _ask_runtime(self, op: Op) -> None:
         """For the routines that answer null if memory ran out."""
-        name, args = _routine_of(op), op.args
+        name = _routine_of(op)
+        args = op.args
         if op.opcode == "shadow.block":
-            name, args = "irad_shadow_allocate", [self.tape, op.size, i64(0)]
+            name = "irad_shadow_allocate"
+            args = [self.tape, op.size, i64(0)]
         elif op.opcode == "shadow.allocate":
             own_references = 2 if op.is_kept else 1  # with so few left, only the tape still holds the allocation
             args = [op.handle, op.size, i64(own_references if op.is_pooled else 0)]

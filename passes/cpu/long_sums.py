@@ -67,7 +67,8 @@ def mark_long_sums(program: Program, points_to: PointsTo) -> None:
         tree = Tree(function.body)
         with Rewriter(function.body) as rewriter:
             for touch in touches:
-                mark, size = touch.op, touch.extent.size
+                mark = touch.op
+                size = touch.extent.size
                 builder = rewriter.before(mark)
                 position = touch.extent.position.build(builder)
                 repeats = Repeats(tree, groups[mark].nest, builder)
@@ -164,7 +165,8 @@ class _SumFinder:
         self, mark: Op, reads: list[_Read], position: Value, size: Value, repeats: Repeats
     ) -> tuple[Value, Value]:
         """Whether an entry may get many terms, and whether a buffer is possible and not much dearer than the loop."""
-        tree, builder = repeats.tree, repeats.builder
+        tree = repeats.tree
+        builder = repeats.builder
         entries = builder.value("lshr", [size, i64(2)])
         runs_once = not tree.loops_around(tree.region[mark]) and tree.root is self.program.root.body
         is_paid_for = runs_once and self.duplicated.isdisjoint(mark.memories)  # as its shadow is cleared

@@ -60,5 +60,7 @@ def _protect_call(module: ir.Module, call: ir.CallInstr) -> None:
 def become_call(instruction: ir.Instruction, function: ir.Function, operands: Sequence[Any]) -> None:
     """In place, since llvmlite keeps no lists of uses."""
     call = ir.CallInstr(instruction.parent, function, operands)
-    call.metadata, call._name = instruction.metadata, instruction.name
-    instruction.__class__, instruction.__dict__ = ir.CallInstr, call.__dict__
+    call.metadata = instruction.metadata
+    call._name = instruction.name
+    instruction.__class__ = ir.CallInstr
+    instruction.__dict__ = call.__dict__

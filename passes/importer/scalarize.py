@@ -57,7 +57,8 @@ class _Scalarizer:
         return whole
 
     def _convert(self, op: Op) -> None:
-        builder, opcode = self.builder, op.opcode
+        builder = self.builder
+        opcode = op.opcode
         gives_aggregate = bool(op.results) and op.result.type.is_aggregate
         if opcode == "phi":
             leaves = op.result.type.leaves()

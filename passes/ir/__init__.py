@@ -1,1 +1,1 @@
-"""The typed IR, with its parser, printers and verifier."""
+"""The typed IR: its table of operations, and a parser, printers, a verifier and a rewriter."""

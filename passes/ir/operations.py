@@ -18,7 +18,9 @@ class Trait(Flag):
 
 
 @dataclass(frozen=True)
-class Operation:
+class Definition:
+    """A row of the table."""
+
     operands: tuple[str, ...]
     required: int
     """How many of the operands are always there."""
@@ -29,7 +31,7 @@ class Operation:
     """The operands in which the result is linear, up to rounding. They need no tape, and have the slope 1 or -1."""
 
 
-OPERATIONS: dict[str, Operation] = {}
+OPERATIONS: dict[str, Definition] = {}
 POSITIONS: dict[str, dict[str, int]] = defaultdict(dict)
 """For the name of an operand, its position in each operation that has it."""
 PURE: set[str] = set()
@@ -55,7 +57,7 @@ def define(
 ) -> frozenset[str]:
     """Adds operations of one shape to the table, and returns their opcodes. Each string is a list of words."""
     words = [word for word in operands.split() if word != "*rest"]
-    operation = Operation(
+    operation = Definition(
         operands=tuple(word.removesuffix("?") for word in words),
         required=sum(not word.endswith("?") for word in words),
         is_variadic="*rest" in operands,

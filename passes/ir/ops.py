@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .memory import Access, Memory
-from .operations import OPERATIONS, POSITIONS, Operation
+from .operations import OPERATIONS, POSITIONS, Definition
 from .types import VOID, Type
 from .values import Const, Value
 
@@ -167,7 +167,7 @@ class Op:
         self.__dict__ = attributes
 
     @property
-    def operation(self) -> Operation:
+    def operation(self) -> Definition:
         return OPERATIONS[self.opcode]
 
     @property

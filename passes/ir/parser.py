@@ -52,7 +52,8 @@ def parse_module(text: str) -> Module:
     all_lines = text.split("\n")
     nodes = {m[1]: m[2] for line in all_lines if line.startswith("!") and (m := _METADATA.fullmatch(line))}
     groups = dict(re.findall(r"^attributes (#\d+) = \{(.*)\}", text, re.MULTILINE))
-    module, locations = Module(), Locations(nodes)
+    module = Module()
+    locations = Locations(nodes)
     named: dict[str, Type] = {}
     lines = iter(all_lines)
     for line in lines:
@@ -280,7 +281,8 @@ class _GraphParser:
         if opcode == "insertvalue":
             tokens.expect(",")
             args.append(self._typed(tokens))
-        path, member = [], args[0].type
+        path = []
+        member = args[0].type
         while self._more(tokens):
             path.append(tokens.integer())
             if not 0 <= path[-1] < member.count:
@@ -330,7 +332,8 @@ class _GraphParser:
         result_attributes = _attributes(tokens)
         result = tokens.type()
         variadic_type = tokens.bracketed() if tokens.peek() == "(" else ""
-        args, attributes = [self._value(tokens, PTR)], []
+        args = [self._value(tokens, PTR)]
+        attributes = []
         tokens.expect("(")
         while not tokens.accept(")"):
             if len(args) > 1:

@@ -58,7 +58,8 @@ def _join(*words: str | None) -> str:
 
 
 def _instruction(op: Op, names: _Names) -> str:
-    opcode, args = op.opcode, op.args
+    opcode = op.opcode
+    args = op.args
     head = _join(opcode, op.flags, op.predicate if opcode in ("icmp", "fcmp") else "")
     typed = ", ".join(map(names.typed, args))
     alignment = f", align {op.alignment}" if op.alignment else ""

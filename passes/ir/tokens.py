@@ -80,7 +80,8 @@ class Tokens:
 
     def bracketed(self) -> str:
         """The text of a balanced group."""
-        start, closers = self.position, [_CLOSERS[self.next()]]
+        start = self.position
+        closers = [_CLOSERS[self.next()]]
         while closers:
             token = self.next()
             if token == closers[-1]:

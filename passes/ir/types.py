@@ -55,7 +55,8 @@ class Type:
 
     @cached_property
     def _offsets(self) -> tuple[int, ...]:
-        offsets, end = [], 0
+        offsets = []
+        end = 0
         for field in self.fields:
             offsets.append(end if self.packed else round_up(end, field.alignment))
             end = offsets[-1] + field.size

@@ -70,7 +70,8 @@ def _same_types(*groups: Sequence[Value]) -> bool:
 
 
 def _well_typed(op: Op) -> bool:
-    opcode, args = op.opcode, op.args
+    opcode = op.opcode
+    args = op.args
     if opcode in FLOAT_ARITHMETIC or opcode in INT_ARITHMETIC:
         type = op.result.type
         return type.holds_floats == (opcode in FLOAT_ARITHMETIC) and all(arg.type is type for arg in args)

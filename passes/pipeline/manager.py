@@ -127,7 +127,8 @@ def differentiate(
 ) -> Derivative:
     """Consumes `module`. Raises `Refusal` if something on the derivative's path has no derivative."""
     done = run_pipeline(module, request, machine, pipeline)
-    arguments, foreign_calls = list(enumerate(done.points_to.arguments)), done.points_to.foreign_calls
+    arguments = list(enumerate(done.points_to.arguments))
+    foreign_calls = done.points_to.foreign_calls
     return Derivative(
         print_module(done.program.module),
         shadowed=frozenset(number for number, memory in arguments if memory in done.shadows.memories),

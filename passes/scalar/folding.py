@@ -48,7 +48,8 @@ def fold(op: Op) -> Value | None:
 
 def _fold_binary(op: Op, left: Value, right: Value) -> Value | None:
     """Of a commutative operation, a constant operand is on the right."""
-    opcode, number = op.opcode, number_of(right)
+    opcode = op.opcode
+    number = number_of(right)
     if number is not None and _RIGHT_IDENTITY.get(opcode) == number:
         return left
     if opcode == "fadd" and "nsz" in op.flags:

@@ -72,7 +72,8 @@ class _Promoter:
         self.replaced: dict[Value, Value] = {}
 
     def visit(self, region: Region) -> None:
-        current, replaced = self.current, self.replaced
+        current = self.current
+        replaced = self.replaced
         for cell in self.residents.get(region, ()):
             current[cell] = cell.initial
         ops = region.detach()
