@@ -22,7 +22,7 @@ from .available import memory_bounds, native_table
 
 LATE_PREFIX = "numba.dynamic.globals.irad."  # Numba caches no function that has a global with such a name
 REAL_PREFIX = "real."
-_FIXED_ADDRESS = re.compile(r"numba\.dynamic\.globals\.([0-9a-f]+)")
+_FIXED_ADDRESS = re.compile(r"numba\.dynamic\.globals\.([0-9a-f]+)(\.\d+)*")  # a repeated address gets a number
 _late_cells: dict[str, ctypes.c_int64] = {}
 _runtime_code: list[object] = []
 
@@ -75,6 +75,7 @@ class _Library(JITCodeLibrary):
                 if cell not in _late_cells:  # a guarded fallback is linked in the middle of a call
                     bind(cell, int(found[1], 16))
                 variable.name, variable.linkage = LATE_PREFIX + cell, "available_externally"
+                llvm.add_symbol(variable.name, ctypes.addressof(_late_cells[cell]))  # LLVM may have numbered the name
 
     def _optimize_final_module(self) -> None:
         if self.owner:
@@ -157,7 +158,7 @@ def runtime_address(symbol: str) -> int:
 @global_compiler_lock
 def sets_address() -> int:
     """That of the table in `sets.ll`, which this loads."""
-    library = link("irad.sets", resources.files(passes).joinpath("sets.ll").read_text())
+    library = link("irad.sets", resources.files(__package__).joinpath("sets.ll").read_text())
     return int(library.codegen._engine.get_global_value_address("irad_sets"))
 
 
