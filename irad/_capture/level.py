@@ -15,6 +15,8 @@ class Level:
     captured: tuple[Captured, ...]
     outer: "Level | None" = None
     """The derivative that this one is part of, and is written as text for."""
+    owner: str = ""
+    """If its code can be pointed at copies of the global arrays, the name by which. Its late code shares that."""
     attachments: list[Any] = field(default_factory=list)
     """The libraries of the rules that it calls."""
     late_code: list[Any] = field(default_factory=list)

@@ -71,7 +71,7 @@ class CompiledDerivative:
     compile_guarded: Callable[[], int] | None = None
     """Gives the address of the fallback."""
     stored: object = None
-    """Where the disk cache has it, if it does."""
+    """Where the disk cache has it, for a caller that is cached too."""
 
     @property
     def address(self) -> int:
@@ -97,7 +97,10 @@ def compile_derivative(
 
 def _compile(problem: Problem, outer: Level | None, guarded: bool, is_for_disk: bool) -> CompiledDerivative:
     name = f"derivative.{uuid.uuid4().hex}"  # unlike any that the disk cache may bring from another process
-    level = Level(problem.is_forward, problem.lanes, problem.structure, problem.captured, outer)
+    # A pullback points its own code, and so its own copy of the rules, at the global arrays as they were.
+    # The disk cache points it at where another process has the same foreign functions.
+    owner = name if problem.is_pulled_later or is_for_disk else problem.owner
+    level = Level(problem.is_forward, problem.lanes, problem.structure, problem.captured, outer, owner)
     root = write_root(problem, name)
     program = capture(root.library, level)
     for extension in EXTENSIONS:
@@ -225,12 +228,9 @@ def _build(
         library.externals |= target.externals
         return derivative, library
     load_runtime(bool(program.parallel_lines))
-    # A pullback points its own code, and so its own copy of the rules, at the global arrays as they were.
-    # The disk cache points it at where another process has the same foreign functions.
-    owner = request.root.removesuffix(".guarded") if problem.is_pulled_later or is_for_disk else ""
     native = [*program.real_functions.values(), *level.attachments]
-    copied = [library for library in native if is_for_disk or (owner and fixed_addresses(library))]
-    return derivative, link(request.root, derivative.text, [*program.libraries, *copied], owner)
+    copied = [library for library in native if is_for_disk or (level.owner and fixed_addresses(library))]
+    return derivative, link(request.root, derivative.text, [*program.libraries, *copied], level.owner)
 
 
 def tape_counts(derivative: CompiledDerivative) -> list[int]:

@@ -82,6 +82,20 @@ class JvpDispatcher(Transformed):
         return problem
 
 
+class RuleJvpDispatcher(JvpDispatcher):
+    """A rule's own derivative, which reads the global arrays as the derivative `owner` does."""
+
+    def __init__(self, function: Any, position: int, owner: str = "") -> None:
+        super().__init__(function, position)
+        self._owner = owner
+
+    def _problem(self, argument_types: tuple[Any, ...], outer: Level | None) -> Problem:
+        return replace(super()._problem(argument_types, outer), owner=self._owner)
+
+    def _cache_folder(self) -> None:
+        return None
+
+
 class HvpDispatcher(JvpDispatcher):
     """Its function is the gradient for the same inputs, and it returns only the tangent."""
 

@@ -288,7 +288,7 @@ class Transformed(Generated):
 
     def _install(self, stored: StoredOverload, file: CacheFile) -> bool:
         argument_types = stored.argument_types
-        if (derivatives := stored.load_derivatives(file)) is None:
+        if (derivatives := stored.load_derivatives()) is None:
             return False
         for number, (name, derivative) in enumerate(derivatives):
             replace(derivative, compile_guarded=partial(self._compile_guarded, argument_types, number)).publish(name)

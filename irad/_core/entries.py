@@ -69,7 +69,11 @@ class Entry:
     def _compile(self) -> None:
         problem = self.problem
         with compiling_now():
-            folder = None if self.outer or problem.reports else folder_for(problem.dispatcher, problem.options)
+            folder = (
+                None
+                if self.outer or problem.reports or problem.owner
+                else folder_for(problem.dispatcher, problem.options)
+            )
             if self._compiled is not None:  # by another thread
                 return
             try:

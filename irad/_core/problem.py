@@ -36,6 +36,8 @@ class Problem:
     reports: bool = False
     """Whether the derivative counts what it tapes, for `explain`."""
     options: Options = DEFAULTS
+    owner: str = ""
+    """The derivative that this one runs as a part of, and whose copies of the global arrays it has to read."""
 
     @once
     def overload(self) -> Any:

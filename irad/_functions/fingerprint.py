@@ -26,12 +26,12 @@ class Uncacheable(Exception):
 class Fingerprint:
     """Follows the names that the function uses: into callees, modules and values, in any file."""
 
-    def __init__(self, dispatcher: Any) -> None:
+    def __init__(self, *dispatchers: Any) -> None:
         self.dispatchers: list[Any] = []
         self.derivatives: list[Any] = []
         self.functions: list[Any] = []
         self._hash = hashlib.sha256()
-        self._value(dispatcher, frozenset())
+        self._value(dispatchers, frozenset())
 
     def digest(self, *more: object) -> str:
         return hashlib.sha256(repr((self._hash.digest(), more)).encode()).hexdigest()
@@ -80,7 +80,10 @@ class Fingerprint:
             self.dispatchers.append(dispatcher)
         options = {name: sorted(v) if isinstance(v, set) else v for name, v in dispatcher.targetoptions.items()}
         self._add(sorted(options.items()), dispatcher.locals, dispatcher._can_compile or dispatcher.nopython_signatures)
-        self._function(dispatcher.py_func)
+        if own_name(dispatcher):
+            self._add(own_name(dispatcher))
+        else:
+            self._function(dispatcher.py_func)
         if is_new and (rule := rule_of(dispatcher)):
             self._add(rule.settings)
             self._value(tuple(rule.parts), frozenset())
@@ -100,6 +103,13 @@ class Fingerprint:
         self._value((function.__defaults__, *(function.__kwdefaults__ or {}).items()), attributes)
         for name in outside_names(function):
             self._value(current_value(function, name), attributes)
+
+
+def own_name(dispatcher: Any) -> tuple[str, str] | None:
+    """The module and the name of a function that stands at the top of one of irad's files."""
+    module, name = dispatcher.py_func.__module__ or "", dispatcher.py_func.__qualname__
+    is_own = module.startswith("irad.") and getattr(sys.modules.get(module), name, None) is dispatcher
+    return (module, name) if is_own else None
 
 
 def _package_of(value: Any) -> str:

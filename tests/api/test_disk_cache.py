@@ -1,9 +1,10 @@
-"""Gradients of `cache=True` functions, across processes."""
+"""Derivatives on disk, across processes."""
 
 import json
 import os
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
@@ -91,6 +92,63 @@ def test_values_and_callees_in_other_files_are_in_the_key(folder):
     # The first entry fits today's source again, but Numba's cache still holds the edited callee.
     (folder / "helper.py").write_text(HELPER)
     assert b"IradError" in start(folder, errors=subprocess.STDOUT).communicate()[0]
+
+
+def twice(folder, source):
+    """What two processes print in turn. The second fails if it runs the passes."""
+    prelude = "import math, sys, irad, numpy as np\nfrom numba import njit, prange\n"
+    spy = "from irad._core import derivative\nif sys.argv[1] == 'again': derivative.differentiate = sys.exit\n"
+    (folder / "main.py").write_text(prelude + spy + textwrap.dedent(source))
+    command = [sys.executable, "-B", "-W", "error", "main.py"]
+    return [subprocess.check_output([*command, run], cwd=folder, text=True).split() for run in ("first", "again")]
+
+
+def test_the_option_caches_a_plain_function_whose_numbers_change(tmp_path):
+    first, second = twice(
+        tmp_path,
+        """
+        gain = 2.0 if sys.argv[1] == "first" else 3.0
+        f = lambda x: gain * x * x
+        print(irad.grad(f, cache=True)(5.0), irad.vjp(f, cache=True)(5.0)[1](2.0))
+        """,
+    )
+    assert (first, second) == (["20.0", "40.0"], ["30.0", "60.0"])
+
+
+@pytest.mark.long
+def test_the_option_caches_inner_derivatives_and_passed_functions(tmp_path):
+    first, second = twice(
+        tmp_path,
+        """
+        cube, stairs = njit(lambda x: x**3), njit(lambda x: np.rint(x))
+        slope = irad.grad(cube)
+        irad.defvjp(stairs)(lambda x, result, cotangent: slope(x) * cotangent)
+        print(irad.grad(stairs, cache=True)(2.0))
+        print(irad.vjp(njit(lambda x: slope(x)), cache=True)(2.0)[1](1.0))
+        print(irad.grad(njit(lambda x, f: f(x)), cache=True)(3.0, cube))
+        print(irad.autodiff(irad.Forward, cube, irad.Duplicated(1.0, 1.0), cache=True))
+        """,
+    )
+    assert first == second == ["12.0", "12.0", "27.0", "3.0"]
+
+
+@pytest.mark.long
+def test_the_option_caches_trees_limits_threads_and_lapack(tmp_path):
+    first, second = twice(
+        tmp_path,
+        """
+        @njit(parallel=True)
+        def total(x):
+            result = 0.0
+            for i in prange(x.size):
+                result += x[i] ** 2
+            return result
+        print(irad.grad(total, cache=True)(np.ones(9)).sum())
+        print(irad.vjp(lambda p: p["a"] * p["b"], tape_limit="1MB", cache=True)({"a": 2.0, "b": 3.0})[1](1.0)["a"])
+        print(irad.grad(lambda a: np.linalg.solve(a, np.ones(2))[0], cache=True)(2 * np.eye(2))[0, 0])
+        """,
+    )
+    assert first == second == ["18.0", "3.0", "-0.25"]
 
 
 RULED = """

@@ -20,7 +20,7 @@ from ..derivative import CompiledDerivative, compile_derivative
 from ..global_arrays import arrays_of_derivatives
 from ..problem import Problem
 from .files import CacheFile, read_file, warn_uncacheable
-from .relocations import Relocation, relocations_of
+from .relocations import Relocation, name_no_function, relocations_of
 
 _in_memory: dict[str, CompiledDerivative] = {}
 """By name, since a process must not load the same symbols twice."""
@@ -28,7 +28,7 @@ _in_memory: dict[str, CompiledDerivative] = {}
 
 @dataclass(frozen=True)
 class Stored:
-    """Names a file, and the machine code of Numba's cache that it was made from."""
+    """A file that can be loaded without its function, and the code in Numba's cache that it was made from."""
 
     path: Path
     made_from: frozenset[str]
@@ -57,22 +57,23 @@ def cached_derivative(problem: Problem, folder: str, guarded: bool = False) -> C
     else:
         derivative = compile_derivative(problem, guarded=guarded, is_for_disk=True)
         try:
-            _save(problem, derivative, file)
+            content = _save(problem, derivative, file)
         except Uncacheable as reason:
             warn_uncacheable(problem.dispatcher, problem.options, reason)
             return derivative
         _in_memory[derivative.name] = derivative
     fallback = partial(_guarded_address, problem, folder)
-    return replace(derivative, stored=Stored(file.path, file.made_from), compile_guarded=fallback)
+    stored = Stored(file.path, file.made_from) if name_no_function(content.relocations) else None
+    return replace(derivative, stored=stored, compile_guarded=fallback)
 
 
-def load_stored(stored: Stored, fingerprint: Fingerprint) -> CompiledDerivative | None:
+def load_stored(stored: Stored) -> CompiledDerivative | None:
     """For a caller whose own file has shown that the function is still the same."""
     code, content = read_file(stored.path)
     if content is None or frozenset(digest for *_, digest in code) != stored.made_from:
         return None
     found: _Content | None = content()
-    return found and replace(_loaded(found, fingerprint, str(stored.path.parent)), stored=stored)
+    return found and replace(_loaded(found, Fingerprint(), str(stored.path.parent)), stored=stored)
 
 
 @global_compiler_lock
@@ -102,7 +103,7 @@ def _loaded(content: _Content, fingerprint: Fingerprint, folder: str) -> Compile
     return _in_memory[derivative.name]
 
 
-def _save(problem: Problem, derivative: CompiledDerivative, file: CacheFile) -> None:
+def _save(problem: Problem, derivative: CompiledDerivative, file: CacheFile) -> _Content:
     library, level = derivative.library, derivative.level
     file.require_covered(derivative.program.user_functions)
     if arrays_of_derivatives(compiled_into(level.attachments)):
@@ -118,4 +119,6 @@ def _save(problem: Problem, derivative: CompiledDerivative, file: CacheFile) -> 
     )
     environments = [each for each in map(lookup_environment, names) if each is not None and each.can_cache()]
     code, has_checkpoints = library.serialize_using_object_code(), problem.tape_limit is not None
-    file.write(_Content(portable, code, load_tape_runtime(), has_checkpoints, environments, relocations))
+    content = _Content(portable, code, load_tape_runtime(), has_checkpoints, environments, relocations)
+    file.write(content)
+    return content

@@ -37,7 +37,7 @@ from ..._functions.plain import Plain
 from ..._functions.rule import source_lines
 from ..._functions.variables import watch_over
 from ..._functions.watch import Watch
-from ..._tree.leaves import holds
+from ..._tree.leaves import parts_of
 from ..options import Options
 
 MadeFrom = list[tuple[int, tuple[Any, ...], str]]
@@ -59,14 +59,13 @@ def folder_for(dispatcher: Any, options: Options) -> str | None:
     function = original_of(dispatcher)
     if is_cached(function):
         return str(function._cache.cache_path)
-    if not (options.cache or _enclosing):
-        return None
+    if not options.cache:
+        return _enclosing[-1] if _enclosing else None
     try:
         return str(FunctionCache(function.py_func).cache_path)
     except RuntimeError:
-        if not _enclosing:
-            warn_uncacheable(dispatcher, options, Uncacheable("it has no source file, or no folder can be written"))
-        return _enclosing[-1] if _enclosing else None
+        warn_uncacheable(dispatcher, options, Uncacheable("it has no source file, or no folder can be written"))
+        return None
 
 
 @contextlib.contextmanager
@@ -99,6 +98,14 @@ def read_file(path: Path) -> tuple[MadeFrom, Callable[[], Any] | None]:
     return code, content and partial(_unpickled, content)
 
 
+@contextlib.contextmanager
+def refusing_to_pickle() -> Iterator[None]:
+    try:
+        yield
+    except (pickle.PicklingError, AttributeError, TypeError, ValueError) as error:
+        raise Uncacheable(f"it holds something that cannot be pickled ({error})") from None
+
+
 def _unpickled(data: bytes) -> Any:
     try:
         return pickle.loads(data)
@@ -116,10 +123,9 @@ class CacheFile:
     def __init__(
         self, folder: str, dispatcher: Any, argument_types: tuple[Any, ...], description: object, suffix: str
     ) -> None:
-        if any(map(_brings_code, argument_types)):
-            raise Uncacheable("an argument brings code of its own")
-        self.fingerprint = Fingerprint(dispatcher)
-        signature = [(repr(type), getattr(type, "fields", None)) for type in argument_types]
+        passed: list[Any] = []
+        signature = [_described(type, passed) for type in argument_types]
+        self.fingerprint = Fingerprint(dispatcher, *passed)
         settings = [os.environ.get(name) for name in _SETTINGS]
         key = self.fingerprint.digest(_environment(), settings, signature, description)[:32]
         self.path = Path(folder, f"{original_of(dispatcher).__name__.strip('<>')}.{key}.{suffix}")
@@ -142,7 +148,8 @@ class CacheFile:
         self._require_current_values()
         code = self._cached_code()
         self.made_from = frozenset(digest for *_, digest in code)
-        data = serialize.dumps((code, serialize.dumps(content)))
+        with refusing_to_pickle():
+            data = serialize.dumps((code, serialize.dumps(content)))
         with contextlib.suppress(OSError):  # a full or read-only disk only costs the next process its time
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=self.path.parent, delete=False) as draft:
@@ -169,7 +176,7 @@ class CacheFile:
             for number, dispatcher in enumerate(self.fingerprint.dispatchers)
             if is_cached(dispatcher)
             for arguments in list(dispatcher.overloads)
-            if not any(map(_brings_code, arguments))
+            if not any(map(brings_code, arguments))
         ]
 
     def _require_current_values(self) -> None:
@@ -192,8 +199,27 @@ def _machine_code(dispatcher: Any, arguments: tuple[Any, ...]) -> str:
     return Listing(str(llvm.parse_bitcode(bitcode))).digest(descriptor.mangled_name)
 
 
-def _brings_code(type: Any) -> bool:
-    return holds(type, (types.Callable, types.ClassInstanceType, types.StructRef))
+def brings_code(type: Any) -> bool:
+    """Such a type is another in each process."""
+    is_code = isinstance(type, types.Callable | types.ClassInstanceType | types.StructRef) or hasattr(
+        type, "users_code"
+    )
+    return is_code or any(map(brings_code, parts_of(type)))
+
+
+def _described(type: Any, passed: list[Any]) -> object:
+    """The same in every process. It adds the functions that a value of the type stands for to `passed`."""
+    if not brings_code(type):
+        return repr(type), getattr(type, "fields", None)
+    if isinstance(type, types.Dispatcher):
+        passed.append(type.dispatcher)
+        return "function"
+    if hasattr(type, "cache_key"):
+        passed += type.users_code
+        return type.cache_key
+    if isinstance(type, types.BaseTuple):
+        return getattr(type, "fields", None), [_described(member, passed) for member in type]
+    raise Uncacheable("an argument brings code of its own")
 
 
 @cache

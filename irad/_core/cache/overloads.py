@@ -16,7 +16,7 @@ from ..._tree.leaves import holds
 from ..derivative import CompiledDerivative
 from ..tapes.tape import TapeType
 from .derivatives import Stored, load_stored
-from .files import CacheFile
+from .files import CacheFile, brings_code
 from .relocations import Relocation, relocations_of
 
 
@@ -29,8 +29,8 @@ class StoredOverload:
     """Each with the name by which the code calls it."""
     relocations: list[Relocation]
 
-    def load_derivatives(self, file: CacheFile) -> list[tuple[str, CompiledDerivative]] | None:
-        loaded = [(name, load_stored(stored, file.fingerprint)) for name, stored in self.derivatives]
+    def load_derivatives(self) -> list[tuple[str, CompiledDerivative]] | None:
+        loaded = [(name, load_stored(stored)) for name, stored in self.derivatives]
         found = [(name, derivative) for name, derivative in loaded if derivative]
         return found if len(found) == len(loaded) else None
 
@@ -43,8 +43,9 @@ class StoredOverload:
 
 
 def save_overload(file: CacheFile, result: Any, guard: str, derivatives: Sequence[CompiledDerivative]) -> None:
-    if holds(result.signature.return_type, TapeType):
-        raise Uncacheable("the type of a tape belongs to one process")
+    sig = result.signature
+    if holds(sig.return_type, TapeType) or any(map(brings_code, (sig.return_type, *sig.args))):
+        raise Uncacheable("its signature belongs to one process")
     stored = [(each.name, each.stored) for each in derivatives if isinstance(each.stored, Stored)]
     if len(stored) < len(derivatives):
         raise Uncacheable("one of its derivatives is not on disk")
