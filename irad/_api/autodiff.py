@@ -11,7 +11,7 @@ from .._annotations import Active, BatchDuplicated, Const, Duplicated, Mode
 from .._core.dispatch import as_dispatcher
 from .._core.front_ends import front_end_of
 from .._core.linearization import linearization_of
-from .._core.modes import GivenSeeds, Tangent
+from .._core.modes import GivenSeeds, TangentMode
 from .._core.options import Keywords, Options
 from .._core.problem import Problem
 from .._core.seed_buffer import SeedBuffer
@@ -106,7 +106,7 @@ def _sweep(mode: Mode, function: Any, f: Any, args: Sequence[Any], options: Opti
     if any(isinstance(each, BatchDuplicated) for each in (f, *args)):
         return autodiff_batch(mode.forward, function, f, args, options, seed)
     if mode.forward:
-        return _forward(Annotated(function, f, args, Tangent(), options))
+        return _forward(Annotated(function, f, args, TangentMode(), options))
     return _reverse(Annotated(function, f, args, GivenSeeds(), options), seed)
 
 

@@ -10,7 +10,7 @@ from numba.core import types
 from .._annotations import BatchDuplicated, Duplicated
 from .._core.entries import Entry
 from .._core.linearization import linearization_of
-from .._core.modes import GivenSeeds, Tangent
+from .._core.modes import GivenSeeds, TangentMode
 from .._core.options import Options
 from .._core.problem import Problem, require_plain_inputs
 from .._core.seed_buffer import SeedBuffer, is_ignored, with_zeros
@@ -50,7 +50,7 @@ def _entry_for(problem: Problem) -> Entry:
 class _Batch:
     def __init__(self, function: Any, directions: list[list[Any]], is_forward: bool, options: Options) -> None:
         lanes = lanes_for(len(directions))
-        mode = Tangent(lanes) if is_forward else GivenSeeds(lanes)
+        mode = TangentMode(lanes) if is_forward else GivenSeeds(lanes)
         self.directions = [Annotated(function, f, args, mode, options) for f, *args in directions]
         self.shadows = [ShadowBuffers(each.problem, each.gathered) for each in self.directions]
         self.call, given = self.directions[0].call, self.directions[0].problem

@@ -223,15 +223,15 @@ class Following(_Follower, Transformed):
     def _watch_over(self, bound: Binding) -> Watch:
         function, lifted = self._plain.py_func, hidden_parameters(bound.variant.py_func)
 
-        def take() -> tuple[Hashable, State, State]:
+        def read() -> tuple[Hashable, State, State]:
             compiled_in, passed, values = State(), State(contents_above=0), Reading(function).values
             hidden = tuple(values.get(variable) for variable in lifted)
             passed.objects += filter(is_tree, _nodes(hidden))
             return (compiled_in.of_function(function, lifted), passed.of(_as_constant(hidden))), compiled_in, passed
 
-        _, compiled_in, passed = kept = take()
+        _, compiled_in, passed = kept = read()
         objects = [*Reading(function).holders(), *compiled_in.objects, *passed.objects]
-        return Watch(lambda: take()[0] == kept[0], objects, compiled_in.arrays)
+        return Watch(lambda: read()[0] == kept[0], objects, compiled_in.arrays)
 
 
 class FollowingWithTangent(Following):

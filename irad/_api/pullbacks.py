@@ -12,8 +12,8 @@ from .._core.dispatch import Specialization, Transformed, inputs_named
 from .._core.linearization import linearization_of
 from .._core.options import Options
 from .._core.problem import require_outputs
-from .._core.pullback import PullbackType, PullDispatcher, Recorded
 from .._core.selection import Selection, members
+from .._core.tapes.pullback import PullbackType, PullDispatcher, Recorded
 from .._functions.arguments import Selector, positions_of
 from .._once import once
 from .._tree.leaves import Typed, pack

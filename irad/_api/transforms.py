@@ -17,13 +17,13 @@ from .following import FollowingWithTangent, RebindingJacobian, follow, is_follo
 from .gradient import GradientDispatcher
 from .jacobians.callables import Hessian, Jacobian, JacobianMode
 from .recipes import made_once, remembered
-from .vjp import Pullback, vjp
+from .vjp import PullbackFunction, vjp
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result", covariant=True)
 
 
-class Derivative(Protocol[Parameters]):
+class DerivedFunction(Protocol[Parameters]):
     """Has the parameters of the function that it differentiates. All but Jacobians and Hessians are dispatchers."""
 
     @property
@@ -36,16 +36,16 @@ class Derivative(Protocol[Parameters]):
     def inspect_asm(self, signature: Any = None) -> Any: ...
 
 
-class Differentiable(Derivative[Parameters], Protocol[Parameters, Result]):
+class Differentiable(DerivedFunction[Parameters], Protocol[Parameters, Result]):
     """A Numba dispatcher that carries its derivatives."""
 
-    grad: Derivative[Parameters]
-    value_and_grad: Derivative[Parameters]
-    vjp: Callable[Parameters, tuple[Any, Pullback]]
-    jvp: Derivative[...]
-    hvp: Derivative[...]
-    jacobian: Derivative[Parameters]
-    hessian: Derivative[Parameters]
+    grad: DerivedFunction[Parameters]
+    value_and_grad: DerivedFunction[Parameters]
+    vjp: Callable[Parameters, tuple[Any, PullbackFunction]]
+    jvp: DerivedFunction[...]
+    hvp: DerivedFunction[...]
+    jacobian: DerivedFunction[Parameters]
+    hessian: DerivedFunction[Parameters]
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result: ...
 
@@ -58,7 +58,7 @@ def grad(
     has_aux: bool = False,
     tape_limit: Size | None = None,
     **keywords: Unpack[Keywords],
-) -> Derivative[Parameters]:
+) -> DerivedFunction[Parameters]:
     """The gradient of a function with a real scalar result, callable from Python and from compiled code.
 
     `wrt` is a parameter's position or name; a tuple of them gives a tuple of gradients. With `has_aux`, `f` returns
@@ -70,7 +70,7 @@ def grad(
     """
     options = Options.of(keywords, tape_limit)
     if front_end := front_end_of(f):
-        return cast(Derivative[Parameters], front_end.grad(f, wrt, options, has_aux))
+        return cast(DerivedFunction[Parameters], front_end.grad(f, wrt, options, has_aux))
     return _gradient(f, wrt, options, with_value=False, has_aux=has_aux)
 
 
@@ -82,29 +82,29 @@ def value_and_grad(
     has_aux: bool = False,
     tape_limit: Size | None = None,
     **keywords: Unpack[Keywords],
-) -> Derivative[Parameters]:
+) -> DerivedFunction[Parameters]:
     """As `grad`, but a call returns `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
     options = Options.of(keywords, tape_limit)
     if front_end := front_end_of(f):
-        return cast(Derivative[Parameters], front_end.value_and_grad(f, wrt, options, has_aux))
+        return cast(DerivedFunction[Parameters], front_end.value_and_grad(f, wrt, options, has_aux))
     return _gradient(f, wrt, options, with_value=True, has_aux=has_aux)
 
 
 def _gradient(
     f: Callable[Parameters, Any], wrt: Selector, options: Options, with_value: bool, has_aux: bool
-) -> Derivative[Parameters]:
+) -> DerivedFunction[Parameters]:
     function = as_dispatcher(f)
     if is_followed(function):
         transform = value_and_grad if with_value else grad
         keywords = {"has_aux": has_aux, "tape_limit": options.tape_limit, **options.keywords}
-        return cast(Derivative[Parameters], follow(function, transform, wrt, **keywords))
-    return cast(Derivative[Parameters], made_once(GradientDispatcher, function, wrt, options, with_value, has_aux))
+        return cast(DerivedFunction[Parameters], follow(function, transform, wrt, **keywords))
+    return cast(DerivedFunction[Parameters], made_once(GradientDispatcher, function, wrt, options, with_value, has_aux))
 
 
 @remembered
 def jvp(
     f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None, **keywords: Unpack[Keywords]
-) -> Derivative[...]:
+) -> DerivedFunction[...]:
     """The derivative of `f` in one direction, by forward mode. A call returns `(result, its tangent)`.
 
     It has the parameters of `f`, and `tangent` right after the last one that `wrt` names. `out` names the arguments
@@ -112,22 +112,24 @@ def jvp(
     """
     options = Options.of(keywords)
     if front_end := front_end_of(f):
-        return cast(Derivative[...], front_end.jvp(f, wrt, options, out))
+        return cast(DerivedFunction[...], front_end.jvp(f, wrt, options, out))
     function = as_dispatcher(f)
     if is_followed(function):
-        return cast(Derivative[...], follow(function, jvp, wrt, kind=FollowingWithTangent, out=out, **options.keywords))
-    return cast(Derivative[...], made_once(JvpDispatcher, function, wrt, options, out))
+        return cast(
+            DerivedFunction[...], follow(function, jvp, wrt, kind=FollowingWithTangent, out=out, **options.keywords)
+        )
+    return cast(DerivedFunction[...], made_once(JvpDispatcher, function, wrt, options, out))
 
 
 @remembered
-def hvp(f: Callable[..., Any], wrt: Selector = 0, **keywords: Unpack[Keywords]) -> Derivative[...]:
+def hvp(f: Callable[..., Any], wrt: Selector = 0, **keywords: Unpack[Keywords]) -> DerivedFunction[...]:
     """The Hessian of `f` times `tangent`, a parameter right after the last one that `wrt` names."""
     options = Options.of(keywords)
     if front_end := front_end_of(f):
-        return cast(Derivative[...], front_end.hvp(f, wrt, options))
+        return cast(DerivedFunction[...], front_end.hvp(f, wrt, options))
     if is_followed(function := as_dispatcher(f)):
-        return cast(Derivative[...], follow(function, hvp, wrt, kind=FollowingWithTangent, **options.keywords))
-    return cast(Derivative[...], made_once(HvpDispatcher, grad(f, wrt, **keywords), wrt, options))
+        return cast(DerivedFunction[...], follow(function, hvp, wrt, kind=FollowingWithTangent, **options.keywords))
+    return cast(DerivedFunction[...], made_once(HvpDispatcher, grad(f, wrt, **keywords), wrt, options))
 
 
 @remembered
@@ -139,7 +141,7 @@ def jacobian(
     mode: JacobianMode = "auto",
     sparse: bool = False,
     **keywords: Unpack[Keywords],
-) -> Derivative[Parameters]:
+) -> DerivedFunction[Parameters]:
     """A function with the parameters of `f` that returns its Jacobian: the result's axes, then the input's.
 
     `out` names the arguments that `f` writes, as for `vjp`. `mode="auto"` chooses between columns by forward mode and
@@ -150,26 +152,27 @@ def jacobian(
         raise IradError(f"mode={mode!r} is not known. Use 'auto', 'forward' or 'reverse'.")
     options = Options.of(keywords)
     if front_end := front_end_of(f):
-        return cast(Derivative[Parameters], front_end.jacobian(f, wrt, options, out, mode, sparse))
+        return cast(DerivedFunction[Parameters], front_end.jacobian(f, wrt, options, out, mode, sparse))
     if is_followed(function := as_dispatcher(f)):
         followed = follow(
             function, jacobian, wrt, kind=RebindingJacobian, out=out, mode=mode, sparse=sparse, **keywords
         )
-        return cast(Derivative[Parameters], followed)
+        return cast(DerivedFunction[Parameters], followed)
     return Jacobian(function, wrt, out, mode, sparse, options)
 
 
 @remembered
 def hessian(
     f: Callable[Parameters, Any], wrt: Selector = 0, *, sparse: bool = False, **keywords: Unpack[Keywords]
-) -> Derivative[Parameters]:
+) -> DerivedFunction[Parameters]:
     """A function with the parameters of `f` that returns the Jacobian of its gradient."""
     options = Options.of(keywords)
     if front_end := front_end_of(f):
-        return cast(Derivative[Parameters], front_end.hessian(f, wrt, options, sparse))
+        return cast(DerivedFunction[Parameters], front_end.hessian(f, wrt, options, sparse))
     if is_followed(function := as_dispatcher(f)):
         return cast(
-            Derivative[Parameters], follow(function, hessian, wrt, kind=RebindingJacobian, sparse=sparse, **keywords)
+            DerivedFunction[Parameters],
+            follow(function, hessian, wrt, kind=RebindingJacobian, sparse=sparse, **keywords),
         )
     return Hessian(grad(function, wrt, **keywords), jvp(f, wrt, **keywords), wrt, sparse, options)
 

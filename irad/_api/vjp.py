@@ -12,7 +12,7 @@ from .following import follow, is_followed
 from .pullbacks import FollowingVjp, VjpDispatcher
 from .recipes import made_once, remembered
 
-Pullback = Callable[[Any], Any]
+PullbackFunction = Callable[[Any], Any]
 
 
 @remembered
@@ -23,7 +23,7 @@ def vjp(
     out: Selector | None = None,
     tape_limit: Size | None = None,
     **keywords: Unpack[Keywords],
-) -> Callable[..., tuple[Any, Pullback]]:
+) -> Callable[..., tuple[Any, PullbackFunction]]:
     """A function with the parameters of `f` that returns `(result, pullback)`, in Python and in compiled code.
 
     `pullback(cotangent)` gives the derivatives for `wrt`. It may run many times, whatever has happened to the arguments
@@ -37,4 +37,4 @@ def vjp(
         made = follow(function, vjp, wrt, kind=FollowingVjp, out=out, tape_limit=options.tape_limit, **options.keywords)
     else:
         made = made_once(VjpDispatcher, function, wrt, options, out)
-    return cast(Callable[..., tuple[Any, Pullback]], made)
+    return cast(Callable[..., tuple[Any, PullbackFunction]], made)

@@ -23,7 +23,9 @@ from .level import Level
 from .lowering import lower_again
 from .rule_calls.call import write_rule_call
 
-_ALL_FAST_MATH = frozenset({"nsz", "arcp", "contract", "afn", "reassoc"})  # less nnan and ninf, which erase guards
+_ALL_FAST_MATH = frozenset(
+    {"nsz", "arcp", "contract", "afn", "reassoc"}
+)  # less nnan and ninf, which erase strong zeros
 _lowered: weakref.WeakKeyDictionary[Any, dict[bool, TextLibrary]] = weakref.WeakKeyDictionary()
 
 

@@ -22,7 +22,7 @@ from .._tree.records import RecordLayouts, record_layouts
 from .._tree.strided import LAYOUT_ATTRIBUTES, LAYOUT_FUNCTIONS, is_strided
 from ..passes.analysis.views import REACH
 from ..passes.importer.protect import protect
-from ..passes.interface import Again, Effect, External
+from ..passes.interface import Effect, External, ReplayPolicy
 from .typed_memory import expose_types
 
 _own_subroutines: dict[object, Any] = {}
@@ -172,7 +172,7 @@ class CaptureContext(cpu.CPUContext):
         args: Sequence[Any],
         emit: Callable[..., Any],
         writes: Sequence[int] | None,
-        again: Again | Callable[[], Again] = Again.NEVER,
+        replay_policy: ReplayPolicy | Callable[[], ReplayPolicy] = ReplayPolicy.NEVER,
         label: str = "",
     ) -> Any:
         """Calls what `emit(builder, args)` writes, and returns as `type`, as a function that the passes leave shut.
@@ -189,7 +189,7 @@ class CaptureContext(cpu.CPUContext):
         self.call_conv.return_value(inner, self.get_return_value(inner, type, result))
         if writes is not None:
             library.externals[name] = External(
-                Effect.INERT, writes=(0, 1, *(2 + position for position in writes)), again=again
+                Effect.INERT, writes=(0, 1, *(2 + position for position in writes)), replay_policy=replay_policy
             )
         else:
             library.opaque.add(name)

@@ -10,7 +10,7 @@ from .._emit.markers import I64, POINTER
 from .._emit.overlap import Layout
 from .._errors import IradError
 from .._tree.leaves import Typed
-from ..passes.interface import EXTENT, RANDOM_EXTENT, Again
+from ..passes.interface import EXTENT, RANDOM_EXTENT, ReplayPolicy
 
 _TYPE, _TYPE_NAME, _TYPE_SIZE = 8, 24, 32  # offsets in CPython's objects and types
 _NUMPY_MODULE = np.random.__name__ + "."
@@ -42,7 +42,7 @@ def mark_generators(context: Any, builder: Any, whole: Typed, error: IradError) 
         def emit(inner: Any, values: list[Any]) -> Any:
             return state_size(context, inner, values[0], values[1], error)
 
-        size = context.outline(builder, types.int64, [fields.parent, fields.state_address], emit, [], Again.RUNS)
+        size = context.outline(builder, types.int64, [fields.parent, fields.state_address], emit, [], ReplayPolicy.RUNS)
         markers.call(builder, RANDOM_EXTENT, [builder.inttoptr(fields.state_address, POINTER), I64(0), size])
 
 

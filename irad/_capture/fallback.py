@@ -1,6 +1,6 @@
-"""A derivative without guards, backed by one with them that is compiled only if it is seen to be needed.
+"""A derivative without strong zeros, backed by one with them that is compiled only if it is seen to be needed.
 
-Guards make zero times infinity zero and keep slopes from overflowing, and cost more than the products that they guard.
+Strong zeros make zero times infinity zero and keep slopes from overflowing, and cost more than the products themselves.
 Without them the gradient is either the same or not finite. So where a function leaves no trace, it can run again.
 """
 
@@ -16,23 +16,26 @@ from .._runtime.link import bind
 from .._tree.leaves import Path
 from .._tree.walk import Walk
 
+FALLBACK, PROVIDER = ".guarded", ".compile"
+"""End the names of two late addresses."""
+
 _callbacks: list[object] = []  # Numba never unloads machine code, so what it points to has to stay as well
 
 
-def bind_fallback(name: str, compile_guarded: Callable[[], int]) -> None:
-    """NAME.guarded is null until NAME.compile has run, which returns the same address, or null if it fails."""
-    known = cache(compile_guarded)
+def bind_fallback(name: str, compile_fallback: Callable[[], int]) -> None:
+    """The fallback's address is null until its provider has run, which returns the same, or null if it fails."""
+    known = cache(compile_fallback)
 
     def provide() -> int:
         try:
-            bind(name + ".guarded", known())
+            bind(name + FALLBACK, known())
         except BaseException:  # native code is waiting, and reports the failure
             return 0
         return known()
 
     _callbacks.append(callback := ctypes.CFUNCTYPE(ctypes.c_int64)(provide))
-    bind(name + ".guarded", 0)
-    bind(name + ".compile", ctypes.cast(callback, ctypes.c_void_p).value or 0)
+    bind(name + FALLBACK, 0)
+    bind(name + PROVIDER, ctypes.cast(callback, ctypes.c_void_p).value or 0)
 
 
 class NanSearch(Walk):

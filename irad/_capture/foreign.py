@@ -25,7 +25,7 @@ from .._functions.captured import current_value, outside_names, readers
 from .._functions.rule import codes_in
 from .._tree.leaves import extract, has_floats
 from ..passes.errors import Refusal
-from ..passes.interface import Again, Effect, External, Sweep
+from ..passes.interface import Effect, External, ReplayPolicy, Sweep
 from ..passes.ir.ops import Op
 from .purity import again_of
 
@@ -134,14 +134,14 @@ def _symbol_at(address: int | None) -> tuple[str, str]:
 
 def _is_pure(function: Any) -> bool:
     descriptor = SimpleNamespace(llvm_func_name=function.native_name.removeprefix("cfunc."))
-    return again_of(SimpleNamespace(library=function._library, fndesc=descriptor)) is Again.RUNS
+    return again_of(SimpleNamespace(library=function._library, fndesc=descriptor)) is ReplayPolicy.RUNS
 
 
 def _refusing(problem: str, advice: str, **traits: Any) -> External:
     def refuse(call: Op, sweep: Sweep) -> None:
         raise Refusal(problem, advice, call.location)
 
-    return External(Effect.DIFFERENTIABLE, adjoint=refuse, tangent=refuse, again=Again.RUNS, **traits)
+    return External(Effect.DIFFERENTIABLE, adjoint=refuse, tangent=refuse, replay_policy=ReplayPolicy.RUNS, **traits)
 
 
 def _call_stateless(address: int, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:

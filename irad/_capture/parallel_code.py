@@ -20,7 +20,7 @@ class ParallelCode:
     blocks: set[Any] = field(default_factory=set)
     """Those inside `prange` loops."""
     latches: set[Any] = field(default_factory=set)
-    """The blocks that go on to the next round of an outermost `prange`."""
+    """The blocks that go on to the next iteration of an outermost `prange`."""
     lines: dict[tuple[str, int], bool] = field(default_factory=dict)
     """Those of all parallel loops, with whether each may reduce in any order."""
 

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from ..passes.analysis.cfg import reverse_postorder
-from ..passes.interface import Again
+from ..passes.calculus.partials import function_of
+from ..passes.interface import ReplayPolicy
 from ..passes.ir.values import unquote
-from ..passes.rules import function_of
 
 _NAME = r'("[^"]*"|[\w.$-]+)'
 _REFERENCE, _INDIRECT_CALL = re.compile(f"@{_NAME}"), re.compile(rf"\bcall\b[^@\n]*%{_NAME}\(")
@@ -17,7 +17,7 @@ _HARMLESS = re.compile(
 _DRAWS = re.compile(r"numba_get_\w+_random_state")
 
 
-def again_of(compiled: Any) -> Again:
+def again_of(compiled: Any) -> ReplayPolicy:
     """Printing and `objmode` show as calls of Python's C functions, ctypes and cffi as calls through pointers."""
     functions = {function.name: function for function in compiled.library._get_module_for_linking().functions}
     texts: dict[str, str] = {}
@@ -32,7 +32,9 @@ def again_of(compiled: Any) -> Again:
     if any(map(_INDIRECT_CALL.search, texts.values())) or not all(
         _HARMLESS.match(n) or function_of(n) for n in foreign
     ):
-        return Again.NEVER
+        return ReplayPolicy.NEVER
     if not any(map(_DRAWS.match, foreign)):
-        return Again.RUNS
-    return Again.NEVER if "numba_parallel_for" in foreign else Again.DRAWS_UNSEEN  # each thread has its own generator
+        return ReplayPolicy.RUNS
+    return (
+        ReplayPolicy.NEVER if "numba_parallel_for" in foreign else ReplayPolicy.DRAWS_UNSEEN
+    )  # each thread has its own generator

@@ -15,7 +15,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from .._capture.capture import Capture, capture
-from .._capture.fallback import bind_fallback
+from .._capture.fallback import FALLBACK, bind_fallback
 from .._capture.level import Level
 from .._compat.support import faults_refused
 from .._emit import builtin_markers  # noqa: F401
@@ -27,13 +27,13 @@ from .._runtime.link import bind, fixed_addresses, link, target_machine, vector_
 from .._runtime.threads import load_runtime
 from .._tree.leaves import Leaf, Path, leaves_of
 from ..passes import interface
-from ..passes.checkpoint.target import Budget, Limited
-from ..passes.cpu.host import Host
+from ..passes.checkpoint.target import Budget, limited
+from ..passes.cpu.host import host
 from ..passes.interface import Derivative, Goal, Report, Request, Role, Runtime
-from ..passes.pipeline import differentiate
-from ..passes.traceable import Traceable
+from ..passes.pipeline import Pipeline, differentiate
+from ..passes.traceable import traceable
 from .extensions import EXTENSIONS
-from .modes import SplitInPlace, UnitSeed
+from .modes import InPlaceMode, UnitSeed
 from .problem import Problem
 from .root import write_root
 
@@ -58,7 +58,7 @@ class CompiledDerivative:
     report: Report
     active_inputs: frozenset[int]
     """The inputs that an output depends on, if a report was asked for."""
-    guarded: bool
+    has_strong_zeros: bool
     """If not, a gradient with a NaN has to be computed again by the fallback."""
     level: Level
     is_repeatable: bool
@@ -68,7 +68,7 @@ class CompiledDerivative:
     draws: bool
     """Whether it may draw from the generators of `random` or `np.random`."""
     written_arguments: frozenset[int]
-    compile_guarded: Callable[[], int] | None = None
+    compile_fallback: Callable[[], int] | None = None
     """Gives the address of the fallback."""
     stored: object = None
     """Where the disk cache has it, for a caller that is cached too."""
@@ -82,20 +82,20 @@ class CompiledDerivative:
         name = name or self.name
         bind(name, self.address)
         bind(name + ".reverse", self.library.get_pointer_to_function(self.name + ".reverse"))
-        if not self.guarded and self.compile_guarded:
-            bind_fallback(name, self.compile_guarded)
+        if not self.has_strong_zeros and self.compile_fallback:
+            bind_fallback(name, self.compile_fallback)
 
 
 @global_compiler_lock
 def compile_derivative(
-    problem: Problem, outer: Level | None = None, guarded: bool = False, is_for_disk: bool = False
+    problem: Problem, outer: Level | None = None, has_strong_zeros: bool = False, is_for_disk: bool = False
 ) -> CompiledDerivative:
     """With `outer`, the library is text for that derivative to capture."""
     with faults_refused(source_of(problem.dispatcher)):
-        return _compile(problem, outer, guarded, is_for_disk)
+        return _compile(problem, outer, has_strong_zeros, is_for_disk)
 
 
-def _compile(problem: Problem, outer: Level | None, guarded: bool, is_for_disk: bool) -> CompiledDerivative:
+def _compile(problem: Problem, outer: Level | None, has_strong_zeros: bool, is_for_disk: bool) -> CompiledDerivative:
     name = f"derivative.{uuid.uuid4().hex}"  # unlike any that the disk cache may bring from another process
     # A pullback points its own code, and so its own copy of the rules, at the global arrays as they were.
     # The disk cache points it at where another process has the same foreign functions.
@@ -116,7 +116,7 @@ def _compile(problem: Problem, outer: Level | None, guarded: bool, is_for_disk: 
         program.externals_at(level),
         frozenset(program.opaque),
         mode=_mode_of(problem),
-        goal=_goal_of(problem, outer, guarded),
+        goal=_goal_of(problem, outer, has_strong_zeros),
         runtime=_runtime_of(problem, program),
         fast_math="" if outer else " ".join(sorted(program.fast_math)),
         keeps_result=not isinstance(problem.mode, UnitSeed) or problem.mode.keeps_result,
@@ -126,8 +126,8 @@ def _compile(problem: Problem, outer: Level | None, guarded: bool, is_for_disk: 
     derivative, library = _build(program.module, request, program, problem, level, is_for_disk)
 
     @global_compiler_lock
-    def compile_guarded() -> int:
-        module, again = llvm.parse_bitcode(original), replace(request, root=name + ".guarded", goal=Goal.RUN)
+    def compile_fallback() -> int:
+        module, again = llvm.parse_bitcode(original), replace(request, root=name + FALLBACK, goal=Goal.RUN)
         module.get_function(name).name = again.root
         return int(_build(module, again, program, problem, level)[1].get_pointer_to_function(again.root))
 
@@ -151,7 +151,7 @@ def _compile(problem: Problem, outer: Level | None, guarded: bool, is_for_disk: 
         derivative.has_foreign_effects,
         draws=derivative.calls_foreign_code or any(symbol in symbols for symbol, _ in RANDOM_STATES),
         written_arguments=frozenset(problem.leaves[number].path[0] for number, _ in written),
-        compile_guarded=compile_guarded,
+        compile_fallback=compile_fallback,
     )
 
 
@@ -160,17 +160,19 @@ def _mode_of(problem: Problem) -> interface.Mode:
         return interface.Sparsity(problem.structure)
     if problem.is_forward:
         return interface.Tangent(problem.lanes)
-    if isinstance(problem.mode, SplitInPlace):
+    if isinstance(problem.mode, InPlaceMode):
         return interface.Split(lends_arguments=True)
     return interface.Split(problem.lanes) if problem.is_split else interface.Fused(problem.lanes)
 
 
-def _goal_of(problem: Problem, outer: Level | None, guarded: bool) -> Goal:
+def _goal_of(problem: Problem, outer: Level | None, has_strong_zeros: bool) -> Goal:
     if outer:
         return Goal.TRACE
     if problem.reports:
         return Goal.EXPLAIN
-    if guarded or problem.is_split or problem.structure or Role.DUPLICATED in problem.roles:  # it runs only once
+    if (
+        has_strong_zeros or problem.is_split or problem.structure or Role.DUPLICATED in problem.roles
+    ):  # it runs only once
         return Goal.RUN
     return Goal.TRY_ALL if problem.drops_result else Goal.TRY
 
@@ -210,22 +212,23 @@ def _uncleared(problem: Problem, level: Level, number: int) -> tuple[int, int, i
     return 2 + sum(widths.values()) + number, count, context.get_abi_sizeof(context.get_data_type(leaf.type.dtype))
 
 
+def _pipeline_for(problem: Problem, level: Level, program: Capture) -> Pipeline:
+    if level.outer:
+        return traceable(program.parallel_lines)
+    if problem.tape_limit is None:
+        return host(vector_bytes(), {} if level.structure else program.parallel_lines)
+    load_checkpoint_runtime()
+    return limited(Budget.within(problem.tape_limit), problem.is_replay, vector_bytes(), program.parallel_lines)
+
+
 def _build(
     module: Any, request: Request, program: Capture, problem: Problem, level: Level, is_for_disk: bool = False
 ) -> tuple[Derivative, Any]:
-    target = (
-        Traceable(vector_bytes(), program.parallel_lines)
-        if level.outer
-        else Host(vector_bytes(), {} if level.structure else program.parallel_lines)
-    )
-    if problem.tape_limit is not None:
-        target = Limited(Budget.within(problem.tape_limit), problem.is_replay, vector_bytes(), program.parallel_lines)
-        load_checkpoint_runtime()
     with faults_refused(source_of(problem.dispatcher)):
-        derivative = differentiate(module, request, target_machine(), target)
-    if isinstance(target, Traceable):
+        derivative = differentiate(module, request, target_machine(), _pipeline_for(problem, level, program))
+    if level.outer:
         library = program.around(request.root, derivative.text, level)
-        library.externals |= target.externals
+        library.externals |= derivative.externals
         return derivative, library
     load_runtime(bool(program.parallel_lines))
     native = [*program.real_functions.values(), *level.attachments]

@@ -102,7 +102,9 @@ def as_dispatcher(function: Any, **options: Any) -> Any:
     if front_end := front_end_of(function):
         raise IradError(f"this is for CPU functions, and {function!r} is {front_end.kind}. {front_end.advice}")
     if hasattr(function, "inspect_llvm"):
-        raise IradError(f"{function!r} cannot be differentiated again. Nest grad, jvp and hvp, which can.")
+        raise IradError(
+            f"{function!r} cannot be differentiated again. Nest the transforms without sparse=True, which can."
+        )
     if not isinstance(function, python_types.FunctionType):
         wrap = "Call it from a function of your own, such as `lambda x: np.sin(x)`, that Numba can compile."
         advice = wrap if callable(function) else "Pass the function itself, as in irad.grad(f)(x), not its result."
@@ -291,7 +293,7 @@ class Transformed(Generated):
         if (derivatives := stored.load_derivatives()) is None:
             return False
         for number, (name, derivative) in enumerate(derivatives):
-            replace(derivative, compile_guarded=partial(self._compile_guarded, argument_types, number)).publish(name)
+            replace(derivative, compile_fallback=partial(self._compile_fallback, argument_types, number)).publish(name)
         self._guard(argument_types, [*file.watches(), *self._captured_watches()], stored.guard)
         result = stored.load(file)
         self.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
@@ -300,10 +302,10 @@ class Transformed(Generated):
         self._cache_hits[argument_types] += 1
         return True
 
-    def _compile_guarded(self, argument_types: tuple[Any, ...], number: int) -> int:
-        compile_guarded = self.specialization(argument_types).derivatives[number].compile_guarded
-        assert compile_guarded is not None
-        return compile_guarded()
+    def _compile_fallback(self, argument_types: tuple[Any, ...], number: int) -> int:
+        compile_fallback = self.specialization(argument_types).derivatives[number].compile_fallback
+        assert compile_fallback is not None
+        return compile_fallback()
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         self._refresh()

@@ -27,15 +27,15 @@ from .._tree.leaves import Typed, gradient_type, member_of, pack
 from .cache.derivatives import cached_derivative
 from .cache.files import caching_in, folder_for
 from .cache.relocations import OVERRULED
-from .call_emitter import CallEmitter
+from .calls.call_emitter import CallEmitter
+from .calls.tangent_emitter import TangentEmitter
 from .derivative import CompiledDerivative, compile_derivative
 from .dispatch import Generated, NewRule, Specialization, follow_rules, model_with
 from .flat_values import FLAT_BUFFER
-from .modes import SplitInPlace
+from .modes import InPlaceMode
 from .native import Cleanup, with_cleanup
 from .problem import Problem
 from .selection import Selection, members
-from .tangent_emitter import TangentEmitter
 from .tapes.cotangents import OTHER_SHAPE, flat_cotangent
 from .tapes.recorder import Recorder
 from .tapes.replayed import ReplayedRecorder
@@ -224,7 +224,7 @@ class FlatTangentEntry(Entry):
 class ForwardEntry(Entry):
     def __init__(self, problem: Problem, outer: Level | None) -> None:
         super().__init__(problem, outer)
-        self.leading = 1 if isinstance(problem.mode, SplitInPlace) else 0
+        self.leading = 1 if isinstance(problem.mode, InPlaceMode) else 0
         self._name = f"tapes.{uuid.uuid4().hex}"
         bind(self._name + OVERRULED, 0)
 

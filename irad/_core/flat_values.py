@@ -9,7 +9,7 @@ from numba.np.arrayobj import _empty_nd_impl
 from .._emit import markers
 from .._tree.arrays import clear_array
 from .._tree.leaves import Path, Typed, has_floats, is_group, member_of, parts_of
-from .._tree.walk import KEY_BITS, Stream
+from .._tree.walk import KEY_BITS, FlatCursor
 
 FLAT_BUFFER = types.Array(types.float64, 1, "C")
 _MULTIPLIER = 2**40 + 435  # the 64-bit prime of the FNV hash
@@ -19,7 +19,7 @@ def new_buffer(context: Any, builder: Any, size: Any) -> Typed:
     return FLAT_BUFFER, _empty_nd_impl(context, builder, FLAT_BUFFER, [size])._getvalue()
 
 
-class FromFlat(Stream):
+class FromFlat(FlatCursor):
     """Overwrites the floats of a value with those of a buffer."""
 
     def scalar(self, value: Any) -> Any:
@@ -35,7 +35,7 @@ class FromFlat(Stream):
         return value
 
 
-class ToFlat(Stream):
+class ToFlat(FlatCursor):
     """Copies the floats of a value to a buffer, or only counts them, and digests the extents of what holds them."""
 
     def __init__(self, context: Any, builder: Any, data: Any = None, lanes: int = 1) -> None:

@@ -23,9 +23,9 @@ from typing import Any, TypeVar, cast
 from .._capture.level import Level
 from .._tree.leaves import Typed
 from ..passes.interface import Role, Structure
-from .call_emitter import count_buffered, inputs_of_call
+from .calls.call_emitter import count_buffered, inputs_of_call
 from .entries import Entry, FlatFusedEntry, FlatTangentEntry, ForwardEntry, FusedEntry, ReverseEntry, TangentEntry
-from .modes import GivenSeeds, Replay, Split, SplitInPlace, SweepMode, Tangent, UnitSeed
+from .modes import GivenSeeds, InPlaceMode, ReplayMode, SplitMode, SweepMode, TangentMode, UnitSeed
 from .problem import Problem
 from .selection import Selection
 
@@ -67,14 +67,14 @@ class Linearization:
 
     def tangent(self, result_like: Selection | None = None) -> TangentEntry:
         """If the result has the shapes of some inputs, as a gradient does, only its tangent is computed."""
-        return self._entry(TangentEntry, Tangent(drops_result=result_like is not None), result_like)
+        return self._entry(TangentEntry, TangentMode(drops_result=result_like is not None), result_like)
 
     def forward(self) -> ForwardEntry:
         return self._forward(None)
 
     def forward_in_place(self) -> ForwardEntry:
         """It takes the shadows of duplicated arrays first, each with its array's strides. Its tapes update those."""
-        return self._entry(ForwardEntry, SplitInPlace())
+        return self._entry(ForwardEntry, InPlaceMode())
 
     def reverse(self) -> ReverseEntry:
         is_in_place = Role.DUPLICATED in self.problem.roles
@@ -89,12 +89,12 @@ class Linearization:
 
     def input_count(self, context: Any, builder: Any, arguments: Typed) -> Any:
         """The number of floats that a flat buffer has lanes for."""
-        flat = replace(self.problem, mode=Tangent(lanes=1))
+        flat = replace(self.problem, mode=TangentMode(lanes=1))
         return count_buffered(flat, context, builder, self.inputs(context, builder, arguments))
 
     def _forward(self, lanes: int | None) -> ForwardEntry:
         runs_again = self.outer is not None or self.problem.options.tape_limit is not None
-        return self._entry(ForwardEntry, Replay(lanes) if runs_again else Split(lanes))
+        return self._entry(ForwardEntry, ReplayMode(lanes) if runs_again else SplitMode(lanes))
 
     def _reverse(self, forward: ForwardEntry) -> ReverseEntry:
         if (key := (ReverseEntry, forward)) not in self._entries:
@@ -116,7 +116,7 @@ class FlatLinearization:
 
     def tangent(self, drops_result: bool = False, structure: Structure | None = None) -> FlatTangentEntry:
         """It may overwrite the tangents if the function writes an argument."""
-        return self._whole._entry(FlatTangentEntry, Tangent(self.lanes, drops_result, structure))
+        return self._whole._entry(FlatTangentEntry, TangentMode(self.lanes, drops_result, structure))
 
     def forward(self) -> ForwardEntry:
         return self._whole._forward(self.lanes)

@@ -25,28 +25,28 @@ class GivenSeeds:
 
 
 @dataclass(frozen=True)
-class Replay:
+class ReplayMode:
     """Both sweeps in one call, after a plain call has had the function's effects. The seeds come without extents."""
 
     lanes: int | None = None
 
 
 @dataclass(frozen=True)
-class Split:
+class SplitMode:
     """The forward sweep returns an empty buffer for the seeds, and the reverse sweep is a call of its own."""
 
     lanes: int | None = None
 
 
 @dataclass(frozen=True)
-class SplitInPlace:
-    """As `Split`, but duplicated arrays use the caller's shadows, and all arguments are lent to the reverse sweep."""
+class InPlaceMode:
+    """As `SplitMode`, but duplicated arrays use the caller's shadows, and all arguments are lent to the reverse sweep."""
 
     lanes = None
 
 
 @dataclass(frozen=True)
-class Tangent:
+class TangentMode:
     """Forward mode. It returns a flat buffer of the outputs' tangents."""
 
     lanes: int | None = None
@@ -55,5 +55,5 @@ class Tangent:
     """What takes the place of numbers, to find a sparsity pattern."""
 
 
-SweepMode = UnitSeed | GivenSeeds | Replay | Split | SplitInPlace | Tangent
+SweepMode = UnitSeed | GivenSeeds | ReplayMode | SplitMode | InPlaceMode | TangentMode
 GRADIENT = UnitSeed()

@@ -12,7 +12,7 @@ from .._functions.variant import hidden_parameters
 from .._once import once
 from .._tree.leaves import Leaf, Path, gradient_type, has_floats, has_memory, holds, leaves_of, unreachable_floats
 from ..passes.interface import Role, Structure
-from .modes import GRADIENT, Replay, Split, SplitInPlace, SweepMode, Tangent
+from .modes import GRADIENT, InPlaceMode, ReplayMode, SplitMode, SweepMode, TangentMode
 from .options import DEFAULTS, Options
 
 
@@ -63,15 +63,15 @@ class Problem:
 
     @property
     def is_forward(self) -> bool:
-        return isinstance(self.mode, Tangent)
+        return isinstance(self.mode, TangentMode)
 
     @property
     def is_split(self) -> bool:
-        return isinstance(self.mode, Split | SplitInPlace)
+        return isinstance(self.mode, SplitMode | InPlaceMode)
 
     @property
     def is_replay(self) -> bool:
-        return isinstance(self.mode, Replay)
+        return isinstance(self.mode, ReplayMode)
 
     @property
     def is_pulled_later(self) -> bool:
@@ -87,11 +87,11 @@ class Problem:
 
     @property
     def drops_result(self) -> bool:
-        return isinstance(self.mode, Tangent) and self.mode.drops_result
+        return isinstance(self.mode, TangentMode) and self.mode.drops_result
 
     @property
     def structure(self) -> Structure | None:
-        return self.mode.structure if isinstance(self.mode, Tangent) else None
+        return self.mode.structure if isinstance(self.mode, TangentMode) else None
 
     @property
     def tape_limit(self) -> int | None:
@@ -127,7 +127,7 @@ class Problem:
 
     def is_direct(self, leaf: Leaf) -> bool:
         """Whether the caller provides the leaf's shadow. If not, its derivatives pass through a flat buffer."""
-        if isinstance(self.mode, SplitInPlace):
+        if isinstance(self.mode, InPlaceMode):
             return leaf.is_array and self.role(leaf) is Role.DUPLICATED
         return (leaf.is_array or leaf.is_number) and not (self.is_split or self.is_flat)
 

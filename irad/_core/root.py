@@ -18,7 +18,7 @@ from .._functions.captured import environment_slot
 from .._tree.arrays import byte_count, fields_of
 from .._tree.containers import DictEntries, ListItems
 from .._tree.leaves import Leaf, Path, Typed, extract, holds, insert, member_of, pack
-from .._tree.walk import Stream
+from .._tree.walk import FlatCursor
 from ..passes.analysis.views import VIEW
 from ..passes.interface import HANDLE_DATA, Argument, Role
 from .extensions import EXTENSIONS
@@ -164,7 +164,7 @@ class _Writer:
 
     def _seed(self, result: Typed, outputs: list[tuple[str, Typed]], seeds: Any, word: Any) -> list[Typed]:
         problem, context, builder, returned = self.problem, self.context, self.builder, []
-        count = Stream(context, builder, lanes=problem.lanes)
+        count = FlatCursor(context, builder, lanes=problem.lanes)
         for _, output in outputs if problem.is_forward or problem.is_pulled_later else ():
             count.visit(*output)
         if problem.is_replay:
@@ -185,7 +185,7 @@ class _Writer:
         return returned
 
 
-class _Import(Stream):
+class _Import(FlatCursor):
     """Makes a leaf's memory known to the passes, with shadows from the tape, and its floats inputs one by one.
 
     Constant floats are noted as stored too: reversing that leaves their shadows zero for another reverse sweep.
@@ -250,7 +250,7 @@ class _Import(Stream):
         return fields._getvalue()
 
 
-class _Seed(Stream):
+class _Seed(FlatCursor):
     name = ""
 
     def __init__(self, context: Any, builder: Any, seeds: Any, problem: Problem, result: Typed) -> None:

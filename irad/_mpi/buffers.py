@@ -30,7 +30,7 @@ def view(address: int, size: int, kind: int) -> Any:
     return np.frombuffer(MPI.buffer.fromaddress(address, size * dtype.itemsize), dtype)
 
 
-def take(shadow: int, size: int, kind: int) -> Any:
+def drain(shadow: int, size: int, kind: int) -> Any:
     """The cotangent of memory that was overwritten, whose shadow is thereby cleared."""
     numbers = view(shadow, size, kind)
     taken = numbers.copy()

@@ -7,7 +7,7 @@ import numpy as np
 from mpi4py import MPI
 from numba_mpi import Operator
 
-from .buffers import communicators, take, view
+from .buffers import communicators, drain, view
 
 _BYTE = ord(np.dtype(np.uint8).char)
 _OPERATORS = {Operator.SUM.value: MPI.SUM, Operator.MAX.value: MPI.MAX, Operator.MIN.value: MPI.MIN}
@@ -69,7 +69,7 @@ def pull_cotangents(
     source: int, target: int, source_size: int, target_size: int, kind: int, pattern: int, root: int, lanes: int
 ) -> int:
     arriving, total = view(0, source_size * lanes, kind), view(source, source_size * lanes, kind)
-    _apply(communicators()[1], -pattern, take(target, target_size * lanes, kind), arriving, root)
+    _apply(communicators()[1], -pattern, drain(target, target_size * lanes, kind), arriving, root)
     total += arriving
     return 0
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from .buffers import Misuse, communicators, take, view
+from .buffers import Misuse, communicators, drain, view
 
 SLOTS = 1024
 """The most receives that may be pending at once."""
@@ -173,7 +173,7 @@ def expect_cotangent(ticket: int, peer: int, size: int, kind: int, lanes: int) -
 
 def return_cotangent(shadow: int, ticket: int, peer: int, original: int, size: int, kind: int, lanes: int) -> int:
     """The mirror image of `deliver`."""
-    return _start_mirrored(communicators()[1].Isend, ticket, take(shadow, size * lanes, kind), lanes, peer, original)
+    return _start_mirrored(communicators()[1].Isend, ticket, drain(shadow, size * lanes, kind), lanes, peer, original)
 
 
 def finish_cotangent(shadow: int, started: int) -> int:

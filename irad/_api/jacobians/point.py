@@ -14,7 +14,7 @@ from ..._core.call import Call
 from ..._core.entries import Entry
 from ..._core.extensions import refuse_local_sweeps
 from ..._core.linearization import linearization_of
-from ..._core.modes import Tangent
+from ..._core.modes import TangentMode
 from ..._core.options import Options
 from ..._core.problem import Problem, require_floats, require_outputs, require_plain_inputs
 from ..._functions.captured import Captured
@@ -47,7 +47,7 @@ class Point(ExitStack):
         self.call, self.outputs_as_tuple = call, outputs_as_tuple
         roles = call.roles(wrt)
         self.problem = Problem(
-            function, tuple(call.types), roles, outputs=outputs, captured=captured, mode=Tangent(1), options=options
+            function, tuple(call.types), roles, outputs=outputs, captured=captured, mode=TangentMode(1), options=options
         )
         require_floats(self.problem)
         require_outputs(self.problem)
@@ -64,7 +64,7 @@ class Point(ExitStack):
 
     def is_a_gradient(self, model: Any) -> None:
         """The result is like `model`, and need not be computed."""
-        self.problem, self.result = replace(self.problem, mode=Tangent(1, drops_result=True)), model
+        self.problem, self.result = replace(self.problem, mode=TangentMode(1, drops_result=True)), model
 
     def forward(self, lanes: int, structure: Structure | None = None) -> Entry:
         return linearization_of(self.problem).flat(lanes).tangent(self.problem.drops_result, structure)
@@ -77,7 +77,7 @@ class Point(ExitStack):
         sweep = self.forward(tangents.shape[1], structure)
         is_only_sweep = structure is None and tangents.shape[1] >= self.size
         if self.problem.drops_result and sweep.derivative.calls_foreign_code and not is_only_sweep:
-            self.problem = replace(self.problem, mode=Tangent(1))  # it shows whether all sweeps agree
+            self.problem = replace(self.problem, mode=TangentMode(1))  # it shows whether all sweeps agree
             sweep = self.forward(tangents.shape[1], structure)
         stream = tangents.copy() if sweep.derivative.written else tangents
         return self._run(sweep, stream.view(float).ravel())[0].view(tangents.dtype).reshape(-1, tangents.shape[1])

@@ -44,27 +44,29 @@ class _Content:
     relocations: list[Relocation]
 
 
-def cached_derivative(problem: Problem, folder: str, guarded: bool = False) -> CompiledDerivative:
+def cached_derivative(problem: Problem, folder: str, has_strong_zeros: bool = False) -> CompiledDerivative:
     try:
-        file = CacheFile(folder, problem.dispatcher, problem.argument_types, (_description(problem), guarded), "irad")
+        file = CacheFile(
+            folder, problem.dispatcher, problem.argument_types, (_description(problem), has_strong_zeros), "irad"
+        )
         content = file.read()
     except Uncacheable as reason:
         warn_uncacheable(problem.dispatcher, problem.options, reason)
-        return compile_derivative(problem, guarded=guarded)
+        return compile_derivative(problem, has_strong_zeros=has_strong_zeros)
     if content:
         note(*file.watches())
         derivative = _loaded(content, file.fingerprint, folder)
     else:
-        derivative = compile_derivative(problem, guarded=guarded, is_for_disk=True)
+        derivative = compile_derivative(problem, has_strong_zeros=has_strong_zeros, is_for_disk=True)
         try:
             content = _save(problem, derivative, file)
         except Uncacheable as reason:
             warn_uncacheable(problem.dispatcher, problem.options, reason)
             return derivative
         _in_memory[derivative.name] = derivative
-    fallback = partial(_guarded_address, problem, folder)
+    fallback = partial(_fallback_address, problem, folder)
     stored = Stored(file.path, file.made_from) if name_no_function(content.relocations) else None
-    return replace(derivative, stored=stored, compile_guarded=fallback)
+    return replace(derivative, stored=stored, compile_fallback=fallback)
 
 
 def load_stored(stored: Stored) -> CompiledDerivative | None:
@@ -77,8 +79,8 @@ def load_stored(stored: Stored) -> CompiledDerivative | None:
 
 
 @global_compiler_lock
-def _guarded_address(problem: Problem, folder: str) -> int:
-    return cached_derivative(problem, folder, guarded=True).address
+def _fallback_address(problem: Problem, folder: str) -> int:
+    return cached_derivative(problem, folder, has_strong_zeros=True).address
 
 
 def _description(problem: Problem) -> object:
@@ -115,7 +117,7 @@ def _save(problem: Problem, derivative: CompiledDerivative, file: CacheFile) -> 
         library=None,
         program=derivative.program.facts(),
         level=replace(level, captured=(), attachments=[], inner={}),
-        compile_guarded=None,
+        compile_fallback=None,
     )
     environments = [each for each in map(lookup_environment, names) if each is not None and each.can_cache()]
     code, has_checkpoints = library.serialize_using_object_code(), problem.tape_limit is not None

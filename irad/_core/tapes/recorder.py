@@ -11,7 +11,7 @@ from ..._emit import markers
 from ..._runtime.link import late_address
 from ..._tree.leaves import Typed, member_of, pack
 from ..cache.relocations import OVERRULED
-from ..call_emitter import CallEmitter
+from ..calls.call_emitter import CallEmitter
 from ..derivative import CompiledDerivative
 from ..global_arrays import GlobalArrays
 from ..native import Cleanup, call_python, define, with_cleanup

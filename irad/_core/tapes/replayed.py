@@ -17,7 +17,7 @@ from ..._emit import markers
 from ..._emit.externals import RANDOM_STATES
 from ..._tree.arrays import clear_array, contiguous_copy, copy_into, fields_of
 from ..._tree.leaves import Leaf, Typed, holds, insert, leaves_of, member_of, pack
-from ..call_emitter import CallEmitter
+from ..calls.call_emitter import CallEmitter
 from ..derivative import CompiledDerivative
 from ..flat_values import FLAT_BUFFER, new_buffer
 from ..native import with_cleanup

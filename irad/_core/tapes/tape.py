@@ -45,11 +45,11 @@ class TapeType(types.Type):
     def pull_signature(self) -> Any:
         return self.gradients(self, FLAT_BUFFER)
 
-    def box(self, handle: Any) -> "Tape":
-        return Tape(self, handle)
+    def box(self, handle: Any) -> "BoxedTape":
+        return BoxedTape(self, handle)
 
 
-class Tape:
+class BoxedTape:
     """A tape in Python's hands."""
 
     def __init__(self, type: TapeType, handle: Any) -> None:

@@ -13,10 +13,10 @@ from ..._tree.arrays import allocate_like, clear_array, contiguous_copy, copy_in
 from ..._tree.clone import clone
 from ..._tree.leaves import Leaf, Typed, assemble, gradient_type, member_of, pack
 from ...passes.interface import Role
-from ..call_emitter import CallEmitter
+from ..calls.call_emitter import CallEmitter
 from ..derivative import CompiledDerivative
 from ..flat_values import FLAT_BUFFER, FromFlat, new_buffer
-from ..modes import SplitInPlace
+from ..modes import InPlaceMode
 from ..native import Cleanup, call_checked
 from ..problem import Problem
 from ..selection import members
@@ -56,7 +56,7 @@ class TapedRecorder(Recorder):
         tape = cgutils.alloca_once(builder, markers.I64)
         result, seeds = members(builder, call.run(admitted, fields_of(context, builder, derivatives).data, tape=tape))
         lent: Typed = types.none, context.get_dummy_value()
-        if isinstance(self.problem.mode, SplitInPlace):
+        if isinstance(self.problem.mode, InPlaceMode):
             lent = pack(context, builder, operands)
         for kept in (derivatives, models, lent):
             context.nrt.incref(builder, *kept)

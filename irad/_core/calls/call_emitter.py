@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from .._capture.fallback import NanSearch
-from .._capture.level import Level
-from .._emit import markers
-from .._emit.overlap import Layout, may_overlap_itself
-from .._errors import IradError
-from .._functions.captured import Captured, environment_slot
-from .._runtime.link import late_address
-from .._tree.arrays import (
+from ..._capture.fallback import FALLBACK, PROVIDER, NanSearch
+from ..._capture.level import Level
+from ..._emit import markers
+from ..._emit.overlap import Layout, may_overlap_itself
+from ..._errors import IradError
+from ..._functions.captured import Captured, environment_slot
+from ..._runtime.link import late_address
+from ..._tree.arrays import (
     allocate_like,
     clear_array,
     contiguous_copy,
@@ -28,20 +28,20 @@ from .._tree.arrays import (
     fields_of,
     prefer_huge_pages,
 )
-from .._tree.clone import clone
-from .._tree.leaves import Leaf, Path, Typed, assemble, extract, gradient_type, member_of
-from .._tree.strided import allocate_with_gaps, copy_if, is_strided
-from .._tree.walk import Stream
-from ..passes.interface import Role
-from .aliases import AliasCheck
+from ..._tree.clone import clone
+from ..._tree.leaves import Leaf, Path, Typed, assemble, extract, gradient_type, member_of
+from ..._tree.strided import allocate_with_gaps, copy_if, is_strided
+from ..._tree.walk import FlatCursor
+from ...passes.interface import Role
+from ..aliases import AliasCheck
+from ..derivative import CompiledDerivative, clears_own_shadow
+from ..flat_values import FLAT_BUFFER, FromFlat, new_buffer
+from ..modes import GivenSeeds, InPlaceMode
+from ..native import call_checked, refuse_if
+from ..problem import Problem
+from ..root import root_signature
+from ..selection import members
 from .copies import Copies
-from .derivative import CompiledDerivative, clears_own_shadow
-from .flat_values import FLAT_BUFFER, FromFlat, new_buffer
-from .modes import GivenSeeds, SplitInPlace
-from .native import call_checked, refuse_if
-from .problem import Problem
-from .root import root_signature
-from .selection import members
 
 _NULL = markers.POINTER(None)
 _NO_SHADOWS: Typed = None, None
@@ -131,11 +131,11 @@ class CallEmitter:
         if self.derivative.level.outer:
             context.add_linking_libs([self.derivative.library])
             return call_checked(context, builder, name, sig, args, self.finish)
-        if self.derivative.guarded:
+        if self.derivative.has_strong_zeros:
             return call_checked(context, builder, late_address(builder, name), sig, args, self.finish)
-        guarded = late_address(builder, name + ".guarded")
-        is_hopeful = cgutils.is_null(builder, guarded)
-        first = builder.select(is_hopeful, late_address(builder, name), guarded)
+        fallback = late_address(builder, name + FALLBACK)
+        is_hopeful = cgutils.is_null(builder, fallback)
+        first = builder.select(is_hopeful, late_address(builder, name), fallback)
         results = cgutils.alloca_once_value(builder, call_checked(context, builder, first, sig, args, self.finish))
         with builder.if_then(is_hopeful):
             search = NanSearch(context, builder, bool(self.derivative.program.parallel_lines))
@@ -143,12 +143,12 @@ class CallEmitter:
                 search.visit(*derivative)
             with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, builder.load(search.found))):
                 context.nrt.decref(builder, sig.return_type, builder.load(results))
-                builder.store(self._run_guarded(args), results)
+                builder.store(self._run_fallback(args), results)
         return builder.load(results)
 
-    def _run_guarded(self, args: list[Any]) -> Any:
+    def _run_fallback(self, args: list[Any]) -> Any:
         context, builder = self.context, self.builder
-        provide = late_address(builder, self.derivative.name + ".compile")
+        provide = late_address(builder, self.derivative.name + PROVIDER)
         address = builder.call(builder.bitcast(provide, ir.FunctionType(markers.POINTER, []).as_pointer()), [])
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, address)):
             self.finish()
@@ -178,7 +178,7 @@ class CallEmitter:
                 value, address = values[twin], addresses[twin]
             elif not problem.is_direct(leaf):
                 pass
-            elif isinstance(problem.mode, SplitInPlace):
+            elif isinstance(problem.mode, InPlaceMode):
                 address = fields_of(self.context, builder, member_of(builder, shadows, leaf.path)).data
             elif leaf.is_number:
                 address = self._number_shadow(leaf, value)
@@ -307,7 +307,7 @@ def inputs_of_call(problem: Problem, outer: Level | None, context: Any, builder:
 
 def count_buffered(problem: Problem, context: Any, builder: Any, inputs: Typed) -> Any:
     """The size of the flat buffer of tangents or derivatives."""
-    count = Stream(context, builder, lanes=problem.lanes)
+    count = FlatCursor(context, builder, lanes=problem.lanes)
     for leaf in problem.buffered_leaves:
         count.visit(*member_of(builder, inputs, leaf.path))
     return count.position

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from .._errors import IradError
-from .._tree.leaves import Leaf, has_floats
-from .._tree.strided import holds_strided, is_strided
-from .derivative import CompiledDerivative
-from .problem import Problem
+from ..._errors import IradError
+from ..._tree.leaves import Leaf, has_floats
+from ..._tree.strided import holds_strided, is_strided
+from ..derivative import CompiledDerivative
+from ..problem import Problem
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from typing import Any
 from numba.core import cgutils, types
 from numba.np.arrayobj import populate_array
 
-from .._emit import markers
-from .._errors import IradError
-from .._tree.arrays import allocate_like, clear_array, contiguous_type, element_pointers, fields_of, shape_of
-from .._tree.clone import clone
-from .._tree.leaves import Leaf, Typed, extract, gradient_type, is_group, member_of, pack
+from ..._emit import markers
+from ..._errors import IradError
+from ..._tree.arrays import allocate_like, clear_array, contiguous_type, element_pointers, fields_of, shape_of
+from ..._tree.clone import clone
+from ..._tree.leaves import Leaf, Typed, extract, gradient_type, is_group, member_of, pack
+from ..flat_values import FromFlat, Misfit, ToFlat, converts, matching_part, new_buffer, skeleton
+from ..selection import members
 from .call_emitter import CallEmitter
-from .flat_values import FromFlat, Misfit, ToFlat, converts, matching_part, new_buffer, skeleton
-from .selection import members
 
 
 class TangentEmitter(CallEmitter):

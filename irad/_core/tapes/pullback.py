@@ -12,21 +12,21 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.extending import lower_builtin, register_model
 from numba.core.typing import signature
 
-from .._capture.level import Level
-from .._functions.tree_dispatch import from_native
-from .._functions.watch import Watch
-from .._tree.leaves import Typed, has_floats
-from .._tree.values import in_order_of
-from .dispatch import NewRule, Specialization, Transformed, model_with
-from .entries import ForwardEntry, pull
-from .flat_values import digest_of
-from .modes import Split
-from .problem import Problem
-from .seed_buffer import SeedBuffer, with_zeros
-from .selection import Selection, members
-from .tapes.cotangents import OTHER_SHAPE
-from .tapes.tape import Tape, TapeModel, TapeType
-from .tapes.taped import FailedTape
+from ..._capture.level import Level
+from ..._functions.tree_dispatch import from_native
+from ..._functions.watch import Watch
+from ..._tree.leaves import Typed, has_floats
+from ..._tree.values import in_order_of
+from ..dispatch import NewRule, Specialization, Transformed, model_with
+from ..entries import ForwardEntry, pull
+from ..flat_values import digest_of
+from ..modes import SplitMode
+from ..problem import Problem
+from ..seed_buffer import SeedBuffer, with_zeros
+from ..selection import Selection, members
+from .cotangents import OTHER_SHAPE
+from .tape import BoxedTape, TapeModel, TapeType
+from .taped import FailedTape
 
 _call_natively = Dispatcher.__call__
 
@@ -52,7 +52,7 @@ class PullDispatcher(Transformed):
     def __init__(self, vjp: Transformed, argument_types: tuple[Any, ...], parts: Sequence[str], is_bare: bool) -> None:
         self.vjp, self.argument_types, self.parts, self.is_bare = vjp, argument_types, parts, is_bare
         self.token = uuid.uuid4().hex[:16]
-        self.problem = Problem(vjp.differentiated, (), (), Split())
+        self.problem = Problem(vjp.differentiated, (), (), SplitMode())
         usual = inspect.Parameter.POSITIONAL_OR_KEYWORD
         model = model_with([inspect.Parameter(name, usual) for name in ("tape", "cotangent")])
         model.__name__ = model.__qualname__ = "pullback"
@@ -136,7 +136,7 @@ def _test_for(type: Any) -> Callable[[Any], bool]:
     return lambda value: value is None and not has_floats(type)
 
 
-class Pullback(Tape):
+class Pullback(BoxedTape):
     """Gives the derivatives for a cotangent with the structure of the result. A plain 0 stands for zeros."""
 
     _numba_type_: PullbackType
