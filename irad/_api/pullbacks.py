@@ -55,6 +55,7 @@ class VjpDispatcher(_MakesPullbacks):
             result, pullback = super().__call__(*args, **keywords)
         except TypeError as error:
             if len(args) > len(self._signature.parameters):
+                error.add_note(f"Pass the arguments of {self.__name__}{self._signature}, and no more.")
                 error.add_note("This returns (result, pullback), and the cotangent goes to the pullback.")
             raise
         pullback.result = result

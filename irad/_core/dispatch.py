@@ -393,7 +393,7 @@ class Transformed(Generated):
         chosen = [given_type(type) if n in passed_always else type for n, type in enumerate(argument_types)]
         if not function._can_compile:  # an explicit signature may turn an integer into a float
             declared = resolve_overload(function, tuple(chosen)).signature.args
-            chosen = [type if has_floats(type) else wanted for type, wanted in zip(chosen, declared, strict=True)]
+            chosen = list(map(_as_declared, chosen, declared))
         passed = [part.dispatcher for type in argument_types for part in _functions_in(type)]
         sources = list(map(source_of, [function, *passed]))
         for variable in outer.captured if outer else ():  # as inputs here too, they are not compiled in as constants
@@ -402,6 +402,11 @@ class Transformed(Generated):
         problem = Problem(function, tuple(chosen), roles, captured=captured, options=self.options)
         require_floats(problem)
         return problem
+
+
+def _as_declared(given: Any, declared: Any) -> Any:
+    """An address stays an integer, so that the passes see where the pointer comes from."""
+    return given if has_floats(given) or declared == types.voidptr else declared
 
 
 def _functions_in(type: Any) -> list[Any]:

@@ -40,7 +40,7 @@ class SplitMode:
 
 @dataclass(frozen=True)
 class InPlaceMode:
-    """As `SplitMode`, but duplicated arrays use the caller's shadows, and all arguments are lent to the reverse sweep."""
+    """As `SplitMode`, but duplicated arrays use the caller's shadows, and the arguments are lent to the tape."""
 
     lanes = None
 

@@ -55,7 +55,7 @@ class ReplayedRecorder(Recorder):
                     f"{occasion} a pullback runs the function again, and cannot wind back the generator in {leaf.type}"
                 )
                 raise problem.refusal(text, "Pass the Generator as an argument of its own.")
-            if self.is_traced and holds(leaf.type, (types.CPointer, types.RawPointer, types.IteratorType)):
+            if holds(leaf.type, (types.CPointer, types.RawPointer, types.IteratorType)):
                 raise problem.refusal(f"{occasion} a pullback copies the arguments, but no {leaf.type}", advice)
         if self.is_traced and derivative.has_foreign_effects:
             text = (
