@@ -11,9 +11,9 @@ from support import refused
 
 import irad
 from irad._runtime.available import memory_bounds
+from irad.passes.calculus.partials import function_of
 from irad.passes.codegen.instructions import math_symbol
 from irad.passes.ir.types import F32, F64
-from irad.passes.rules import function_of
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other C libraries may have no `gamma`")
