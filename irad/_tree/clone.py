@@ -14,6 +14,7 @@ from .._emit import markers
 from .arrays import contiguous_copy
 from .leaves import Typed, is_group, map_leaves, parts_of
 from .nodes import cloned
+from .pooled.type import PooledType
 from .walk import fields_address
 
 
@@ -22,6 +23,8 @@ def clone(context: Any, builder: Any, original: Typed) -> Any:
     type, value = original
     if is_group(type):
         return map_leaves(context, builder, original, lambda leaf: (leaf[0], clone(context, builder, leaf)))[1]
+    if isinstance(type, PooledType):
+        return clone(context, builder, (type.as_tuple, value))
     if isinstance(type, types.Array):
         return contiguous_copy(context, builder, original)[1]
     if isinstance(type, types.Optional):

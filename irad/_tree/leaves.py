@@ -10,6 +10,7 @@ from typing import Any
 from numba.core import types
 from numba.core.datamodel import default_manager
 
+from .pooled.type import PooledType
 from .tree_type import TreeType
 from .treedef import LEAF, TreeDef
 from .treedef import Path as Path
@@ -43,6 +44,8 @@ def parts_of(type: Any) -> list[Any]:
     """The types of what a value holds."""
     if is_group(type):
         return list(type.types)
+    if isinstance(type, PooledType):
+        return [type.as_tuple]
     if isinstance(type, types.Record):
         return [field.type for field in type.fields.values()]
     if isinstance(type, types.Array | types.List | types.ListType):
@@ -69,6 +72,15 @@ def has_memory(type: Any) -> bool:
 def keeps_its_shape(type: Any) -> bool:
     """Whether no call can change how many floats a value holds."""
     return not holds(type, (types.Optional, *CONTAINERS))
+
+
+def skeleton(type: Any) -> object:
+    """What two types have in common if their floats lie in the same order."""
+    if isinstance(type, types.Number):
+        return isinstance(type, types.Complex)
+    parts = [skeleton(part) for part in parts_of(type) if has_floats(part)]
+    keys = type.fingerprint if isinstance(type, PooledType) else isinstance(type, types.DictType)
+    return getattr(type, "ndim", None), keys, parts
 
 
 def unreachable_floats(type: Any) -> list[Any]:
@@ -123,6 +135,8 @@ def gradient_type(type: Any) -> Any:
         return types.none
     if is_group(type):
         return group_like(type, [gradient_type(member) for member in type.types])
+    if isinstance(type, PooledType):
+        return type.as_gradient()
     if isinstance(type, types.Array):
         return types.Array(type.dtype, type.ndim, "F" if type.layout == "F" else "C")
     return type.copy(reflected=False) if isinstance(type, types.List) else type

@@ -33,7 +33,7 @@ from .pooled.vector import Vector
 _TYPED_FLAGS = 0x0503  # NumPy's C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED and WRITEABLE
 _ONE_TYPE = frozenset({float, complex, bool, str, type(None), np.float64, np.float32, np.int64})
 _MOST_KNOWN = 1024
-_known_types: dict[tuple[Hashable, ...], "TreeType"] = {}
+_known_types: dict[tuple[Hashable, ...], Any] = {}
 
 
 @dataclass(slots=True)
@@ -47,16 +47,21 @@ class Tree:
 
     @property
     def _numba_type_(self) -> "TreeType":
-        if self._type is None:
-            key = (self.kind, self.fields, *type_key(self.values))
-            self._type = _known_types.get(key) or self._new_type(key)
-        return self._type
+        return quick_typeof(self) if self._type is None else self._type  # type: ignore[no-any-return]
 
-    def _new_type(self, key: tuple[Hashable, ...]) -> "TreeType":
+
+def quick_typeof(native: Any) -> Any:
+    """As `typeof`, for a tree."""
+    key = tuple(type_key((native,)))
+    if (found := _known_types.get(key)) is None:
         if len(_known_types) > _MOST_KNOWN:
             _known_types.clear()
-        _known_types[key] = TreeType(self.kind, self.fields, [typeof(value) for value in self.values])
-        return _known_types[key]
+        is_tree = isinstance(native, Tree)
+        found = TreeType(native.kind, native.fields, list(map(typeof, native.values))) if is_tree else typeof(native)
+        _known_types[key] = found
+    if type(native) is Tree:
+        native._type = found
+    return found
 
 
 def type_key(values: Iterable[Any]) -> list[Hashable]:

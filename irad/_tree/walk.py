@@ -11,6 +11,7 @@ from .._emit import markers
 from .arrays import element_pointers, shape_of
 from .containers import DictEntries, ListItems
 from .leaves import CONTAINERS, Path, extract, has_floats, has_memory, insert, is_group, parts_of
+from .pooled.type import PooledType
 from .records import float_fields
 
 Slot = tuple[int, Any, list[Any]]
@@ -50,6 +51,9 @@ class Walk:
             for index, member in enumerate(type.types):
                 part = self.visit(member, builder.extract_value(value, index), (*path, index))
                 value = builder.insert_value(value, part, index)
+        elif isinstance(type, PooledType):
+            self._length(type, markers.I64(type.fingerprint))  # as with the keys of a typed dict
+            value = self.visit(type.as_tuple, value, path)
         elif isinstance(type, types.Float | types.Complex):
             for place, _ in markers.scalars(value.type):
                 part = self.scalar(extract(builder, value, place))
@@ -94,6 +98,13 @@ class Walk:
             for index, member in enumerate(type.types):
                 start, to = (markers.member(builder, p, (index,)) for p in (source, target))
                 self._slot(member, start, to, (*path, index))
+        elif isinstance(type, types.Optional):  # an absent value must not be written back, as it may hold anything
+            optional = context.data_model_manager[type]
+            flag, data = ((optional.get_field_position(name),) for name in ("valid", "data"))
+            is_valid = cgutils.as_bool_bit(builder, builder.load(markers.member(builder, source, flag)))
+            self._length(type, builder.zext(is_valid, markers.I64))
+            with builder.if_then(is_valid):
+                self._slot(type.type, *(markers.member(builder, p, data) for p in (source, target)), path)
         elif has_floats(type) or has_memory(type):
             model = context.data_model_manager[type]
             value = self.visit(type, model.load_from_data_pointer(builder, source), path)
