@@ -8,7 +8,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import types
 
-from ..passes.interface import Again
+from ..passes.interface import ReplayPolicy
 from . import markers
 from .overrides import Lowering, overrides, returns_float
 
@@ -30,7 +30,7 @@ def _print(original: Lowering, context: Any, builder: Any, sig: Any, args: Seque
         return original(context, inner, sig, values)
 
     context.active_code_library.prints = True
-    return context.outline(builder, types.none, args, emit, [], Again.SKIPPED)
+    return context.outline(builder, types.none, args, emit, [], ReplayPolicy.SKIPPED)
 
 
 def _changes_dtype(sig: Any) -> bool:

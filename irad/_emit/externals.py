@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..passes.interface import EXTENT, RANDOM_EXTENT, Again, Effect, External
+from ..passes.interface import EXTENT, RANDOM_EXTENT, Effect, External, ReplayPolicy
 
 _INERT = External(Effect.INERT)
 _CHANGE_CONTAINERS = (
@@ -42,5 +42,6 @@ _KNOWN = {
     **dict.fromkeys(("numba_signbit", "numba_signbitf", "printf", "memcmp", EXTENT, RANDOM_EXTENT), _INERT),
 }
 EXTERNALS = {
-    name: replace(each, again=Again.SKIPPED if name == "printf" else Again.RUNS) for name, each in _KNOWN.items()
+    name: replace(each, replay_policy=ReplayPolicy.SKIPPED if name == "printf" else ReplayPolicy.RUNS)
+    for name, each in _KNOWN.items()
 }

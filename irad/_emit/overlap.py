@@ -51,6 +51,17 @@ class Layout:
             high = builder.add(high, builder.select(negative, I64(0), span))
         return low, high
 
+    def repetition(self, builder: Any) -> tuple[Any, Any]:
+        """The longest stride, and the bytes that the other axes cover at each step of it."""
+        period, longest_span = I64(0), I64(0)
+        for signed_stride, span in zip(self.strides, self.spans(builder), strict=True):
+            stride = _magnitude(builder, signed_stride)
+            is_longer = builder.and_(builder.icmp_signed(">", stride, period), cgutils.is_not_null(builder, span))
+            period = builder.select(is_longer, stride, period)
+            longest_span = builder.select(is_longer, _magnitude(builder, span), longest_span)
+        low, high = self.extent(builder)
+        return period, builder.sub(builder.sub(high, low), longest_span)
+
     def meets(self, builder: Any, other: "Layout") -> Any:
         """Whether the two ranges of addresses overlap."""
         (low, high), (other_low, other_high) = self.extent(builder), other.extent(builder)
@@ -62,6 +73,10 @@ class Layout:
         return builder.bitcast(
             cgutils.alloca_once_value(builder, cgutils.pack_array(builder, numbers)), I64.as_pointer()
         )
+
+
+def _magnitude(builder: Any, value: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", value, I64(0)), builder.neg(value), value)
 
 
 def share_memory(context: Any, builder: Any, left: Layout, right: Layout) -> Any:
@@ -86,11 +101,8 @@ def _ask(context: Any, builder: Any, described: Any) -> Any:
 
 def may_overlap_itself(builder: Any, layout: Layout) -> Any:
     """False if every axis steps over all that the axes with shorter strides cover."""
-
-    def magnitude(value: Any) -> Any:
-        return builder.select(builder.icmp_signed("<", value, I64(0)), builder.neg(value), value)
-
-    strides, spans = list(map(magnitude, layout.strides)), list(map(magnitude, layout.spans(builder)))
+    strides = [_magnitude(builder, stride) for stride in layout.strides]
+    spans = [_magnitude(builder, span) for span in layout.spans(builder)]
     overlaps = cgutils.false_bit
     for axis, stride in enumerate(strides):
         covered = layout.itemsize

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from .._emit.markers import I64
-from ..passes.interface import Again
+from ..passes.interface import ReplayPolicy
 from .arrays import element_pointers
 from .leaves import Path, Typed, has_floats
 from .walk import Walk
@@ -55,4 +55,4 @@ def checksum(context: Any, builder: Any, part: Typed) -> Any:
         walk.visit(part[0], values[0])
         return inner.load(walk.total)
 
-    return context.outline(builder, types.int64, [part[1]], emit, [], Again.RUNS)
+    return context.outline(builder, types.int64, [part[1]], emit, [], ReplayPolicy.RUNS)

@@ -128,7 +128,7 @@ def test_shared_leaves_are_refused_only_if_they_are_written():
     gradient = grad(overwrite)(p)
     close([gradient["k2"], gradient["k3"]], [[2, 0], [0, 1]])
     p["k3"] = p["k0"]
-    with refused("k0", "k3", "shares memory"):
+    with refused("k0", "shares memory", "k3"):
         grad(overwrite)(p)
     assert p["k0"][0] == 2.0
 

@@ -13,6 +13,9 @@ class Vector(types.List):
         super().__init__(dtype, reflected)
         self.name = f"vector of {self.name}"
 
+    def __unliteral__(self) -> "Vector":
+        return self  # as an item of another container, it would turn into a plain list
+
 
 register_model(Vector)(models.ListModel)
 
