@@ -13,7 +13,7 @@ from numba.core.dispatcher import Dispatcher
 
 from .captured import current_value, outside_names
 from .rule import codes_in, rule_of
-from .variant import _Lifted, hidden_parameters
+from .variant import Lifted, hidden_parameters
 
 _VERSIONED = ("numba", "numpy", "irad")
 _SIMPLE = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, types.Type, type(...))
@@ -64,7 +64,7 @@ class Fingerprint:
         elif isinstance(value, type) and issubclass(value, BaseException | tuple):
             self._add(value.__module__, value.__qualname__, getattr(value, "_fields", ()))
             self._value(getattr(value.__new__, "__defaults__", None), attributes)
-        elif isinstance(value, _Lifted):
+        elif isinstance(value, Lifted):
             self._add("lifted")
         else:
             raise Uncacheable(f"it uses a {type(value).__name__}")

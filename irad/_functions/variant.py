@@ -35,7 +35,7 @@ class SharedVariable(Exception):
     """A callee may read a variable in `wrt`, and the derivative for a hidden parameter would leave that out."""
 
 
-class _Lifted:
+class Lifted:
     """Stands where a lifted variable was. Numba has no type for it, so a use that `_Lift` misses does not compile."""
 
 
@@ -53,7 +53,7 @@ def with_parameters(reading: Reading, lifted: list[Variable]) -> Any:
 
     def value_of(kind: Kind, name: str) -> Any:
         variable = Variable(kind, name)
-        return _Lifted() if variable in lifted and variable not in reading.in_objmode else reading.values.get(variable)
+        return Lifted() if variable in lifted and variable not in reading.in_objmode else reading.values.get(variable)
 
     names = [name for kind, name, attributes in reading.values if kind is Kind.GLOBAL and not attributes]
     scope = {name: value for name in names if (value := value_of(Kind.GLOBAL, name)) is not UNDEFINED}
