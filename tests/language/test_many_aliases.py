@@ -8,6 +8,7 @@ from support import close, leaks, refused
 
 import irad
 from irad._emit import sweep_line
+from irad._tree.footprints import overlapping_pairs
 
 
 @njit
@@ -60,3 +61,13 @@ def test_the_search_misses_no_overlap_and_clears_columns():
         cleared += not found
     assert cleared > 500
     assert not may_overlap([row(n, 50, 9, 1) for n in range(50)])
+
+
+def test_overlapping_pairs_are_those_of_numpy():
+    memory, rng = np.zeros(100), np.random.default_rng(0)
+    arrays = [
+        memory[start : start + size][::step] for start, size, step in rng.integers([0, 0, 1], [95, 9, 4], (40, 3))
+    ]
+    arrays += [memory[50:40:-3], np.zeros(3)]
+    want = [(i, j) for i in range(42) for j in range(i + 1, 42) if np.shares_memory(arrays[i], arrays[j])]
+    assert want and overlapping_pairs(arrays) == want

@@ -8,12 +8,14 @@ the items of a vector may differ in type. Each is then a tuple of optionals, one
 A member that is pooled itself counts as one leaf, so reading it copies nothing.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from numba.core import types
 
+from ..._errors import refusal
 from ..leaves import Path, flatten_type, group_like, has_floats, holds, is_group, leaves_of
 from ..tree_type import TreeType
 from .type import PooledType, digest
@@ -102,3 +104,10 @@ def _fingerprint(group: Any) -> int:
     slots = pools_of(group).slots
     floats = [leaf for leaf in leaves_of(group, "") if has_floats(leaf.type)]
     return digest(repr([(leaf.name, slots[leaf.path].case, getattr(leaf.type, "fingerprint", 0)) for leaf in floats]))
+
+
+def require_spread(results: Iterable[Any]) -> None:
+    """For results whose cotangents come in a later call, which could not fall back on spreading them."""
+    if any(holds(type, PooledType) and has_floats(type) for type in results):
+        problem = "this function returns or writes a tree with hundreds of leaves, and a pullback cannot take those"
+        raise refusal(problem, "Return only the parts that you need, or keep the arrays in a numba.typed.List.", None)
