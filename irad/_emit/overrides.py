@@ -3,6 +3,8 @@
 An override takes Numba's implementation ahead of the usual arguments, and leaves the value to it wherever it can.
 """
 
+import importlib
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -14,6 +16,12 @@ _Override = Callable[..., Any]
 _OVERRIDES: dict[object, tuple[Callable[[Any], bool], _Override]] = {}
 _UFUNC_OVERRIDES: dict[object, list[tuple[str, _Override]]] = {}
 _FOREIGN_OVERRIDES: list[_Override] = []
+_DEFERRED: dict[str, str] = {}
+
+
+def defer_overrides(package: str, module: str) -> None:
+    """Has `module`, which registers the overrides for an optional package, imported once that package has been."""
+    _DEFERRED[package] = module
 
 
 def overrides(*keys: object, when: Callable[[Any], bool] = lambda sig: True) -> Callable[[_Override], _Override]:
@@ -47,6 +55,8 @@ def lower_known_foreign(address: int | None, context: Any, builder: Any, sig: An
 
 
 def override_for(function: Any, sig: Any, original: Any) -> Lowering | None:
+    for package in [package for package in _DEFERRED if package in sys.modules]:
+        importlib.import_module(_DEFERRED.pop(package))
     key = function.typing_key if isinstance(function, types.BoundFunction | types.Function) else function
     applies, override = _OVERRIDES.get(key, (None, None))
     if applies is None or override is None or not applies(sig):
