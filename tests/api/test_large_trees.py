@@ -156,7 +156,8 @@ def test_many_fields(make):
 def test_what_only_a_spread_tree_can_do():
     def f(p):
         total = 0.0
-        for value in literal_unroll(p["all"]):
+        values = p["all"]
+        for value in literal_unroll(values):
             total += np.sum(value)
         return total
 
