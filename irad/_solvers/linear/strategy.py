@@ -1,6 +1,7 @@
 """Chooses how to solve a system, by its size, its sparsity and how fast an iteration gains digits.
 
     small                       factor it as a dense matrix
+    on a few diagonals          store it, and go on with products that cost less
     large                       iterate, for as long as that converges fast
     sparse                      factor it; where that would take long, iterate for about as long first
     neither                     iterate; where the matrix fits in memory, factor it if that fails
@@ -15,7 +16,8 @@ import numpy as np
 from ..faults import Fault, SolveError
 from .factors import Balanced, Factors, factoring_cost
 from .krylov import Accuracy, Method, bicgstab, conjugate_gradients, gmres, refine
-from .probing import recover_sparse
+from .probing import Recovered, recover_sparse
+from .stencil import Stencil, recover_stencil
 from .system import Product, System, Vector, norm, random_vectors
 
 _SMALL = 128
@@ -25,16 +27,17 @@ _BRIEF, _PATIENT = 20, 3000
 _DIGITS = 13
 
 
-@dataclass(frozen=True)
-class _Known:
+@dataclass
+class _Findings:
     """What is kept of the last matrix. Lanes, higher orders and the steps of a linear model all meet it again."""
 
     signature: Vector
-    factors: Factors | None
-    is_regular: bool
+    factors: Factors | None = None
+    stencil: tuple[Stencil, "_Solver"] | None = None
+    is_regular: bool = False
 
 
-_last: dict[bool, _Known] = {}
+_last: dict[bool, _Findings] = {}
 
 
 def forget_factors() -> None:
@@ -54,43 +57,63 @@ def solve_linear(
         return np.zeros(rhs.size)
     with np.errstate(all="ignore"):  # an iteration that breaks down is told by its residual
         system = System(product, rhs.size, epsilon, is_symmetric)
-        if not (system.is_finite and np.isfinite(scale)):
+        if not (np.isfinite(system.signature).all() and np.isfinite(scale)):
             return np.full(rhs.size, np.nan)
-        solver = _Solver(system, _last.pop(is_transposed, None))
+        findings = _last.pop(is_transposed, None)  # no other thread gets them meanwhile
+        if findings is None or not np.array_equal(findings.signature, system.signature):
+            findings = _Findings(system.signature)
+        solver = _Solver(system, findings)
         solution = solver.solve(rhs / scale)
         # Where a singular system has solutions at all, they give the same gradient, but each another tangent.
         if not is_transposed:
             solver.require_regular()
-        _last[is_transposed] = _Known(system.signature, solver.factors, solver.is_regular)
-        scaled: Vector = solution * scale
-        return scaled
+        _last[is_transposed] = findings
+        solution *= scale
+        return solution
 
 
 class _Solver:
-    def __init__(self, system: System, last: _Known | None) -> None:
-        self.system = system
+    def __init__(self, system: System, findings: _Findings) -> None:
+        self.system, self.findings = system, findings
         self.accuracy = Accuracy.of_residual(system.epsilon)
-        is_same = last is not None and np.array_equal(last.signature, system.signature)
-        self.factors = last.factors if last and is_same else None
-        self.is_regular = bool(last and is_same and last.is_regular)
 
     def require_regular(self) -> None:
         """A random right-hand side has no solution if the matrix is singular."""
-        if not self.is_regular:
+        if not self.findings.is_regular:
             _, noise = random_vectors(self.system.size)
-            self.solve(noise * self.system.row_norms)
-            self.is_regular = True
+            self.solve(noise * np.abs(self.system.signature))
+            self.findings.is_regular = True
 
     def solve(self, rhs: Vector) -> Vector:
-        if not self.system.row_norms.all() and not self.system.better_row_norms().all():
+        if not self.system.signature.all() and not self.system.better_row_norms().all():
             raise SolveError(Fault.SINGULAR)
-        for attempt in (self._with_factors, self._briefly, self._as_sparse, self._patiently, self._as_dense):
+        attempts = self._with_factors, self._as_stencil, self._briefly, self._as_sparse, self._patiently, self._as_dense
+        for attempt in attempts:
             if (solution := attempt(rhs)) is not None:
                 return solution
         raise SolveError(Fault.SINGULAR if self.system.size <= _LARGE else Fault.NOT_CONVERGED)
 
+    def _as_stencil(self, rhs: Vector) -> Vector | None:
+        system, findings = self.system, self.findings
+        if system.size <= _SMALL or system.matrix is not None:
+            return None
+        if findings.stencil is None:
+            if (stencil := recover_stencil(system)) is None:
+                return None
+            stored = System(stencil.matrix.dot, system.size, system.epsilon, system.is_said_symmetric, stencil.matrix)
+            findings.stencil = stencil, _Solver(stored, _Findings(stored.signature))
+        stencil, solver = findings.stencil
+        try:
+            solution = solver.solve(rhs)
+        except SolveError:  # it may lack an entry that is small, but multiplies an unknown in small units
+            return None
+        if not stencil.predicts(solution, system.product(solution)):
+            return None
+        findings.is_regular |= solver.findings.is_regular
+        return solution
+
     def _with_factors(self, rhs: Vector) -> Vector | None:
-        if (factors := self.factors) is None:
+        if (factors := self.findings.factors) is None:
             return None
 
         def preconditioned(vector: Vector) -> Vector:
@@ -117,7 +140,10 @@ class _Solver:
 
     def _as_sparse(self, rhs: Vector) -> Vector | None:
         system = self.system
-        if system.size <= _SMALL or (recovered := recover_sparse(system)) is None:
+        if system.size <= _SMALL:
+            return None
+        recovered = recover_sparse(system) if system.matrix is None else Recovered(system.matrix.tocsc(), True)
+        if recovered is None:
             return None
         try:
             balanced = Balanced(recovered.matrix)
@@ -126,12 +152,12 @@ class _Solver:
                 solution = self._scaled(rhs, balanced.rows, balanced.columns, min(patience, _PATIENT))
                 if solution is not None:
                     return solution
-            self.factors = Factors(balanced, system.epsilon)
+            self.findings.factors = Factors(balanced, system.epsilon)
         except SolveError:
             if recovered.is_complete and system.size > _LARGE:
                 raise
             return None
-        self.is_regular = recovered.is_complete
+        self.findings.is_regular = recovered.is_complete
         return self._with_factors(rhs)
 
     def _patiently(self, rhs: Vector) -> Vector | None:
@@ -148,8 +174,8 @@ class _Solver:
     def _as_dense(self, rhs: Vector) -> Vector | None:
         if self.system.size > _LARGE:
             return None
-        self.factors = Factors(Balanced(self.system.as_matrix()), self.system.epsilon)
-        self.is_regular = True
+        self.findings.factors = Factors(Balanced(self.system.as_matrix()), self.system.epsilon)
+        self.findings.is_regular = True
         return self._with_factors(rhs)
 
     def _scaled(self, rhs: Vector, rows: Vector, columns: Vector, patience: int) -> Vector | None:

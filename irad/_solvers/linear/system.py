@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ..._once import once
 
 Vector: TypeAlias = NDArray[np.float64]
 Product: TypeAlias = Callable[[Vector], Vector]
@@ -24,18 +26,28 @@ def norm(vector: Vector) -> float:
 
 
 class System:
-    def __init__(self, product: Product, size: int, epsilon: float, is_symmetric: bool) -> None:
-        """`epsilon` is the precision of the products."""
-        self.product, self.size, self.epsilon = product, size, epsilon
-        first, second = random_vectors(size)
-        self.signature = product(first)
+    def __init__(self, product: Product, size: int, epsilon: float, is_symmetric: bool, matrix: Any = None) -> None:
+        """`epsilon` is the precision of the products. `matrix` is SciPy's, if it is known."""
+        self.product, self.size, self.epsilon, self.matrix = product, size, epsilon, matrix
+        self.is_said_symmetric = is_symmetric
+        self._probes = random_vectors(size)
+        self.signature = product(self._probes[0])
         """Two matrices that agree on it are the same, but for a chance too small to matter."""
-        other = product(second)
-        self.row_norms = np.sqrt(self.signature**2 + other**2)
+
+    @once
+    def _second_image(self) -> Vector:
+        return self.product(self._probes[1])
+
+    @once
+    def row_norms(self) -> Vector:
         """Rough estimates."""
-        asymmetry = abs(second @ self.signature - first @ other)
-        self.is_symmetric = is_symmetric or asymmetry <= epsilon**0.7 * norm(self.row_norms)
-        self.is_finite = bool(np.isfinite(self.signature).all())
+        return np.sqrt(self.signature**2 + self._second_image**2)
+
+    @once
+    def is_symmetric(self) -> bool:
+        first, second = self._probes
+        asymmetry = abs(second @ self.signature - first @ self._second_image)
+        return self.is_said_symmetric or bool(asymmetry <= self.epsilon**0.7 * norm(self.row_norms))
 
     def better_row_norms(self) -> Vector:
         """Within a small factor, so that dividing by them does not spoil a matrix whose rows are alike."""
