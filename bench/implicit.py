@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit
 
 import irad
+from irad._solvers.linear import forget_factors
 
 SIZE = 200_000
 MOST_SOLVES = 2.5
@@ -58,7 +59,7 @@ def misfit(diagonal: Any, b: Any) -> float:
 def seconds(call: Callable[[], object]) -> float:
     times = []
     for _ in range(5):
-        irad._solvers.linear.forget_factors()
+        forget_factors()  # or the next solve would find the same matrix stored
         start = time.process_time()
         call()
         times.append(time.process_time() - start)

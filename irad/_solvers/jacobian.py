@@ -1,21 +1,17 @@
 """What compiled code can do with an equation's Jacobian. Intrinsics cost no compilation of their own."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from numba.core import types
 from numba.extending import intrinsic
 
-from .._api.transforms import grad, jvp
-from .._capture.rule_calls.parts import CompiledPart
 from .._emit import markers
-from .._rules.library.routes import jit_inner
 from .._tree.arrays import allocate_like, clear_array, fields_of
-from .._tree.leaves import Typed, member_of
+from .._tree.leaves import Typed
 from .equation import Equation, JacobianType
 from .faults import Fault
-from .vectors import ARRAY, data_of, dot, to_vector
+from .vectors import ARRAY
 
 
 def typed(sig: Any, values: Sequence[Any]) -> list[Typed]:
@@ -55,57 +51,3 @@ def require_square(typing_context: Any, jacobian: JacobianType, unknowns: Any, r
         return context.get_dummy_value()
 
     return types.none(jacobian, unknowns, residual), emit
-
-
-def product(context: Any, builder: Any, point: Sequence[Typed], vector: Typed) -> Typed:
-    """A new reference to J v, or to J^T v. `point` is the Jacobian, the arguments, the answer and its unknowns.
-
-    Either takes only its own mode of the residual, so a residual with rules for one mode serves that mode.
-    """
-    operands = [*point, vector]
-    jacobian = point[0][0]
-    derivative = _pull() if jacobian.is_transposed else _push()
-    returned = CompiledPart.of(derivative, [type for type, _ in operands], "a product").call(context, builder, operands)
-    if jacobian.is_transposed:
-        return returned
-    context.nrt.decref(builder, *member_of(builder, returned, (0,)))
-    return member_of(builder, returned, (1,))
-
-
-@cache
-def _push() -> Any:
-    return jvp(_residual, "unknowns")
-
-
-@cache
-def _pull() -> Any:
-    return grad(_weighted_residual, "unknowns")
-
-
-@jit_inner
-def _residual(jacobian: Any, args: Any, answer: Any, unknowns: Any) -> Any:
-    return _evaluate(jacobian, args, answer, unknowns, None)
-
-
-@jit_inner
-def _weighted_residual(jacobian: Any, args: Any, answer: Any, unknowns: Any, weights: Any) -> Any:
-    return _evaluate(jacobian, args, answer, unknowns, weights)
-
-
-@intrinsic
-def _evaluate(typing_context: Any, jacobian: JacobianType, args: Any, answer: Any, unknowns: Any, weights: Any) -> Any:
-    """The residual as a vector, or its dot product with weights."""
-    equation = jacobian.equation
-
-    def emit(context: Any, builder: Any, sig: Any, values: Sequence[Any]) -> Any:
-        _, args, answer, unknowns, weights = typed(sig, values)
-        tree = equation.evaluate(context, builder, args, answer, data_of(context, builder, unknowns))
-        if weights[0] == types.none:
-            _, value = to_vector(context, builder, [tree], equation.vector_type)
-        else:
-            value = dot(context, builder, tree, data_of(context, builder, weights))
-        context.nrt.decref(builder, *tree)
-        return value
-
-    type = equation.vector_type if weights == types.none else types.float64
-    return type(jacobian, args, answer, unknowns, weights), emit

@@ -1,7 +1,6 @@
 """Hands a large system to `linear`, with a C function by which that calls back for the products."""
 
 import ctypes
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,9 @@ from .._emit import markers
 from .._tree.arrays import fields_of
 from .._tree.leaves import Typed
 from .faults import Fault, SolveError
-from .jacobian import product
 from .linear import solve_linear
 from .linear.system import Vector
+from .products import Products
 from .python_calls import call_python
 from .vectors import ARRAY, gather
 
@@ -27,43 +26,46 @@ class _ProductError(Exception):
     """The residual's derivative has raised, with this status of Numba's."""
 
 
-def solve_in_python(context: Any, builder: Any, point: Sequence[Typed], vector: Typed) -> Any:
+def solve_in_python(context: Any, builder: Any, products: Products, vector: Typed) -> Any:
     """Overwrites a right-hand side with the solution. Returns a `Fault`."""
-    jacobian = point[0][0]
-    function = _write_product(context, builder.module, point)
-    environment = cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, [value for _, value in point]))
+    equation = products.jacobian.equation
+    held = cgutils.pack_struct(builder, [value for _, value in (vector, *products.operands)])
+    environment = cgutils.alloca_once_value(builder, held)
+    function = _write_product(context, builder.module, products, environment.type)
     _, error_type, *_ = function.function_type.args
     error = cgutils.alloca_once(builder, error_type.pointee, zfill=True)
     code = cgutils.alloca_once_value(builder, markers.I32(0))
     addresses = [(types.intp, builder.ptrtoint(each, cgutils.intp_t)) for each in (function, environment, error, code)]
-    flags = jacobian.is_transposed, jacobian.equation.root.is_symmetric
-    settings = [(types.boolean, cgutils.bool_t(flag)) for flag in flags]
-    epsilon = types.float64, ir.DoubleType()(jacobian.equation.epsilon)
-    fault = call_python(context, builder, _solve, [vector, *addresses, *settings, epsilon], types.intp)
+    settings = [
+        (types.boolean, cgutils.bool_t(products.jacobian.is_transposed)),
+        (types.boolean, cgutils.bool_t(bool(equation.root.is_symmetric))),
+        (types.float64, ir.DoubleType()(equation.epsilon)),
+    ]
+    fault = call_python(context, builder, _solve, [vector, *addresses, *settings], types.intp)
     with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, builder.load(code))):
-        status = dict.fromkeys(callconv.Status._fields) | {
-            "code": builder.load(code),
-            "excinfoptr": builder.load(error),
-        }
+        status = dict.fromkeys(callconv.Status._fields)
+        status.update(code=builder.load(code), excinfoptr=builder.load(error))
         context.call_conv.return_status_propagate(builder, callconv.Status(**status))
     return fault
 
 
-def _write_product(context: Any, module: Any, point: Sequence[Typed]) -> Any:
-    """status (result, error, environment, vector, image), which starts as a function of Numba's does."""
+def _write_product(context: Any, module: Any, products: Products, environment_type: Any) -> Any:
+    """status (result, error, environment, vector, image), which starts as a function of Numba's does.
+
+    The environment holds an array of the right size, and then the products' operands.
+    """
     leading = context.call_conv.get_function_type(types.none, ()).args
-    layout = ir.LiteralStructType([value.type for _, value in point])
-    type = ir.FunctionType(markers.I32, [*leading, layout.as_pointer(), _DOUBLES, _DOUBLES])
-    function = ir.Function(module, type, module.get_unique_name("root.product"))
+    signature = ir.FunctionType(markers.I32, [*leading, environment_type, _DOUBLES, _DOUBLES])
+    function = ir.Function(module, signature, module.get_unique_name("root.product"))
     function.linkage = "internal"
     builder = ir.IRBuilder(function.append_basic_block())
     *_, environment, source, target = function.args
-    held = builder.load(environment)
-    own = [(type, builder.extract_value(held, index)) for index, (type, _) in enumerate(point)]
-    vector = fields_of(context, builder, own[-1])  # the unknowns have its size
+    model, *values = cgutils.unpack_tuple(builder, builder.load(environment))
+    operands = [(type, value) for (type, _), value in zip(products.operands, values, strict=True)]
+    vector = fields_of(context, builder, (ARRAY, model))
     vector.data = source
     vector.meminfo = vector.meminfo.type(None)
-    image = product(context, builder, own, (ARRAY, vector._getvalue()))
+    image = Products(products.jacobian, operands).times(context, builder, (ARRAY, vector._getvalue()))
     gather(context, builder, [image], target)
     context.nrt.decref(builder, *image)
     builder.ret(markers.I32(0))
@@ -76,8 +78,8 @@ def _solve(
     environment: int,
     error: int,
     code: int,
-    is_transposed: int,
-    is_symmetric: int,
+    is_transposed: bool,
+    is_symmetric: bool,
     epsilon: float,
 ) -> int:
     native = _Product(address)
@@ -90,8 +92,9 @@ def _solve(
         return image
 
     try:
-        options = {"is_transposed": bool(is_transposed), "is_symmetric": bool(is_symmetric)}
-        vector[:] = solve_linear(multiply, vector, epsilon=epsilon, **options)
+        vector[:] = solve_linear(
+            multiply, vector, is_transposed=is_transposed, is_symmetric=is_symmetric, epsilon=epsilon
+        )
     except SolveError as failure:
         return failure.fault
     except _ProductError as failure:

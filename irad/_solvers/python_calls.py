@@ -52,6 +52,8 @@ def _boxed(context: Any, builder: Any, api: Any, arg: Typed) -> Any:
         return held
     if isinstance(type, types.Float):
         return api.float_from_double(value)
+    if isinstance(type, types.Boolean):
+        return api.bool_from_bool(value)
     if not isinstance(type, types.Array):
         return api.long_from_longlong(context.cast(builder, value, type, types.int64))
     dtype = api.unserialize(api.serialize_object(as_dtype(type.dtype).str))

@@ -16,7 +16,7 @@ from .._capture.rule_calls.callee import Callee
 from .._capture.rule_calls.contract import UndeclaredWrites
 from .._capture.rule_calls.memory import can_change, private_copy
 from .._capture.rule_calls.overlap import harmful_overlaps, overlap_of
-from .._capture.rule_calls.parts import CompiledPart
+from .._capture.rule_calls.parts import call_own
 from .._capture.rule_calls.real import RealCall
 from .._capture.rule_calls.state import uses_argument
 from .._emit import markers
@@ -90,8 +90,7 @@ def _stepped(callee: Callee, equation: Equation, args: Typed, answer: Typed, unk
     tree = equation.evaluate(context, builder, args, answer, data_of(context, builder, unknowns))
     residual = to_vector(context, builder, [tree], equation.vector_type)
     operands = [(equation.jacobian, context.get_dummy_value()), args, answer, unknowns, residual]
-    part = CompiledPart.of(correction, [type for type, _ in operands], "a Newton step")
-    step = part.call(context, builder, operands)
+    step = call_own(context, builder, correction, operands)
     unknowns = subtract_from(context, builder, unknowns, step)
     for temporary in (tree, residual, step):
         context.nrt.decref(builder, *temporary)

@@ -11,7 +11,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from .._capture.rule_calls.memory import private_copy
-from .._capture.rule_calls.parts import CompiledPart
+from .._capture.rule_calls.parts import CompiledPart, call_own
 from .._capture.rule_calls.search import any_float, is_nonzero, is_not_finite
 from .._emit import markers
 from .._tree.arrays import contiguous_copy, fields_of
@@ -20,8 +20,9 @@ from .._tree.leaves import Typed, member_of
 from .dense import eliminate
 from .equation import Equation, JacobianType, paths_not_left_out
 from .faults import Fault
-from .jacobian import product, refuse_if, typed, zero_vector
+from .jacobian import refuse_if, typed, zero_vector
 from .large import solve_in_python
+from .products import Products, slope_at
 from .vectors import ARRAY, Overwrite, count_floats, data_of, empty_vector, gather, to_vector
 
 _NATIVE = 32
@@ -83,7 +84,7 @@ class _Solve:
 
     def _by_division(self, rhs: Typed) -> Typed:
         builder = self.builder
-        _, slope = product(self.context, builder, self.point, (types.float64, _DOUBLE(1)))
+        slope = slope_at(self.context, builder, self.point)
         self._fail_if(builder.fcmp_ordered("==", slope, _DOUBLE(0)), Fault.SINGULAR)
         return rhs[0], builder.fdiv(rhs[1], slope)
 
@@ -91,14 +92,16 @@ class _Solve:
         context, builder = self.context, self.builder
         solution = contiguous_copy(context, builder, rhs)
         size = fields_of(context, builder, rhs).nitems
+        products = Products.at(context, builder, self.point)
         with builder.if_else(builder.icmp_signed("<=", size, size.type(_NATIVE))) as (small, large):
             with small:
-                self._by_elimination(solution, size)
+                self._by_elimination(products, solution, size)
             with large:
-                builder.store(solve_in_python(context, builder, self.point, solution), self.fault)
+                builder.store(solve_in_python(context, builder, products, solution), self.fault)
+        products.release(context, builder)
         return solution
 
-    def _by_elimination(self, solution: Typed, size: Any) -> None:
+    def _by_elimination(self, products: Products, solution: Typed, size: Any) -> None:
         context, builder = self.context, self.builder
         matrix_and_vector = builder.mul(size, builder.add(size, size.type(1)))
         work = empty_vector(context, builder, builder.mul(matrix_and_vector, size.type(2)))
@@ -107,7 +110,7 @@ class _Solve:
         with cgutils.for_range(builder, size) as loop:
             entry = builder.gep(data_of(context, builder, unit), [loop.index])
             builder.store(_DOUBLE(1), entry)
-            column = product(context, builder, self.point, unit)
+            column = products.times(context, builder, unit)
             builder.store(_DOUBLE(0), entry)
             start = builder.gep(data_of(context, builder, work), [builder.mul(loop.index, size)])
             gather(context, builder, [column], start)
@@ -119,8 +122,8 @@ class _Solve:
                 cgutils.memset(builder, data_of(context, builder, solution), builder.mul(size, size.type(8)), 0xFF)
             with finite:
                 operands = [work, solution, (types.float64, _DOUBLE(self.equation.epsilon))]
-                part = CompiledPart.of(eliminate, [type for type, _ in operands], "elimination")
-                self._fail_if(builder.not_(part.call(context, builder, operands)[1]), Fault.SINGULAR)
+                _, is_regular = call_own(context, builder, eliminate, operands)
+                self._fail_if(builder.not_(is_regular), Fault.SINGULAR)
         for temporary in (work, unit):
             context.nrt.decref(builder, *temporary)
 

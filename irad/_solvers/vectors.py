@@ -61,27 +61,9 @@ def gather(context: Any, builder: Any, parts: Sequence[Typed], data: Any) -> Non
         cursor.visit(*part)
 
 
-def dot(context: Any, builder: Any, tree: Typed, data: Any) -> Any:
-    cursor = _Dot(context, builder, data)
-    cursor.visit(*tree)
-    return builder.load(cursor.total)
-
-
 class _Gather(FlatCursor):
     def scalar(self, value: Any) -> Any:
         self.builder.store(markers.resize(self.builder, value, ir.DoubleType()), self.advance())
-        return value
-
-
-class _Dot(FlatCursor):
-    def __init__(self, context: Any, builder: Any, data: Any) -> None:
-        super().__init__(context, builder, data)
-        self.total = cgutils.alloca_once_value(builder, ir.DoubleType()(0))
-
-    def scalar(self, value: Any) -> Any:
-        builder = self.builder
-        term = builder.fmul(markers.resize(builder, value, ir.DoubleType()), builder.load(self.advance()))
-        builder.store(builder.fadd(builder.load(self.total), term), self.total)
         return value
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import cgutils, types
 
 from ..._compat.compiled import Compiled
 from ..._emit import markers
@@ -35,6 +35,7 @@ from .references import arrays_read_in_place
 from .shadow import ShadowTarget
 from .state import EntryState
 
+_SINGLE_PRECISION = (types.float32, types.complex64)
 _serial_numbers = itertools.count()
 
 
@@ -136,6 +137,7 @@ def _mark(
         tangent=site,
         is_for_all_orders=False,
         rereads=(first_cell,) if cells else (),
+        singles=tuple(n for n, place in enumerate(inputs, first_input) if place.target.dtype in _SINGLE_PRECISION),
     )
     library.levels[name] = level
 

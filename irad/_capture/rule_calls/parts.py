@@ -50,3 +50,10 @@ class CompiledPart:
         with cgutils.if_unlikely(builder, status.is_error):
             context.call_conv.return_status_propagate(builder, status)
         return returned
+
+
+def call_own(context: Any, builder: Any, dispatcher: Any, args: Sequence[Typed]) -> Typed:
+    """Compiles one of irad's own functions for exactly these types, and calls it."""
+    argument_types = tuple(type for type, _ in args)
+    part = CompiledPart(dispatcher, resolve_overload(dispatcher, argument_types), argument_types)
+    return part.call(context, builder, args)

@@ -1,4 +1,7 @@
-"""Solves a linear system that is known only by its products with vectors. This is Python, so nothing is compiled."""
+"""Solves a linear system that is known only by its products with vectors.
+
+It is Python, and compiles nothing for each residual.
+"""
 
 from .strategy import forget_factors, solve_linear
 

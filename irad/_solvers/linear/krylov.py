@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+from numba import njit
 
 from .system import Product, Vector, norm, random_vectors
 
@@ -38,6 +39,16 @@ class Progress:
 Method: TypeAlias = Callable[[Product, Vector, Progress], Vector]
 
 
+@njit(nogil=True, fastmath={"reassoc"})
+def _combine(target: Vector, own_weight: float, other: Vector, weight: float) -> float:
+    """target = own_weight * target + weight * other, in one pass where NumPy takes three. Returns its square."""
+    square = 0.0
+    for i in range(target.size):
+        target[i] = own_weight * target[i] + weight * other[i]
+        square += target[i] * target[i]
+    return square
+
+
 def conjugate_gradients(product: Product, rhs: Vector, progress: Progress) -> Vector:
     solution = np.zeros_like(rhs)
     residual = rhs.copy()
@@ -46,40 +57,34 @@ def conjugate_gradients(product: Product, rhs: Vector, progress: Progress) -> Ve
     while True:
         image = product(direction)
         step = square / (direction @ image)
-        residual -= np.multiply(image, step, out=image)
-        solution += np.multiply(direction, step, out=image)
-        previous, square = square, residual @ residual
+        previous, square = square, _combine(residual, 1.0, image, -step)
+        _combine(solution, 1.0, direction, step)
         if progress.is_over(np.sqrt(square)):
             return solution
-        direction *= square / previous
-        direction += residual
+        _combine(direction, square / previous, residual, 1.0)
 
 
 def bicgstab(product: Product, rhs: Vector, progress: Progress) -> Vector:
     solution = np.zeros_like(rhs)
     residual = rhs.copy()
     direction = rhs.copy()
-    scratch = np.empty_like(rhs)
     # The usual choice, `rhs` itself, breaks down at once on a triangular matrix and a unit vector.
     shadow, _ = random_vectors(rhs.size)
     overlap = shadow @ residual
     while True:
         image = product(direction)
         step = overlap / (shadow @ image)
-        solution += np.multiply(direction, step, out=scratch)
-        residual -= np.multiply(image, step, out=scratch)
-        if progress.is_over(norm(residual)):
+        _combine(solution, 1.0, direction, step)
+        if progress.is_over(np.sqrt(_combine(residual, 1.0, image, -step))):
             return solution
         smoothed = product(residual)
         weight = (smoothed @ residual) / (smoothed @ smoothed)
-        solution += np.multiply(residual, weight, out=scratch)
-        residual -= np.multiply(smoothed, weight, out=scratch)
-        if progress.is_over(norm(residual)):
+        _combine(solution, 1.0, residual, weight)
+        if progress.is_over(np.sqrt(_combine(residual, 1.0, smoothed, -weight))):
             return solution
         previous, overlap = overlap, shadow @ residual
-        direction -= np.multiply(image, weight, out=scratch)
-        direction *= (overlap / previous) * (step / weight)
-        direction += residual
+        _combine(direction, 1.0, image, -weight)
+        _combine(direction, (overlap / previous) * (step / weight), residual, 1.0)
 
 
 def gmres(product: Product, rhs: Vector, progress: Progress) -> Vector:

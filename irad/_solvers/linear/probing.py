@@ -29,14 +29,11 @@ class Recovered(NamedTuple):
 
 
 def recover_sparse(system: System) -> Recovered | None:
-    """None if the matrix is not sparse, or SciPy is not there to factor it."""
+    """None if the matrix is not sparse."""
     per_column = _typical_column_length(system)
     if per_column > min(_MOST_PER_COLUMN, system.size // 8):
         return None
-    try:
-        from scipy.sparse import csc_array
-    except ImportError:
-        return None
+    from scipy.sparse import csc_array
 
     def as_matrix(entries: list[tuple[Any, Any, Vector]]) -> Any:
         rows, columns, values = map(np.concatenate, zip(*entries, strict=True))

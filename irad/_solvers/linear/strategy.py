@@ -10,6 +10,7 @@ Whichever it is, a solution counts only once the true products confirm it.
 """
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -73,9 +74,12 @@ def solve_linear(
 
 
 class _Solver:
-    def __init__(self, system: System, findings: _Findings) -> None:
-        self.system, self.findings = system, findings
+    def __init__(self, system: System, findings: _Findings, stored: Stencil | None = None) -> None:
+        """`stored` is the system's matrix, if that is what its products come from."""
+        self.system, self.findings, self.stored = system, findings, stored
         self.accuracy = Accuracy.of_residual(system.epsilon)
+        # Where the matrix fits, it takes `size` products to form.
+        self._patience = _PATIENT if system.size > _LARGE else system.size // (2 * _DIGITS)
 
     def require_regular(self) -> None:
         """A random right-hand side has no solution if the matrix is singular."""
@@ -95,13 +99,13 @@ class _Solver:
 
     def _as_stencil(self, rhs: Vector) -> Vector | None:
         system, findings = self.system, self.findings
-        if system.size <= _SMALL or system.matrix is not None:
+        if system.size <= _SMALL or self.stored:
             return None
         if findings.stencil is None:
             if (stencil := recover_stencil(system)) is None:
                 return None
-            stored = System(stencil.matrix.dot, system.size, system.epsilon, system.is_said_symmetric, stencil.matrix)
-            findings.stencil = stencil, _Solver(stored, _Findings(stored.signature))
+            stored = System(stencil.product, system.size, system.epsilon, system.is_said_symmetric)
+            findings.stencil = stencil, _Solver(stored, _Findings(stored.signature), stencil)
         stencil, solver = findings.stencil
         try:
             solution = solver.solve(rhs)
@@ -140,16 +144,16 @@ class _Solver:
 
     def _as_sparse(self, rhs: Vector) -> Vector | None:
         system = self.system
-        if system.size <= _SMALL:
+        if system.size <= _SMALL or not find_spec("scipy"):
             return None
-        recovered = recover_sparse(system) if system.matrix is None else Recovered(system.matrix.tocsc(), True)
+        recovered = Recovered(self.stored.as_sparse(), is_complete=True) if self.stored else recover_sparse(system)
         if recovered is None:
             return None
         try:
             balanced = Balanced(recovered.matrix)
-            patience = int(factoring_cost(recovered.matrix) / _DIGITS)
+            patience = min(int(factoring_cost(recovered.matrix) / _DIGITS), self._patience)
             if patience > _BRIEF:
-                solution = self._scaled(rhs, balanced.rows, balanced.columns, min(patience, _PATIENT))
+                solution = self._scaled(rhs, balanced.rows, balanced.columns, patience)
                 if solution is not None:
                     return solution
             self.findings.factors = Factors(balanced, system.epsilon)
@@ -164,12 +168,10 @@ class _Solver:
         system = self.system
         if system.size <= _SMALL:
             return None
-        # Where the matrix fits, it takes `size` products to form.
-        patience = _PATIENT if system.size > _LARGE else system.size // (2 * _DIGITS)
         norms = system.better_row_norms()
         if norms.max() < 100 * norms.min():
             norms = np.ones(system.size)
-        return self._scaled(rhs, 1 / norms, np.ones(system.size), patience)
+        return self._scaled(rhs, 1 / norms, np.ones(system.size), self._patience)
 
     def _as_dense(self, rhs: Vector) -> Vector | None:
         if self.system.size > _LARGE:

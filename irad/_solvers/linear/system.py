@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,9 +26,9 @@ def norm(vector: Vector) -> float:
 
 
 class System:
-    def __init__(self, product: Product, size: int, epsilon: float, is_symmetric: bool, matrix: Any = None) -> None:
-        """`epsilon` is the precision of the products. `matrix` is SciPy's, if it is known."""
-        self.product, self.size, self.epsilon, self.matrix = product, size, epsilon, matrix
+    def __init__(self, product: Product, size: int, epsilon: float, is_symmetric: bool) -> None:
+        """`epsilon` is the precision of the products."""
+        self.product, self.size, self.epsilon = product, size, epsilon
         self.is_said_symmetric = is_symmetric
         self._probes = random_vectors(size)
         self.signature = product(self._probes[0])

@@ -1,0 +1,90 @@
+"""Emits the products of an equation's Jacobian, or of its transpose, with vectors.
+
+Either takes only its own mode of the residual, so a residual with rules for one mode serves that mode.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from numba.core import types
+from numba.extending import intrinsic
+
+from .._api.transforms import grad, jvp
+from .._api.vjp import vjp
+from .._capture.rule_calls.parts import call_own
+from .._rules.library.routes import jit_inner
+from .._tree.leaves import Typed, member_of
+from .equation import JacobianType
+from .jacobian import typed
+from .vectors import data_of, to_vector
+
+
+class Products:
+    """`operands` are new references to all that a product needs beside its vector."""
+
+    def __init__(self, jacobian: JacobianType, operands: list[Typed]) -> None:
+        self.jacobian, self.operands = jacobian, operands
+
+    @staticmethod
+    def at(context: Any, builder: Any, point: list[Typed]) -> "Products":
+        """`point` is the Jacobian, the arguments, the answer and its unknowns."""
+        (jacobian, _), *_ = point
+        if not jacobian.is_transposed:
+            for part in point:
+                context.nrt.incref(builder, *part)
+            return Products(jacobian, point)
+        # One tape serves every transposed product.
+        both = call_own(context, builder, _derivative(vjp), point)
+        context.nrt.decref(builder, *member_of(builder, both, (0,)))
+        return Products(jacobian, [member_of(builder, both, (1,))])
+
+    def times(self, context: Any, builder: Any, vector: Typed) -> Typed:
+        """A new reference."""
+        if self.jacobian.is_transposed:
+            return call_own(context, builder, _pull_back, [*self.operands, vector])
+        both = call_own(context, builder, _derivative(jvp), [*self.operands, vector])
+        context.nrt.decref(builder, *member_of(builder, both, (0,)))
+        return member_of(builder, both, (1,))
+
+    def release(self, context: Any, builder: Any) -> None:
+        for operand in self.operands:
+            context.nrt.decref(builder, *operand)
+
+
+def slope_at(context: Any, builder: Any, point: list[Typed]) -> Any:
+    """The Jacobian of one real equation, with no tape to keep."""
+    (jacobian, _), *_ = point
+    if jacobian.is_transposed:
+        return call_own(context, builder, _derivative(grad), point)[1]
+    one = types.float64, context.get_constant(types.float64, 1.0)
+    return builder.extract_value(call_own(context, builder, _derivative(jvp), [*point, one])[1], 1)
+
+
+@cache
+def _derivative(transform: Any) -> Any:
+    return transform(_residual, "unknowns")
+
+
+@jit_inner
+def _pull_back(pullback: Any, cotangent: Any) -> Any:
+    return pullback(cotangent)
+
+
+@jit_inner
+def _residual(jacobian: Any, args: Any, answer: Any, unknowns: Any) -> Any:
+    return _evaluate(jacobian, args, answer, unknowns)
+
+
+@intrinsic
+def _evaluate(typing_context: Any, jacobian: JacobianType, args: Any, answer: Any, unknowns: Any) -> Any:
+    equation = jacobian.equation
+
+    def emit(context: Any, builder: Any, sig: Any, values: Sequence[Any]) -> Any:
+        _, args, answer, unknowns = typed(sig, values)
+        tree = equation.evaluate(context, builder, args, answer, data_of(context, builder, unknowns))
+        _, vector = to_vector(context, builder, [tree], equation.vector_type)
+        context.nrt.decref(builder, *tree)
+        return vector
+
+    return unknowns(jacobian, args, answer, unknowns), emit

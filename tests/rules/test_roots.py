@@ -1,0 +1,300 @@
+"""`defroot`. Each solver here has a path with the wrong slope, or none, and an equation with a closed form."""
+
+import ctypes
+import ctypes.util
+import math
+import pickle
+import subprocess
+import sys
+from collections import namedtuple
+
+import numpy as np
+import pytest
+from numba import njit, objmode, prange
+from numba.typed import List
+from support import close, leaks, refused, vector
+
+import irad
+
+long = pytest.mark.long
+
+
+def cube_root():
+    @njit
+    def bisect(a):
+        low, high = 0.0, 1.0 + a
+        for _ in range(64):
+            middle = 0.5 * (low + high)
+            low, high = (middle, high) if middle**3 < a else (low, middle)
+        return low
+
+    irad.defroot(bisect)(lambda a, root: root**3 - a)
+    return bisect
+
+
+def test_a_scalar_root_to_third_order():
+    root = cube_root()
+    assert irad.value_and_grad(root)(8.0) == (root(8.0), pytest.approx(1 / 12))
+    close(irad.hvp(root)(8.0, 1.0), -2 / 9 / 32)
+    close(irad.grad(irad.grad(irad.grad(root)))(8.0), 10 / 27 / 256)
+
+
+@long
+def test_roots_in_a_parallel_loop_and_under_a_tape_limit():
+    root = cube_root()
+
+    @njit(parallel=True)
+    def total(a):
+        s = 0.0
+        for i in prange(a.size):
+            s += root(a[i])
+        return s
+
+    def iterated(x):
+        for _ in range(20_000):
+            x = root(x**3 * 1.0001)
+        return x
+
+    a = vector(5000)
+    close(irad.grad(total)(a), a ** (-2 / 3) / 3)
+    close(irad.grad(iterated, tape_limit="32KB")(1.0), 1.0001 ** (20_000 / 3), rtol=1e-9)
+
+
+def test_a_double_root_is_refused_unless_it_is_unused():
+    solve = njit(lambda a: math.sqrt(a))
+    irad.defroot(solve)(lambda a, root: root * root - a)
+    weighted = irad.grad(lambda a, weight: weight * solve(a) + a)
+    assert weighted(0.0, 0.0) == 1.0
+    assert math.isnan(weighted(math.nan, 1.0))
+    with refused("singular", r"root \* root - a"):
+        weighted(0.0, 1.0)
+
+
+def test_a_plain_function_that_cannot_compile_takes_a_root():
+    def solve(a, **options):
+        return {"root": a}["root"]
+
+    with refused("the residual for solve takes", r"\(a, options, result\)"):
+        irad.defroot(solve)(lambda a: a)
+
+
+@njit
+def heat(k, u):
+    """-u'' + k u^3 with a drift, and zero beyond the ends."""
+    out = np.empty(u.size)
+    for i in range(u.size):
+        left = u[i - 1] if i else 0.0
+        right = u[i + 1] if i + 1 < u.size else 0.0
+        out[i] = 2 * u[i] - 1.2 * left - 0.8 * right + k[i] * u[i] ** 3
+    return out
+
+
+def heat_jacobian(k, u):
+    return np.diag(2 + 3 * k * u**2) - 1.2 * np.eye(u.size, k=-1) - 0.8 * np.eye(u.size, k=1)
+
+
+def heat_newton(k, source, u):
+    for _ in range(40):
+        u = u - np.linalg.solve(heat_jacobian(k, u), heat(k, u) - source)
+    return u
+
+
+def steady_state(**options):
+    @njit
+    def solve(k, source, u, work):
+        with objmode(answer="float64[::1]"):
+            answer = heat_newton(k, source, u)
+        for i in range(u.size):
+            u[i] = answer[i]
+            work[i] = k[i]
+        return 40
+
+    @irad.defroot(solve, out=("u", "work"), **options)
+    def _(k, source, u, work, result):
+        return None, heat(k, result[1]) - source, None
+
+    @njit
+    def state(k, source, guess):
+        u, work = guess.copy(), source.copy()
+        solve(k, source, u, work)
+        return u
+
+    return state
+
+
+def test_a_foreign_system_in_place_at_every_size():
+    state = steady_state()
+    gradient = irad.grad(lambda k, source, guess: (state(k, source, guess) ** 2).sum(), (0, 1, 2))
+    for size in (0, 1, 7, 33, 200):
+        k, source, guess = (vector(size, seed) for seed in range(3))
+        u = heat_newton(k, source, guess)
+        adjoint = np.linalg.solve(heat_jacobian(k, u).T, 2 * u)
+        dk, dsource, dguess = gradient(k, source, guess)
+        close(dk, -adjoint * u**3, rtol=1e-10)
+        close(dsource, adjoint, rtol=1e-10)
+        assert not dguess.any()
+        assert not leaks(lambda: gradient(k, source, guess))  # noqa: B023
+
+
+@long
+def test_a_system_in_forward_mode_and_to_second_order():
+    state = steady_state()
+    jacobian = irad.jacobian(state, "source", mode="forward")
+    curvature = irad.hvp(lambda source, k, guess: state(k, source, guess).sum())
+    for size in (3, 150):
+        k, source, guess, direction = (vector(size, seed) for seed in range(4))
+        u = heat_newton(k, source, guess)
+        inverse = np.linalg.inv(heat_jacobian(k, u))
+        close(jacobian(k, source, guess), inverse, rtol=1e-9)
+        expected = -inverse.T @ (inverse.sum(axis=0) * 6 * k * u * (inverse @ direction))
+        close(curvature(source, direction, k, guess), expected, rtol=1e-8)
+
+
+@long
+def test_the_users_linear_solver_gets_the_residuals_structure():
+    @njit
+    def linear(k, source, u, work, result, rhs, transposed):
+        with objmode(solution="float64[::1]"):
+            matrix = heat_jacobian(k, result[1])
+            solution = np.linalg.solve(matrix.T if transposed else matrix, rhs[1])
+        k[0] = math.nan  # it has copies
+        return solution
+
+    state = steady_state(solve=linear)
+    k, source, guess, direction = (vector(5, seed) for seed in range(4))
+    inverse = np.linalg.inv(heat_jacobian(k, heat_newton(k, source, guess)))
+    close(irad.jvp(state, "source")(k, source, direction, guess)[1], inverse @ direction)
+    close(irad.vjp(state, "source")(k, source, guess)[1](direction), direction @ inverse)
+
+
+@long
+def test_a_guess_that_is_handed_back_and_a_state_that_is_updated():
+    @njit
+    def fixed_point(a, x):
+        while abs(x[0] - a * math.cos(x[0])) > 1e-15:
+            x = a * np.cos(x)
+        return x
+
+    @njit
+    def implicit_euler(y, rate):
+        y[0] = (math.sqrt(1 + 4 * rate * y[0]) - 1) / (2 * rate)
+
+    irad.defroot(fixed_point)(lambda a, x, result: [a * math.cos(result[0]) - result[0]])
+    irad.defroot(implicit_euler, out="y")(lambda y, rate, new: new[0] - y[0] + rate * new[0] ** 2)
+
+    def f(a, guess):
+        y = fixed_point(a, guess).copy()
+        implicit_euler(y, 0.5)
+        return y[0]
+
+    x = fixed_point(0.5, np.zeros(1))
+    da, dguess = irad.grad(f, (0, 1))(0.5, x)
+    close(da, math.cos(x[0]) / (1 + 0.5 * math.sin(x[0])) / math.sqrt(1 + 2 * x[0]))
+    assert dguess == [0]
+
+
+Pair = namedtuple("Pair", "z scale")
+
+
+@long
+def test_trees_lists_complex_numbers_and_single_precision():
+    @njit
+    def solve(p, terms, power=2):
+        return Pair(irad.stop_gradient(p["w"] ** (1 / power)), np.float32(terms[0] + terms[1]))
+
+    @irad.defroot(solve)
+    def _(p, terms, power, result):
+        return result.scale - terms[0] - terms[1], result.z**power - p["w"]
+
+    def f(p, terms):
+        root = solve(p, terms)
+        return root.z.imag * root.scale
+
+    dp, dterms = irad.grad(f, (0, 1))({"w": 3 + 4j}, List([1.0, 2.0]))
+    close(dp["w"], 3 * 1j * np.conj(0.5 / (2 + 1j)), rtol=1e-6)
+    close(list(dterms), [1, 1], rtol=1e-6)
+
+
+@long
+def test_variables_that_the_residual_reads():
+    offset, stiffness = 1.0, 2.0
+    solve = njit(lambda load: irad.stop_gradient(load / stiffness))
+    irad.defroot(solve)(lambda load, x: stiffness * x - offset * load)
+    close(irad.grad(solve, "stiffness")(3.0), -0.75)
+    gradient = irad.grad(solve)
+    caller = njit(lambda load: gradient(load))
+    assert caller(3.0) == 0.5
+    offset = 3.0
+    assert caller(3.0) == 1.5
+
+
+@long
+def test_pure_foreign_code_is_checkpointed():
+    library = ctypes.CDLL(ctypes.util.find_library("m"))
+    cbrt = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(("cbrt", library))
+    root, sine = njit(lambda a: cbrt(a)), njit(lambda a: cbrt(a))
+    irad.defroot(root, pure=True)(lambda a, x: x**3 - a)
+    irad.defvjp(sine, pure=True)(lambda a, x, cotangent: cotangent / (3 * x * x))
+
+    def iterated(x):
+        for _ in range(20_000):
+            x = sine(root(x**9 * 1.0001))
+        return x
+
+    close(irad.grad(iterated, tape_limit="32KB")(1.0), 1.0001 ** (20_000 / 9), rtol=1e-9)
+
+
+@long
+def test_faults_of_a_system():
+    @njit
+    def solve(b, case):
+        return b.copy()
+
+    @irad.defroot(solve)
+    def _(b, case, x):
+        if case == 4:
+            b[0] += 1
+        equations = np.empty(x.size + (case == 1) - (case == 2))
+        for i in range(equations.size):
+            equations[i] = x[i % x.size] - b[i % x.size] - (x[i - 1] if case == 3 else 0.0)
+        return equations
+
+    gradient = irad.grad(lambda b, case: solve(b, case)[0])
+    for case, words in enumerate(["more floats", "fewer floats", "singular", "writes its argument `b`"], 1):
+        for size in (5, 300):
+            with refused(words, r"@irad\.defroot\(solve\)"):
+                gradient(vector(size), case)
+    close(gradient(vector(300), 0), np.eye(300)[0])
+
+
+@long
+def test_a_root_travels_in_a_pickle():
+    program = "import pickle, sys; print(round(12 * pickle.load(sys.stdin.buffer)(8.0), 9))"
+    stored = pickle.dumps(irad.grad(cube_root()))
+    assert subprocess.run([sys.executable, "-c", program], input=stored, capture_output=True).stdout == b"1.0\n"
+
+
+CACHED = """
+import irad, numba, numpy as np
+@numba.njit
+def solve(a):
+    return np.sqrt(irad.stop_gradient(a))
+@irad.defroot(solve)
+def _(a, x):
+    return x * x - {} * a
+print(round(irad.grad(lambda a: solve(a)[0], cache=True)(np.full(40, 4.0))[0], 9))
+"""
+
+
+@long
+def test_a_root_in_the_disk_cache(tmp_path, monkeypatch):
+    def run(factor):
+        (tmp_path / "main.py").write_text(CACHED.format(factor))
+        done = subprocess.run([sys.executable, "main.py"], cwd=tmp_path, capture_output=True, text=True)
+        return done.stdout + done.stderr
+
+    assert run(1) == "0.25\n"
+    with monkeypatch.context() as patch:
+        patch.setenv("IRAD_DUMP", "all")
+        assert run(1) == "0.25\n"
+    assert run(2) == "0.5\n"
