@@ -35,6 +35,8 @@ class Rule:
     """Whether the function is promised to depend on its arguments alone, so that it may run again."""
     constants: frozenset[int] = frozenset()
     """The positions of the arguments whose derivative is zero, and which need no part."""
+    shapes_only: frozenset[int | None] = frozenset()
+    """The positions of the arrays whose contents the rule never reads, and so are not kept. None is the result."""
     root: Root | None = None
     """It serves both modes, in place of pullbacks and pushforwards."""
 
@@ -50,7 +52,8 @@ class Rule:
         """All else that the compiled derivative depends on."""
         root = self.root and (self.root.solve is None, self.root.is_symmetric)
         modes = list(self.pullbacks), list(self.pushforwards), self.forward is None
-        return self.outputs, self.outputs_as_tuple, modes, self.is_pure, sorted(self.constants), root
+        spared = sorted(self.constants), sorted(self.shapes_only, key=repr)
+        return self.outputs, self.outputs_as_tuple, modes, self.is_pure, spared, root
 
     def result_of(self, returned: Any, args: Sequence[Any]) -> Any:
         """What the rule's parts take as the result, after a call from Python."""

@@ -115,6 +115,13 @@ def constant_in(f: Callable[..., Any], *parameters: str) -> None:
     _adopt(function, replace(rule, constants=rule.constants.union(positions_of(function, parameters))))
 
 
+def keeps_only_shapes(f: Callable[..., Any], *parameters: str) -> None:
+    """For a library's linear function: says that its rules read no more of these, and of its result, than the shape."""
+    function = as_dispatcher(f)
+    rule = rule_of(function) or _blank_rule(function, None, pure=True)
+    _adopt(function, replace(rule, shapes_only=frozenset({None, *positions_of(function, parameters)})))
+
+
 def _blank_rule(function: Any, out: Selector | None, pure: bool) -> Rule:
     outputs = () if out is None else tuple(positions_of(function, out, "out"))
     return Rule({}, {}, outputs, outputs_as_tuple=isinstance(out, tuple | list), forward=None, is_pure=pure)

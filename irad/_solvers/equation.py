@@ -1,14 +1,13 @@
 """A root's residual, compiled for the types of one solver: which floats are the unknowns, and how to evaluate it."""
 
 import uuid
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core import types
 from numba.extending import models, register_model
 
-from .._capture.rule_calls.callee import Callee
 from .._capture.rule_calls.memory import private_copy
 from .._capture.rule_calls.parts import CompiledPart
 from .._capture.rule_calls.state import uses_argument
@@ -33,15 +32,36 @@ _equations: dict[object, "Equation"] = {}
 """Numba never unloads the code that was compiled for one, so it stays too."""
 
 
+class Posed(NamedTuple):
+    """All that an equation is made from."""
+
+    solver: Any
+    """Its Python function."""
+    outputs: tuple[int, ...]
+    root: Root
+    argument_types: tuple[Any, ...]
+    result_type: Any
+
+
+def equation_of(posed: Posed) -> "Equation":
+    name, root = posed.solver.__name__, posed.root
+    given = [*posed.argument_types, posed.result_type]
+    residual = CompiledPart.of(root.residual, given, f"the residual of {name}")
+    given += [residual.result_type, types.boolean]
+    linear_solver = root.solve and CompiledPart.of(root.solve, given, f"the linear solver of {name}")
+    # A part that is a plain function has another overload once its variables have changed.
+    key = posed, tuple(part.overload.library for part in (residual, linear_solver) if part)
+    if key not in _equations:
+        _equations[key] = Equation(posed, residual, linear_solver)
+    return _equations[key]
+
+
 class Equation:
     """F(args, result) = 0. `args` is a tuple, as on entry to the solver."""
 
-    def __init__(
-        self, callee: Callee, root: Root, result_type: Any, residual: CompiledPart, linear_solver: CompiledPart | None
-    ) -> None:
-        self.root, self.residual, self.linear_solver = root, residual, linear_solver
-        self.solver = callee.compiled.py_func
-        self.outputs = callee.rule.outputs
+    def __init__(self, posed: Posed, residual: CompiledPart, linear_solver: CompiledPart | None) -> None:
+        self.posed, self.residual, self.linear_solver = posed, residual, linear_solver
+        self.solver, self.outputs, self.root, _, result_type = posed
         self._require_plain_residual()
         self.unknowns = list(paths_not_left_out(result_type, residual.result_type))
         """The paths of the result's leaves that the equation determines."""
@@ -54,20 +74,6 @@ class Equation:
         name = uuid.uuid4().hex  # it goes into symbols, which the disk cache takes to other processes
         self.jacobian = JacobianType(name, self, is_transposed=False)
         self.transposed = JacobianType(name, self, is_transposed=True)
-
-    @staticmethod
-    def of(callee: Callee, root: Root, argument_types: Sequence[Any], result_type: Any) -> "Equation":
-        name = callee.compiled.py_func.__name__
-        given = [*argument_types, result_type]
-        residual = CompiledPart.of(root.residual, given, f"the residual of {name}")
-        given += [residual.result_type, types.boolean]
-        linear_solver = root.solve and CompiledPart.of(root.solve, given, f"the linear solver of {name}")
-        # A part that is a plain function has another overload once its variables have changed.
-        libraries = tuple(part.overload.library for part in (residual, linear_solver) if part)
-        key = callee.compiled.result.library, callee.rule.outputs, result_type, root, libraries
-        if key not in _equations:
-            _equations[key] = Equation(callee, root, result_type, residual, linear_solver)
-        return _equations[key]
 
     def _require_plain_residual(self) -> None:
         type = self.residual.result_type
@@ -124,6 +130,21 @@ class JacobianType(types.Type):  # type: ignore[misc]
     def users_code(self) -> list[Any]:
         root = self.equation.root
         return [part for part in (root.residual, root.solve) if part is not None]
+
+    @property
+    def cache_key(self) -> object:
+        """The same in every process. With `users_code`, it is all that the compiled code depends on."""
+        solver, outputs, root, argument_types, result_type = self.equation.posed
+        options = outputs, root.is_symmetric, root.solve is None
+        return self.is_transposed, solver.__name__, options, repr(argument_types), repr(result_type)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _jacobian_of, (self.equation.posed, self.is_transposed)
+
+
+def _jacobian_of(posed: Posed, is_transposed: bool) -> JacobianType:
+    equation = equation_of(posed)
+    return equation.transposed if is_transposed else equation.jacobian
 
 
 register_model(JacobianType)(models.OpaqueModel)

@@ -22,7 +22,7 @@ from .._capture.rule_calls.state import uses_argument
 from .._emit import markers
 from .._tree.leaves import Typed, has_floats, insert, leaves_of, map_leaves, member_of, pack, with_default
 from .._tree.strided import copy_if
-from .equation import Equation
+from .equation import Equation, Posed, equation_of
 from .steps import correction
 from .vectors import Overwrite, StopInPlace, StoppedCopy, data_of, subtract_from, to_vector
 
@@ -40,7 +40,7 @@ def write_root_call(callee: Callee) -> None:
     if not has_floats(result[0]):
         raise callee.refusal("this solver returns no floats", "Name the arguments that it writes in out=.")
 
-    equation = Equation.of(callee, root, args[0].types, result[0])
+    equation = equation_of(Posed(callee.compiled.py_func, callee.rule.outputs, root, tuple(args[0].types), result[0]))
     answer = map_leaves(context, builder, result, lambda leaf: _constant_copy(callee, leaf))
     unknowns = to_vector(context, builder, equation.unknowns_in(builder, answer), equation.vector_type)
     for _ in callee.levels:

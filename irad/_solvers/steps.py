@@ -5,7 +5,7 @@ Vectors are as in `vectors`. A rule is traced only by an outer derivative, which
 
 from typing import Any
 
-from .._rules.library.routes import constant_in, defjvp, defvjp, jit_inner
+from .._rules.library.routes import constant_in, defjvp, defvjp, jit_inner, keeps_only_shapes
 from .jacobian import require_square, transposed, zeros_like
 from .solve import solve
 
@@ -49,3 +49,5 @@ def _(jacobian: Any, args: Any, answer: Any, rhs: Any, result: Any, cotangent: A
 
 constant_in(correction, "args", "answer", "unknowns")
 constant_in(_solution, "args", "answer")
+keeps_only_shapes(correction, "unknowns", "residual")
+keeps_only_shapes(_solution, "rhs")

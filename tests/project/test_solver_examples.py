@@ -22,3 +22,11 @@ def test_stiff_pde_agrees_with_an_explicit_solver():
 def test_newton_cg_recovers_the_drive():
     fit, error = importlib.import_module("newton_cg").main(size=2000)
     assert fit.success and fit.nit < 20 and error < 0.05
+
+
+def test_steady_state_inversion_recovers_the_field(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    losses, errors = importlib.import_module("steady_state_inversion").main(size=18, gradients=40)
+    assert losses[-1] < losses[0] / 20
+    assert errors[-1] < errors[0] / 3
+    assert Path("steady_state_inversion.png").stat().st_size > 1000

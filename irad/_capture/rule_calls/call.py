@@ -76,8 +76,9 @@ def _write_marked_call(callee: Callee) -> None:
     outputs = _places(callee, result, None)
     # Outermost first: what an inner derivative sees of the result then has its derivative for the outer ones.
     for kept in kept_by_level:
-        later = [result] if kept.level.forward else [result, *saved]
-        seen = [*kept.args, *map(kept.preserve, later)]
+        seen = [*kept.args, kept.keep(result, None)]
+        if not kept.level.forward:
+            seen += map(kept.preserve, saved)
         _mark(kept, seen, {**kept.states, **overlaps}, inputs, outputs)
         for target, memory, _ in outputs:
             if not target.is_array:

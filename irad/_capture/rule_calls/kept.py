@@ -25,7 +25,7 @@ class Kept:
         self.context, self.builder = real.callee.context, real.callee.builder
         self.temporaries: list[Typed] = []
         self.users_rules = self._users_rules()
-        self.args = [self.preserve(arg) for arg in given]
+        self.args = [self.keep(arg, position) for position, arg in enumerate(given)]
         self.states = self._random_states() | self._links()
 
     def _users_rules(self) -> list[Any]:
@@ -80,6 +80,15 @@ class Kept:
         for position in positions:
             references.visit(*self.given[position])
         return [references.cell, references.kept]
+
+    def keep(self, whole: Typed, position: int | None) -> Typed:
+        """Of an argument, or with None of the result: as much as the rule reads."""
+        if position not in self.callee.rule.shapes_only or not isinstance(whole[0], types.Array):
+            return self.preserve(whole)
+        array = fields_of(self.context, self.builder, whole)
+        for field in ("data", "meminfo", "parent"):
+            setattr(array, field, getattr(array, field).type(None))
+        return whole[0], array._getvalue()
 
     def preserve(self, whole: Typed, is_volatile: bool = False) -> Typed:
         """A value that stays as it is now until the rule runs."""

@@ -28,6 +28,7 @@ from ...passes.ir.types import F64
 from ...passes.ir.values import const
 from .. import registry
 from ..registry import constant_in as constant_in
+from ..registry import keeps_only_shapes as keeps_only_shapes
 
 Override = Callable[..., Any]
 
