@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from .._capture.rule_calls.providers import PROVIDERS
-from .._core.directional import JvpDispatcher
+from .._core.directional import RuleJvpDispatcher
 from .._core.dispatch import adopt_rule, as_dispatcher
 from .._errors import definition_of, refusal
 from .._functions.arguments import Selector, parameters_of, positions_of
@@ -15,7 +15,7 @@ from .._functions.rule import Root, Rule, rule_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-PROVIDERS.jvp = JvpDispatcher
+PROVIDERS.jvp = RuleJvpDispatcher
 
 
 def defvjp(

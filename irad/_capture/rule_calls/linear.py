@@ -44,10 +44,10 @@ class LateLinearization:
     `NAME.compile` gives its address, or null if there is none. The disk cache keeps this object with the derivative.
     """
 
-    def __init__(self, rule: Any, argument_types: tuple[Any, ...], returned_type: Any) -> None:
+    def __init__(self, rule: Any, argument_types: tuple[Any, ...], returned_type: Any, owner: str) -> None:
         self.name, self.rule = f"rule.{uuid.uuid4().hex}", rule
         self.signature = types.BaseTuple.from_types([returned_type, gradient_type(returned_type)])(*argument_types)
-        bind_fallback(self.name, partial(_address, rule, self.signature, [*_under_way]))
+        bind_fallback(self.name, partial(_address, rule, self.signature, [*_under_way], owner))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _bind_stored, (self.name, serialize.dumps((self.rule, self.signature, [])))
@@ -61,10 +61,10 @@ _compiled: list[Any] = []  # native code holds their addresses
 
 
 @global_compiler_lock
-def _address(rule: Any, signature: Any, chain: list[Any]) -> int:
+def _address(rule: Any, signature: Any, chain: list[Any], owner: str = "") -> int:
     if rule in chain:
         return 0
-    _compiled.append(derivative := _derivative_of(rule))
+    _compiled.append(derivative := _derivative_of(rule, owner))
     try:
         with _compiling([*chain, rule]):
             derivative.compile(signature.args)
@@ -75,9 +75,9 @@ def _address(rule: Any, signature: Any, chain: list[Any]) -> int:
     return int(overload.library.get_pointer_to_function(overload.fndesc.llvm_func_name))
 
 
-def _derivative_of(rule: Any) -> Any:
+def _derivative_of(rule: Any, owner: str = "") -> Any:
     regrouped = njit(lambda before, seeds, after: rule(*(before + seeds + after)))
-    return PROVIDERS.jvp(regrouped, 1)
+    return PROVIDERS.jvp(regrouped, 1, owner)
 
 
 @contextmanager

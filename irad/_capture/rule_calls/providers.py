@@ -10,8 +10,8 @@ from .callee import Callee
 
 
 class Providers:
-    jvp: Callable[[Any, int], Any]
-    """The forward derivative of a dispatcher in the argument at a position."""
+    jvp: Callable[[Any, int, str], Any]
+    """The forward derivative of a dispatcher in the argument at a position, for a `Level.owner`."""
     write_root_call: Callable[[Callee], None]
     """Writes the stand-in for a function whose rule is a root."""
 

@@ -15,6 +15,7 @@ from ..._emit import markers
 from ..._functions.captured import is_stable
 from ..._runtime.link import late_address
 from ..._tree.leaves import Typed, has_floats, member_of, pack
+from ..fallback import FALLBACK, PROVIDER
 from .linear import LateLinearization, linearize_for
 from .memory import Scatter, private_copy
 from .native import RuleWriter
@@ -59,10 +60,10 @@ class Seeds:
 
     def _add_mended(self, returned: Typed) -> None:
         writer, context, builder = self.writer, self.context, self.builder
-        late = LateLinearization(self.rule, self._grouped_types(), returned[0])
+        late = LateLinearization(self.rule, self._grouped_types(), returned[0], writer.site.level.owner)
         writer.site.level.late_code.append(late)
-        provider = late_address(builder, late.name + ".compile")
-        address = cgutils.alloca_once_value(builder, late_address(builder, late.name + ".guarded"))
+        provider = late_address(builder, late.name + PROVIDER)
+        address = cgutils.alloca_once_value(builder, late_address(builder, late.name + FALLBACK))
         with builder.if_then(cgutils.is_null(builder, builder.load(address))):
             provide = builder.bitcast(provider, ir.FunctionType(markers.POINTER, []).as_pointer())
             builder.store(builder.call(provide, []), address)

@@ -3,6 +3,9 @@
 Importing a module registers its overrides. Nothing is compiled, and SciPy is not imported, until one is needed.
 """
 
+from ..._emit.overrides import defer_overrides
 from . import complex_functions, extrema, polynomials, powers, sampling, special_points  # noqa: F401
 from .linalg import eigenvalues, factorizations, least_squares, products, singular_values, systems  # noqa: F401
 from .special import calls  # noqa: F401
+
+defer_overrides("rocket_fft", f"{__name__}.fft")
