@@ -62,8 +62,10 @@ def _lower_with_markers(c: Compilation) -> None:
     writer = _MarkerWriter(module)
     error_paths = [op.error_path for op in program.walk() if op.opcode == "exit"]
     others = [graph for name, graph in module.graphs.items() if name != program.root.name]
-    for code in dict.fromkeys([*others, *error_paths, *(function.body for function in program.functions)]):
-        writer.convert(code)
+    for graph in dict.fromkeys([*others, *error_paths]):
+        writer.convert(graph)
+    for function in program.functions:
+        writer.convert(function.body)
     for graph in others:
         graph.attributes = graph.attributes.replace("alwaysinline", "")
     lower(program)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from functools import reduce
+from typing import Any
 
 from ..analysis.polynomials import Polynomial, Polynomials
 from ..analysis.tree import Tree
@@ -24,7 +25,7 @@ class Drafts:
         self._invariant: dict[tuple[Value, Op], bool] = {}
         self._placed: dict[tuple[Value, Op], Value] = {}
 
-    def make(self, opcode: str, *args: Value, type: Type = I64, **attributes: str) -> Var:
+    def make(self, opcode: str, *args: Value, type: Type = I64, **attributes: Any) -> Var:
         key = (opcode, *attributes.values(), *args)
         if key not in self._made:
             self._made[key] = Op(opcode, args, [type], **attributes).result

@@ -29,7 +29,6 @@ from .noalias import annotate_noalias
 from .prefetch import prefetch_tape
 from .relax import relax_arithmetic
 from .selection import select_by_index
-from .unroll import unroll_short_loops
 from .vector_calls import WITH_MASKS, mask_remainders, offer_vector_math
 from .wraparound import remove_wraparound
 from .zero_checks import postpone_zero_checks
@@ -96,7 +95,6 @@ def _has_threads(c: Compilation) -> bool:
 ADAPT = (
     Pass("inner_threads", lambda c: c.facts.add(take_markers(c.program))),
     Pass("discard_result", lambda c: discard_result(c.program), only_if=lambda c: not c.request.keeps_result),
-    _speed_on_bodies("unroll", unroll_short_loops, simplifies=True),
     _speed_on_bodies("selection", select_by_index, simplifies=True),
 )
 """On the function, ahead of all analysis."""

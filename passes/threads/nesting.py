@@ -52,9 +52,10 @@ def take_markers(program: Program) -> InnerParallelLoops:
             for loop in tree.loops_around(tree.region[marker])[:1]:
                 if loop.loop_index in sources(index):
                     found[loop] = reorders is TRUE
+        erase_all(function.body, _is_marker)
     error_paths = [op.error_path for op in program.walk() if op.opcode == "exit"]
-    for code in [*(function.body for function in program.functions), *program.module.graphs.values(), *error_paths]:
-        erase_all(code, _is_marker)
+    for graph in [*program.module.graphs.values(), *error_paths]:
+        erase_all(graph, _is_marker)
     return InnerParallelLoops(found)
 
 

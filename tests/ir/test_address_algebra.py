@@ -10,9 +10,9 @@ from irad.passes.analysis.addresses import AccessPattern, Recurrences
 from irad.passes.analysis.polynomials import LowerBounds, Polynomial, Polynomials
 from irad.passes.analysis.tree import Tree
 from irad.passes.ir.builder import Builder
-from irad.passes.ir.ops import Region, definition
+from irad.passes.ir.ops import Region, Var, definition
 from irad.passes.ir.types import F64, I64, PTR
-from irad.passes.ir.values import Var, i64, integer_of
+from irad.passes.ir.values import i64, integer_of
 
 U, V, M, N = Var(PTR), Var(PTR), Var(I64), Var(I64)
 m, n = Polynomial.of(M), Polynomial.of(N)

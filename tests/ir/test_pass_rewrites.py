@@ -60,19 +60,6 @@ def sum_of_entries(f, count):
     return loop.results[1]
 
 
-@fires("unroll")
-def test_three_iterations_become_straight_code(f):
-    f.store(sum_of_entries(f, i64(3)), f.result)
-    assert f.run() and not f.find("for") and len(f.find("load")) == 3
-
-
-@must_not_fire("unroll")
-def test_long_and_unknown_counts_stay_loops(f):
-    for count in (i64(100), f.n):
-        f.store(sum_of_entries(f, count), f.result)
-    assert not f.run()
-
-
 def search(f, overwrites):
     with f.each(f.n, f.a) as loop:
         best, entry = loop.body.params[1], f.read(f.x, f.mul(loop.loop_index, f.k))

@@ -313,6 +313,39 @@ def test_second_derivatives_run_on_threads(function, expected, second, sweeps):
     assert kinds.total() >= sweeps and "declined" not in kinds
 
 
+def guarded_nest(x):
+    """The second loop races, and the frames of the first are reserved under conditions."""
+    y = np.ones(x.size)
+    for i in prange(x.size):
+        if x.size > 20:
+            for _ in range(x.size - 20):
+                for j in range(x.size - 38):
+                    y[i] = math.sin(y[i] * x[i] + x[j])
+    for i in prange(1, x.size):
+        y[i] += y[i - 1] * x[i] / 4
+    return y[-1] ** 2 + y[x.size // 2]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("second", [irad.hvp, reverse_over_reverse])
+def test_second_derivatives_are_those_of_the_iterations_in_order(second):
+    threaded, serial = second(njit(parallel=True)(guarded_nest)), second(njit(guarded_nest))
+    with launches() as kinds:
+        for size in (6, 30, 43):
+            close(threaded(X[:size], X[-size:]), serial(X[:size], X[-size:]), rtol=1e-9)
+    assert kinds["buffered"] and kinds["declined"]
+
+
+@pytest.mark.long
+def test_dense_and_sparse_hessians_of_a_parallel_loop():
+    x = X[:12]
+    expected = np.array([neighbour_products_hvp(x, row) for row in np.eye(12)])
+    with launches() as kinds:
+        close(irad.hessian(neighbour_products)(x), expected)
+        close(irad.hessian(neighbour_products, sparse=True)(x).toarray(), expected)
+    assert kinds
+
+
 @njit(boundscheck=True)
 def checked(x, index):
     return x[index]
