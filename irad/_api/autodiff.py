@@ -18,9 +18,9 @@ from .._core.seed_buffer import SeedBuffer
 from .._core.shadows import ShadowBuffers, assign
 from .._errors import IradError
 from .._functions.captured import source_of
-from .._functions.tree_dispatch import from_native, to_native
 from .._functions.variant import hidden_parameters
 from .._tree.leaves import has_memory
+from .._tree.native import from_native, to_native
 from .._tree.values import in_order_of, summed
 from ..passes.interface import Role
 from .annotated import Annotated

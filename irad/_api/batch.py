@@ -16,8 +16,8 @@ from .._core.problem import Problem, require_plain_inputs
 from .._core.seed_buffer import SeedBuffer, is_ignored, with_zeros
 from .._core.shadows import ShadowBuffers, assign
 from .._errors import IradError
-from .._functions.tree_dispatch import from_native
 from .._tree.flat import as_lanes, count_floats, flatten, lanes_for, unflatten
+from .._tree.native import from_native
 from .._tree.values import in_order_of, summed, tree_map
 from ..passes.interface import Role
 from .annotated import Annotated

@@ -17,11 +17,11 @@ from .._errors import definition_of, refusal
 from .._functions.arguments import Selector, inputs_of, parameters_of, positions_of, with_tangent
 from .._functions.captured import original_of, outside_names, readers, source_of
 from .._functions.plain import Binding, Plain
-from .._functions.tree_dispatch import to_native, tuple_like
 from .._functions.variables import Reading, State, is_tree
 from .._functions.variant import hidden_parameters
 from .._functions.watch import Watch, note
 from .._tree.leaves import CONTAINERS, Typed, group_like, holds, is_group, member_of, pack, with_default
+from .._tree.native import to_native, tuple_like
 from .._tree.tree_type import Tree
 
 NO_WRT = None
@@ -205,7 +205,7 @@ class Following(_Follower, Transformed):
                 problem = f"compiled code calls the derivative of this function, and cannot hand it `{name}`, a {type}"
                 raise refusal(problem, f"Pass `{name}` as an argument.", definition_of(self._plain.py_func))
         whole = (*hidden_types, *own)
-        inner = derivative.specialize(whole, outer) if outer else derivative.specialization(whole)
+        inner: Specialization = derivative.specialize(whole, outer) if outer else derivative.specialization(whole)
         note(self._watch_over(bound))
 
         def emit(context: Any, builder: Any, arguments: Typed) -> Any:

@@ -17,6 +17,7 @@ from .._core.tapes.pullback import PullbackType, PullDispatcher, Recorded
 from .._functions.arguments import Selector, positions_of
 from .._once import once
 from .._tree.leaves import Typed, pack
+from .._tree.pooled.pools import require_spread
 from .following import Following
 
 
@@ -81,6 +82,7 @@ class VjpDispatcher(_MakesPullbacks):
     def specialize(self, argument_types: tuple[Any, ...], outer: Level | None = None) -> Specialization:
         problem = replace(self._posed(argument_types, outer, self._outputs), outputs=self._outputs)
         require_outputs(problem)
+        require_spread(problem.outcome_types)  # a cotangent comes too late to fall back on a spread tree
         linearization = linearization_of(problem, outer)
         forward, outcome = linearization.forward(), Selection.of_outcome(problem.outcome_types, self._outputs_as_tuple)
         names = ["the result", *(f"`{problem.input_names[position]}`" for position in self._outputs)]

@@ -18,7 +18,7 @@ from .._functions.captured import Captured
 from .._functions.rule import hides_a_rule, rule_of, source_lines
 from ..passes.interface import Effect, External, ReplayPolicy
 from ..passes.ir.values import quote
-from .context import TextLibrary
+from .context import PRINTER, TextLibrary
 from .level import Level
 from .lowering import lower_again
 from .rule_calls.call import write_rule_call
@@ -73,8 +73,9 @@ class Capture:
         )
 
     def silence(self) -> None:
-        """Has the calls that a replay skips, which are those that print, do nothing."""
+        """Has the functions that print do nothing."""
         skipped = {name for name, each in self.externals.items() if each.replay_policy is ReplayPolicy.SKIPPED}
+        skipped |= {name for name in self.externals if PRINTER in name}
         for function in [each for each in self.module.functions if each.name in skipped and not each.is_declaration]:
             parameters = ", ".join(str(argument.type) for argument in function.arguments)
             function.linkage = "weak_any"  # so that the next definition takes its place

@@ -25,6 +25,9 @@ from ..passes.importer.protect import protect
 from ..passes.interface import Effect, External, ReplayPolicy
 from .typed_memory import expose_types
 
+PRINTER = ".printer"
+"""In the name of an `objmode` block that only prints, and gives nothing back."""
+
 _own_subroutines: dict[object, Any] = {}
 
 

@@ -15,7 +15,7 @@ from .._emit.overrides import lower_known_foreign
 from .._functions.captured import Captured, environment_slot
 from .._functions.frozen import as_compiled, without_inlining
 from ..passes.interface import LOGGER
-from .context import CaptureContext, TextLibrary
+from .context import PRINTER, CaptureContext, TextLibrary
 from .foreign import lower_foreign, note_objmode, only_logs, only_prints
 from .iterations import latches_of_iterations
 from .parallel_code import ParallelCode, find_parallel_code, keep_rolled, stores_view_onto_itself
@@ -144,6 +144,8 @@ class _CaptureLower(lowering.Lower):
         note_objmode(function.dispatcher, self.context, self.builder, args)
         self.library.prints |= (prints := only_prints(function.dispatcher))
         label = LOGGER if only_logs(function.dispatcher) else ""
+        if prints and isinstance(type, types.BaseTuple) and len(type) == 0:
+            label += PRINTER
         return self.context.outline(self.builder, type, args, emit, writes=[] if prints else None, label=label)
 
     def _callee(self, call: Any) -> Any:

@@ -9,7 +9,7 @@ from numba import typeof
 from numba.core import types
 
 from .._functions.arguments import parameters_of
-from .._functions.tree_dispatch import to_native
+from .._tree.native import to_native
 from ..passes.interface import Role
 
 

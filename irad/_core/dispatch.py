@@ -305,7 +305,7 @@ class Transformed(Generated):
     def _compile_fallback(self, argument_types: tuple[Any, ...], number: int) -> int:
         compile_fallback = self.specialization(argument_types).derivatives[number].compile_fallback
         assert compile_fallback is not None
-        return compile_fallback()
+        return int(compile_fallback())
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         self._refresh()

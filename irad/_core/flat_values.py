@@ -8,7 +8,7 @@ from numba.np.arrayobj import _empty_nd_impl
 
 from .._emit import markers
 from .._tree.arrays import clear_array
-from .._tree.leaves import Path, Typed, has_floats, is_group, member_of, parts_of
+from .._tree.leaves import Path, Typed, has_floats, is_group, member_of
 from .._tree.walk import KEY_BITS, FlatCursor
 
 FLAT_BUFFER = types.Array(types.float64, 1, "C")
@@ -74,14 +74,6 @@ def digest_of(extents: Iterable[int]) -> int:
 
 def _key_bits(key: Any) -> int:
     return hash(key) & KEY_BITS
-
-
-def skeleton(type: Any) -> object:
-    """What two types have in common if their floats lie in the same order."""
-    if isinstance(type, types.Number):
-        return isinstance(type, types.Complex)
-    parts = [skeleton(part) for part in parts_of(type) if has_floats(part)]
-    return getattr(type, "ndim", None), isinstance(type, types.DictType), parts
 
 
 def converts(given: Any, wanted: Any) -> bool:

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from .._annotations import Const, Duplicated
+from .._tree.footprints import overlapping_pairs
 from .._tree.leaves import Path
-from .._tree.values import branches, children_like, float_leaves, set_child
+from .._tree.nodes import children_like, children_of, make_node, set_child
+from .._tree.values import float_leaves
 from .entries import Entry
 from .problem import Problem
 
@@ -45,7 +47,7 @@ class ShadowBuffers:
                 self._check_array(name, value, shadow)
             self.arrays.append(_Array(path, name, value, shadow if duplicated else None, in_tuples))
             return True
-        if (node := branches(value)) is None or not (duplicated or isinstance(value, tuple | dict)):
+        if (node := children_of(value)) is None or not (duplicated or isinstance(value, tuple | dict)):
             if duplicated and self.is_forward and not isinstance(shadow, numbers.Number):
                 raise self.problem.refusal(f"the tangent of `{name}` is not a number", "Pass one, such as 1.0.")
             if duplicated and in_tuples and not self.is_forward:
@@ -53,12 +55,12 @@ class ShadowBuffers:
                 raise self.problem.refusal(problem, "Annotate the argument as Active, and its derivative is returned.")
             return not duplicated
         try:
-            parts = children_like(node[0], shadow) if duplicated else [None] * len(node[0])
+            parts = children_like(list(node), shadow) if duplicated else [None] * len(node)
         except ValueError:
             problem = f"the shadow of `{name}` has another structure"
             raise self.problem.refusal(problem, f"Use irad.make_zero({name}).") from None
         is_tuple, usable = isinstance(value, tuple), []
-        for n, ((key, child), part) in enumerate(zip(node[0].items(), parts, strict=True)):
+        for n, ((key, child), part) in enumerate(zip(node.items(), parts, strict=True)):
             usable.append(self._visit(child, part, duplicated, (*path, n), f"{name}[{key!r}]", in_tuples and is_tuple))
         return is_tuple and isinstance(shadow, tuple) and all(usable) if duplicated else True
 
@@ -93,37 +95,42 @@ class ShadowBuffers:
         return twins
 
     def check(self, entry: Entry) -> list[_Array]:
-        """Refuses the overlaps that would spoil a derivative, and returns the shadows that only need summing apart."""
+        """Refuses the overlaps that would spoil a derivative, and returns the shadows to be summed separately."""
         problem, twins = entry.problem, dict(self.twins)
         written = {problem.leaves[number].path for number, _ in entry.derivative.written}
         distinct = [array for array in self.arrays if array.shadow is not None and array.path not in twins]
 
         def is_written(array: _Array) -> bool:
-            return any(array.path[: len(path)] == path for path in written)
+            return any(array.path[:length] in written for length in range(1, len(array.path) + 1))
 
-        overlapping = []
-        for position, array in enumerate(distinct):
-            changes = is_written(array) or not self.is_forward
-            if changes and (not array.shadow.flags.writeable or overlaps_itself(array.shadow)):
-                raise self._unfit(
-                    array.name, "has entries that share memory" if array.shadow.flags.writeable else "is read-only"
-                )
-            for other in self.arrays:
-                if (changes or is_written(other)) and np.shares_memory(array.shadow, other.value):
+        def changes(array: _Array) -> bool:
+            return is_written(array) or not self.is_forward
+
+        for array in filter(changes, distinct):
+            if not array.shadow.flags.writeable:
+                raise self._unfit(array.name, "is read-only")
+            if overlaps_itself(array.shadow):
+                raise self._unfit(array.name, "has entries that share memory")
+
+        owners, overlapping = [*distinct, *self.arrays], set()
+        pairs = overlapping_pairs([*(array.shadow for array in distinct), *(array.value for array in self.arrays)])
+        for first, second in sorted(pair for pair in pairs if pair[0] < len(distinct)):
+            array, other = owners[first], owners[second]
+            if second >= len(distinct):
+                if changes(array) or is_written(other):
                     text = f"the shadow of `{array.name}` overlaps the argument `{other.name}`"
                     raise problem.refusal(text, f"Give it memory of its own, such as np.zeros_like({array.name}).")
-            earlier = [other for other in distinct[:position] if np.shares_memory(array.shadow, other.shadow)]
-            for other in earlier:
-                is_assigned = not self.is_forward and any(each.path[0] in self.indirect for each in (array, other))
-                if is_assigned or is_written(array) or is_written(other):
-                    text = f"the shadows of `{other.name}` and `{array.name}` overlap, so one would overwrite the other"
-                    raise problem.refusal(text, "Give each a shadow of its own.")
-            overlapping += [array] if earlier else []
-        return overlapping
+                continue
+            is_assigned = not self.is_forward and any(each.path[0] in self.indirect for each in (array, other))
+            if is_assigned or is_written(array) or is_written(other):
+                text = f"the shadows of `{array.name}` and `{other.name}` overlap, so one would overwrite the other"
+                raise problem.refusal(text, "Give each a shadow of its own.")
+            overlapping.add(second)
+        return [distinct[position] for position in sorted(overlapping)]
 
     @contextmanager
     def separated(self, entry: Entry) -> Iterator[tuple[Any, ...]]:
-        """The shadows for the native code, none of which overlap: of two that do, one is summed apart."""
+        """The shadows for the native code, none of which overlap: of two that do, one is summed separately."""
         shadows = tuple(
             None if n in self.indirect else getattr(a, "shadow", None) for n, a in enumerate(self.annotated)
         )
@@ -143,14 +150,14 @@ def assign(shadow: Any, values: Any) -> Any:
     if isinstance(shadow, np.ndarray):
         shadow[...] = values
         return shadow
-    if (node := branches(shadow)) is None:
+    if (node := children_of(shadow)) is None:
         return values
-    new = children_like(node[0], values)
-    children = {key: assign(child, value) for (key, child), value in zip(node[0].items(), new, strict=True)}
+    new = children_like(list(node), values)
+    children = {key: assign(child, value) for (key, child), value in zip(node.items(), new, strict=True)}
     if isinstance(shadow, tuple):
-        return node[1](list(children.values()))
+        return make_node(type(shadow), list(children), list(children.values()))
     for key, child in children.items():
-        if child is not node[0][key]:
+        if child is not node[key]:
             set_child(shadow, key, child)
     return shadow
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from numba import njit, prange
+from numba import njit, objmode, prange
 from support import close, leaks, refused
 
 import irad
@@ -148,6 +148,9 @@ def test_draws_and_prints_happen_once(limit, capfd):
     @njit
     def noisy(x):
         print("ran")
+        if limit is None:
+            with objmode():
+                print("once")
         return np.random.random() * x**3
 
     forward = irad.vjp(noisy, tape_limit=limit)
@@ -161,7 +164,7 @@ def test_draws_and_prints_happen_once(limit, capfd):
     first, second = np.random.RandomState(1).random(2)
     close(slope(2.0), 12 * first + 2 * second)
     close(irad.grad(slope)(2.0), 12 * first + second)
-    assert capfd.readouterr().out == "ran\nran\n"
+    assert capfd.readouterr().out == ("ran\n" if limit else "ran\nonce\n") * 2
 
 
 @long

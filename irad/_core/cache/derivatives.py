@@ -52,7 +52,9 @@ def cached_derivative(problem: Problem, folder: str, has_strong_zeros: bool = Fa
         content = file.read()
     except Uncacheable as reason:
         warn_uncacheable(problem.dispatcher, problem.options, reason)
-        return compile_derivative(problem, has_strong_zeros=has_strong_zeros)
+        uncached: CompiledDerivative = compile_derivative(problem, has_strong_zeros=has_strong_zeros)
+        return uncached
+    derivative: CompiledDerivative
     if content:
         note(*file.watches())
         derivative = _loaded(content, file.fingerprint, folder)
@@ -75,7 +77,9 @@ def load_stored(stored: Stored) -> CompiledDerivative | None:
     if content is None or frozenset(digest for *_, digest in code) != stored.made_from:
         return None
     found: _Content | None = content()
-    return found and replace(_loaded(found, Fingerprint(), str(stored.path.parent)), stored=stored)
+    if found is None:
+        return None
+    return replace(_loaded(found, Fingerprint(), str(stored.path.parent)), stored=stored)
 
 
 @global_compiler_lock

@@ -13,9 +13,9 @@ from numba.core.extending import lower_builtin, register_model
 from numba.core.typing import signature
 
 from ..._capture.level import Level
-from ..._functions.tree_dispatch import from_native
 from ..._functions.watch import Watch
 from ..._tree.leaves import Typed, has_floats
+from ..._tree.native import from_native
 from ..._tree.values import in_order_of
 from ..dispatch import NewRule, Specialization, Transformed, model_with
 from ..entries import ForwardEntry, pull
