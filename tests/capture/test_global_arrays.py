@@ -56,3 +56,18 @@ def test_memory_behind_a_pointer_is_refused_under_a_limit():
     f = njit((types.float64, types.voidptr))(lambda x, address: carray(address, 1, np.float64)[0] * x)
     with refused("no copy of the memory read here", "tape_limit"):
         irad.vjp(f, tape_limit="1MB")(1.0, np.ones(1).ctypes.data)
+
+
+@long
+def test_a_rule_whose_nan_is_mended_reads_the_array_as_it_was():
+    table = np.full(200_000, 2.0)
+    f = njit(lambda x: table[0] * np.array([np.sqrt(x[0]) + x[1], 3 * x[0]]))
+
+    @irad.defvjp(f)
+    @njit(error_model="numpy")
+    def _(x, result, cotangent):
+        return table[0] * np.array([cotangent[0] * 0.5 / np.sqrt(x[0]) + 3 * cotangent[1], cotangent[0]])
+
+    _, pullback = irad.vjp(f)(np.array([0.0, 1.0]))
+    table[:] = 5.0
+    close(pullback(np.array([0.0, 1.0])), [6, 0])
