@@ -13,7 +13,6 @@ from numba.core.registry import cpu_target
 
 from .._compat.compiled import Compiled, everything_compiled
 from .._emit.externals import EXTERNALS
-from .._errors import definition_of, refusal
 from .._functions.captured import Captured
 from .._functions.rule import hides_a_rule, rule_of, source_lines
 from ..passes.interface import Effect, External, ReplayPolicy
@@ -148,10 +147,6 @@ def capture(root: TextLibrary, level: Level) -> Capture:
 def _text_of(compiled: Compiled, level: Level) -> TextLibrary:
     captured = level.captured
     if rule := rule_of(compiled.dispatcher):
-        for variable in captured:
-            if variable.is_read_by(compiled.py_func):
-                problem = f"this function reads `{variable.name}`, but its rule can give no derivative for it"
-                raise refusal(problem, "Pass it as an argument.", definition_of(compiled.py_func))
         return write_rule_call(compiled, rule, level)
     if hasattr(compiled.dispatcher, "differentiated"):
         return cast(TextLibrary, compiled.dispatcher.as_text(compiled.result, level))

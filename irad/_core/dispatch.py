@@ -276,6 +276,8 @@ class Transformed(Generated):
     def _compile_through_disk(self, argument_types: tuple[Any, ...], folder: str) -> None:
         with suppress(Uncacheable):  # which the derivative reports, if it concerns that too
             file = CacheFile(folder, self, argument_types, (), "call")
+            if file.leaves_variables_unfrozen():
+                return
             stored: StoredOverload | None = file.read()
             if stored and stored.argument_types == argument_types and self._install(stored, file):
                 return

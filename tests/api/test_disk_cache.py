@@ -116,6 +116,35 @@ def test_the_option_caches_a_plain_function_whose_numbers_change(tmp_path):
 
 
 @pytest.mark.long
+def test_a_loaded_derivative_freezes_its_function_as_a_compiled_one_does(tmp_path):
+    first, second = twice(
+        tmp_path,
+        """
+        gain = 2.0
+        f = njit(lambda x: gain * x)
+        slope = irad.grad(f, cache=True)
+        slope(1.0)
+        gain = 3.0
+        print(slope(1.0), f(1.0))
+        """,
+    )
+    assert first == second == ["2.0", "2.0"]
+
+
+@pytest.mark.long
+def test_the_option_caches_a_solver_with_a_residual(tmp_path):
+    first, second = twice(
+        tmp_path,
+        """
+        root = njit(lambda a: math.sqrt(a))
+        irad.defroot(root)(lambda a, result: result * result - a)
+        print(irad.grad(root, cache=True)(4.0))
+        """,
+    )
+    assert first == second == ["0.25"]
+
+
+@pytest.mark.long
 def test_the_option_caches_inner_derivatives_and_passed_functions(tmp_path):
     first, second = twice(
         tmp_path,

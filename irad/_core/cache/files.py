@@ -7,6 +7,7 @@ machine code than Numba's own cache now holds.
 
 import contextlib
 import hashlib
+import inspect
 import os
 import pickle
 import sys
@@ -30,12 +31,13 @@ from numba.core.registry import cpu_target
 from ... import passes
 from ..._compat.compiled import Compiled
 from ..._compat.listing import Listing
-from ..._functions.captured import original_of
-from ..._functions.fingerprint import Fingerprint, Uncacheable
+from ..._functions.captured import current_value, is_stable, original_of, outside_names
+from ..._functions.fingerprint import Fingerprint, Uncacheable, own_name
 from ..._functions.frozen import is_as_today
 from ..._functions.plain import Plain
 from ..._functions.rule import source_lines
 from ..._functions.variables import watch_over
+from ..._functions.variant import Variant
 from ..._functions.watch import Watch
 from ..._tree.leaves import parts_of
 from ..options import Options
@@ -162,6 +164,14 @@ class CacheFile:
         plain = [each for each in self.fingerprint.dispatchers if isinstance(each, Plain)]
         return [watch_over(each.py_func, each.ignored) for each in plain]
 
+    def leaves_variables_unfrozen(self) -> bool:
+        """Whether, unless Numba compiles the function now, it could later do so with other values than the file has."""
+        return any(
+            not (isinstance(each, Plain | Variant) or is_cached(each) or each.overloads or own_name(each))
+            and _reads_users_variables(each.py_func)
+            for each in self.fingerprint.dispatchers
+        )
+
     def require_covered(self, functions: Iterable[set[tuple[str, int]]]) -> None:
         """The key has to depend on all the source lines that were compiled."""
         known = {line for function in self.fingerprint.functions for line in source_lines(function)}
@@ -186,6 +196,18 @@ class CacheFile:
                 compiled = Compiled(result, dispatcher)
                 if not compiled.from_disk and not is_as_today(compiled):
                     raise Uncacheable(f"a global or a callee has changed since {dispatcher.__name__} was compiled")
+
+
+def _reads_users_variables(function: Any) -> bool:
+    values = [current_value(function, name) for name in outside_names(function)]
+    return not all(map(_is_library_name, values))
+
+
+def _is_library_name(value: Any) -> bool:
+    """A built-in function has no value among the globals."""
+    if inspect.ismodule(value):
+        return is_stable(value.__name__)
+    return value is None or ((inspect.isroutine(value) or inspect.isclass(value)) and is_stable(value.__module__))
 
 
 def _machine_code(dispatcher: Any, arguments: tuple[Any, ...]) -> str:
