@@ -24,6 +24,7 @@ from .rule import codes_in, source_lines
 
 _STABLE_PACKAGES = ("math", "cmath", "numpy", "numba", "scipy", "sys", "operator", "builtins", "irad")
 """Those whose variables never change, and whose functions read none of the user's."""
+_ATTACHED = ("grad", "value_and_grad", "vjp", "jvp", "hvp", "jacobian", "hessian")
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,6 +151,11 @@ def _functions_behind(value: Any) -> list[Any]:
         return [value.kernel_ir.func_id.func]
     function = source_of(value) if isinstance(value, Dispatcher) else value
     return [function] if isinstance(function, python_types.FunctionType) else []
+
+
+def attached_derivatives(dispatcher: Any) -> dict[str, Any]:
+    """The attributes, such as `.grad`, that `grad_jit` has given it and that compiled code can call."""
+    return {name: value for name in _ATTACHED if isinstance(value := vars(dispatcher).get(name), Dispatcher)}
 
 
 def original_of(dispatcher: Any) -> Any:

@@ -22,10 +22,12 @@ from numba.core.dispatcher import Dispatcher
 
 from .._compat.compiled import BY_ADDRESS_ABOVE
 from .._errors import IradError
+from .._tree.byte_order import UnreadableData
+from .._tree.native import to_native
 from .captured import readers
 from .pickling import make_portable
 from .rule import Home, rule_of, set_rule
-from .tree_dispatch import TreeDispatcher, to_native
+from .tree_dispatch import TreeDispatcher
 from .variables import RECOMPILED, Kind, Reading, State, Variable, is_tree, watch_over
 from .variant import SharedVariable, Variant, hidden_parameters, with_parameters
 from .watch import OtherResultType, Watch, is_harmless, note
@@ -288,9 +290,9 @@ def _is_bare(number: Any) -> bool:
 def _has_type(value: Any) -> bool:
     try:
         return typeof(to_native(value)) is not None
-    except IradError as error:
-        return "byte order" in str(error)  # which the call is to report
-    except (ValueError, TypeError, RecursionError, errors.NumbaError):
+    except UnreadableData:
+        return True  # so that the call reports it
+    except (IradError, ValueError, TypeError, RecursionError, errors.NumbaError):
         return False
 
 

@@ -16,6 +16,7 @@ from .._tree.native import tuple_like as tuple_like
 from .._tree.pooled import access as _access  # noqa: F401 (registers its operations)
 from .._tree.pooled.convert import pooled_arguments
 from .._tree.pooled.type import SharedInPool
+from . import in_compiled_code as _in_compiled_code  # noqa: F401 (likewise)
 from .advice import compile_errors_explained
 from .watch import is_harmless
 

@@ -19,7 +19,7 @@ from numba.core.registry import cpu_target
 from .._compat.compiled import BY_ADDRESS_ABOVE
 from .._tree.tree_type import Tree
 from .captured import is_stable
-from .rule import codes_in
+from .rule import codes_in, rule_of
 from .watch import Watch
 
 UNDEFINED = object()
@@ -99,7 +99,10 @@ def is_users_function(value: Any) -> bool:
 
 
 def jitable_options(value: Any) -> dict[str, Any] | None:
-    """The options of `register_jitable`, if the user has put it on this function. Python runs such a one as it is."""
+    """The options of `register_jitable`, if the user has put it on this function. Python runs such a one as it is.
+
+    An undecorated function with a rule counts as one too.
+    """
     if not is_users_function(value):
         return None
     known, key = cpu_target.typing_context._globals, weakref.ref(value)
@@ -109,7 +112,9 @@ def jitable_options(value: Any) -> dict[str, Any] | None:
     templates = list(getattr(known.get(key), "templates", ()))
     wrappers = [getattr(template, "_overload_func", None) for template in templates]
     is_jitable = wrappers and all(getattr(each, "__name__", "") == "ov_wrap" for each in wrappers)
-    return {"nopython": True, **templates[0]._jit_options} if is_jitable else None
+    if is_jitable:
+        return {"nopython": True, **templates[0]._jit_options}
+    return {"nopython": True} if not templates and rule_of(value) else None
 
 
 def _contents(cell: Any) -> Any:

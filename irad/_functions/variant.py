@@ -14,6 +14,7 @@ from .._errors import refusal
 from ..passes.ir.ops import Location
 from .captured import outside_names
 from .reach import functions_run_by
+from .rule import rule_of
 from .tree_dispatch import TreeDispatcher
 from .variables import (
     UNDEFINED,
@@ -144,7 +145,7 @@ class _Lift(FunctionPass):
             if variable in hidden:
                 name = hidden[variable]
                 statement.value = ir.Arg(name, function.arg_names.index(name), statement.loc)
-            elif (options := jitable_options(value)) and reads_variables(value):
+            elif (options := jitable_options(value)) and (reads_variables(value) or rule_of(value)):
                 statement.value = ir.Global(value.__name__, _jitable_now(value, options), statement.loc)
             elif _is_inlined(value) and not _makes_functions(statements):  # which may compile only where inlined
                 _keep_as_call(function, statement)

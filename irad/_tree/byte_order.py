@@ -15,6 +15,10 @@ from .._errors import IradError
 _NUMBERS = frozenset({float, int, bool, np.float64})
 
 
+class UnreadableData(IradError):
+    """An argument's dtype is at fault, whatever the function does with it."""
+
+
 @lru_cache(maxsize=256)
 def _is_swapped(dtype: Any) -> bool:
     """`isnative` overlooks the fields that are arrays."""
@@ -30,7 +34,7 @@ def require_native_order(values: Iterable[Any], what: str = "an argument") -> No
             continue
         if isinstance(value, (np.ndarray, np.void)):
             if value.dtype.isbuiltin != 1 and _is_swapped(value.dtype):
-                raise IradError(
+                raise UnreadableData(
                     f"{what} holds data of dtype {value.dtype}, whose byte order is not this machine's, and Numba "
                     'cannot read it. Convert it first: x = x.astype(x.dtype.newbyteorder("=")).'
                 )

@@ -10,18 +10,20 @@ from numba import typeof
 
 from .._annotations import Active, BatchDuplicated, Const, Duplicated
 from .._errors import IradError
-from .byte_order import require_native_order
-from .nodes import make_node
+from .byte_order import UnreadableData, require_native_order
+from .nodes import children_of, make_node
 from .tree_type import Tree, type_key
 
 _SCALARS = frozenset({float, int, bool, complex, str, type(None), np.float64})
+_LEAVES = _SCALARS | {np.ndarray}
+_USUAL_DTYPES = frozenset(map(np.dtype, "?ilqBfdFD"))
 _LIST_ITEMS = (np.ndarray, float, int, complex, str, np.generic)
 
 
 def to_native(value: Any) -> Any:
     """`value` itself if Numba can take it as it is. A list that it cannot take becomes a tuple."""
     kind = type(value)
-    if kind in _SCALARS or (kind is np.ndarray and value.dtype.isbuiltin == 1):
+    if kind in _SCALARS or (kind is np.ndarray and value.dtype in _USUAL_DTYPES):
         return value
     if isinstance(value, dict):
         return Tree(kind, _string_keys(tuple(value)), tuple(map(to_native, value.values())))
@@ -36,7 +38,17 @@ def to_native(value: Any) -> Any:
     if kind is not Tree and (names := _field_names(kind)) is not None and not hasattr(value, "_numba_type_"):
         return Tree(kind, names, tuple([to_native(getattr(value, name)) for name in names]))
     require_native_order([value])
+    _require_known_floats(value)
     return value
+
+
+def _require_known_floats(value: Any) -> None:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.char in "egG":
+        wanted = {"e": "float32", "g": "float64", "G": "complex128"}[value.dtype.char]
+        raise UnreadableData(
+            f"an argument has dtype {value.dtype}, with which Numba cannot compute on a CPU. "
+            f"Convert it first: x = x.astype(np.{wanted})."
+        )
 
 
 @lru_cache(maxsize=4096)
@@ -64,24 +76,26 @@ def _is_uniform(items: list[Any]) -> bool:
 
 
 def from_native(value: Any, model: Any = None) -> Any:
-    """Unwraps a result. Where it mirrors an argument, `model` tells which tuples were lists."""
+    """Python's own form of a result. Where that mirrors an argument, `model` tells which tuples were lists."""
     kind = type(value)
-    if kind is np.ndarray or kind is float:
+    if kind in _LEAVES:
         return value
+    if kind is dict and type(model) is dict:
+        return {
+            key: part if type(part) in _LEAVES else from_native(part, model.get(key)) for key, part in value.items()
+        }
+    if isinstance(value, tuple):
+        mirrors = isinstance(model, (tuple, list)) and len(model) == len(value)
+        items = list(map(from_native, value, model) if mirrors else map(from_native, value))
+        return items if mirrors and isinstance(model, list) else tuple_like(value, items)
     if kind is Tree:
-        fields = value.fields
-        models = map(model.get, fields) if isinstance(model, dict) else [getattr(model, name, None) for name in fields]
-        members = map(from_native, value.values, models)
-        if value.kind is dict:
-            return dict(zip(fields, members))  # noqa: B905 (a keyword would double the time of this line)
-        is_like = isinstance(model, dict) and type(model) is value.kind
-        return make_node(value.kind, fields, list(members), model if is_like else None)
-    if not isinstance(value, tuple):
+        return from_native(make_node(value.kind, value.fields, list(map(from_native, value.values))), model)
+    if type(model) is not kind or not (isinstance(value, dict) or _field_names(kind)):
         return value
-    if not (isinstance(model, (tuple, list)) and len(model) == len(value)):
-        return tuple_like(value, list(map(from_native, value)))
-    items = list(map(from_native, value, model))
-    return items if isinstance(model, list) else tuple_like(value, items)
+    children, models = children_of(value) or {}, children_of(model) or {}
+    members = [from_native(child, models.get(key)) for key, child in children.items()]
+    keeps_model = isinstance(model, dict) and models.keys() == children.keys()  # a defaultdict has its factory there
+    return make_node(kind, tuple(children), members, model if keeps_model else None)
 
 
 def tuple_like(model: tuple[Any, ...], members: Any) -> tuple[Any, ...]:

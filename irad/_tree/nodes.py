@@ -76,11 +76,13 @@ def needs_model(node: Any, keys: Sequence[Any]) -> bool:
 
 def make_node(kind: type, keys: Sequence[Any], children: Sequence[Any], model: Any = None) -> Any:
     """Bypasses `__init__`, whose checks a gradient has no reason to pass."""
+    if kind is dict:
+        return dict(zip(keys, children))  # noqa: B905 (this runs at each call, and a keyword would double its time)
     if issubclass(kind, tuple):
         return kind(*children) if hasattr(kind, "_fields") else tuple(children)
     if issubclass(kind, list):
         return list(children)
-    if kind is dict or kind is MappingProxyType:
+    if kind is MappingProxyType:
         return kind(dict(zip(keys, children, strict=True)))
     if issubclass(kind, List):
         return List(children) if children else model.copy()

@@ -28,6 +28,7 @@ from numba.core.extending import (
 from numba.core.imputils import impl_ret_borrowed
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_global
 
+from .nodes import make_node
 from .pooled.vector import Vector
 
 _TYPED_FLAGS = 0x0503  # NumPy's C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED and WRITEABLE
@@ -38,7 +39,7 @@ _known_types: dict[tuple[Hashable, ...], Any] = {}
 
 @dataclass(slots=True)
 class Tree:
-    """A dict or a dataclass on its way into compiled code, or out of it."""
+    """A dict or a dataclass on its way into compiled code. It comes out as itself."""
 
     kind: type
     fields: tuple[str, ...]
@@ -169,7 +170,7 @@ def call_in_python(c: Any, function: Callable[..., Any], constants: Sequence[obj
 
 @box(TreeType)
 def _box(type: TreeType, value: Any, c: Any) -> Any:
-    return call_in_python(c, Tree, (type.kind, type.fields), c.box(type.as_tuple, value))
+    return call_in_python(c, make_node, (type.kind, type.fields), c.box(type.as_tuple, value))
 
 
 @intrinsic

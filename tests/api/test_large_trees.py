@@ -5,7 +5,7 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
-from numba import literal_unroll, njit
+from numba import njit
 from support import close, leaks, refused
 
 import irad
@@ -155,14 +155,9 @@ def test_many_fields(make):
 @long
 def test_what_only_a_spread_tree_can_do():
     def f(p):
-        total = 0.0
-        values = p["all"]
-        for value in literal_unroll(values):
-            total += np.sum(value)
-        return total
+        return np.concatenate(p["all"])[3]
 
-    p = {"all": (np.ones((1, 2)), *arrays(24).values())}
-    close(ravel(grad(f)(p))[0], np.ones(50))
+    close(ravel(grad(f)({"all": tuple(arrays(25).values())}))[0], np.arange(50) == 3)
 
 
 @long

@@ -10,6 +10,7 @@ from numba.core.extending import NativeValue, box, unbox
 
 from ..leaves import Path, gradient_type, is_group
 from ..native import tuple_like
+from ..nodes import make_node
 from ..tree_type import Tree, TreeType, call_in_python, quick_typeof
 from .pools import FLOATS, pooled_type, pools_of
 from .type import PooledType
@@ -105,14 +106,14 @@ def members_type(type: PooledType) -> Any:
 
 
 def spread(type: PooledType, vectors: tuple[Any, ...]) -> Any:
-    """The inverse of `_vectors`."""
+    """The tree whose leaves these are."""
     pools, is_gradient = pools_of(type.group), type.is_gradient
 
     def build(part: Any, path: Path) -> Any:
         if is_group(part):
             members = tuple([build(member, (*path, position)) for position, member in enumerate(part.types)])
             if isinstance(part, TreeType):
-                return Tree(part.kind, part.fields, members)
+                return make_node(part.kind, part.fields, members)
             return part.instance_class(*members) if hasattr(part, "instance_class") else members
         slot = pools.slots.get(path)
         if slot is None or (is_gradient and slot.vector != FLOATS):
