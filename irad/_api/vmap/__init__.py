@@ -1,0 +1,1 @@
+"""`vmap`: a function applied to each element of a batch, in one compiled loop."""
