@@ -15,7 +15,8 @@ from .._functions.tree_dispatch import TreeDispatcher
 from .._runtime.memory import Size
 from .following import FollowingWithTangent, RebindingJacobian, follow, is_followed
 from .gradient import GradientDispatcher
-from .jacobians.callables import Hessian, Jacobian, JacobianMode
+from .jacobians.callables import make_hessian, make_jacobian
+from .jacobians.subjects import JacobianMode
 from .recipes import made_once, remembered
 from .vjp import PullbackFunction, vjp
 
@@ -154,11 +155,10 @@ def jacobian(
     if front_end := front_end_of(f):
         return cast(DerivedFunction[Parameters], front_end.jacobian(f, wrt, options, out, mode, sparse))
     if is_followed(function := as_dispatcher(f)):
-        followed = follow(
-            function, jacobian, wrt, kind=RebindingJacobian, out=out, mode=mode, sparse=sparse, **keywords
-        )
+        kind = RebindingJacobian if sparse else None
+        followed = follow(function, jacobian, wrt, kind=kind, out=out, mode=mode, sparse=sparse, **keywords)
         return cast(DerivedFunction[Parameters], followed)
-    return Jacobian(function, wrt, out, mode, sparse, options)
+    return cast(DerivedFunction[Parameters], make_jacobian(function, wrt, out, mode, sparse, options))
 
 
 @remembered
@@ -170,11 +170,11 @@ def hessian(
     if front_end := front_end_of(f):
         return cast(DerivedFunction[Parameters], front_end.hessian(f, wrt, options, sparse))
     if is_followed(function := as_dispatcher(f)):
-        return cast(
-            DerivedFunction[Parameters],
-            follow(function, hessian, wrt, kind=RebindingJacobian, sparse=sparse, **keywords),
-        )
-    return Hessian(grad(function, wrt, **keywords), jvp(f, wrt, **keywords), wrt, sparse, options)
+        kind = RebindingJacobian if sparse else None
+        return cast(DerivedFunction[Parameters], follow(function, hessian, wrt, kind=kind, sparse=sparse, **keywords))
+    return cast(
+        DerivedFunction[Parameters], make_hessian(function, wrt, grad(function, wrt, **keywords), sparse, options)
+    )
 
 
 @overload

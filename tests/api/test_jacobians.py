@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numba import njit
 from support import close, product, refused, square_into
 
 import irad
 from irad import hessian, jacobian
+from irad._api.jacobians.colouring import colour_columns
 
 
 @pytest.mark.parametrize("mode", ["forward", "reverse"])
@@ -26,7 +28,7 @@ def test_auto_mode_learns_the_shape():
     wide = jacobian(lambda x: np.array([x.sum(), x[0] * x[-1]]))
     want = [np.ones(40), np.r_[39, np.zeros(39)]]
     close([wide(np.arange(40.0)), wide(np.arange(40.0))], [want, want])
-    assert repr(wide) == "irad.jacobian(<lambda>, wrt=0)"
+    assert repr(wide) == "irad.jacobian(<lambda>, wrt='x')"
     assert "define" in wide.inspect_llvm(wide.signatures[0])
 
 
@@ -58,8 +60,6 @@ def test_trees_and_complex_numbers():
     close(jacobian(lambda x: np.exp(1j * x))(np.zeros(2)), 1j * np.eye(2))
     with refused("complex128 result", "separately"):
         jacobian(lambda z: z * z)(1j)
-    with refused("cannot be differentiated again"):
-        jacobian(jacobian(product))
     with refused("mode='backward'"):
         jacobian(product, mode="backward")
 
@@ -121,3 +121,26 @@ def test_sparse_hessian_in_place_function_and_rule():
     pairs = jacobian(lambda x: np.array([pair(x[i : i + 2]) for i in range(x.size - 1)]), sparse=True)(x)
     assert pairs.nnz == 2 * 999
     close([pairs.diagonal(), pairs.diagonal(1)], [x[1:], x[:-1]])
+
+
+@pytest.mark.parametrize("density", [0.01, 0.3, 1.0])
+def test_colours_are_those_of_first_fit(density):
+    random = np.random.default_rng(0)
+    pattern = random.random((20, 300)) < density * random.random((20, 1)) ** (density < 1)
+    want = np.full(300, -1)
+    for column in np.flatnonzero(pattern.any(axis=0)):
+        want[column] = min(set(range(300)) - set(want[pattern[pattern[:, column]].any(axis=0)]))
+    assert colour_columns(scipy.sparse.csr_array(pattern)).tolist() == want.tolist()
+
+
+@pytest.mark.parametrize("mode", ["auto", pytest.param("reverse", marks=pytest.mark.long)])
+def test_a_dense_pattern_with_the_effects_of_one_call(mode, capsys):
+    @njit
+    def spread(x):
+        print("once")
+        x *= x.sum()
+
+    x, start = np.linspace(1, 2, 100), np.linspace(1, 2, 100)
+    close(jacobian(spread, out="x", mode=mode, sparse=True)(x).toarray(), start.sum() * np.eye(100) + start[:, None])
+    close(x, start * start.sum())
+    assert capsys.readouterr().out == "once\n"

@@ -1,106 +1,214 @@
-"""A dense Jacobian, and its arrangement by the axes of the result and of the inputs."""
+"""The dispatcher behind dense `jacobian` and `hessian`, which chooses the sweeps."""
 
-from collections.abc import Iterator, MutableSequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-import numpy as np
+from numba.core import types
 
-from ..._tree.flat import count_floats, fill, lanes_for
-from ..._tree.values import branches, float_leaves, tree_map
-from .point import Point
+from ..._capture.level import Level
+from ..._core.cache.files import caching_in
+from ..._core.derivative import CompiledDerivative
+from ..._core.dispatch import Specialization, Transformed
+from ..._core.guard import Guard
+from ..._core.linearization import Linearization, linearization_of
+from ..._core.options import Options
+from ..._core.problem import require_outputs
+from ..._core.selection import members
+from ..._errors import IradError, MissingRuleError
+from ..._functions.watch import Watch, compilation
+from ..._tree.leaves import Typed
+from .by_size import MANY, MOST_COLUMNS, ROWS, SweepTable
+from .lanes import MOST_LANES
+from .layout import JacobianLayout
+from .subjects import JacobianMode, Subject
+from .sweeps import ByColumns, ByRows, OneRow, Sweeps, blocks_of
 
-MOST_LANES = 8
-
-
-def lanes_covering(count: int) -> int:
-    return min(lanes_for(count), MOST_LANES)
-
-
-def unit_batches(count: int, lanes: int) -> Iterator[tuple[slice, Any]]:
-    """The columns of an identity matrix, a batch at a time, and at least one batch."""
-    seeds = np.zeros((count, lanes))
-    for start in range(0, max(count, 1), lanes):
-        batch = slice(start, min(start + lanes, count))
-        seeds[batch] = np.eye(batch.stop - start, lanes)
-        yield batch, seeds
-        seeds[batch] = 0
-
-
-def by_columns(point: Point, gives_way: bool = False) -> Any:
-    """With `gives_way`, None if the first batch shows that rows would be much less work."""
-    matrix = None
-    for batch, seeds in unit_batches(point.size, lanes_covering(point.size)):
-        columns = point.push(seeds)
-        if matrix is None:
-            if gives_way and prefers_rows(len(columns), point.size):
-                return None
-            matrix = np.empty((len(columns), point.size))
-        matrix[:, batch] = columns[:, : batch.stop - batch.start]
-    return matrix
+Types = tuple[Any, ...]
 
 
-def prefers_rows(rows: int, columns: int) -> bool:
-    """A reverse sweep costs about twice a forward one."""
-    return 2 * -(-rows // MOST_LANES) < -(-columns // MOST_LANES)
+class _OverLinearization(Transformed):
+    def __init__(self, function: Any, layout: JacobianLayout, options: Options) -> None:
+        self._layout = layout
+        super().__init__(function, function.py_func, layout.positions, layout.captured, options)
+
+    @property
+    def cache_key(self) -> object:
+        return super().cache_key, replace(self._layout, captured=())
+
+    def linearization(self, argument_types: Types, outer: Level | None = None) -> Linearization:
+        outputs = self._layout.outputs
+        problem = replace(self._posed(argument_types, outer, outputs), outputs=outputs)
+        require_outputs(problem)
+        return linearization_of(problem, outer)
 
 
-def by_rows(point: Point, lanes: int) -> Any:
-    pull = point.pullback(lanes)
-    matrix = np.empty((count_floats(point.result), point.size))
-    for batch, seeds in unit_batches(len(matrix), lanes):
-        matrix[batch] = pull(seeds)[:, : batch.stop - batch.start].T
-    return matrix
+@dataclass(frozen=True)
+class _Method:
+    lanes: int
+    by_rows: bool = False
+    gives_way: bool = False
+
+    def sweeps(self, linearization: Linearization, layout: JacobianLayout) -> Sweeps:
+        if self.by_rows:
+            return ByRows(linearization, layout, self.lanes)
+        return ByColumns(linearization, layout, self.lanes, self.gives_way)
 
 
-def column_ranges(point: Point) -> dict[int, slice]:
-    ends = np.cumsum([0, *map(count_floats, point.inputs.values())]).tolist()
-    return dict(zip(point.inputs, map(slice, ends, ends[1:]), strict=False))
+class _ByMethod(_OverLinearization):
+    """Fills a slot of a `SweepTable`."""
+
+    def __init__(self, function: Any, layout: JacobianLayout, options: Options, method: _Method) -> None:
+        self._method = method
+        super().__init__(function, layout, options)
+
+    @property
+    def cache_key(self) -> object:
+        return super().cache_key, self._method
+
+    def derivatives_for(self, argument_types: Types) -> Sequence[CompiledDerivative]:
+        return self._derivatives[argument_types]
+
+    def specialize(self, argument_types: Types, outer: Level | None = None) -> Specialization:
+        sweeps = self._method.sweeps(self.linearization(argument_types), self._layout)
+        returned = types.Tuple([sweeps.blocks.type])
+
+        def emit(context: Any, builder: Any, arguments: Typed) -> Any:
+            blocks = context.make_tuple(builder, returned, [sweeps.emit(context, builder, arguments)])
+            return context.make_optional_value(builder, returned, blocks)
+
+        return Specialization(types.Optional(returned), emit, (sweeps.derivative,))
 
 
-def arranged(point: Point, matrix: Any, wrt: tuple[int, ...], as_tuple: bool) -> Any:
-    """The result's structure, with that of the inputs in place of each of its floats."""
-    columns, row = column_ranges(point), 0
+class DenseJacobian(_OverLinearization):
+    def __init__(self, subject: Subject, layout: JacobianLayout, options: Options) -> None:
+        self._subject = subject
+        self._tables: dict[Types, SweepTable] = {}
+        self._methods: dict[tuple[Any, _Method], _ByMethod] = {}
+        self._latest: dict[Types, _ByMethod] = {}
+        self._is_called_from_python = False
+        super().__init__(subject.function, layout, options)
 
-    def for_output(output: Any) -> Any:
-        nonlocal row
-        rows, row = matrix[row : row + count_floats(output)], row + count_floats(output)
-        blocks = tuple(for_input(np.asarray(output), rows[:, columns[n]], point.inputs[n]) for n in wrt)
-        return blocks if as_tuple else blocks[0]
+    def __repr__(self) -> str:
+        return self._describe("hessian" if self._layout.of_gradient else "jacobian", self._layout.as_tuple)
 
-    def for_input(output: Any, rows: Any, tree: Any) -> Any:
-        def block(leaf: Any) -> Any:
-            nonlocal rows
-            part, rows = rows[:, : count_floats(leaf)], rows[:, count_floats(leaf) :]
-            whole = _block(point, output, np.asarray(leaf), part)
-            return whole if whole.ndim or isinstance(leaf, np.ndarray) else whole[()]
+    @property
+    def cache_key(self) -> object:
+        return super().cache_key, self._subject.mode
 
-        return tree_map(block, _plain(tree))
+    def specialize(self, argument_types: Types, outer: Level | None = None) -> Specialization:
+        function, mode = self._subject.for_types(argument_types)
+        linearization = self._by(function, _Method(MOST_LANES)).linearization(argument_types, outer)
+        if sweeps := self._for_any_size(linearization, mode):
+            return Specialization(sweeps.blocks.type, sweeps.emit, (sweeps.derivative,))
+        table, blocks = self._table_for(argument_types), blocks_of(linearization, self._layout)
+        if not self._is_called_from_python:  # a compiled caller may run on threads, which would lose a refusal
+            table.fill(MANY)
+        signature = types.Optional(types.Tuple([blocks.type]))(*argument_types)
 
-    return tree_map(for_output, _plain(point.result))
+        def emit(context: Any, builder: Any, arguments: Typed) -> Any:
+            given = [
+                context.get_dummy_value()
+                if isinstance(wanted, types.Omitted)
+                else context.cast(builder, value, type, wanted)
+                for (type, value), wanted in zip(members(builder, arguments), argument_types, strict=True)
+            ]
+            columns = linearization.input_count(context, builder, arguments)
+            return table.emit(context, builder, columns, signature, given)
+
+        return Specialization(blocks.type, emit)
+
+    def _for_any_size(self, linearization: Linearization, mode: JacobianMode) -> Sweeps | None:
+        """None if the choice is left to each call. Inside an outer derivative it is not, and there is one lane."""
+        layout, is_inner = self._layout, linearization.outer is not None
+        by_columns = partial(ByColumns, linearization, layout, 1) if is_inner else lambda: None
+        if layout.has_one_row(linearization.problem):
+            by_rows: Callable[[], Sweeps] = partial(OneRow, linearization, layout)
+            choices = [by_rows, by_columns]
+        else:
+            by_rows = partial(ByRows, linearization, layout, 1 if is_inner else MOST_LANES)
+            choices = [by_columns, by_rows]
+        if mode != "auto":
+            return by_rows() if mode == "reverse" else by_columns()
+        try:
+            return choices[0]()
+        except MissingRuleError:
+            return choices[1]()
+
+    def _table_for(self, argument_types: Types) -> SweepTable:
+        if argument_types not in self._tables:
+            self._tables[argument_types] = SweepTable(partial(self._fill, argument_types, self._cache_folder()))
+        return self._tables[argument_types]
+
+    def _fill(self, argument_types: Types, folder: str | None, slot: int) -> int:
+        """The address of the code for one slot of a table."""
+        with compilation(), caching_in(folder):
+            function, mode = self._subject.for_types(argument_types)
+
+            def compiled(method: _Method) -> _ByMethod:
+                dispatcher = self._by(function, method)
+                dispatcher.address_for(argument_types)
+                return dispatcher
+
+            widest = _Method(MOST_LANES, gives_way=mode == "auto")
+            has_widest = argument_types in self._by(function, widest).overloads
+            is_narrow = slot < MANY and MOST_COLUMNS[slot] < MOST_LANES and not has_widest
+            columns = _Method(MOST_COLUMNS[slot]) if is_narrow else widest
+            chosen = self._choose(argument_types, slot, compiled, columns) if mode == "auto" else compiled(columns)
+            self._latest[argument_types] = chosen
+            return chosen.address_for(argument_types)
+
+    def _choose(
+        self, argument_types: Types, slot: int, compiled: Callable[[_Method], _ByMethod], columns: _Method
+    ) -> _ByMethod:
+        rows = _Method(MOST_LANES, by_rows=True)
+        if slot != ROWS:
+            try:
+                by_columns = compiled(columns)
+            except MissingRuleError:
+                return compiled(rows)
+            if slot != MANY or not any(map(_has_lasting_effects, by_columns.derivatives_for(argument_types))):
+                return by_columns
+        try:
+            return compiled(rows)
+        except IradError:
+            return compiled(_Method(MOST_LANES))
+
+    def _by(self, function: Any, method: _Method) -> _ByMethod:
+        if (function, method) not in self._methods:
+            self._methods[function, method] = _ByMethod(function, self._layout, self.options, method)
+        return self._methods[function, method]
+
+    def _guard(self, argument_types: Types, watches: Sequence[Watch], name: str = "") -> Guard | None:
+        """Code from the disk cache finds its table by the name of its guard."""
+        guard = super()._guard(argument_types, watches, name)
+        assert guard is not None
+        self._table_for(argument_types).publish(f"{guard.name}.sweeps")
+        return guard
+
+    def _compile_for_args(self, *args: Any, **keywords: Any) -> Any:
+        self._is_called_from_python = True
+        try:
+            return super()._compile_for_args(*args, **keywords)
+        finally:
+            self._is_called_from_python = False
+
+    def _forget(self) -> None:
+        for each in self._methods.values():
+            each._forget()
+        self._tables, self._latest = {}, {}
+        super()._forget()
+
+    @property
+    def compiled_derivatives(self) -> list[CompiledDerivative]:
+        later = [derivative for each in self._methods.values() for derivative in each.compiled_derivatives]
+        return [*super().compiled_derivatives, *later]
+
+    def _library_of(self, signature: Types) -> Any:
+        return self._latest.get(signature, super())._library_of(signature)
 
 
-def _plain(tree: Any) -> Any:
-    """Python's own containers, which can hold blocks of any shape, with None where there are no floats."""
-    if not float_leaves(tree):
-        return None
-    if (node := branches(tree)) is None:
-        return tree
-    children = [_plain(child) for child in node[0].values()]
-    if hasattr(tree, "_numba_type_"):
-        return children if isinstance(tree, MutableSequence) else dict(zip(node[0], children, strict=True))
-    return node[1](children)
-
-
-def _block(point: Point, output: Any, leaf: Any, part: Any) -> Any:
-    shape = (*output.shape, *leaf.shape)
-    if output.dtype.kind == leaf.dtype.kind == "f":
-        return np.ascontiguousarray(part, leaf.dtype).reshape(shape)
-    if output.dtype.kind == "f":
-        fill(block := np.zeros(shape, leaf.dtype), part.reshape(max(block.size, 1), -1))
-    elif leaf.dtype.kind == "f":
-        last = part.reshape(max(output.size, 1), -1, max(leaf.size, 1)).transpose(0, 2, 1)
-        fill(block := np.zeros(shape, output.dtype), last.reshape(max(block.size, 1), -1))
-    else:
-        problem = f"the Jacobian of a {output.dtype} result for a {leaf.dtype} input has more parts than either type"
-        raise point.problem.refusal(problem, "Return, or take, the real and imaginary parts separately.")
-    return block
+def _has_lasting_effects(derivative: CompiledDerivative) -> bool:
+    """Those that a first batch of columns could not take back. Rows run the function once."""
+    return derivative.has_foreign_effects or derivative.program.prints

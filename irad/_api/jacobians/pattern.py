@@ -9,28 +9,28 @@ from numba import njit
 
 from ..._runtime.link import sets_address
 from ...passes.interface import Structure
-from .point import Point
+from .probes import Probes
 
 _MOST_SETS = 2**31 - 1
 _FEW = 16
 _lock = threading.Lock()  # the runtime has one table of sets
 
 
-def detect(point: Point) -> tuple[Any, Any]:
+def detect(probes: Probes) -> tuple[Any, Any]:
     """The row pointers and column indices of a CSR matrix."""
-    own_sets = np.arange(1, point.size + 1).reshape(-1, 1)
-    needed = max(64 * point.size, 2**22)  # pages that stay untouched cost nothing
+    own_sets = np.arange(1, probes.size + 1).reshape(-1, 1)
+    needed = max(64 * probes.size, 2**22)  # pages that stay untouched cost nothing
     while True:
-        pairs = np.empty((min(needed, _MOST_SETS - point.size), 2), np.int32)
+        pairs = np.empty((min(needed, _MOST_SETS - probes.size), 2), np.int32)
         with _lock:
             table = (ctypes.c_int64 * 4).from_address(sets_address())
-            table[:] = [pairs.ctypes.data, 0, len(pairs), point.size + 1]
-            sets, needed = point.push(own_sets, Structure.SETS).ravel(), table[1]
+            table[:] = [pairs.ctypes.data, 0, len(pairs), probes.size + 1]
+            sets, needed = probes.push(own_sets, Structure.SETS).ravel(), table[1]
         if needed <= len(pairs):
-            return _rows(sets, pairs[:needed], point.size)  # type: ignore[no-any-return]
-        if needed + point.size > _MOST_SETS:
+            return _rows(sets, pairs[:needed], probes.size)  # type: ignore[no-any-return]
+        if needed + probes.size > _MOST_SETS:
             problem = f"this call makes {needed:,} operations, too many to find its sparsity pattern"
-            raise point.problem.refusal(problem, "Take the Jacobian of one step, or use jvp or vjp.")
+            raise probes.problem.refusal(problem, "Take the Jacobian of one step, or use jvp or vjp.")
 
 
 @njit

@@ -1,136 +1,119 @@
-"""A sparse Jacobian. Columns that share no row have one colour, and one lane computes them all; likewise for rows."""
+"""What `jacobian` and `hessian` return with `sparse=True`: Python callables that keep the pattern they find."""
 
+import functools
+from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from ..._errors import IradError
+from ..._core.call import Call
+from ..._core.options import Options
+from ..._errors import MissingRuleError
+from ..._functions.watch import mark_harmless
 from ...passes.interface import Structure
-from .dense import MOST_LANES, lanes_covering
+from .compression import Compression, csr_array
+from .layout import JacobianLayout
 from .pattern import detect
-from .point import Point
-
-
-def csr_array(*args: Any, **options: Any) -> Any:
-    try:
-        from scipy import sparse
-    except ImportError:
-        raise IradError("sparse=True returns a SciPy matrix. Install SciPy: pip install scipy") from None
-    return sparse.csr_array(*args, **options)
+from .probes import Probes
+from .subjects import JacobianMode, Subject
 
 
 class SparseJacobian:
-    """Keeps a pattern for as long as a cheap sweep finds that every output still comes about in the same way."""
+    def __init__(self, subject: Subject, layout: JacobianLayout, options: Options, text: str) -> None:
+        functools.update_wrapper(self, subject.function.py_func, updated=())
+        self._subject = subject
+        self._layout = layout
+        self._options = options
+        self._text = text
+        self._patterns: dict[object, _Pattern] = {}
+        self._derivatives: dict[tuple[Any, ...], Any] = {}
 
-    def __init__(self, size: int, forward: bool, reverse: bool) -> None:
-        self.modes = forward, reverse
-        self.labels = np.random.default_rng(0).integers(1, 2**32, (size, 1))
-        self.known: tuple[Any, _Colouring] | None = None
+    def __repr__(self) -> str:
+        return self._text
 
-    def __call__(self, point: Point) -> Any:
-        digests, known = point.push(self.labels, Structure.DIGEST), self.known
-        if known is None or not np.array_equal(known[0], digests):
-            pointers, indices = detect(point)
-            pointers = pointers.astype(np.int32 if indices.size < 2**31 else np.int64)
-            pattern = csr_array((np.ones(indices.size, bool), indices, pointers), shape=(len(digests), point.size))
-            pattern.sort_indices()
+    @property
+    def signatures(self) -> list[Any]:
+        return list(self._derivatives)
+
+    def inspect_llvm(self, signature: Any = None) -> Any:
+        """The optimised LLVM IR of the sweep that ran last for one signature, or a dict of them all."""
+        return self._inspect(signature, lambda library: library.get_llvm_str())
+
+    def inspect_asm(self, signature: Any = None) -> Any:
+        """Likewise, its assembly."""
+        return self._inspect(signature, lambda library: library.get_asm_str())
+
+    def _inspect(self, signature: Any, show: Callable[[Any], str]) -> Any:
+        if signature is None:
+            return {each: self._inspect(each, show) for each in self._derivatives}
+        return show(self._derivatives[tuple(signature)].library)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        layout = self._layout
+        call = Call(self._subject.function, args, keywords, (*layout.positions, *layout.outputs))
+        function, mode = self._subject.for_types(tuple(call.types))
+        probes = Probes(function, layout, self._options, call)
+        try:
+            matrix = self._matrix(probes, mode)
+        except Exception as error:
+            if probes.latest:
+                mark_harmless(error, False)
+            raise
+        self._derivatives[tuple(call.types)] = probes.latest
+        if not layout.as_tuple:
+            return matrix
+        columns = [probes.columns[position] for position in layout.positions]
+        if not layout.of_gradient:
+            return tuple(matrix[:, each] for each in columns)
+        ends = np.cumsum([0, *(probes.widths[position] for position in layout.positions)])
+        return tuple(tuple(matrix[start:stop, each] for each in columns) for start, stop in pairwise(ends))
+
+    def _matrix(self, probes: Probes, mode: JacobianMode) -> Any:
+        key = probes.problem.argument_types, probes.size
+        if (pattern := self._patterns.get(key)) is None:
+            pattern = _Pattern(probes.size)
+            self._patterns = {key: pattern}
+        return pattern.compression(probes, mode).evaluate(probes)
+
+
+class _Pattern:
+    """Lasts for as long as a cheap sweep finds that every output still comes about in the same way."""
+
+    def __init__(self, size: int) -> None:
+        self._labels = np.random.default_rng(0).integers(1, 2**32, (size, 1))
+        self._known: tuple[Any, Compression] | None = None
+
+    def compression(self, probes: Probes, mode: JacobianMode) -> Compression:
+        digests, known = probes.push(self._labels, Structure.DIGEST), self._known
+        if known and np.array_equal(known[0], digests):
+            compression = known[1]
+        else:
+            pattern = _detected(probes, len(digests))
             is_same = known and known[1].pattern.shape == pattern.shape and not (known[1].pattern != pattern).nnz
-            known = self.known = digests, known[1] if known and is_same else _Colouring(pattern, *self.modes)
-        return known[1].evaluate(point)
+            compression = known[1] if known and is_same else Compression(pattern, mode != "reverse", mode != "forward")
+        if mode == "auto":
+            compression = _with_the_rules_at_hand(compression, probes)
+        self._known = digests, compression
+        return compression
 
 
-class _Colouring:
-    def __init__(self, pattern: Any, forward: bool, reverse: bool) -> None:
-        self.pattern = pattern
-        by_row = _dense_rows(pattern) if forward and reverse else np.full(pattern.shape[0], reverse)
-        self.rows = np.flatnonzero(~by_row), np.flatnonzero(by_row)
-        self.column_colours = _colour(pattern[self.rows[0]] if by_row.any() else pattern)
-        self.row_colours = np.full(pattern.shape[0], -1, np.int32)
-        self.row_colours[by_row] = _colour(pattern[self.rows[1]].T.tocsr())
-        self.first_seeds = _seeds(self.column_colours, 0, lanes_covering(int(self.column_colours.max(initial=-1)) + 1))
-
-        self.places = None
-        if not by_row.any() and (lanes := self.first_seeds.shape[1]) > self.column_colours.max(initial=-1):
-            rows = np.repeat(np.arange(pattern.shape[0]), np.diff(pattern.indptr))
-            places = lanes * rows + self.column_colours[pattern.indices]
-            self.places = places.astype(np.min_scalar_type(max(lanes * pattern.shape[0], 2**16)))
-
-    def evaluate(self, point: Point) -> Any:
-        pattern, entries = self.pattern, np.empty(self.pattern.nnz)
-        if self.places is None:
-            self._in_batches(point, entries)
-        else:  # one sweep has every entry, at a known place
-            _gather(entries, point.push(self.first_seeds).ravel(), self.places)
-        return csr_array((entries, pattern.indices.copy(), pattern.indptr.copy()), shape=pattern.shape)
-
-    def _in_batches(self, point: Point, entries: Any) -> None:
-        layout, count = (self.pattern.indptr, self.pattern.indices), int(self.column_colours.max(initial=-1)) + 1
-        for first in range(0, count, lanes := lanes_covering(count)):
-            seeds = _seeds(self.column_colours, first, lanes) if first else self.first_seeds
-            _from_columns(entries, *layout, self.rows[0], self.column_colours, first, point.push(seeds))
-        if count := int(self.row_colours.max(initial=-1)) + 1:
-            pull = point.pullback(lanes := lanes_covering(count))
-            for first in range(0, count, lanes):
-                _from_rows(entries, *layout, self.row_colours, first, pull(_seeds(self.row_colours, first, lanes)))
+def _detected(probes: Probes, rows: int) -> Any:
+    pointers, indices = detect(probes)
+    pointers = pointers.astype(np.int32 if indices.size < 2**31 else np.int64)
+    pattern = csr_array((np.ones(indices.size, bool), indices, pointers), shape=(rows, probes.size))
+    pattern.sort_indices()
+    return pattern
 
 
-def _dense_rows(pattern: Any) -> Any:
-    """The rows to take by reverse mode: the longest ones, as far as that saves more lanes than it costs."""
-    lengths = np.diff(pattern.indptr)
-    tallest = np.bincount(pattern.indices, minlength=1).max()
-    longest_left = np.append(np.sort(lengths)[::-1], 0)
-    reverse_lanes = np.minimum(np.arange(longest_left.size), tallest)
-    costs = -(-longest_left // MOST_LANES) + 2 * -(-reverse_lanes // MOST_LANES)
-    return lengths > longest_left[costs.argmin()]
-
-
-def _colour(pattern: Any) -> Any:
-    """A colour for each column, and -1 for the empty ones."""
-    transposed = pattern.tocsc()
-    return _greedy(pattern.indptr, pattern.indices, transposed.indptr, transposed.indices)
-
-
-@njit
-def _greedy(row_starts: Any, columns: Any, column_starts: Any, rows: Any) -> Any:
-    colours = np.full(column_starts.size - 1, -1, np.int32)
-    taken_for = np.full(colours.size + 1, -1, np.int32)
-    for column in range(colours.size):
-        for row in rows[column_starts[column] : column_starts[column + 1]]:
-            for other in columns[row_starts[row] : row_starts[row + 1]]:
-                if other >= column:
-                    break
-                taken_for[colours[other]] = column
-        if column_starts[column] < column_starts[column + 1]:
-            colours[column] = 0
-            while taken_for[colours[column]] == column:
-                colours[column] += 1
-    return colours
-
-
-def _seeds(colours: Any, first: int, lanes: int) -> Any:
-    return (colours[:, None] == np.arange(first, first + lanes)).astype(float)
-
-
-@njit(nogil=True)
-def _gather(entries: Any, pushed: Any, places: Any) -> None:
-    for entry in range(entries.size):
-        entries[entry] = pushed[places[entry]]
-
-
-@njit(nogil=True)
-def _from_columns(entries: Any, starts: Any, columns: Any, rows: Any, colours: Any, first: int, pushed: Any) -> None:
-    for row in rows:
-        for entry in range(starts[row], starts[row + 1]):
-            lane = colours[columns[entry]] - first
-            if 0 <= lane < pushed.shape[1]:
-                entries[entry] = pushed[row, lane]
-
-
-@njit(nogil=True)
-def _from_rows(entries: Any, starts: Any, columns: Any, colours: Any, first: int, pulled: Any) -> None:
-    for row in range(colours.size):
-        lane = colours[row] - first
-        if 0 <= lane < pulled.shape[1]:
-            for entry in range(starts[row], starts[row + 1]):
-                entries[entry] = pulled[columns[entry], lane]
+def _with_the_rules_at_hand(compression: Compression, probes: Probes) -> Compression:
+    """Finds out before any sweep has had the function's effects."""
+    try:
+        compression.prepare_columns(probes)
+    except MissingRuleError:
+        return Compression(compression.pattern, forward=False, reverse=True)
+    try:
+        compression.prepare_rows(probes)
+    except MissingRuleError:
+        return Compression(compression.pattern, forward=True, reverse=False)
+    return compression
