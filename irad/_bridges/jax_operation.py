@@ -11,9 +11,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
+from .arguments import NUMBERS
 from .flat import Flat, Shape
 from .operation import Operation
-from .structure import NUMBERS
 from .xla_handler import handler_for
 
 Shapes = tuple[Shape, ...] | None
@@ -33,11 +33,12 @@ class JaxOperation(Operation):
         return bool(jax.dtypes.canonicalize_dtype(dtype) == dtype)
 
     def _run(self, given: Sequence[Any]) -> Any:
-        structures, leaves = self._flatten(given)
+        skeleton, leaves = self._split(given)
         arrays = _placed_alike(list(map(jnp.asarray, leaves)))
         kinds = [(array.dtype, array.ndim) for array in arrays]
-        plan = self._plan(structures, kinds, np.dtype if jax.config.jax_enable_x64 else jax.dtypes.canonicalize_dtype)
-        return plan.rebuild(iter(_call.bind(*arrays, flat=plan.flat, shapes=self._shapes(plan, given, leaves))))
+        result_dtype = np.dtype if jax.config.jax_enable_x64 else jax.dtypes.canonicalize_dtype
+        plan = self._plan(skeleton, kinds, result_dtype, given)
+        return plan.rebuild(_call.bind(*arrays, flat=plan.flat, shapes=self._shapes(plan, given, leaves)))
 
 
 def _placed_alike(arrays: list[Any]) -> list[Any]:
@@ -82,8 +83,17 @@ def _target(flat: Flat) -> str:
     return name
 
 
+def _call_back(*arrays: Any, flat: Flat, shapes: tuple[Shape, ...]) -> Any:
+    def run(*given: Any) -> Any:
+        return list(flat.run([np.array(array, order="C") for array in given], shapes))
+
+    return jax.pure_callback(run, list(map(jax.ShapeDtypeStruct, shapes, flat.dtypes)), *arrays)
+
+
 def _lower(context: Any, *operands: Any, flat: Flat, shapes: Shapes) -> Any:
     """XLA merges equal calls that have no side effect, and moves them out of loops. But it cannot partition others."""
+    if not flat.is_compiled:
+        return mlir.lower_fun(partial(_call_back, flat=flat, shapes=shapes))(context, *operands)
     is_partitioned = getattr(context.module_context.axis_context, "num_devices", 1) > 1
     if is_partitioned and flat.hazards.draws_unseeded:
         problem = f"{flat.origin.__name__} draws random numbers, so each device would get other results"

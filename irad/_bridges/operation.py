@@ -2,26 +2,30 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from itertools import repeat
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from numba import from_dtype
 from numba.core import errors
-from numba.core.serialize import custom_reduce
 
 from .._api.following import by_name, is_followed, wanted_by
 from .._compat.compiled import BY_ADDRESS_ABOVE
 from .._core.dispatch import as_dispatcher
+from .._core.front_ends import front_end_of
 from .._functions.arguments import Selector, positions_of
 from .._functions.captured import original_of
+from .._functions.pickling import reduce_to_call
 from .._functions.plain import Binding
 from .._tree.byte_order import require_native_order
 from .._tree.values import copy_tree
+from .arguments import NUMBERS, Skeleton, split
+from .call_plan import CallKind, CallPlan
+from .compiled_plan import CompiledPlan
 from .flat import Shape, array_type
-from .plan import Plan
-from .structure import NUMBERS, Constant, flatten
+from .host_call import HostFunction
+from .host_plan import HostPlan
 
 
 class Wrapper:
@@ -45,11 +49,13 @@ class Wrapper:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """By Numba's pickler, which can also take a lambda for `result_shapes`."""
-        return cast(tuple[Any, ...], custom_reduce(type(self), {"recipe": self._recipe}))
+        f, *options = self._recipe
+        bridge = getattr(sys.modules[__package__], self.transform)
+        return reduce_to_call(bridge, f, **dict(zip(("out", "result_shapes"), options, strict=False)))
 
     @classmethod
     def _rebuild(cls, recipe: tuple[Any, ...]) -> "Wrapper":
+        """Pickles of version 0.1 call this."""
         return cls(*recipe)
 
     def _positional(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Sequence[Any]:
@@ -64,10 +70,10 @@ class Operation(Wrapper):
     leaf_kinds: tuple[type, ...] = ()
 
     def __init__(self, f: Any, out: Selector | None, result_shapes: Callable[..., Any] | None) -> None:
-        function = as_dispatcher(f)
-        super().__init__(function, function, out, result_shapes)
+        function = HostFunction(f) if front_end_of(f) else as_dispatcher(f)
+        super().__init__(f if front_end_of(f) else function, function, out, result_shapes)
         self._result_shapes = result_shapes
-        self._plans: dict[object, Plan] = {}
+        self._plans: dict[object, CallPlan] = {}
         self._operations: dict[Any, Self] = {}
 
     def _as_now(self, method: Callable[[Self, Sequence[Any]], Any], args: Sequence[Any]) -> Any:
@@ -100,8 +106,8 @@ class Operation(Wrapper):
 
     def _passes(self, value: Any) -> bool:
         """Whether a variable can be a leaf. A large array is better read in place than copied into each call."""
-        leaves: list[Any] = []
-        if isinstance(flatten(value, leaves, NUMBERS), Constant):
+        skeleton, leaves = split((value,), NUMBERS)
+        if skeleton.treedef.children[0].is_leaf and not leaves:
             return False
         require_native_order(leaves, "a variable of this function")
         arrays = list(map(np.asarray, leaves))
@@ -115,21 +121,16 @@ class Operation(Wrapper):
         """Whether the framework leaves data of this type as it is."""
         return True
 
-    def _flatten(self, args: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
-        leaves: list[Any] = []
-        structures: tuple[Any, ...]
-        if all(map(isinstance, args, repeat(self.leaf_kinds))):
-            structures, leaves = (None,) * len(args), list(args)
-        else:
-            structures = tuple([flatten(arg, leaves, self.leaf_kinds) for arg in args])
+    def _split(self, args: Sequence[Any]) -> tuple[Skeleton, list[Any]]:
+        skeleton, leaves = split(args, self.leaf_kinds)
         require_native_order(leaves)
-        return structures, leaves
+        return skeleton, leaves
 
     def _plan(
-        self, structures: tuple[Any, ...], kinds: list[tuple[Any, int]], result_dtype: Callable[[Any], Any]
-    ) -> Plan:
+        self, skeleton: Skeleton, kinds: list[tuple[Any, int]], result_dtype: Callable[[Any], Any], args: Sequence[Any]
+    ) -> CallPlan:
         """`kinds` has the NumPy dtype and the rank of each leaf."""
-        key = structures, *kinds, result_dtype
+        key = skeleton, *kinds, result_dtype
         try:
             plan = self._plans.get(key)
         except TypeError as error:
@@ -138,10 +139,19 @@ class Operation(Wrapper):
                 f"constants such as None, strings and jitted functions. It was given an {error}."
             ) from None
         if plan is None:
-            inputs = [array_type(self._numba_dtype(dtype), rank) for dtype, rank in kinds]
-            plan = Plan(self._dispatcher, structures, inputs, self._outputs, self._outputs_as_tuple, result_dtype)
+            kind = self._call_kind(skeleton, kinds, result_dtype)
+            if isinstance(self._dispatcher, HostFunction):
+                plan = HostPlan(self._dispatcher, kind, self._result_shapes and self._given_shapes(args))
+            else:
+                plan = CompiledPlan(self._dispatcher, kind)
             self._plans[key] = plan
         return plan
+
+    def _call_kind(
+        self, skeleton: Skeleton, kinds: list[tuple[Any, int]], result_dtype: Callable[[Any], Any]
+    ) -> CallKind:
+        inputs = tuple(array_type(self._numba_dtype(dtype), rank) for dtype, rank in kinds)
+        return CallKind(skeleton, inputs, self._outputs, self._outputs_as_tuple, result_dtype)
 
     def _numba_dtype(self, dtype: Any) -> Any:
         try:
@@ -156,5 +166,9 @@ class Operation(Wrapper):
             f"{self!r} was given an array of {dtype}, which Numba lacks. Convert it to float32 or float64."
         )
 
-    def _shapes(self, plan: Plan, args: Sequence[Any], leaves: Sequence[Any]) -> tuple[Shape, ...] | None:
-        return plan.shapes(leaves, self._result_shapes and functools.partial(self._result_shapes, *args))
+    def _shapes(self, plan: CallPlan, args: Sequence[Any], leaves: Sequence[Any]) -> tuple[Shape, ...] | None:
+        return plan.shapes(leaves, self._result_shapes and functools.partial(self._given_shapes, args))
+
+    def _given_shapes(self, args: Sequence[Any]) -> Any:
+        assert self._result_shapes
+        return self._result_shapes(*args)

@@ -16,12 +16,11 @@ from numba.np.numpy_support import as_dtype
 from .._capture.purity import again_of
 from .._compat.compiled import compiled_into
 from .._core.derivative import CompiledDerivative
-from .._core.global_arrays import arrays_of_derivatives, as_words
+from .._core.global_arrays import arrays_of_derivatives
 from .._core.problem import Problem
 from .._functions.named_arrays import arrays_named_by, arrays_read_by, distinct
 from .._functions.rule import rule_of
-from ..passes.interface import Again
-from .source import jitted, listed
+from ..passes.interface import ReplayPolicy
 
 OTHER_RESULTS = (
     "draws random numbers or calls foreign code, and gave other results when this derivative ran it again",
@@ -36,7 +35,7 @@ _STEP = np.uint64(0x3C6EF372FE94F82A)  # even, so that every weight is odd and n
 
 
 @dataclass(frozen=True)
-class Hazards:
+class RepeatHazards:
     """What could make a second run differ from the first."""
 
     has_effects: bool = False
@@ -46,17 +45,23 @@ class Hazards:
     arrays: list[Any] = field(default_factory=list)
 
     @classmethod
-    def of(cls, problem: Problem, adjoint: CompiledDerivative) -> "Hazards":
+    def of(cls, problem: Problem, derivative: CompiledDerivative) -> "RepeatHazards":
         functions = compiled_into([problem.overload.library])
-        arrays = [*adjoint.program.arrays_by_address, *arrays_read_by(functions), *arrays_of_derivatives(functions)]
-        for rule in filter(None, (rule_of(each.dispatcher) for each in functions)):
-            for part in filter(None, (rule.forward, *rule.pullbacks.values(), *rule.pushforwards.values())):
-                arrays += arrays_named_by(part.py_func)
         is_reordered = any(each.is_parallel or each.options.get("fastmath") for each in functions)
-        code = adjoint.library.get_llvm_str()
+        code = derivative.library.get_llvm_str()
         draws = any(f"@numba_get_{kind}_random_state(" in code for kind in ("np", "py"))
-        has_effects = draws or again_of(problem.overload) is not Again.RUNS
-        return cls(has_effects, draws and "rnd_init(" not in code, is_reordered, distinct(arrays))
+        has_effects = draws or again_of(problem.overload) is not ReplayPolicy.RUNS
+        return cls(has_effects, draws and "rnd_init(" not in code, is_reordered, cls.arrays_of(problem, derivative))
+
+    @staticmethod
+    def arrays_of(problem: Problem, derivative: CompiledDerivative) -> list[Any]:
+        """The global arrays that a run reads in place."""
+        functions = compiled_into([problem.overload.library])
+        arrays = [*derivative.program.arrays_by_address, *arrays_read_by(functions), *arrays_of_derivatives(functions)]
+        for rule in filter(None, (rule_of(each.dispatcher) for each in functions)):
+            for part in rule.parts:
+                arrays += arrays_named_by(part.py_func)
+        return distinct(arrays)
 
     def comparison(self, output: Any, everything: list[Any]) -> Any:
         """A function that tells whether two values of one of the array types in `everything` agree."""
@@ -70,17 +75,6 @@ class Hazards:
             relative, floor = 64 * float(np.finfo(as_dtype(output.dtype)).eps), 0.0
         return _within(relative, floor)
 
-    def with_checksum(self, function: Any, parameters: list[str]) -> Any:
-        views = {f"array{n}": as_words(array) for n, array in enumerate(self.arrays)}
-        body = [
-            f"results = function{listed(parameters)}",  # first, since foreign code may fill the arrays
-            "total = np.uint64(0)",
-            *(f"total = add({name}, total)" for name in views),
-            "halves = np.array([np.int32(total), np.int32(total >> np.uint64(32))])",  # JAX may lack 64 bits
-            "return results + (halves,)",
-        ]
-        return jitted(function.__name__, parameters, body, function=function, add=_checksum, **views)
-
 
 @cache
 def _within(relative: float, floor: float) -> Any:
@@ -88,13 +82,19 @@ def _within(relative: float, floor: float) -> Any:
 
 
 @njit
-def _checksum(words: Any, start: Any) -> Any:
+def add_to_checksum(words: Any, start: Any) -> Any:
     total, weight = start * (_STEP + np.uint64(1)), np.uint64(1)
     for word in words.flat:
         bits = np.uint64(word)
         total += (bits ^ (bits >> np.uint64(32))) * weight  # or two changes of sign would cancel
         weight += _STEP
     return total
+
+
+@njit
+def halves_of(checksum: Any) -> Any:
+    """JAX may lack 64 bits."""
+    return np.array([np.int32(checksum), np.int32(checksum >> np.uint64(32))])
 
 
 @njit

@@ -11,10 +11,10 @@ import torch
 from .._functions.arguments import Selector
 from .._functions.plain import Binding
 from . import torch_op
+from .arguments import NUMBERS
+from .call_plan import CallPlan
 from .flat import Flat
 from .operation import Operation
-from .plan import Plan
-from .structure import NUMBERS
 from .torch_op import as_array, as_tensors
 from .torch_variables import is_tracing, read_in_graph
 
@@ -50,10 +50,10 @@ class TorchOperation(Operation):
         return read_in_graph(self._bind, bound) if is_tracing() else super()._hidden(bound)
 
     def _run(self, args: Sequence[Any]) -> Any:
-        structures, leaves = self._flatten(args)
+        skeleton, leaves = self._split(args)
         if not _is_plain_eager(leaves):
             plan, *call = self._prepare(args)
-            return plan.rebuild(iter(torch_op.apply(*call)))
+            return plan.rebuild(torch_op.apply(*call))
         arrays, kinds, wrt = [], [], []
         for number, leaf in enumerate(leaves):
             if type(leaf) in _PLAIN:
@@ -65,15 +65,15 @@ class TorchOperation(Operation):
                 array = np.require(np.asarray(leaf), None, ("C", "W", "A"))
                 arrays.append(array)
                 kinds.append((array.dtype, array.ndim))
-        plan = self._plan(structures, kinds, np.dtype)
+        plan = self._plan(skeleton, kinds, np.dtype, args)
         if wrt and plan.flat.float_outputs and torch.is_grad_enabled():
-            return plan.rebuild(iter(_Taped.apply((plan.flat.witnessed, tuple(wrt), arrays), *leaves)))
-        return plan.rebuild(iter(as_tensors(plan.flat.function(*arrays), arrays)))
+            return plan.rebuild(_Taped.apply((plan.flat.witnessed, tuple(wrt), arrays), *leaves))
+        return plan.rebuild(as_tensors(plan.flat.function(*arrays), arrays))
 
-    def _prepare(self, args: Sequence[Any]) -> tuple[Plan, Any, Any, Any]:
-        structures, leaves = self._flatten(args)
-        tensors = list(map(_as_tensor, leaves))
-        plan = self._plan(structures, [(self._dtype(tensor), tensor.ndim) for tensor in tensors], np.dtype)
+    def _prepare(self, args: Sequence[Any]) -> tuple[CallPlan, Any, Any, Any]:
+        skeleton, leaves = self._split(args)
+        tensors = list(map(as_tensor, leaves))
+        plan = self._plan(skeleton, [(self._dtype(tensor), tensor.ndim) for tensor in tensors], np.dtype, args)
         return plan, plan.flat.witnessed, tensors, plan.flat.witnessed_shapes(self._shapes(plan, args, leaves))
 
     def _dtype(self, tensor: torch.Tensor) -> Any:
@@ -85,7 +85,7 @@ class TorchOperation(Operation):
         return dtype
 
 
-def _as_tensor(leaf: Any) -> torch.Tensor:
+def as_tensor(leaf: Any) -> torch.Tensor:
     """Numbers travel as tensors too, so that a new value needs no new graph and no new machine code."""
     if isinstance(leaf, torch.Tensor):
         return leaf
@@ -107,27 +107,22 @@ class _Taped(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Flat, tuple[int, ...], list[Any]], *leaves: Any) -> tuple[torch.Tensor, ...]:
         flat, wrt, arrays = call
-        linearization = flat.recorder(wrt)
-        returned, tape = linearization.forward()(*arrays)
-        ctx.recording = linearization.reverse(), tape
+        results, ctx.pull = flat.record(wrt, arrays)
         ctx.flat, ctx.others = flat, [None if type(leaf) in _PLAIN else copy(leaf) for leaf in leaves]
         ctx.save_for_backward(*[leaf if type(leaf) in _PLAIN else None for leaf in leaves])
-        ctx.witnesses = [returned[n].copy() for n in flat.witnesses]
-        return tuple(as_tensors(returned, arrays))
+        ctx.witnesses = [results[n].copy() for n in flat.witnesses]
+        return tuple(as_tensors(results, arrays))
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        recording = ctx.recording
+        pull = ctx.pull
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            ctx.recording = None  # as PyTorch frees saved tensors, whose reading then gives its usual error
+            ctx.pull = None  # as PyTorch frees saved tensors, whose reading then gives its usual error
         is_plain = _is_plain_eager(cotangents) and not any(map(torch_op.is_legacy_batch, cotangents))
-        if recording is None or torch.is_grad_enabled() or not is_plain:
+        if pull is None or torch.is_grad_enabled() or not is_plain:
             pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
-            tensors = [_as_tensor(other) if tensor is None else tensor for tensor, other in pairs]
+            tensors = [as_tensor(other) if tensor is None else tensor for tensor, other in pairs]
             tensors += map(torch.from_numpy, ctx.witnesses)
             return None, *torch_op.pull_back(ctx.flat, tensors, ctx.needs_input_grad[1:], cotangents)
-        reverse, tape = recording
-        seeds = tuple(
-            [cotangents[n].numpy(force=True) if n in ctx.flat.float_outputs else None for n in range(len(cotangents))]
-        )
-        return None, *[None if each is None else torch.from_numpy(each) for each in reverse(tape, (seeds,))]
+        seeds = [as_array(seed) if n in ctx.flat.float_outputs else None for n, seed in enumerate(cotangents)]
+        return None, *[None if each is None else torch.from_numpy(each) for each in pull(seeds)]

@@ -4,7 +4,7 @@ PyTorch would guard on those of an ordinary function, but it does not look insid
 """
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,7 @@ import torch
 from .._errors import definition_of, refusal
 from .._functions.plain import Binding
 from .._functions.variables import reads_variables
-from .._tree.values import branches
-from .structure import NUMBERS, flatten
+from .arguments import NUMBERS, Skeleton, split
 from .torch_op import torch_dtype
 
 _traced: dict[str, tuple[Callable[[], Binding], Any, Any, list[Any]]] = {}
@@ -33,23 +32,16 @@ def read_in_graph(bind: Callable[[], Binding], bound: Binding) -> tuple[Any, ...
     _traced[token := uuid.uuid4().hex] = bind, bound.variant, structure, _kinds(arrays)
     witness, *tensors = _read(token)
     torch._assert_async(witness)  # or a function without hidden arguments would lose the check as dead code
-    return _with_leaves(bound.hidden, iter(tensors))  # type: ignore[no-any-return]
+    return structure.unflatten(tensors)  # type: ignore[no-any-return]
 
 
-def _flattened(bound: Binding) -> tuple[Any, list[Any]]:
-    leaves: list[Any] = []
-    return flatten(bound.hidden, leaves, NUMBERS), [np.array(leaf, order="C") for leaf in leaves]
+def _flattened(bound: Binding) -> tuple[Skeleton, list[Any]]:
+    skeleton, leaves = split(bound.hidden, NUMBERS)
+    return skeleton, [np.array(leaf, order="C") for leaf in leaves]
 
 
 def _kinds(arrays: list[Any]) -> list[Any]:
     return [(array.shape, array.dtype) for array in arrays]
-
-
-def _with_leaves(tree: Any, leaves: Iterator[Any]) -> Any:
-    if isinstance(tree, NUMBERS):
-        return next(leaves)
-    node = branches(tree)
-    return node[1]([_with_leaves(child, leaves) for child in node[0].values()]) if node else tree
 
 
 @torch.library.custom_op("irad::variables", mutates_args=())
