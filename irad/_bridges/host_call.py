@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._api.transforms import jvp, vjp
+from .._api.transforms import jvp
+from .._api.vjp import vjp
 from .._core.dispatch import model_with
 from .._tree.values import float_leaves
 from .arguments import NUMBERS, Skeleton, split

@@ -83,7 +83,7 @@ def _target(flat: Flat) -> str:
     return name
 
 
-def _call_back(*arrays: Any, flat: Flat, shapes: tuple[Shape, ...]) -> Any:
+def _call_back(*arrays: Any, flat: Flat, shapes: Any) -> Any:
     def run(*given: Any) -> Any:
         return list(flat.run([np.array(array, order="C") for array in given], shapes))
 

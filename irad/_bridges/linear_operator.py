@@ -13,7 +13,8 @@ from .._api.jacobians.layout import JacobianLayout
 from .._api.jacobians.probes import Probes
 from .._api.jacobians.replay import disagree, silence
 from .._api.recipes import remembered
-from .._api.transforms import jvp, vjp
+from .._api.transforms import jvp
+from .._api.vjp import vjp
 from .._core.call import Call
 from .._core.dispatch import as_dispatcher
 from .._core.front_ends import front_end_of
@@ -104,7 +105,8 @@ class _CompiledPoint:
     ) -> None:
         wanted = *layout.positions, *layout.outputs
         now = Probes(function, layout, options, Call(function, args, named, wanted))
-        self._later = Probes(function, layout, options, Call(function, *copy_tree((args, named), {}), wanted))
+        copied_args, copied_named = copy_tree((args, named), {})
+        self._later = Probes(function, layout, options, Call(function, copied_args, copied_named, wanted))
         self._random_states = random_states()
         self._lock = threading.Lock()
         self._transposed: Callable[[Any], Any]

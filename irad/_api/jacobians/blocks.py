@@ -9,9 +9,12 @@ from ..._core.problem import Problem
 from ..._emit import markers
 from ..._emit.markers import I64
 from ..._tree.arrays import clear_array, fields_of, shape_of
-from ..._tree.leaves import Path, Typed, has_floats, member_of, pack
+from ..._tree.leaves import Path, Typed, has_floats, holds, member_of, pack
 from ..._tree.mapping import is_node, map_type, map_value
+from ..._tree.native import from_native
+from ..._tree.pooled.type import PooledType
 from ..._tree.records import float_fields
+from ..._tree.treedef import TreeDef, flatten, flatten_floats
 
 MATRIX = types.Array(types.float64, 2, "C")
 
@@ -23,6 +26,11 @@ class Blocks:
         self._problem = problem
         self._positions = positions
         self._as_tuple = as_tuple
+        if any(holds(type, PooledType) for type in (outputs_type, *(problem.inputs_type[n] for n in positions))):
+            raise problem.refusal(  # whereupon the dispatcher spreads out any tree but a huge one
+                "a dense Jacobian has a block for each leaf of this tree, and it has too many",
+                "Gather them in larger arrays, or use sparse=True or irad.linear_operator.",
+            )
         self.type = _map_float_types(outputs_type, self._row_type)
 
     def _row_type(self, output: Any) -> Any:
@@ -70,6 +78,17 @@ class Blocks:
             return whole[1]
 
         return _map_floats(context, builder, outputs, self.type, row)
+
+
+def like_inputs(blocks: Any, inputs: Any) -> Any:
+    """Gives the blocks of each output the lists of Python's `inputs`, which compiled code has as tuples."""
+    height = _height(flatten_floats(inputs)[1])
+    rows, outputs = flatten(blocks, is_leaf=lambda node: _height(flatten(node)[1]) <= height)
+    return outputs.unflatten(from_native(row, inputs) for row in rows)
+
+
+def _height(treedef: TreeDef) -> int:
+    return 1 + max(map(_height, treedef.children), default=0)
 
 
 def _dtype(leaf: Any) -> Any:

@@ -1,5 +1,6 @@
 """The dispatcher behind dense `jacobian` and `hessian`, which chooses the sweeps."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +20,8 @@ from ..._core.selection import members
 from ..._errors import IradError, MissingRuleError
 from ..._functions.watch import Watch, compilation
 from ..._tree.leaves import Typed
+from ..._tree.native import from_native
+from .blocks import like_inputs
 from .by_size import MANY, MOST_COLUMNS, ROWS, SweepTable
 from .lanes import MOST_LANES
 from .layout import JacobianLayout
@@ -194,6 +197,14 @@ class DenseJacobian(_OverLinearization):
         finally:
             self._is_called_from_python = False
 
+    def _call_with_trees(self, args: Sequence[Any], native: Sequence[Any]) -> Any:
+        blocks = from_native(super()._call_with_trees(args, native))
+        if self.py_func.__code__.co_flags & inspect.CO_VARARGS:
+            fixed = self.py_func.__code__.co_argcount
+            args = *args[:fixed], tuple(args[fixed:])
+        inputs = [*args, *[None] * len(self._layout.captured)]
+        return like_inputs(blocks, self._layout.chosen(inputs))
+
     def _forget(self) -> None:
         for each in self._methods.values():
             each._forget()
@@ -206,7 +217,9 @@ class DenseJacobian(_OverLinearization):
         return [*super().compiled_derivatives, *later]
 
     def _library_of(self, signature: Types) -> Any:
-        return self._latest.get(signature, super())._library_of(signature)
+        if signature in self._latest:
+            return self._latest[signature]._library_of(signature)
+        return super()._library_of(signature)
 
 
 def _has_lasting_effects(derivative: CompiledDerivative) -> bool:

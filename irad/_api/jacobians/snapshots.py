@@ -129,7 +129,7 @@ def _bytes_of(frame: Frame, value: Typed) -> tuple[Any, Any]:
     size = frame.call_untraced(
         types.int64,
         [fields.parent, fields.state_address],
-        lambda inner, values: state_size(context, inner, *values, _UNKNOWN_GENERATOR),
+        lambda inner, values: state_size(context, inner, values[0], values[1], _UNKNOWN_GENERATOR),
     )
     return builder.inttoptr(fields.state_address, markers.POINTER), size
 

@@ -44,7 +44,12 @@ def vmap(
         raise TypeError(f"in_axes is an axis, or a tuple with an entry for each argument, not {in_axes!r}")
     axes = MappedAxes(parse_axes(in_axes, "in_axes"), parse_axes(out_axes, "out_axes"), bool(parallel))
     if is_followed(function := as_dispatcher(f)):
-        options = {"in_axes": axes.inputs, "out_axes": axes.outputs, "parallel": axes.parallel, **keywords}
+        options: dict[str, Any] = {
+            "in_axes": axes.inputs,
+            "out_axes": axes.outputs,
+            "parallel": axes.parallel,
+            **keywords,
+        }
         return cast(Callable[Parameters, Any], follow(function, vmap, NO_WRT, **options))
     made: dict[object, Mapped] = vars(function).setdefault("_irad_gradients", {})
     if (key := (axes, Options.of(keywords))) not in made:
