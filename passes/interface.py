@@ -313,22 +313,4 @@ class Derivative:
     """Of a traceable derivative: what the next one has to know about the calls that it makes for its memory."""
 
 
-# OLD SPELLING
-def _accept_old_spelling() -> None:
-    from typing import Any
-
-    external: Any = External
-    new_external = external.__init__
-
-    def make_external(self: External, *args: Any, **old: Any) -> None:
-        if "again" in old:
-            old["replay_policy"] = old.pop("again")
-        new_external(self, *args, **old)
-
-    external.__init__ = make_external
-    external.again = property(lambda self: self.replay_policy)
-
-
-Again = ReplayPolicy
-_accept_old_spelling()
-# END OF OLD SPELLING
+Again = ReplayPolicy  # OLD SPELLING

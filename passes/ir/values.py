@@ -7,23 +7,6 @@ from functools import cache
 
 from .types import BOOL, F32, I64, PTR, Type
 
-# OLD SPELLING
-from typing import TYPE_CHECKING  # isort: skip
-
-if TYPE_CHECKING:
-    from .ops import Var as Var
-else:
-
-    def __getattr__(name):
-        if name != "Var":
-            raise AttributeError(name)
-        from .ops import Var
-
-        return Var
-
-
-# END OF OLD SPELLING
-
 
 class Value:
     __slots__ = ("type",)

@@ -1,6 +1,0 @@
-# OLD SPELLING: this file goes
-import sys
-
-from .calculus.partials import *  # noqa: F403
-
-sys.modules[__name__] = sys.modules[__package__ + ".calculus.partials"]
