@@ -23,7 +23,9 @@ from ._api.check import check_grad
 from ._api.explain import explain
 from ._api.transforms import grad, grad_jit, hessian, hvp, jacobian, jvp, value_and_grad
 from ._api.vjp import vjp
-from ._bridges import to_jax, to_torch
+from ._api.vmap.transform import vmap
+from ._bridges import to_jax, to_pytensor, to_torch
+from ._bridges.linear_operator import linear_operator
 from ._core import front_ends as _front_ends
 from ._core.extensions import EXTENSIONS as _EXTENSIONS
 from ._errors import IradError
@@ -31,6 +33,7 @@ from ._functions.helpers import leaves, make_zero, stop_gradient
 from ._rules import library as _library  # noqa: F401 (registers its overrides)
 from ._rules.registry import defjvp, defroot, defvjp
 from ._runtime.memory import release_tapes
+from ._solvers.sparse import spsolve
 from ._stored import format1 as _format1
 from ._tree.values import ravel, tree_map
 
@@ -59,15 +62,19 @@ __all__ = [
     "jacobian",
     "jvp",
     "leaves",
+    "linear_operator",
     "make_zero",
     "ravel",
     "release_tapes",
+    "spsolve",
     "stop_gradient",
     "to_jax",
+    "to_pytensor",
     "to_torch",
     "tree_map",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 for _public in map(globals().get, __all__):

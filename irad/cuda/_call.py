@@ -9,7 +9,7 @@ import numpy as np
 from .._errors import definition_of, refusal
 from .._once import once
 from ..passes.gpu.emit import AXES
-from ..passes.gpu.interface import Controls, Purpose, Report
+from ..passes.gpu.interface import Controls, DeviceReport, Purpose
 from ..passes.interface import Role
 from ._compile import CompiledKernel, compiled_for
 from ._numba.configuration import Configuration
@@ -27,7 +27,7 @@ def problem_of(configuration: Configuration, args: Sequence[Any]) -> DeviceProbl
 class KernelCall:
     """`arrays` and `shadows` go by the number of their leaf."""
 
-    REPORT = View.of_bytes(0, 8 * len(Report._fields), None)
+    REPORT = View.of_bytes(0, 8 * len(DeviceReport._fields), None)
     """A model of the memory that `Controls.report` points to."""
 
     def __init__(
@@ -66,7 +66,7 @@ class KernelCall:
                 slots.append(np.int64(shadows[number].address if number in shadows else 0))
         return [*slots, *map(np.int64, controls)]
 
-    def raise_reported(self, report: Report) -> None:
+    def raise_reported(self, report: DeviceReport) -> None:
         if report.status:  # only a kernel compiled with `debug=True` has one
             kind, details, _ = self.compiled.capture.compiled.call_helper.get_exception(report.status)
             raise kind(*(details or ()))

@@ -11,7 +11,7 @@ from .._core.front_ends import FrontEnd
 from .._core.options import Options
 from .._errors import IradError, definition_of, refusal
 from .._functions.arguments import Selector
-from ..passes.gpu import interface
+from ..passes.gpu.interface import LaunchOptions
 from ._numba.configuration import Configuration
 from ._numba.functions import gradient, hvp, jvp
 from ._sweep import KernelSweep
@@ -71,9 +71,7 @@ def _batch(configuration: Configuration, directions: list[list[Any]], forward: b
         if sweep.code.depends_on_order and not is_last:
             problem = "this kernel uses the results of atomics, so each direction might see another run"
             raise sweep.problem.refusal(problem, "Differentiate it in one direction at a time.")
-        results.append(
-            sweep.run(interface.Options.NONE if is_last else interface.Options.QUIET, keeps_arrays=not is_last)
-        )
+        results.append(sweep.run(LaunchOptions.NONE if is_last else LaunchOptions.QUIET, keeps_arrays=not is_last))
     if forward:
         return (None,) * len(directions)
     return tuple(None if entries[0] is None else entries for entries in zip(*results, strict=True))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._annotations import Duplicated
-from ..passes.gpu.interface import Controls, Options
+from ..passes.gpu.interface import Controls, LaunchOptions
 from ._call import KernelCall
 from ._device import Device, snapshot, zeros
 from ._numba.configuration import Configuration
@@ -80,7 +80,7 @@ class Launch(Step):
         if call.compiled.code.prints:  # only irad's own build of the kernel can keep quiet
             arrays = {number: copies.work[view] for number, view in call.arrays.items()}
             report = zeros(device, KernelCall.REPORT)
-            controls = Controls(configuration.shared_bytes, 0, 0, report.address, int(Options.QUIET))
+            controls = Controls(configuration.shared_bytes, 0, 0, report.address, int(LaunchOptions.QUIET))
             slots = KernelCall(call.problem, call.args, arrays, {}).slots({}, controls)
             device.run(
                 call.compiled, configuration, slots, list(arrays.values()), [*(arrays[n] for n in call.written), report]
@@ -95,7 +95,7 @@ class Launch(Step):
             leaves = self.call.problem.leaves
             if copies.is_varied([view for n, view in self.call.arrays.items() if leaves[n].path[0] == position]):
                 annotated[position] = Duplicated(annotated[position], shadow)
-        KernelSweep(self.configuration.on_default_stream, annotated).run(Options.QUIET)
+        KernelSweep(self.configuration.on_default_stream, annotated).run(LaunchOptions.QUIET)
         self._require_same_outcome(copies, "Compute the indices in a kernel of their own, which touches no floats.")
 
     def _arguments(self, device: Device, mirror: Mirror) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._annotations import Active, Const, Duplicated
 from .._core.shadows import overlaps_itself
-from ..passes.gpu.interface import TAPE_WORD, Controls, Options, Purpose, Report, TapeKind
+from ..passes.gpu.interface import TAPE_WORD, Controls, DeviceReport, LaunchOptions, Purpose, TapeKind
 from ..passes.interface import Role
 from ._call import KernelCall
 from ._device import current_device, duplicate, zeros
@@ -162,13 +162,13 @@ class KernelSweep:
                 problem = "this kernel reads one of its arguments as a global device array too"
                 raise self.problem.refusal(problem, "Reach the array through the argument alone.")
 
-    def run(self, options: Options = Options.NONE, keeps_arrays: bool = False) -> tuple[Any, ...]:
+    def run(self, options: LaunchOptions = LaunchOptions.NONE, keeps_arrays: bool = False) -> tuple[Any, ...]:
         """One entry for each argument: its derivative if it is `Active`, and None otherwise."""
         self._check_shared_memory()
         backup = self._back_up([self.arrays[number] for number in self.call.written if keeps_arrays])
         if self.code.settled:
             self._settle_extrema(options)
-        self._launch_until_the_tape_fits(Options.QUIET if self.code.settled else options)
+        self._launch_until_the_tape_fits(LaunchOptions.QUIET if self.code.settled else options)
         self._restore(backup)
         for number in self.updated:
             if self.shadows[number] is not self.given[number]:
@@ -192,14 +192,14 @@ class KernelSweep:
                 "Use smaller tiles or blocks.",
             )
 
-    def _settle_extrema(self, options: Options) -> None:
+    def _settle_extrema(self, options: LaunchOptions) -> None:
         """A first run leaves the final maxima and minima in place, where a second one does not change them."""
         settled = self.call.among(self.code.settled)
         backup = self._back_up([self.arrays[number] for number in self.call.written if number not in settled])
-        self._launch(1, options | Options.FORWARD_ONLY, wants_report=False)
+        self._launch(1, options | LaunchOptions.FORWARD_ONLY, wants_report=False)
         self._restore(backup)
 
-    def _launch_until_the_tape_fits(self, options: Options) -> None:
+    def _launch_until_the_tape_fits(self, options: LaunchOptions) -> None:
         """Waits for the kernel's report, unless an earlier launch has shown what that would be."""
         has_tape = self.code.tape is not TapeKind.NONE
         if not has_tape and not self.code.checked:
@@ -216,7 +216,7 @@ class KernelSweep:
         try:
             while needed := self._launch(rows, options, wants_report=True):
                 self._restore(backup)
-                rows, options = needed, options | Options.QUIET
+                rows, options = needed, options | LaunchOptions.QUIET
         except MemoryError:
             raise self.problem.refusal(
                 f"the tape needs {rows * TAPE_WORD:,} bytes for each of {self.configuration.threads:,} threads, "
@@ -234,7 +234,7 @@ class KernelSweep:
             view = self.arrays.get(number)
             yield (view.shape, view.strides) if view else repr(leaf.of(self.values))
 
-    def _launch(self, rows: int, options: Options, wants_report: bool) -> int:
+    def _launch(self, rows: int, options: LaunchOptions, wants_report: bool) -> int:
         """Returns the rows of tape that it lacked, if asked. Asking waits for the kernel."""
         device, configuration = self.device, self.configuration
         wants_report |= bool(configuration.kernel.targetoptions.get("debug"))
@@ -250,7 +250,7 @@ class KernelSweep:
         device.run(self.call.compiled, configuration, slots, read, written)
         if not wants_report:
             return 0
-        reported = Report(*self._fetch(report.as_array(np.int64)).tolist())
+        reported = DeviceReport(*self._fetch(report.as_array(np.int64)).tolist())
         self.call.raise_reported(reported)
         return reported.rows
 

@@ -148,6 +148,3 @@ class _Instrumenter:
             builder.call("emulator.within", [site, pointer, size, origin.result, i64(count * origin.element.size)])
         else:
             builder.call("emulator.access", [site, pointer, size, i64(use), self._word(stored or i64(0))])
-
-
-Site = EmulatedSite  # OLD SPELLING

@@ -166,6 +166,3 @@ class DeviceCode:
     @property
     def prints(self) -> bool:
         return PRINT in self.module.declarations
-
-
-Report, Options = DeviceReport, LaunchOptions  # OLD SPELLING

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..._errors import IradError
-from ...passes.gpu.interface import Controls, Report
+from ...passes.gpu.interface import Controls, DeviceReport
 from .._call import KernelCall, problem_of
 from .._compile import CompiledKernel
 from .._numba.arrays import device_array, view_of
@@ -115,11 +115,11 @@ class Emulator:
     def launch(self, configuration: Configuration, args: Sequence[Any]) -> None:
         problem = problem_of(configuration, args)
         arrays = {number: self.view(leaf.of(args)) for number, leaf in enumerate(problem.leaves) if leaf.is_array}
-        call, report = KernelCall(problem, args, arrays, {}), np.zeros(len(Report._fields), np.int64)
+        call, report = KernelCall(problem, args, arrays, {}), np.zeros(len(DeviceReport._fields), np.int64)
         slots = call.slots({}, Controls(configuration.shared_bytes, 0, 0, report.ctypes.data, 0))
         written = [*(arrays[number] for number in call.written), View.of_host(report)]
         self.on(configuration.stream).run(call.compiled, configuration, slots, list(arrays.values()), written)
-        call.raise_reported(Report(*report.tolist()))
+        call.raise_reported(DeviceReport(*report.tolist()))
 
     def run(
         self,

@@ -13,7 +13,7 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 from ..._compat.interrupts import safe_interrupts
 from ..._errors import IradError, refusal
 from ...passes.gpu.externals import RESHAPE
-from ...passes.gpu.host import Site, instrument
+from ...passes.gpu.host import EmulatedSite, instrument
 from ...passes.gpu.interface import DeviceCode
 from ...passes.gpu.libdevice import PREFIX
 from ...passes.gpu.shared import DYNAMIC, STATIC
@@ -32,7 +32,7 @@ class HostProgram:
         if platform.libc_ver()[0] != "glibc":
             raise IradError("the emulator switches threads with glibc's swapcontext, so it needs Linux with glibc")
         modules = [each.module for each in (code, *libraries)]
-        self.code, self.sites = code, [Site("exit", None)]
+        self.code, self.sites = code, [EmulatedSite("exit", None)]
         self.ops = [op for m in modules for graph in m.graphs.values() for block in graph.blocks for op in block.ops]
         with global_compiler_lock, safe_interrupts():
             linked = self._parse(read_ir(__package__, "runtime.ll"))

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._errors import refusal
 from ...passes.gpu.emit import ACTIVE_MASK, BALLOT, FENCE, MATCH, SYNCWARP
-from ...passes.gpu.host import MISALIGNED, Site
+from ...passes.gpu.host import MISALIGNED, EmulatedSite
 from ...passes.gpu.interface import PRINT, WARP, Purpose
 from .errors import EmulationError, RaceError
 from .fibers import Fibers
@@ -129,7 +129,7 @@ class Scheduler:
         return EmulationError("\n\n".join([problem, *filter(None, (_source(self.sites[site]) for site in sites))]))
 
 
-def _source(site: Site) -> str:
+def _source(site: EmulatedSite) -> str:
     return str(refusal("", "", site.location))
 
 

@@ -13,7 +13,7 @@ from numba.core import types
 
 from ..._emit import markers
 from ..._emit.markers import I32, I64, POINTER
-from ...passes.gpu.interface import ArrayLayout, Controls, DeviceRequest, Purpose, Report
+from ...passes.gpu.interface import ArrayLayout, Controls, DeviceReport, DeviceRequest, Purpose
 from ...passes.interface import Argument, Role
 from .._parameters import DATA_SLOT, SIZE_SLOT, KernelLeaf
 from .._problem import DeviceProblem
@@ -61,7 +61,9 @@ def write_root(problem: DeviceProblem, compiled: Any, name: str) -> tuple[str, D
         builder.store(status, root.args[-1])
     elif problem.function.targetoptions.get("debug"):  # any other kernel drops its exceptions
         with builder.if_then(builder.icmp_signed(">", status, I32(0))):
-            word = builder.gep(Controls(*root.args[-len(_CONTROLS) :]).report, [I32(Report._fields.index("status"))])
+            word = builder.gep(
+                Controls(*root.args[-len(_CONTROLS) :]).report, [I32(DeviceReport._fields.index("status"))]
+            )
             builder.atomic_rmw("max", word, builder.sext(status, I64), "monotonic")
     markers.call(builder, "irad.succeed", [])
     builder.ret(I32(0))
