@@ -1,0 +1,67 @@
+"""Fourier transforms. NumPy writes the others in terms of these four, and SciPy's are NumPy's."""
+
+from typing import Any
+
+import numpy as np
+
+from ..calls import follow
+from ..run import Run
+from ..tape.places import Array
+from .equivalents import formula_for
+from .indexing import deliver
+from .screening import numeric
+
+_DUAL_NORMS = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
+_LONGEST_BY_MATRIX = 4096
+
+
+@numeric(np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft)
+def _transform(
+    run: Run, function: Any, a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None
+) -> Any:
+    a = follow(np.asarray)(a)
+    result = function(a, n, axis, norm)
+    given = a.shape[axis]
+    length = n or (result.shape[axis] if function is np.fft.irfft else given)
+    dual: Any = _DUAL_NORMS[norm]
+
+    def pull(cotangent: Array) -> Array:
+        cotangent = np.moveaxis(cotangent, axis, -1)
+        if function is np.fft.irfft:
+            derivative = np.fft.rfft(cotangent, norm=dual)
+            derivative[..., 1 : (length + 1) // 2] *= 2  # these stand for their mirror images too
+        else:
+            derivative = (np.fft.fft if function is np.fft.ifft else np.fft.ifft)(cotangent, length, norm=dual)
+        padding = [(0, 0)] * (derivative.ndim - 1) + [(0, max(given - derivative.shape[-1], 0))]
+        return np.moveaxis(np.pad(derivative[..., :given], padding), -1, axis)
+
+    return deliver(run, run.link(result, [(a, lambda tangent: function(tangent, n, axis, norm), pull)]), out)
+
+
+def _as_numpy(name: str) -> Any:
+    def transform(x: Any, *args: Any, workers: Any = None, plan: None = None, **options: Any) -> Any:
+        return getattr(np.fft, name)(x, *args[:3], **options)
+
+    return transform
+
+
+for _name in "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn".split():
+    formula_for(f"scipy.fft:{_name}")(_as_numpy(_name))
+
+
+@numeric("scipy.fft:dct idct dst idst", "scipy.fftpack:dct idct dst idst")
+def _real_transform(
+    run: Run, function: Any, x: Any, type: int = 2, n: Any = None, axis: int = -1, **options: Any
+) -> Any:
+    """Its transpose is read off its matrix."""
+    x = follow(np.asarray)(x)
+    options.pop("overwrite_x", None)
+    length = x.shape[axis]
+    if length > _LONGEST_BY_MATRIX:
+        return NotImplemented
+
+    def pull(cotangent: Array) -> Array:
+        return np.moveaxis(np.moveaxis(cotangent, axis, -1) @ function(np.eye(length), type, n, 0, **options), -1, axis)
+
+    result = function(x, type, n, axis, **options)
+    return run.link(result, [(x, lambda tangent: function(tangent, type, n, axis, **options), pull)])

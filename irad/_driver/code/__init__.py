@@ -1,0 +1,1 @@
+"""Rewrites the bytecode of Python functions, so that hooks see their operations."""

@@ -1,0 +1,224 @@
+"""Finds the comparisons after which the slope of the path may not be that of the answer.
+
+A comparison has a gap, and its outcome holds until the inputs have moved by about gap / slope of the gap. Three kinds
+are suspects: values that are exactly equal, a loop that has met a tolerance, and a search whose gaps shrink
+geometrically. Each is given the slope that it may have. One extra reverse sweep, from all suspects at once with random
+signs, then tells whether any has more. Other comparisons cost no sweep.
+"""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from itertools import islice, pairwise
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from .._errors import IradError, refusal
+from ..passes.ir.ops import Location
+from .code.sites import site_of
+from .frames import followed_frames, here, package_of
+from .tape.places import Entries, Place, Region, float_fields
+from .tape.steps import LinearStep, Step
+from .tape.tape import RECENT, HostTape
+
+_FOLLOW = "Pass follow_path=True for the slope of the path as it ran."
+_ROOT = f"Put the solver in a function, and state its equation with @irad.defroot. {_FOLLOW}"
+EQUAL = (
+    "differentiated values are exactly equal here, and the case that this selects may have another slope",
+    f"Write one formula for both cases, give the function a rule, or compare irad.stop_gradient(value). {_FOLLOW}",
+)
+_TOLERANCE = (
+    "this loop has met its tolerance, but its derivative has not, as after a warm start or at rest",
+    _ROOT,
+)
+_SEARCH = "this search narrows its answer by comparisons, which pass on no derivative", _ROOT
+
+_ROUNDING = 1e-10
+_LOOSEST_TOLERANCE = 1e-2
+_AT_REST = 1e-2
+_WINDOWS = (2, 5), (6, 4), (24, 4)
+"""The comparisons in a block, and the blocks over which the largest gap has to keep shrinking."""
+_LONGEST_WINDOW = max(size * count for size, count in _WINDOWS)
+_SHRINKAGE = 100
+_KEEPS_MAGNITUDE = ("add.reduce", "maximum.reduce", "fmul", "fdiv", "copy")
+
+
+class Suspect(Step):
+    """The gap, times `weights`, may have a slope of 1."""
+
+    def __init__(self, sides: Sequence[Place | None], weights: Any, wording: tuple[str, str]) -> None:
+        self._sides, self._weights, self._wording = sides, weights, wording
+        self._location: Location | None = here()
+        self.is_probed = False
+        self.slope = 0.0
+
+    def error(self) -> IradError:
+        return refusal(*self._wording, self._location)
+
+    def push(self) -> None:
+        tangents = [side and side.get() for side in self._sides]
+        gap = sum(sign * tangent for sign, tangent in zip((1, -1), tangents, strict=False) if tangent is not None)
+        self.slope = float(np.nanmax(np.abs(np.where(self._weights, gap * self._weights, 0)), initial=0))
+
+    def pull(self) -> None:
+        for sign, side in zip((1, -1), self._sides if self.is_probed else (), strict=False):
+            if side is not None:
+                side.add(sign * self._weights)
+
+
+class Decisions:
+    def __init__(self, tape: HostTape, is_watching: bool) -> None:
+        self._tape, self.is_watching = tape, is_watching
+        self._suspects: list[Suspect] = []
+        self._series: dict[object, deque[tuple[float, int]]] = defaultdict(lambda: deque(maxlen=_LONGEST_WINDOW))
+        self._random = np.random.default_rng(0)
+
+    def equality(self, left: Any, right: Any, wording: tuple[str, str] = EQUAL) -> None:
+        sides = self._sides(left, right)
+        if not sides or (np.isscalar(left) and np.isscalar(right) and left != right):
+            return
+        with np.errstate(all="ignore"):
+            is_equal = np.equal(left, right) & np.isfinite(left)
+        if np.any(is_equal) and not site_of(_deciding_frame()).only_validates:
+            size = np.where(is_equal & np.not_equal(left, 0), np.abs(left), 1)
+            self._suspect(sides, is_equal / (_ROUNDING * np.asarray(size, float)), wording)
+
+    def order(self, left: Any, right: Any) -> None:
+        if not (sides := self._sides(left, right)):
+            return
+        frame = _deciding_frame()
+        site = site_of(frame)
+        if not site.is_in_loop or site.only_validates:
+            return
+        if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
+            with np.errstate(all="ignore"):
+                gap = float(np.max(np.abs(np.subtract(left, right)), initial=0))
+            outcome = int(np.count_nonzero(np.less(left, right)))
+        else:
+            gap, outcome = abs(float(left.real) - float(right.real)), int(left.real < right.real)
+        self._tolerance(left, right, sides[0])
+        self._tolerance(right, left, sides[1])
+        series = self._series[id(frame.f_code), frame.f_lasti]
+        series.append((gap, outcome))
+        if not site.searches_integers and (last := _narrowed_gap(series)) is not None:
+            series.clear()
+            self._suspect(sides, np.ones(np.broadcast(left, right).shape) / (_SHRINKAGE * last), _SEARCH)
+
+    def check_pulled(self, inputs: Sequence[Place], values: Sequence[Any]) -> None:
+        """After a run in reverse mode."""
+        if self._suspects and (culprit := self._culprit(self._suspects, inputs, values)):
+            raise culprit.error()
+
+    def check_pushed(self, tangents: Sequence[Any], values: Sequence[Any]) -> None:
+        """After a run in forward mode."""
+        pairs = _paired_fields(tangents, values) if self._suspects else []
+        speed = max((np.max(np.abs(tangent) / size, initial=0) for tangent, size in pairs), default=0)
+        for suspect in self._suspects:
+            if suspect.slope > speed:
+                raise suspect.error()
+
+    def _sides(self, left: Any, right: Any) -> list[Place | None]:
+        sides = [self._tape.memory.place(left), self._tape.memory.place(right)]
+        return sides if self.is_watching and any(sides) else []
+
+    def _suspect(self, sides: Sequence[Place | None], weights: Any, wording: tuple[str, str]) -> None:
+        signs = np.copysign(
+            self._random.uniform(0.5, 1, np.shape(weights)), self._random.normal(size=np.shape(weights))
+        )
+        self._suspects.append(Suspect(sides, weights * signs, wording))
+        self._tape.record(self._suspects[-1])
+
+    def _tolerance(self, error: Any, tolerance: Any, place: Place | None) -> None:
+        """A converged derivative is within a modest multiple of the tolerance. Its square root is a generous one."""
+        if place is None:
+            return
+        if isinstance(error, np.ndarray) or isinstance(tolerance, np.ndarray):
+            if not np.size(error) or not np.all(np.less_equal(0, error) & np.less_equal(error, tolerance)):
+                return
+            error, tolerance = np.max(error), np.max(tolerance)
+        error, tolerance = float(error.real), float(tolerance.real)
+        is_tight = 0 <= error <= tolerance <= _LOOSEST_TOLERANCE and tolerance > 0
+        if not (is_tight or (tolerance == 1 and 0 <= error < _AT_REST)):
+            return
+        residual, power = self._under_magnitude(place)
+        if is_tight:
+            residual = place if power == 1 and error else residual
+            self._suspect([residual], np.ones(residual.shape) / tolerance ** (0.5 / power), _TOLERANCE)
+        elif residual is not place:  # step control, which measures an error in units of its tolerance
+            self._suspect([residual], np.ones(residual.shape) * _AT_REST, _TOLERANCE)
+
+    def _under_magnitude(self, place: Place) -> tuple[Place, float]:
+        """What `place` is the size of, and to which power. At zero, sizes have no slope."""
+        current, power = place, 1.0
+        for step in islice(reversed(self._tape.steps), RECENT):
+            if not (isinstance(step, LinearStep) and step.dependences and _is_same(step.result, current)):
+                continue
+            operands = [dependence.operand for dependence in step.dependences]
+            is_product = step.name in ("fmul", "dot") and len(operands) == 2
+            if step.name == "square" or (is_product and _is_same(*operands)):
+                return operands[0], 2 * power
+            if step.name == "fabs":
+                return operands[0], power
+            if step.name not in (*_KEEPS_MAGNITUDE, "sqrt"):
+                break
+            current, power = operands[0], power / 2 if step.name == "sqrt" else power
+        return place, 1.0
+
+    def _culprit(self, suspects: Sequence[Suspect], inputs: Sequence[Place], values: Sequence[Any]) -> Suspect | None:
+        self._tape.is_probing = True
+        for suspect in suspects:
+            suspect.is_probed = True
+        try:
+            slopes = self._tape.pull([], inputs)
+        finally:
+            self._tape.is_probing = False
+            for suspect in suspects:
+                suspect.is_probed = False
+        if not any(np.any(np.abs(slope) * size > 1) for slope, size in _paired_fields(slopes, values)):
+            return None
+        if len(suspects) == 1:
+            return suspects[0]
+        half = len(suspects) // 2
+        return self._culprit(suspects[:half], inputs, values) or self._culprit(suspects[half:], inputs, values)
+
+
+def _deciding_frame() -> FrameType:
+    """A comparison inside NumPy, as in `allclose`, is its caller's."""
+    frames = followed_frames()
+    first = next(frames)
+    if package_of(first.f_globals) not in ("numpy", "irad"):
+        return first
+    return next((frame for frame in frames if package_of(frame.f_globals) not in ("numpy", "irad")), first)
+
+
+def _is_same(first: Place, second: Place) -> bool:
+    first, second = (place.region if isinstance(place, Entries) else place for place in (first, second))
+    return first is second or (
+        isinstance(first, Region) and isinstance(second, Region) and first.buffer is second.buffer
+    )
+
+
+def _narrowed_gap(series: deque[tuple[float, int]]) -> float | None:
+    """The latest gap of a series whose gaps shrink steadily while its outcome keeps changing."""
+    for size, count in _WINDOWS:
+        length = size * count
+        if len(series) < length or not 0 < series[-1][0] * _SHRINKAGE < max(series[-length][0], series[1 - length][0]):
+            continue
+        gaps, outcomes = zip(*list(series)[-length:], strict=True)
+        peaks = [max(gaps[start : start + size]) for start in range(0, length, size)]
+        is_steady = all(later < earlier for earlier, later in pairwise(peaks)) and peaks[-1] * _SHRINKAGE < peaks[0]
+        if is_steady and math.isfinite(peaks[0]) and sum(a != b for a, b in pairwise(outcomes)) >= 2:
+            return float(peaks[-1])
+    return None
+
+
+def _paired_fields(derivatives: Sequence[Any], values: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """Each derivative, with the sizes by which its input may be expected to move."""
+    return [
+        (part, np.where(field == 0, 1, np.abs(field)))
+        for derivative, value in zip(derivatives, values, strict=True)
+        if derivative is not None
+        for part, field in zip(float_fields(derivative), float_fields(value), strict=True)
+    ]

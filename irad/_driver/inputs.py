@@ -1,0 +1,136 @@
+"""Gives a driver copies of its differentiated arguments, and afterwards leaves the originals as a plain call would.
+
+Copies are needed since the same object may also be a constant of the driver's, as the start of a fit often is.
+"""
+
+from collections.abc import MutableMapping, MutableSequence
+from typing import Any
+
+import numpy as np
+
+from .._tree.nodes import children_of, make_node, set_child
+from .._tree.values import float_leaves, is_float_leaf
+from .frames import refused
+from .leaves import Leaves
+from .native_objects import NATIVE_OBJECTS, file_place, leaves_with_slots
+from .run import Run
+from .tape.memory import FLOATS, OTHER_KINDS, fresh
+from .tape.places import Array, Region, extent_of, may_overlap_itself
+
+INPUT_COPIERS: dict[type, Any] = {}
+"""For other kinds of array: takes the run and an input, and returns what the driver gets and that value's place."""
+
+_SHARED = "a differentiated argument shares its memory with another array, and one of them is written"
+_PASS_A_COPY = "Pass a copy as that argument."
+
+
+class Inputs:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.leaves = Leaves()
+        self.values: list[Any] = []
+        """The originals of the leaves."""
+        self._copies: dict[int, tuple[Any, Any]] = {}
+        """By the id of a copy: that, and its original."""
+        self._children: dict[int, dict[Any, Any]] = {}
+        self._written: list[tuple[Array, Array]] = []
+
+    def admit(self, tree: Any) -> Any:
+        if isinstance(tree, NATIVE_OBJECTS):
+            return self._admit_in_place(tree)
+        children = children_of(tree)
+        if children is None:
+            return self._admit_leaf(tree) if is_float_leaf(tree) else tree
+        if not float_leaves(tree):
+            return tree
+        copy = make_node(type(tree), tuple(children), list(map(self.admit, children.values())), tree)
+        self._children[id(copy)] = children_of(copy) or {}
+        self._copies[id(copy)] = copy, tree
+        return copy
+
+    def original_of(self, value: Any) -> Any:
+        return self._copies.get(id(value), (None, value))[1]
+
+    def write_back(self) -> None:
+        for copy, original in self._written:
+            original[...] = copy
+        for key, before in self._children.items():
+            copy, original = self._copies[key]
+            after = children_of(copy) or {}
+            if list(after) != list(before) or any(after[name] is not before[name] for name in after):
+                _assign(original, {name: self.original_of(child) for name, child in after.items()})
+
+    def _admit_in_place(self, container: Any) -> Any:
+        for leaf, slot, holder in leaves_with_slots(container):
+            if is_float_leaf(leaf):
+                place = self._run.memory.track(leaf)
+                self._add(np.array(leaf), place)
+                if slot:
+                    file_place(self._run.memory, slot, holder, place)
+        return container
+
+    def _admit_leaf(self, leaf: Any) -> Any:
+        memory = self._run.memory
+        if isinstance(leaf, FLOATS):
+            copy = fresh(leaf)
+            place = memory.track(copy)
+        elif isinstance(leaf, np.ndarray):
+            copy = _copy_with_strides(leaf)
+            place = memory.track(copy)
+            self._guard(copy, leaf)
+        elif type(leaf) in OTHER_KINDS:
+            copy, place = INPUT_COPIERS[type(leaf)](self._run, leaf)
+        else:
+            advice = "Pass a NumPy array. For tensors, make an operation with irad.to_torch or irad.to_jax."
+            raise refused(f"a driver cannot be differentiated with respect to a {type(leaf).__name__}", advice)
+        self._copies[id(copy)] = copy, leaf
+        self._add(leaf, place)
+        return copy
+
+    def _add(self, value: Any, place: Any) -> None:
+        self.leaves.append(value, place)
+        self.values.append(value)
+
+    def _guard(self, copy: Array, original: Array) -> None:
+        """A plain call would see a write to either in both."""
+        run = self._run
+        own, other = run.memory.locate(copy), run.memory.locate(original)
+
+        def on_write(region: Region) -> None:
+            own.buffer.on_write = None
+            self._written.append((copy, original))
+            if sum(isinstance(each, np.ndarray) and np.shares_memory(each, original) for each in self.values) > 1:
+                raise run.fail(refused(_SHARED, _PASS_A_COPY))
+            run.tape.block([run.memory.track(original)], refused(_SHARED, _PASS_A_COPY))
+
+        def on_write_to_original(region: Region) -> None:
+            if (array := region.array()) is not None and np.shares_memory(array, original):
+                raise run.fail(refused(_SHARED, _PASS_A_COPY))
+            if earlier:
+                earlier(region)
+
+        earlier = other.buffer.on_write
+        own.buffer.on_write, other.buffer.on_write = on_write, on_write_to_original
+
+
+def _copy_with_strides(array: Array) -> Array:
+    """Code may branch on the layout, and the order of a sum follows it."""
+    if array.flags.forc or may_overlap_itself(array) or type(array) is not np.ndarray:
+        copy = array.copy("K")
+    else:
+        start, end = extent_of(array, 0)
+        copy = np.ndarray(array.shape, array.dtype, np.empty(end - start, np.uint8), -start, array.strides)
+        copy[...] = array
+    copy.flags.writeable = array.flags.writeable
+    return copy
+
+
+def _assign(node: Any, children: dict[Any, Any]) -> None:
+    if isinstance(node, MutableSequence):
+        node.clear()
+        node.extend(children.values())
+        return
+    if isinstance(node, MutableMapping):
+        node.clear()
+    for key, child in children.items():
+        set_child(node, key, child)

@@ -1,0 +1,136 @@
+"""Finds the numbers and arrays that code could get at, starting from what it is given."""
+
+import functools
+import gc
+import weakref
+from collections.abc import Iterable
+from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
+from typing import Any
+
+import numpy as np
+from numba.core.dispatcher import Dispatcher
+from numba.core.types import Type
+from numba.np.ufunc.dufunc import DUFunc
+from numba.np.ufunc.gufunc import GUFunc
+
+from .._errors import IradError
+from .._functions.rule import codes_in
+from .._tree.nodes import children_of
+from .frames import is_library
+from .native_objects import NATIVE_OBJECTS, native_address, native_numbers
+from .run import Run
+from .tape.memory import FLOATS, OTHER_KINDS
+from .tape.places import Array
+
+ATOMS = frozenset({int, bool, str, bytes, type(None), range, type(...), np.int64, np.int32, np.bool_})
+_COMPILED = (Dispatcher, Type, DUFunc, GUFunc)
+CLOSED = (ModuleType, CodeType, FrameType, TracebackType, Run, IradError, np.dtype, np.ufunc, *_COMPILED)
+_SEQUENCES = (list, tuple)
+_ARRAYS = (np.ndarray, np.void)
+_DEFINITIONS = (FunctionType, type)
+_WRAPPERS = (np.flatiter, np.nditer, np.broadcast, weakref.ref)
+
+
+class Reach:
+    """Follows references, and from a function also the globals that it names."""
+
+    def __init__(self, run: Run, roots: Iterable[Any]) -> None:
+        self.numbers: list[Any] = []
+        self.arrays: list[Array] = []
+        self.native_objects: list[Any] = []
+        self.is_tracked = False
+        self.seen: dict[int, Any] = {}
+        self._run = run
+        pending = list(roots)
+        while pending:
+            value = pending.pop()
+            if type(value) not in ATOMS and id(value) not in self.seen:
+                self.seen[id(value)] = value
+                pending += self._visit(value)
+
+    def _visit(self, value: Any) -> Iterable[Any]:
+        """Returns what the value refers to."""
+        run, family = self._run, _family_of(type(value))  # type: ignore[arg-type]
+        if family is _SEQUENCES:
+            return value  # type: ignore[no-any-return]
+        if family is FLOATS:
+            self.numbers.append(value)
+            self.is_tracked |= id(value) in run.cells
+            return ()
+        if family is _ARRAYS:
+            return self._visit_array(value if isinstance(value, np.ndarray) else np.asarray(value))
+        if family is CLOSED:
+            return ()
+        if id(value) in run.strangers or (type(value) in OTHER_KINDS and run.memory.place(value)):
+            self.is_tracked = True
+        if family is NATIVE_OBJECTS:
+            return run.quietly(self._visit_native, value)  # type: ignore[no-any-return]
+        if family is _DEFINITIONS:
+            return _variables_of(value)
+        return _wrapped_by(value) if family is _WRAPPERS else gc.get_referents(value)
+
+    def _visit_array(self, array: Array) -> Iterable[Any]:
+        attributes = [getattr(array, "__dict__", None)]
+        if array.dtype.kind == "O":
+            return [*attributes, *np.asarray(array).flat]
+        self.arrays.append(array)
+        self.is_tracked |= self._run.memory.place(array) is not None
+        return attributes
+
+    def _visit_native(self, container: Any) -> Iterable[Any]:
+        address = native_address(container)
+        if not address or -address in self.seen:  # each reading of a nested one gives a new Python object
+            return ()
+        self.seen[-address] = container
+        self.native_objects.append(container)
+        self.is_tracked |= address in native_numbers(self._run.memory).holders
+        children = (children_of(container) or {}).values()
+        return [child for child in children if not isinstance(child, FLOATS)]
+
+
+@functools.lru_cache(maxsize=4096)
+def _family_of(kind: type) -> tuple[type, ...] | None:
+    """Without `issubclass`, which may run the code of a metaclass on a type of the interpreter's own."""
+    if kind in _SEQUENCES:
+        return _SEQUENCES
+    families = (FLOATS, _ARRAYS, CLOSED, NATIVE_OBJECTS, _DEFINITIONS, _WRAPPERS)
+    return next((each for each in families if any(type.__subclasscheck__(base, kind) for base in each)), None)
+
+
+def _variables_of(definition: Any) -> Iterable[Any]:
+    if isinstance(definition, FunctionType):
+        own = [definition.__closure__, definition.__defaults__, definition.__kwdefaults__, vars(definition)]
+        return [*own, *named_globals(definition.__code__, definition.__globals__)]
+    if is_library({"__name__": vars(definition).get("__module__", "builtins")}):
+        return ()
+    return [each for each in vars(definition).values() if not hasattr(type(each), "__get__")]
+
+
+def named_globals(code: CodeType, namespace: dict[str, Any]) -> list[Any]:
+    """With the variables of the same names in the modules among them."""
+    if is_library(namespace):
+        return []
+    names = {name for each in codes_in(code) for name in each.co_names}
+    values = [namespace[name] for name in names if name in namespace]
+    modules: dict[int, ModuleType] = {}
+    for value in values:
+        if type(value) is ModuleType and id(value) not in modules and not is_library(vars(value)):
+            modules[id(value)] = value
+            values += [vars(value)[name] for name in names if name in vars(value)]
+    return values
+
+
+def _wrapped_by(value: Any) -> Iterable[Any]:
+    """These do not show the garbage collector what they hold."""
+    if isinstance(value, weakref.ref):
+        return [value()]
+    if isinstance(value, np.flatiter):
+        return [value.base]
+    try:
+        return value.iters if isinstance(value, np.broadcast) else value.operands  # type: ignore[no-any-return]
+    except ValueError:  # closed
+        return ()
+
+
+def reaches_tracked(run: Run, *roots: Any) -> bool:
+    return Reach(run, roots).is_tracked

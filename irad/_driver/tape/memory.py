@@ -1,0 +1,159 @@
+"""Which values are differentiated. They stay ordinary objects: a number is known by identity, an array by its memory."""
+
+import contextlib
+import weakref
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..._errors import IradError
+from .places import Array, Buffer, Cell, Place, Region, address_of, extent_of, holds_floats
+
+FLOATS = (float, complex, np.inexact)
+
+OTHER_KINDS: dict[type, Callable[["HostMemory", Any], Place | None]] = {}
+"""Finds the place of a value of another kind, such as a device array, if that value is differentiated."""
+
+
+class HostMemory:
+    def __init__(self) -> None:
+        self.cells: dict[int, Cell] = {}
+        """By the id of the number."""
+        self.regions: dict[int, Region] = {}
+        """By the id of the array. An entry whose array has died is stale."""
+        self.extras: dict[object, Any] = {}
+        """For other kinds of memory, each under a key of its own. Their `clear` methods are called with this one's."""
+        self._tracked: list[weakref.ref[Buffer]] = []
+        self._starts: list[int] = []
+        self._buffers: list[Buffer] = []
+        self._lent: list[Array] = []
+
+    def place(self, value: Any) -> Place | None:
+        """None if the value is constant."""
+        if isinstance(value, np.ndarray):
+            region = self.find(value)
+            return region if region and region.buffer.is_tracked and holds_floats(region.dtype) else None
+        if isinstance(value, np.void):
+            return self.place(np.asarray(value))
+        if cell := self.cells.get(id(value)):
+            return cell
+        finder = OTHER_KINDS.get(type(value))
+        return finder(self, value) if finder else None
+
+    def track(self, value: Any) -> Place:
+        """A number has to be a new object."""
+        if not isinstance(value, np.ndarray | np.void):
+            cell = self.cells[id(value)] = Cell(value)
+            return cell
+        region = self.locate(value if isinstance(value, np.ndarray) else np.asarray(value))
+        if not region.buffer.is_tracked:
+            region.buffer.is_tracked = True
+            self._tracked.append(weakref.ref(region.buffer))
+        return region
+
+    def guarded(self, array: Array) -> Region | None:
+        region = self.find(array)
+        return region if region and region.buffer.is_guarded else None
+
+    def find(self, array: Array) -> Region | None:
+        """None if the array lies in no known buffer."""
+        region = self.regions.get(id(array))
+        if region is not None and region.array() is array:
+            return region
+        owner = _owner_of(array)
+        if owner.base is None and not self._lent:
+            known = self.regions.get(id(owner))
+            return self.locate(array) if known and known.array() is owner else None
+        return self.locate(array) if self._overlapping(*extent_of(array, address_of(array))) else None
+
+    def locate(self, array: Array) -> Region:
+        region = self.regions.get(id(array))
+        if region is not None and region.array() is array:
+            return region
+        owner, address = _owner_of(array), address_of(array)
+        buffer = self._buffer_of(array, address) if owner is array else self.locate(owner).buffer
+        region = self.regions[id(array)] = Region(array, buffer, address)
+        return region
+
+    def forget_layout(self, array: Array) -> None:
+        """Call it when the array's shape or strides have been assigned."""
+        if (region := self.regions.pop(id(array), None)) and region.array() is array:
+            self.regions[id(array)] = Region(array, region.buffer, region.address)
+
+    def clear(self) -> None:
+        """Sets every derivative to zero."""
+        for cell in self.cells.values():
+            cell.derivative = None
+        for reference in self._tracked:
+            if buffer := reference():
+                buffer.clear()
+        for extra in self.extras.values():
+            extra.clear()
+
+    def _buffer_of(self, owner: Array, address: int) -> Buffer:
+        start, end = extent_of(owner, address)
+        if owner.base is not None:
+            start, end = _allocation_around(owner.base, start, end)
+        found = self._overlapping(start, end)
+        if found and (start < found[0].start or end > found[0].end):
+            _grow(found, start, end)
+            self._starts[self._buffers.index(found[0])] = found[0].start
+        if found:
+            return found[0]
+        if owner.base is not None:
+            self._lent.append(owner)  # native code may hold the memory for longer than this array lives
+        buffer = Buffer(owner, start, end)
+        if end > start:
+            position = bisect_left(self._starts, start)
+            self._starts.insert(position, start)
+            self._buffers.insert(position, buffer)
+        return buffer
+
+    def _overlapping(self, start: int, end: int) -> list[Buffer]:
+        """Drops those that have died on the way."""
+        first, last = max(bisect_right(self._starts, start) - 1, 0), bisect_left(self._starts, end)
+        alive = [buffer for buffer in self._buffers[first:last] if buffer.owner() is not None]
+        if len(alive) < last - first:
+            self._buffers[first:last] = alive
+            self._starts[first:last] = [buffer.start for buffer in alive]
+        return [buffer for buffer in alive if buffer.end > start and end > start]
+
+
+def _owner_of(array: Array) -> Array:
+    while isinstance(base := array.base, np.ndarray):
+        array = base
+    return array
+
+
+def _allocation_around(base: Any, start: int, end: int) -> tuple[int, int]:
+    """Numba's allocations, like most, show their whole extent through the buffer protocol."""
+    with contextlib.suppress(TypeError, ValueError, BufferError):
+        whole = np.frombuffer(base, np.uint8)
+        low, high = extent_of(whole, address_of(whole))
+        if low <= start and end <= high:
+            return low, high
+    return start, end
+
+
+def _grow(buffers: list[Buffer], start: int, end: int) -> None:
+    """For memory that was first seen through a smaller view."""
+    buffer = buffers[0]
+    if len(buffers) > 1 or buffer.is_bound:
+        raise IradError(
+            "this array overlaps memory that irad knows only in parts, as compiled code has handed it out\n\n"
+            "Use the whole array in the driver before any part of it, or pass a copy."
+        )
+    start, end = min(start, buffer.start), max(end, buffer.end)
+    if buffer.shadow is not None:
+        buffer.shadow = np.pad(buffer.shadow, (buffer.start - start, end - buffer.end))
+        buffer.shadow_views.clear()
+    buffer.start, buffer.end = start, end
+
+
+def fresh(number: Any) -> Any:
+    """An equal number that is another object."""
+    if isinstance(number, np.generic):
+        return np.array(number)[()]
+    return complex(number.real, number.imag) if isinstance(number, complex) else float(np.float64(number))

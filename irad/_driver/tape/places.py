@@ -1,0 +1,261 @@
+"""Places hold derivatives: a `Cell` that of a number, a `Region` that of an array.
+
+One place holds a tangent in forward mode and a cotangent in reverse mode. None stands for zeros.
+"""
+
+import copy
+import ctypes
+import weakref
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+
+
+class Place(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def is_complex(self) -> bool: ...
+
+    def get(self) -> Any:
+        """The derivative, which the caller must not change."""
+
+    def take(self) -> Any:
+        """The derivative, leaving zeros."""
+
+    def add(self, derivative: Any) -> None:
+        """Sums over the axes along which the place was broadcast."""
+
+    def set(self, derivative: Any) -> None:
+        """Broadcasts."""
+
+
+class Cell:
+    __slots__ = ("derivative", "is_complex", "number")
+    shape: tuple[int, ...] = ()
+
+    def __init__(self, number: Any) -> None:
+        self.number = number  # held, so that no other object takes its id
+        self.is_complex = isinstance(number, complex | np.complexfloating)
+        self.derivative: Any = None
+
+    def get(self) -> Any:
+        return self.derivative
+
+    def take(self) -> Any:
+        derivative, self.derivative = self.derivative, None
+        return derivative
+
+    def add(self, derivative: Any) -> None:
+        if isinstance(derivative, np.ndarray):
+            derivative = derivative.sum()
+        derivative = complex(derivative) if self.is_complex else float(derivative.real)
+        self.derivative = derivative if self.derivative is None else self.derivative + derivative
+
+    def set(self, derivative: Any) -> None:
+        self.derivative = None
+        if derivative is not None:
+            self.add(derivative)
+
+
+class Buffer:
+    """A stretch of memory. Its shadow runs parallel to it byte for byte, so every view has a shadow like itself."""
+
+    def __init__(self, owner: Array, start: int, end: int) -> None:
+        self.owner = weakref.ref(owner)
+        self.start, self.end = start, end
+        self.is_tracked = False
+        """Whether differentiated data has ever been put here."""
+        self.is_bound = False
+        """Whether a native tape has the shadow's address."""
+        self.pinned: tuple[int, int] | None = None
+        """The addresses between which a step will read these contents again."""
+        self.on_write: Callable[[Region], None] | None = None
+        self.shadow: Array | None = None
+        self.shadow_views: dict[object, Array] = {}
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether the tape has to hear of a write."""
+        return self.is_tracked or self.pinned is not None or self.on_write is not None
+
+    def contents(self) -> Array:
+        """The caller sees to it that the owner is alive."""
+        return np.frombuffer((ctypes.c_char * (self.end - self.start)).from_address(self.start), np.uint8)
+
+    def clear(self) -> None:
+        if not self.is_bound:
+            self.shadow = None
+            self.shadow_views.clear()
+        elif self.shadow is not None:
+            self.shadow.fill(0)
+
+
+class Region:
+    """The entries that one array has in a buffer."""
+
+    __slots__ = ("address", "array", "buffer", "dtype", "end", "key", "overlaps_itself", "shape", "start", "strides")
+
+    def __init__(self, array: Array, buffer: Buffer, address: int) -> None:
+        self.array, self.buffer, self.address = weakref.ref(array), buffer, address
+        self.shape, self.strides, self.dtype = array.shape, array.strides, array.dtype
+        self.start, self.end = extent_of(array, address)
+        self.overlaps_itself = may_overlap_itself(array)
+        self.key = object()  # the region itself would make a cycle, and keep a large shadow until the next collection
+
+    @property
+    def is_complex(self) -> bool:
+        return bool(self.dtype.kind == "c")
+
+    def shadow(self) -> Array:
+        buffer = self.buffer
+        view = buffer.shadow_views.get(self.key)
+        if view is None:
+            if buffer.shadow is None:
+                buffer.shadow = np.zeros(buffer.end - buffer.start, np.uint8)
+            offset = self.address - buffer.start if self.end > self.start else 0
+            view = np.ndarray(self.shape, self.dtype, buffer.shadow, offset, self.strides)
+            buffer.shadow_views[self.key] = view
+        return view
+
+    def get(self) -> Any:
+        return None if self.buffer.shadow is None else self.shadow()
+
+    def take(self) -> Any:
+        buffer = self.buffer
+        if buffer.shadow is None:
+            return None
+        shadow = self.shadow()
+        if shadow.nbytes == buffer.end - buffer.start and not (buffer.is_bound or self.overlaps_itself):
+            buffer.clear()
+            return shadow
+        derivative = shadow.copy()
+        if self.overlaps_itself:  # the first of the entries at one address takes it all
+            is_first = np.zeros(shadow.size, bool)
+            is_first[np.unique(self._offsets(), return_index=True)[1]] = True
+            derivative[~is_first.reshape(self.shape)] = 0
+        shadow[...] = 0
+        return derivative
+
+    def add(self, derivative: Any) -> None:
+        if self.dtype.names:
+            for field, amount in zip(float_fields(self.shadow()), float_fields(derivative), strict=True):
+                field += amount
+            return
+        derivative = summed_to(self.shape, derivative if self.is_complex else derivative.real)
+        shadow = self.shadow()
+        if not self.overlaps_itself:
+            shadow += derivative
+            return
+        assert self.buffer.shadow is not None
+        count = self.end - self.start - self.dtype.itemsize + 1
+        at_each_byte = np.ndarray(count, self.dtype, self.buffer.shadow, self.start - self.buffer.start, (1,))
+        offsets, groups = np.unique(self._offsets(), return_inverse=True)
+        totals = np.zeros(offsets.size, self.dtype)
+        np.add.at(totals, groups, np.broadcast_to(derivative, self.shape).ravel())
+        at_each_byte[offsets + self.address - self.start] += totals
+
+    def set(self, derivative: Any) -> None:
+        if derivative is not None:
+            self.shadow()[...] = derivative if self.is_complex or self.dtype.names else derivative.real
+        elif self.buffer.shadow is not None:
+            self.shadow()[...] = 0
+
+    def _offsets(self) -> Array:
+        return np.tensordot(self.strides, np.indices(self.shape), 1).ravel()
+
+
+class Entries:
+    """Those of a region that an index selects, perhaps several times each."""
+
+    __slots__ = ("index", "region", "shape")
+
+    def __init__(self, region: Region, index: Any, shape: tuple[int, ...]) -> None:
+        self.region, self.index, self.shape = region, index, shape
+
+    @property
+    def is_complex(self) -> bool:
+        return self.region.is_complex
+
+    def get(self) -> Any:
+        shadow = self.region.get()
+        return None if shadow is None else shadow[self.index]
+
+    def take(self) -> Any:
+        derivative = copy.copy(self.get()) if self.region.dtype.names else self.get()  # a record is a view
+        self.set(None)
+        return derivative
+
+    def add(self, derivative: Any) -> None:
+        region = self.region
+        derivative = derivative if region.dtype.kind != "f" else derivative.real
+        if region.overlaps_itself or region.dtype.names:
+            spread = np.zeros(region.shape, region.dtype)
+            for field, amount in zip(float_fields(spread), float_fields(derivative), strict=True):
+                np.add.at(field, self.index, amount)
+            region.add(spread)
+        elif self.shape:
+            np.add.at(region.shadow(), self.index, summed_to(self.shape, derivative))
+        else:
+            region.shadow()[self.index] += summed_to((), derivative)
+
+    def set(self, derivative: Any) -> None:
+        if derivative is not None:
+            self.region.shadow()[self.index] = derivative if self.region.dtype.kind != "f" else derivative.real
+        elif self.region.buffer.shadow is not None:
+            self.region.shadow()[self.index] = 0
+
+
+def derivative_or_zeros(place: Place | None, model: Any) -> Any:
+    derivative = None if place is None else place.get()
+    return np.zeros_like(model) if derivative is None else derivative
+
+
+def summed_to(shape: tuple[int, ...], derivative: Any) -> Any:
+    """The transpose of broadcasting."""
+    if not isinstance(derivative, np.ndarray) or derivative.shape == shape:
+        return derivative
+    if (extra := derivative.ndim - len(shape)) > 0:
+        derivative = derivative.sum(tuple(range(extra)))
+    axes = tuple(-n for n in range(1, np.ndim(derivative) + 1) if shape[-n] == 1 != derivative.shape[-n])
+    return derivative.sum(axes, keepdims=True) if axes else derivative
+
+
+def float_fields(array: Any) -> list[Any]:
+    names = getattr(getattr(array, "dtype", None), "names", None)
+    if not names:
+        return [array] if np.asarray(array).dtype.kind in "fc" else []
+    return [field for name in names for field in float_fields(array[name])]
+
+
+def holds_floats(dtype: np.dtype[Any]) -> bool:
+    if dtype.names:
+        return any(holds_floats(dtype[name].base) for name in dtype.names)
+    return dtype.kind in "fc"
+
+
+def address_of(array: Array) -> int:
+    return int(np.ndarray.__array_interface__.__get__(array)["data"][0])  # type: ignore[attr-defined]
+
+
+def extent_of(array: Array, address: int) -> tuple[int, int]:
+    if array.flags.forc:
+        return address, address + array.nbytes
+    reaches = [stride * (length - 1) for stride, length in zip(array.strides, array.shape, strict=True)]
+    below = sum(reach for reach in reaches if reach < 0)
+    return address + below, address + sum(reaches) - below + array.itemsize
+
+
+def may_overlap_itself(array: Array) -> bool:
+    if array.flags.forc:
+        return False
+    reach = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < reach:
+            return True
+        reach += stride * (length - 1)
+    return False

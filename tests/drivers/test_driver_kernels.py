@@ -1,0 +1,195 @@
+"""Compiled functions inside a driver."""
+
+import ctypes
+import ctypes.util
+import tracemalloc
+from collections import namedtuple
+
+import numba
+import numpy as np
+import pytest
+from driven import X, cases, check, check_refused, weighed
+from numba import njit
+from numba.experimental import jitclass
+from numba.typed import List
+
+import irad
+
+
+@njit
+def step(new, old, k, dt=0.1):
+    for i in range(old.size):
+        new[i] = old[i] + dt * k[i] * np.sin(old[i - 1])
+
+
+@njit
+def dot(a, b):
+    total = 0.0
+    for i in range(a.size):
+        total += a[i] * b[i]
+    return total
+
+
+def calls_on_swapped_buffers(x):
+    old, new = np.ones(6), np.empty(6)
+    for _ in range(4):
+        step(new, old, x, dt=x[0])
+        old, new = new, old
+        new[:] = 7
+    return dot(old, old)
+
+
+def calls_on_rows_of_a_history(x):
+    history, k = np.ones((4, 600)), np.resize(x, 600)
+    for n in range(3):
+        step(history[n + 1], history[n], k, x[0])
+        k *= 0.9
+    return history[:, :9].sum()
+
+
+def calls_on_views_that_overlap(x):
+    return dot(x[1:], x[:-1])
+
+
+@njit
+def split(x, scale):
+    y = x * x * scale
+    return y[:2], y, x, y.sum(), 3
+
+
+def calls_that_return_aliases(x):
+    head, whole, same, total, count = split(x.copy(), x[1])
+    head[0] *= same[3]
+    return whole @ same + total * count
+
+
+@jitclass([("u", numba.float64[:]), ("gain", numba.float64), ("steps", numba.int64)])
+class Filter:
+    def __init__(self, size, gain):
+        self.u, self.gain, self.steps = np.ones(size), gain, 0
+
+    def feed(self, x):
+        self.u[0] += self.gain * x[0]
+        self.u = self.u * x
+        self.gain *= self.u[1]
+        self.steps += 1
+
+
+def calls_of_a_jitclass(x):
+    state = Filter(6, x[2])
+    state.feed(x)
+    state.gain = state.gain + x[3]
+    state.u[4] = state.gain * state.steps
+    state.feed(x)
+    return state.u.sum() * state.gain
+
+
+@cases(globals(), "calls_")
+def test_kernel_calls(f):
+    check(f, forward=f in (calls_on_swapped_buffers, calls_of_a_jitclass))
+
+
+@numba.vectorize(["float64(float64, float64)"])
+def blend(a, b):
+    return a * np.exp(b)
+
+
+@numba.guvectorize(["void(float64[:], float64, float64[:])"], "(n),()->(n)")
+def running(x, decay, out):
+    total = 0.0
+    for i in range(x.size):
+        total = decay * total + x[i] ** 2
+        out[i] = total
+
+
+def slow_vectorized(x):
+    out = np.empty((2, 3))
+    blend(x.reshape(2, 3), x[:3], out=out)
+    return np.append(running(out, x[0]) + running(out, x[:3], axis=0), blend(x[0], 2))
+
+
+Fields = namedtuple("Fields", "values scale")
+
+
+@njit
+def gather(fields, parts, numbers):
+    fields.values[0] *= fields.scale
+    return [part.sum() * numbers[0] for part in parts]
+
+
+def slow_containers(x):
+    fields, parts, numbers = Fields(x * 2, x[1]), List([x[:2] ** 2, np.ones(3)]), List([1.0])
+    numbers[0] = x[5]
+    return [*gather(fields, parts, numbers), fields.values[0], numbers[0]]
+
+
+def slow_closure(x):
+    scale, table = float(x[0]), x**2
+    return njit(lambda y: scale * (table * y).sum())(X)
+
+
+def slow_inner_derivative(x):
+    return irad.grad(dot)(x, x**2)
+
+
+@pytest.mark.long
+@cases(globals(), "slow_")
+def test_other_kinds_of_kernel(f):
+    check(weighed(f), forward=False)
+
+
+ERF = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(lambda t: t * t)
+
+
+@njit
+def foreign(t):
+    return ERF(t)
+
+
+def test_a_kernel_without_a_derivative_is_refused_only_on_the_path():
+    def used(x):
+        return foreign(x[0]) * x[1]  # here
+
+    assert "ERF(t)" in check_refused(used, forward=False)
+    check(lambda x: x[1] ** 2 if foreign(x[0]) > 0 else 0.0, forward=False)
+
+
+def test_a_pullback_outlives_writes_to_all_that_it_has_read():
+    table = np.linspace(0, 1, 600)
+
+    def f(x):
+        return dot(np.resize(x, 600), table) + (table * x[0]).sum()
+
+    expected = irad.grad(irad.driver(f))(X)
+    _, pullback = irad.vjp(irad.driver(f))(X)
+    table[:] = -1
+    for seed in (1.0, 2.0):
+        np.testing.assert_allclose(pullback(seed), seed * expected)
+    assert (table == -1).all()
+
+
+def peak_bytes(f, *args):
+    gradient = irad.grad(irad.driver(f))
+    gradient(*args)
+    tracemalloc.start()
+    try:
+        gradient(*args)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_arrays_that_nothing_overwrites_are_not_copied():
+    table = np.ones(1_000_000)
+    assert peak_bytes(lambda x: sum(dot(x, table) for _ in range(20)), X) < table.nbytes / 10
+
+
+def test_memory_is_linear_in_the_steps():
+    def f(x, steps):
+        history, k = np.ones((steps + 1, 600)), np.resize(x, 600)
+        for n in range(steps):
+            step(history[n + 1], history[n], k, x[0])
+            history[n, 0] = 0
+        return history[-1].sum()
+
+    assert peak_bytes(f, X, 200) < 12 * peak_bytes(f, X, 20)
