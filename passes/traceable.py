@@ -199,10 +199,3 @@ def _marker_for(op: Op) -> tuple[str, str] | None:
     if op.callee and op.callee.startswith("irad."):
         return op.callee.removeprefix("irad."), _DESCRIBES if op.callee == PARALLEL else ""
     return None
-
-
-class Traceable(Pipeline):  # OLD SPELLING
-    def __init__(self, vector_bytes: int = 32, lines: ParallelLines | None = None) -> None:
-        found: dict[str, External] = {}
-        super().__init__([*traceable(lines).passes, Pass("externals", lambda c: found.update(c.externals))])
-        self.__dict__["externals"] = found

@@ -140,6 +140,3 @@ def _write_checkpoints(budget: Budget, is_rerun: bool, c: Compilation) -> None:
         require(top, "open", budget.limit, budget.segment_bytes, budget.patience, site, symbol(_GOVERN))
     repair_scopes(program.root.body)
     promote(program.root.body)
-
-
-Limited = limited  # OLD SPELLING

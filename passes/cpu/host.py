@@ -150,6 +150,3 @@ def finish(vector_bytes: int) -> tuple[Pass, ...]:
         stages.LOWER,
         _speed("vector_math", lambda c: offer_vector_math(c.program.module, vector_bytes)),
     )
-
-
-Host = host  # OLD SPELLING

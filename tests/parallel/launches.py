@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from irad._runtime.link import runtime_address, runtime_counter
 from irad._runtime.threads import load_runtime
 
-KINDS = ("apart", "in turns", "buffered", "atomic", "declined")
+KINDS = ("disjoint", "in turns", "buffered", "atomic", "declined")
 
 
 @contextmanager

@@ -155,7 +155,7 @@ def random_overlaps(integer=np.int64):
             constants = map(irad.Const, (iterations, depth, places))
             irad.autodiff(irad.Reverse, function, irad.Duplicated(y, dy), irad.Duplicated(x, dx), *constants)
             assert_allclose((y, dy, dx), expected, rtol=0, atol=1e-11, err_msg=f"{iterations} {depth} {places}")
-    assert min(kinds[kind] for kind in ("apart", "in turns", "buffered", "declined")) > 0, kinds
+    assert min(kinds[kind] for kind in ("disjoint", "in turns", "buffered", "declined")) > 0, kinds
 
 
 @njit(parallel=True)

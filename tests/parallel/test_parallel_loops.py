@@ -47,7 +47,7 @@ def neighbours(a):
     return a[-1, 0] * a[1, 0] + a[0, 1]
 
 
-@loops(M, 3, apart=3, in_turns=3, long=False)
+@loops(M, 3, disjoint=3, in_turns=3, long=False)
 def stencil_with_swapped_buffers(start, steps):
     u, v = start.copy(), start.copy()
     for _ in range(steps):
@@ -58,7 +58,7 @@ def stencil_with_swapped_buffers(start, steps):
     return u
 
 
-@loops(X, apart=1, buffered=1, long=False)
+@loops(X, disjoint=1, buffered=1, long=False)
 def sums_counts_and_extremes(x):
     total, count, widest, least = 0.0, 0, 0.0, 1000
     for i in prange(x.size):
@@ -70,7 +70,7 @@ def sums_counts_and_extremes(x):
     return total * (count + least) if widest > 1.79 else 0.0
 
 
-@loops(M, apart=1, buffered=1, long=False)
+@loops(M, disjoint=1, buffered=1, long=False)
 def all_pairs(p):
     force = np.zeros(p.shape[0])
     for i in prange(p.shape[0]):
@@ -87,7 +87,7 @@ def scatter(x, places):
     return y
 
 
-@loops(M, apart=1, buffered=1)
+@loops(M, disjoint=1, buffered=1)
 def reduction_into_an_array(x):
     y = np.zeros(x.shape[1])
     for i in prange(x.shape[0]):
@@ -95,7 +95,7 @@ def reduction_into_an_array(x):
     return y
 
 
-@loops(M, apart=2)
+@loops(M, disjoint=2)
 def paths_in_columns(x):
     path = np.empty((x.shape[0], x.shape[1], 2))
     for i in prange(x.shape[1]):
@@ -106,7 +106,7 @@ def paths_in_columns(x):
     return path
 
 
-@loops(X, np.arange(0, 500, 5), RANDOM.integers(0, 300, 500), apart=1, buffered=1)
+@loops(X, np.arange(0, 500, 5), RANDOM.integers(0, 300, 500), disjoint=1, buffered=1)
 def sparse_rows(x, starts, columns):
     y = np.zeros(starts.size - 1)
     for i in prange(y.size):
@@ -115,7 +115,7 @@ def sparse_rows(x, starts, columns):
     return y
 
 
-@loops(vector(50_000), RANDOM.integers(0, 8, 200) * 7000, apart=1, atomic=1)
+@loops(vector(50_000), RANDOM.integers(0, 8, 200) * 7000, disjoint=1, atomic=1)
 def few_reads_of_a_large_table(table, index):
     y = np.empty(index.size)
     for i in prange(index.size):
@@ -123,7 +123,7 @@ def few_reads_of_a_large_table(table, index):
     return y
 
 
-@loops(M, apart=2)
+@loops(M, disjoint=2)
 def scratch_arrays_and_open_loops(x):
     total = 0.0
     for i in prange(x.shape[0]):
@@ -137,7 +137,7 @@ def scratch_arrays_and_open_loops(x):
     return total
 
 
-@loops(M, apart=1, buffered=1, long=False)
+@loops(M, disjoint=1, buffered=1, long=False)
 def products_of_vectors(x):
     total = 0.0
     for i in prange(x.shape[0]):
@@ -145,7 +145,7 @@ def products_of_vectors(x):
     return total
 
 
-@loops(X, apart=2)
+@loops(X, disjoint=2)
 def four_chunks(x):
     parts = np.zeros(4)
     for chunk in prange(4):
@@ -154,7 +154,7 @@ def four_chunks(x):
     return parts
 
 
-@loops(M, apart=1, buffered=1)
+@loops(M, disjoint=1, buffered=1)
 def slices_of_rows(x):
     y = np.zeros(x.shape)
     for i in prange(x.shape[0]):
@@ -164,12 +164,12 @@ def slices_of_rows(x):
     return y
 
 
-@loops(M, apart=1, in_turns=1)
+@loops(M, disjoint=1, in_turns=1)
 def stencil_function(x):
     return neighbours(x)
 
 
-@loops(X, 3, 20, apart=1, buffered=1, long=False)
+@loops(X, 3, 20, disjoint=1, buffered=1, long=False)
 def dilated_windows(x, dilations, radius):
     """The outermost taps move by equal and opposite steps, and those between them by smaller ones."""
     y = np.zeros(16)
@@ -180,7 +180,7 @@ def dilated_windows(x, dilations, radius):
     return y
 
 
-@loops(X, apart=1)
+@loops(X, disjoint=1)
 def random_draws(x):
     """Only the reverse sweep is on threads."""
     total = 0.0
@@ -193,7 +193,7 @@ def random_draws(x):
 def test_loop(function, args, expected):
     with launches(grain=50) as kinds:
         matches_differences(function, *args, step=1e-6, rtol=1e-6)
-    assert kinds.pop("apart", 0) >= expected.pop("apart", 0)  # passes over whole arrays may add to these
+    assert kinds.pop("disjoint", 0) >= expected.pop("disjoint", 0)  # passes over whole arrays may add to these
     assert kinds == expected
 
 
@@ -214,7 +214,7 @@ def test_array_expressions_in_both_modes():
     close(value, expressions(X, y))
     close(gradient, expected)
     close(slope, expected @ y[::-1])
-    assert reverse.keys() == forward.keys() == {"apart"} and reverse["apart"] >= 8 and forward["apart"] >= 4
+    assert reverse.keys() == forward.keys() == {"disjoint"} and reverse["disjoint"] >= 8 and forward["disjoint"] >= 4
 
 
 @njit(parallel=True)
@@ -247,7 +247,7 @@ def test_batches_and_second_derivatives():
         close(irad.jacobian(shared_reads, mode="forward")(x), x.sum() * np.eye(12) + x[:, None])
         close(irad.jacobian(shared_reads, mode="reverse")(x), x.sum() * np.eye(12) + x[:, None])
         close(irad.hvp(njit(lambda x: shared_reads(x).sum()))(x, x), np.full(12, 2 * x.sum()))
-    assert kinds["apart"] and kinds["buffered"]
+    assert kinds["disjoint"] and kinds["buffered"]
 
 
 @njit(parallel=True)
@@ -369,7 +369,7 @@ def test_exception_on_a_thread_reaches_the_caller():
 
     with launches() as kinds:
         assert leaks(lambda: fail(gradient)) <= leaks(lambda: fail(serial))  # Numba frees little when it raises
-    assert kinds["apart"] == 6
+    assert kinds["disjoint"] == 6
     close(gradient(X, good), 2 * X)
 
 
@@ -386,7 +386,7 @@ def test_exception_from_a_library_call_on_a_thread():
 
     with launches() as kinds, pytest.raises(ValueError, match="incompatible array sizes"):
         irad.value_and_grad(scores)(M)
-    assert kinds == {"apart": 1}
+    assert kinds == {"disjoint": 1}
 
 
 def test_short_loops_and_single_threads_launch_nothing():

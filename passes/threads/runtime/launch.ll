@@ -1,7 +1,7 @@
 ; Runs the blocks of a loop on Numba's threads.
 ;
 ; Each task has two neighbouring blocks. Their footprints decide how they run:
-;   apart      no two blocks meet, so all run at once
+;   disjoint   no two blocks meet, so all run at once
 ;   in turns   only neighbours add to the same addresses, so the even blocks run before the odd ones
 ;   buffered   a footprint that is added to from further off moves to a buffer per task, added to memory at the end
 ;   atomic     the buffers would cost more than the loop
@@ -167,8 +167,8 @@ entry:
   call i64 @each_block(ptr @assign_iterations, ptr %job, i64 %iterations)
   %footprints = call i64 @read(ptr %job, i64 7)
   %shares_nothing = icmp eq i64 %footprints, 0
-  br i1 %shares_nothing, label %apart, label %inspect
-apart:
+  br i1 %shares_nothing, label %disjoint, label %inspect
+disjoint:
   call void @each_task(ptr @run_both, ptr %job, i64 0, i1 true)
   ret i64 0
 inspect:
