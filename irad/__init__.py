@@ -28,6 +28,7 @@ from ._bridges import to_jax, to_pytensor, to_torch
 from ._bridges.linear_operator import linear_operator
 from ._core import front_ends as _front_ends
 from ._core.extensions import EXTENSIONS as _EXTENSIONS
+from ._driver import driver
 from ._errors import IradError
 from ._functions.helpers import leaves, make_zero, stop_gradient
 from ._rules import library as _library  # noqa: F401 (registers its overrides)
@@ -54,6 +55,7 @@ __all__ = [
     "defjvp",
     "defroot",
     "defvjp",
+    "driver",
     "explain",
     "grad",
     "grad_jit",
