@@ -311,6 +311,3 @@ class Derivative:
     """Whether some of that code is outside the functions with rules, which depend on their arguments alone."""
     externals: Mapping[str, External]
     """Of a traceable derivative: what the next one has to know about the calls that it makes for its memory."""
-
-
-Again = ReplayPolicy  # OLD SPELLING
