@@ -9,6 +9,8 @@ import numpy as np
 from .._annotations import Active, Const, Duplicated, Reverse
 from .._core.dispatch import as_dispatcher
 from .._core.extensions import refuse_local_sweeps
+from .._core.front_ends import front_end_of
+from .._core.options import DEFAULTS
 from .._functions.arguments import Selector, parameters_of, positions_of
 from .._functions.tree_dispatch import from_native, to_native
 from .._tree.values import copy_tree, float_leaves, ravel, tree_map
@@ -27,6 +29,8 @@ def check_grad(f: Callable[..., Any], *args: Any, wrt: Selector | None = None, o
     Of an argument with more than 100 entries, a sample is checked, and a random direction through all of them.
     Raises `AssertionError`, with the argument and its worst entry.
     """
+    if front_end := front_end_of(f):
+        return front_end.check_grad(f, args, wrt, DEFAULTS, out)
     function = as_dispatcher(f)
     parameters = parameters_of(function)
     bound = inspect.Signature(parameters).bind(*args)
@@ -38,20 +42,20 @@ def check_grad(f: Callable[..., Any], *args: Any, wrt: Selector | None = None, o
     outputs = [] if out is None else positions_of(function, out, "out")
 
     def compare(now: Any, hidden: tuple[Any, ...]) -> None:
-        check = _Check(now, hidden, bound.args, outputs)
+        check = GradientCheck(now, hidden, bound.args, outputs)
         for position, gradient in check.gradients(inputs).items():
             check.compare(position, parameters[min(position, len(parameters) - 1)].name, gradient)
 
     run_now(function, wanted_by(function), compare)
 
 
-class _Check:
-    """Reduces the outputs to one number with random weights."""
+class GradientCheck:
+    """Reduces the outputs to one number with random weights. Another front end replaces `run` and `gradients`."""
 
     def __init__(self, function: Any, hidden: tuple[Any, ...], args: tuple[Any, ...], outputs: list[int]) -> None:
         self.function, self.hidden, self.args, self.outputs = function, hidden, args, outputs
         self.random = np.random.default_rng(0)
-        results = self._run(self._copies())
+        results = self.run(self.copies())
         refuse_local_sweeps(function, "check_grad")
         self.weights = tree_map(self._weigh, results) if ravel(results)[0].size > 1 else tree_map(_one, results)
         if not float_leaves(results):
@@ -64,10 +68,10 @@ class _Check:
         vector, unravel = ravel(leaf)
         return unravel(self.random.uniform(0.5, 1.5, vector.size))
 
-    def _copies(self) -> list[Any]:
+    def copies(self) -> list[Any]:
         return list(map(copy_tree, self.args))
 
-    def _run(self, args: list[Any]) -> tuple[Any, ...]:
+    def run(self, args: list[Any]) -> tuple[Any, ...]:
         returned = self.function(*to_native((*copy_tree(self.hidden), *args)))
         return (from_native(returned), *(args[position] for position in self.outputs))
 
@@ -75,7 +79,7 @@ class _Check:
         shadows = dict(zip(self.outputs, copy_tree(self.weights[1:]), strict=True))
         annotated = [
             Duplicated(arg, shadows[n]) if n in shadows else Active(arg) if n in inputs else Const(arg)
-            for n, arg in enumerate(self._copies())
+            for n, arg in enumerate(self.copies())
         ]
         hidden = copy_tree(self.hidden)
         returned = autodiff(Reverse, self.function, *hidden, *annotated, seed=self.weights[0])[len(hidden) :]
@@ -88,9 +92,9 @@ class _Check:
         scale = float(np.max(np.abs(point[direction != 0]))) or 1.0
 
         def value(step: float) -> Any:
-            args = self._copies()
+            args = self.copies()
             args[position] = unravel(point + step * direction)
-            return ravel(self._run(args))[0].astype(float) * weights
+            return ravel(self.run(args))[0].astype(float) * weights
 
         for step in sorted({relative * size for relative in self.steps for size in (scale, max(scale, 1))})[::-1]:
             near, far = value(step), value(2 * step)

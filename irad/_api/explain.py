@@ -12,7 +12,9 @@ from typing import Any
 from .._core.call import Call
 from .._core.derivative import tape_counts
 from .._core.dispatch import as_dispatcher
+from .._core.front_ends import front_end_of
 from .._core.linearization import linearization_of
+from .._core.options import DEFAULTS
 from .._core.problem import Problem, require_floats
 from .._functions.arguments import Selector, inputs_of
 from .._functions.rule import source_lines
@@ -89,11 +91,15 @@ def explain(f: Callable[..., Any], *args: Any, wrt: Selector = 0) -> Explanation
     The outputs are the result, or for a function that returns nothing, the final contents of its arguments.
     It warns if they do not depend on an input in `wrt`.
     """
-    function = as_dispatcher(f)
-    wrt = by_name(function, wrt) if is_followed(function) else wrt
-    explanation: Explanation = run_now(
-        function, wanted_by(function, wrt), lambda now, hidden: _explain(now, (*hidden, *args), wrt)
-    )
+    explanation: Explanation
+    if front_end := front_end_of(f):
+        explanation = front_end.explain(f, args, wrt, DEFAULTS)
+    else:
+        function = as_dispatcher(f)
+        wrt = by_name(function, wrt) if is_followed(function) else wrt
+        explanation = run_now(
+            function, wanted_by(function, wrt), lambda now, hidden: _explain(now, (*hidden, *args), wrt)
+        )
     for note in explanation.warnings:
         warnings.warn(note, stacklevel=2)
     return explanation
