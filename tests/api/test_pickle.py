@@ -55,7 +55,7 @@ def test_in_the_same_process():
     assert pickle.loads(old) is copy.deepcopy(model.grad) is model.grad
     for name in ("value_and_grad", "vjp", "jvp", "hvp", "jacobian", "hessian"):
         assert repr(pickle.loads(pickle.dumps(getattr(model, name)))) == repr(getattr(model, name))
-    assert repr(model.vjp) == "irad.vjp(model, 'x')" and model.vjp.__name__ == "model"
+    assert repr(model.vjp) == "irad.vjp(model, wrt='x')" and model.vjp.__name__ == "model"
     irad.defvjp(quantise)(lambda x, result, cotangent: 5 * cotangent)
     close(pickle.loads(old)(1.0, X), [5 * X[1], 2.5])
 
