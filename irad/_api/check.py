@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -10,11 +10,13 @@ from .._annotations import Active, Const, Duplicated, Reverse
 from .._core.dispatch import as_dispatcher
 from .._core.extensions import refuse_local_sweeps
 from .._core.front_ends import front_end_of
-from .._core.options import DEFAULTS
+from .._core.options import DEFAULTS, Keywords, Options
+from .._errors import IradError
 from .._functions.arguments import Selector, parameters_of, positions_of
 from .._functions.tree_dispatch import from_native, to_native
 from .._tree.values import copy_tree, float_leaves, ravel, tree_map
 from .autodiff import autodiff
+from .explain import explanation_of
 from .following import run_now, wanted_by
 
 _MOST_ENTRIES = 100
@@ -22,15 +24,51 @@ _DOUBLE = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7), 1e-6  # relative steps, and the tolera
 _SINGLE = (3e-2, 1e-2, 3e-3, 1e-3), 5e-3
 
 
-def check_grad(f: Callable[..., Any], *args: Any, wrt: Selector | None = None, out: Selector | None = None) -> None:
+def check_grad(
+    f: Callable[..., Any],
+    *args: Any,
+    wrt: Selector | None = None,
+    out: Selector | None = None,
+    **keywords: Unpack[Keywords],
+) -> None:
     """Compare the derivatives of `f` at `args` with finite differences, on copies of the arguments.
 
     `wrt` defaults to every argument that holds floats. The final contents of the arguments in `out` count as results.
     Of an argument with more than 100 entries, a sample is checked, and a random direction through all of them.
-    Raises `AssertionError`, with the argument and its worst entry.
+    Raises `AssertionError`, with the argument and its worst entry, and any decisions that may be the cause.
     """
-    if front_end := front_end_of(f):
-        return front_end.check_grad(f, args, wrt, DEFAULTS, out)
+    options = Options.of(keywords)
+    try:
+        if front_end := front_end_of(f):
+            front_end.check_grad(f, args, wrt, options, out)
+        else:
+            _check_compiled(f, args, wrt, out, options)
+    except _Mismatch as mismatch:
+        raise AssertionError(f"{mismatch}{_suspects(f, args, mismatch.position)}") from None
+
+
+class _Mismatch(AssertionError):
+    def __init__(self, message: str, position: int) -> None:
+        super().__init__(message)
+        self.position = position
+
+
+def _suspects(f: Callable[..., Any], args: tuple[Any, ...], position: int) -> str:
+    try:
+        lines = explanation_of(f, args, position, DEFAULTS).decisions
+    except IradError:  # the mismatch is the news
+        return ""
+    places = [f"  {line.file}:{line.number}\n      {line.text.strip()}\n  is {line.decision}" for line in lines]
+    advice = (
+        "Differences across a solver's tolerance or a special case can be off themselves. "
+        "Tighten the tolerance, or give the solver its equation with @irad.defroot."
+    )
+    return "\n\n".join(["", "These suspect decisions are on the way:", *places, advice]) if places else ""
+
+
+def _check_compiled(
+    f: Callable[..., Any], args: tuple[Any, ...], wrt: Selector | None, out: Selector | None, options: Options
+) -> None:
     function = as_dispatcher(f)
     parameters = parameters_of(function)
     bound = inspect.Signature(parameters).bind(*args)
@@ -42,7 +80,7 @@ def check_grad(f: Callable[..., Any], *args: Any, wrt: Selector | None = None, o
     outputs = [] if out is None else positions_of(function, out, "out")
 
     def compare(now: Any, hidden: tuple[Any, ...]) -> None:
-        check = GradientCheck(now, hidden, bound.args, outputs)
+        check = GradientCheck(now, hidden, bound.args, outputs, options)
         for position, gradient in check.gradients(inputs).items():
             check.compare(position, parameters[min(position, len(parameters) - 1)].name, gradient)
 
@@ -52,8 +90,19 @@ def check_grad(f: Callable[..., Any], *args: Any, wrt: Selector | None = None, o
 class GradientCheck:
     """Reduces the outputs to one number with random weights. Another front end replaces `run` and `gradients`."""
 
-    def __init__(self, function: Any, hidden: tuple[Any, ...], args: tuple[Any, ...], outputs: list[int]) -> None:
-        self.function, self.hidden, self.args, self.outputs = function, hidden, args, outputs
+    def __init__(
+        self,
+        function: Any,
+        hidden: tuple[Any, ...],
+        args: tuple[Any, ...],
+        outputs: list[int],
+        options: Options = DEFAULTS,
+    ) -> None:
+        self.function = function
+        self.hidden = hidden
+        self.args = args
+        self.outputs = outputs
+        self.options = options
         self.random = np.random.default_rng(0)
         results = self.run(self.copies())
         refuse_local_sweeps(function, "check_grad")
@@ -82,7 +131,9 @@ class GradientCheck:
             for n, arg in enumerate(self.copies())
         ]
         hidden = copy_tree(self.hidden)
-        returned = autodiff(Reverse, self.function, *hidden, *annotated, seed=self.weights[0])[len(hidden) :]
+        arguments = (*hidden, *annotated)
+        returned = autodiff(Reverse, self.function, *arguments, seed=self.weights[0], **self.options.keywords)
+        returned = returned[len(hidden) :]
         return {position: shadows.get(position, returned[position]) for position in inputs}
 
     def _slope(self, position: int, direction: Any, expected: float) -> tuple[float, float]:
@@ -123,9 +174,10 @@ class GradientCheck:
                 failures.append((where.startswith("entry"), error, where, computed, measured))
         if failures:
             _, _, where, computed, measured = max(failures)
-            raise AssertionError(
+            raise _Mismatch(
                 f"the derivative of {self.function.__name__} with respect to `{name}` is off; worst at {where}: "
-                f"irad gives {computed!r}, finite differences {measured!r}"
+                f"irad gives {computed!r}, finite differences {measured!r}",
+                position,
             )
 
 

@@ -7,14 +7,14 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 from .._core.call import Call
 from .._core.derivative import tape_counts
 from .._core.dispatch import as_dispatcher
 from .._core.front_ends import front_end_of
 from .._core.linearization import linearization_of
-from .._core.options import DEFAULTS
+from .._core.options import Keywords, Options
 from .._core.problem import Problem, require_floats
 from .._functions.arguments import Selector, inputs_of
 from .._functions.rule import source_lines
@@ -34,10 +34,19 @@ class Line:
     active: bool
     taped: dict[str, int]
     """Bytes, by the reason for them."""
+    decision: str = ""
+    """If it holds a decision that may hide a derivative: of what kind, and what irad does about it."""
+
+    @property
+    def mark(self) -> str:
+        if self.decision:
+            return "?"
+        return "*" if self.active else ""
 
     @property
     def note(self) -> str:
-        return "; ".join(f"{_size(count)}: {reason}" for reason, count in self.taped.items())
+        tapes = [f"{_size(count)}: {reason}" for reason, count in self.taped.items()]
+        return "; ".join([self.decision, *tapes] if self.decision else tapes)
 
 
 @dataclass(frozen=True)
@@ -52,8 +61,13 @@ class Explanation:
     def tape_bytes(self) -> int:
         return sum(count for line in self.lines for count in line.taped.values())
 
+    @property
+    def decisions(self) -> list[Line]:
+        return [line for line in self.lines if line.decision]
+
     def _heading(self) -> str:
-        return f"{self.title}: {_size(self.tape_bytes)} taped; * marks the lines on the derivative's path"
+        heading = f"{self.title}: {_size(self.tape_bytes)} taped; * marks the lines on the derivative's path"
+        return f"{heading}, and ? the suspect decisions" if self.decisions else heading
 
     def _rows(self) -> list[Line | str]:
         rows: list[Line | str] = []
@@ -68,7 +82,7 @@ class Explanation:
         rows = [
             row
             if isinstance(row, str)
-            else f"{row.number:5} {' *'[row.active]} {row.text:{width}}  {row.note and '# '}{row.note}"
+            else f"{row.number:5} {row.mark:1} {row.text:{width}}  {row.note and '# '}{row.note}"
             for row in self._rows()
         ]
         return "\n".join([self._heading(), *map(str.rstrip, rows), *(f"warning: {text}" for text in self.warnings)])
@@ -77,39 +91,45 @@ class Explanation:
         def render(row: Line | str) -> str:
             if isinstance(row, str):
                 return f'<tr><th colspan="4" style="text-align:left">{html.escape(row)}</th></tr>'
-            cells = (str(row.number), "*" * row.active, row.text, row.note)
-            style = "text-align:left;white-space:pre;font-family:monospace;" + ("" if row.active else "opacity:.55")
+            cells = (str(row.number), row.mark, row.text, row.note)
+            style = "text-align:left;white-space:pre;font-family:monospace;" + ("" if row.mark else "opacity:.55")
             return "<tr>" + "".join(f'<td style="{style}">{html.escape(cell)}</td>' for cell in cells) + "</tr>"
 
         notes = "".join(f"<p><b>warning:</b> {html.escape(text)}</p>" for text in self.warnings)
         return f"<p>{html.escape(self._heading())}</p><table>{''.join(map(render, self._rows()))}</table>{notes}"
 
 
-def explain(f: Callable[..., Any], *args: Any, wrt: Selector = 0) -> Explanation:
+def explain(f: Callable[..., Any], *args: Any, wrt: Selector = 0, **keywords: Unpack[Keywords]) -> Explanation:
     """Differentiate `f` once, on copies of `args`, and show which lines are active, what each tapes, and why.
 
     The outputs are the result, or for a function that returns nothing, the final contents of its arguments.
-    It warns if they do not depend on an input in `wrt`.
+    It warns if they do not depend on an input in `wrt`. It marks the decisions that may hide a derivative, and is not
+    refused at any of them.
     """
-    explanation: Explanation
-    if front_end := front_end_of(f):
-        explanation = front_end.explain(f, args, wrt, DEFAULTS)
-    else:
-        function = as_dispatcher(f)
-        wrt = by_name(function, wrt) if is_followed(function) else wrt
-        explanation = run_now(
-            function, wanted_by(function, wrt), lambda now, hidden: _explain(now, (*hidden, *args), wrt)
-        )
+    explanation = explanation_of(f, args, wrt, Options.of(keywords))
     for note in explanation.warnings:
         warnings.warn(note, stacklevel=2)
     return explanation
 
 
-def _explain(function: Any, args: tuple[Any, ...], wrt: Selector) -> Explanation:
+def explanation_of(f: Callable[..., Any], args: tuple[Any, ...], wrt: Selector, options: Options) -> Explanation:
+    explanation: Explanation
+    if front_end := front_end_of(f):
+        explanation = front_end.explain(f, args, wrt, options)
+    else:
+        function = as_dispatcher(f)
+        wrt = by_name(function, wrt) if is_followed(function) else wrt
+        explanation = run_now(
+            function, wanted_by(function, wrt), lambda now, hidden: _explain(now, (*hidden, *args), wrt, options)
+        )
+    return explanation
+
+
+def _explain(function: Any, args: tuple[Any, ...], wrt: Selector, options: Options) -> Explanation:
     inputs, captured = inputs_of(function, wrt)
     call = Call(function, args, {}, inputs)
     roles = call.roles(inputs)
-    problem = Problem(function, tuple(call.types), roles, captured=captured)
+    problem = Problem(function, tuple(call.types), roles, captured=captured, options=replace(options, cache=False))
     require_floats(problem)
     if not problem.returns_floats:
         problem = replace(problem, outputs=tuple(range(len(roles))))
@@ -125,16 +145,23 @@ def _explain(function: Any, args: tuple[Any, ...], wrt: Selector) -> Explanation
         if count:
             place = (location.file, location.line) if location else (code.co_filename, code.co_firstlineno)
             taped[place][reason] += count
+    decisions = {(location.file, location.line): text for location, text in adjoint.report.decisions.items()}
+    marked = active | taped.keys() | decisions.keys()
     shown = _filled(source_lines(function))
     for places in adjoint.program.user_functions:
-        shown |= _filled(places) if not places.isdisjoint(active | taped.keys()) else set()
+        shown |= _filled(places) if not places.isdisjoint(marked) else set()
     lines = [
-        Line(*place, linecache.getline(*place).rstrip(), place in active, dict(taped.get(place, {})))
-        for place in sorted(shown | active | taped.keys(), key=lambda place: (place[0] != code.co_filename, place))
+        Line(*place, _text(place), place in active, dict(taped.get(place, {})), decisions.get(place, ""))
+        for place in sorted(shown | marked, key=lambda place: (place[0] != code.co_filename, place))
     ]
     unused = [name for position, name in zip(inputs, names, strict=True) if position not in adjoint.active_inputs]
-    notes = [f"the result does not depend on `{name}`, so its derivative is zero" for name in unused]
+    otherwise = "except through decisions, if at all" if decisions else "so its derivative is zero"
+    notes = [f"the result does not depend on `{name}`, {otherwise}" for name in unused]
     return Explanation(f"{function.__name__} with respect to {', '.join(names)}", lines, notes)
+
+
+def _text(place: Place) -> str:
+    return linecache.getline(*place).rstrip()
 
 
 def _calls(location: Location | None) -> list[Location]:

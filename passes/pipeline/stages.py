@@ -16,6 +16,7 @@ from ..analysis.points_to import PointsTo
 from ..bounds.checks import check_bounds
 from ..bounds.leftovers import drop_repeated_checks
 from ..codegen.lower import lower
+from ..decisions.settle import settle_decisions
 from ..ir.verifier import verify
 from ..loops.induction import canonicalize_inductions
 from ..program import Sweeps
@@ -105,6 +106,7 @@ def tape(planner: Planner = plan_by_cost) -> Pass:
 CANONICALIZE = (
     on_bodies("simplify", simplify, simplifies=True),
     on_bodies("induction", canonicalize_inductions, simplifies=True),
+    Pass("decisions", lambda c: settle_decisions(c.program, c.report)),
 )
 POINTS_TO = Pass("points_to", _find_points_to)
 ACTIVITY = Pass("activity", _find_activity)

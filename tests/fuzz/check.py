@@ -3,12 +3,17 @@
 import importlib.util
 import sys
 import warnings
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
+from unittest.mock import patch
 
 import numpy as np
 from numba.core.errors import NumbaWarning
+
+from irad import IradError
+from irad.passes.pipeline import stages
 
 from . import oracle
 from .entries import ENTRIES, UNSEEN, rival
@@ -49,6 +54,28 @@ def _outcome(program, call):
 
 def check(program, references, differentiate=None):
     """Returns the loops that were checkpointed."""
+    with noting_decisions() as decisions:
+        try:
+            return _check(program, references, differentiate)
+        except (WrongGradient, IradError):
+            if decisions:
+                raise Unsuitable("it has a suspect decision by chance, and the oracle follows its path") from None
+            raise
+
+
+@contextmanager
+def noting_decisions():
+    noted, settle = {}, stages.settle_decisions
+
+    def settle_and_note(program, report):
+        settle(program, report)
+        noted.update(report.decisions)
+
+    with patch.object(stages, "settle_decisions", settle_and_note):
+        yield noted
+
+
+def _check(program, references, differentiate):
     expected, f, plain = references
     with as_if_large(program) as replayed:
         if program.entry in MODES:

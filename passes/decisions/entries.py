@@ -1,0 +1,58 @@
+"""Keeps in a variable the one entry of an array that a loop iterates on, so that the loop works on numbers.
+
+    while abs(step) > tol:              value = x[i]
+        step = f(x[i]) / g(x[i])   =>   while abs(step) > tol:
+        x[i] -= step                        ...
+                                        x[i] = value
+
+LLVM cannot do this, as it does not know that the loop's other arrays lie elsewhere.
+"""
+
+from ..analysis.effects import touched
+from ..ir.memory import Memory
+from ..ir.ops import Op
+from ..ir.rewrite import Rewriter
+from .dependences import LoopScope
+from .speculation import Speculation
+from .terms import started
+
+
+def promote_entries(scope: LoopScope) -> bool:
+    """True if the loop has such entries, and no other use for the memory that it writes."""
+    loop, speculation = scope.loop, Speculation([scope.loop], scope.dependences)
+    accesses = [op for op in speculation.inside if not speculation.written.isdisjoint(touched(op))]
+    by_memory: dict[frozenset[Memory], list[Op]] = {}
+    for op in accesses:
+        by_memory.setdefault(touched(op), []).append(op)
+    are_apart = sum(map(len, by_memory)) == len(speculation.written)
+    if not (by_memory and are_apart and speculation.is_possible() and not speculation.calls):
+        return False
+    if not all(_is_one_entry(ops, scope) for ops in by_memory.values()):
+        return False
+    with Rewriter(scope.dependences.tree(loop).root) as rewriter:
+        for ops in by_memory.values():
+            _promote(ops, loop, rewriter)
+    return True
+
+
+def _is_one_entry(ops: list[Op], scope: LoopScope) -> bool:
+    """Every iteration has to touch it, or its address might be invalid."""
+    first = ops[0]
+    if any(op.opcode not in ("load", "store") for op in ops) or first.address in scope.inside:
+        return False
+    is_same = all(op.address is first.address and op.accessed_type is first.accessed_type for op in ops)
+    return is_same and first.accessed_type.is_float and any(op in scope.loop.body.ops for op in ops)
+
+
+def _promote(ops: list[Op], loop: Op, rewriter: Rewriter) -> None:
+    model = ops[0]
+    before, after = rewriter.before(loop), rewriter.after(loop)
+    before.location = after.location = model.location
+    cell = started(before, before.load(model.accessed_type, model.address, alignment=model.alignment))
+    for op in ops:
+        if op.opcode == "load":
+            rewriter.replace(op, rewriter.before(op).get(cell))
+        else:
+            rewriter.before(op).set(cell, op.value)
+            rewriter.erase(op)
+    after.store(after.get(cell), model.address, alignment=model.alignment)

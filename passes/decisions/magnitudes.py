@@ -1,0 +1,140 @@
+"""Recognises sizes: absolute values, squares, and their sums, maxima, roots and multiples, such as any norm.
+
+The slope of a size at zero hides the derivative of what it measures. So a probe takes the same size of that derivative
+instead, which is called its gauge: the gauge of `r @ r` is `dr @ dr`, and not `2 * r @ dr`.
+"""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+from ..analysis.cfg import reverse_postorder
+from ..analysis.effects import touched
+from ..ir.memory import Memory, Origin
+from ..ir.ops import Op, Var, definition
+from ..ir.values import Value, number_of
+from .dependences import Dependences, moved_from
+
+_CONSTANT = 0.0
+"""The degree of what has no derivative, such as the start of a sum."""
+
+
+@dataclass(frozen=True)
+class Magnitude:
+    degree: float
+    """1 for a norm, and 2 for its square."""
+    chain: frozenset[Hashable]
+    """The values and memory that have a gauge."""
+    leaves: tuple[Value, ...]
+    """What it measures."""
+
+
+def magnitude_of(value: Value, dependences: Dependences) -> Magnitude | None:
+    finder = _Finder(dependences)
+    if not (degree := finder.degree(value)):
+        return None
+    chain = frozenset(node for node, each in finder.degrees.items() if each is not None and node in dependences.varied)
+    return Magnitude(degree, chain, tuple(finder.leaves))
+
+
+def signed_operand(op: Op) -> Value | None:
+    """The `x` of `x if x > 0 else -x`."""
+    for arm, other in ((op.chosen, op.otherwise), (op.otherwise, op.chosen)) if op.opcode == "select" else ():
+        if (negation := definition(other, "fneg")) and negation.value is arm:
+            return arm
+    return None
+
+
+def differences_in(leaves: Iterable[Value], dependences: Dependences) -> set[Op]:
+    """The last sums and differences on the way to these values, in which a small derivative is rounding noise."""
+
+    def sources(node: Hashable) -> list[Hashable]:
+        if isinstance(node, Var) and node.op is not None:
+            if node.op.opcode == "fdiv":
+                return [node.op.left]
+            if node.op.opcode in ("fadd", "fsub", "math"):
+                return []
+        return [each for each in dependences.sources(node) if each in dependences.varied]
+
+    reached = [node for node in reverse_postorder(list[Hashable](leaves), sources) if isinstance(node, Var)]
+    return {op for node in reached if (op := definition(node, "fadd", "fsub"))}
+
+
+class _Finder:
+    def __init__(self, dependences: Dependences) -> None:
+        self.dependences = dependences
+        self.degrees: dict[Hashable, float | None] = {}
+        self.leaves: dict[Value, None] = {}
+
+    def degree(self, node: Value | Memory) -> float | None:
+        if node not in self.dependences.varied:
+            return _CONSTANT
+        if node not in self.degrees:
+            self.degrees[node] = _CONSTANT  # for a running sum, which depends on itself
+            self.degrees[node] = self._of_memory(node) if isinstance(node, Memory) else self._of_value(node)
+        return self.degrees[node]
+
+    def _of_all(self, nodes: Iterable[Value | Memory]) -> float | None:
+        highest = _CONSTANT
+        for node in nodes:
+            if (degree := self.degree(node)) is None:
+                return None
+            highest = max(highest, degree)
+        return highest
+
+    def _of_memory(self, memory: Memory) -> float | None:
+        writers = [op for op in self.dependences.writers[memory] if op.opcode != "fill"]
+        if memory.origin is not Origin.HEAP or any(op.opcode != "store" for op in writers):
+            return None
+        return self._of_all(op.value for op in writers)
+
+    def _of_value(self, value: Value) -> float | None:
+        if value in self.dependences.carried:
+            _, variable = self.dependences.carried[value]
+            return self._of_all([variable.following, variable.initial])
+        op = value.op if isinstance(value, Var) else None
+        if op is None:
+            return None
+        if signed := signed_operand(op):
+            return self._measure(signed)
+        if moved := moved_from(value):
+            return self._of_all(moved)
+        if op.opcode == "load":
+            return self._of_all(touched(op))
+        if op.opcode in ("fadd", "fpext", "fptrunc"):
+            return self._of_all(op.args)
+        if op.opcode == "fdiv":
+            return self.degree(op.left) or None
+        if op.opcode == "fmul":
+            return self._of_product(op)
+        return self._of_function(op) if op.opcode == "math" else None
+
+    def _measure(self, value: Value) -> float:
+        """The degree of its absolute value."""
+        if degree := self.degree(value):
+            return degree
+        self.leaves[value] = None
+        return 1.0
+
+    def _of_product(self, op: Op) -> float | None:
+        if op.left is op.right:
+            return 2 * self._measure(op.left)
+        if degree := self.degree(op.left) or self.degree(op.right):
+            return degree
+        # As in `r @ z`, for a residual and its preconditioned form.
+        if all(definition(arg, "load") and arg in self.dependences.varied for arg in op.args):
+            return self._measure(op.left) + self._measure(op.right)
+        return None
+
+    def _of_function(self, op: Op) -> float | None:
+        if op.function in ("fabs", "hypot"):
+            return max(self._measure(arg) for arg in op.args if arg in self.dependences.varied)
+        if op.function in ("proxy", "extremum"):
+            return self._of_all(op.rest)
+        if op.function in ("maxnum", "maximum"):
+            return self._of_all(op.args)
+        if op.function in ("sqrt", "zeronorm"):
+            return degree / 2 if (degree := self.degree(op.args[-1])) else None
+        exponent = number_of(op.rest[0]) if op.function == "pow" else None
+        if exponent is not None and exponent > 0 and (exponent % 2 == 0 or self.degree(op.value)):
+            return exponent * self._measure(op.value)
+        return None

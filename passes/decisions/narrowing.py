@@ -1,0 +1,66 @@
+"""Refuses a search that `roots` cannot mend, if it has closed in on a comparison whose gap has not lost its derivative.
+
+A comparison holds within about `gap / dgap` of the inputs. Where the path has the answer's slope, both shrink together.
+"""
+
+import math
+
+from ..calculus.formula import call, where
+from ..ir.builder import Builder
+from ..ir.ops import Var
+from ..ir.rewrite import Rewriter
+from ..ir.types import F64
+from ..ir.values import FALSE, Value, const
+from .dependences import Comparison
+from .gaps import NEGLIGIBLE, ROUNDING, Gap
+from .probe import Probe
+from .refusals import SEARCH, Verdicts
+from .searches import Search
+from .terms import all_of, at_most, get, largest, put, raise_flag, started
+
+_ZERO, _NONE = const(F64, 0), const(F64, math.inf)
+
+
+def gaps_of(search: Search) -> list[tuple[Comparison, Gap]]:
+    """An interpolating search makes many comparisons, of which only those of its function's values count."""
+    if search.is_blind:
+        return [(each, Gap(each.left, each.right)) for each in search.comparisons]
+    return [(each.comparison, Gap(each.left, each.right)) for each in search.evaluations if each.is_root]
+
+
+def check_search(search: Search, probe: Probe, verdicts: Verdicts) -> None:
+    if not (gaps := gaps_of(search)):
+        return
+    rewriter, loop = verdicts.rewriter, search.scope.loop
+    ahead, first = rewriter.before(loop), rewriter.at_start(loop.body)
+    closest, its_derivative = started(first, _NONE), started(first, _ZERO)
+    peak, doubt = started(ahead, _ZERO), started(ahead, FALSE)
+    for comparison, gap in gaps:
+        is_compared = gap.left in (comparison.left, comparison.right)
+        builder = rewriter.after(comparison.op) if is_compared else _after_tangent(gap.left, probe, rewriter)
+        size, derivative = gap.size(builder), gap.derivative(builder, probe, ROUNDING)
+        is_closer = all_of(size > 0, size < get(builder, closest))
+        put(closest, where(is_closer, size, get(builder, closest)))
+        put(its_derivative, where(is_closer, derivative, get(builder, its_derivative)))
+        put(peak, largest(get(builder, peak), derivative))
+
+    end = rewriter.after(loop.body.ops[-1])
+    size, derivative = get(end, closest), get(end, its_derivative)
+    is_known = size < math.inf
+    if search.is_blind:
+        # Near an extremum both end as rounding noise. So any iteration counts, but not one small gap alone.
+        recent, widest = started(ahead, _ZERO), started(ahead, _ZERO)
+        size = put(recent, where(is_known, largest(size, 0.5 * get(end, recent)), get(end, recent)))
+        has_narrowed = at_most(size, 1e-3 * put(widest, largest(get(end, widest), size)))
+        raise_flag(doubt, all_of(has_narrowed, derivative > 30 * size))
+    else:
+        highest = get(end, peak)
+        allowed = largest(1e3 * size, call("sqrt", size * highest), 10 * NEGLIGIBLE.of(gaps[0][1].left) * highest)
+        put(doubt, where(is_known, derivative > allowed, get(end, doubt)))
+    verdicts.refuse_if(get(rewriter.after(loop), doubt), loop, SEARCH, gaps[0][0].location)
+
+
+def _after_tangent(value: Value, probe: Probe, rewriter: Rewriter) -> Builder:
+    """For a function's value that a later iteration compares."""
+    assert isinstance(value, Var) and value.op is not None
+    return rewriter.after(probe.ends.get(value.op, value.op))

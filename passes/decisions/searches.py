@@ -1,0 +1,235 @@
+"""Finds the loops that narrow down an answer by comparing a function's values, and the equation that each one solves.
+
+A threshold in a simulation also decides the next state from the last. What marks a search is that its state is made of
+trial points, which it keeps or drops: the ends of a bracket, a point and a shrinking step, or a simplex.
+"""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from ..analysis.cfg import reverse_postorder
+from ..analysis.effects import touched
+from ..ir.memory import Memory
+from ..ir.ops import Carried, Op, Var, definition
+from ..ir.values import Value, is_undef, number_of, zero
+from .dependences import Comparison, LoopScope, moved_from
+from .magnitudes import magnitude_of
+from .tolerances import scalings_of
+
+_ORDERINGS = ("lt", "le", "gt", "ge", "sign")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`left - right`, as a function of one trial point. The search is for its zero, or else its extremum."""
+
+    comparison: Comparison
+    point: Value
+    left: Value
+    right: Value
+    is_root: bool
+
+
+@dataclass(frozen=True)
+class Search:
+    scope: LoopScope
+    comparisons: list[Comparison]
+    is_blind: bool
+    """Whether the parameters reach its points only through comparisons, and not by interpolation as well."""
+    variables: tuple[Carried, ...] = ()
+    """Those that hold its points, if they are numbers."""
+    step: Carried | None = None
+    evaluations: tuple[Evaluation, ...] = ()
+    """The most telling comes first."""
+    hands_on_points: bool = True
+    """Not if only the function's values leave the loop: at an extremum those are right along the path."""
+
+    @property
+    def ends(self) -> list[Carried]:
+        """The variables that an iteration may leave as they are."""
+        return [each for each in self.variables if each.param in self.scope.alternatives(each.following)]
+
+    @property
+    def points(self) -> set[Value]:
+        return _points(self.variables, self.scope)
+
+
+def search_in(scope: LoopScope) -> Search | None:
+    found = next(_scalar_searches(scope), None)
+    return found or max(_array_searches(scope), key=lambda search: search.hands_on_points, default=None)
+
+
+def _points(variables: tuple[Carried, ...], scope: LoopScope) -> set[Value]:
+    found = {value for each in variables for value in (each.param, *scope.alternatives(each.following))}
+    return {value for value in found if value in scope.inside}
+
+
+def _groups(scope: LoopScope) -> Iterator[tuple[Carried, ...]]:
+    """The loop's variables that pass values to each other unchanged, or choose among combinations of each other."""
+    held = {each: _points((each,), scope) for each in scope.floats}
+    choosing = [each for each in held if each.param in scope.alternatives(each.following)]
+    made_of = {each: scope.iteration_slice(held[each]) for each in choosing}
+    combined = {each: nodes for each, nodes in made_of.items() if not scope.parameters(nodes)}
+
+    def neighbours(one: Carried) -> list[Carried]:
+        mutual = [each for each in combined if each.param in combined.get(one, ()) and one.param in combined[each]]
+        return mutual + [each for each in held if held[each] & held[one]]
+
+    remaining = dict.fromkeys(held)
+    while remaining:
+        group = reverse_postorder([next(iter(remaining))], neighbours)
+        for each in group:
+            del remaining[each]
+        yield tuple(each for each in scope.floats if each in group)
+
+
+def _scalar_searches(scope: LoopScope) -> Iterator[Search]:
+    dependences = scope.dependences
+    steps = [each for each in scope.floats if _shrinks(each, scope)]
+    found = []
+    for variables in _groups(scope):
+        points = _points(variables, scope)
+        made_of = scope.iteration_slice(points)
+        used = [each for each in variables if each.param in made_of and _feeds_new_point(each.param, points, scope)]
+        kept = [each for each in variables if each.param in scope.alternatives(each.following)]
+        is_blind = not scope.parameters(scope.slice(points))
+        step = next((each for each in steps if each.param in made_of and each not in variables), None)
+        is_bracket = len(used) >= 2 and len(kept) >= (1 if len(used) >= 3 and not is_blind else 2)
+        if not is_bracket and not (step and used and is_blind):
+            continue
+        choices = points if is_bracket else made_of
+        comparisons = [
+            each
+            for each in scope.comparisons(scope.conditions(choices))
+            if each.relation in _ORDERINGS and not points.isdisjoint(scope.slice([each.left, each.right]))
+        ]
+        evaluations = _evaluations(comparisons, points, scope)
+        is_useful = any(each.final in dependences.useful for each in scope.floats) or not scope.written.isdisjoint(
+            dependences.useful
+        )
+        if is_useful and (evaluations or (comparisons and is_blind)):
+            found.append(Search(scope, comparisons, is_blind, variables, None if is_bracket else step, evaluations))
+    yield from sorted(found, key=lambda search: not search.evaluations)
+
+
+def _feeds_new_point(param: Value, points: set[Value], scope: LoopScope) -> bool:
+    new = [each for each in points if each not in scope.following and not moved_from(each)]
+    return param in scope.iteration_slice(new)
+
+
+def _shrinks(variable: Carried, scope: LoopScope) -> bool:
+    def is_shrinking(op: Op) -> bool:
+        factor = next((number for arg in op.args if (number := number_of(arg)) is not None), None)
+        return factor is not None and (abs(factor) < 1 if op.opcode == "fmul" else abs(factor) > 1)
+
+    return any(map(is_shrinking, scalings_of(variable.param, scope)))
+
+
+def _evaluations(comparisons: list[Comparison], points: set[Value], scope: LoopScope) -> tuple[Evaluation, ...]:
+    found = [each for comparison in comparisons for each in _Reader(points, scope).evaluations(comparison)]
+    return tuple(sorted(found, key=lambda each: (each.left in points and each.right not in points, not each.is_root)))
+
+
+class _Reader:
+    """Reads the function off a comparison, whose operands may be values that earlier iterations have saved."""
+
+    def __init__(self, points: set[Value], scope: LoopScope) -> None:
+        self.points = points
+        self.scope = scope
+
+    def evaluations(self, comparison: Comparison) -> list[Evaluation]:
+        scope, left, right = self.scope, comparison.left, comparison.right
+        if scope.is_invariant(left):
+            left, right = right, left
+        is_size = magnitude_of(left, scope.dependences) is not None
+        if is_size and 0 < (number_of(right) or 0) < 1e-2:  # a tolerance
+            return []
+        if (point := self._point_of(left, right)) is not None:
+            return [Evaluation(comparison, point, left, right, is_root=True)]
+        if scope.is_invariant(right):
+            product = definition(left, "fmul") if number_of(right) == 0 else None
+            saved = [each for factor in (product.args if product else [left]) for each in self._saved(factor)]
+            return [Evaluation(comparison, point, value, right, is_root=True) for point, value in saved]
+        if self._saved(left) and self._saved(right):
+            point, value = self._saved(left)[0]
+            return [Evaluation(comparison, point, value, zero(value.type), is_root=False)]
+        return []
+
+    def _is_point(self, node: Hashable) -> bool:
+        if node in self.points:
+            return True
+        arms = moved_from(node) if isinstance(node, Var) and node in self.scope.inside else []
+        return bool(arms) and all(map(self._is_point, arms))
+
+    def _point_of(self, *values: Value) -> Value | None:
+        """The one trial point from which this iteration computes them, with the parameters."""
+        scope = self.scope
+        reached = scope.slice(values, stop=lambda node: node in scope.following or self._is_point(node))
+        variables = [node for node in reached if isinstance(node, Var)]
+        starts = [each for each in variables if each in scope.following or self._is_point(each)]
+        if len(starts) != 1 or not self._is_point(starts[0]) or not scope.parameters(reached):
+            return None
+        return starts[0]
+
+    def _saved(self, value: Value) -> list[tuple[Value, Value]]:
+        """The function's values that this one may be a copy of, each after its point."""
+        scope = self.scope
+
+        def is_value(each: Value) -> bool:
+            is_copy = any(map(is_undef, moved_from(each)))  # out of the branch that goes on with the loop
+            return not is_copy and not self._is_point(each) and self._point_of(each) is not None
+
+        def sources(each: Value) -> list[Value]:
+            if each not in scope.inside or self._is_point(each) or is_value(each):
+                return []
+            return [scope.following[each]] if each in scope.following else moved_from(each)
+
+        copies = filter(is_value, reverse_postorder([value], sources))
+        return [(point, each) for each in copies if (point := self._point_of(each)) is not None]
+
+
+def _array_searches(scope: LoopScope) -> Iterator[Search]:
+    """Those whose points are in an array, and are only ever combined with each other."""
+    dependences = scope.dependences
+    for memory in [each for each in dependences.writers if each in scope.written and each in dependences.useful]:
+        stores = [op for op in dependences.writers[memory] if op in scope.inside and op.opcode == "store"]
+        stores = [op for op in stores if op.value.type.is_float]
+        conditions = [each for op in stores for each in scope.guards_of(op)]
+        conditions += scope.conditions(value for op in stores for value in _kept_or_new(op, scope))
+        candidates = [each for each in scope.comparisons(conditions) if each.relation in _ORDERINGS]
+        if not candidates or memory not in scope.state({memory}):
+            continue
+        made_of = scope.slice([memory])
+        if not _only_combines(made_of, scope):
+            continue
+        comparisons = [each for each in candidates if _evaluates(each, memory, made_of, scope)]
+        if comparisons:
+            yield Search(scope, comparisons, is_blind=True, hands_on_points=_is_answer(memory, scope))
+
+
+def _kept_or_new(store: Op, scope: LoopScope) -> list[Value]:
+    """The alternatives of what it stores, if one of them is a plain copy."""
+    alternatives = scope.alternatives(store.value)
+    return alternatives if any(definition(each, "load") for each in alternatives) else []
+
+
+def _is_answer(memory: Memory, scope: LoopScope) -> bool:
+    dependences = scope.dependences
+    readers = (each for each in dependences.flows.forward.get(memory, []) if each not in scope.inside)
+    return memory in dependences.flows.outputs or any(each in dependences.useful for each in readers)
+
+
+def _only_combines(nodes: set[Hashable], scope: LoopScope) -> bool:
+    ops = [node.op for node in nodes if isinstance(node, Var) and node.op in scope.inside and node.op]
+    products = (op for op in ops if op.opcode == "fmul")
+    is_linear = all(op.opcode != "math" for op in ops) and all(op.left is not op.right for op in products)
+    return is_linear and any(op.opcode in ("fadd", "fsub") for op in ops) and not scope.parameters(nodes)
+
+
+def _evaluates(comparison: Comparison, memory: Memory, made_of: set[Hashable], scope: LoopScope) -> bool:
+    """Whether it compares a function of the points and of parameters, rather than the points themselves."""
+    sides = [comparison.left, comparison.right]
+    reached = scope.slice(sides)
+    loads = (definition(side, "load") for side in sides)
+    is_bare = not made_of.isdisjoint(sides) or any(load and touched(load) & made_of for load in loads)
+    return memory in reached and bool(scope.parameters(reached)) and not is_bare

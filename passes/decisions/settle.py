@@ -1,0 +1,238 @@
+"""The order of the work: mend what can be mended, from the inside out, and check the rest as the program runs."""
+
+from dataclasses import dataclass, field
+
+from ..interface import Report
+from ..ir.operations import LOOPS
+from ..ir.ops import Location, Op
+from ..ir.rewrite import Rewriter
+from ..program import Program
+from ..scalar.promote import promote
+from ..scalar.simplify import simplify
+from .convergence import STEP_NOISE, Continuation, check_exit, check_guard, check_step
+from .dependences import Dependences, LoopScope
+from .entries import promote_entries
+from .gaps import NEGLIGIBLE, ROUNDING, Gap, add_gap, route_from_inputs, route_through_loop
+from .kinks import Kinks, unfold_squares
+from .narrowing import check_search, gaps_of
+from .probe import Probe, Route
+from .refusals import RADIUS, SPECIAL_CASE, Verdicts
+from .roots import Equation
+from .searches import Search, search_in
+from .short_cuts import can_follow, follow
+from .special_cases import SpecialCase, expose_selections, special_cases
+from .terms import all_of, truth
+from .tolerances import Guard, Tolerance, exit_tests, guards_of, step_tests
+
+_SHORT_CUT = "a short cut at an exact value, which gets the derivative of the general side"
+_SPECIAL_CASE = "a special case with another slope than its formula, which is refused where it is taken"
+_EQUATION = "a search, whose answer gets the derivative of the equation that it solves"
+_SEARCH = "a search, which is refused if its steps lack the derivative of its answer"
+_CONTINUED = "a tolerance: the loop goes on for the derivative alone, if that has not met it"
+_CHECKED = "a tolerance: it is refused if the derivative has not met it"
+
+
+def settle_decisions(program: Program, report: Report) -> None:
+    if not program.request.follow_path and any(_may_decide(op, program) for op in program.walk()):
+        _Settler(program, report).run()
+
+
+def _may_decide(op: Op, program: Program) -> bool:
+    if op.opcode == "math":
+        return op.function == "copysign" or (program.request.traceable and op.function in ("fabs", "sqrt", "hypot"))
+    return op.opcode == "fcmp" and not (op.is_zero_check or op.is_seam)
+
+
+@dataclass
+class _Solver:
+    """A loop with suspect decisions."""
+
+    scope: LoopScope
+    search: Search | None
+    tests: list[Tolerance]
+    steps: list[Tolerance]
+    guards: list[Guard] = field(default_factory=list)
+
+    def mending(self) -> Equation | Continuation | None:
+        if self.search:
+            return Equation.of(self.search)
+        continuation = Continuation.of(self.scope, self.tests, self.guards) if self.tests else None
+        return continuation if continuation and continuation.answers else None
+
+
+class _Settler:
+    def __init__(self, program: Program, report: Report) -> None:
+        self.program = program
+        self.report = report
+        self.dependences = Dependences(program)
+        self.mended: set[Op] = set()
+        self.followed: set[Location] = set()
+
+    def run(self) -> None:
+        request = self.program.request
+        if request.traceable:
+            self._mend_kinks()
+        if expose_selections(self.dependences):
+            self._look_again()
+        cases = special_cases(self.dependences)
+        is_changed = self._follow_short_cuts(cases)
+        while self._mend_innermost(solvers := self._solvers()):
+            is_changed = True
+        if request.runtime.error_at and not request.structure:
+            cases = special_cases(self.dependences) if is_changed else cases
+            self._check(solvers, [case for case in cases if not self._is_followed(case)])
+
+    def _note(self, location: Location | None, text: str) -> None:
+        if location:
+            self.report.decisions.setdefault(location, text)
+
+    def _tidy(self) -> None:
+        for function in self.program.functions:
+            promote(function.body)
+            simplify(function.body)
+
+    def _look_again(self) -> None:
+        self._tidy()
+        self.dependences = Dependences(self.program)
+
+    def _mend_kinks(self) -> None:
+        if unfold_squares(self.dependences):
+            self._look_again()
+        if Kinks(self.dependences).take_sides():
+            self._look_again()
+
+    def _follow_short_cuts(self, cases: list[SpecialCase]) -> bool:
+        short_cuts = [case for case in cases if can_follow(case, self.dependences)]
+        for case in reversed(short_cuts):  # inner ones first, so that copies include them
+            follow(case, self.dependences)
+            self.followed.add(case.equality.comparison.location)
+            self._note(case.equality.comparison.location, _SHORT_CUT)
+        if short_cuts:
+            self._look_again()
+        return bool(short_cuts)
+
+    def _is_followed(self, case: SpecialCase) -> bool:
+        return case.is_short_cut and case.equality.comparison.location in self.followed
+
+    def _solvers(self) -> list[_Solver]:
+        dependences, found = self.dependences, []
+        deciding = {op for op in self.program.walk() if dependences.comparison(op)}
+        holders = {outer for op in deciding for outer, _ in dependences.enclosing(op)}
+        for loop in self.program.walk():
+            if loop.opcode not in LOOPS or (loop not in holders and loop not in self.mended):
+                continue
+            scope = LoopScope(loop, dependences)
+            if dependences.useful.isdisjoint([*loop.results, *scope.written]):
+                continue
+            if loop in self.mended:
+                solver = _Solver(scope, None, [], [])
+            else:
+                solver = _Solver(scope, search_in(scope), exit_tests(scope), step_tests(scope))
+            if solver.search and not solver.search.hands_on_points:
+                continue
+            if solver.tests or loop in self.mended:
+                solver.guards = guards_of(scope)
+            if solver.search or solver.tests or solver.steps or solver.guards:
+                found.append(solver)
+        return found
+
+    def _mend_innermost(self, solvers: list[_Solver]) -> bool:
+        if any(promote_entries(each.scope) for each in solvers if each.search or each.tests):
+            self._look_again()
+            return True
+        mendings = {solver.scope.loop: each for solver in solvers if (each := solver.mending())}
+
+        def holds_another(loop: Op) -> bool:
+            inside = [inner for region in mendings[loop].top.regions for inner in region.walk()]
+            return any(op in mendings and op is not loop for op in inside)
+
+        ready = [loop for loop in mendings if not holds_another(loop)] or [*mendings][-1:]
+        if not ready:
+            return False
+        continuations = [each for loop in ready if isinstance(each := mendings[loop], Continuation)]
+        route = Route()
+        for continuation in continuations:
+            gaps = (test.gap for test in continuation.tolerances)
+            targets = [value for gap in gaps for value in add_gap(route, gap, ROUNDING, self.dependences)]
+            route_through_loop(route, targets, continuation.scope)
+        probe = Probe(self.program, route)
+        for body in {self.dependences.tree(each.top).root: None for each in continuations}:
+            probe.write(body)
+        for loop in ready:
+            mending = mendings[loop]
+            if isinstance(mending, Continuation):
+                mending.write(probe)
+                for test in mending.tolerances:
+                    self._note(test.comparison.location, _CONTINUED)
+            else:
+                mending.write()
+                self._note(mending.evaluation.comparison.location, _EQUATION)
+        self.mended.update(ready)
+        self._look_again()
+        return True
+
+    def _check(self, solvers: list[_Solver], cases: list[SpecialCase]) -> None:
+        dependences = self.dependences
+        radii = Kinks(dependences).lost_radii() if self.program.request.traceable else []
+        guards = {guard.tolerance.comparison: guard for solver in solvers for guard in solver.guards}.values()
+        tolerances = [*(test for each in solvers for test in each.tests), *(guard.tolerance for guard in guards)]
+        steps = [test for each in solvers for test in each.steps]
+        searched = [pair for each in solvers if each.search for pair in gaps_of(each.search)]
+        gaps = [(test.gap, NEGLIGIBLE) for test in tolerances] + [(test.gap, STEP_NOISE) for test in steps]
+        gaps += [(gap, ROUNDING) for _, gap in (*searched, *radii)] + [(case.equality.gap, ROUNDING) for case in cases]
+        if not gaps:
+            return
+        route = Route()
+        route_from_inputs(
+            route, [v for gap, noise in gaps for v in add_gap(route, gap, noise, dependences)], dependences
+        )
+        probe = Probe(self.program, route)
+        probe.write_program(self.program.functions)
+
+        iterating = {each.scope.loop for each in solvers if each.search or each.tests} | self.mended
+        for function in self.program.functions:
+            here = set(function.body.walk())
+            with Rewriter(function.body) as rewriter:
+                verdicts = Verdicts(dependences, iterating, rewriter)
+                for solver in (each for each in solvers if each.scope.loop in here):
+                    self._check_solver(solver, probe, verdicts)
+                for guard in (each for each in guards if each.branch in here):
+                    check_guard(guard, probe, verdicts)
+                for case in (each for each in cases if each.branch in here):
+                    _check_case(case, probe, verdicts)
+                for op, gap in (each for each in radii if each[0] in here):
+                    _check_radius(op, gap, probe, verdicts)
+        for test in (*tolerances, *steps):
+            self._note(test.comparison.location, _CHECKED)
+        for comparison, _ in searched:
+            self._note(comparison.location, _SEARCH)
+        for case in cases:
+            self._note(case.equality.comparison.location, _SPECIAL_CASE)
+        self._tidy()
+
+    @staticmethod
+    def _check_solver(solver: _Solver, probe: Probe, verdicts: Verdicts) -> None:
+        if solver.search:
+            check_search(solver.search, probe, verdicts)
+        for test in solver.tests:
+            check_exit(test, solver.scope, probe, verdicts)
+        for test in solver.steps:
+            check_step(test, probe, verdicts)
+
+
+def _check_case(case: SpecialCase, probe: Probe, verdicts: Verdicts) -> None:
+    """A gap without a derivative, as that of a point from itself, stays closed for nearby inputs too."""
+    equality = case.equality
+    place = case.branch if case.is_direct else equality.comparison.op
+    builder = verdicts.rewriter.before(place) if case.is_direct else verdicts.rewriter.after(place)
+    conditions = [truth(builder, equality.comparison.op.result, equality.outcome)]
+    if case.is_direct:
+        conditions.append(truth(builder, case.branch.condition, case.condition))
+    moves = equality.gap.derivative(builder, probe, ROUNDING) > 0
+    verdicts.refuse_if(all_of(*conditions, moves), place, SPECIAL_CASE, equality.comparison.location)
+
+
+def _check_radius(op: Op, gap: Gap, probe: Probe, verdicts: Verdicts) -> None:
+    builder = verdicts.rewriter.after(probe.ends.get(op, op))
+    is_lost = all_of(gap.size(builder).equals(0), gap.derivative(builder, probe, ROUNDING) > 0)
+    verdicts.refuse_if(is_lost, op, RADIUS, op.location)

@@ -1,0 +1,88 @@
+"""Gives a short cut at an exact value the derivative of the general side.
+
+    if w != 0:                  if w != 0:
+        total += w * x    =>        total += w * x
+                                else:
+                                    total = proxy(total, total + w * x)      # if the two agree
+
+Each number and each entry keeps the short cut's value, and takes the other derivative only if the general side has the
+same value there, and so no NaN from data that a zero weight masks.
+"""
+
+from ..analysis.effects import touched
+from ..calculus.formula import Term
+from ..ir.builder import Builder
+from ..ir.ops import Cell, Op, definition
+from ..ir.rewrite import Rewriter
+from ..ir.values import FALSE, Value, is_undef
+from .dependences import Dependences
+from .gaps import ROUNDING
+from .refusals import GENERAL_SIDE, refuse_if
+from .special_cases import SpecialCase
+from .speculation import Speculation, agrees
+from .terms import all_of, get, negation, proxy, reading, truth
+
+
+def can_follow(case: SpecialCase, dependences: Dependences) -> bool:
+    if not case.is_short_cut or case.branch.opcode == "select":
+        return case.is_short_cut
+    special, general = (Speculation(side.ops, dependences) for side in case.sides)
+    arrays = (result for result in case.branch.results if result.type.is_pointer)
+    if not general.is_possible() or any(dependences.points_to(array) & general.own for array in arrays):
+        return False
+    if general.stores and dependences.program.request.runtime.error_at is None:  # in a kernel, they could race
+        return False
+    rereads = (op for op in general.stores if not general.read.isdisjoint(touched(op)))
+    return special.written.isdisjoint(general.read) and all(map(_is_update, rereads))
+
+
+def _is_update(store: Op) -> bool:
+    """As opposed to scratch space, whose later readers would miss what the copy leaves out."""
+    change = definition(store.value, "fadd", "fsub", "fmul", "fdiv", "add") if store.opcode == "store" else None
+    loads = (definition(arg, "load") for arg in (change.args if change else ()))
+    return any(load and touched(load) == touched(store) for load in loads)
+
+
+def follow(case: SpecialCase, dependences: Dependences) -> None:
+    branch = case.branch
+    if branch.opcode == "select":
+        with Rewriter(dependences.tree(branch).root) as rewriter:
+            builder = rewriter.before(branch)
+            special, general = (1, 2) if case.condition else (2, 1)
+            applies = _is_at_point(case, builder) if case.is_direct else None
+            branch.args[special] = _merged(builder, branch.args[special], branch.args[general], applies)
+        return
+
+    special_side, general_side = case.sides
+    builder = Builder(special_side.ops, case.equality.comparison.location)
+    abandoned = Cell(FALSE)
+    copies: dict[Value, Value] = {}
+
+    def is_valid(inner: Builder) -> Term:
+        is_running = negation(get(inner, abandoned))
+        return all_of(_is_at_point(case, inner), is_running) if case.is_direct else is_running
+
+    def on_store(store: Op, inner: Builder) -> None:
+        if store.value.type.is_float and not dependences.useful.isdisjoint(touched(store)):
+            old = inner.load(store.value.type, store.address, alignment=store.alignment, access=store.access)
+            merged = _merged(inner, old, store.value, is_valid(inner))
+            inner.store(merged, store.address, alignment=store.alignment, access=store.access)
+
+    def on_error(exit: Op, inner: Builder) -> None:
+        refuse_if(dependences.program, Term(exit.condition, inner), GENERAL_SIDE, builder.location)
+
+    builder.ops += Speculation(general_side.ops, dependences).copy(copies, abandoned, on_store, on_error).ops
+    for place, result in enumerate(branch.results):
+        value, other = special_side.yields[place], general_side.yields[place]
+        if result.type.is_float and result in dependences.useful and not (is_undef(value) or is_undef(other)):
+            special_side.yields[place] = _merged(builder, value, copies.get(other, other), is_valid(builder))
+
+
+def _is_at_point(case: SpecialCase, builder: Builder) -> Term:
+    return truth(builder, case.equality.comparison.op.result, case.equality.outcome)
+
+
+def _merged(builder: Builder, special: Value, general: Value, applies: Term | None) -> Value:
+    is_same = agrees(reading(builder, special), reading(builder, general), ROUNDING.of(special))
+    condition = is_same if applies is None else all_of(applies, is_same)
+    return builder.select(condition.value, proxy(builder, special, general), special)

@@ -1,0 +1,173 @@
+"""Finds the branches at an exact value whose special side has the right value and another slope than the general side.
+
+Samples tell. A guard against a pole, a jump or a kink is no such case, nor is a special side with the right slope. If
+the general side also works at the point itself, the special one is a mere short cut. If it is 0/0 there, it has to be
+refused.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+
+from ..analysis.effects import touched
+from ..ir.ops import Op, Region, definition
+from ..ir.rewrite import Rewriter
+from ..ir.values import Value, is_undef, number_of
+from .dependences import Comparison, Dependences, direct_comparisons, moved_from
+from .gaps import Gap
+from .magnitudes import magnitude_of
+from .sampling import RANGES, STEPS, Sample, Setting, order_of
+
+Outcome = Callable[[Sample], float]
+
+
+@dataclass(frozen=True)
+class Equality:
+    comparison: Comparison
+    gap: Gap
+    outcome: bool
+    """That of the comparison at the point."""
+
+
+@dataclass(frozen=True)
+class SpecialCase:
+    equality: Equality
+    branch: Op
+    """An `if` or a `select`."""
+    condition: bool
+    """The value of its condition that takes the special side."""
+    is_short_cut: bool
+    is_direct: bool
+    """Not if the comparison reaches it through an array, as with `np.where`."""
+
+    @property
+    def sides(self) -> tuple[Region, Region]:
+        """The special one and the general one."""
+        first, second = self.branch.regions
+        return (first, second) if self.condition else (second, first)
+
+
+def special_cases(dependences: Dependences) -> list[SpecialCase]:
+    equality_of = cache(partial(_equality, dependences=dependences))
+    found = []
+    for op in dependences.program.walk():
+        if op.opcode == "if" or (op.opcode == "select" and op.result in dependences.useful):
+            stored = _stored_conditions(op.condition, dependences)
+            conditions = stored or [op.condition]
+            for comparison in (each for condition in conditions for each in direct_comparisons(condition, dependences)):
+                if (equality := equality_of(comparison)) and (case := _examine(equality, op, not stored, dependences)):
+                    found.append(case)
+    return found
+
+
+def _equality(comparison: Comparison, dependences: Dependences) -> Equality | None:
+    left, right, relation = comparison.left, comparison.right, comparison.relation
+    if number_of(left) is not None:
+        left, right = right, left
+        relation = {"lt": "gt", "ge": "le", "gt": "lt", "le": "ge"}.get(relation, relation)
+    if math.isinf(number_of(right) or 0) or left is right:
+        return None
+    magnitude = magnitude_of(left, dependences) if number_of(right) == 0 else None
+    if relation in ("eq", "ne") or (magnitude and relation in ("gt", "le")):
+        return Equality(comparison, Gap(left, right, magnitude), relation in ("eq", "le"))
+    return None
+
+
+def expose_selections(dependences: Dependences) -> bool:
+    """Has `np.where` on an equality choose between numbers, where LLVM has it choose between addresses. True if any."""
+
+    def is_exact(condition: Value) -> bool:
+        stored = _stored_conditions(condition, dependences)
+        return any(_equality(each, dependences) for c in stored for each in direct_comparisons(c, dependences))
+
+    loads = (op for op in dependences.program.walk() if op.opcode == "load" and op.result in dependences.useful)
+    choices = {op: each for op in loads if (each := definition(op.address, "select")) and is_exact(each.condition)}
+    for load, choice in choices.items():
+        with Rewriter(dependences.tree(load).root) as rewriter:
+            builder = rewriter.before(load)
+            arms = [load.copy([address]) for address in (choice.chosen, choice.otherwise)]
+            builder.ops += arms
+            rewriter.replace(load, builder.select(choice.condition, *(arm.result for arm in arms)))
+    return bool(choices)
+
+
+def _stored_conditions(condition: Value, dependences: Dependences) -> list[Value]:
+    """Those that have filled the array of booleans from which it is read."""
+    while step := definition(condition, "trunc", "xor", "icmp", "and"):
+        condition = step.args[0]
+    stores = dependences.stores_to(load) if (load := definition(condition, "load")) else []
+    near = [store for store in stores if load and dependences.tree(store) is dependences.tree(load)]
+    return [op.value for store in near if (op := definition(store.value, "zext"))]
+
+
+def _outcomes(branch: Op, dependences: Dependences) -> Iterator[tuple[Outcome, Op | None]]:
+    """What it hands on to the derivative: numbers, arrays, and what its stores leave, each of those with its store."""
+    tree = dependences.tree(branch)
+
+    def content(address: Value, sample: Sample) -> float:
+        memories = dependences.points_to(address)
+        stored = sample.stored(sample(address), memories, before=tree.end[branch])
+        return sample.initial(sample(address), memories) if stored is None else float(sample(stored))
+
+    def number(value: Value, sample: Sample) -> float:
+        return float(sample(value))
+
+    for result in branch.results:
+        arms = moved_from(result)
+        if result.type.is_float and result in dependences.useful and not any(map(is_undef, arms)):
+            yield partial(number, result), None
+        elif any(definition(arm, "data") for arm in arms) and dependences.points_to(result) & dependences.useful:
+            yield partial(content, result), None
+    for op in (op for region in branch.regions for op in region.walk()):
+        if op.opcode == "store" and op.value.type.is_float:
+            outer = [m for m in touched(op) if not (m.site and m.site in tree.start and tree.contains(branch, m.site))]
+            if not dependences.useful.isdisjoint(outer):
+                yield partial(content, op.address), op
+
+
+def _examine(equality: Equality, branch: Op, is_direct: bool, dependences: Dependences) -> SpecialCase | None:
+    outcomes = list(_outcomes(branch, dependences))
+    for bounds in RANGES if outcomes else ():
+        setting = Setting(dependences, branch, branch if is_direct else None, bounds)
+        sides = _Sides(setting, equality)
+        condition = bool(sides.special(0.0)(branch.condition))
+        if condition == bool(sides.general(STEPS[0])(branch.condition)):
+            continue
+        values = [outcome(side(STEPS[0])) for outcome, _ in outcomes for side in (sides.general, sides.special)]
+        if not all(map(math.isfinite, values)):
+            continue
+        special = branch.regions[0 if condition else 1].walk() if branch.regions else []
+        only_skips = not any(op.opcode in ("store", "fill") for op in special)
+        is_lost = {outcome: sides.order(outcome, store is not None and only_skips) for outcome, store in outcomes}
+        highest = 2 if dependences.program.request.traceable else 1
+        lost = [outcome for outcome, order in is_lost.items() if order is not None and order <= highest]
+        is_short_cut = all(math.isfinite(outcome(sides.general(0.0))) for outcome in lost)
+        if lost and (is_short_cut or None not in is_lost.values()):
+            return SpecialCase(equality, branch, condition, is_short_cut, is_direct)
+        return None
+    return None
+
+
+class _Sides:
+    """Samples of each side of an equality, at any distance from it."""
+
+    def __init__(self, setting: Setting, equality: Equality) -> None:
+        test = equality.comparison.op
+        way = {op.condition: arm is op.body for op, arm in setting.dependences.enclosing(test) if op.opcode == "if"}
+
+        def sample(outcome: bool, offset: float) -> Sample:
+            return Sample(setting, equality.gap, offset, {**way, test.result: outcome})
+
+        self.special = cache(partial(sample, equality.outcome))
+        self.general = cache(partial(sample, not equality.outcome))
+
+    def order(self, outcome: Outcome, is_skipped_store: bool) -> float | None:
+        """That of the first term in which they differ. What a skipped store leaves is compared at run time."""
+        at_point = outcome(self.general(0.0))
+        is_assumed = is_skipped_store and math.isfinite(at_point)
+
+        def difference(offset: float) -> float:
+            return outcome(self.general(offset)) - (at_point if is_assumed else outcome(self.special(offset)))
+
+        return order_of(difference, abs(outcome(self.general(STEPS[0]))))

@@ -1,0 +1,178 @@
+"""Runs a copy of some code where the program itself would not, for the sake of its derivative alone.
+
+The copy changes no value and raises nothing. It reads NaN outside an array, and gives up a loop that does not end. Its
+results are garbage then, so whoever uses them first checks that they agree with the program's own.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ..analysis.effects import counts_references, touched
+from ..analysis.views import span_of
+from ..calculus.formula import Term
+from ..interface import Effect, ReplayPolicy
+from ..ir.builder import Builder
+from ..ir.memory import Memory, Origin
+from ..ir.operations import INT_DIVISIONS, LOOPS, MARKERS, PURE
+from ..ir.ops import Cell, Op, Region, definition
+from ..ir.rewrite import Rewriter, clone
+from ..ir.types import I64
+from ..ir.values import FALSE, TRUE, Value, const, i64, zero
+from .dependences import Dependences, defined_by
+from .terms import all_of, negation, raise_flag, truth
+
+_MOST_ITERATIONS = 100_000
+_MOST_OPERATIONS = 5_000
+_HARMLESS = PURE | LOOPS | MARKERS - {"argument"} | {"if", "exit", "data", "view", "reach"}
+
+Edit = Callable[[Op, Builder], None]
+
+
+class Speculation:
+    """Of `ops`, which follow each other."""
+
+    def __init__(self, ops: Sequence[Op], dependences: Dependences) -> None:
+        self.ops = ops
+        self.dependences = dependences
+        self.program = dependences.program
+        self.inside = Region(ops=[*ops]).walk()
+        self.views = {op.base: op for op in self.program.root.body.ops if op.opcode == "view"}
+        self.calls = [op for op in self.inside if op.opcode == "call" and not counts_references(op, self.program)]
+        made = {memory for op in self.calls for result in op.results for memory in dependences.points_to(result)}
+        filled = {memory for op in self.calls for memory in dependences.points_to.changed(op)}
+        self.own = {memory for memory in made if memory.site in self.calls}
+        """The memory that it makes, and the slots through which its calls return."""
+        self.own |= {memory for memory in filled if memory.origin is Origin.STACK}
+        self.stores = [op for op in self.inside if op.opcode in ("store", "fill") and not self._is_own(op)]
+        self.written = frozenset[Memory]().union(*map(touched, self.stores))
+        self.read = frozenset[Memory]().union(*(touched(op) for op in self.inside if op.opcode == "load"))
+
+    def _is_own(self, access: Op) -> bool:
+        return bool(touched(access)) and touched(access) <= self.own
+
+    def is_possible(self) -> bool:
+        """Provided that its `stores` are dealt with."""
+        return len(self.inside) <= _MOST_OPERATIONS and all(map(self._allows, self.inside))
+
+    def works_on_numbers(self) -> bool:
+        """Whether nothing that has a derivative passes through memory that it writes."""
+        dependences = self.dependences
+        matters = any(memory in dependences.varied and memory in dependences.useful for memory in self.written)
+        return self.is_possible() and not self.calls and not matters and self.written.isdisjoint(self.read)
+
+    def _allows(self, op: Op) -> bool:
+        if op.opcode == "load":
+            return op.is_plain and (self._has_extent(op) or not self._relies_on_exits(op))
+        if op.opcode in ("store", "fill"):
+            return op.opcode == "fill" or op.is_plain
+        if counts_references(op, self.program):
+            return not self.calls or not self._may_be_either(op.arguments[0])
+        if op.opcode != "call":
+            return op.opcode in _HARMLESS or (op.opcode in ("snapshot", "tape.keep") and bool(self.calls))
+        external = self.program.external(op)
+        if external is None or self.program.request.runtime.error_at is None:
+            return False
+        is_rule = external.effect is Effect.DIFFERENTIABLE and (op.callee or "").startswith("irad.rule")
+        is_repeatable = is_rule or external.replay_policy is ReplayPolicy.RUNS
+        is_private = external.effect in (Effect.PRIVATE_STATE, Effect.ALLOCATES_RESIZABLE, Effect.ALLOCATES_RAW)
+        return is_repeatable and not is_private and self.dependences.points_to.changed(op) <= self.own
+
+    def _may_be_either(self, handle: Value) -> bool:
+        """Whether a branch or a loop inside gives a handle, which may then be its own or an older one."""
+        return handle in defined_by(self.inside) and not definition(handle, "call", "load", "opaque")
+
+    def _has_extent(self, access: Op) -> bool:
+        return self._extent(Builder([]), access.address) is not None
+
+    def _relies_on_exits(self, load: Op) -> bool:
+        """Whether a test that raises may be what makes its address valid."""
+        if any(memory.origin in (Origin.STACK, Origin.CONSTANT) for memory in touched(load)) or self.calls:
+            return False
+        return any(op.opcode == "exit" and not _tests_floats(op.condition) for op in self.inside)
+
+    def _extent(self, builder: Builder, address: Value) -> tuple[Value, Value] | None:
+        """Where the array around `address` starts, and its bytes."""
+        while step := definition(address, "offset"):
+            address = step.base
+        if address in self.views:
+            ahead, size = span_of(self.views[address], builder)
+            return builder.offset(address, builder.sub(i64(0), ahead)), size
+        if marker := definition(address, "constant"):
+            return builder.offset(address, marker.low), marker.size
+        allocation = definition(data.base, "call") if (data := definition(address, "data")) else None
+        if allocation and allocation.callee in self.program.request.runtime.plain_allocators:
+            return address, allocation.arguments[0]
+        return None
+
+    def copy(
+        self, copies: dict[Value, Value], abandoned: Cell, on_store: Edit | None = None, on_error: Edit | None = None
+    ) -> Region:
+        """Its loops end once `abandoned` is set. Stores are left out, or replaced by `on_store`.
+
+        Code with calls cannot go on after an error, such as a failed allocation, and is left to `on_error` there.
+        """
+        region = Region(ops=[clone(op, copies) for op in self.ops])
+        own_values = defined_by(region.walk())
+        with Rewriter(region) as rewriter:
+            for op in region.walk():
+                if op.opcode == "exit":
+                    rewriter.erase(op)
+                    if self.calls and on_error and not _tests_floats(op.condition):
+                        on_error(op, rewriter.before(op))
+                elif counts_references(op, self.program):
+                    if not (self.calls and op.arguments[0] in own_values):
+                        rewriter.erase(op)
+                elif op.opcode in ("store", "fill") and not self._is_own(op):
+                    rewriter.erase(op)
+                    if on_store and op.opcode == "store":
+                        self._within_bounds(op, rewriter.before(op), on_store)
+                else:
+                    self._make_safe(op, rewriter, abandoned)
+        return region
+
+    def _make_safe(self, op: Op, rewriter: Rewriter, abandoned: Cell) -> None:
+        if op.opcode == "load" and not op.result.type.is_pointer and not self._is_own(op):
+            self._guard_load(op, rewriter)
+        elif op.opcode in INT_DIVISIONS:
+            builder = rewriter.before(op)
+            op.right = builder.select(builder.compare("eq", op.right, 0), const(op.right.type, 1), op.right)
+        elif op.opcode in ("fptosi", "fptoui"):  # of a NaN
+            builder = rewriter.before(op)
+            rewriter.replace(op, builder.value("freeze", [builder.value(op.opcode, op.args, op.result.type)]))
+        elif op.opcode == "while":
+            end = Builder(op.body.ops, op.location)
+            goes_on = truth(end, end.value("freeze", [op.body.yields[0]]))
+            is_long = all_of(goes_on, truth(end, end.compare("sge", op.loop_index, _MOST_ITERATIONS)))
+            gives_up = raise_flag(abandoned, is_long)
+            op.body.yields[0] = all_of(goes_on, negation(gives_up)).value
+
+    def _is_inside(self, builder: Builder, access: Op) -> Value:
+        if (extent := self._extent(builder, access.address)) is None:
+            return TRUE  # it is left to the checks of bounds
+        start, size = extent
+        position = builder.sub(*(builder.value("ptrtoint", [each], I64) for each in (access.address, start)))
+        return builder.compare("ult", position, size)
+
+    def _guard_load(self, load: Op, rewriter: Rewriter) -> None:
+        builder = rewriter.before(load)
+        type = load.result.type
+        branch = builder.branch(self._is_inside(builder, load))
+        branch.body.ops.append(guarded := load.copy(load.args))
+        branch.body.yields = [guarded.result]
+        branch.regions[1].yields = [const(type, math.nan) if type.is_float else zero(type)]
+        rewriter.replace(load, branch.add_result(type))
+
+    def _within_bounds(self, store: Op, builder: Builder, edit: Edit) -> None:
+        with builder.inside(builder.branch(self._is_inside(builder, store)).body):
+            edit(store, builder)
+
+
+def _tests_floats(condition: Value) -> bool:
+    if logic := definition(condition, "or", "and", "xor", "select"):
+        return all(arg in (TRUE, FALSE) or _tests_floats(arg) for arg in logic.args)
+    return definition(condition, "fcmp") is not None
+
+
+def agrees(value: Term, other: Term, share: float, slack: Term | float = 0.0) -> Term:
+    """False if either is NaN or infinite."""
+    return abs(value - other).compare("ole", share * abs(value) + slack)

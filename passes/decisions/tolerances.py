@@ -1,0 +1,186 @@
+"""Finds the loops that run until something is small enough, and those that control their step by an error estimate."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ..analysis.cfg import reverse_postorder
+from ..ir.operations import LOOPS
+from ..ir.ops import Op, Region, definition
+from ..ir.values import Value, number_of, zero
+from .dependences import Comparison, Dependences, LoopScope, direct_comparisons, moved_from
+from .gaps import Gap
+from .magnitudes import differences_in, magnitude_of
+
+_LOOSEST = 1e-2
+"""A literal above this is a threshold of the model, and no tolerance."""
+_LOOSEST_ONE_SIDED = 1e-4
+
+
+class Form(Enum):
+    SIZE = auto()  # abs(r) < tol
+    ONE_SIDED = auto()  # r < tol, which is also how an event in a time loop looks
+    EXACT = auto()  # r == 0, or new == old
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    comparison: Comparison
+    form: Form
+    gap: Gap
+    threshold: Value
+    outcome: bool
+    """That of the comparison when the tolerance is met."""
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A test ahead of a loop that skips it."""
+
+    tolerance: Tolerance
+    scope: LoopScope
+    branch: Op
+    skip: Region
+
+
+def exit_tests(scope: LoopScope) -> list[Tolerance]:
+    if scope.loop.opcode != "while":
+        return []
+    found = []
+    for comparison, goes_on in scope.comparisons(scope.loop.body.yields[:1]).items():
+        tolerance = as_tolerance(comparison, None if goes_on is None else not goes_on, scope.dependences)
+        if tolerance and _may_end_iteration(tolerance, scope):
+            found.append(tolerance)
+    return found
+
+
+def _may_end_iteration(tolerance: Tolerance, scope: LoopScope) -> bool:
+    gap = tolerance.gap
+    if not scope.state(scope.slice([gap.left, gap.right])):
+        return False
+    if tolerance.form is Form.ONE_SIDED and not scope.is_invariant(tolerance.threshold):
+        return False
+    # A test of a pivot or a slope only keeps the next line from dividing by zero.
+    size = definition(gap.left, "math")
+    tested = size.value if size and size.function == "fabs" else gap.left
+    is_one_number = gap.right is zero(gap.right.type) and (gap.magnitude is None or gap.magnitude.leaves == (tested,))
+    return not (is_one_number and _is_divisor(tested, scope))
+
+
+def _is_divisor(value: Value, scope: LoopScope) -> bool:
+    divisors = [op.right for op in scope.ops if op.opcode == "fdiv"]
+    load = definition(value, "load")
+    again = (definition(divisor, "load") for divisor in divisors)
+    return value in divisors or any(load and each and each.address is load.address for each in again)
+
+
+def as_tolerance(
+    comparison: Comparison, outcome: bool | None, dependences: Dependences, loosest: float = _LOOSEST
+) -> Tolerance | None:
+    """`outcome` is the one that has to mean "small enough", if that is known."""
+    left, right, relation = comparison.left, comparison.right, comparison.relation
+    if relation in ("eq", "ne"):
+        if outcome is not (relation == "eq"):
+            return None
+        if left not in dependences.varied:
+            left, right = right, left
+        magnitude = magnitude_of(left, dependences) if number_of(right) == 0 else None
+        return Tolerance(comparison, Form.EXACT, Gap(left, right, magnitude), zero(left.type), relation == "eq")
+    if relation not in ("lt", "le", "gt", "ge"):
+        return None
+    is_less = relation in ("lt", "le")
+    readings = [(left, right, is_less), (right, left, not is_less)]
+    # Of `abs(r) <= atol + rtol * abs(x)`, both sides are magnitudes.
+    readings.sort(key=lambda each: definition(each[0], "fadd", "fmul") is not None)
+    for size, threshold, is_met in readings:
+        literal = number_of(threshold)
+        if size not in dependences.varied or outcome not in (None, is_met) or (literal or 0) > loosest:
+            continue
+        if magnitude := magnitude_of(size, dependences):
+            return Tolerance(comparison, Form.SIZE, Gap.size_of(size, magnitude), threshold, is_met)
+        is_residual = definition(size, "fsub") is not None and threshold not in dependences.varied
+        if outcome is not None and (is_residual if literal is None else 0 < literal <= _LOOSEST_ONE_SIDED):
+            return Tolerance(comparison, Form.ONE_SIDED, Gap.size_of(size, None), threshold, is_met)
+    return None
+
+
+def guards_of(scope: LoopScope) -> list[Guard]:
+    """From the inside out: LLVM's copies of its test, and the user's own tests of a residual."""
+    dependences = scope.dependences
+    lines = {op.location for op in scope.ops if op.opcode == "fcmp"}
+    found = []
+    for branch, arm in dependences.enclosing(scope.loop):
+        if branch.opcode in LOOPS:
+            break
+        enters = arm is branch.body
+        skip = branch.regions[1] if enters else branch.body
+        for comparison, outcome in direct_comparisons(branch.condition, dependences).items():
+            tolerance = None if outcome is None else as_tolerance(comparison, outcome != enters, dependences)
+            if tolerance and (comparison.location in lines or _tests_residual(tolerance, skip, dependences)):
+                found.append(Guard(tolerance, scope, branch, skip))
+    return found
+
+
+def _tests_residual(tolerance: Tolerance, skip: Region, dependences: Dependences) -> bool:
+    """As opposed to one that picks another method for a small parameter."""
+    magnitude = tolerance.gap.magnitude
+    if tolerance.form is Form.ONE_SIDED or any(op.opcode == "while" for op in skip.walk()):
+        return False
+    leaves = magnitude.leaves if magnitude else (tolerance.gap.left,)
+    is_norm = magnitude is not None and not magnitude.chain.isdisjoint(dependences.carried)
+    return is_norm or bool(differences_in(leaves, dependences))
+
+
+def step_tests(scope: LoopScope) -> list[Tolerance]:
+    """Those that accept a step, and so advance the time, where the step is only ever scaled up and down."""
+    loop = scope.loop
+    steps = {each.param for each in scope.floats if scalings_of(each.param, scope)}
+    if loop.opcode != "while" or not steps:
+        return []
+    tests = (op for op in scope.ops if op.opcode == "fcmp")
+    ending = _feeding_exit(scope)
+    clocks = scope.slice(side for op in tests if op.result in ending for side in op.args)
+    if steps.isdisjoint(clocks):
+        return []
+    choices = [value for each in scope.floats if each.param in clocks for value in scope.alternatives(each.following)]
+    found = []
+    for comparison in scope.comparisons(scope.conditions(choices)):
+        tolerance = as_tolerance(comparison, None, scope.dependences, loosest=1.0)
+        if tolerance is None or tolerance.gap.magnitude is None:
+            continue
+        estimate = scope.iteration_slice(tolerance.gap.magnitude.leaves)
+        if not steps.isdisjoint(estimate) and scope.state(estimate) - steps - _times(scope, ending):
+            found.append(tolerance)
+    return found
+
+
+def _feeding_exit(scope: LoopScope) -> set[Value]:
+    def operands(value: Value) -> list[Value]:
+        op = definition(value, "and", "or", "xor", "select", "if")
+        return [*op.args, *moved_from(value)] if op in scope.inside and op else []
+
+    return set(reverse_postorder(scope.loop.body.yields[:1], operands))
+
+
+def _times(scope: LoopScope, ending: set[Value]) -> set[Hashable]:
+    """The variables that the loop's own test compares."""
+    sides = {side for value in ending if (op := definition(value, "fcmp")) for side in op.args}
+    return {
+        each.param for each in scope.floats if not sides.isdisjoint([each.param, *scope.alternatives(each.following)])
+    }
+
+
+def scalings_of(param: Value, scope: LoopScope) -> list[Op]:
+    """The products and quotients by which a variable's next value comes from its last."""
+
+    def operands(value: Value) -> list[Value]:
+        if value not in scope.inside or value in scope.following:
+            return []
+        if op := definition(value, "fmul", "fdiv", "math"):
+            if op.opcode == "math":
+                return op.rest if op.function == "extremum" else []
+            return op.args if op.opcode == "fmul" else [op.left]
+        return moved_from(value)
+
+    products = (definition(value, "fmul", "fdiv") for value in reverse_postorder([scope.following[param]], operands))
+    return [op for op in products if op and param in reverse_postorder([op.result], operands)]

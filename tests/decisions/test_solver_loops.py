@@ -1,0 +1,191 @@
+"""Searches and loops with a tolerance, against the equations that they solve."""
+
+import math
+
+import deciding
+import numpy as np
+import pytest
+from numba import njit, prange
+from support import close, leaks, refused
+
+import irad
+
+MATRIX = np.array([[4.0, 1.0, 0.0], [1.0, 3.0, 0.5], [0.0, 0.5, 2.0]])
+RIGHT_SIDE = np.array([1.0, -2.0, 0.5])
+ANSWER = np.linalg.solve(MATRIX, RIGHT_SIDE)
+SEARCHES = [deciding.bisect, deciding.short_bisect, deciding.bisect_by_signs, deciding.halving_steps, deciding.illinois]
+ITERATIONS = [deciding.newton, deciding.newton_by_steps, deciding.newton_to_a_zero, deciding.relaxation]
+
+
+def slope_of_cube_root(a):
+    return a ** (-2 / 3) / 3
+
+
+@pytest.mark.parametrize("search", [*SEARCHES, deciding.golden_section])
+def test_a_search_has_the_slope_of_its_equation(search):
+    both = irad.value_and_grad(search)
+    for a in (2.0, 8.0):  # the second is hit exactly
+        value, slope = both(a)
+        assert value == njit(search)(a)
+        close(slope, slope_of_cube_root(a), 1e-6)
+
+
+@pytest.mark.parametrize("iteration", ITERATIONS)
+def test_an_iteration_is_right_from_any_start(iteration):
+    both, plain = irad.value_and_grad(iteration, wrt=(0, 1)), njit(iteration)
+    for start in (1.0, 2.0, 2.0 + 1e-11, 2.0 + 1e-6):
+        value, slopes = both(8.0, start)
+        assert value == plain(8.0, start)
+        np.testing.assert_allclose(slopes, [1 / 12, 0], atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("solver", "rest"),
+    [(deciding.bisect, ()), (deciding.golden_section, ()), (deciding.newton, (2.0,)), (deciding.relaxation, (2.0,))],
+)
+def test_forward_mode_and_second_derivatives(solver, rest):
+    close(irad.jvp(solver)(8.0, 1.0, *rest)[1], 1 / 12, 1e-6)
+    close(irad.hessian(solver)(8.0, *rest), -2 / 9 * 8 ** (-5 / 3), 1e-6)
+
+
+def test_an_iteration_that_cannot_go_on_is_refused():
+    gradient = irad.grad(deciding.secant)
+    close(gradient(8.0, 1.0), 1 / 12, 1e-9)
+    with refused("has not converged", r"abs\(value\) > 1e-13"):
+        gradient(8.0, 2.0)
+
+
+def test_an_iteration_on_an_entry_of_an_array():
+    def cube_roots(a):
+        x = np.full(a.size, 2.0)
+        for i in range(a.size):
+            step = 1.0
+            while abs(step) > 1e-12:
+                step = (x[i] ** 3 - a[i]) / (3 * x[i] ** 2)
+                x[i] -= step
+        return x.sum()
+
+    a = np.array([8.0, 3.0])
+    close(irad.grad(cube_roots)(a), slope_of_cube_root(a))
+
+
+def test_a_third_derivative():
+    close(irad.grad(irad.grad(irad.grad(deciding.bisect)))(8.0), 10 / 27 * 8 ** (-8 / 3), 1e-9)
+
+
+def test_a_search_that_ends_on_its_bound_keeps_the_bounds_slope():
+    def clipped_root(a, top):
+        low, high = 0.0, top
+        for _ in range(60):
+            middle = (low + high) / 2
+            low, high = (middle, high) if middle * middle < a else (low, middle)
+        return low
+
+    gradient = irad.grad(clipped_root, wrt=(0, 1))
+    np.testing.assert_allclose(gradient(4.0, 1.999), [0, 1], atol=1e-12)
+    np.testing.assert_allclose(gradient(4.0, 2.001), [0.25, 0], atol=1e-12)
+
+
+def test_series_and_products_go_on_past_a_zero():
+    def sine(x):
+        total, term, k = 0.0, x, 1
+        while abs(term) > 1e-17:
+            total, term, k = total + term, -term * x * x / ((k + 1) * (k + 2)), k + 2
+        return total
+
+    def product(x):
+        p = 1.0
+        for value in x:
+            p *= value
+            if p == 0:
+                break
+        return p
+
+    close([irad.grad(sine)(x) for x in (0.0, 0.5)], [1, math.cos(0.5)])
+    close(irad.grad(product)(np.array([2.0, 0.0, 5.0, 3.0])), [0, 30, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("solver", "line"),
+    [
+        (deciding.conjugate_gradients, r"math.sqrt\(size\) <"),
+        (deciding.jacobi, "change < 1e-12"),
+        (deciding.richardson, "np.linalg.norm"),
+        (deciding.richardson_by_entries, "np.max"),
+        pytest.param(deciding.richardson_until_close, "np.allclose", marks=pytest.mark.long),
+    ],
+)
+def test_a_linear_solver_is_right_from_afar_and_refused_from_the_answer(solver, line):
+    pullback_of = irad.vjp(solver)
+    close(pullback_of(RIGHT_SIDE, MATRIX, np.zeros(3))[1](np.ones(3)), np.linalg.solve(MATRIX, np.ones(3)), 1e-8)
+    for start in (ANSWER, ANSWER + 1e-11)[: 1 if solver is deciding.conjugate_gradients else 2]:
+        with refused(line, "defroot", "follow_path=True"):
+            pullback_of(RIGHT_SIDE, MATRIX, start.copy())
+
+
+def test_a_krylov_method_that_ends_early_is_refused_in_every_mode():
+    solve = njit(deciding.conjugate_gradients)
+
+    def total(b, start):
+        return solve(b, MATRIX, start).sum()
+
+    eigenvector, zeros = np.linalg.eigh(MATRIX)[1][:, 0].copy(), np.zeros(3)
+    limited, tangent = irad.grad(total, tape_limit="1MB"), irad.jvp(total)
+    close(limited(RIGHT_SIDE, zeros), np.linalg.solve(MATRIX, np.ones(3)), 1e-9)
+    assert not leaks(lambda: limited(RIGHT_SIDE, zeros))
+    assert not leaks(lambda: tangent(RIGHT_SIDE, RIGHT_SIDE, zeros))
+    for call in (lambda: limited(eigenvector, zeros), lambda: tangent(eigenvector, np.ones(3), zeros)):
+        with refused("has not converged"):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("search", "args", "line"),
+    [
+        (deciding.simplex_search, (np.array([0.3, 0.6]),), "trial - target"),
+        (deciding.median_by_bisection, (np.array([0.3, 2.6, 1.1]),), "value < middle"),
+        (deciding.yield_of, (90.0, np.array([5.0, 5.0, 105.0])), "> price"),
+    ],
+)
+def test_other_searches_are_refused(search, args, line):
+    with refused("narrows a search", line):
+        irad.grad(search)(*args)
+
+
+def test_step_control_is_refused_only_at_rest():
+    gradient = irad.grad(deciding.adaptive_decay)
+    close(gradient(0.0), math.exp(-2), 1e-6)
+    with refused("at rest", "error <= 1e-8"):
+        gradient(1.0)
+
+
+def test_in_a_parallel_loop_and_from_compiled_code():
+    newton, bisect = njit(deciding.newton), njit(deciding.bisect)
+
+    @njit(parallel=True)
+    def total(a):
+        roots = np.empty_like(a)
+        for i in prange(a.size):
+            roots[i] = newton(a[i], 2.0) + bisect(a[i])
+        return roots.sum()
+
+    gradient, a = irad.grad(total), np.array([8.0, 3.0] * 500)
+    close(njit(lambda a: gradient(a))(a), 2 * slope_of_cube_root(a), 1e-9)
+
+
+def test_follow_path_gives_the_slope_of_the_steps():
+    assert irad.grad(deciding.newton, follow_path=True)(8.0, 2.0) == 0
+    assert irad.grad(deciding.short_bisect, follow_path=True)(8.0) == 0
+
+
+def test_explain_marks_a_decision_that_would_be_refused():
+    explanation = irad.explain(deciding.secant, 8.0, 2.0)
+    (line,) = explanation.decisions
+    assert "abs(value) > 1e-13" in line.text
+    assert f"? {line.text}" in repr(explanation)
+    assert "tolerance" in explanation._repr_html_()
+
+
+def test_check_grad_names_the_decision():
+    with pytest.raises(AssertionError, match=r"(?s)is off.*middle \* middle \* middle > a.*search.*defroot"):
+        irad.check_grad(deciding.short_bisect, 3.0, follow_path=True)
