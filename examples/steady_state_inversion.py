@@ -19,7 +19,7 @@ import irad
 
 Array: TypeAlias = NDArray[np.float64]
 
-RADIATION = 30.0
+RADIATION = 7.5
 SPACING = 3  # cells from one thermometer to the next
 NOISE = 0.001
 SMOOTHING = 2e-4
@@ -38,7 +38,7 @@ def imbalance(u: Array, k: Array, heating: Array) -> Array:
                     outflow += 0.5 * (k[i, j] + k[row, column]) * (u[i, j] - u[row, column])
                 else:
                     outflow += 2 * k[i, j] * u[i, j]
-            out[i, j] = n * n * outflow + RADIATION * ((1 + u[i, j]) ** 4 - 1) / 4 - heating[i, j]
+            out[i, j] = n * n * outflow + RADIATION * ((1 + u[i, j]) ** 4 - 1) - heating[i, j]
     return out
 
 
@@ -113,7 +113,7 @@ def plot(truth: Array, recovered: Array, state: Array, losses: list[float], path
     figure.colorbar(warmth.imshow(state, cmap="inferno"), ax=warmth)
     places = np.arange(1, len(state), SPACING)
     warmth.plot(*np.meshgrid(places, places), "w.", markersize=1.5)
-    warmth.set(title="One experiment, with its thermometers", xticks=[], yticks=[])
+    warmth.set(title="Temperature and thermometers", xticks=[], yticks=[])
     titles = "True conductivity", f"Recovered: {truth.size:,} unknowns"
     for axes, field, title in zip(fields, (truth, recovered), titles, strict=True):
         image = axes.imshow(field, cmap="viridis", vmin=truth.min(), vmax=truth.max())
@@ -125,7 +125,7 @@ def plot(truth: Array, recovered: Array, state: Array, losses: list[float], path
     print(f"Saved {path}")
 
 
-def main(size: int = 48, gradients: int = 120) -> tuple[list[float], list[float]]:
+def main(size: int = 48, gradients: int = 30) -> tuple[list[float], list[float]]:
     """Return the loss and the field's relative error at each gradient."""
     truth = np.exp(0.9 * blob(size, 0.38, 0.35, 0.17) - 0.9 * blob(size, 0.65, 0.68, 0.15))
     heatings, readings = observe(truth)

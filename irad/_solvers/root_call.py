@@ -13,13 +13,14 @@ only rule is that of a linear solve with a constant matrix.
 from numba.core import types
 
 from .._capture.rule_calls.callee import Callee
-from .._capture.rule_calls.contract import UndeclaredWrites
+from .._capture.rule_calls.contract import ReturnedOutput, UndeclaredWrites
 from .._capture.rule_calls.memory import can_change, private_copy
 from .._capture.rule_calls.overlap import harmful_overlaps, overlap_of
 from .._capture.rule_calls.parts import call_own
 from .._capture.rule_calls.real import RealCall
 from .._capture.rule_calls.state import uses_argument
 from .._emit import markers
+from .._tree.arrays import copy_into, fields_of
 from .._tree.leaves import Typed, has_floats, insert, leaves_of, map_leaves, member_of, pack, with_default
 from .._tree.strided import copy_if
 from .equation import Equation, Posed, equation_of
@@ -53,6 +54,8 @@ def write_root_call(callee: Callee) -> None:
     for leaf in leaves_of(result[0], ""):
         walk = overwrite if leaf.path in equation.unknowns else StopInPlace(context, builder)
         result = result[0], insert(builder, result[1], walk.visit(*member_of(builder, result, leaf.path)), leaf.path)
+    for returned_output in real.returned_outputs:
+        result = _with_output_returned(callee, equation, result, returned_output)
     for temporary in (args, answer, unknowns):
         context.nrt.decref(builder, *temporary)
     real.return_from(result)
@@ -95,3 +98,18 @@ def _stepped(callee: Callee, equation: Equation, args: Typed, answer: Typed, unk
     for temporary in (tree, residual, step):
         context.nrt.decref(builder, *temporary)
     return unknowns
+
+
+def _with_output_returned(callee: Callee, equation: Equation, result: Typed, returned: ReturnedOutput) -> Typed:
+    """Where the solver has returned an `out` array, so does this. The residual may name it in either place."""
+    context, builder, output = callee.context, callee.builder, returned.output.part
+    path = (0, *returned.path)
+    copy = member_of(builder, result, path)
+    chosen = fields_of(context, builder, copy)
+    with builder.if_then(returned.is_same):
+        if path in equation.unknowns:
+            copy_into(context, builder, output, copy)
+        context.nrt.decref(builder, *copy)
+        context.nrt.incref(builder, *output)
+        chosen._setvalue(output[1])
+    return result[0], insert(builder, result[1], chosen._getvalue(), path)

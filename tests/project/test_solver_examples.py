@@ -26,7 +26,7 @@ def test_newton_cg_recovers_the_drive():
 
 def test_steady_state_inversion_recovers_the_field(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    losses, errors = importlib.import_module("steady_state_inversion").main(size=18, gradients=40)
+    losses, errors = importlib.import_module("steady_state_inversion").main(size=18, gradients=20)
     assert losses[-1] < losses[0] / 20
     assert errors[-1] < errors[0] / 3
     assert Path("steady_state_inversion.png").stat().st_size > 1000

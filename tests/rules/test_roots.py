@@ -70,12 +70,77 @@ def test_a_double_root_is_refused_unless_it_is_unused():
         weighted(0.0, 1.0)
 
 
-def test_a_plain_function_that_cannot_compile_takes_a_root():
-    def solve(a, **options):
-        return {"root": a}["root"]
+def test_a_residual_with_the_wrong_parameters():
+    def solve(a, tolerance):
+        return a
 
-    with refused("the residual for solve takes", r"\(a, options, result\)"):
-        irad.defroot(solve)(lambda a: a)
+    with refused("the residual for solve takes", r"\(a, tolerance, result\)"):
+        irad.defroot(solve)(lambda a, result: result - a)
+
+
+Outcome = namedtuple("Outcome", "root calls converged")
+
+
+@long
+def test_a_general_root_finder_that_takes_the_function():
+    @njit
+    def bisect(f, low, high, args=(), steps=60):
+        for _ in range(steps):
+            middle = 0.5 * (low + high)
+            low, high = (middle, high) if f(middle, *args) < 0 else (low, middle)
+        return Outcome(low, steps, True)
+
+    irad.defroot(bisect)(lambda f, low, high, args, steps, result: f(result.root, *args))
+    power = njit(lambda x, a, n: x**n - a)
+    nested = njit(lambda y, a: bisect(power, 0, 9, (y, 2)).root - a)
+
+    def f(p):
+        return bisect(power, 0.0, 9.0, args=(p[0], 3)).root * bisect(nested, 0.0, 9.0, (p[1],)).root
+
+    point = np.array([8.0, 1.5])
+    close(irad.hessian(f)(point), [[-2.25 / 144, 0.25], [0.25, 4]], rtol=1e-10)
+
+
+@long
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_minimiser_that_returns_the_strided_array_that_it_writes(place):
+    @njit
+    def descend(target, x):
+        for _ in range(200):
+            x -= 0.1 * (np.exp(x) - target)
+        return x
+
+    slope = irad.grad(lambda x, target: (np.exp(x) - target * x).sum())
+    residuals = (lambda t, x, result: (slope(result[0], t), None)), (lambda t, x, result: (None, slope(result[1], t)))
+    irad.defroot(descend, out="x", symmetric=True)(residuals[place])
+
+    def f(target):
+        x = np.zeros((2, 6))
+        descend(target, x[:, ::2])[0, 0] *= 3
+        return x.sum()
+
+    target = 1 + vector(6).reshape(2, 3)
+    close(irad.grad(f)(target), [[3, 1, 1], [1, 1, 1]] / target)
+
+
+@long
+def test_large_systems_on_threads():
+    @njit
+    def solve(a):
+        return np.sqrt(irad.stop_gradient(a))
+
+    irad.defroot(solve)(lambda a, x: x * x - a)
+    indices = np.arange(201)
+
+    @njit(parallel=True)
+    def total(a):
+        s = 0.0
+        for i in prange(len(a)):
+            s += irad.spsolve(solve(a[i]), indices[:-1], indices, a[i]).sum()
+        return s
+
+    a = vector(8000).reshape(40, 200)
+    close(irad.grad(total)(a), 0.5 / np.sqrt(a))
 
 
 @njit
@@ -232,13 +297,14 @@ def test_variables_that_the_residual_reads():
 def test_pure_foreign_code_is_checkpointed():
     library = ctypes.CDLL(ctypes.util.find_library("m"))
     cbrt = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(("cbrt", library))
-    root, sine = njit(lambda a: cbrt(a)), njit(lambda a: cbrt(a))
+    root = njit(lambda a: cbrt(a))
+    with_rule = njit(lambda a: cbrt(a))
     irad.defroot(root, pure=True)(lambda a, x: x**3 - a)
-    irad.defvjp(sine, pure=True)(lambda a, x, cotangent: cotangent / (3 * x * x))
+    irad.defvjp(with_rule, pure=True)(lambda a, x, cotangent: cotangent / (3 * x * x))
 
     def iterated(x):
         for _ in range(20_000):
-            x = sine(root(x**9 * 1.0001))
+            x = with_rule(root(x**9 * 1.0001))
         return x
 
     close(irad.grad(iterated, tape_limit="32KB")(1.0), 1.0001 ** (20_000 / 9), rtol=1e-9)

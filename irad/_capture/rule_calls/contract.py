@@ -1,7 +1,7 @@
 """What a function with a rule may not do, since the rule would then not state its whole derivative."""
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba.core import types
 
@@ -9,8 +9,9 @@ from ..._compat.compiled import compiled_into
 from ..._emit import markers
 from ..._emit.overlap import Layout
 from ..._functions.captured import is_stable
-from ..._tree.leaves import Typed, extract, has_floats, leaves_of
-from .callee import Callee, is_plain
+from ..._tree.arrays import fields_of
+from ..._tree.leaves import Path, Typed, has_floats, leaves_of, member_of
+from .callee import ArgumentMemory, Callee, is_plain
 from .memory import full_checksum, shares_with
 
 
@@ -84,21 +85,48 @@ def refuse_shared_outputs(callee: Callee) -> None:
         markers.raise_if(context, builder, shares_with(context, builder, first.part, second.part), error)
 
 
-def refuse_shared_results(callee: Callee, returned: Typed) -> None:
+class ReturnedOutput(NamedTuple):
+    """A leaf of what a solver returns that may be one of its `out` arrays over again, and whether it is."""
+
+    path: Path
+    output: ArgumentMemory
+    is_same: Any
+
+
+def returned_outputs(callee: Callee, returned: Typed) -> list[ReturnedOutput]:
+    """Solvers often end with `return x`. A root can follow that, since its stand-in writes the result itself."""
+    context, builder = callee.context, callee.builder
+    found = []
+    for leaf, output in itertools.product(leaves_of(returned[0], ""), callee.written_arrays()):
+        if callee.rule.root and leaf.type == output.part[0]:
+            first = fields_of(context, builder, member_of(builder, returned, leaf.path))
+            second = fields_of(context, builder, output.part)
+            is_same = builder.icmp_unsigned("==", first.data, second.data)
+            for field, axis in itertools.product(("shape", "strides"), range(leaf.type.ndim)):
+                pair = (builder.extract_value(getattr(array, field), axis) for array in (first, second))
+                is_same = builder.and_(is_same, builder.icmp_signed("==", *pair))
+            found.append(ReturnedOutput(leaf.path, output, is_same))
+    return found
+
+
+def refuse_shared_results(callee: Callee, returned: Typed, followed: list[ReturnedOutput]) -> None:
     """The caller gets copies, so it must not be able to tell them from what the function returned."""
     context, builder = callee.context, callee.builder
     leaves = () if callee.is_trusted else leaves_of(returned[0], "")
-    results = [(leaf.type, extract(builder, returned[1], leaf.path)) for leaf in leaves if leaf.is_array]
+    results = {leaf.path: member_of(builder, returned, leaf.path) for leaf in leaves if leaf.is_array}
     memories = callee.memories()
     if callee.rule.root:  # a solver may hand back a guess that is right already, and does not at any point nearby
         memories = [memory for memory in memories if memory.position in callee.rule.outputs]
-    for result, memory in itertools.product(results, memories):
+    for (path, result), memory in itertools.product(results.items(), memories):
         if memory.is_array:
             is_shared = Layout.of(context, builder, *result).meets(builder, Layout.of(context, builder, *memory.part))
         else:
             is_shared = shares_with(context, builder, result, memory.part)
+        for each in followed:
+            if each.path == path and each.output.name == memory.name:
+                is_shared = builder.and_(is_shared, builder.not_(each.is_same))
         problem = f"this function has a rule, and returns memory of its argument `{memory.name}`"
         markers.raise_if(context, builder, is_shared, callee.refusal(problem, "Return a copy, or nothing."))
-    for pair in itertools.combinations(results, 2):
+    for pair in itertools.combinations(results.values(), 2):
         error = callee.refusal("this function has a rule, and returns arrays that share memory", "Copy one of them.")
         markers.raise_if(context, builder, shares_with(context, builder, *pair), error)

@@ -75,7 +75,8 @@ class RealCall:
         saved = [member_of(builder, whole, (1,))] if self.forward else []
         contract.refuse_shared_outputs(callee)
         writes.refuse()
-        contract.refuse_shared_results(callee, returned)
+        self.returned_outputs = contract.returned_outputs(callee, returned)
+        contract.refuse_shared_results(callee, returned, self.returned_outputs)
         result = map_leaves(context, builder, returned, self._in_known_memory)
         context.nrt.decref(builder, *returned)
         return result, saved
