@@ -92,7 +92,7 @@ def test_a_general_root_finder_that_takes_the_function():
 
     irad.defroot(bisect)(lambda f, low, high, args, steps, result: f(result.root, *args))
     power = njit(lambda x, a, n: x**n - a)
-    nested = njit(lambda y, a: bisect(power, 0, 9, (y, 2)).root - a)
+    nested = njit(lambda y, a: bisect(power, 0.0, 9.0, (y, 2)).root - a)
 
     def f(p):
         return bisect(power, 0.0, 9.0, args=(p[0], 3)).root * bisect(nested, 0.0, 9.0, (p[1],)).root
