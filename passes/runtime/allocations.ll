@@ -180,12 +180,31 @@ end:
   ret void
 }
 
+; If two tapes hold one allocation, each would wait for the other to let go. So the inner one goes first.
+define internal void @discount_hold(ptr %tape, ptr %inner) {
+entry:
+  %newest = call ptr @get(ptr %tape, i64 $Tape.live_blocks)
+  %none = icmp eq ptr %newest, null
+  br i1 %none, label %end, label %compare
+compare:
+  %ours = call ptr @get(ptr %newest, i64 $Block.handle)
+  %theirs = call ptr @get(ptr %inner, i64 $Block.handle)
+  %same = icmp eq ptr %ours, %theirs
+  br i1 %same, label %discount, label %end
+discount:
+  %more = call i64 @add(ptr %inner, i64 $Block.references, i64 1)
+  br label %end
+end:
+  ret void
+}
+
 ; In an outer forward sweep, the shadow of an inner derivative's block. It is reused and cleared along with that one.
 define ptr @irad_shadow_tangent(ptr %tape, ptr %block, i64 %bytes) {
 entry:
   %absent = icmp eq ptr %block, null
   br i1 %absent, label %fail, label %look
 look:
+  call void @discount_hold(ptr %tape, ptr %block)
   %known = call ptr @get(ptr %block, i64 $Block.tangent)
   %missing = icmp eq ptr %known, null
   br i1 %missing, label %create, label %found

@@ -66,7 +66,7 @@ ask:
 allocate:
   %longest = phi i64 [33554432, %inspect], [%allowed, %ask]
   %capacity = call i64 @number(ptr %tape, i64 $Tape.capacity)
-  %doubled = call i64 @llvm.umax.i64(i64 %capacity, i64 65536)
+  %doubled = call i64 @llvm.umax.i64(i64 %capacity, i64 512)
   %usual = call i64 @llvm.umin.i64(i64 %doubled, i64 %longest)
   %size = call i64 @llvm.umax.i64(i64 %usual, i64 %bytes)
   %with_header = add i64 %size, 16
