@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from numba import typeof
@@ -9,6 +11,7 @@ from numba.core import errors, types
 from numba.core.registry import CPUDispatcher
 
 from .._errors import IradError
+from .._tree.converter import Converter, converter_like
 from .._tree.leaves import flatten_type
 from .._tree.native import from_native as from_native
 from .._tree.native import to_native as to_native
@@ -21,9 +24,20 @@ from .advice import compile_errors_explained
 from .watch import is_harmless
 
 _MOST_LEAVES_TO_RETRY = 400  # with more, a second attempt would compile for many minutes
+_MOST_LAYOUTS = 4
+
+
+@dataclass
+class _Layout:
+    """What is known about arguments that have been passed before."""
+
+    convert: Converter
+    is_pooled: bool
 
 
 class TreeDispatcher(CPUDispatcher):
+    _layouts: tuple[_Layout, ...] = ()
+
     def typeof_pyval(self, value: Any) -> Any:
         """Numba would take 10 microseconds to find that it has no type for a dict."""
         is_tree = type(value) is dict or (type(value) is list and value and type(value[0]) is dict)
@@ -31,31 +45,50 @@ class TreeDispatcher(CPUDispatcher):
 
     def _compile_for_args(self, *args: Any, **keywords: Any) -> Callable[..., Any]:
         """Numba comes here when no compiled signature fits, as none ever does for a dict, and calls what it gets."""
+        if call := self._call_for_layout(args):
+            return call
         native = to_native(args)
         if native is args:
             with compile_errors_explained(self.py_func, map(_type_or_object, args)):
                 return super()._compile_for_args(*args, **keywords)  # type: ignore[no-any-return]
-        model = self.result_model(args)
-        if self.py_func.__code__.co_flags & inspect.CO_VARARGS:  # Numba has already gathered *args
-            args, native = (*args[:-1], *args[-1]), (*native[:-1], *native[-1])
-        return lambda *_: from_native(self._call_with_trees(args, native), model)
+        return partial(self._call_first, native)
 
-    def _call_with_trees(self, args: Sequence[Any], native: Sequence[Any]) -> Any:
-        """With large trees pooled, unless the function needs them spread."""
-        pooled = pooled_arguments(args, native)
-        if pooled is None:
-            return self(*native)
-        signature = tuple(map(_type_or_object, pooled))
-        needing_spread = vars(self).setdefault("_irad_spread", set())
-        if signature not in needing_spread:
+    def shortcut(self, args: tuple[Any, ...]) -> Callable[..., Any] | None:
+        """What to call with positional arguments whose trees are known. It spares Numba's vain search for a match."""
+        return None if self.py_func.__code__.co_flags & inspect.CO_VARARGS else self._call_for_layout(args)
+
+    def _call_for_layout(self, args: tuple[Any, ...]) -> Callable[..., Any] | None:
+        for layout in self._layouts:
+            if (native := layout.convert(args)) is not None:
+                return partial(self._call_like, layout, native)
+        return None
+
+    def _call_like(self, layout: _Layout, native: Sequence[Any], *args: Any) -> Any:
+        if layout.is_pooled:
+            result, layout.is_pooled = self._call_pooled(args, native)
+        else:
+            result = self(*self._unfolded(native))
+        return from_native(result, self.result_model(args))
+
+    def _call_first(self, native: tuple[Any, ...], *args: Any) -> Any:
+        result, is_pooled = self._call_pooled(args, native)
+        self._layouts = (_Layout(converter_like(args, native), is_pooled), *self._layouts[: _MOST_LAYOUTS - 1])
+        return from_native(result, self.result_model(args))
+
+    def _unfolded(self, args: Sequence[Any]) -> Sequence[Any]:
+        """Numba has gathered `*args` in a tuple."""
+        return (*args[:-1], *args[-1]) if self.py_func.__code__.co_flags & inspect.CO_VARARGS else args
+
+    def _call_pooled(self, args: Sequence[Any], native: Sequence[Any]) -> tuple[Any, bool]:
+        """The result, and whether pools have served. If the function cannot do with them, the trees are spread."""
+        args, native = self._unfolded(args), self._unfolded(native)
+        if (pooled := pooled_arguments(args, native)) is not None:
             try:
-                return self(*pooled)
+                return self(*pooled), True
             except (IradError, errors.NumbaError) as error:
                 if not self._may_retry(error) or _count_leaves(native) > _MOST_LEAVES_TO_RETRY:
                     raise
-        result = self(*native)
-        needing_spread.add(signature)
-        return result
+        return self(*native), False
 
     def _may_retry(self, error: Exception) -> bool:
         """Only if nothing has run. A derivative checks for shared memory first, but its plain caller may not."""

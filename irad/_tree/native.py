@@ -81,9 +81,11 @@ def from_native(value: Any, model: Any = None) -> Any:
     if kind in _LEAVES:
         return value
     if kind is dict and type(model) is dict:
-        return {
-            key: part if type(part) in _LEAVES else from_native(part, model.get(key)) for key, part in value.items()
-        }
+        restored = value.copy()
+        for key, part in value.items():
+            if type(part) not in _LEAVES:
+                restored[key] = from_native(part, model.get(key))
+        return restored
     if isinstance(value, tuple):
         mirrors = isinstance(model, (tuple, list)) and len(model) == len(value)
         items = list(map(from_native, value, model) if mirrors else map(from_native, value))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from numba import typeof
-from numba.core import errors, types
+from numba.core import cgutils, errors, types
 from numba.core.datamodel import models
 from numba.core.extending import (
     NativeValue,
@@ -31,8 +31,8 @@ from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, inf
 from .nodes import make_node
 from .pooled.vector import Vector
 
-_TYPED_FLAGS = 0x0503  # NumPy's C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED and WRITEABLE
-_ONE_TYPE = frozenset({float, complex, bool, str, type(None), np.float64, np.float32, np.int64})
+TYPED_FLAGS = 0x0503  # NumPy's C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED and WRITEABLE
+ONE_TYPE = frozenset({float, complex, bool, str, type(None), np.float64, np.float32, np.int64})
 _MOST_KNOWN = 1024
 _known_types: dict[tuple[Hashable, ...], Any] = {}
 
@@ -44,11 +44,11 @@ class Tree:
     kind: type
     fields: tuple[str, ...]
     values: tuple[Any, ...]
-    _type: "TreeType | None" = field(default=None, init=False, repr=False, compare=False)
+    known_type: "TreeType | None" = field(default=None, repr=False, compare=False)
 
     @property
     def _numba_type_(self) -> "TreeType":
-        return quick_typeof(self) if self._type is None else self._type  # type: ignore[no-any-return]
+        return quick_typeof(self) if self.known_type is None else self.known_type  # type: ignore[no-any-return]
 
 
 def quick_typeof(native: Any) -> Any:
@@ -61,7 +61,7 @@ def quick_typeof(native: Any) -> Any:
         found = TreeType(native.kind, native.fields, list(map(typeof, native.values))) if is_tree else typeof(native)
         _known_types[key] = found
     if type(native) is Tree:
-        native._type = found
+        native.known_type = found
     return found
 
 
@@ -76,8 +76,8 @@ def _add_keys(values: Iterable[Any], key: list[Hashable]) -> None:
     for value in values:
         kind = type(value)
         if kind is np.ndarray and value.dtype.isbuiltin == 1:
-            key += value.dtype.char, value.ndim, value.flags.num & _TYPED_FLAGS
-        elif kind in _ONE_TYPE or (kind is int and value.bit_length() < 64):
+            key += value.dtype.char, value.ndim, value.flags.num & TYPED_FLAGS
+        elif kind in ONE_TYPE or (kind is int and value.bit_length() < 64):
             key.append(kind)
         elif kind is Tree:
             key += value.kind, value.fields
@@ -160,9 +160,14 @@ def _with_vectors(type: Any) -> Any:
     return Vector(type.dtype, type.reflected) if isinstance(type, types.List) else type
 
 
+def _constant(c: Any, value: object) -> Any:
+    """A borrowed reference."""
+    return c.env_manager.read_const(c.env_manager.add_const(value))
+
+
 def call_in_python(c: Any, function: Callable[..., Any], constants: Sequence[object], boxed: Any) -> Any:
     """Emits `function(*constants, boxed)`, and releases `boxed`."""
-    callee, *leading = (c.env_manager.read_const(c.env_manager.add_const(each)) for each in (function, *constants))
+    callee, *leading = (_constant(c, each) for each in (function, *constants))
     result = c.pyapi.call_function_objargs(callee, [*leading, boxed])
     c.pyapi.decref(boxed)
     return result
@@ -170,7 +175,15 @@ def call_in_python(c: Any, function: Callable[..., Any], constants: Sequence[obj
 
 @box(TreeType)
 def _box(type: TreeType, value: Any, c: Any) -> Any:
-    return call_in_python(c, make_node, (type.kind, type.fields), c.box(type.as_tuple, value))
+    if type.kind is not dict:
+        return call_in_python(c, make_node, (type.kind, type.fields), c.box(type.as_tuple, value))
+    result = c.pyapi.dict_new()
+    for position, (key, member_type) in enumerate(zip(type.fields, type.types, strict=True)):
+        member = c.box(member_type, c.builder.extract_value(value, position))
+        with c.builder.if_then(cgutils.is_not_null(c.builder, member), likely=True):
+            c.pyapi.dict_setitem(result, _constant(c, key), member)
+            c.pyapi.decref(member)
+    return result
 
 
 @intrinsic

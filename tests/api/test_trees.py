@@ -330,3 +330,24 @@ def test_shadow_that_starts_as_an_integer_zero():
     shadow = {"k": 0}
     autodiff(Reverse, lambda p: p["k"] ** 2, Duplicated({"k": 3.0}, shadow))
     assert shadow == {"k": 6.0}
+
+
+def test_a_tree_that_differs_from_the_last_is_not_taken_for_it():
+    @grad_jit
+    def f(p):
+        return p["a"][0][1] / p["n"]
+
+    x = np.array([1.0, 3.0, 5.0, 7.0])
+    trees = [
+        {"a": [x, 2.0], "n": 2},
+        {"a": [x[::2], 2.0], "n": 2},
+        {"a": [x.astype(np.float32), 2.0], "n": 2},
+        {"a": [x, x], "n": 0.5},
+        {"a": [(2.0, 4.0), x], "n": 2},
+        {"n": 2, "a": [x, 2.0]},
+    ]
+    for tree in [*trees[:4], *trees[:4], *trees[4:], *trees[4:]]:
+        assert f(tree) == f.py_func(tree)
+    assert f(trees[0]) == 1.5
+    with refused("byte order"):
+        f({"a": [x.astype(x.dtype.newbyteorder()), 2.0], "n": 2})
