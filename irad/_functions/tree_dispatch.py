@@ -14,6 +14,7 @@ from .._errors import IradError
 from .._tree.converter import Converter, converter_like
 from .._tree.leaves import flatten_type
 from .._tree.native import from_native as from_native
+from .._tree.native import pruned_model
 from .._tree.native import to_native as to_native
 from .._tree.native import tuple_like as tuple_like
 from .._tree.pooled import access as _access  # noqa: F401 (registers its operations)
@@ -21,7 +22,7 @@ from .._tree.pooled.convert import pooled_arguments
 from .._tree.pooled.type import SharedInPool
 from . import in_compiled_code as _in_compiled_code  # noqa: F401 (likewise)
 from .advice import compile_errors_explained
-from .watch import is_harmless
+from .watch import is_harmless, mark_harmless
 
 _MOST_LEAVES_TO_RETRY = 400  # with more, a second attempt would compile for many minutes
 _MOST_LAYOUTS = 4
@@ -33,6 +34,7 @@ class _Layout:
 
     convert: Converter
     is_pooled: bool
+    result_model: Any
 
 
 class TreeDispatcher(CPUDispatcher):
@@ -50,7 +52,11 @@ class TreeDispatcher(CPUDispatcher):
         native = to_native(args)
         if native is args:
             with compile_errors_explained(self.py_func, map(_type_or_object, args)):
-                return super()._compile_for_args(*args, **keywords)  # type: ignore[no-any-return]
+                try:
+                    return super()._compile_for_args(*args, **keywords)  # type: ignore[no-any-return]
+                except IradError as error:
+                    mark_harmless(error)
+                    raise
         return partial(self._call_first, native)
 
     def shortcut(self, args: tuple[Any, ...]) -> Callable[..., Any] | None:
@@ -68,12 +74,13 @@ class TreeDispatcher(CPUDispatcher):
             result, layout.is_pooled = self._call_pooled(args, native)
         else:
             result = self(*self._unfolded(native))
-        return from_native(result, self.result_model(args))
+        return result if layout.result_model is None else from_native(result, layout.result_model)
 
     def _call_first(self, native: tuple[Any, ...], *args: Any) -> Any:
         result, is_pooled = self._call_pooled(args, native)
-        self._layouts = (_Layout(converter_like(args, native), is_pooled), *self._layouts[: _MOST_LAYOUTS - 1])
-        return from_native(result, self.result_model(args))
+        layout = _Layout(converter_like(args, native), is_pooled, pruned_model(self.result_model(args)))
+        self._layouts = (layout, *self._layouts[: _MOST_LAYOUTS - 1])
+        return from_native(result, layout.result_model)
 
     def _unfolded(self, args: Sequence[Any]) -> Sequence[Any]:
         """Numba has gathered `*args` in a tuple."""

@@ -72,7 +72,7 @@ class _Writer:
             self.require(f"len({name}) == {len(native)}")
             members = self._members(name, value, native)
             return self.constant(type(native)) + members if hasattr(native, "_fields") else members
-        if type(value) is np.ndarray and value.dtype.isbuiltin == 1:
+        if type(value) is np.ndarray and value.dtype.names is None:
             flags = f"{name}.flags.num & {TYPED_FLAGS} == {value.flags.num & TYPED_FLAGS}"
             self.require(f"{name}.dtype == {self.constant(value.dtype)} and {name}.ndim == {value.ndim} and {flags}")
         elif type(value) is int and value.bit_length() < 64:

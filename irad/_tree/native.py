@@ -1,6 +1,7 @@
 """Converts between Python's trees and what Numba can take. This runs at each call, so common cases come first."""
 
 import dataclasses
+import itertools
 import operator
 from functools import lru_cache
 from typing import Any
@@ -13,6 +14,7 @@ from .._errors import IradError
 from .byte_order import UnreadableData, require_native_order
 from .nodes import children_of, make_node
 from .tree_type import Tree, type_key
+from .treedef import TreeDef, flatten
 
 _SCALARS = frozenset({float, int, bool, complex, str, type(None), np.float64})
 _LEAVES = _SCALARS | {np.ndarray}
@@ -78,13 +80,13 @@ def _is_uniform(items: list[Any]) -> bool:
 def from_native(value: Any, model: Any = None) -> Any:
     """Python's own form of a result. Where that mirrors an argument, `model` tells which tuples were lists."""
     kind = type(value)
-    if kind in _LEAVES:
+    if kind in _LEAVES or (model is None and kind is dict):
         return value
     if kind is dict and type(model) is dict:
         restored = value.copy()
-        for key, part in value.items():
-            if type(part) not in _LEAVES:
-                restored[key] = from_native(part, model.get(key))
+        for key, part in model.items():
+            if part is not None and key in value:
+                restored[key] = from_native(value[key], part)
         return restored
     if isinstance(value, tuple):
         mirrors = isinstance(model, (tuple, list)) and len(model) == len(value)
@@ -98,6 +100,19 @@ def from_native(value: Any, model: Any = None) -> Any:
     members = [from_native(child, models.get(key)) for key, child in children.items()]
     keeps_model = isinstance(model, dict) and models.keys() == children.keys()  # a defaultdict has its factory there
     return make_node(kind, tuple(children), members, model if keeps_model else None)
+
+
+def pruned_model(model: Any) -> Any:
+    """Serves `from_native` as well, but holds no leaves, and has None for the parts that need no change."""
+
+    def is_whole(node: Any) -> bool:
+        return not (isinstance(node, dict | tuple | list) or _field_names(type(node)))
+
+    def prune(node: TreeDef, children: list[Any]) -> Any:
+        comes_out_right = node.kind is dict or not issubclass(node.kind or object, dict | list)
+        return None if comes_out_right and all(child is None for child in children) else node.make_root(children)
+
+    return flatten(model, is_whole)[1].fold(itertools.repeat(None), prune)
 
 
 def tuple_like(model: tuple[Any, ...], members: Any) -> tuple[Any, ...]:

@@ -75,8 +75,8 @@ def type_key(values: Iterable[Any]) -> list[Hashable]:
 def _add_keys(values: Iterable[Any], key: list[Hashable]) -> None:
     for value in values:
         kind = type(value)
-        if kind is np.ndarray and value.dtype.isbuiltin == 1:
-            key += value.dtype.char, value.ndim, value.flags.num & TYPED_FLAGS
+        if kind is np.ndarray and value.dtype.names is None:
+            key += kind, value.dtype, value.ndim, value.flags.num & TYPED_FLAGS
         elif kind in ONE_TYPE or (kind is int and value.bit_length() < 64):
             key.append(kind)
         elif kind is Tree:
