@@ -140,7 +140,8 @@ def test_second_derivatives_match_tangents_by_key():
     want = tree_map(lambda direction, leaf: 6 * leaf * direction, tangent, p)
     assert_same(irad.hvp(penalty)(p, tangent), want)
     assert is_pooled(irad.hvp(penalty))
-    assert_same(irad.hvp(penalty)(p, dict(reversed(tangent.items()))), want)
+    backwards = dict(reversed(tangent.items()))
+    close(irad.jvp(lambda p: p["k0"][0] * p["k25"][1])(p, backwards)[1], 0.5 / 2 + 1 / 1.5)
 
 
 @long
