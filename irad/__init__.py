@@ -30,12 +30,14 @@ from ._core import front_ends as _front_ends
 from ._core.extensions import EXTENSIONS as _EXTENSIONS
 from ._driver import driver
 from ._errors import IradError
-from ._functions.helpers import leaves, make_zero, stop_gradient
+from ._functions.zeros import make_zero
 from ._rules import library as _library  # noqa: F401 (registers its overrides)
 from ._rules.registry import defjvp, defroot, defvjp
 from ._runtime.memory import release_tapes
 from ._solvers.sparse import spsolve
 from ._stored import format1 as _format1
+from ._tree.flat_leaves import leaves
+from ._tree.stop_gradient import stop_gradient
 from ._tree.values import ravel, tree_map
 
 _EXTENSIONS.append(_mpi)

@@ -1,10 +1,10 @@
 """A kernel's arguments as numba-cuda passes them: tuples flattened, and each array or number spread over slots."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import count
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from numba.np.numpy_support import as_dtype
 from .._errors import definition_of, refusal
 from .._functions.arguments import parameters_of
 from .._once import once
-from .._tree.leaves import has_floats
+from .._tree import leaves as tree
+from .._tree.treedef import flatten
 from ._views import View
 
 # An array is its allocation, parent, size, item size and data, and then its shape and strides.
@@ -35,7 +36,7 @@ class KernelLeaf:
 
     @once
     def has_floats(self) -> bool:
-        return bool(has_floats(self.type)) or self.is_half
+        return bool(tree.has_floats(self.type)) or self.is_half
 
     @once
     def is_half(self) -> bool:
@@ -93,30 +94,18 @@ def _is_aligned(dtype: np.dtype[Any], step: int) -> bool:
 
 @lru_cache(maxsize=256)
 def leaves_of(function: Any, signature: tuple[Any, ...]) -> list[KernelLeaf]:
-    def visit(name: str, type: Any, path: tuple[int, ...]) -> Iterator[KernelLeaf]:
-        if isinstance(type, types.BaseTuple):
-            for index, member in enumerate(type):
-                yield from visit(f"{name}[{index}]", member, (*path, index))
-        elif isinstance(type, (types.Array, *_SCALARS)):
-            yield KernelLeaf(name, type, path)
-        else:
-            problem = f"`{name}` has type {type}, which irad cannot pass to device code"
-            raise refusal(problem, "Pass arrays, numbers and tuples of them.", definition_of(function.py_func))
-
     names = [parameter.name for parameter in parameters_of(function)]
     if len(names) != len(signature):
         raise TypeError(f"{function.__name__} takes {len(names)} arguments, not {len(signature)}")
-    return [leaf for position, type in enumerate(signature) for leaf in visit(names[position], type, (position,))]
+    found = [leaf for n, type in enumerate(signature) for leaf in tree.leaves_of(type, names[n], (n,))]
+    for leaf in found:
+        if not isinstance(leaf.type, (types.Array, *_SCALARS)):
+            problem = f"`{leaf.name}` has type {leaf.type}, which irad cannot pass to device code"
+            raise refusal(problem, "Pass arrays, numbers and tuples of them.", definition_of(function.py_func))
+    return [KernelLeaf(leaf.name, leaf.type, leaf.path) for leaf in found]
 
 
 def map_leaves(change: Callable[[int, Any], Any], args: Sequence[Any]) -> tuple[Any, ...]:
     """The arguments with each leaf replaced. `change` takes its number and its value."""
-    numbers = count()
-
-    def visit(value: Any) -> Any:
-        if not isinstance(value, tuple):
-            return change(next(numbers), value)
-        parts = list(map(visit, value))
-        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
-
-    return tuple(map(visit, args))
+    leaves, treedef = flatten(tuple(args), lambda node: not isinstance(node, tuple))
+    return tuple(treedef.unflatten(starmap(change, enumerate(leaves))))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._errors import IradError, definition_of, refusal
+from .._functions.arguments import parameters_of
 from .._once import once
 from ..passes.gpu.interface import Geometry, Purpose
 from ..passes.interface import Role
@@ -44,7 +45,7 @@ class DeviceProblem:
     def require_floats(self) -> None:
         for position in (position for position, role in enumerate(self.roles) if role is not Role.CONSTANT):
             leaves = [leaf for leaf in self.leaves if leaf.path[0] == position]
-            name = leaves[0].name.partition("[")[0] if leaves else f"argument {position}"
+            name = parameters_of(self.function)[position].name
             if not any(leaf.has_floats for leaf in leaves):
                 raise self.refusal(
                     f"`{name}` holds no floats, so it has no derivative", "Pass it as Const, or as floats."

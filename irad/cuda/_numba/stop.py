@@ -7,8 +7,8 @@ from llvmlite import ir
 from numba.cuda.extending import intrinsic, overload
 
 from ..._emit import markers
-from ..._functions.helpers import stop_gradient
 from ..._tree.leaves import extract, has_memory, insert
+from ..._tree.stop_gradient import stop_gradient
 
 IDENTITY = "irad_stop_gradient_"
 
