@@ -1,7 +1,7 @@
 """A root's residual, compiled for the types of one solver: which floats are the unknowns, and how to evaluate it."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from .._tree.leaves import (
     is_group,
     leaves_of,
     member_of,
+    pack,
     parts_of,
     unreachable_floats,
 )
@@ -57,7 +58,7 @@ def equation_of(posed: Posed) -> "Equation":
 
 
 class Equation:
-    """F(args, result) = 0. `args` is a tuple, as on entry to the solver."""
+    """F(args, result) = 0. `args` are as on entry to the solver, from `pack_arguments`."""
 
     def __init__(self, posed: Posed, residual: CompiledPart, linear_solver: CompiledPart | None) -> None:
         self.posed, self.residual, self.linear_solver = posed, residual, linear_solver
@@ -109,7 +110,7 @@ class Equation:
 
         The residual may use the result and the arguments in `out` as work space, so it gets copies of those.
         """
-        given = [member_of(builder, args, (position,)) for position in range(len(args[0]))]
+        given = unpack_arguments(builder, args)
         copies = {n: private_copy(context, builder, given[n]) for n in self.outputs if self.reads(n)}
         point = self._with_unknowns(context, builder, answer, data)
         passed = [copies.get(position, arg) for position, arg in enumerate(given)]
@@ -148,6 +149,15 @@ def _jacobian_of(posed: Posed, is_transposed: bool) -> JacobianType:
 
 
 register_model(JacobianType)(models.OpaqueModel)
+
+
+def pack_arguments(context: Any, builder: Any, args: Sequence[Typed]) -> Typed:
+    """After a None, since Numba warns of a tuple that starts with a function, as a root finder's arguments do."""
+    return pack(context, builder, [(types.none, context.get_dummy_value()), *args])
+
+
+def unpack_arguments(builder: Any, args: Typed) -> list[Typed]:
+    return [member_of(builder, args, (index,)) for index in range(1, len(args[0]))]
 
 
 def paths_not_left_out(type: Any, residual: Any, path: Path = ()) -> Iterator[Path]:

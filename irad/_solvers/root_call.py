@@ -21,9 +21,9 @@ from .._capture.rule_calls.real import RealCall
 from .._capture.rule_calls.state import uses_argument
 from .._emit import markers
 from .._tree.arrays import copy_into, fields_of
-from .._tree.leaves import Typed, has_floats, insert, leaves_of, map_leaves, member_of, pack, with_default
+from .._tree.leaves import Typed, has_floats, insert, leaves_of, map_leaves, member_of, with_default
 from .._tree.strided import copy_if
-from .equation import Equation, Posed, equation_of
+from .equation import Equation, Posed, equation_of, pack_arguments
 from .steps import correction
 from .vectors import Overwrite, StopInPlace, StoppedCopy, data_of, subtract_from, to_vector
 
@@ -34,14 +34,16 @@ def write_root_call(callee: Callee) -> None:
     real = RealCall(callee)
     for overlap, (_, is_harmful) in harmful_overlaps(real).items():
         markers.raise_if(context, builder, is_harmful, callee.refusal(overlap.problem, overlap.advice))
-    args = pack(context, builder, [_as_on_entry(callee, position) for position in range(len(callee.args))])
+    on_entry = [_as_on_entry(callee, position) for position in range(len(callee.args))]
+    args = pack_arguments(context, builder, on_entry)
     writes = UndeclaredWrites(callee)
     returned, _ = real.call(writes)
     result = real.with_outputs(returned)
     if not has_floats(result[0]):
         raise callee.refusal("this solver returns no floats", "Name the arguments that it writes in out=.")
 
-    equation = equation_of(Posed(callee.compiled.py_func, callee.rule.outputs, root, tuple(args[0].types), result[0]))
+    argument_types = tuple(type for type, _ in on_entry)
+    equation = equation_of(Posed(callee.compiled.py_func, callee.rule.outputs, root, argument_types, result[0]))
     answer = map_leaves(context, builder, result, lambda leaf: _constant_copy(callee, leaf))
     unknowns = to_vector(context, builder, equation.unknowns_in(builder, answer), equation.vector_type)
     for _ in callee.levels:

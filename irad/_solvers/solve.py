@@ -18,7 +18,7 @@ from .._tree.arrays import contiguous_copy, fields_of
 from .._tree.clone import clone
 from .._tree.leaves import Typed, member_of
 from .dense import eliminate
-from .equation import Equation, JacobianType, paths_not_left_out
+from .equation import Equation, JacobianType, paths_not_left_out, unpack_arguments
 from .faults import Fault
 from .jacobian import refuse_if, typed, zero_vector
 from .large import solve_in_python
@@ -129,7 +129,7 @@ class _Solve:
 
     def _by_users_solver(self, solver: CompiledPart, rhs: Typed) -> Typed:
         context, builder = self.context, self.builder
-        args = [member_of(builder, self.args, (position,)) for position in range(len(self.args[0]))]
+        args = unpack_arguments(builder, self.args)
         copies = [private_copy(context, builder, each) for each in (*args, self.answer)]  # it may overwrite them
         tree = self._like_residual(rhs)
         returned = solver.call(context, builder, [*copies, tree, (types.boolean, cgutils.bool_t(self.is_transposed))])

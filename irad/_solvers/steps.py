@@ -3,10 +3,14 @@
 Vectors are as in `vectors`. A rule is traced only by an outer derivative, which then meets the rules of `_solution`.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
+from numba.extending import intrinsic
+
+from .._capture.rule_calls.parts import call_own
 from .._rules.library.routes import constant_in, defjvp, defvjp, jit_inner, keeps_only_shapes
-from .jacobian import require_square, transposed, zeros_like
+from .jacobian import require_square, transposed, typed, zeros_like
 from .solve import solve
 
 
@@ -20,14 +24,14 @@ def correction(jacobian: Any, args: Any, answer: Any, unknowns: Any, residual: A
 @jit_inner
 def _(jacobian: Any, args: Any, answer: Any, unknowns: Any, residual: Any, result: Any, tangent: Any) -> Any:
     require_square(jacobian, unknowns, residual)
-    return _solution(jacobian, args, answer, tangent)
+    return _call_solution(jacobian, args, answer, tangent)
 
 
 @defvjp(correction, wrt="residual")
 @jit_inner
 def _(jacobian: Any, args: Any, answer: Any, unknowns: Any, residual: Any, result: Any, cotangent: Any) -> Any:
     require_square(jacobian, unknowns, residual)
-    return _solution(transposed(jacobian), args, answer, cotangent)
+    return _call_solution(transposed(jacobian), args, answer, cotangent)
 
 
 @jit_inner
@@ -35,16 +39,26 @@ def _solution(jacobian: Any, args: Any, answer: Any, rhs: Any) -> Any:
     return solve(jacobian, args, answer, rhs)
 
 
+@intrinsic
+def _call_solution(typing_context: Any, jacobian: Any, args: Any, answer: Any, rhs: Any) -> Any:
+    """With a root inside a residual, `_solution` is still compiling, and Numba would take its name for a recursion."""
+
+    def emit(context: Any, builder: Any, sig: Any, values: Sequence[Any]) -> Any:
+        return call_own(context, builder, _solution, typed(sig, values))[1]
+
+    return rhs(jacobian, args, answer, rhs), emit
+
+
 @defjvp(_solution, wrt="rhs")
 @jit_inner
 def _(jacobian: Any, args: Any, answer: Any, rhs: Any, result: Any, tangent: Any) -> Any:
-    return _solution(jacobian, args, answer, tangent)
+    return _call_solution(jacobian, args, answer, tangent)
 
 
 @defvjp(_solution, wrt="rhs")
 @jit_inner
 def _(jacobian: Any, args: Any, answer: Any, rhs: Any, result: Any, cotangent: Any) -> Any:
-    return _solution(transposed(jacobian), args, answer, cotangent)
+    return _call_solution(transposed(jacobian), args, answer, cotangent)
 
 
 constant_in(correction, "args", "answer", "unknowns")
