@@ -1,13 +1,13 @@
 """One gradient per column of a batch, as clipping each sample's influence needs.
 
-A derivative is a native function, so compiled code can call it in a parallel loop.
+`vmap` runs the gradient of one sample over the whole batch, in a compiled loop on all threads.
 """
 
 import math
 from typing import TypeAlias
 
 import numpy as np
-from numba import njit, prange
+from numba import njit
 from numpy.typing import NDArray
 
 import irad
@@ -24,17 +24,7 @@ def sample_loss(weights: Array, sample: Array, label: float) -> float:
     return math.log1p(math.exp(-label * score))
 
 
-sample_gradient = irad.grad(sample_loss, "weights")
-
-
-@njit(parallel=True)
-def per_sample_gradients(weights: Array, batch: Array, labels: Array) -> Array:
-    gradients = np.empty_like(batch)
-    for k in prange(batch.shape[1]):
-        gradient = sample_gradient(weights, batch[:, k], labels[k])
-        for i in range(gradient.size):
-            gradients[i, k] = gradient[i]
-    return gradients
+per_sample_gradients = irad.vmap(irad.grad(sample_loss, "weights"), in_axes=(None, 1, 0), out_axes=1, parallel=True)
 
 
 def main() -> tuple[Array, Array, Array, Array]:

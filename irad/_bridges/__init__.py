@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from .._core.front_ends import front_end_of
+from .._driver import Driver
 from .._functions.arguments import Selector
 
 ResultShapes = Callable[..., Any]
@@ -20,9 +21,9 @@ def to_torch(
     after what `f` returns. `result_shapes(*args)` gives the shapes of the arrays that `f` returns, which
     `torch.compile` has to know in advance. `f` may also be a configured CUDA kernel, `kernel[grid, block]`.
     """
-    if _is_kernel(f):
+    if front_end_of(f) and not isinstance(f, Driver):
         return cast(Callable[..., Any], _load("torch", "PyTorch", "torch_kernel").KernelOperation(f, out))
-    if front_end_of(f):
+    if isinstance(f, Driver):
         return cast(
             Callable[..., Any], _load("torch", "PyTorch", "torch_host").TorchHostOperation(f, out, result_shapes)
         )
@@ -38,7 +39,7 @@ def to_jax(
     after what `f` returns. `result_shapes(*args)` gives the shapes of the arrays that `f` returns, which JAX has to
     know in advance when it traces.
     """
-    if _is_kernel(f):
+    if front_end_of(f) and not isinstance(f, Driver):
         raise TypeError("to_jax takes functions for the CPU. For a CUDA kernel, use irad.to_torch or irad.autodiff.")
     return cast(Callable[..., Any], _load("jax", "JAX", "jax_operation").JaxOperation(f, out, result_shapes))
 
@@ -52,14 +53,10 @@ def to_pytensor(
     alone, and their final contents come back as new tensors, after what `f` returns. `result_shapes(*args)` gives the
     shapes of the arrays that `f` returns, so that PyTensor knows them without a run.
     """
-    if _is_kernel(f):
+    if front_end_of(f) and not isinstance(f, Driver):
         raise TypeError("to_pytensor takes functions for the CPU. For a CUDA kernel, use irad.to_torch or autodiff.")
     module = _load("pytensor", "PyTensor", "pytensor_operation")
     return cast(Callable[..., Any], module.PyTensorOperation(f, out, result_shapes))
-
-
-def _is_kernel(f: Any) -> bool:
-    return type(front_end_of(f)).__name__ == "CudaFrontEnd"  # by name, so that numba-cuda is not imported
 
 
 def _load(package: str, title: str, module: str) -> Any:

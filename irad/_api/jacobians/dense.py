@@ -198,12 +198,13 @@ class DenseJacobian(_OverLinearization):
             self._is_called_from_python = False
 
     def _call_with_trees(self, args: Sequence[Any], native: Sequence[Any]) -> Any:
-        blocks = from_native(super()._call_with_trees(args, native))
+        blocks = super()._call_with_trees(args, native)
         if self.py_func.__code__.co_flags & inspect.CO_VARARGS:
             fixed = self.py_func.__code__.co_argcount
             args = *args[:fixed], tuple(args[fixed:])
         inputs = [*args, *[None] * len(self._layout.captured)]
-        return like_inputs(blocks, self._layout.chosen(inputs))
+        chosen = self._layout.chosen(inputs)
+        return from_native(like_inputs(blocks, chosen), chosen if self._layout.of_gradient else None)
 
     def _forget(self) -> None:
         for each in self._methods.values():

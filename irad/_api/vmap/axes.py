@@ -9,8 +9,8 @@ from numba.core import types
 
 from ..._tree.leaves import Path, is_group, parts_of
 from ..._tree.mapping import INSTANCES, LISTS, field_names, is_node
+from ..._tree.nodes import children_of
 from ..._tree.tree_type import TreeType
-from ..._tree.values import branches
 from .errors import BatchError
 
 
@@ -29,10 +29,10 @@ def parse_axes(given: Any, option: str) -> Axes:
         return given
     if isinstance(given, Integral) and not isinstance(given, bool):
         return operator.index(given)
-    if (node := branches(given)) is None:
+    if (children := children_of(given)) is None:
         raise TypeError(f"{option} holds {given!r}. It takes integers and None, alone or in tuples, lists and dicts.")
-    names = None if isinstance(given, tuple | list) else tuple(node[0])
-    return AxesNode(names, tuple(parse_axes(child, option) for child in node[0].values()))
+    names = None if isinstance(given, tuple | list) else tuple(children)
+    return AxesNode(names, tuple(parse_axes(child, option) for child in children.values()))
 
 
 @dataclass(frozen=True)

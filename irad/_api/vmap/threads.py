@@ -3,6 +3,7 @@
 The loop is a real `prange`, so that an outer derivative finds it and keeps it on threads.
 """
 
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,6 +49,7 @@ class ParallelLoop:
             for index in prange(start, stop):
                 attempt(shared, index, failure)
 
+        vmap.__qualname__ = f"loop_{uuid.uuid4().hex}.vmap"  # a later process may load its symbol from the disk cache
         self._dispatcher = njit(vmap, parallel=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
         self._compiled = resolve_overload(self._dispatcher, (pointer, types.intp, types.intp, _FAILURE))
 
