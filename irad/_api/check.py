@@ -13,7 +13,7 @@ from .._core.front_ends import front_end_of
 from .._core.options import DEFAULTS, Keywords, Options
 from .._errors import IradError
 from .._functions.arguments import Selector, parameters_of, positions_of
-from .._functions.tree_dispatch import from_native, to_native
+from .._tree.native import from_native, to_native
 from .._tree.values import copy_tree, float_leaves, ravel, tree_map
 from .autodiff import autodiff
 from .explain import explanation_of

@@ -18,7 +18,7 @@ from .._core.options import Keywords, Options
 from .._core.problem import Problem, require_floats
 from .._functions.arguments import Selector, inputs_of
 from .._functions.rule import source_lines
-from .._functions.tree_dispatch import to_native
+from .._tree.native import to_native
 from .._tree.values import copy_tree
 from ..passes.ir.ops import Location
 from .following import by_name, is_followed, run_now, wanted_by
