@@ -18,7 +18,7 @@ from .._tree.native import pruned_model
 from .._tree.native import to_native as to_native
 from .._tree.native import tuple_like as tuple_like
 from .._tree.pooled import access as _access  # noqa: F401 (registers its operations)
-from .._tree.pooled.convert import pooled_arguments
+from .._tree.pooled.convert import is_better_spread, pooled_arguments
 from .._tree.pooled.type import SharedInPool
 from . import in_compiled_code as _in_compiled_code  # noqa: F401 (likewise)
 from .advice import compile_errors_explained
@@ -29,8 +29,8 @@ _MOST_LAYOUTS = 4
 
 
 @dataclass
-class _Layout:
-    """What is known about arguments that have been passed before."""
+class _KnownArguments:
+    """A layout of arguments that has been passed before."""
 
     convert: Converter
     is_pooled: bool
@@ -38,7 +38,7 @@ class _Layout:
 
 
 class TreeDispatcher(CPUDispatcher):
-    _layouts: tuple[_Layout, ...] = ()
+    _layouts: tuple[_KnownArguments, ...] = ()
 
     def typeof_pyval(self, value: Any) -> Any:
         """Numba would take 10 microseconds to find that it has no type for a dict."""
@@ -69,7 +69,7 @@ class TreeDispatcher(CPUDispatcher):
                 return partial(self._call_like, layout, native)
         return None
 
-    def _call_like(self, layout: _Layout, native: Sequence[Any], *args: Any) -> Any:
+    def _call_like(self, layout: _KnownArguments, native: Sequence[Any], *args: Any) -> Any:
         if layout.is_pooled:
             result, layout.is_pooled = self._call_pooled(args, native)
         else:
@@ -77,8 +77,11 @@ class TreeDispatcher(CPUDispatcher):
         return result if layout.result_model is None else from_native(result, layout.result_model)
 
     def _call_first(self, native: tuple[Any, ...], *args: Any) -> Any:
-        result, is_pooled = self._call_pooled(args, native)
-        layout = _Layout(converter_like(args, native), is_pooled, pruned_model(self.result_model(args)))
+        if is_better_spread(args):
+            result, is_pooled = self(*self._unfolded(native)), False
+        else:
+            result, is_pooled = self._call_pooled(args, native)
+        layout = _KnownArguments(converter_like(args, native), is_pooled, pruned_model(self.result_model(args)))
         self._layouts = (layout, *self._layouts[: _MOST_LAYOUTS - 1])
         return from_native(result, layout.result_model)
 

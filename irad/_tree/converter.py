@@ -26,7 +26,7 @@ Converter = Callable[[tuple[Any, ...]], tuple[Any, ...] | None]
 
 def converter_like(args: tuple[Any, ...], native: tuple[Any, ...]) -> Converter:
     """`native` is what `to_native` has made of `args`."""
-    writer = _Writer()
+    writer = _ConverterSource()
     writer.require(f"len(args) == {len(args)}")
     pairs = zip(writer.unpack("args", len(args)), args, native, strict=True)
     results = [writer.plain(name) if made is value else writer.tree(name, value, made) for name, value, made in pairs]
@@ -39,7 +39,7 @@ def _listed(expressions: Sequence[str]) -> str:
     return f"({''.join(each + ', ' for each in expressions)})"
 
 
-class _Writer:
+class _ConverterSource:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.namespace: dict[str, Any] = {"Tree": Tree, "to_native": to_native, "type_key": type_key}

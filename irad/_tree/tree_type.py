@@ -212,7 +212,7 @@ def _iterate(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
 
 
 @infer_getattr
-class _Fields(AttributeTemplate):
+class _TreeFields(AttributeTemplate):
     key = TreeType
 
     def generic_resolve(self, tree: TreeType, name: str) -> Any:
@@ -238,7 +238,7 @@ def position_of(key: str, fields: Sequence[str]) -> int:
 
 
 @infer_global(operator.getitem)
-class _ConstantKey(AbstractTemplate):
+class _TreeItem(AbstractTemplate):
     """As an overload, it would compile a function for each key."""
 
     prefer_literal = True

@@ -14,7 +14,7 @@ from .leaves import CONTAINERS, Path, extract, has_floats, has_memory, insert, i
 from .pooled.type import PooledType
 from .records import float_fields
 
-Slot = tuple[int, Any, list[Any]]
+_Item = tuple[int, Any, list[Any]]
 """A step of the path, a type, and its address in the container that is read and in that which is written."""
 
 KEY_BITS = 2**32 - 1
@@ -110,7 +110,7 @@ class Walk:
             value = self.visit(type, model.load_from_data_pointer(builder, source), path)
             self.write(model.as_data(builder, value), target)
 
-    def _slots(self, type: Any, *both: Any) -> Iterator[Slot]:
+    def _slots(self, type: Any, *both: Any) -> Iterator[_Item]:
         context, builder, container = self.context, self.builder, both[0]
         if isinstance(type, types.DictType):
             entries = DictEntries(context, builder, type, container)

@@ -64,6 +64,7 @@ def test_leaves_of_many_kinds_at_several_depths():
     assert is_pooled(grad(penalty))
 
 
+@long
 def test_keys_constant_and_not():
     @grad_jit
     def f(p, name):
@@ -151,6 +152,13 @@ def test_many_fields(make):
     gradient = grad(lambda p: p["all"].k3[0] * p["all"].k49[1])(p)["all"]
     assert type(gradient) is type(p["all"])
     close([gradient.k3, gradient.k49, gradient.k0], [[0.5, 0], [0, 4], [0, 0]])
+
+
+@long
+def test_a_few_dozen_large_arrays_stay_spread():
+    f = njit(lambda p: p["k3"][9] ** 2)
+    close(grad(f)({key: np.ones(5000) for key in arrays(25)})["k3"][8:11], [0, 2, 0])
+    assert not is_pooled(grad(f))
 
 
 @long

@@ -63,7 +63,7 @@ def _constant_position(tree: PooledType, key: Any) -> int | None:
 
 
 @infer_global(operator.getitem)
-class _ConstantKey(AbstractTemplate):
+class _PooledItem(AbstractTemplate):
     prefer_literal = True
 
     def generic(self, args: Sequence[Any], keywords: Any) -> Any:
@@ -82,7 +82,7 @@ def _at_constant_key(context: Any, builder: Any, sig: Any, args: Sequence[Any]) 
 
 
 @infer_getattr
-class _Fields(AttributeTemplate):
+class _PooledFields(AttributeTemplate):
     key = PooledType
 
     def generic_resolve(self, tree: PooledType, name: str) -> Any:

@@ -5,15 +5,21 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 from numba.core import errors
 from numba.core.extending import NativeValue, box, unbox
 
+from ..float_arrays import is_float_leaf
 from ..leaves import Path, gradient_type, is_group
 from ..native import tuple_like
 from ..nodes import make_node
 from ..tree_type import Tree, TreeType, call_in_python, quick_typeof
+from ..treedef import flatten
 from .pools import FLOATS, pooled_type, pools_of
 from .type import PooledType
+
+_FEW_ARRAYS = 64
+_MANY_FLOATS = 100_000
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,13 @@ class Pooled:
 
 class _SharedList(Exception):
     """A list occurs twice, and its two places in the vectors would not see each other's changes."""
+
+
+def is_better_spread(args: Sequence[Any]) -> bool:
+    """A pool's derivatives are copied through a flat buffer, which for a few dozen large arrays is not worth it."""
+    leaves, _ = flatten(tuple(args), lambda node: hasattr(node, "_numba_type_"))
+    sizes = [leaf.size for leaf in leaves if isinstance(leaf, np.ndarray) and is_float_leaf(leaf)]
+    return len(sizes) <= _FEW_ARRAYS and sum(sizes) >= _MANY_FLOATS
 
 
 def pooled_arguments(args: Sequence[Any], native: Sequence[Any]) -> list[Any] | None:
