@@ -82,7 +82,7 @@ def report_calls() -> None:
         return w0[0, 0] * b0[0] + w1[0, 0] * b1[0] * gain
 
     tree = {"layers": layers(4), "gain": 2.0}
-    arrays = [array for layer in tree["layers"] for array in layer.values()]  # type: ignore[attr-defined]
+    arrays = [array for layer in tree["layers"] for array in layer.values()]
     with_tree = call_microseconds(irad.grad(of_tree), tree)
     without = call_microseconds(irad.grad(of_arrays, wrt=(0, 1, 2, 3, 4)), *arrays, 2.0)
     print(f"a gradient in a nested dict: {with_tree:.1f} us, in its leaves as arguments: {without:.1f} us")

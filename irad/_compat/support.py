@@ -11,7 +11,7 @@ from .._errors import IradError, definition_of, refusal
 from ..passes.errors import Refusal
 from .interrupts import safe_interrupts
 
-TESTED_SERIES = (0, 68)
+TESTED_SERIES = ((0, 65), (0, 66), (0, 67), (0, 68))
 
 
 def require_jit() -> None:
@@ -33,8 +33,8 @@ def faults_refused(function: Any) -> Iterator[None]:
     except (IradError, errors.NumbaError, MemoryError):
         raise
     except Exception as error:
-        if numba.version_info.short != TESTED_SERIES:
-            series = ".".join(map(str, TESTED_SERIES))
+        if numba.version_info.short not in TESTED_SERIES:
+            series = ".".join(map(str, TESTED_SERIES[-1]))
             problem = f"irad cannot follow the code that Numba {numba.__version__} generates"
             advice = f"It is tested with Numba {series}: pip install 'numba=={series}.*'"
         else:

@@ -24,7 +24,7 @@ _LIST_ITEMS = (np.ndarray, float, int, complex, str, np.generic)
 
 def to_native(value: Any) -> Any:
     """`value` itself if Numba can take it as it is. A list that it cannot take becomes a tuple."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _SCALARS or (kind is np.ndarray and value.dtype in _USUAL_DTYPES):
         return value
     if isinstance(value, dict):
@@ -79,7 +79,7 @@ def _is_uniform(items: list[Any]) -> bool:
 
 def from_native(value: Any, model: Any = None) -> Any:
     """Python's own form of a result. Where that mirrors an argument, `model` tells which tuples were lists."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _LEAVES or (model is None and kind is dict):
         return value
     if kind is dict and type(model) is dict:
@@ -106,7 +106,7 @@ def pruned_model(model: Any) -> Any:
     """Serves `from_native` as well, but holds no leaves, and has None for the parts that need no change."""
 
     def is_whole(node: Any) -> bool:
-        return not (isinstance(node, dict | tuple | list) or _field_names(type(node)))
+        return not (isinstance(node, dict | tuple | list) or dataclasses.is_dataclass(type(node)))
 
     def prune(node: TreeDef, children: list[Any]) -> Any:
         comes_out_right = node.kind is dict or not issubclass(node.kind or object, dict | list)

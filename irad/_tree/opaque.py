@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 from numba.core import types
-from numba.typed import Set
 
+from .._compat.versions import TypedSet
 from .nodes import children_of
 
 # The floats of code, types and generators are no parameters.
@@ -39,4 +39,4 @@ def _held_by(holder: Any) -> list[Any]:
         return list(holder.flat) if holder.dtype.kind == "O" else []
     if isinstance(holder, array.array | memoryview):
         return [np.asarray(holder)]
-    return list(holder) if isinstance(holder, Set) else gc.get_referents(holder)
+    return list(holder) if isinstance(holder, TypedSet) else gc.get_referents(holder)

@@ -5,7 +5,7 @@ Numba is told about a wrapper only, so other functions go on rejecting dicts as 
 
 import operator
 import reprlib
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,7 +34,7 @@ from .pooled.vector import Vector
 TYPED_FLAGS = 0x0503  # NumPy's C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED and WRITEABLE
 ONE_TYPE = frozenset({float, complex, bool, str, type(None), np.float64, np.float32, np.int64})
 _MOST_KNOWN = 1024
-_known_types: dict[tuple[Hashable, ...], Any] = {}
+_known_types: dict[tuple[...], Any] = {}
 
 
 @dataclass(slots=True)
@@ -48,7 +48,7 @@ class Tree:
 
     @property
     def _numba_type_(self) -> "TreeType":
-        return quick_typeof(self) if self.known_type is None else self.known_type  # type: ignore[no-any-return]
+        return quick_typeof(self) if self.known_type is None else self.known_type
 
 
 def quick_typeof(native: Any) -> Any:
@@ -65,14 +65,14 @@ def quick_typeof(native: Any) -> Any:
     return found
 
 
-def type_key(values: Iterable[Any]) -> list[Hashable]:
+def type_key(values: Iterable[Any]) -> list[object]:
     """Values with equal keys have the same Numba types. It runs at each call, and takes a tenth of `typeof`'s time."""
-    key: list[Hashable] = []
+    key: list[object] = []
     _add_keys(values, key)
     return key
 
 
-def _add_keys(values: Iterable[Any], key: list[Hashable]) -> None:
+def _add_keys(values: Iterable[Any], key: list[object]) -> None:
     for value in values:
         kind = type(value)
         if kind is np.ndarray and value.dtype.names is None:

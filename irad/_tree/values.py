@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 from numba.experimental.structref import StructRefProxy
-from numba.typed import Set
 
+from .._compat.versions import TypedSet
 from .._errors import refusal
 from .float_arrays import is_float_leaf as is_float_leaf
 from .float_arrays import real_parts as real_parts
@@ -72,7 +72,7 @@ def copy_tree(tree: Any, seen: dict[int, Any] | None = None) -> Any:
 def _copy_leaf(leaf: Any, seen: dict[int, Any] | None) -> Any:
     if isinstance(leaf, StructRefProxy):
         return deep_copy(leaf)
-    if isinstance(leaf, Set):  # the original is held, so that no other object takes its id
+    if isinstance(leaf, TypedSet):  # the original is held, so that no other object takes its id
         return leaf.copy() if seen is None else seen.setdefault(id(leaf), (leaf.copy(), leaf))[0]
     if is_float_leaf(leaf) and is_foreign_array(leaf):
         return detached(leaf)

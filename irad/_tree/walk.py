@@ -104,7 +104,8 @@ class Walk:
             is_valid = cgutils.as_bool_bit(builder, builder.load(markers.member(builder, source, flag)))
             self._length(type, builder.zext(is_valid, markers.I64))
             with builder.if_then(is_valid):
-                self._slot(type.type, *(markers.member(builder, p, data) for p in (source, target)), path)
+                start, to = (markers.member(builder, p, data) for p in (source, target))
+                self._slot(type.type, start, to, path)
         elif has_floats(type) or has_memory(type):
             model = context.data_model_manager[type]
             value = self.visit(type, model.load_from_data_pointer(builder, source), path)

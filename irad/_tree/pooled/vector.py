@@ -11,7 +11,7 @@ from numba.cpython.listobj import ListInstance
 class Vector(types.List):
     def __init__(self, dtype: Any, reflected: bool = False) -> None:
         super().__init__(dtype, reflected)
-        self.name = f"vector of {self.name}"
+        self.name = f"{'reflected ' if reflected else ''}vector({self.dtype})"
 
     def __unliteral__(self) -> "Vector":
         return self  # as an item of another container, it would turn into a plain list
