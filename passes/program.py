@@ -16,6 +16,8 @@ class Program:
     """The float32 values whose cotangents are to be summed in float64."""
     has_strong_zeros: bool = True
     """Whether zero times infinity or NaN is zero in its derivative. If not, a result without NaN is the same."""
+    nan_sites: list[object] | None = None
+    """If it is to tell where its NaNs begin, the places that are watched."""
     is_lowered: bool = False
     """Whether the module's graphs have taken the place of the functions."""
 

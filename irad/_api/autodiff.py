@@ -18,6 +18,7 @@ from .._core.seed_buffer import SeedBuffer
 from .._core.shadows import ShadowBuffers, assign
 from .._errors import IradError
 from .._functions.captured import source_of
+from .._functions.in_compiled_code import python_only
 from .._functions.variant import hidden_parameters
 from .._tree.leaves import has_memory
 from .._tree.native import from_native, to_native
@@ -68,6 +69,9 @@ def autodiff(
         lambda now, hidden: _with_hidden(mode, now, f, hidden, args, options, seed),
     )
     return (found, result) if mode.with_primal else found
+
+
+python_only(autodiff, "Make a derivative outside the function, as in g = irad.grad(f), and call g inside.")
 
 
 def _shadows_of(f: Any) -> Sequence[Any]:

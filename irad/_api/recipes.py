@@ -7,7 +7,9 @@ from types import FunctionType
 from typing import Any, TypeVar, cast
 
 from .._core.dispatch import as_dispatcher, inputs_named
+from .._core.front_ends import FrontEnd, front_end_of
 from .._core.options import Options
+from .._errors import IradError
 from .._functions.arguments import Selector
 from .._functions.pickling import Recipe, make_portable
 
@@ -35,6 +37,16 @@ def remembered(transform: Transform) -> Transform:
         return make_portable(derivative, Recipe(make, function, args, options))
 
     return cast(Transform, make)
+
+
+def front_end_for(f: Any, options: Options) -> FrontEnd | None:
+    """No other front end can tell where a NaN began."""
+    front_end = front_end_of(f)
+    if front_end and options.check_nan:
+        raise IradError(
+            f"check_nan does not take {front_end.kind}. Use it on the compiled CPU functions that it calls."
+        )
+    return front_end
 
 
 def made_once(kind: Callable[..., Made], function: Any, wrt: Selector, *details: Any) -> Made:

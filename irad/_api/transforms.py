@@ -5,19 +5,21 @@ from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 import numba
 
+from .._core.calls import prange as _prange  # noqa: F401 (registers its rewrite)
 from .._core.directional import HvpDispatcher, JvpDispatcher
 from .._core.dispatch import as_dispatcher
 from .._core.front_ends import front_end_of
 from .._core.options import SHARED, Keywords, Options
 from .._errors import IradError
 from .._functions.arguments import Selector
+from .._functions.in_compiled_code import python_only
 from .._functions.tree_dispatch import TreeDispatcher
 from .._runtime.memory import Size
 from .following import FollowingWithTangent, RebindingJacobian, follow, is_followed
 from .gradient import GradientDispatcher
 from .jacobians.callables import make_hessian, make_jacobian
 from .jacobians.subjects import JacobianMode
-from .recipes import made_once, remembered
+from .recipes import front_end_for, made_once, remembered
 from .vjp import PullbackFunction, vjp
 
 Parameters = ParamSpec("Parameters")
@@ -58,19 +60,21 @@ def grad(
     *,
     has_aux: bool = False,
     tape_limit: Size | None = None,
+    check_nan: bool = False,
     **keywords: Unpack[Keywords],
 ) -> DerivedFunction[Parameters]:
     """The gradient of a function with a real scalar result, callable from Python and from compiled code.
 
     `wrt` is a parameter's position or name; a tuple of them gives a tuple of gradients. With `has_aux`, `f` returns
     `(value, aux)`, and the derivative `(gradient, aux)`. `tape_limit`, in bytes or as text such as "256MB", bounds
-    what is stored for the reverse sweep: irad checkpoints loops to keep it.
+    what is stored for the reverse sweep: irad checkpoints loops to keep it. With `check_nan`, a gradient that is NaN or
+    infinite is an error, which shows where that began.
 
     Every transform also takes `cache=True`, which keeps the derivative on disk, and `follow_path=True`, which asks for
     the slope of the path that ran, where a solver's answer may have another.
     """
-    options = Options.of(keywords, tape_limit)
-    if front_end := front_end_of(f):
+    options = Options.of(keywords, tape_limit, check_nan)
+    if front_end := front_end_for(f, options):
         return cast(DerivedFunction[Parameters], front_end.grad(f, wrt, options, has_aux))
     return _gradient(f, wrt, options, with_value=False, has_aux=has_aux)
 
@@ -82,11 +86,12 @@ def value_and_grad(
     *,
     has_aux: bool = False,
     tape_limit: Size | None = None,
+    check_nan: bool = False,
     **keywords: Unpack[Keywords],
 ) -> DerivedFunction[Parameters]:
     """As `grad`, but a call returns `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
-    options = Options.of(keywords, tape_limit)
-    if front_end := front_end_of(f):
+    options = Options.of(keywords, tape_limit, check_nan)
+    if front_end := front_end_for(f, options):
         return cast(DerivedFunction[Parameters], front_end.value_and_grad(f, wrt, options, has_aux))
     return _gradient(f, wrt, options, with_value=True, has_aux=has_aux)
 
@@ -97,27 +102,40 @@ def _gradient(
     function = as_dispatcher(f)
     if is_followed(function):
         transform = value_and_grad if with_value else grad
-        keywords = {"has_aux": has_aux, "tape_limit": options.tape_limit, **options.keywords}
+        keywords = {
+            "has_aux": has_aux,
+            "tape_limit": options.tape_limit,
+            "check_nan": options.check_nan,
+            **options.keywords,
+        }
         return cast(DerivedFunction[Parameters], follow(function, transform, wrt, **keywords))
     return cast(DerivedFunction[Parameters], made_once(GradientDispatcher, function, wrt, options, with_value, has_aux))
 
 
 @remembered
 def jvp(
-    f: Callable[..., Any], wrt: Selector = 0, *, out: Selector | None = None, **keywords: Unpack[Keywords]
+    f: Callable[..., Any],
+    wrt: Selector = 0,
+    *,
+    out: Selector | None = None,
+    check_nan: bool = False,
+    **keywords: Unpack[Keywords],
 ) -> DerivedFunction[...]:
     """The derivative of `f` in one direction, by forward mode. A call returns `(result, its tangent)`.
 
     It has the parameters of `f`, and `tangent` right after the last one that `wrt` names. `out` names the arguments
     that `f` writes: their final contents count as the result, after what `f` returns.
     """
-    options = Options.of(keywords)
-    if front_end := front_end_of(f):
+    options = Options.of(keywords, check_nan=check_nan)
+    if front_end := front_end_for(f, options):
         return cast(DerivedFunction[...], front_end.jvp(f, wrt, options, out))
     function = as_dispatcher(f)
     if is_followed(function):
         return cast(
-            DerivedFunction[...], follow(function, jvp, wrt, kind=FollowingWithTangent, out=out, **options.keywords)
+            DerivedFunction[...],
+            follow(
+                function, jvp, wrt, kind=FollowingWithTangent, out=out, check_nan=options.check_nan, **options.keywords
+            ),
         )
     return cast(DerivedFunction[...], made_once(JvpDispatcher, function, wrt, options, out))
 
@@ -177,6 +195,12 @@ def hessian(
     )
 
 
+for _transform in (grad, value_and_grad, vjp, jvp, hvp, jacobian, hessian):
+    python_only(
+        _transform, f"Make it outside the function, as in g = irad.{_transform.__name__}(f), and call g inside."
+    )
+
+
 @overload
 def grad_jit(function: Callable[Parameters, Result], /, **options: Any) -> Differentiable[Parameters, Result]: ...
 
@@ -190,6 +214,7 @@ def grad_jit(
     out: Selector | None = None,
     has_aux: bool = False,
     tape_limit: Size | None = None,
+    check_nan: bool = False,
     **options: Any,
 ) -> Callable[[Callable[Parameters, Result]], Differentiable[Parameters, Result]]: ...
 
@@ -202,12 +227,13 @@ def grad_jit(
     out: Selector | None = None,
     has_aux: bool = False,
     tape_limit: Size | None = None,
+    check_nan: bool = False,
     **options: Any,
 ) -> Any:
     """`numba.njit`, with its signatures and options, plus every transform as an attribute, such as `.grad`.
 
-    `wrt`, `out`, `has_aux`, `tape_limit` and `follow_path` apply to those attributes only. Each compiles on its first
-    call.
+    `wrt`, `out`, `has_aux`, `tape_limit`, `check_nan` and `follow_path` apply to those attributes only. Each compiles
+    on its first call.
     """
     is_function = callable(target) and hasattr(target, "__code__")
     if "argnums" in options:
@@ -216,6 +242,7 @@ def grad_jit(
         raise TypeError(f"grad_jit's first argument is a Numba signature. To choose an input, write wrt={target!r}.")
 
     keywords = {name: options.pop(name) for name in SHARED if name in options and name != "cache"}  # that is Numba's
+    checked = {**keywords, "check_nan": True} if check_nan else keywords
 
     def decorate(function: Any) -> Any:
         if not numba.extending.is_jitted(function):
@@ -224,10 +251,10 @@ def grad_jit(
                 function.__class__ = TreeDispatcher
         elif options or not (is_function or target is None):
             raise TypeError("this function is already jitted; give the options to @grad_jit in place of @njit")
-        function.grad = grad(function, wrt, has_aux=has_aux, tape_limit=tape_limit, **keywords)
-        function.value_and_grad = value_and_grad(function, wrt, has_aux=has_aux, tape_limit=tape_limit, **keywords)
-        function.vjp = vjp(function, wrt, out=out, tape_limit=tape_limit, **keywords)
-        function.jvp = jvp(function, wrt, out=out, **keywords)
+        function.grad = grad(function, wrt, has_aux=has_aux, tape_limit=tape_limit, **checked)
+        function.value_and_grad = value_and_grad(function, wrt, has_aux=has_aux, tape_limit=tape_limit, **checked)
+        function.vjp = vjp(function, wrt, out=out, tape_limit=tape_limit, **checked)
+        function.jvp = jvp(function, wrt, out=out, **checked)
         function.hvp = hvp(function, wrt, **keywords)
         function.jacobian = jacobian(function, wrt, out=out, **keywords)
         function.hessian = hessian(function, wrt, **keywords)

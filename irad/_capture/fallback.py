@@ -16,7 +16,7 @@ from .._runtime.link import bind
 from .._tree.leaves import Path
 from .._tree.walk import Walk
 
-FALLBACK, PROVIDER = ".guarded", ".compile"
+FALLBACK, PROVIDER = ".fallback", ".compile"
 """End the names of two late addresses."""
 
 _callbacks: list[object] = []  # Numba never unloads machine code, so what it points to has to stay as well

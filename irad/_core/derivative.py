@@ -4,7 +4,7 @@ import ctypes
 import os
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -27,14 +27,15 @@ from .._runtime.link import bind, fixed_addresses, link, target_machine, vector_
 from .._runtime.threads import load_runtime
 from .._tree.leaves import Leaf, Path, leaves_of
 from ..passes import interface
+from ..passes.ad.nan_origins import NOTE, watch_values
 from ..passes.checkpoint.target import Budget, limited
 from ..passes.cpu.host import host
-from ..passes.interface import Derivative, Goal, Report, Request, Role, Runtime
-from ..passes.pipeline import Pipeline, differentiate
+from ..passes.interface import Derivative, Effect, External, Goal, ReplayPolicy, Report, Request, Role, Runtime
+from ..passes.pipeline import Pass, Pipeline, differentiate
 from ..passes.traceable import traceable
 from .extensions import EXTENSIONS
 from .modes import InPlaceMode, UnitSeed
-from .problem import Problem
+from .problem import Probe, Problem
 from .root import write_root
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -70,6 +71,7 @@ class CompiledDerivative:
     written_arguments: frozenset[int]
     compile_fallback: Callable[[], int] | None = None
     """Gives the address of the fallback."""
+    nan_sites: Sequence[object] = ()
     stored: object = None
     """Where the disk cache has it, for a caller that is cached too."""
 
@@ -107,8 +109,14 @@ def _compile(problem: Problem, outer: Level | None, has_strong_zeros: bool, is_f
         extension.refuse_checkpoints(problem, program.externals)
     if outer:
         program.set_apart("." + name)
-    if outer and problem.is_replay:
+    if (outer and problem.is_replay) or problem.probe is Probe.NAN_ORIGINS:  # the function has run before
         program.silence()
+    nan_sites: list[object] = []
+    pipeline = _pipeline_for(problem, level, program)
+    if problem.probe is Probe.NAN_ORIGINS:
+        program.externals[NOTE] = External(Effect.INERT, replay_policy=ReplayPolicy.RUNS)
+        watch = Pass("nan_origins", lambda c: watch_values(c.program, nan_sites))
+        pipeline = replace(pipeline, passes=[watch, *pipeline.passes])
     symbols = {function.name for function in program.module.functions}
     request = Request(
         name,
@@ -123,13 +131,13 @@ def _compile(problem: Problem, outer: Level | None, has_strong_zeros: bool, is_f
         follow_path=problem.options.follow_path,
     )
     original = program.module.as_bitcode() if request.may_repeat else b""
-    derivative, library = _build(program.module, request, program, problem, level, is_for_disk)
+    derivative, library = _build(program.module, request, pipeline, program, problem, level, is_for_disk)
 
     @global_compiler_lock
     def compile_fallback() -> int:
         module, again = llvm.parse_bitcode(original), replace(request, root=name + FALLBACK, goal=Goal.RUN)
         module.get_function(name).name = again.root
-        return int(_build(module, again, program, problem, level)[1].get_pointer_to_function(again.root))
+        return int(_build(module, again, pipeline, program, problem, level)[1].get_pointer_to_function(again.root))
 
     shadowed = frozenset(root.memories[number][0] for number in derivative.shadowed)
     written = frozenset(root.memories[number][:2] for number in derivative.written)
@@ -152,6 +160,7 @@ def _compile(problem: Problem, outer: Level | None, has_strong_zeros: bool, is_f
         draws=derivative.calls_foreign_code or any(symbol in symbols for symbol, _ in RANDOM_STATES),
         written_arguments=frozenset(problem.leaves[number].path[0] for number, _ in written),
         compile_fallback=compile_fallback,
+        nan_sites=nan_sites,
     )
 
 
@@ -168,7 +177,7 @@ def _mode_of(problem: Problem) -> interface.Mode:
 def _goal_of(problem: Problem, outer: Level | None, has_strong_zeros: bool) -> Goal:
     if outer:
         return Goal.TRACE
-    if problem.reports:
+    if problem.probe is Probe.TAPE_COUNTS:
         return Goal.EXPLAIN
     if (
         has_strong_zeros or problem.is_split or problem.structure or Role.DUPLICATED in problem.roles
@@ -215,17 +224,24 @@ def _uncleared(problem: Problem, level: Level, number: int) -> tuple[int, int, i
 def _pipeline_for(problem: Problem, level: Level, program: Capture) -> Pipeline:
     if level.outer:
         return traceable(program.parallel_lines)
+    lines = {} if level.structure or problem.probe is Probe.NAN_ORIGINS else program.parallel_lines
     if problem.tape_limit is None:
-        return host(vector_bytes(), {} if level.structure else program.parallel_lines)
+        return host(vector_bytes(), lines)
     load_checkpoint_runtime()
-    return limited(Budget.within(problem.tape_limit), problem.is_replay, vector_bytes(), program.parallel_lines)
+    return limited(Budget.within(problem.tape_limit), problem.is_replay, vector_bytes(), lines)
 
 
 def _build(
-    module: Any, request: Request, program: Capture, problem: Problem, level: Level, is_for_disk: bool = False
+    module: Any,
+    request: Request,
+    pipeline: Pipeline,
+    program: Capture,
+    problem: Problem,
+    level: Level,
+    is_for_disk: bool = False,
 ) -> tuple[Derivative, Any]:
     with faults_refused(source_of(problem.dispatcher)):
-        derivative = differentiate(module, request, target_machine(), _pipeline_for(problem, level, program))
+        derivative = differentiate(module, request, target_machine(), pipeline)
     if level.outer:
         library = program.around(request.root, derivative.text, level)
         library.externals |= derivative.externals

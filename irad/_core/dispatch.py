@@ -24,13 +24,13 @@ from .._capture.context import TextLibrary, written_function
 from .._capture.level import Level
 from .._compat.interrupts import safe_interrupts
 from .._errors import IradError
-from .._functions.advice import explain_call
+from .._functions.advice import explain_call, for_non_function
 from .._functions.arguments import Selector, inputs_of
 from .._functions.captured import Captured, source_of
 from .._functions.fingerprint import Uncacheable
 from .._functions.frozen import compiling_now
 from .._functions.overloads import resolve_overload
-from .._functions.pickling import make_portable
+from .._functions.pickling import RESTORERS, make_portable
 from .._functions.plain import freeze_with, home_of, notice_recompiles
 from .._functions.rule import Rule, rule_of, set_rule, source_lines
 from .._functions.tree_dispatch import TreeDispatcher
@@ -106,8 +106,7 @@ def as_dispatcher(function: Any, **options: Any) -> Any:
             f"{function!r} cannot be differentiated again. Nest the transforms without sparse=True, which can."
         )
     if not isinstance(function, python_types.FunctionType):
-        wrap = "Call it from a function of your own, such as `lambda x: np.sin(x)`, that Numba can compile."
-        advice = wrap if callable(function) else "Pass the function itself, as in irad.grad(f)(x), not its result."
+        advice = for_non_function(function)
         raise TypeError(f"expected a Python function or a Numba dispatcher, not {type(function).__name__}. {advice}")
     return home_of(function, **options)
 
@@ -121,6 +120,9 @@ def adopt_rule(dispatcher: Any, rule: Rule) -> None:
     changes_pullbacks = not earlier or replace(rule, pushforwards=earlier.pushforwards and rule.pushforwards) != earlier
     for follower in list(_followers):
         follower.notice_rule(NewRule(dispatcher, lines, changes_pullbacks))
+
+
+RESTORERS.as_dispatcher, RESTORERS.adopt_rule = as_dispatcher, adopt_rule
 
 
 def inputs_named(function: Any, wrt: Selector) -> tuple[Selection, tuple[Captured, ...]]:

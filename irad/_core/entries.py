@@ -27,15 +27,16 @@ from .._tree.leaves import Typed, gradient_type, member_of, pack
 from .cache.derivatives import cached_derivative
 from .cache.files import caching_in, folder_for
 from .cache.relocations import OVERRULED
-from .calls.call_emitter import CallEmitter
+from .calls.call_emitter import CallEmitter, inputs_of_call
 from .calls.tangent_emitter import TangentEmitter
 from .derivative import CompiledDerivative, compile_derivative
 from .dispatch import Generated, NewRule, Specialization, follow_rules, model_with
 from .flat_values import FLAT_BUFFER
 from .modes import InPlaceMode
+from .nans.check import NanCheck
 from .native import Cleanup, with_cleanup
 from .problem import Problem
-from .selection import Selection, members
+from .selection import Selection, keep_only, members
 from .tapes.cotangents import OTHER_SHAPE, flat_cotangent
 from .tapes.recorder import Recorder
 from .tapes.replayed import ReplayedRecorder
@@ -71,7 +72,7 @@ class Entry:
         with compiling_now():
             folder = (
                 None
-                if self.outer or problem.reports or problem.owner
+                if self.outer or problem.probe or problem.owner
                 else folder_for(problem.dispatcher, problem.options)
             )
             if self._compiled is not None:  # by another thread
@@ -153,16 +154,47 @@ def _data(context: Any, builder: Any, buffer: Typed) -> Any:
     return _NULL if buffer[0] == types.none else fields_of(context, builder, buffer).data
 
 
-class FusedEntry(Entry):
+class _ImmediateEntry(Entry):
+    """Its result is a pair, of the derivatives and of the function's result."""
+
+    def _sweep(
+        self, problem: Problem, derivative: CompiledDerivative, context: Any, builder: Any, *operands: Typed
+    ) -> Any:
+        raise NotImplementedError
+
+    def _emit(self, context: Any, builder: Any, *operands: Typed) -> Any:
+        sweep = partial(self._sweep, self.problem, self.derivative, context)
+        if not self.problem.options.check_nan:
+            return sweep(builder, *operands)
+        check = NanCheck(self.problem, self.derivative, self._derivatives_alone)
+        saved = check.save(context, builder, inputs_of_call(self.problem, self.outer, context, builder, operands[-1]))
+        release = partial(context.nrt.decref, builder, *saved)
+        both = with_cleanup(context, builder, self.result_type, operands, sweep, release)
+        release_both = partial(context.nrt.decref, builder, *pack(context, builder, [saved, both]))
+        check.look(context, builder, member_of(builder, both, (0,)), [*operands[:-1], saved], release_both)
+        release()
+        return both[1]
+
+    def _derivatives_alone(
+        self, problem: Problem, derivative: CompiledDerivative, context: Any, builder: Any, *operands: Typed
+    ) -> Typed:
+        both = self.result_type, self._sweep(problem, derivative, context, builder, *operands)
+        derivatives = member_of(builder, both, (0,))
+        return derivatives[0], keep_only(context, builder, derivatives, both)
+
+
+class FusedEntry(_ImmediateEntry):
     leading = 2
 
     @property
     def result_type(self) -> Any:
         return types.BaseTuple.from_types([self.problem.gradients_type, self.problem.result_type])
 
-    def _emit(self, context: Any, builder: Any, *operands: Typed) -> Any:
+    def _sweep(
+        self, problem: Problem, derivative: CompiledDerivative, context: Any, builder: Any, *operands: Typed
+    ) -> Any:
         seeds, shadows, arguments = operands
-        call = CallEmitter(self.problem, self.derivative, context, builder)
+        call = CallEmitter(problem, derivative, context, builder)
         gradients, results = call.call(arguments, _data(context, builder, seeds), shadows)
         return pack(context, builder, [gradients, member_of(builder, results, (0,))])[1]
 
@@ -183,7 +215,7 @@ class FlatFusedEntry(Entry):
         return builder.extract_value(results[1], 0)
 
 
-class TangentEntry(Entry):
+class TangentEntry(_ImmediateEntry):
     leading = 1
 
     def __init__(self, problem: Problem, outer: Level | None, result_like: Selection | None = None) -> None:
@@ -195,9 +227,11 @@ class TangentEntry(Entry):
         tangents = types.BaseTuple.from_types([gradient_type(type) for type in self.problem.outcome_types])
         return types.BaseTuple.from_types([tangents, self.problem.returned_type])
 
-    def _emit(self, context: Any, builder: Any, *operands: Typed) -> Any:
+    def _sweep(
+        self, problem: Problem, derivative: CompiledDerivative, context: Any, builder: Any, *operands: Typed
+    ) -> Any:
         tangents, arguments = operands
-        call = TangentEmitter(self.problem, self.derivative, context, builder)
+        call = TangentEmitter(problem, derivative, context, builder)
         inputs = call.inputs(arguments)
         result, buffer = call.push(inputs, tangents)
         model = self._result_like.value_in(context, builder, inputs) if self._result_like else result

@@ -26,7 +26,7 @@ from ..passes.interface import Role, Structure
 from .calls.call_emitter import count_buffered, inputs_of_call
 from .entries import Entry, FlatFusedEntry, FlatTangentEntry, ForwardEntry, FusedEntry, ReverseEntry, TangentEntry
 from .modes import GivenSeeds, InPlaceMode, ReplayMode, SplitMode, SweepMode, TangentMode, UnitSeed
-from .problem import Problem
+from .problem import Probe, Problem
 from .selection import Selection
 
 Kind = TypeVar("Kind", bound=Entry)
@@ -63,7 +63,7 @@ class Linearization:
 
     def counted(self) -> FusedEntry:
         """A new fused entry, which reports what it tapes."""
-        return FusedEntry(replace(self.problem, reports=True), self.outer)
+        return FusedEntry(replace(self.problem, probe=Probe.TAPE_COUNTS), self.outer)
 
     def tangent(self, result_like: Selection | None = None) -> TangentEntry:
         """If the result has the shapes of some inputs, as a gradient does, only its tangent is computed."""

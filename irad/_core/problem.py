@@ -1,6 +1,7 @@
 """What to differentiate: a function for some argument types, and the part that each argument plays."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from numba.core import types
@@ -14,6 +15,13 @@ from .._tree.leaves import Leaf, Path, gradient_type, has_floats, has_memory, ho
 from ..passes.interface import Role, Structure
 from .modes import GRADIENT, InPlaceMode, ReplayMode, SplitMode, SweepMode, TangentMode
 from .options import DEFAULTS, Options
+
+
+class Probe(Enum):
+    """What a derivative reports about its own run."""
+
+    TAPE_COUNTS = auto()
+    NAN_ORIGINS = auto()
 
 
 @dataclass(frozen=True)
@@ -33,8 +41,7 @@ class Problem:
     """Array leaves that are, shadow and all, an earlier leaf over again."""
     repeats: tuple[tuple[int, int], ...] = ()
     """Arguments that are an earlier one over again, and that one. They are constant, and have no leaves."""
-    reports: bool = False
-    """Whether the derivative counts what it tapes, for `explain`."""
+    probe: Probe | None = None
     options: Options = DEFAULTS
     owner: str = ""
     """The derivative that this one runs as a part of, and whose copies of the global arrays it has to read."""

@@ -32,7 +32,7 @@ _DOUBLE = ir.DoubleType()
 
 
 @dataclass
-class Root:
+class RootFunction:
     library: TextLibrary
     memories: list[tuple[int, Path, Argument]] = field(default_factory=list)
     """What each `irad.argument` stands for: a leaf by its number, and a path into it."""
@@ -51,9 +51,9 @@ def root_signature(problem: Problem) -> Any:
     return signature(types.BaseTuple.from_types(results), problem.inputs_type, addresses, *[types.voidptr] * 3)
 
 
-def write_root(problem: Problem, name: str) -> Root:
+def write_root(problem: Problem, name: str) -> RootFunction:
     with written_function(name, root_signature(problem)) as (context, builder, args):
-        root = Root(context.active_code_library)
+        root = RootFunction(context.active_code_library)
         _Writer(problem, root, context, builder).write(*args)
     return root
 
@@ -67,7 +67,7 @@ def call_function(problem: Problem, context: Any, builder: Any, inputs: Any) -> 
 
 
 class _Writer:
-    def __init__(self, problem: Problem, root: Root, context: CaptureContext, builder: Any) -> None:
+    def __init__(self, problem: Problem, root: RootFunction, context: CaptureContext, builder: Any) -> None:
         self.problem, self.root, self.context, self.builder = problem, root, context, builder
 
     def write(self, inputs: Any, shadows: Any, derivatives: Any, seeds: Any, word: Any) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from numba.core import types
 from numba.core.dispatcher import Dispatcher
 
-from .captured import current_value, outside_names
+from .captured import attached_derivatives, current_value, outside_names
 from .rule import codes_in, rule_of
 from .variant import Lifted, hidden_parameters
 
@@ -50,6 +50,9 @@ class Fingerprint:
                 self._value(member, attributes)
         elif isinstance(value, Dispatcher):
             self._dispatcher(value)
+            for name in sorted(attributes & attached_derivatives(value).keys()):
+                self._add(name)
+                self._dispatcher(getattr(value, name))
         elif isinstance(value, python_types.ModuleType):
             self._add(value.__name__)
             for name in () if _is_versioned(value.__name__) else sorted(attributes & vars(value).keys()):

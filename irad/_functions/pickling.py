@@ -23,6 +23,16 @@ Name = tuple[str, str]
 """A module, and a qualified name in it."""
 
 
+class Restorers:
+    """Making a dispatcher gives it pickling methods, and unpickling a rule makes one. So the core fills these in."""
+
+    as_dispatcher: Callable[[Any], Any]
+    adopt_rule: Callable[[Any, Rule], None]
+
+
+RESTORERS = Restorers()
+
+
 @dataclass(frozen=True)
 class Recipe:
     transform: Callable[..., Any]
@@ -69,16 +79,14 @@ def rebuild(make: Callable[[], Any]) -> Any:
 
 
 def _restore(thing: Any, state: tuple[Rule | None, dict[str, Any], dict[Name, Rule]]) -> None:
-    from .._core.dispatch import adopt_rule, as_dispatcher
-
     rule, derivatives, distant = state
     vars(thing).update(derivatives)
     if rule and rule.time > getattr(vars(thing).get("_irad_rule"), "time", 0):  # an old pickle undoes no later rule
-        adopt_rule(thing, rule)
+        RESTORERS.adopt_rule(thing, rule)
     for (module, name), rule in distant.items():
-        function = as_dispatcher(reduce(getattr, name.split("."), importlib.import_module(module)))
+        function = RESTORERS.as_dispatcher(reduce(getattr, name.split("."), importlib.import_module(module)))
         if rule_of(function) != rule:
-            adopt_rule(function, rule)
+            RESTORERS.adopt_rule(function, rule)
 
 
 def _distant_rules(function: Any) -> dict[Name, Rule]:

@@ -15,6 +15,7 @@ from ..ir.values import Value, const, number_of, zero
 from ..program import Program
 from .expand import define, expanded
 from .linearize import Slope
+from .nan_origins import watch_product
 from .products import factors_of, is_harmless, multiply
 
 _ODD = 0x9E3779B1
@@ -24,6 +25,7 @@ class Numbers:
     def __init__(self, program: Program) -> None:
         self.request = program.request
         self.has_strong_zeros = program.has_strong_zeros
+        self.nan_sites = program.nan_sites
 
     def type(self, primal: Type) -> Type:
         return primal if self.request.lanes == 1 else vector(primal, self.request.lanes)
@@ -54,7 +56,11 @@ class Numbers:
             product = reduce(partial(_traceable_product, builder), factors, amount)
         else:
             product = multiply(builder, amount, factors, self.has_strong_zeros)
-        return product if slope.gate is None else builder.select(slope.gate, product, zero(product.type))
+        if slope.gate is not None:
+            product = builder.select(slope.gate, product, zero(product.type))
+        if self.nan_sites is not None and slope.op is not None:
+            product = watch_product(builder, self.nan_sites, slope.op, amount, product)
+        return product
 
 
 def _traceable_product(builder: Builder, amount: Value, factor: Value) -> Value:

@@ -21,6 +21,7 @@ class Slope:
     factors: tuple[Value, ...]
     divisor: Value | None = None  # of the only factor
     gate: Value | None = None
+    op: Op | None = None
 
 
 def linearize(body: Region, activity: Activity, request: Request) -> dict[Op, list[Slope]]:
@@ -39,7 +40,7 @@ def linearize(body: Region, activity: Activity, request: Request) -> dict[Op, li
 def slopes_of(op: Op, builder: Builder, activity: Activity, request: Request) -> list[Slope]:
     """`op` is the builder's last operation. It may be spelled out too, to share work with its slopes."""
     start = len(builder.ops) - 1
-    slopes = [slope for slope in _slopes(op, builder, activity, request) if slope.operand in activity]
+    slopes = [replace(slope, op=op) for slope in _slopes(op, builder, activity, request) if slope.operand in activity]
     if not request.traceable:
         builder.ops[start:] = expanded(builder.ops[start:], define_beside_slopes)
     return slopes

@@ -88,7 +88,7 @@ def _fallback_address(problem: Problem, folder: str) -> int:
 
 
 def _description(problem: Problem) -> object:
-    described = replace(problem, options=replace(problem.options, cache=False))
+    described = replace(problem, options=replace(problem.options, cache=False, check_nan=False))
     own = {field.name: getattr(described, field.name) for field in fields(Problem)}
     return own | {"dispatcher": None, "argument_types": None, "captured": [each.name for each in problem.captured]}
 

@@ -40,7 +40,7 @@ from ..modes import GivenSeeds, InPlaceMode
 from ..native import call_checked, refuse_if
 from ..problem import Problem
 from ..root import root_signature
-from ..selection import members
+from ..selection import keep_only, members
 from .copies import Copies
 
 _NULL = markers.POINTER(None)
@@ -286,6 +286,25 @@ class CallEmitter:
     def _refuse_if(self, condition: Any, error: IradError) -> None:
         """Before anything has run."""
         refuse_if(self.context, self.builder, condition, error, partial(self.finish, copy_back=False))
+
+
+def replay(
+    problem: Problem, derivative: CompiledDerivative, context: Any, builder: Any, seeds: Typed, arguments: Typed
+) -> Typed:
+    """Both sweeps, for seeds without extents. A new reference to the gradients, or to their flat buffer."""
+    call, fields = CallEmitter(problem, derivative, context, builder), fields_of(context, builder, seeds)
+    count = cgutils.alloca_once_value(builder, fields.nitems)
+    if not problem.is_flat:
+        gradients, results = call.call(arguments, fields.data, tape=count)
+        context.nrt.decref(builder, *results)
+        return gradients
+    inputs = call.inputs(arguments)
+    admitted = call.admit(inputs)
+    derivatives = call.own(new_buffer(context, builder, call.count_floats(inputs)))
+    clear_array(context, builder, derivatives)
+    keep_only(context, builder, derivatives, call.run(admitted, call.accumulate_in(derivatives), fields.data, count))
+    call.finish()
+    return derivatives
 
 
 def inputs_of_call(problem: Problem, outer: Level | None, context: Any, builder: Any, arguments: Typed) -> Typed:

@@ -11,9 +11,10 @@ from ..._emit import markers
 from ..._runtime.link import late_address
 from ..._tree.leaves import Typed, member_of, pack
 from ..cache.relocations import OVERRULED
-from ..calls.call_emitter import CallEmitter
+from ..calls.call_emitter import CallEmitter, replay
 from ..derivative import CompiledDerivative
 from ..global_arrays import GlobalArrays
+from ..nans.check import NanCheck
 from ..native import Cleanup, call_python, define, with_cleanup
 from ..problem import Problem
 from ..selection import Selection, keep_only, members
@@ -38,6 +39,7 @@ class Recorder:
         self.problem, self.derivative, self.name = problem, derivative, name
         self.is_traced = derivative.level.outer is not None
         self.globals = None if self.is_traced else GlobalArrays.of(problem, derivative)
+        self.check = NanCheck(problem, derivative, replay) if problem.options.check_nan else None
 
     @property
     def saved_type(self) -> Any:
@@ -56,28 +58,35 @@ class Recorder:
 
     @property
     def _whole_type(self) -> Any:
-        return types.Tuple([self.saved_type, _OBJECT if self.globals else types.none])
+        """What a subclass saves, what a search for NaNs would start from, and the pinned global arrays."""
+        return types.Tuple([self.saved_type, self._start_type, _OBJECT if self.globals else types.none])
+
+    @property
+    def _start_type(self) -> Any:
+        return self.check.saved_type if self.check else types.none
 
     def record(self, context: Any, builder: Any, type: TapeType, chosen: Selection | None, *operands: Typed) -> Any:
         """A new reference to the result and a tape, whose pulls return the `chosen` gradients. The last operand is the
         tuple of arguments."""
         problem, pair = self.problem, types.Tuple([self.problem.result_type, self.saved_type])
+        inputs = CallEmitter(problem, self.derivative, context, builder).inputs(operands[-1])
+        nothing: Typed = types.none, context.get_dummy_value()
+        start, pinned = self.check.save(context, builder, inputs) if self.check else nothing, nothing
+        release = partial(context.nrt.decref, builder, *start)
 
         def forward(inner: Any, *given: Typed) -> Any:
             return pack(context, inner, self.run_forward(context, inner, *given))[1]
 
-        pinned: Typed = types.none, context.get_dummy_value()
         if self.globals is None:
-            both = with_cleanup(context, builder, pair, operands, forward, None)
+            both = with_cleanup(context, builder, pair, operands, forward, release if self.check else None)
         else:
             address = context.add_dynamic_addr(builder, id(self.globals), "global arrays")
             arrays = builder.ptrtoint(address, markers.I64)
             with _entered(context, builder, arrays) as leave:
-                both = with_cleanup(context, builder, pair, operands, forward, leave)
+                both = with_cleanup(context, builder, pair, operands, forward, lambda: (leave(), release()))
             pinned = _OBJECT, call_python(context, builder, arrays, "pin", _counted_reference)
         result, saved = members(builder, both)
 
-        inputs = CallEmitter(problem, self.derivative, context, builder).inputs(operands[-1])
         outputs = [member_of(builder, inputs, (position,)) for position in problem.outputs]
         marks = measure(context, builder, pack(context, builder, [result, *outputs]), problem.lanes)
         pull = None
@@ -87,7 +96,7 @@ class Recorder:
         def close(inner: Any, whole: Typed) -> None:
             self.close(inner, member_of(inner, whole, (0,)))
 
-        tape = new_tape(context, builder, type, pull, marks, pack(context, builder, [saved, pinned]), close)
+        tape = new_tape(context, builder, type, pull, marks, pack(context, builder, [saved, start, pinned]), close)
         return pack(context, builder, [result, tape])[1]
 
     def pull_traced(
@@ -112,13 +121,18 @@ class Recorder:
             fields = TapeFields(context, inner, tape, mark_count, self._whole_type)
             saved, address = member_of(inner, fields.saved, (0,)), markers.member(inner, fields.saved_address, (0,))
             gradients = self.run_reverse(context, inner, saved, address, seeds)
+            if self.check:
+                start = member_of(inner, fields.saved, (1,))
+                self.check.look(
+                    context, inner, gradients, [seeds, start], partial(context.nrt.decref, inner, *gradients)
+                )
             if chosen is None:
                 return gradients[1]
             return keep_only(context, inner, chosen.value_in(context, inner, gradients), gradients)
 
         if self.globals is None:
             return reverse(builder, tape, seeds)
-        _, pinned = member_of(builder, TapeFields(context, builder, tape, mark_count, self._whole_type).saved, (1,))
+        _, pinned = member_of(builder, TapeFields(context, builder, tape, mark_count, self._whole_type).saved, (2,))
         with _entered(
             context, builder, builder.ptrtoint(context.nrt.meminfo_data(builder, pinned), markers.I64)
         ) as leave:
