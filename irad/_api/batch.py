@@ -16,7 +16,7 @@ from .._core.problem import Problem, require_plain_inputs
 from .._core.seed_buffer import SeedBuffer, is_ignored, with_zeros
 from .._core.shadows import ShadowBuffers, assign
 from .._errors import IradError
-from .._tree.flat import as_lanes, count_floats, flatten, lanes_for, unflatten
+from .._tree.flat import as_lanes, count_floats, from_flat, lanes_for, to_flat
 from .._tree.native import from_native
 from .._tree.values import in_order_of, summed, tree_map
 from ..passes.interface import Role
@@ -73,11 +73,11 @@ class _Batch:
         problem, vectors = self._with_outputs(self.problem), []
         for each in self.directions:
             tangents = [getattr(arg, "shadow", None) for arg in each.gathered] + each.captured_shadows
-            vectors.append(flatten([self.models[n] for n in self.inputs], [tangents[n] for n in self.inputs]))
+            vectors.append(to_flat([self.models[n] for n in self.inputs], [tangents[n] for n in self.inputs]))
         result, buffer = _entry_for(problem)(as_lanes(vectors, problem.lanes).ravel(), *self.call.values)
         result, found = from_native(result), []
         for each, numbers in zip(self.directions, buffer.reshape(-1, problem.lanes).T, strict=False):
-            tangent, *finals = unflatten([result, *(self.models[n] for n in problem.outputs)], numbers) or [None]
+            tangent, *finals = from_flat([result, *(self.models[n] for n in problem.outputs)], numbers) or [None]
             for position, final in zip(problem.outputs, finals, strict=True):
                 assign(each.gathered[position].shadow, final)
             found.append(tangent)
@@ -103,7 +103,7 @@ class _Batch:
         derivatives = np.zeros((count_floats(models), problem.lanes))
         result = _entry_for(problem)(as_lanes(seeds, problem.lanes).ravel(), derivatives.ravel(), *self.call.values)
         entries = [
-            self._hand_over(each, problem, dict(zip(self.inputs, unflatten(models, numbers), strict=True)))
+            self._hand_over(each, problem, dict(zip(self.inputs, from_flat(models, numbers), strict=True)))
             for each, numbers in zip(self.directions, derivatives.T, strict=False)
         ]
         by_argument = zip(*entries, strict=True)

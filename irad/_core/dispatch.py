@@ -246,6 +246,8 @@ class Transformed(Generated):
         super().__init__(model, nogil=bool(function.targetoptions.get("nogil")))
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if self._layouts and not keywords and (call := self.shortcut(args)):
+            return call(*args)
         require_native_order((*args, *keywords.values()) if keywords else args)
         try:
             return Dispatcher.__call__(self, *args, **keywords)

@@ -111,7 +111,7 @@ def refusing_to_pickle() -> Iterator[None]:
 def _unpickled(data: bytes) -> Any:
     try:
         return pickle.loads(data)
-    except (AttributeError, ImportError):  # it names a class that the program no longer has
+    except Exception:  # it may name a class that the program no longer has, or has changed
         return None
 
 

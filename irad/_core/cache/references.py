@@ -8,7 +8,8 @@ from typing import Any
 from numba.core import serialize, types
 from numba.core.dispatcher import Dispatcher
 
-from ..._functions.fingerprint import Fingerprint, own_name
+from ..._functions.fingerprint import Fingerprint, Uncacheable, own_name
+from ..tapes.tape import TapeType
 from .files import refusing_to_pickle
 
 
@@ -17,6 +18,8 @@ def dumps(thing: object, fingerprint: Fingerprint) -> bytes:
 
     class Pickler(serialize.NumbaPickler):
         def persistent_id(self, part: object) -> object:
+            if isinstance(part, TapeType):
+                raise Uncacheable("it passes a pullback to a derivative")
             if isinstance(part, types.Dispatcher):
                 return "type", part.dispatcher
             if id(part) in places:

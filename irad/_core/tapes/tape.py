@@ -45,6 +45,10 @@ class TapeType(types.Type):
     def pull_signature(self) -> Any:
         return self.gradients(self, FLAT_BUFFER)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In another process it is a type that nothing has, so that no cache offers code for it."""
+        return types.Opaque, (self.name,)
+
     def box(self, handle: Any) -> "BoxedTape":
         return BoxedTape(self, handle)
 
@@ -79,7 +83,7 @@ class TapeModel(models.StructModel):
 @box(TapeType)
 def box_tape(type: TapeType, value: Any, c: Any) -> Any:
     handle = c.box(_HANDLE, c.builder.extract_value(value, 0))
-    tape = c.pyapi.call_function_objargs(c.env_manager.read_const(c.env_manager.add_const(type.box)), [handle])
+    tape = c.pyapi.call_method(c.env_manager.read_const(c.env_manager.add_const(type)), "box", [handle])
     c.pyapi.decref(handle)
     return tape
 
