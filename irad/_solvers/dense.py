@@ -15,7 +15,9 @@ def eliminate(work: Any, solution: Any, epsilon: float) -> bool:
     it is lost in the terms that were subtracted to form it, which no scaling of rows or columns changes.
     """
     n = solution.size
-    bulk, rows, columns = n * n, 2 * n * n, 2 * n * n + n
+    bulk = n * n
+    rows = 2 * n * n
+    columns = 2 * n * n + n
     for place in range(n * n):
         work[bulk + place] = abs(work[place])
 

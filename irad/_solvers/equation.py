@@ -29,11 +29,11 @@ from .._tree.leaves import (
 from .faults import Fault, refusal_for
 from .vectors import ARRAY, Refill
 
-_equations: dict[object, "Equation"] = {}
+_equations: dict[object, "RootEquation"] = {}
 """Numba never unloads the code that was compiled for one, so it stays too."""
 
 
-class Posed(NamedTuple):
+class RootProblem(NamedTuple):
     """All that an equation is made from."""
 
     solver: Any
@@ -44,25 +44,25 @@ class Posed(NamedTuple):
     result_type: Any
 
 
-def equation_of(posed: Posed) -> "Equation":
-    name, root = posed.solver.__name__, posed.root
-    given = [*posed.argument_types, posed.result_type]
+def equation_of(problem: RootProblem) -> "RootEquation":
+    name, root = problem.solver.__name__, problem.root
+    given = [*problem.argument_types, problem.result_type]
     residual = CompiledPart.of(root.residual, given, f"the residual of {name}")
     given += [residual.result_type, types.boolean]
     linear_solver = root.solve and CompiledPart.of(root.solve, given, f"the linear solver of {name}")
     # A part that is a plain function has another overload once its variables have changed.
-    key = posed, tuple(part.overload.library for part in (residual, linear_solver) if part)
+    key = problem, tuple(part.overload.library for part in (residual, linear_solver) if part)
     if key not in _equations:
-        _equations[key] = Equation(posed, residual, linear_solver)
+        _equations[key] = RootEquation(problem, residual, linear_solver)
     return _equations[key]
 
 
-class Equation:
+class RootEquation:
     """F(args, result) = 0. `args` are as on entry to the solver, from `pack_arguments`."""
 
-    def __init__(self, posed: Posed, residual: CompiledPart, linear_solver: CompiledPart | None) -> None:
-        self.posed, self.residual, self.linear_solver = posed, residual, linear_solver
-        self.solver, self.outputs, self.root, _, result_type = posed
+    def __init__(self, problem: RootProblem, residual: CompiledPart, linear_solver: CompiledPart | None) -> None:
+        self.problem, self.residual, self.linear_solver = problem, residual, linear_solver
+        self.solver, self.outputs, self.root, _, result_type = problem
         self._require_plain_residual()
         self.unknowns = list(paths_not_left_out(result_type, residual.result_type))
         """The paths of the result's leaves that the equation determines."""
@@ -123,7 +123,7 @@ class Equation:
 class JacobianType(types.Type):  # type: ignore[misc]
     """The Jacobian of an equation in its unknowns, or its transpose. A value holds nothing: the type says it all."""
 
-    def __init__(self, name: str, equation: Equation, is_transposed: bool) -> None:
+    def __init__(self, name: str, equation: RootEquation, is_transposed: bool) -> None:
         self.equation, self.is_transposed = equation, is_transposed
         super().__init__(f"{'transposed' if is_transposed else 'jacobian'}_{name}")
 
@@ -135,16 +135,16 @@ class JacobianType(types.Type):  # type: ignore[misc]
     @property
     def cache_key(self) -> object:
         """The same in every process. With `users_code`, it is all that the compiled code depends on."""
-        solver, outputs, root, argument_types, result_type = self.equation.posed
+        solver, outputs, root, argument_types, result_type = self.equation.problem
         options = outputs, root.is_symmetric, root.solve is None
         return self.is_transposed, solver.__name__, options, repr(argument_types), repr(result_type)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _jacobian_of, (self.equation.posed, self.is_transposed)
+        return _jacobian_of, (self.equation.problem, self.is_transposed)
 
 
-def _jacobian_of(posed: Posed, is_transposed: bool) -> JacobianType:
-    equation = equation_of(posed)
+def _jacobian_of(problem: RootProblem, is_transposed: bool) -> JacobianType:
+    equation = equation_of(problem)
     return equation.transposed if is_transposed else equation.jacobian
 
 

@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 from .._emit import markers
 from .._tree.arrays import allocate_like, clear_array, fields_of
 from .._tree.leaves import Typed
-from .equation import Equation, JacobianType
+from .equation import RootEquation, JacobianType
 from .faults import Fault
 from .vectors import ARRAY
 
@@ -18,7 +18,7 @@ def typed(sig: Any, values: Sequence[Any]) -> list[Typed]:
     return list(zip(sig.args, values, strict=True))
 
 
-def refuse_if(context: Any, builder: Any, condition: Any, equation: Equation, fault: Fault) -> None:
+def refuse_if(context: Any, builder: Any, condition: Any, equation: RootEquation, fault: Fault) -> None:
     markers.raise_if(context, builder, condition, equation.refusal_for(fault))
 
 

@@ -23,7 +23,7 @@ from .._emit import markers
 from .._tree.arrays import copy_into, fields_of
 from .._tree.leaves import Typed, has_floats, insert, leaves_of, map_leaves, member_of, with_default
 from .._tree.strided import copy_if
-from .equation import Equation, Posed, equation_of, pack_arguments
+from .equation import RootEquation, RootProblem, equation_of, pack_arguments
 from .steps import correction
 from .vectors import Overwrite, StopInPlace, StoppedCopy, data_of, subtract_from, to_vector
 
@@ -43,7 +43,7 @@ def write_root_call(callee: Callee) -> None:
         raise callee.refusal("this solver returns no floats", "Name the arguments that it writes in out=.")
 
     argument_types = tuple(type for type, _ in on_entry)
-    equation = equation_of(Posed(callee.compiled.py_func, callee.rule.outputs, root, argument_types, result[0]))
+    equation = equation_of(RootProblem(callee.compiled.py_func, callee.rule.outputs, root, argument_types, result[0]))
     answer = map_leaves(context, builder, result, lambda leaf: _constant_copy(callee, leaf))
     unknowns = to_vector(context, builder, equation.unknowns_in(builder, answer), equation.vector_type)
     for _ in callee.levels:
@@ -89,7 +89,7 @@ def _constant_copy(callee: Callee, leaf: Typed) -> Typed:
     return private_copy(callee.context, callee.builder, leaf)
 
 
-def _stepped(callee: Callee, equation: Equation, args: Typed, answer: Typed, unknowns: Typed) -> Typed:
+def _stepped(callee: Callee, equation: RootEquation, args: Typed, answer: Typed, unknowns: Typed) -> Typed:
     """An array of unknowns is changed in place."""
     context, builder = callee.context, callee.builder
     tree = equation.evaluate(context, builder, args, answer, data_of(context, builder, unknowns))
@@ -102,7 +102,7 @@ def _stepped(callee: Callee, equation: Equation, args: Typed, answer: Typed, unk
     return unknowns
 
 
-def _with_output_returned(callee: Callee, equation: Equation, result: Typed, returned: ReturnedOutput) -> Typed:
+def _with_output_returned(callee: Callee, equation: RootEquation, result: Typed, returned: ReturnedOutput) -> Typed:
     """Where the solver has returned an `out` array, so does this. The residual may name it in either place."""
     context, builder, output = callee.context, callee.builder, returned.output.part
     path = (0, *returned.path)

@@ -18,7 +18,7 @@ from .._tree.arrays import contiguous_copy, fields_of
 from .._tree.clone import clone
 from .._tree.leaves import Typed, member_of
 from .dense import eliminate
-from .equation import Equation, JacobianType, paths_not_left_out, unpack_arguments
+from .equation import RootEquation, JacobianType, paths_not_left_out, unpack_arguments
 from .faults import Fault
 from .jacobian import refuse_if, typed, zero_vector
 from .large import solve_in_python
@@ -49,7 +49,7 @@ def solve(typing_context: Any, jacobian: JacobianType, args: Any, answer: Any, r
 class _Solve:
     def __init__(self, context: Any, builder: Any, jacobian: Typed, args: Typed, answer: Typed) -> None:
         self.context, self.builder = context, builder
-        self.equation: Equation = jacobian[0].equation
+        self.equation: RootEquation = jacobian[0].equation
         self.is_transposed: bool = jacobian[0].is_transposed
         self.args, self.answer = args, answer
         self.unknowns = to_vector(

@@ -67,19 +67,19 @@ class _Gather(FlatCursor):
         return value
 
 
-class _Writer(Walk):
+class _StoringWalk(Walk):
     def write(self, value: Any, address: Any) -> None:
         self.builder.store(value, address, align=1)
 
 
-class _Copier(_Writer):
+class _Copier(_StoringWalk):
     """Writes to new arrays, and so makes a new reference of a tree whose floats are in numbers and arrays."""
 
     def enter(self, type: Any, value: Any, path: Path) -> Any:
         return allocate_like(self.context, self.builder, (type, value))[1] if has_floats(type) else value
 
 
-class Overwrite(FlatCursor, _Writer):
+class Overwrite(FlatCursor, _StoringWalk):
     """Replaces the floats of a tree by those of a vector."""
 
     def scalar(self, value: Any) -> Any:
@@ -90,7 +90,7 @@ class Refill(Overwrite, _Copier):
     """A new tree of the same shape, with the floats of a vector."""
 
 
-class StopInPlace(_Writer):
+class StopInPlace(_StoringWalk):
     def scalar(self, value: Any) -> Any:
         return markers.math(self.builder, "stop", value)
 

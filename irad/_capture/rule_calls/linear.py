@@ -45,7 +45,8 @@ class LateLinearization:
     """
 
     def __init__(self, rule: Any, argument_types: tuple[Any, ...], returned_type: Any, owner: str) -> None:
-        self.name, self.rule = f"rule.{uuid.uuid4().hex}", rule
+        self.name = f"rule.{uuid.uuid4().hex}"
+        self.rule = rule
         self.signature = types.BaseTuple.from_types([returned_type, gradient_type(returned_type)])(*argument_types)
         bind_fallback(self.name, partial(_address, rule, self.signature, [*_under_way], owner))
 

@@ -106,7 +106,9 @@ class _FullChecksum(EverySlot, Checksum):
         return value
 
     def _follow(self, type: Any, node: Any) -> None:
-        context, module, sig = self.context, self.builder.module, types.int64(type, _ADDRESSES)
+        context = self.context
+        module = self.builder.module
+        sig = types.int64(type, _ADDRESSES)
         if type not in self.followers:
             function_type = context.call_conv.get_function_type(sig.return_type, sig.args)
             function = self.followers[type] = ir.Function(module, function_type, module.get_unique_name("follow"))
@@ -119,9 +121,11 @@ class _FullChecksum(EverySlot, Checksum):
         )
 
     def _write_follower(self, type: Any, function: Any) -> None:
-        context, builder = self.context, ir.IRBuilder(function.append_basic_block())
+        context = self.context
+        builder = ir.IRBuilder(function.append_basic_block())
         node, visited = context.call_conv.decode_arguments(builder, (type, _ADDRESSES), function)
-        walk, is_new = _FullChecksum(context, builder, visited, self.followers), cgutils.true_bit
+        walk = _FullChecksum(context, builder, visited, self.followers)
+        is_new = cgutils.true_bit
         for _, handle in context.nrt.get_meminfos(builder, type, node)[:1]:
             details = [visited, builder.ptrtoint(handle, markers.I64)]
             is_new = context.compile_internal(builder, _is_first_visit, types.boolean(_ADDRESSES, types.int64), details)
@@ -183,7 +187,7 @@ def full_checksum(context: Any, builder: Any, part: Typed) -> Any:
     return context.outline(builder, types.int64, [part[1]], emit, [], ReplayPolicy.RUNS)
 
 
-class Scatter(Walk):
+class Scrambler(Walk):
     """A walk that overwrites floats, and has numbers at hand that follow no pattern."""
 
     def __init__(self, context: Any, builder: Any) -> None:

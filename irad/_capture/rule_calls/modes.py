@@ -16,16 +16,17 @@ from .seeds import Seeds
 
 
 def writer_for(level: Level) -> type[RuleWriter]:
-    return _Dependence if level.structure else _Pushforward if level.forward else _Pullback
+    return _DependenceWriter if level.structure else _PushforwardWriter if level.forward else _PullbackWriter
 
 
-class _Pullback(RuleWriter):
+class _PullbackWriter(RuleWriter):
     decorator = "defvjp"
 
     def write_lane(self) -> None:
         context, builder, rules = self.context, self.builder, self.site.rule.pullbacks
         self.require_rules(rules)
-        outputs, type = self.shadows_of(None), gradient_type(self.seen[self.count][0])
+        outputs = self.shadows_of(None)
+        type = gradient_type(self.seen[self.count][0])
         self.held.append(cotangent := (type, assemble(context, builder, type, lambda p: outputs[p].read(self.lane))))
         for shadow in outputs.values():  # the call overwrote them
             shadow.clear(self.lane)
@@ -63,7 +64,7 @@ class _Pullback(RuleWriter):
         raise self.refusal(f"returns {type}", advice)
 
 
-class _Pushforward(RuleWriter):
+class _PushforwardWriter(RuleWriter):
     decorator = "defjvp"
 
     def write_lane(self) -> None:
@@ -98,7 +99,7 @@ class _Pushforward(RuleWriter):
         return types.none, context.get_dummy_value()
 
 
-class _Dependence(RuleWriter):
+class _DependenceWriter(RuleWriter):
     """For all that is known, each float of the result depends on each float of the arguments."""
 
     def write_lane(self) -> None:

@@ -62,7 +62,8 @@ class RuleSite:
     symbols: dict[tuple[tuple[bool, ...], Location | None], str] = field(default_factory=dict)
 
     def __call__(self, marker: Op, sweep: Sweep) -> None:
-        values, memories = marker.args[1 : 1 + len(self.value_types)], marker.args[1 + len(self.value_types) :]
+        values = marker.args[1 : 1 + len(self.value_types)]
+        memories = marker.args[1 + len(self.value_types) :]
         shadows = [sweep.shadow(pointer) for pointer in memories[: len(self.targets)]]
         active = tuple(shadow is not None for shadow in shadows)
         key = active, marker.location if any(isinstance(state, Overlap) for state in self.states) else None
@@ -193,7 +194,8 @@ class RuleWriter:
         self._check_links()
 
     def _refuse_uncopied(self, dispatcher: Any, overload: Any) -> None:
-        real, kinds = self.site.real, [type for type, _ in self.seen[: self.count]]
+        real = self.site.real
+        kinds = [type for type, _ in self.seen[: self.count]]
         for position, leaf in [(n, leaf) for n, type in enumerate(kinds) for leaf in leaves_of(type, self.names[n])]:
             is_used = uses_argument(dispatcher, position)
             if is_used and holds(leaf.type, types.IteratorType):
@@ -217,7 +219,9 @@ class RuleWriter:
                 self.refuse_if(self.builder.icmp_signed("!=", now, before), problem, advice)
 
     def _random_states(self, overload: Any) -> dict[EntryState, Typed]:
-        context, builder, drawn = self.context, self.builder, thread_states_of(overload)
+        context = self.context
+        builder = self.builder
+        drawn = thread_states_of(overload)
         if {*draws_by_name(overload)} & {*draws_by_name(self.site.real)} - self.on_entry.keys():
             advice = "Draw in the rule itself. " + _SAVE_IT
             raise self.refusal("draws random numbers, in code where irad did not look for that", advice)
@@ -254,7 +258,10 @@ class RuleWriter:
                     self._add(shadow, [each[receiver] for each in parts], path, merge)
 
     def _add(self, shadow: RuleShadow, givens: list[Typed], path: Path, merge: Callable[..., Any]) -> None:
-        context, builder, target, type = self.context, self.builder, shadow.target, givens[0][0]
+        context = self.context
+        builder = self.builder
+        target = shadow.target
+        type = givens[0][0]
         name = target.name if target.position is None else f"`{target.name}`"
         if type == types.none:
             return

@@ -1,6 +1,6 @@
 """Checks a call whose `out` arrays overlap its other arguments.
 
-A rule gets separate copies, so it gives the derivative of the call on arrays that lie apart. That is this call's too if
+A rule gets separate copies, so it gives the derivative of the call on separate arrays. That is this call's too if
 the overlap makes no difference, as when each entry is read before it is written. So the function runs both ways, at the
 point and at one nearby: on an array of ones, a copy that tramples its source ends as one that does not.
 """
@@ -18,7 +18,7 @@ from ..._emit.overlap import Layout, may_overlap_itself
 from ..._tree.arrays import contiguous_copy, copy_into
 from ..._tree.leaves import Typed, extract, leaves_of, map_leaves
 from ...passes.interface import ReplayPolicy
-from .memory import Scatter, digest_of, private_copy, shares_memory, shares_with
+from .memory import Scrambler, digest_of, private_copy, shares_memory, shares_with
 from .real import RealCall
 from .state import Overlap
 
@@ -48,7 +48,7 @@ def harmful_overlaps(real: RealCall) -> dict[Overlap, Typed]:
     matters = cgutils.alloca_once_value(builder, cgutils.true_bit)
     effect = "irad cannot try out what difference that makes to a function with effects"
     if real.replay is ReplayPolicy.RUNS:
-        effect = "the result depends on that, while the rule is for arrays that lie apart"
+        effect = "the result depends on that, while the rule is for separate arrays"
         with cgutils.if_unlikely(builder, reduce(builder.or_, (condition for _, _, condition in overlaps))):
             builder.store(builder.not_(_try_out_unseen(real)), matters)
     problem = "the function that is called here has a rule, and writes `{}`, which shares memory with {}; {}"
@@ -116,7 +116,7 @@ def _outcome(context: Any, builder: Any, args: list[Typed], outputs: Sequence[in
     return builder.load(outcome)
 
 
-class _Mover(Scatter):
+class _Mover(Scrambler):
     """Moves each float a little towards zero, and a zero upwards, which leaves most domains alone."""
 
     def __init__(self, context: Any, builder: Any, step: Any, written: list[Typed]) -> None:

@@ -42,7 +42,8 @@ class RealCall:
         return ReplayPolicy.DRAWS_UNSEEN if draws else ReplayPolicy.RUNS
 
     def _resolve_forward(self) -> Any:
-        callee, location = self.callee, definition_of(self.forward and self.forward.py_func)
+        callee = self.callee
+        location = definition_of(self.forward and self.forward.py_func)
         overload = resolve_overload(self.forward, tuple(type for type, _ in callee.args))
         type = overload.signature.return_type
         if not (isinstance(type, types.BaseTuple) and len(type) == 2):

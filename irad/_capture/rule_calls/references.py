@@ -31,7 +31,9 @@ class References(EverySlot):
         markers.note_store(self.builder, markers.raw(self.builder, pointer), self.cell)
 
     def add_global(self, array: Any) -> None:
-        context, builder, type = self.context, self.builder, typeof(array).copy(readonly=True)
+        context = self.context
+        builder = self.builder
+        type = typeof(array).copy(readonly=True)
         self.add(fields_of(context, builder, (type, context.make_constant_array(builder, type, array))).data)
 
     def visit(self, type: Any, value: Any, path: Path = ()) -> Any:
@@ -55,7 +57,8 @@ class References(EverySlot):
 def written_pointers(context: Any, compiled: Any) -> set[int]:
     """The positions of the pointers through which LLVM has not proved that a compiled function only reads."""
     function = compiled.library._get_module_for_linking().get_function(compiled.fndesc.llvm_func_name)
-    parameters, found = iter(list(function.arguments)[2:]), set()
+    parameters = iter(list(function.arguments)[2:])
+    found = set()
     for position, type in enumerate(compiled.signature.args):
         for leaf in leaves_of(type, ""):
             own = [next(parameters) for _ in context.get_arg_packer([leaf.type]).argument_types]

@@ -17,7 +17,7 @@ from ..._runtime.link import late_address
 from ..._tree.leaves import Typed, has_floats, member_of, pack
 from ..fallback import FALLBACK, PROVIDER
 from .linear import LateLinearization, linearize_for
-from .memory import Scatter, private_copy
+from .memory import Scrambler, private_copy
 from .native import RuleWriter
 from .search import any_float, is_nan, is_nonzero, is_not_finite, is_zero
 
@@ -31,7 +31,9 @@ _UNEXPLAINED_NAN = (
 class Seeds:
     def __init__(self, writer: RuleWriter, seeds: list[Typed], after: list[Typed]) -> None:
         self.writer, self.context, self.builder = writer, writer.context, writer.builder
-        self.before, self.seeds, self.after = writer.seen[: writer.count + 1], seeds, after
+        self.before = writer.seen[: writer.count + 1]
+        self.seeds = seeds
+        self.after = after
         self.outer = writer.site.level.outer
         self.has_nonzero = self._any(seeds, is_nonzero)
 
@@ -133,7 +135,8 @@ class Seeds:
     @contextmanager
     def _grouped(self) -> Iterator[list[Typed]]:
         """The arguments of the rule's derivative."""
-        start, end = len(self.before), len(self.before) + len(self.seeds)
+        start = len(self.before)
+        end = len(self.before) + len(self.seeds)
         with (
             self._changed(lambda seed, number: number) as point,
             self.writer.as_on_entry(self.rule, [*self.before, *point, *self.after]) as copies,
@@ -160,7 +163,7 @@ class Seeds:
         return any_float(self.context, self.builder, values, test)
 
 
-class _Change(Scatter):
+class _Change(Scrambler):
     def __init__(self, context: Any, builder: Any, change: Callable[[Any, Any], Any]) -> None:
         super().__init__(context, builder)
         self.change = change

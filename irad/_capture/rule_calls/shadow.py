@@ -34,7 +34,8 @@ class RuleShadow:
     ) -> None:
         """Without an address, the shadow is zero."""
         self.context, self.builder, self.target, self.primal, self.lanes = context, builder, target, primal, lanes
-        self.address, self.element = address, context.get_value_type(target.dtype)
+        self.address = address
+        self.element = context.get_value_type(target.dtype)
         if target.is_array and address:
             array = fields_of(context, builder, primal)
             array.data = builder.bitcast(address, array.data.type)

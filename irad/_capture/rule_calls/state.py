@@ -110,7 +110,8 @@ def uses_argument(dispatcher: Any, position: int) -> bool:
     code = dispatcher.py_func.__code__
     if position >= code.co_argcount:
         return bool(code.co_flags & inspect.CO_VARARGS)
-    name, steps = code.co_varnames[position], dis.get_instructions(code)
+    name = code.co_varnames[position]
+    steps = dis.get_instructions(code)
     loaded = (step.argval for step in steps if "LOAD_FAST" in step.opname)
     return name in code.co_cellvars or any(name in (each if isinstance(each, tuple) else (each,)) for each in loaded)
 
@@ -126,6 +127,7 @@ def may_draw(rules: Iterable[Any], argument_types: list[Any]) -> bool:
 
 
 def bytes_at(context: Any, builder: Any, address: Any, size: Any) -> Typed:
-    array, one = context.make_array(_BYTES)(context, builder), markers.I64(1)
+    array = context.make_array(_BYTES)(context, builder)
+    one = markers.I64(1)
     populate_array(array, markers.raw(builder, address), [size], [one], one, meminfo=None)
     return _BYTES, array._getvalue()

@@ -34,7 +34,11 @@ def _from_factors(p: Any, roots: Any, i: int, slope: complex, rounding: float) -
 @jit
 def _root_slopes(site: int, p: Any, roots: Any, i: int) -> Any:
     """A simple root r of p moves by -r**k / p'(r) with the coefficient of x**k."""
-    root, value, slope, value_bound, slope_bound = roots[i], 0j, 0j, 0.0, 0.0
+    root = roots[i]
+    value = 0j
+    slope = 0j
+    value_bound = 0.0
+    slope_bound = 0.0
     for coefficient in p:
         value, slope = value * root + coefficient, slope * root + value
         value_bound, slope_bound = value_bound * abs(root) + abs(coefficient), slope_bound * abs(root) + value_bound
@@ -46,7 +50,8 @@ def _root_slopes(site: int, p: Any, roots: Any, i: int) -> Any:
             site,
         )
     slope = _from_factors(p, roots, i, slope, noise * noise * p.size * slope_bound)
-    slopes, term = np.empty(p.size, np.complex128), -1 / slope
+    slopes = np.empty(p.size, np.complex128)
+    term = -1 / slope
     for k in range(p.size):
         slopes[p.size - 1 - k], term = term, term * root
     return slopes
@@ -93,10 +98,8 @@ constant_in(_trimming, "kept")
 
 @overrides(polyutils.trimseq, when=lambda sig: isinstance(sig.args[0], types.Array))
 def _trim(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
-    kept, check = (
-        original(context, builder, sig, args),
-        signature(types.float64, types.intp, *sig.args, sig.return_type),
-    )
+    kept = original(context, builder, sig, args)
+    check = signature(types.float64, types.intp, *sig.args, sig.return_type)
     count_as_result(
         context, builder, call_dispatcher(context, builder, _trimming, check, [site_of(builder), *args, kept])
     )

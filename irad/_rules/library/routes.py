@@ -68,7 +68,8 @@ def replaces(*keys: object) -> Callable[[Any], Any]:
         @overrides(*keys)
         def _(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
             if function.__code__.co_varnames[0] == "site":
-                sig, args = signature(sig.return_type, types.intp, *sig.args), [site_of(builder), *args]
+                sig = signature(sig.return_type, types.intp, *sig.args)
+                args = [site_of(builder), *args]
             return call_dispatcher(context, builder, dispatcher, sig, args)
 
         return dispatcher
@@ -183,7 +184,8 @@ def tripwire(context: Any, builder: Any, sources: Sequence[Any], problem: str, a
     def refuse(marker: Op, sweep: Sweep) -> None:
         raise Refusal(problem, advice, marker.location)
 
-    name, slot = f"irad.rule.tripwire.{next(_serial_numbers)}", cgutils.alloca_once_value(builder, ir.DoubleType()(0))
+    name = f"irad.rule.tripwire.{next(_serial_numbers)}"
+    slot = cgutils.alloca_once_value(builder, ir.DoubleType()(0))
     parts = [extract(builder, source, path) for source in sources for path, _ in markers.scalars(source.type)]
     markers.call(builder, name, [markers.raw(builder, slot), *parts])
     context.active_code_library.externals[name] = External(

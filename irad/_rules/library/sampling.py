@@ -52,12 +52,12 @@ _DISCRETE = ("binomial", "geometric", "logseries", "negative_binomial", "poisson
 def _continuous(
     what: str, positions: tuple[int, ...], original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]
 ) -> Any:
-    guarded = list(args)
+    wired = list(args)
     for position in positions:
         if isinstance(sig.args[position], types.Float):
             wire = tripwire(context, builder, [args[position]], f"the derivative passes through {what}", _ADVICE)
-            guarded[position] = depending_on(context, builder, args[position], wire)
-    return original(context, builder, sig, guarded)
+            wired[position] = depending_on(context, builder, args[position], wire)
+    return original(context, builder, sig, wired)
 
 
 def _discrete(name: str, original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:

@@ -57,7 +57,8 @@ def conjugate_gradients(product: Product, rhs: Vector, progress: Progress) -> Ve
     while True:
         image = product(direction)
         step = square / (direction @ image)
-        previous, square = square, _combine(residual, 1.0, image, -step)
+        previous = square
+        square = _combine(residual, 1.0, image, -step)
         _combine(solution, 1.0, direction, step)
         if progress.is_over(np.sqrt(square)):
             return solution
@@ -82,7 +83,8 @@ def bicgstab(product: Product, rhs: Vector, progress: Progress) -> Vector:
         _combine(solution, 1.0, residual, weight)
         if progress.is_over(np.sqrt(_combine(residual, 1.0, smoothed, -weight))):
             return solution
-        previous, overlap = overlap, shadow @ residual
+        previous = overlap
+        overlap = shadow @ residual
         _combine(direction, 1.0, image, -weight)
         _combine(direction, (overlap / previous) * (step / weight), residual, 1.0)
 
@@ -98,7 +100,8 @@ def gmres(product: Product, rhs: Vector, progress: Progress) -> Vector:
         solution += correction
         if is_over:
             return solution
-        previous, residual = residual, rhs - product(solution)
+        previous = residual
+        residual = rhs - product(solution)
         if not norm(residual) < 0.95 * norm(previous):
             return solution
 

@@ -22,7 +22,8 @@ class Stencil:
     """Entry j of each diagonal is in column j, and an offset is a column minus its row."""
 
     def __init__(self, diagonals: Vector, offsets: list[int], epsilon: float) -> None:
-        self.diagonals, self.offsets = diagonals, np.array(offsets)
+        self.diagonals = diagonals
+        self.offsets = np.array(offsets)
         self._tolerance = epsilon**0.8
 
     def product(self, vector: Vector) -> Vector:

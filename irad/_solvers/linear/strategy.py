@@ -34,7 +34,7 @@ class _Findings:
 
     signature: Vector
     factors: Factors | None = None
-    stencil: tuple[Stencil, "_Solver"] | None = None
+    stencil: tuple[Stencil, "_Strategy"] | None = None
     is_regular: bool = False
 
 
@@ -63,7 +63,7 @@ def solve_linear(
         findings = _last.pop(is_transposed, None)  # no other thread gets them meanwhile
         if findings is None or not np.array_equal(findings.signature, system.signature):
             findings = _Findings(system.signature)
-        solver = _Solver(system, findings)
+        solver = _Strategy(system, findings)
         solution = solver.solve(rhs / scale)
         # Where a singular system has solutions at all, they give the same gradient, but each another tangent.
         if not is_transposed:
@@ -73,7 +73,7 @@ def solve_linear(
         return solution
 
 
-class _Solver:
+class _Strategy:
     def __init__(self, system: System, findings: _Findings, stored: Stencil | None = None) -> None:
         """`stored` is the system's matrix, if that is what its products come from."""
         self.system, self.findings, self.stored = system, findings, stored
@@ -105,7 +105,7 @@ class _Solver:
             if (stencil := recover_stencil(system)) is None:
                 return None
             stored = System(stencil.product, system.size, system.epsilon, system.is_said_symmetric)
-            findings.stencil = stencil, _Solver(stored, _Findings(stored.signature), stencil)
+            findings.stencil = stencil, _Strategy(stored, _Findings(stored.signature), stencil)
         stencil, solver = findings.stencil
         try:
             solution = solver.solve(rhs)

@@ -85,7 +85,8 @@ def conjugate_like(typing_context: Any, array: Any, model: Any) -> Any:
         views = [(each[0], fields_of(context, builder, each)) for each in (source, target)]
         with cgutils.loop_nest(builder, common, cgutils.intp_t) as index:
             start, end = (cgutils.get_item_pointer(context, builder, *view, index) for view in views)
-            value, value_type = context.unpack_value(builder, array.dtype, start), array.dtype
+            value = context.unpack_value(builder, array.dtype, start)
+            value_type = array.dtype
             if isinstance(value_type, types.Complex):
                 number = context.make_complex(builder, value_type, value)
                 number.imag = builder.fneg(number.imag)

@@ -42,7 +42,9 @@ def _scale(array: Any, axis: int, start: int, stop: int, factor: float) -> None:
 def of_complex_transform(along: Any, is_one_dimensional: bool) -> Any:
     @jit_inner
     def transpose(cotangent: Any, x: Any, options: Any, hints: Any) -> Any:
-        given_lengths, given_axes, norm = options[0], options[1], options[2]
+        given_lengths = options[0]
+        given_axes = options[1]
+        norm = options[2]
         lengths, axes = _steps(x, integers(given_lengths), integers(given_axes), is_one_dimensional)
         spectrum = conjugate_like(cotangent, cotangent)
         for step in range(axes.size):
@@ -56,7 +58,9 @@ def of_complex_transform(along: Any, is_one_dimensional: bool) -> Any:
 def of_real_input(along: Any, to_real: Any, is_one_dimensional: bool) -> Any:
     @jit_inner
     def transpose(cotangent: Any, x: Any, options: Any, hints: Any) -> Any:
-        given_lengths, given_axes, norm = options[0], options[1], options[2]
+        given_lengths = options[0]
+        given_axes = options[1]
+        norm = options[2]
         lengths, axes = _steps(x, integers(given_lengths), integers(given_axes), is_one_dimensional)
         spectrum = conjugate_like(cotangent, cotangent)
         for step in range(axes.size - 1):
@@ -71,7 +75,9 @@ def of_real_input(along: Any, to_real: Any, is_one_dimensional: bool) -> Any:
 def of_real_output(along: Any, from_real: Any, is_one_dimensional: bool) -> Any:
     @jit_inner
     def transpose(cotangent: Any, x: Any, options: Any, hints: Any) -> Any:
-        given_lengths, given_axes, norm = options[0], options[1], options[2]
+        given_lengths = options[0]
+        given_axes = options[1]
+        norm = options[2]
         lengths, axes = _steps(x, integers(given_lengths), integers(given_axes), is_one_dimensional)
         length = cotangent.shape[axes[-1]]
         spectrum = from_real(conjugate_like(cotangent, cotangent), length, axes[-1], norm)
@@ -92,7 +98,10 @@ def of_trigonometric_transform(along: Any, is_sine: bool, is_inverse: bool, is_o
 
     @jit_inner
     def transpose(cotangent: Any, x: Any, options: Any, hints: Any) -> Any:
-        type, given_lengths, given_axes, norm = options[0], options[1], options[2], options[3]
+        type = options[0]
+        given_lengths = options[1]
+        given_axes = options[2]
+        norm = options[3]
         (is_orthogonal,) = hints
         lengths, axes = _steps(x, integers(given_lengths), integers(given_axes), is_one_dimensional)
         partner = 5 - type if type == 2 or type == 3 else type

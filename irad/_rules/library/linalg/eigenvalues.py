@@ -117,7 +117,9 @@ def _push_eig(site: int, a: Any, result: Any, da: Any) -> Any:
 @jit
 def _value_tangents(site: int, w: Any, coupling: Any) -> Any:
     """These values are not sorted, so a tie that splits is no kink as that of `max` is."""
-    dw, least, noise = split_ties(site, w, np.diag(coupling)), resolution(w), np.sqrt(epsilon(w)) * largest(coupling)
+    dw = split_ties(site, w, np.diag(coupling))
+    least = resolution(w)
+    noise = np.sqrt(epsilon(w)) * largest(coupling)
     undefined = mark(site, TOLD_APART)
     for i in range(w.size):
         for j in range(w.size):
@@ -142,7 +144,8 @@ def _watched_eigvals(site: int, a: Any) -> Any:
 def _eig_in_order(site: int, a: Any, values: Any) -> Any:
     """LAPACK may find the values in another order when it also computes vectors."""
     w, v = _eig(site, a)
-    ordered, unmatched = np.empty_like(v), w.copy()
+    ordered = np.empty_like(v)
+    unmatched = w.copy()
     for i in range(w.size):
         nearest = np.argmin(np.abs(unmatched - values[i]))
         unmatched[nearest] = np.inf

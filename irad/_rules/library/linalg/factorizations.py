@@ -12,7 +12,8 @@ from .matrices import adjoint, adjoint_if, epsilon, from_lower_triangle, largest
 @jit
 def _divide(b: Any, upper: Any, is_adjoint: bool) -> Any:
     """B U^-1 or B U^-H, for an upper triangular U."""
-    x, triangle = fortran_copy(b), np.asfortranarray(upper)
+    x = fortran_copy(b)
+    triangle = np.asfortranarray(upper)
     m, n = x.shape
     if x.size and is_adjoint:
         blas("trsm", ("R", "U", "C", "N", m, n, 1.0, triangle, n, x, m))
@@ -82,7 +83,10 @@ def _square_block(site: int, a: Any, r: Any) -> Any:
 @jit
 def _(site: int, a: Any, result: Any, cotangent: Any) -> Any:
     """The square block has (dQ + Q M) R^-H, where M mirrors the lower triangle of R dR^H - dQ^H Q."""
-    q, r, dr, k = result[0].copy(), _square_block(site, a, result[1]), np.triu(cotangent[1]), len(result[1])
+    q = result[0].copy()
+    r = _square_block(site, a, result[1])
+    dr = np.triu(cotangent[1])
+    k = len(result[1])
     dr_rest = dr[:, k:].copy()
     dq = cotangent[0] + a[:, k:].copy() @ adjoint(dr_rest)
     mirrored = from_lower_triangle(r @ adjoint(dr[:, :k].copy()) - adjoint(dq) @ q)
@@ -93,7 +97,9 @@ def _(site: int, a: Any, result: Any, cotangent: Any) -> Any:
 @jit
 def _(site: int, a: Any, result: Any, da: Any) -> Any:
     """Q^H dA R^-1 is the sum of Q^H dQ, which is skew, and of dR R^-1, which is upper triangular."""
-    q, r, k = result[0].copy(), _square_block(site, a, result[1]), len(result[1])
+    q = result[0].copy()
+    r = _square_block(site, a, result[1])
+    k = len(result[1])
     quotient = _divide(da[:, :k].copy(), r, False)
     stretch = adjoint(onto_lower_triangle(adjoint(quotient) @ q))
     dq = quotient - q @ stretch

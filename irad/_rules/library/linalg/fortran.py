@@ -41,7 +41,8 @@ def _caller(library: str) -> Any:
 
 
 # Each takes a routine's name without its type letter, and a tuple of its arguments with arrays in Fortran order.
-blas, lapack = _caller("scipy.linalg.cython_blas"), _caller("scipy.linalg.cython_lapack")
+blas = _caller("scipy.linalg.cython_blas")
+lapack = _caller("scipy.linalg.cython_lapack")
 
 
 @jit

@@ -68,15 +68,19 @@ def _blur(values: Any, vectors: Any, i: int, j: int) -> float:
 @jit
 def check_gaps(site: int, values: Any, vectors: Any, cotangent: Any, turns: Any, order: int) -> None:
     """For a reverse rule. `turns` is the gradient in the basis of the vectors."""
-    top, allowed, whole = largest(values), _greatest_gain(values), largest(turns)
-    sizes, usual = np.zeros(values.size), 0.0
+    top = largest(values)
+    allowed = _greatest_gain(values)
+    whole = largest(turns)
+    sizes = np.zeros(values.size)
+    usual = 0.0
     for i in range(values.size):
         sizes[i] = np.sqrt(abs(_inner(cotangent, i, cotangent, i)))
         usual = max(usual, abs(turns[i, i]), sizes[i] / top if top else 0.0)
     for i in range(values.size):
         for j in range(i):
             if _is_close(values, top, i, j):
-                gap, turn = abs(values[i] - values[j]), max(abs(turns[i, j]), abs(turns[j, i]))
+                gap = abs(values[i] - values[j])
+                turn = max(abs(turns[i, j]), abs(turns[j, i]))
                 residue = _gain(values, vectors, top, i, j, order) * max(sizes[i], sizes[j]) / top
                 if residue > allowed * max(whole, usual):
                     refuse(site, NEARLY_REPEATED)
@@ -88,7 +92,8 @@ def check_gaps(site: int, values: Any, vectors: Any, cotangent: Any, turns: Any,
 @jit
 def check_value_gaps(site: int, values: Any, seed: Any) -> None:
     """For a second derivative of the values, which divides differences of the seed by the gaps."""
-    top, allowed = largest(values), _greatest_gain(values) * largest(seed)
+    top = largest(values)
+    allowed = _greatest_gain(values) * largest(seed)
     for i in range(values.size):
         for j in range(values.size):
             if _is_close(values, top, i, j) and abs(seed[i]) * top / abs(values[i] - values[j]) > allowed:
@@ -98,7 +103,9 @@ def check_value_gaps(site: int, values: Any, seed: Any) -> None:
 @jit
 def unreliable_vectors(values: Any, vectors: Any, tangent: Any, order: int) -> Any:
     """For a forward rule: those that turn into a neighbour so close that no cancellation could be trusted."""
-    top, allowed, found = largest(values), _greatest_gain(values), np.zeros(values.size, np.bool_)
+    top = largest(values)
+    allowed = _greatest_gain(values)
+    found = np.zeros(values.size, np.bool_)
     for i in range(values.size):
         for j in range(values.size):
             if _is_close(values, top, i, j) and _gain(values, vectors, top, i, j, order) > allowed:

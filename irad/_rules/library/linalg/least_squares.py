@@ -200,7 +200,8 @@ def _(site: int, a: Any, b: Any, rcond: float, result: Any, cotangent: Any) -> A
 @defvjp(_lstsq, wrt="a")
 @jit
 def _(site: int, a: Any, b: Any, rcond: float, result: Any, cotangent: Any) -> Any:
-    (spaces, p, x, residual), dx = _parts(site, a, b, rcond, result), columns(cotangent[0])
+    spaces, p, x, residual = _parts(site, a, b, rcond, result)
+    dx = columns(cotangent[0])
     _check_cutoff(site, spaces, rcond)
     da = residual @ adjoint(p @ (adjoint(p) @ dx)) - _pull_right_side(p, residual, cotangent) @ adjoint(x)
     return da + (adjoint(p) @ x) @ adjoint(_off_rows(site, a, p, spaces, dx))

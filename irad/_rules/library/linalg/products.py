@@ -180,7 +180,8 @@ def _vector_norm(value: Any, a: Any, order: float) -> Any:
     """Numba's short cuts for the orders 1 and 2 lose the slope along the order."""
     if value == 0 or (order != 1 and order != 2):
         return value
-    scale, powers = constant(value), 0.0
+    scale = constant(value)
+    powers = 0.0
     for i in range(a.size):
         entry = a[i] / scale
         is_flat = entry == 0 and order == 2  # where `abs` would lose the curvature

@@ -87,7 +87,8 @@ def _split(vectors: Any, count: int) -> Any:
 @jit
 def _over_sums(coupling: Any, s: Any) -> Any:
     """coupling[i, j] / (s[i] + s[j]), and zero where both vanish."""
-    turns, least = np.zeros(coupling.shape, coupling.dtype), resolution(s)
+    turns = np.zeros(coupling.shape, coupling.dtype)
+    least = resolution(s)
     for i in range(s.size):
         for j in range(s.size):
             if max(s[i], s[j]) > least:
@@ -98,7 +99,8 @@ def _over_sums(coupling: Any, s: Any) -> Any:
 @jit
 def _over_values(a: Any, s: Any) -> Any:
     """A diag(s)^+."""
-    reciprocal, least = np.zeros_like(s), resolution(s)
+    reciprocal = np.zeros_like(s)
+    least = resolution(s)
     for i in range(s.size):
         if s[i] > least:
             reciprocal[i] = 1 / s[i]
@@ -109,7 +111,9 @@ def _over_values(a: Any, s: Any) -> Any:
 def _require_fixed_span(site: int, extras: Any, cotangent: Any) -> float:
     """Zero, if turning the extra vectors among themselves leaves the result alone. That has to stay so nearby."""
     coupling = adjoint(stop_gradient(extras)) @ cotangent
-    allowed, undefined, total = np.sqrt(epsilon(extras)) * largest(cotangent), mark(site, FREE_BASIS), 0.0
+    allowed = np.sqrt(epsilon(extras)) * largest(cotangent)
+    undefined = mark(site, FREE_BASIS)
+    total = 0.0
     for i in range(len(coupling)):
         for j in range(i + 1):
             slope = coupling[i, j] - np.conj(coupling[j, i])
@@ -122,7 +126,8 @@ def _require_fixed_span(site: int, extras: Any, cotangent: Any) -> float:
 @jit
 def _pull_outside(site: int, whole: Any, s: Any, cotangent: Any) -> Any:
     """The gradient, times the other side's vectors, for the moves of these vectors out of their span."""
-    (u, extras), (du, dextras) = _split(whole, s.size), _split(cotangent, s.size)
+    u, extras = _split(whole, s.size)
+    du, dextras = _split(cotangent, s.size)
     if len(u) == s.size:  # there is no outside, and its rounding would be divided by the values
         return np.zeros_like(u)
     outside = du - u @ (adjoint(u) @ du)
@@ -141,21 +146,26 @@ def _pull_outside(site: int, whole: Any, s: Any, cotangent: Any) -> Any:
 def _(site: int, a: Any, full_matrices: bool, result: Any, cotangent: Any) -> Any:
     """The transpose of the forward rule."""
     s, ds = result[1], cotangent[1]
-    whole_u, whole_v = result[0].copy(), adjoint(result[2]).copy()
-    whole_du, whole_dv = cotangent[0].copy(), adjoint(cotangent[2]).copy()
+    whole_u = result[0].copy()
+    whole_v = adjoint(result[2]).copy()
+    whole_du = cotangent[0].copy()
+    whole_dv = adjoint(cotangent[2]).copy()
     u, v = _split(whole_u, s.size)[0], _split(whole_v, s.size)[0]
     du, dv = _split(whole_du, s.size)[0], _split(whole_dv, s.size)[0]
-    used, least, noise = used_columns(du) | used_columns(dv), resolution(s), np.sqrt(epsilon(s)) * largest(ds)
+    used = used_columns(du) | used_columns(dv)
+    least = resolution(s)
+    noise = np.sqrt(epsilon(s)) * largest(ds)
     for i in range(s.size):
         if s[i] <= least and (used[i] or abs(ds[i]) > noise):
             refuse(site, VANISHING)
     left, right = adjoint(u) @ du, adjoint(v) @ dv
     check_cotangent(site, s, ds, used, left + right, largest(du) + largest(dv))
-    together, apart = over_gaps(left + right, s + s), _over_sums(left - right, s + s)
+    together = over_gaps(left + right, s + s)
+    opposed = _over_sums(left - right, s + s)
     turns = with_diagonal(together + adjoint(together), ds)
     check_gaps(site, s, u, du, turns, order())
     check_gaps(site, s, v, dv, turns, order())
-    core = turns + (apart - adjoint(apart))
+    core = turns + (opposed - adjoint(opposed))
     da = (u @ core + _pull_outside(site, whole_u, s, whole_du)) @ adjoint(v)
     return da + u @ adjoint(_pull_outside(site, whole_v, s, whole_dv))
 
@@ -176,12 +186,15 @@ def _push_side(whole: Any, s: Any, turns: Any, image: Any) -> Any:
 @defjvp(_svd, wrt="a")
 @jit
 def _(site: int, a: Any, full_matrices: bool, result: Any, da: Any) -> Any:
-    """The Hermitian part of U^H dA V turns U and V together, and the rest turns them apart."""
-    whole_u, s, whole_v = result[0].copy(), result[1], adjoint(result[2]).copy()
+    """The Hermitian part of U^H dA V turns U and V together, and the rest turns them opposed."""
+    whole_u = result[0].copy()
+    s = result[1]
+    whole_v = adjoint(result[2]).copy()
     u, v = _split(whole_u, s.size)[0], _split(whole_v, s.size)[0]
     image = da @ v
     core = adjoint(u) @ image
-    together, apart = over_gaps(core + adjoint(core), s + s), _over_sums(core - adjoint(core), s + s)
-    du = _push_side(whole_u, s, together + apart, image)
-    dv = _push_side(whole_v, s, together - apart, adjoint(da) @ u)
+    together = over_gaps(core + adjoint(core), s + s)
+    opposed = _over_sums(core - adjoint(core), s + s)
+    du = _push_side(whole_u, s, together + opposed, image)
+    dv = _push_side(whole_v, s, together - opposed, adjoint(da) @ u)
     return du, _at_kinks(site, s, np.diag(core).real), adjoint(dv)

@@ -21,8 +21,11 @@ def _solve(a: Any, b: Any) -> Any:
 @jit_wrapper
 def _solve_and_factor(a: Any, b: Any) -> Any:
     """The LAPACK call that Numba makes, keeping the factors. Numba deals with empty and invalid systems."""
-    n, lu, x = len(a), fortran_copy(a), fortran_copy(b)
-    pivots, status = np.empty(n, INTEGER), np.ones(1, INTEGER)
+    n = len(a)
+    lu = fortran_copy(a)
+    x = fortran_copy(b)
+    pivots = np.empty(n, INTEGER)
+    status = np.ones(1, INTEGER)
     if x.size and n == a.shape[1] == len(b) and np.isfinite(largest(a)) and np.isfinite(largest(b)):
         lapack("gesv", (n, x.size // n, lu, n, pivots, x, n, status))
     return np.linalg.solve(a, b) if status[0] else x, (lu, pivots)
@@ -33,7 +36,10 @@ def _solution(a: Any, b: Any, factors: Any, is_adjoint: bool, known: Any) -> Any
     """A^-1 B or A^-H B, from the factors of A unless it is known."""
     if known is not None:
         return fortran_copy(known)
-    (lu, pivots), x, n, status = factors, fortran_copy(b), len(a), np.empty(1, INTEGER)
+    lu, pivots = factors
+    x = fortran_copy(b)
+    n = len(a)
+    status = np.empty(1, INTEGER)
     if x.size and is_adjoint:
         lapack("getrs", ("C", n, x.size // n, lu, n, pivots, x, n, status))
     elif x.size:
@@ -132,12 +138,13 @@ def _cofactors(a: Any, determinant: Any) -> Any:
 def _cofactors_by_minors(a: Any) -> Any:
     """Slow, and smooth to every order."""
     n = len(a)
-    cofactors, minor = np.empty((n, n), a.dtype), np.empty((n - 1, n - 1), a.dtype)
+    cofactors = np.empty((n, n), a.dtype)
+    minor = np.empty((n - 1, n - 1), a.dtype)
     for i in range(n):
         for j in range(n):
             for k in range(n - 1):
                 for m in range(n - 1):
-                    minor[k, m] = a[k + (k >= i), m + (m >= j)]
+                    minor[k, m] = a[k if k < i else k + 1, m if m < j else m + 1]
             cofactors[i, j] = (1 - (i + j) % 2 * 2) * np.conj(_determinant(minor))
     return cofactors
 

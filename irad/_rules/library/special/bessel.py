@@ -20,7 +20,8 @@ def _far_log_slope(v: float, x: Any) -> Any:
     """That of kve, from Hankel's expansion. That of ive(v, x) is minus this at -x."""
     inverse = np.reciprocal(x)
     term = inverse * 0 + 1
-    total, weighted = term, term / 2
+    total = term
+    weighted = term / 2
     for k in range(1, 31):
         term *= (v + (k - 0.5)) * inverse * (v - (k - 0.5)) / (2 * k)
         total, weighted = total + term, weighted + (k + 0.5) * term

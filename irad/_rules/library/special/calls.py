@@ -45,7 +45,8 @@ def _with_rules(export: Export) -> Any:
     function = jit(export.as_function())
     for position, partial in enumerate(PARTIALS[export.name]):
         if partial is not None:
-            slope, is_complex = jit(partial), export.result == types.complex128
+            slope = jit(partial)
+            is_complex = export.result == types.complex128
             as_it_is = np.positive if is_complex else np.real  # some real slopes pass through complex numbers
             defvjp(function, wrt=position)(_rule(slope, np.conj if is_complex else np.real))
             defjvp(function, wrt=position)(_rule(slope, as_it_is))

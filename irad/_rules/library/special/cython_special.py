@@ -61,7 +61,8 @@ def exports() -> dict[int, Export]:
         match = _DECLARATION.fullmatch(_declaration_of(capsule).decode())
         declared = [_TYPES.get(name) for name in (match[1], *match[2].split(", "))] if match else [None]
         if None not in declared:
-            name, address = re.sub(r"^__pyx_fuse_\d+(_\d+)*", "", symbol), get_cython_function_address(MODULE, symbol)
+            name = re.sub(r"^__pyx_fuse_\d+(_\d+)*", "", symbol)
+            address = get_cython_function_address(MODULE, symbol)
             found[address] = Export(name, address, declared[0], tuple(declared[1:]))
     return found
 

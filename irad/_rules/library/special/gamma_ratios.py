@@ -16,7 +16,8 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 def trigamma(x: Any) -> Any:
     """By reflection to the right half-plane, twelve steps of the recurrence, and Stirling's series."""
     z = 1 - x if x.real < 0.5 else x
-    inverse, series = np.reciprocal(z + _FAR), 0.0
+    inverse = np.reciprocal(z + _FAR)
+    series = 0.0
     for bernoulli in _BERNOULLI[::-1]:
         series = (series + bernoulli) * inverse * inverse
     total = inverse * (1 + inverse / 2 + series)
@@ -35,7 +36,8 @@ def log_minus_digamma(x: float) -> float:
     far, total = x, 0.0
     while far < _FAR:
         far, total = far + 1, total + 1 / far
-    inverse, power = 1 / far, 1.0
+    inverse = 1 / far
+    power = 1.0
     for k in range(len(_BERNOULLI)):
         power *= inverse * inverse
         total += _BERNOULLI[k] / (2 * k + 2) * power
@@ -45,7 +47,8 @@ def log_minus_digamma(x: float) -> float:
 @jit
 def digamma_step(x: float, step: float) -> float:
     """psi(x + step) - psi(x), where both are positive. The step is a factor of every term."""
-    end, total = x + step, 0.0
+    end = x + step
+    total = 0.0
     while min(x, end) < _FAR:
         total += step / max(x, end) / min(x, end)
         x, end = x + 1, end + 1
@@ -64,7 +67,8 @@ def stirling_remainder(x: float) -> float:
     """lgamma(x) - (x - 1/2) log(x) + x - log(2 pi) / 2."""
     if x < _FAR:
         return math.lgamma(x) - (x - 0.5) * math.log(x) + x - math.log(2 * math.pi) / 2
-    power, total = 1 / x, 0.0
+    power = 1 / x
+    total = 0.0
     for k in range(len(_BERNOULLI)):
         total += _BERNOULLI[k] / ((2 * k + 1) * (2 * k + 2)) * power
         power = power / x / x
@@ -77,7 +81,8 @@ def deviance(count: float, mean: float, excess: float) -> float:
     if not abs(excess) < 0.3 * count:
         ratio = mean / count
         return excess - count * (math.log(ratio) if 1e-300 < ratio < 1e300 else math.log(mean) - math.log(count))
-    ratio, series = excess / (mean + count), 0.0
+    ratio = excess / (mean + count)
+    series = 0.0
     for k in range(23, 1, -2):
         series = (series + 1 / k) * ratio * ratio
     return ratio * (excess - 2 * count * series)

@@ -19,7 +19,9 @@ hyp0f1, hyp1f1, hyp2f1, hyperu = map(function, ("hyp0f1", "hyp1f1", "hyp2f1", "h
 j1, y1, i0e, i1, k0, k1 = map(function, ("j1", "y1", "i0e", "i1", "k0", "k1"))
 jv, yv, iv, kv = map(function, ("jv", "yv", "iv", "kv"))
 
-ROOT_PI, ROOT_2, ROOT_2PI = math.sqrt(math.pi), math.sqrt(2), math.sqrt(2 * math.pi)
+ROOT_PI = math.sqrt(math.pi)
+ROOT_2 = math.sqrt(2)
+ROOT_2PI = math.sqrt(2 * math.pi)
 
 
 @jit
@@ -93,12 +95,17 @@ def _faddeeva_slopes(z: complex) -> tuple[complex, complex]:
         w = wofz(z)
         first = 2j / ROOT_PI - 2 * z * w
         return first, -2 * (w + z * first)
-    first, second, term = 0j, 0j, 1j / ROOT_PI / z
+    first = 0j
+    second = 0j
+    term = 1j / ROOT_PI / z
     for k in range(1, 50, 2):
-        first, second, term = first - k * term / z, second + k * (k + 1) * term / z / z, term * k / 2 / z / z
+        first = first - k * term / z
+        second = second + k * (k + 1) * term / z / z
+        term = term * k / 2 / z / z
     if z.imag < 1e-8 and abs(z.real) - abs(z.imag) < 30:
         gaussian = np.exp(-z * z) * (2 if z.imag < 0 else 1)
-        first, second = first - 2 * z * gaussian, second + (4 * z * z - 2) * gaussian
+        first = first - 2 * z * gaussian
+        second = second + (4 * z * z - 2) * gaussian
     return first, second
 
 

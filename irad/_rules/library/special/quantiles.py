@@ -77,9 +77,11 @@ def _lower_gamma_drift(a: float, x: float) -> float:
 def _upper_gamma_drift(a: float, x: float) -> float:
     """Q(a, x) is x**a exp(-x) / gamma(a) over Legendre's fraction."""
     gap = x - a
-    fraction, n = _begin((gap + 1, -1.0), (a - 1, 1.0), (gap + 3, -1.0)), 2
+    fraction = _begin((gap + 1, -1.0), (a - 1, 1.0), (gap + 3, -1.0))
+    n = 2
     while _is_moving(fraction):
-        fraction, n = _extend(fraction, (n * (a - n), 1.0 * n), (gap + (2 * n + 1), -1.0)), n + 1
+        fraction = _extend(fraction, (n * (a - n), 1.0 * n), (gap + (2 * n + 1), -1.0))
+        n = n + 1
     value, slope = fraction[0]
     return float(x / value * (_log_ratio(x, a) + log_minus_digamma(a) - slope / value))
 
@@ -157,7 +159,9 @@ def _beta_fraction(a: float, b: float, x: float, y: float, da: float, db: float)
         both, dboth = (a + b + m - 1) * x, (db + da * (m - b) / below) * x
         rest, drest = m * (b - m) * x / below, m * x * db / below
         top = own * both * rest, (down * both + own * dboth) * rest + own * both * drest
-        share, dshare, tail = (a + m) / above, da * (m + 1) / above / above, lead + m * (1 + y)
+        share = (a + m) / above
+        dshare = da * (m + 1) / above / above
+        tail = lead + m * (1 + y)
         bottom = m + rest + share * tail, drest - da * rest / below + dshare * tail + share * dlead
         ratio = fraction[2][0]
         fraction = _begin(start, top, bottom) if m == 1 else _extend(fraction, top, bottom)
@@ -197,7 +201,8 @@ def _central_student_drift(df: float, u: float) -> float:
     """The power series of h from the bottom up, which is stable where t is small."""
     constant = (1 / df - digamma_step(df / 2, 0.5)) / 2
     coefficient = ((df + 1) * constant - 0.5 / df) / 3
-    total, power = constant + coefficient * u, u
+    total = constant + coefficient * u
+    power = u
     for k in range(2, 18):
         coefficient = (_student_source(k) + (df + 2 - 2 * k) * coefficient) / (2 * k + 1)
         power *= u
