@@ -70,7 +70,8 @@ def settle(u: Array, k: Array, heating: Array) -> int:
 @irad.defroot(settle, out="u", symmetric=True)
 def _(guess: Array, k: Array, heating: Array, result: tuple[int, Array]) -> Array:
     _, steady = result
-    return imbalance(steady, k, heating)
+    residual: Array = imbalance(steady, k, heating)
+    return residual
 
 
 @irad.grad_jit(has_aux=True)

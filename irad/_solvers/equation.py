@@ -86,7 +86,7 @@ class RootEquation:
         return refusal(problem, advice, definition_of(self.root.residual.py_func))
 
     def refusal_for(self, fault: Fault) -> IradError:
-        culprit = self.root.solve if fault is Fault.WRONG_SOLUTION_SIZE else self.root.residual
+        culprit = self.root.solve if fault in (Fault.WRONG_SOLUTION_SIZE, Fault.UNSOLVED) else self.root.residual
         return refusal_for(fault, self.solver, culprit.py_func)
 
     def reads(self, position: int) -> bool:
@@ -120,7 +120,7 @@ class RootEquation:
         return residual
 
 
-class JacobianType(types.Type):  # type: ignore[misc]
+class JacobianType(types.Type):
     """The Jacobian of an equation in its unknowns, or its transpose. A value holds nothing: the type says it all."""
 
     def __init__(self, name: str, equation: RootEquation, is_transposed: bool) -> None:

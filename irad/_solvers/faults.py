@@ -13,6 +13,7 @@ class Fault(IntEnum):
     SINGULAR = 3
     NOT_CONVERGED = 4
     WRONG_SOLUTION_SIZE = 5
+    UNSOLVED = 6
 
 
 class SolveError(Exception):
@@ -47,6 +48,11 @@ _WORDS = {
     Fault.WRONG_SOLUTION_SIZE: (
         "the linear solver of {} returns another number of floats than `rhs` holds",
         "Return the solution with the structure of `rhs`, or of the result.",
+    ),
+    Fault.UNSOLVED: (
+        "the linear solver of {} does not solve the system of the residual's Jacobian, even when repeated",
+        "Check its sign, its tolerance and its use of `transposed`, and that the Jacobian is not singular. Or leave "
+        "out solve=, and irad solves the system itself.",
     ),
 }
 

@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 from .._emit import markers
 from .._tree.arrays import allocate_like, clear_array, fields_of
 from .._tree.leaves import Typed
-from .equation import RootEquation, JacobianType
+from .equation import JacobianType, RootEquation
 from .faults import Fault
 from .vectors import ARRAY
 

@@ -13,10 +13,13 @@ from numba.extending import intrinsic
 from .._api.transforms import grad, jvp
 from .._api.vjp import vjp
 from .._capture.rule_calls.parts import call_own
+from .._errors import IradError
+from .._functions.overloads import resolve_overload
 from .._rules.library.routes import jit_inner
 from .._tree.leaves import Typed, member_of
 from .equation import JacobianType
 from .jacobian import typed
+from .point import RootPoint
 from .vectors import data_of, to_vector
 
 
@@ -27,15 +30,14 @@ class Products:
         self.jacobian, self.operands = jacobian, operands
 
     @staticmethod
-    def at(context: Any, builder: Any, point: list[Typed]) -> "Products":
-        """`point` is the Jacobian, the arguments, the answer and its unknowns."""
-        (jacobian, _), *_ = point
+    def at(point: RootPoint) -> "Products":
+        context, builder, jacobian = point.context, point.builder, point.jacobian
         if not jacobian.is_transposed:
-            for part in point:
-                context.nrt.incref(builder, *part)
-            return Products(jacobian, point)
+            for operand in point.operands:
+                context.nrt.incref(builder, *operand)
+            return Products(jacobian, point.operands)
         # One tape serves every transposed product.
-        both = call_own(context, builder, _derivative(vjp), point)
+        both = call_own(context, builder, _derivative(vjp), point.operands)
         context.nrt.decref(builder, *member_of(builder, both, (0,)))
         return Products(jacobian, [member_of(builder, both, (1,))])
 
@@ -52,13 +54,27 @@ class Products:
             context.nrt.decref(builder, *operand)
 
 
-def slope_at(context: Any, builder: Any, point: list[Typed]) -> Any:
+def has_products(point: RootPoint) -> bool:
+    """Whether the residual can be differentiated in the unknowns."""
+    operand_types = tuple(type for type, _ in point.operands)
+    try:
+        if point.jacobian.is_transposed:
+            resolve_overload(_derivative(vjp), operand_types)
+        else:
+            resolve_overload(_derivative(jvp), (*operand_types, point.equation.vector_type))
+    except IradError:
+        return False
+    return True
+
+
+def slope_at(point: RootPoint) -> Any:
     """The Jacobian of one real equation, with no tape to keep."""
-    (jacobian, _), *_ = point
-    if jacobian.is_transposed:
-        return call_own(context, builder, _derivative(grad), point)[1]
+    context, builder = point.context, point.builder
+    if point.jacobian.is_transposed:
+        return call_own(context, builder, _derivative(grad), point.operands)[1]
     one = types.float64, context.get_constant(types.float64, 1.0)
-    return builder.extract_value(call_own(context, builder, _derivative(jvp), [*point, one])[1], 1)
+    _, both = call_own(context, builder, _derivative(jvp), [*point.operands, one])
+    return builder.extract_value(both, 1)
 
 
 @cache

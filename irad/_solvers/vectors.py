@@ -67,6 +67,26 @@ class _Gather(FlatCursor):
         return value
 
 
+def largest_magnitude(context: Any, builder: Any, vector: Typed) -> Any:
+    """It passes over NaNs."""
+    search = _Largest(context, builder)
+    search.visit(*vector)
+    return builder.load(search.found)
+
+
+class _Largest(Walk):
+    def __init__(self, context: Any, builder: Any) -> None:
+        super().__init__(context, builder)
+        self.found = cgutils.alloca_once_value(builder, ir.DoubleType()(0))
+
+    def scalar(self, value: Any) -> Any:
+        builder = self.builder
+        for signed in (value, builder.fneg(value)):
+            found = builder.load(self.found)
+            builder.store(builder.select(builder.fcmp_ordered(">", signed, found), signed, found), self.found)
+        return value
+
+
 class _StoringWalk(Walk):
     def write(self, value: Any, address: Any) -> None:
         self.builder.store(value, address, align=1)

@@ -233,6 +233,36 @@ def test_the_users_linear_solver_gets_the_residuals_structure():
 
 
 @long
+def test_a_rough_linear_solver_is_refined_and_a_wrong_one_refused():
+    solve = njit(lambda b, diagonal: np.array([b[0] - b[1] / 8, b[1]]) / 2)
+
+    def jacobi(b, diagonal, x, rhs, transposed):
+        return rhs[0] / diagonal, rhs[1] / diagonal
+
+    irad.defroot(solve, solve=jacobi)(lambda b, diagonal, x: (2 * x[0] + x[1] / 4 - b[0], 2 * x[1] - b[1]))
+    gradient = irad.grad(lambda b, diagonal: solve(b, diagonal)[0])
+    close(gradient(np.ones(2), 2.2), [1 / 2, -1 / 16], rtol=1e-5)
+    assert not leaks(lambda: gradient(np.ones(2), 2.2))
+    with refused("does not solve", "def jacobi"):
+        gradient(np.ones(2), -2.0)
+    with refused("singular"):
+        gradient(np.ones(2), 0.0)
+
+
+@long
+def test_a_linear_solver_serves_a_residual_that_is_foreign_in_the_result():
+    @njit
+    def foreign_cube(x):
+        with objmode(cube="float64"):
+            cube = x**3
+        return cube
+
+    solve = njit(lambda a: irad.stop_gradient(a) ** (1 / 3))
+    irad.defroot(solve, solve=lambda a, x, rhs, transposed: rhs / (3 * x * x))(lambda a, x: foreign_cube(x) - a)
+    close(irad.grad(solve)(8.0), 1 / 12)
+
+
+@long
 def test_a_guess_that_is_handed_back_and_a_state_that_is_updated():
     @njit
     def fixed_point(a, x):

@@ -79,7 +79,7 @@ def _write_marked_call(callee: Callee) -> None:
         seen = [*kept.args, kept.keep(result, None)]
         if not kept.level.forward:
             seen += map(kept.preserve, saved)
-        _mark(kept, seen, {**kept.states, **overlaps}, inputs, outputs)
+        _mark(kept, seen, dict([*kept.states.items(), *overlaps.items()]), inputs, outputs)
         for target, memory, _ in outputs:
             if not target.is_array:
                 result = result[0], insert(builder, result[1], builder.load(memory), target.path)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._functions.helpers import stop_gradient
+from ...._tree.stop_gradient import stop_gradient
 from ..routes import NoDerivativeError, constant_in, defjvp, defvjp, jit, jit_wrapper, replaces
 from .matrices import adjoint, columns, epsilon, largest, scale_columns
 from .singular_values import known_singular_values

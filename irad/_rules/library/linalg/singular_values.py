@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba.np.linalg import _compute_singular_values
 
-from ...._functions.helpers import stop_gradient
+from ...._tree.stop_gradient import stop_gradient
 from ..routes import constant_in, defjvp, defvjp, is_traced, jit, jit_wrapper, proxy, replaces
 from .faults import FREE_BASIS, SMOOTH, VANISHING, refuse
 from .gaps import check_gaps

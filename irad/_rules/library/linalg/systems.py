@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...._functions.helpers import stop_gradient
+from ...._tree.stop_gradient import stop_gradient
 from ..routes import NoDerivativeError, constant_in, defjvp, defvjp, is_traced, jit, jit_wrapper, replaces
 from .fortran import INTEGER, fortran_copy, lapack
 from .matrices import adjoint, adjoint_if, columns, epsilon, largest, like, scale_columns
