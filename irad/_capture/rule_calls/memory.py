@@ -9,6 +9,7 @@ from numba import njit
 from numba.core import cgutils, types
 from numba.core.extending import intrinsic
 
+from ..._compat.versions import SetType
 from ..._emit import markers
 from ..._emit.overlap import Layout, share_memory
 from ..._tree.arrays import contiguous_copy
@@ -18,7 +19,7 @@ from ..._tree.leaves import CONTAINERS, Path, Typed, has_floats, has_memory, hol
 from ..._tree.walk import Walk
 from ...passes.interface import ReplayPolicy
 
-SETS = (types.Set, types.SetType)
+SETS = (types.Set, SetType)
 BUFFERS = (types.ByteArray, types.PyArray, types.MemoryView)
 _ADDRESSES = types.Set(types.int64)
 _MULTIPLIER = 6364136223846793005  # Knuth's, for a linear congruential generator
