@@ -15,6 +15,7 @@ from numba.core.registry import cpu_target
 from numba.stencils.stencil import StencilFunc
 
 from .._compat.compiled import BY_ADDRESS_ABOVE, Compiled, plain_context, ufunc_kernels
+from .._compat.versions import restore_pointer_arithmetic
 from .._emit import markers
 from .._emit.overrides import override_for, ufunc_overrides
 from .._emit.views import mark_arrays, mark_arrays_in_memory
@@ -65,6 +66,7 @@ class TextLibrary(CodeLibrary):
                     function.linkage = "internal"
                 elif function.name.startswith("_Dtor."):
                     function.linkage = "linkonce_odr"
+        restore_pointer_arithmetic(module)
         mark_arrays_in_memory(module)
         expose_types(module, cpu_target.target_context.get_abi_sizeof, self.records)
         protect(module)
