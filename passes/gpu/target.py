@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 
 from ..analysis.plan import plan_tape
 from ..errors import Refusal
+from ..importer.attributes import with_attributes
 from ..interface import Fused, Goal, Request, Tangent
 from ..ir.builder import Builder
 from ..ir.memory import Memory
@@ -67,7 +68,7 @@ class _Checks:
 
 def compile_device_code(module: llvm.ModuleRef, request: DeviceRequest) -> DeviceCode:
     """Consumes `module`. Raises `Refusal` if something on the derivative's path has no derivative."""
-    _inline_everything(module, request.root)
+    module = _inline_everything(module, request.root)
     names = (function.name for function in module.functions)
     engine_request = Request(
         request.root,
@@ -152,18 +153,19 @@ def device(request: DeviceRequest) -> Pipeline:
     )
 
 
-def _inline_everything(module: llvm.ModuleRef, root: str) -> None:
+def _inline_everything(module: llvm.ModuleRef, root: str) -> llvm.ModuleRef:
     """The engine would leave large functions as calls, but the passes here have to see the whole kernel."""
     module.verify()
-    for function in module.functions:
-        if not function.is_declaration and function.name != root:
-            function.linkage = "internal"
-            function.add_function_attribute("alwaysinline")
+    callees = [function for function in module.functions if not function.is_declaration and function.name != root]
+    for function in callees:
+        function.linkage = "internal"
+    module = with_attributes(module, {function.name: "alwaysinline" for function in callees})
     manager = llvm.create_new_module_pass_manager()
     manager.add_global_dead_code_eliminate_pass()
     manager.add_sroa_pass()
     manager.add_always_inliner_pass()
     manager.run(module, llvm.create_pass_builder(target_machine(), llvm.create_pipeline_tuning_options()))
+    return module
 
 
 def _body(c: Compilation) -> Region:

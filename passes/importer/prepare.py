@@ -9,6 +9,7 @@ from ..analysis.cfg import components, on_cycles, reverse_postorder
 from ..analysis.views import marker_parts
 from ..ir.values import unquote
 from . import limits
+from .attributes import with_attributes
 
 _SMALL, _MOST_COPIED = 2_500, 20_000  # lines of IR
 
@@ -25,7 +26,7 @@ def prepare(
     for name, function in defined.items():
         if name != root:
             function.linkage = "internal"
-        function.add_function_attribute("noinline" if name in outlined else "alwaysinline")
+    module = with_attributes(module, {name: "noinline" if name in outlined else "alwaysinline" for name in defined})
     _run(module, machine, "global_dead_code_eliminate", "always_inliner")
     if optimizes:
         _optimize_functions(module, machine, 2)

@@ -4,10 +4,9 @@ import array
 
 import numpy as np
 import pytest
-from numba import float64, njit
+from numba import float64, njit, typed
 from numba.core import types
 from numba.experimental import jitclass, structref
-from numba.typed import Set
 from support import close, refused, vector
 
 import irad
@@ -84,6 +83,7 @@ def test_a_rule_sees_records_sets_and_buffers_as_they_were():
 
 
 @pytest.mark.parametrize("counter", [bytearray(1), memoryview(array.array("d", [0, 0, 0]))[::2]])
+@pytest.mark.skipif(not hasattr(typed, "Set"), reason="this Numba has no typed sets")
 def test_every_sweep_of_a_jacobian_starts_from_the_same_buffer(counter):
     @njit
     def f(x, counter):
@@ -106,6 +106,7 @@ class Counter(structref.StructRefProxy):
 structref.define_proxy(Counter, CounterType, ["calls"])
 
 
+@pytest.mark.skipif(not hasattr(typed, "Set"), reason="this Numba has no typed sets")
 def test_every_sweep_of_a_jacobian_starts_from_the_same_objects():
     @njit
     def f(x, counter, seen, first, second):
@@ -113,7 +114,7 @@ def test_every_sweep_of_a_jacobian_starts_from_the_same_objects():
         seen.add(len(seen))
         return x * (counter.calls * len(seen) * (first.random() - second.random()))
 
-    random, seen, draws = np.random.default_rng(0), Set.empty(types.int64), np.random.default_rng(0).random(3)
+    random, seen, draws = np.random.default_rng(0), typed.Set.empty(types.int64), np.random.default_rng(0).random(3)
     matrix = irad.jacobian(f, mode="forward")(vector(10), Counter(0), seen, random, random)
     close(matrix, np.eye(10) * (draws[0] - draws[1]))
     assert len(seen) == 1 and random.random() == draws[2]
