@@ -119,9 +119,23 @@ def _doubts_warm_start(scope: LoopScope, probe: Probe) -> bool:
     return not any(op.result in kept for op in steps)
 
 
+def _longest_run(test: Tolerance, op: Op, verdicts: Verdicts) -> Op:
+    """The outermost loop around `op` that goes on from its answer, such as a time loop, or else `op` itself.
+
+    A late solve in such a loop has little left to do, and its derivative is measured against those of the early ones.
+    """
+    dependences = verdicts.dependences
+    for outer, _ in dependences.enclosing(op)[::-1]:
+        if outer.opcode != "if":
+            scope = LoopScope(outer, dependences)
+            if outer in verdicts.solvers or any(map(scope.is_stepped, scope.state(scope.slice([test.gap.left])))):
+                return outer
+    return op
+
+
 def check_exit(test: Tolerance, scope: LoopScope, probe: Probe, verdicts: Verdicts) -> None:
     rewriter, loop = verdicts.rewriter, scope.loop
-    peak = started(rewriter.before(verdicts.solver_around(loop) or loop), _ZERO)
+    peak = started(rewriter.before(_longest_run(test, loop, verdicts)), _ZERO)
     doubt = started(rewriter.at_start(loop.body), FALSE)
     builder = rewriter.after(test.comparison.op)
     seen = _Reading.take(test, builder, probe, NEGLIGIBLE, peak, loop)
@@ -134,7 +148,7 @@ def check_exit(test: Tolerance, scope: LoopScope, probe: Probe, verdicts: Verdic
 def check_guard(guard: Guard, probe: Probe, verdicts: Verdicts) -> None:
     rewriter, test = verdicts.rewriter, guard.tolerance
     builder = rewriter.before(guard.branch)
-    peak = started(rewriter.before(verdicts.solver_around(guard.branch) or guard.branch), _ZERO)
+    peak = started(rewriter.before(_longest_run(test, guard.branch, verdicts)), _ZERO)
     skips = truth(builder, guard.branch.condition, guard.skip is guard.branch.body)
     seen = _Reading.take(test, builder, probe, NEGLIGIBLE, peak, None)
     is_wrong = seen.is_wrong(test)

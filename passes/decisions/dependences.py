@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..analysis.activity import Flows
 from ..analysis.cfg import reverse_postorder
@@ -39,6 +40,13 @@ class Dependences:
                 self.writers[memory].append(op)
             for variable in op.carried() if op.opcode in LOOPS else ():
                 self.carried[variable.param] = self.carried[variable.final] = op, variable
+
+    @cached_property
+    def outputs(self) -> list[Value]:
+        """The floats that the root returns, or stores in an argument whose contents count."""
+        stores = (op for node in self.flows.outputs if isinstance(node, Memory) for op in self.writers[node])
+        ops = [*(op for op in self.program.walk() if op.opcode == "output"), *stores]
+        return [op.value for op in ops if op.opcode in ("output", "store") and op.value.type.is_float]
 
     def tree(self, item: Op | Value) -> Tree:
         return self._trees[item]
@@ -161,6 +169,17 @@ class LoopScope:
         updated = [memory for memory in arrays if memory in self.slice(self.stored_in(memory))]
         return {*updated, *(each.param for each in self.floats if each.param in nodes)}
 
+    def is_stepped(self, state: Hashable) -> bool:
+        """Whether all iterations update the same numbers of it, as those of a parallel loop cannot."""
+
+        def operands(value: Value) -> list[Value]:
+            return op.args if (op := definition(value, *PURE)) else []
+
+        if not isinstance(state, Memory):
+            return True
+        stores = [op for op in self.dependences.writers[state] if op in self.inside and op.opcode == "store"]
+        return any(self.loop.loop_index not in reverse_postorder([op.address], operands) for op in stores)
+
     def stored_in(self, memory: Memory) -> list[Hashable]:
         return [each for each in self.dependences.sources(memory) if each in self.inside]
 
@@ -239,11 +258,12 @@ def boolean_operands(value: Value, outcome: bool | None) -> list[tuple[Value, bo
 
 
 def direct_comparisons(condition: Value, dependences: Dependences) -> dict[Comparison, bool | None]:
-    """As `LoopScope.comparisons`, through logical operations alone, so that they are all in scope."""
+    """As `LoopScope.comparisons`, through logical operations alone, and only those that are in scope."""
 
     def operands(node: tuple[Value, bool | None]) -> list[tuple[Value, bool | None]]:
-        is_logical = node[0].type is BOOL and not definition(node[0], "if")
-        return (boolean_operands(*node) or []) if is_logical else []
+        found = (boolean_operands(*node) or []) if node[0].type is BOOL else []
+        branch = definition(node[0], "if")
+        return [each for each in found if branch is None or each[0] is branch.condition]
 
     start: tuple[Value, bool | None] = condition, True
     tests = ((definition(value, "fcmp"), outcome) for value, outcome in reverse_postorder([start], operands))

@@ -125,12 +125,10 @@ def route_from_inputs(route: Route, targets: list[Value], dependences: Dependenc
     )
     route.twins = Twins(dependences, reached)
     route.followed = {node for node in reached if not is_lost(node)}
-    for value in reached - route.followed:
-        assert isinstance(value, Var) and value.op is not None
-        if not value.type.is_float:
-            continue
+    lost = [node for node in reached - route.followed if isinstance(node, Var) and node.type.is_float]
+    read = {memory for value in lost if value.op for memory in touched(value.op)}
+    for value in lost:
         # What a rule makes of other values may be seeded afresh, unless those also reach the gap by another way.
-        made_of = feeding(varied_sources(value)) - {value, *touched(value.op)}
-        is_tied = any(node in reached and not isinstance(node, Memory) for node in made_of)
-        is_tied = is_tied or not route.twins.memories.isdisjoint(made_of)
+        made_of = feeding(each for source in varied_sources(value) for each in varied_sources(source))
+        is_tied = not (made_of.isdisjoint(reached) and made_of.isdisjoint(read))
         (route.unknown if is_tied else route.seeded).add(value)

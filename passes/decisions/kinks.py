@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 from ..calculus.formula import Term, where
-from ..interface import Role
 from ..ir.builder import Builder
 from ..ir.ops import Op, Var, definition
 from ..ir.rewrite import Rewriter
@@ -79,10 +78,6 @@ class Kinks:
         self.dependences = dependences
         self.steps = 0
         root = dependences.program.root.body
-        self.outputs = [op.value for op in root.walk() if op.opcode == "output"]
-        arguments = zip(dependences.points_to.arguments, dependences.program.request.arguments, strict=True)
-        written = (memory for memory, argument in arguments if argument.role is Role.DUPLICATED)
-        self.outputs += [op.value for memory in written for op in dependences.writers[memory] if op.opcode == "store"]
         self.ops = [op for op in _active(dependences, "math") if dependences.tree(op).root is root]
 
     def _settings(self, op: Op) -> Iterator[Setting]:
@@ -91,10 +86,6 @@ class Kinks:
                 return
             yield (setting := Setting(self.dependences, op, None, bounds))
             self.steps += setting.steps
-
-    def _result(self, sample: Sample) -> float:
-        """All outputs in one number."""
-        return float(sum(sample(value) / (1 + n / 7) for n, value in enumerate(self.outputs) if value.type.is_float))
 
     def take_sides(self) -> bool:
         """True if any has."""
@@ -115,11 +106,11 @@ class Kinks:
         step = STEPS[0]
         for setting in self._settings(op):
             sample = cache(partial(Sample, setting, kinks[op]))
-            at_kink = self._result(sample(0.0))
-            nudged = self._result(Sample(setting, kinks[op], 0.0, {op.result: sample(0.0)(op.result) + step}))
+            at_kink = sample(0.0).result()
+            nudged = Sample(setting, kinks[op], 0.0, {op.result: sample(0.0)(op.result) + step}).result()
             if not math.isfinite(at_kink):
                 continue
-            if nudged == at_kink or not _is_smooth(lambda offset: self._result(sample(offset))):  # noqa: B023
+            if nudged == at_kink or not _is_smooth(lambda offset: sample(offset).result()):  # noqa: B023
                 return {}
             side = min((step, -step), key=lambda each: self._flips(sample(0.0), sample(each), kinks))
             tied = (each for each, gap in kinks.items() if _difference(sample(0.0), gap) == 0)
@@ -151,9 +142,9 @@ class Kinks:
 
             def difference(offset: float, setting: Setting = setting) -> float:
                 frozen = Sample(setting, gap, offset, {op.result: 0.0})
-                return self._result(Sample(setting, gap, offset)) - self._result(frozen)
+                return Sample(setting, gap, offset).result() - frozen.result()
 
-            if math.isfinite(scale := self._result(Sample(setting, gap, STEPS[0]))):
+            if math.isfinite(scale := Sample(setting, gap, STEPS[0]).result()):
                 return order_of(difference, abs(scale))
         return None
 

@@ -49,8 +49,11 @@ def check_search(search: Search, probe: Probe, verdicts: Verdicts) -> None:
     is_known = size < math.inf
     if search.is_blind:
         # Near an extremum both end as rounding noise. So any iteration counts, but not one small gap alone.
-        recent, widest = started(ahead, _ZERO), started(ahead, _ZERO)
-        size = put(recent, where(is_known, largest(size, 0.5 * get(end, recent)), get(end, recent)))
+        last, before_last, widest = (started(ahead, _ZERO) for _ in range(3))
+        latest = where(is_known, size, get(end, last))
+        size = largest(latest, get(end, last), get(end, before_last))
+        put(before_last, get(end, last))
+        put(last, latest)
         has_narrowed = at_most(size, 1e-3 * put(widest, largest(get(end, widest), size)))
         raise_flag(doubt, all_of(has_narrowed, derivative > 30 * size))
     else:

@@ -163,7 +163,7 @@ class _Polisher:
                 found = set_aside(self.equation.top, answer)
                 redefine(self.builder, answer, self._polish(found, starts, lasts, step))
 
-    def _last(self, param: Var) -> Var:
+    def _last(self, param: Var) -> Value:
         """Its value in the last iteration."""
         loop = self.equation.top
         _, final = loop.carry(undef(param.type))

@@ -139,6 +139,10 @@ class Sample:
                 self.values[value] = math.nan if value.type.is_float else 0
         return self.values[value]
 
+    def result(self) -> float:
+        """All the function's outputs in one number."""
+        return float(sum(self(value) / (1 + place / 7) for place, value in enumerate(self.dependences.outputs)))
+
     def _unknown(self, value: Value) -> Any:
         if value.type.is_pointer:
             return int(self.setting.draw(value) * 2**40) << 12

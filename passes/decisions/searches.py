@@ -56,7 +56,7 @@ class Search:
 
 def search_in(scope: LoopScope) -> Search | None:
     found = next(_scalar_searches(scope), None)
-    return found or max(_array_searches(scope), key=lambda search: search.hands_on_points, default=None)
+    return found or max(_other_searches(scope), key=lambda search: search.hands_on_points, default=None)
 
 
 def _points(variables: tuple[Carried, ...], scope: LoopScope) -> set[Value]:
@@ -103,6 +103,7 @@ def _scalar_searches(scope: LoopScope) -> Iterator[Search]:
             for each in scope.comparisons(scope.conditions(choices))
             if each.relation in _ORDERINGS and not points.isdisjoint(scope.slice([each.left, each.right]))
         ]
+        comparisons = [each for each in comparisons if not _looks_up(each, points, scope)]
         evaluations = _evaluations(comparisons, points, scope)
         is_useful = any(each.final in dependences.useful for each in scope.floats) or not scope.written.isdisjoint(
             dependences.useful
@@ -110,6 +111,12 @@ def _scalar_searches(scope: LoopScope) -> Iterator[Search]:
         if is_useful and (evaluations or (comparisons and is_blind)):
             found.append(Search(scope, comparisons, is_blind, variables, None if is_bracket else step, evaluations))
     yield from sorted(found, key=lambda search: not search.evaluations)
+
+
+def _looks_up(comparison: Comparison, points: set[Value], scope: LoopScope) -> bool:
+    """Whether it only places a given number among the points, which solves no equation."""
+    sides = {comparison.left, comparison.right}
+    return not points.isdisjoint(sides) and any(map(scope.is_invariant, sides))
 
 
 def _feeds_new_point(param: Value, points: set[Value], scope: LoopScope) -> bool:
@@ -127,7 +134,7 @@ def _shrinks(variable: Carried, scope: LoopScope) -> bool:
 
 def _evaluations(comparisons: list[Comparison], points: set[Value], scope: LoopScope) -> tuple[Evaluation, ...]:
     found = [each for comparison in comparisons for each in _Reader(points, scope).evaluations(comparison)]
-    return tuple(sorted(found, key=lambda each: (each.left in points and each.right not in points, not each.is_root)))
+    return tuple(sorted(found, key=lambda each: not each.is_root))
 
 
 class _Reader:
@@ -188,35 +195,41 @@ class _Reader:
         return [(point, each) for each in copies if (point := self._point_of(each)) is not None]
 
 
-def _array_searches(scope: LoopScope) -> Iterator[Search]:
-    """Those whose points are in an array, and are only ever combined with each other."""
+def _other_searches(scope: LoopScope) -> Iterator[Search]:
+    """Those whose points, in arrays or in several variables, are only ever combined with each other."""
     dependences = scope.dependences
-    for memory in [each for each in dependences.writers if each in scope.written and each in dependences.useful]:
-        stores = [op for op in dependences.writers[memory] if op in scope.inside and op.opcode == "store"]
-        stores = [op for op in stores if op.value.type.is_float]
-        conditions = [each for op in stores for each in scope.guards_of(op)]
-        conditions += scope.conditions(value for op in stores for value in _kept_or_new(op, scope))
-        candidates = [each for each in scope.comparisons(conditions) if each.relation in _ORDERINGS]
-        if not candidates or memory not in scope.state({memory}):
+    arrays = [each for each in dependences.writers if each in scope.written]
+    for held in [*arrays, *(each.param for each in scope.floats)]:
+        if held not in dependences.useful and not _is_answer(held, scope):
             continue
-        made_of = scope.slice([memory])
-        if not _only_combines(made_of, scope):
+        made_of = scope.slice([held])
+        if not _only_combines(made_of, scope) or not (state := scope.state(made_of)) or held not in state:
             continue
-        comparisons = [each for each in candidates if _evaluates(each, memory, made_of, scope)]
-        if comparisons:
-            yield Search(scope, comparisons, is_blind=True, hands_on_points=_is_answer(memory, scope))
+        if len(state) == 1 and not isinstance(held, Memory):
+            continue
+        candidates = [each for each in scope.comparisons(_choices(made_of, scope)) if each.relation in _ORDERINGS]
+        if comparisons := [each for each in candidates if _evaluates(each, held, made_of, scope)]:
+            yield Search(scope, comparisons, is_blind=True, hands_on_points=_is_answer(held, scope))
 
 
-def _kept_or_new(store: Op, scope: LoopScope) -> list[Value]:
-    """The alternatives of what it stores, if one of them is a plain copy."""
-    alternatives = scope.alternatives(store.value)
-    return alternatives if any(definition(each, "load") for each in alternatives) else []
+def _choices(nodes: set[Hashable], scope: LoopScope) -> list[Value]:
+    """The conditions and indices that pick these values, and what is stored in these arrays."""
+    writers = scope.dependences.writers
+    stores = [op for node in nodes if isinstance(node, Memory) for op in writers[node] if op in scope.inside]
+    ops = [node.op for node in nodes if isinstance(node, Var) and node.op is not None and node.op in scope.inside]
+    steps = [step for op in ops if op.opcode == "load" and (step := definition(op.address, "offset"))]
+    indices = [*(op.value for op in ops if op.opcode == "sitofp"), *(step.index for step in steps)]
+    return [*(each for op in stores for each in scope.guards_of(op)), *scope.conditions(nodes), *indices]
 
 
-def _is_answer(memory: Memory, scope: LoopScope) -> bool:
+def _is_answer(held: Hashable, scope: LoopScope) -> bool:
     dependences = scope.dependences
-    readers = (each for each in dependences.flows.forward.get(memory, []) if each not in scope.inside)
-    return memory in dependences.flows.outputs or any(each in dependences.useful for each in readers)
+    if not isinstance(held, Memory):
+        finals = (each for each in scope.floats if each.final in dependences.useful)
+        made_of = (scope.slice([each.following]) for each in finals)
+        return any(held in nodes and not scope.parameters(nodes) for nodes in made_of)
+    readers = (each for each in dependences.flows.forward.get(held, []) if each not in scope.inside)
+    return held in dependences.flows.outputs or any(each in dependences.useful for each in readers)
 
 
 def _only_combines(nodes: set[Hashable], scope: LoopScope) -> bool:
@@ -226,10 +239,10 @@ def _only_combines(nodes: set[Hashable], scope: LoopScope) -> bool:
     return is_linear and any(op.opcode in ("fadd", "fsub") for op in ops) and not scope.parameters(nodes)
 
 
-def _evaluates(comparison: Comparison, memory: Memory, made_of: set[Hashable], scope: LoopScope) -> bool:
+def _evaluates(comparison: Comparison, held: Hashable, made_of: set[Hashable], scope: LoopScope) -> bool:
     """Whether it compares a function of the points and of parameters, rather than the points themselves."""
     sides = [comparison.left, comparison.right]
     reached = scope.slice(sides)
     loads = (definition(side, "load") for side in sides)
     is_bare = not made_of.isdisjoint(sides) or any(load and touched(load) & made_of for load in loads)
-    return memory in reached and bool(scope.parameters(reached)) and not is_bare
+    return held in reached and bool(scope.parameters(reached)) and not is_bare

@@ -11,11 +11,12 @@ from ..scalar.promote import promote
 from ..scalar.simplify import simplify
 from .convergence import STEP_NOISE, Continuation, check_exit, check_guard, check_step
 from .dependences import Dependences, LoopScope
-from .entries import promote_entries
 from .gaps import NEGLIGIBLE, ROUNDING, Gap, add_gap, route_from_inputs, route_through_loop
 from .kinks import Kinks, unfold_squares
 from .narrowing import check_search, gaps_of
+from .normal_form import flatten_guard, promote_entries
 from .probe import Probe, Route
+from .recursion import Halving, recursive_decisions
 from .refusals import RADIUS, SPECIAL_CASE, Verdicts
 from .roots import Equation
 from .searches import Search, search_in
@@ -137,7 +138,9 @@ class _Settler:
         return found
 
     def _mend_innermost(self, solvers: list[_Solver]) -> bool:
-        if any(promote_entries(each.scope) for each in solvers if each.search or each.tests):
+        if any(
+            flatten_guard(each.scope) or promote_entries(each.scope) for each in solvers if each.search or each.tests
+        ):
             self._look_again()
             return True
         mendings = {solver.scope.loop: each for solver in solvers if (each := solver.mending())}
@@ -180,6 +183,8 @@ class _Settler:
         searched = [pair for each in solvers if each.search for pair in gaps_of(each.search)]
         gaps = [(test.gap, NEGLIGIBLE) for test in tolerances] + [(test.gap, STEP_NOISE) for test in steps]
         gaps += [(gap, ROUNDING) for _, gap in (*searched, *radii)] + [(case.equality.gap, ROUNDING) for case in cases]
+        recursive = [each for function in self.program.functions for each in recursive_decisions(function, dependences)]
+        gaps += [(each.gap, NEGLIGIBLE) for each in recursive]
         if not gaps:
             return
         route = Route()
@@ -200,12 +205,16 @@ class _Settler:
                     check_guard(guard, probe, verdicts)
                 for case in (each for each in cases if each.branch in here):
                     _check_case(case, probe, verdicts)
+                for decision in (each for each in recursive if each.comparison.op in here):
+                    decision.check(probe, verdicts)
                 for op, gap in (each for each in radii if each[0] in here):
                     _check_radius(op, gap, probe, verdicts)
         for test in (*tolerances, *steps):
             self._note(test.comparison.location, _CHECKED)
         for comparison, _ in searched:
             self._note(comparison.location, _SEARCH)
+        for decision in recursive:
+            self._note(decision.comparison.location, _SEARCH if isinstance(decision, Halving) else _CHECKED)
         for case in cases:
             self._note(case.equality.comparison.location, _SPECIAL_CASE)
         self._tidy()
@@ -225,7 +234,7 @@ def _check_case(case: SpecialCase, probe: Probe, verdicts: Verdicts) -> None:
     equality = case.equality
     place = case.branch if case.is_direct else equality.comparison.op
     builder = verdicts.rewriter.before(place) if case.is_direct else verdicts.rewriter.after(place)
-    conditions = [truth(builder, equality.comparison.op.result, equality.outcome)]
+    conditions = [equality.gap.size(builder).equals(0)]
     if case.is_direct:
         conditions.append(truth(builder, case.branch.condition, case.condition))
     moves = equality.gap.derivative(builder, probe, ROUNDING) > 0

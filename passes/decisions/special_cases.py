@@ -14,10 +14,11 @@ from ..analysis.effects import touched
 from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import Rewriter
 from ..ir.values import Value, is_undef, number_of
-from .dependences import Comparison, Dependences, direct_comparisons, moved_from
+from .dependences import Comparison, Dependences, LoopScope, direct_comparisons, moved_from
 from .gaps import Gap
 from .magnitudes import magnitude_of
 from .sampling import RANGES, STEPS, Sample, Setting, order_of
+from .tolerances import exit_tests
 
 Outcome = Callable[[Sample], float]
 
@@ -28,18 +29,20 @@ class Equality:
     gap: Gap
     outcome: bool
     """That of the comparison at the point."""
+    partner: Op | None = None
+    """A second comparison that fails there too, where the first is an inequality."""
 
 
 @dataclass(frozen=True)
 class SpecialCase:
     equality: Equality
     branch: Op
-    """An `if` or a `select`."""
+    """An `if` or a `select`, or the comparison itself if it ends a loop."""
     condition: bool
     """The value of its condition that takes the special side."""
     is_short_cut: bool
     is_direct: bool
-    """Not if the comparison reaches it through an array, as with `np.where`."""
+    """Not if the comparison reaches it through an array, as with `np.where`, or through a loop's end."""
 
     @property
     def sides(self) -> tuple[Region, Region]:
@@ -50,15 +53,38 @@ class SpecialCase:
 
 def special_cases(dependences: Dependences) -> list[SpecialCase]:
     equality_of = cache(partial(_equality, dependences=dependences))
-    found = []
-    for op in dependences.program.walk():
+    ops = dependences.program.walk()
+    exits: set[Comparison] = set()
+    cases = []
+    for loop in (op for op in ops if op.opcode == "while"):
+        if any((found := dependences.comparison(op)) and equality_of(found) for op in loop.body.walk()):
+            scope = LoopScope(loop, dependences)
+            solving = {test.comparison for test in exit_tests(scope)}
+            ending = [each for each in scope.comparisons(loop.body.yields[:1]) if each.relation in ("eq", "ne")]
+            leaving = (equality_of(each) for each in ending if each not in solving and each not in exits)
+            cases += [_examine_exit(equality, loop, dependences) for equality in leaving if equality]
+            exits.update(ending)
+    for op in ops:
         if op.opcode == "if" or (op.opcode == "select" and op.result in dependences.useful):
             stored = _stored_conditions(op.condition, dependences)
-            conditions = stored or [op.condition]
-            for comparison in (each for condition in conditions for each in direct_comparisons(condition, dependences)):
-                if (equality := equality_of(comparison)) and (case := _examine(equality, op, not stored, dependences)):
-                    found.append(case)
-    return found
+            comparisons = [each for c in stored or [op.condition] for each in direct_comparisons(c, dependences)]
+            for comparison in (each for each in comparisons if each not in exits):
+                if equality := equality_of(comparison) or _three_way(comparison, op, dependences):
+                    cases.append(_examine(equality, op, not stored, dependences))
+    return [case for case in cases if case]
+
+
+def _three_way(comparison: Comparison, branch: Op, dependences: Dependences) -> Equality | None:
+    """The last case of `if x > 0: ... elif x < 0: ... else: ...`."""
+    if comparison.relation not in ("lt", "gt") or branch.condition is not comparison.op.result:
+        return None
+    rest = [branch.otherwise] if branch.opcode == "select" else branch.regions[1].yields
+    choices = [*(definition(each, "select") for each in rest), *(branch.regions[1].ops if branch.regions else ())]
+    for choice in (op for op in choices if op and op.opcode in ("if", "select")):
+        other = definition(choice.condition, "fcmp")
+        if other and other.args == comparison.op.args and {other.predicate[1:], comparison.relation} == {"lt", "gt"}:
+            return Equality(comparison, Gap(comparison.left, comparison.right), outcome=False, partner=other)
+    return None
 
 
 def _equality(comparison: Comparison, dependences: Dependences) -> Equality | None:
@@ -132,32 +158,57 @@ def _examine(equality: Equality, branch: Op, is_direct: bool, dependences: Depen
         setting = Setting(dependences, branch, branch if is_direct else None, bounds)
         sides = _Sides(setting, equality)
         condition = bool(sides.special(0.0)(branch.condition))
-        if condition == bool(sides.general(STEPS[0])(branch.condition)):
+        if condition == bool(sides.general(STEPS[0])(branch.condition)) and not equality.partner:
             continue
         values = [outcome(side(STEPS[0])) for outcome, _ in outcomes for side in (sides.general, sides.special)]
         if not all(map(math.isfinite, values)):
             continue
         special = branch.regions[0 if condition else 1].walk() if branch.regions else []
         only_skips = not any(op.opcode in ("store", "fill") for op in special)
-        is_lost = {outcome: sides.order(outcome, store is not None and only_skips) for outcome, store in outcomes}
-        highest = 2 if dependences.program.request.traceable else 1
-        lost = [outcome for outcome, order in is_lost.items() if order is not None and order <= highest]
-        is_short_cut = all(math.isfinite(outcome(sides.general(0.0))) for outcome in lost)
-        if lost and (is_short_cut or None not in is_lost.values()):
+        orders = {outcome: sides.order(outcome, store is not None and only_skips) for outcome, store in outcomes}
+        lost = [outcome for outcome, order in orders.items() if _is_needed(order, dependences)]
+        is_short_cut = not equality.partner and all(math.isfinite(outcome(sides.general(0.0))) for outcome in lost)
+        if lost and (is_short_cut or None not in orders.values()):
             return SpecialCase(equality, branch, condition, is_short_cut, is_direct)
         return None
     return None
 
 
+def _examine_exit(equality: Equality, loop: Op, dependences: Dependences) -> SpecialCase | None:
+    """Its general side is the rest of the loop, so only the function's result shows the difference."""
+    test = equality.comparison.op
+    if dependences.tree(test).root is not dependences.program.root.body:
+        return None
+    counts = [op.result for op in loop.body.walk() if op.opcode == "icmp"]
+    for bounds in RANGES:
+        setting = Setting(dependences, test, None, bounds)
+        sides = _Sides(setting, equality)
+        for count in counts:  # so that this is the last iteration
+            if sides.general(STEPS[0])(loop.body.yields[0]):
+                sides = _Sides(setting, equality, {count: not _Sides(setting, equality).general(STEPS[0])(count)})
+        if all(math.isfinite(side(STEPS[0]).result()) for side in (sides.general, sides.special)):
+            is_lost = _is_needed(sides.order(Sample.result, is_skipped_store=False), dependences)
+            return SpecialCase(equality, test, True, is_short_cut=False, is_direct=False) if is_lost else None
+    return None
+
+
+def _is_needed(order: float | None, dependences: Dependences) -> bool:
+    """Whether a term of this order counts for the derivative. Each outer one takes its own look at the result."""
+    return order is not None and order <= (2 if dependences.program.request.traceable else 1)
+
+
 class _Sides:
     """Samples of each side of an equality, at any distance from it."""
 
-    def __init__(self, setting: Setting, equality: Equality) -> None:
+    def __init__(self, setting: Setting, equality: Equality, given: dict[Value, bool] | None = None) -> None:
         test = equality.comparison.op
         way = {op.condition: arm is op.body for op, arm in setting.dependences.enclosing(test) if op.opcode == "if"}
 
         def sample(outcome: bool, offset: float) -> Sample:
-            return Sample(setting, equality.gap, offset, {**way, test.result: outcome})
+            outcomes: dict[Value, bool] = {test.result: outcome}
+            if equality.partner:  # the general sides are wherever the comparisons lead
+                outcomes = {} if outcome else {test.result: False, equality.partner.result: False}
+            return Sample(setting, equality.gap, offset, {**way, **(given or {}), **outcomes})
 
         self.special = cache(partial(sample, equality.outcome))
         self.general = cache(partial(sample, not equality.outcome))

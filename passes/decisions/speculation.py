@@ -150,8 +150,8 @@ class Speculation:
         if (extent := self._extent(builder, access.address)) is None:
             return TRUE  # it is left to the checks of bounds
         start, size = extent
-        position = builder.sub(*(builder.value("ptrtoint", [each], I64) for each in (access.address, start)))
-        return builder.compare("ult", position, size)
+        address, first = (builder.value("ptrtoint", [each], I64) for each in (access.address, start))
+        return builder.compare("ult", builder.sub(address, first), size)
 
     def _guard_load(self, load: Op, rewriter: Rewriter) -> None:
         builder = rewriter.before(load)

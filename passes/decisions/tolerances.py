@@ -183,4 +183,4 @@ def scalings_of(param: Value, scope: LoopScope) -> list[Op]:
         return moved_from(value)
 
     products = (definition(value, "fmul", "fdiv") for value in reverse_postorder([scope.following[param]], operands))
-    return [op for op in products if op and param in reverse_postorder([op.result], operands)]
+    return [op for op in products if op and param in reverse_postorder(list[Value](op.results), operands)]

@@ -1,20 +1,40 @@
-"""Keeps in a variable the one entry of an array that a loop iterates on, so that the loop works on numbers.
+"""Puts a suspect loop into the form that the other passes can work with. Other loops are left as they are.
+
+An entry of an array that the loop iterates on is kept in a variable, so that the loop works on numbers:
 
     while abs(step) > tol:              value = x[i]
         step = f(x[i]) / g(x[i])   =>   while abs(step) > tol:
         x[i] -= step                        ...
                                         x[i] = value
 
-LLVM cannot do this, as it does not know that the loop's other arrays lie elsewhere.
+LLVM cannot do this, as it does not know that the loop's other arrays lie elsewhere. And a short circuit in the test
+ahead of the loop is flattened, so that all its comparisons are in scope there.
 """
 
 from ..analysis.effects import touched
 from ..ir.memory import Memory
-from ..ir.ops import Op
+from ..ir.operations import PURE
+from ..ir.ops import Op, definition
 from ..ir.rewrite import Rewriter
-from .dependences import LoopScope
+from ..scalar.simplify import may_run_early
+from .dependences import LoopScope, moved_from
 from .speculation import Speculation
 from .terms import started
+
+
+def flatten_guard(scope: LoopScope) -> bool:
+    """True if there was a short circuit of plain arithmetic."""
+    dependences = scope.dependences
+    for outer, _ in dependences.enclosing(scope.loop):
+        branch = definition(outer.condition, "if") if outer.opcode == "if" else None
+        ops = [op for region in branch.regions for op in region.ops] if branch else []
+        if branch and all(op.opcode in PURE and may_run_early(op) for op in ops):
+            with Rewriter(dependences.tree(branch).root) as rewriter:
+                builder = rewriter.before(branch)
+                builder.ops += ops
+                rewriter.replace(branch, *(builder.select(branch.condition, *moved_from(r)) for r in branch.results))
+            return True
+    return False
 
 
 def promote_entries(scope: LoopScope) -> bool:
