@@ -61,7 +61,7 @@ def vector_bytes() -> int:
 
 
 class _Library(JITCodeLibrary):
-    """Runs O3 once with both vectorisers, where Numba would run it three times with one."""
+    """Runs O3 once, where Numba would run it three times."""
 
     owner = ""
 
@@ -84,7 +84,8 @@ class _Library(JITCodeLibrary):
             if not function.is_declaration and function.linkage == llvm.Linkage.linkonce_odr:
                 function.linkage = "internal"  # a process that loads this code may give the name to something else
         options = llvm.create_pipeline_tuning_options(speed_level=3)
-        options.loop_vectorization = options.slp_vectorization = True
+        options.loop_vectorization = True
+        options.slp_vectorization = False  # its shuffles lengthen the chains of scalar recurrences
         # Both slow down the short loops of real programs more than they speed up long ones, which wait for memory.
         options.loop_unrolling = options.loop_interleaving = False
         builder = llvm.create_pass_builder(target_machine(), options)
