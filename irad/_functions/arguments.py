@@ -1,6 +1,5 @@
 """Matches `wrt`, `out` and the arguments of a call to a function's parameters."""
 
-import importlib
 import inspect
 import operator
 from collections.abc import Sequence
@@ -11,13 +10,6 @@ from .._errors import definition_of, refusal
 from .captured import Captured, find_captured
 
 Selector = int | str | Sequence[int | str]
-
-
-def cuda_back_end(function: object) -> Any:
-    """The module that differentiates `function` if that belongs to numba-cuda, and None otherwise."""
-    if any(kind.__module__.startswith(("numba.cuda", "numba_cuda")) for kind in type(function).__mro__):
-        return importlib.import_module("..cuda._entry", __package__)
-    return None
 
 
 def parameters_of(dispatcher: Any) -> list[inspect.Parameter]:

@@ -11,17 +11,14 @@ from numba.core import errors, types
 from numba.core.registry import CPUDispatcher
 
 from .._errors import IradError
-from .._tree.converter import Converter, converter_like
 from .._tree.leaves import flatten_type
-from .._tree.native import from_native as from_native
-from .._tree.native import pruned_model
-from .._tree.native import to_native as to_native
-from .._tree.native import tuple_like as tuple_like
+from .._tree.native import from_native, pruned_model, to_native
 from .._tree.pooled import access as _access  # noqa: F401 (registers its operations)
 from .._tree.pooled.convert import is_better_spread, pooled_arguments
 from .._tree.pooled.type import SharedInPool
 from . import in_compiled_code as _in_compiled_code  # noqa: F401 (likewise)
 from .advice import compile_errors_explained
+from .converter import Converter, converter_like
 from .watch import is_harmless, mark_harmless
 
 _MOST_LEAVES_TO_RETRY = 400  # with more, a second attempt would compile for many minutes

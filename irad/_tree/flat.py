@@ -69,9 +69,6 @@ def from_flat(model: Any, numbers: Any) -> Any:
     return tree_map(filled, zeros_like(model))
 
 
-flatten, unflatten = to_flat, from_flat
-
-
 def fill(array: Any, rows: Any) -> None:
     """The inverse of `interleaved`."""
     if array.dtype.kind == "f":

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,18 +10,11 @@ from numba.experimental.structref import StructRefProxy
 from .._compat.versions import TypedSet
 from .._errors import refusal
 from .float_arrays import is_float_leaf as is_float_leaf
-from .float_arrays import real_parts as real_parts
+from .float_arrays import real_parts
 from .foreign_arrays import detached, is_foreign_array, like, on_host
-from .nodes import SEQUENCES, children_of, deep_copy, make_node
-from .nodes import children_like as children_like
-from .nodes import set_child as set_child
+from .nodes import SEQUENCES, children_of, deep_copy
 from .opaque import contents_of
 from .treedef import flatten, flatten_floats
-
-
-def branches(tree: Any) -> tuple[dict[Any, Any], Callable[[Any], Any]] | None:
-    children = children_of(tree)
-    return None if children is None else (children, partial(make_node, type(tree), tuple(children), model=tree))
 
 
 def float_leaves(tree: Any) -> list[Any]:

@@ -177,8 +177,5 @@ class FlatCursor(Walk):
             self.length(context.outline(self.builder, types.int64, [address], emit, writes=[]))
 
 
-Stream = FlatCursor
-
-
 def _fingerprint(key: Any) -> int:
     return hash(key) & KEY_BITS

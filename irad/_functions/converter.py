@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from .native import to_native
-from .tree_type import ONE_TYPE, TYPED_FLAGS, Tree, type_key
+from .._tree.native import to_native
+from .._tree.tree_type import ONE_TYPE, TYPED_FLAGS, Tree, type_key
 
 Converter = Callable[[tuple[Any, ...]], tuple[Any, ...] | None]
 """Gives None for arguments of another layout, or with other types of leaves."""
