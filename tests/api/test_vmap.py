@@ -153,6 +153,8 @@ def test_mistakes():
         vmap(scaled, out_axes=1)(vector(4))
     with refused("out_axes is None", "element 1"):
         vmap(scaled, out_axes=None)(vector(4))
+    with refused(r"`result\[1\]`", "cannot be stacked"):
+        vmap(irad.vjp(scaled))(vector(4))
     with pytest.raises(TypeError, match="in_axes"):
         vmap(scaled, "x")
 
@@ -215,3 +217,23 @@ def test_cache(tmp_path, parallel):
         for _ in range(2)
     ]
     assert [(run.stdout, run.stderr) for run in runs] == [("24.0 36.0 1\n", ""), ("24.0 36.0 0\n", "")]
+
+
+@long
+def test_nested_threads_on_the_layer_that_has_none():
+    script = (
+        "import irad, numpy as np\n"
+        "inner = irad.vmap(lambda x: 2 * x, parallel=True)\n"
+        "print(irad.vmap(inner, parallel=True)(np.ones((50, 40))).sum())\n"
+    )
+    environment = os.environ | {"NUMBA_THREADING_LAYER": "workqueue"}
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment).stdout == b"4000.0\n"
+
+
+@long
+def test_records():
+    rows = np.array([(1.0, 2), (3.0, 4)], [("mass", "f8"), ("count", "i4")])
+    close(vmap(lambda row: row.mass * row.count)(rows), [2, 12])
+    assert vmap(lambda row: row)(rows).tolist() == rows.tolist()
+    found = vmap(irad.jacobian(lambda rows: rows["mass"] ** 2))(rows.reshape(2, 1))
+    assert found["mass"].ravel().tolist() == [2, 6] and not found["count"].any()

@@ -13,6 +13,9 @@ from ..._tree.nodes import children_of
 from ..._tree.tree_type import TreeType
 from .errors import BatchError
 
+SINGLETONS = types.NoneType | types.Omitted | types.Dispatcher | types.Function | types.NumberClass | types.DType
+"""Types that have one value."""
+
 
 @dataclass(frozen=True)
 class AxesNode:
@@ -90,8 +93,7 @@ class Batched:
 
 
 def _holds_no_data(type: Any) -> bool:
-    kinds = types.NoneType | types.Omitted | types.Callable | types.UnicodeType | types.NumPyRandomGeneratorType
-    return isinstance(type, kinds)
+    return isinstance(type, SINGLETONS | types.UnicodeType | types.NumPyRandomGeneratorType)
 
 
 def _names_of_parts(type: Any, name: str) -> list[str]:

@@ -10,7 +10,7 @@ from ..._emit.frame import Frame
 from ..._tree.arrays import copy_into, element_pointers, fields_of, shape_of
 from ..._tree.leaves import Path, Typed, is_group, parts_of
 from ..._tree.mapping import is_node, item_at, items_of, key_at, length_of, map_type, map_value, members_of
-from .axes import Axes, Batched, BatchedLeaf
+from .axes import SINGLETONS, Axes, Batched, BatchedLeaf
 from .errors import BatchError, fail_if
 from .slices import slice_of, stacked_type
 
@@ -82,7 +82,7 @@ class Outputs:
             for pointers in element_pointers(context, builder, stacked, element):
                 entries = [(type.dtype, context.unpack_value(builder, type.dtype, each, 1)) for each in pointers]
                 fail_if(frame, _differ(frame, *entries), _OTHER_VALUE, index)
-        elif not isinstance(type, types.NoneType | types.Callable):
+        elif not isinstance(type, SINGLETONS):
             fail_if(frame, _differ(frame, stacked, element), _OTHER_VALUE, index)
 
 
