@@ -35,7 +35,11 @@ def main() -> None:
     use_one_core()
     x, gradient, record = np.linspace(-1, 1, SIZE), irad.grad(rosenbrock), irad.vjp(rosenbrock)
     compiled = njit(lambda x: record(x)[1](1.0))
-    calls = {"grad": lambda: gradient(x), "vjp": lambda: record(x)[1](1.0), "compiled vjp": lambda: compiled(x)}
+    calls: dict[str, Callable[[], Any]] = {
+        "grad": lambda: gradient(x),
+        "vjp": lambda: record(x)[1](1.0),
+        "compiled vjp": lambda: compiled(x),
+    }
     for call in calls.values():
         np.testing.assert_allclose(call(), gradient(x))
     seconds = best_times({name: partial(repeat, call) for name, call in calls.items()})

@@ -48,6 +48,14 @@ class FrontEnd:
     def autodiff(self, mode: Mode, f: Any, args: Sequence[Any], options: Options, seed: Any) -> Any:
         raise self.refusal("autodiff")
 
+    def check_grad(
+        self, f: Any, args: Sequence[Any], wrt: Selector | None, options: Options, out: Selector | None
+    ) -> None:
+        raise self.refusal("check_grad")
+
+    def explain(self, f: Any, args: Sequence[Any], wrt: Selector, options: Options) -> Any:
+        raise self.refusal("explain")
+
 
 @singledispatch
 def front_end_of(function: object) -> FrontEnd | None:

@@ -40,6 +40,8 @@ class _Content:
     code: object
     runtime: Any
     has_checkpoints: bool
+    has_threads: bool
+    """Also if only a derivative that a rule calls has."""
     environments: list[Any]
     relocations: list[Relocation]
 
@@ -98,7 +100,7 @@ def _loaded(content: _Content, fingerprint: Fingerprint, folder: str) -> Compile
     if derivative.name not in _in_memory:
         rtsys.initialize(context)
         load_tape_runtime(content.runtime)
-        load_runtime(bool(derivative.program.parallel_lines))
+        load_runtime(content.has_threads)
         if content.has_checkpoints:
             load_checkpoint_runtime()
         for relocation in content.relocations:
@@ -125,6 +127,8 @@ def _save(problem: Problem, derivative: CompiledDerivative, file: CacheFile) -> 
     )
     environments = [each for each in map(lookup_environment, names) if each is not None and each.can_cache()]
     code, has_checkpoints = library.serialize_using_object_code(), problem.tape_limit is not None
-    content = _Content(portable, code, load_tape_runtime(), has_checkpoints, environments, relocations)
+    calls_threads = any(each.name.startswith("irad_threads") for each in library._final_module.functions)
+    has_threads = calls_threads or bool(derivative.program.parallel_lines)
+    content = _Content(portable, code, load_tape_runtime(), has_checkpoints, has_threads, environments, relocations)
     file.write(content)
     return content

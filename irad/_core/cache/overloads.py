@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import llvmlite.binding as llvm
 from numba.core import compiler
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
 from ..._functions.fingerprint import Uncacheable
+from ..._runtime.threads import load_runtime
 from ..._tree.leaves import holds
 from ..derivative import CompiledDerivative
 from ..tapes.tape import TapeType
@@ -28,6 +30,8 @@ class StoredOverload:
     derivatives: list[tuple[str, Stored]]
     """Each with the name by which the code calls it."""
     relocations: list[Relocation]
+    runtime_calls: frozenset[str]
+    """The functions of irad's runtimes that it calls, perhaps only from other derivatives that were linked in."""
 
     def load_derivatives(self) -> list[tuple[str, CompiledDerivative]] | None:
         loaded = [(name, load_stored(stored)) for name, stored in self.derivatives]
@@ -37,6 +41,8 @@ class StoredOverload:
     def load(self, file: CacheFile) -> Any:
         """Once its guard and its derivatives are bound."""
         rtsys.initialize(cpu_target.target_context)
+        if self.runtime_calls:
+            load_runtime(any(name.startswith("irad_threads") for name in self.runtime_calls))
         for relocation in self.relocations:
             relocation.apply(file.fingerprint, str(file.path.parent))
         return compiler.CompileResult._rebuild(cpu_target.target_context, *self.compiled)
@@ -50,4 +56,14 @@ def save_overload(file: CacheFile, result: Any, guard: str, derivatives: Sequenc
     if len(stored) < len(derivatives):
         raise Uncacheable("one of its derivatives is not on disk")
     relocations = relocations_of(result.library, "", file.fingerprint, [guard, *(name for name, _ in stored)])
-    file.write(StoredOverload(tuple(result.signature.args), result._reduce(), guard, stored, relocations))
+    functions = list(result.library._final_module.functions)
+    if any(map(_may_have_a_namesake, functions)):
+        raise Uncacheable("it calls a function by a name that another process may give to something else")
+    runtime_calls = frozenset(each.name for each in functions if each.is_declaration and each.name.startswith("irad_"))
+    file.write(StoredOverload(tuple(sig.args), result._reduce(), guard, stored, relocations, runtime_calls))
+
+
+def _may_have_a_namesake(function: Any) -> bool:
+    """Numba tells lambdas and closures apart by a counter, and the linker takes the first that it has seen."""
+    is_shared = function.linkage == llvm.Linkage.linkonce_odr and not function.name.startswith("_ZN5numba")
+    return is_shared and ("_3clambda_3e" in function.name or "_3clocals_3e" in function.name)
