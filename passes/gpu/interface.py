@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from enum import Enum, IntFlag, auto
 from typing import Generic, NamedTuple, TypeVar
 
-from ..interface import Argument
+from ..interface import Argument, Report
 from ..ir.ops import Location, Module
 
 SHARED, SHUFFLE, ATOMIC = "irad.gpu.shared.", "irad.gpu.shuffle.", "irad.gpu.atomic."
@@ -162,6 +162,8 @@ class DeviceCode:
     """The line of each access that is checked against its array's extent."""
     indexes_by_data: bool
     """If not, a launch stays within bounds if an earlier one with the same shapes and scalars has."""
+    report: Report
+    """Only its account of what is active is filled in."""
 
     @property
     def prints(self) -> bool:

@@ -16,6 +16,7 @@ from ..ir.ops import Declaration, Location, Module, Op, Region
 from ..ir.types import VOID
 from ..ir.values import Value, i64, quote
 from ..pipeline import Compilation, Pass, Pipeline, on_bodies, run_pipeline, stages
+from ..pipeline.report import note_activity
 from ..scalar.simplify import simplify
 from ..traceable import LOWER_WITH_MARKERS
 from . import atomics, convergence, libdevice, warp
@@ -98,6 +99,7 @@ def compile_device_code(module: llvm.ModuleRef, request: DeviceRequest) -> Devic
         premises=sharing.premises,
         checked=checks.lines,
         indexes_by_data=checks.index_by_data,
+        report=c.report,
     )
 
 
@@ -138,6 +140,7 @@ def device(request: DeviceRequest) -> Pipeline:
             Pass("device_bounds", partial(_check_bounds, request)),
             stages.ACTIVITY,  # the checks have rebuilt the loops' variables
             *stages.CHECK,
+            Pass("note_activity", lambda c: note_activity(c.report, c.program, c.points_to, c.activity)),
             stages.OVERWRITES,
             Pass("thread_overwrites", _adjust_overwrites, only_if=stages.is_reverse),
             *stages.DIFFERENTIATE,
