@@ -13,6 +13,7 @@ from .calls import follow
 from .inputs import Inputs
 from .leaves import Leaves
 from .reach import reaches_tracked
+from .registry import LOADERS
 from .run import Run, running
 from .tape.memory import FLOATS
 from .watch import tracer_for
@@ -22,6 +23,8 @@ class Recording:
     """With `tangents`, one for each float leaf of the inputs, it runs in forward mode."""
 
     def __init__(self, inputs: Sequence[Any], options: Options, tangents: Sequence[Any] | None = None) -> None:
+        for load in LOADERS:
+            load()
         self.run = Run(tangents is not None, options)
         self._inputs, self._tangents = Inputs(self.run), tangents
         self._blank = [zeros_like(tree) if tangents is None else None for tree in inputs]
@@ -64,6 +67,11 @@ class Recording:
             run.tape.require_open_path([place and place.get() for place in self.outputs.places])
             run.decisions.check_pushed(self._tangents, self._inputs.values)
             return
+        limit = run.options.tape_limit
+        if limit is not None and run.tape.held_bytes > limit:
+            problem = f"tape_limit is {limit:,} bytes, but a driver runs only once, and has to keep {run.tape.held_bytes:,}"
+            advice = "Raise the limit, or move the time loop into a compiled function, which irad can checkpoint."
+            raise refusal(problem, advice, definition_of(function))
         run.decisions.check_pulled(self._places, self._inputs.values)
         if is_kept:
             run.tape.undo_log.seal()

@@ -11,6 +11,9 @@ from .run import this_thread
 Handler = Callable[..., Any]
 Decorated = TypeVar("Decorated", bound=Handler)
 
+LOADERS: list[Callable[[], object]] = []
+"""Called as a run starts. Each may import the handlers of an optional package that the program has imported."""
+
 _by_id: dict[int, tuple[object, Handler]] = {}
 _by_name: dict[str, list[tuple[str, Handler]]] = {}
 _by_method: dict[tuple[type, str | None], Handler] = {}

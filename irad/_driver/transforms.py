@@ -13,6 +13,7 @@ from .._errors import IradError
 from .._functions.arguments import Selector, with_tangent
 from .._tree.treedef import flatten
 from .._tree.values import is_float_leaf, zeros_like
+from .checking import check_grad
 from .explanation import explain
 from .jacobians import jacobian
 from .posed import Posed
@@ -93,6 +94,9 @@ class DriverFrontEnd(FrontEnd):
             return recording.with_originals(outcome), filled(zeros_like(outcome), recording.pushed())
 
         return posed.named(directional, signature)
+
+    def check_grad(self, f: Any, args: Sequence[Any], wrt: Any, options: Options, out: Selector | None) -> None:
+        check_grad(f, args, wrt, options, out)
 
     def explain(self, f: Any, args: Sequence[Any], wrt: Selector, options: Options) -> Any:
         return explain(Posed(f, wrt, options), args)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,9 @@ class HostTape:
         self.dead_ends: list[DeadEnd] = []
         self.observer: Callable[[int, str], None] | None = None
         """Hears of each step, and of the bytes that are kept and why."""
+        self.held_bytes = 0
+        self.sweeps: list[Callable[[], AbstractContextManager[object]]] = [self.undo_log.rewinding]
+        """Each is entered around a reverse sweep, to put memory as the last step left it and to restore it after."""
         self._has_pulled = False
 
     def record(self, step: Step) -> None:
@@ -46,14 +50,14 @@ class HostTape:
         if self.is_forward:
             return array
         if array.nbytes <= SMALL:
-            self._count(array.nbytes, "values that a slope needs")
+            self.count(array.nbytes, "values that a slope needs")
             return array.copy()
         self.pin(self.memory.locate(value))
         return array
 
     def pin(self, region: Region) -> None:
         if count := self.undo_log.pin(region):
-            self._count(count, "arrays that are held, not copied")
+            self.count(count, "arrays that are held, not copied")
 
     def before_write(self, region: Region, array: Array, index: Any = ...) -> None:
         if self.undo_log.is_pinned(region):
@@ -66,7 +70,7 @@ class HostTape:
             region.buffer.on_write(region)
         if self.undo_log.is_pinned(region):
             self.steps.append(self.undo_log.entry(region, array, index, earlier))
-            self._count(earlier.nbytes, "contents that are overwritten")
+            self.count(earlier.nbytes, "contents that are overwritten")
 
     def overwrite(self, places: Sequence[Place]) -> None:
         """With constants."""
@@ -83,7 +87,9 @@ class HostTape:
         if self._has_pulled:
             self.memory.clear()
         self._has_pulled = True
-        with np.errstate(all="ignore"), self.undo_log.rewinding():
+        with np.errstate(all="ignore"), ExitStack() as stack:
+            for sweep in self.sweeps:
+                stack.enter_context(sweep())
             for place, seed in seeds:
                 place.add(seed)
             for step in reversed(self.steps):
@@ -95,7 +101,8 @@ class HostTape:
         if self.dead_ends and any(np.isnan(part).any() for tangent in tangents for part in float_fields(tangent)):
             raise self.dead_ends[-1].error
 
-    def _count(self, count: int, reason: str) -> None:
+    def count(self, count: int, reason: str) -> None:
+        self.held_bytes += count
         if self.observer:
             self.observer(count, reason)
 
