@@ -35,7 +35,9 @@ class _DriverCheck(GradientCheck):
 
 def check_grad(f: Driver[..., Any], args: Sequence[Any], wrt: Selector | None, options: Options, out: Any) -> None:
     if wrt is None:
-        wrt = [name for name, value in inspect.signature(f.function).bind(*args).arguments.items() if float_leaves(value)]
+        wrt = [
+            name for name, value in inspect.signature(f.function).bind(*args).arguments.items() if float_leaves(value)
+        ]
         if not wrt:
             raise AssertionError("no argument holds floats, so there is nothing to check")
     posed = Posed(f, wrt, options, out)

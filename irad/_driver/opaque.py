@@ -47,7 +47,7 @@ class Exposure:
         changed = [(array, copy) for array, copy in self._copies if not is_identical(array, copy)]
         for array, copy in changed:
             if region := memory.guarded(array):
-                run.tape.after_write(region, array, copy)
+                run.tape.before_write(region, array, earlier=copy)
         if run.exposures == self._exposures:  # not even a callback has had differentiated data
             run.tape.overwrite([place for array, _ in changed if (place := memory.place(array))])
             return 0

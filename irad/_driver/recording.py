@@ -69,7 +69,9 @@ class Recording:
             return
         limit = run.options.tape_limit
         if limit is not None and run.tape.held_bytes > limit:
-            problem = f"tape_limit is {limit:,} bytes, but a driver runs only once, and has to keep {run.tape.held_bytes:,}"
+            problem = (
+                f"tape_limit is {limit:,} bytes, but a driver runs only once, and has to keep {run.tape.held_bytes:,}"
+            )
             advice = "Raise the limit, or move the time loop into a compiled function, which irad can checkpoint."
             raise refusal(problem, advice, definition_of(function))
         run.decisions.check_pulled(self._places, self._inputs.values)

@@ -29,16 +29,16 @@ class BufferedCall:
         self._problem, flat = linearization.problem, linearization.flat(1)
         self._entry = flat.tangent() if is_forward else flat.forward()
         self._reverse = None if is_forward else flat.reverse()
-        self._written = sorted(self._entry.derivative.written_arguments)
+        self.written = set(self._entry.derivative.written_arguments)
 
-    def __call__(self, run: Run, args: Sequence[Any]) -> Any:
+    def __call__(self, run: Run, args: Sequence[Any], regions: Sequence[Any]) -> Any:
         problem = self._problem
         call = Call(problem.dispatcher, args, {})
         given = call.originals
         active = [value for value, role in zip(given, problem.roles, strict=True) if role is Role.INPUT]
         captured = [current_value(variable.readers[0], variable.name) for variable in problem.captured]
         inputs = Leaves.of(run.memory, (*active, *captured))
-        written = [given[position] for position in self._written]
+        written = [given[position] for position in sorted(self.written)]
         before = [leaf for leaf, _, _ in leaves_with_slots(written)]
         arrays = [leaf for leaf in before if isinstance(leaf, np.ndarray)]
         for array in arrays:

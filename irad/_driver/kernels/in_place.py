@@ -27,39 +27,38 @@ def is_simple(result_type: Any) -> bool:
 class InPlaceCall:
     def __init__(self, linearization: Linearization, omitted: int) -> None:
         problem, entry = linearization.problem, linearization.forward_in_place()
-        self._written = entry.derivative.written_arguments
+        self.written = set(entry.derivative.written_arguments)
         self._forward, self._reverse = entry.dispatcher, linearization.reverse().dispatcher
         self._padding = (None,) * omitted
         arrays = [n for n, type in enumerate(problem.argument_types) if isinstance(type, types.Array)]
         self._shadowed = [n for n in arrays if problem.roles[n] is Role.DUPLICATED]
-        self._read = [n for n in arrays if n not in self._written]
-        self._overwritten = [n for n in arrays if n in self._written]
+        self._read = [n for n in arrays if n not in self.written]
+        self._overwritten = [n for n in arrays if n in self.written]
         self._numbers = [n for n, role in enumerate(problem.roles) if role is Role.INPUT]
-        self._count = len(problem.roles)
+        self._no_shadows: list[Any] = [None] * len(problem.roles)
         self._track = _tracker(problem.result_type)
 
-    def __call__(self, run: Run, args: Sequence[Any]) -> Any:
-        tape, memory, locate = run.tape, run.memory, run.memory.locate
-        shadows: list[Any] = [None] * self._count
+    def __call__(self, run: Run, args: Sequence[Any], regions: Sequence[Any]) -> Any:
+        tape, shadows = run.tape, [*self._no_shadows]
         for position in self._overwritten:
-            tape.before_write(locate(args[position]), args[position])
+            tape.before_write(regions[position], args[position])
         for position in self._shadowed:
-            region = locate(args[position])
-            region.buffer.is_bound = True
-            shadows[position] = region.shadow()
-            if position in self._written and not region.buffer.is_tracked:
-                memory.track(args[position])
+            region = regions[position]
+            shadows[position] = region.bound_shadow()
+            if not region.buffer.is_tracked and position in self.written:
+                run.memory.track(args[position])
         for position in self._read:
-            tape.pin(locate(args[position]))
+            region = regions[position]
+            if region.buffer.pinned != region.extent:
+                tape.pin(region)
         try:
             result, native_tape = self._forward(tuple(shadows), *args, *self._padding)
         except BaseException:
             run.abandon([args[position] for position in self._overwritten])
             raise
-        cells = [(position, run.cells[id(args[position])]) for position in self._numbers]
-        tape.record(
-            KernelStep(self._reverse, native_tape, self._track(memory.track, result), cells, bool(self._written))
-        )
+        cells = self._numbers and [(position, run.cells[id(args[position])]) for position in self._numbers]
+        places = None if result is None else self._track(run.memory.track, result)
+        tape.record(KernelStep(self._reverse, native_tape, places, cells, bool(self.written)))
         return result
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .places import Array, Buffer, Region
+from .pool import Arena
 from .steps import Step
 
 SMALL = 2048
@@ -31,6 +32,7 @@ class Restore(Step):
 class UndoLog:
     def __init__(self) -> None:
         self._owners: dict[Buffer, Array | None] = {}
+        self._arena = Arena()
         self._overwritten: set[Buffer] = set()
         self._final: dict[Buffer, Array] = {}
 
@@ -48,18 +50,18 @@ class UndoLog:
         self._owners[buffer] = buffer.owner()
         return buffer.end - buffer.start
 
-    def is_pinned(self, region: Region) -> bool:
-        pinned = region.buffer.pinned
-        return pinned is not None and region.start < pinned[1] and pinned[0] < region.end
-
-    def entry(self, region: Region, array: Array, index: Any, contents: Any) -> Restore:
-        """For a write to `array[index]`, which has held `contents`."""
-        buffer = region.buffer
+    def entry(self, region: Region, array: Array, index: Any, earlier: Array | None) -> Restore | None:
+        """For a write to `array[index]`, if a step needs it. Without the `earlier` contents, they are still there."""
+        buffer, pinned = region.buffer, region.buffer.pinned
+        if pinned is None or region.start >= pinned[1] or region.end <= pinned[0]:
+            return None
         self._overwritten.add(buffer)
-        is_dense = index is ... and array.nbytes == region.end - region.start and not region.overlaps_itself
-        if is_dense and buffer.pinned and region.start <= buffer.pinned[0] and buffer.pinned[1] <= region.end:
+        view = np.ndarray.view(array, np.ndarray)  # of its own, since a shape can be assigned
+        if index is not ...:
+            return Restore(view, index, np.array(view[index]))
+        if region.is_dense and region.start <= pinned[0] and pinned[1] <= region.end:
             buffer.pinned = None
-        return Restore(np.ndarray.view(array, np.ndarray), index, contents)
+        return Restore(view, ..., self._arena.copy(view) if earlier is None else earlier)
 
     def seal(self) -> None:
         """For a tape that outlives the call, after which anyone may write."""

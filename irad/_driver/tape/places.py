@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 Array = np.ndarray[Any, Any]
+_KINDS: dict[object, int] = {}
 
 
 class Place(Protocol):
@@ -98,13 +99,32 @@ class Buffer:
 class Region:
     """The entries that one array has in a buffer."""
 
-    __slots__ = ("address", "array", "buffer", "dtype", "end", "key", "overlaps_itself", "shape", "start", "strides")
+    __slots__ = (
+        "address",
+        "array",
+        "bound",
+        "buffer",
+        "dtype",
+        "end",
+        "extent",
+        "is_dense",
+        "key",
+        "kind",
+        "overlaps_itself",
+        "shape",
+        "start",
+        "strides",
+    )
 
     def __init__(self, array: Array, buffer: Buffer, address: int) -> None:
         self.array, self.buffer, self.address = weakref.ref(array), buffer, address
         self.shape, self.strides, self.dtype = array.shape, array.strides, array.dtype
-        self.start, self.end = extent_of(array, address)
+        self.extent = self.start, self.end = extent_of(array, address)
         self.overlaps_itself = may_overlap_itself(array)
+        self.is_dense = array.nbytes == self.end - self.start and not self.overlaps_itself
+        self.kind = _KINDS.setdefault((self.dtype, array.ndim, array.flags.num, self.overlaps_itself), len(_KINDS))
+        """The same number for arrays of one type and layout."""
+        self.bound: Array | None = None
         self.key = object()  # the region itself would make a cycle, and keep a large shadow until the next collection
 
     @property
@@ -121,6 +141,13 @@ class Region:
             view = np.ndarray(self.shape, self.dtype, buffer.shadow, offset, self.strides)
             buffer.shadow_views[self.key] = view
         return view
+
+    def bound_shadow(self) -> Array:
+        """For a native tape. It stays where it is from now on."""
+        if self.bound is None:
+            self.buffer.is_bound = True
+            self.bound = self.shadow()
+        return self.bound
 
     def get(self) -> Any:
         return None if self.buffer.shadow is None else self.shadow()

@@ -59,18 +59,13 @@ class HostTape:
         if count := self.undo_log.pin(region):
             self.count(count, "arrays that are held, not copied")
 
-    def before_write(self, region: Region, array: Array, index: Any = ...) -> None:
-        if self.undo_log.is_pinned(region):
-            self.after_write(region, array, np.array(np.ndarray.__getitem__(array, index)), index)
-        elif region.buffer.on_write:
-            region.buffer.on_write(region)
-
-    def after_write(self, region: Region, array: Array, earlier: Array, index: Any = ...) -> None:
+    def before_write(self, region: Region, array: Array, index: Any = ..., earlier: Array | None = None) -> None:
+        """Or after it, given a copy of the `earlier` contents of the whole array."""
         if region.buffer.on_write:
             region.buffer.on_write(region)
-        if self.undo_log.is_pinned(region):
-            self.steps.append(self.undo_log.entry(region, array, index, earlier))
-            self.count(earlier.nbytes, "contents that are overwritten")
+        if restore := self.undo_log.entry(region, array, index, earlier):
+            self.steps.append(restore)
+            self.count(restore.contents.nbytes, "contents that are overwritten")
 
     def overwrite(self, places: Sequence[Place]) -> None:
         """With constants."""

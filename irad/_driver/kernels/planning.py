@@ -1,0 +1,77 @@
+"""Poses the problem for one call of a kernel: which arguments are inputs, which outputs, and which entries serve."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from numba.core import types
+
+from ..._core.call import Call
+from ..._core.dispatch import as_dispatcher
+from ..._core.linearization import Linearization, linearization_of
+from ..._core.problem import Problem
+from ..._functions.arguments import inputs_of
+from ..._tree.leaves import has_floats, has_memory
+from ...passes.interface import Role
+from ..reach import reaches_tracked
+from ..run import Run
+from .buffered import BufferedCall
+from .in_place import InPlaceCall, is_simple
+from .signatures import Sharing
+
+
+class KernelPlan:
+    """`names` are those of the differentiated variables that the kernel reads."""
+
+    def __init__(self, run: Run, dispatcher: Any, args: Sequence[Any], sharing: Sharing, names: Sequence[str]) -> None:
+        function = as_dispatcher(dispatcher)
+        captured = inputs_of(function, names)[1] if names else ()
+        for variable in captured:
+            variable.require_unchanged()
+        self._call = call = Call(function, args, {})
+        self._omitted, self._is_forward = len(call.types) - len(args), run.tape.is_forward
+        options = replace(run.options, tape_limit=None)
+        self._base = base = Problem(function, tuple(call.types), call.roles(()), captured=captured, options=options)
+        self._tracked = {n for n, value in enumerate(call.originals) if reaches_tracked(run, value)}
+        base.require_reachable("the result", base.result_type)
+        for position in self._tracked:
+            base.require_reachable(f"`{base.input_names[position]}`", call.types[position])
+        is_flat = all(self._is_lendable(kind, n in self._tracked) for n, kind in enumerate(call.types))
+        is_general = self._is_forward or captured or sharing.is_tangled
+        self._is_in_place = is_flat and is_simple(base.result_type) and not is_general
+        self._twins = sharing.twins if self._is_in_place else {}
+
+    @staticmethod
+    def _is_lendable(kind: Any, is_tracked: bool) -> bool:
+        """Only arrays that are arguments by themselves are pinned."""
+        if isinstance(kind, types.Array | types.Number):
+            return True
+        return not (is_tracked or has_memory(kind) or isinstance(kind, types.StarArgTuple))
+
+    def caller(self) -> InPlaceCall | BufferedCall:
+        """An argument that is written is an output too, which only a first derivative can tell."""
+        known = vars(self._base.dispatcher).setdefault("_irad_written", {})
+        key = self._base.overload.library, tuple(self._twins.items())
+        caller = self._caller(known.get(key, ()))
+        if not caller.written <= known.get(key, set()):
+            known[key] = caller.written | known.get(key, set())
+            caller = self._caller(known[key])
+        return caller
+
+    def _caller(self, written: Sequence[int]) -> InPlaceCall | BufferedCall:
+        kinds = self._call.types
+        outputs = [n for n in sorted(written) if has_floats(kinds[n]) and has_memory(kinds[n])]
+        active = {n for n in (*self._tracked, *outputs) if has_floats(kinds[n])}
+        if self._is_in_place and any(isinstance(kinds[n], types.Array) for n in active):
+            return InPlaceCall(self._in_place(active), self._omitted)
+        problem = replace(self._base, roles=self._call.roles(list(active)), outputs=tuple(outputs))
+        return BufferedCall(linearization_of(problem), self._is_forward)
+
+    def _in_place(self, active: set[int]) -> Linearization:
+        active |= {position for pair in self._twins.items() if active & set(pair) for position in pair}
+        roles = (
+            Role.CONSTANT if n not in active else Role.DUPLICATED if isinstance(kind, types.Array) else Role.INPUT
+            for n, kind in enumerate(self._call.types)
+        )
+        twins = tuple(((later,), (first,)) for later, first in self._twins.items())
+        return linearization_of(replace(self._base, roles=tuple(roles), twins=twins))

@@ -1,0 +1,83 @@
+"""Describes a call's arguments by all that decides how a kernel is differentiated. This runs for every call."""
+
+from collections.abc import Hashable, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import typeof
+from numba.core.errors import NumbaError
+
+from ..reach import Reach
+from ..run import Run
+from ..tape.places import Region
+
+_WHOLE = frozenset({int, bool, str, type(None), np.int64, np.int32, np.bool_})
+_NUMBERS = frozenset({float, complex, np.float64, np.float32, np.complex128, np.complex64})
+
+
+class Concern(IntEnum):
+    NONE = 0
+    GUARDED = 1
+    """The tape has to hear of a write."""
+    TRACKED = 2
+
+
+class Sharing(NamedTuple):
+    twins: dict[int, int]
+    """The arguments that are an earlier one over again, and that one."""
+    is_tangled: bool
+    """Whether arrays overlap in any other way."""
+
+
+def describe(run: Run, args: Sequence[Any]) -> tuple[Hashable, list[Any]]:
+    """A key, and for each argument its region if it is an array."""
+    known, key, regions, buffers = run.memory.regions, [], [], []
+    for value in args:
+        kind, region = type(value), None
+        if kind is np.ndarray:
+            region = known.get(id(value))
+            if region is None or region.array() is not value:
+                region = run.memory.locate(value)
+            buffer = region.buffer
+            key.append(region.kind)
+            key.append(True if buffer.is_tracked else None if buffer.is_guarded else False)
+            buffers.append(buffer)
+        elif kind in _NUMBERS:
+            key.append((kind, id(value) in run.cells))
+        else:
+            key.append(kind if kind in _WHOLE else (_type_of(value), concern_of(run, value)))
+        regions.append(region)
+    if len(set(buffers)) < len(buffers):
+        twins, is_tangled = sharing_of(regions)
+        key.append((*twins.items(), is_tangled))
+    return tuple(key), regions
+
+
+def _type_of(value: Any) -> Hashable:
+    try:
+        return typeof(value)  # type: ignore[no-any-return]
+    except (ValueError, TypeError, NumbaError):  # a parameter tree, or what the plain call will reject
+        return object()
+
+
+def concern_of(run: Run, value: Any) -> Concern:
+    reach = Reach(run, [value])
+    if reach.is_tracked:
+        return Concern.TRACKED
+    return Concern.GUARDED if any(map(run.memory.guarded, reach.arrays)) else Concern.NONE
+
+
+def sharing_of(regions: Sequence[Region | None]) -> Sharing:
+    arrays = [(position, region) for position, region in enumerate(regions) if region]
+    twins: dict[int, int] = {}
+    is_tangled = any(region.overlaps_itself for _, region in arrays)
+    for count, (position, region) in enumerate(arrays):
+        for earlier, other in arrays[:count]:
+            if other.start >= region.end or region.start >= other.end:
+                continue
+            if all(getattr(region, name) == getattr(other, name) for name in ("address", "shape", "strides", "kind")):
+                twins.setdefault(position, earlier)
+            else:
+                is_tangled = True
+    return Sharing(twins, is_tangled)
