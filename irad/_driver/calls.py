@@ -20,7 +20,7 @@ from .code.rewrite import hook, rewritten
 from .frames import name_of, package_of, refused
 from .opaque import block_if_parsed, call_opaquely, call_unfollowed
 from .reach import ATOMS
-from .registry import bound, handler_of, handler_of_instance, handler_of_method, is_bound_handler
+from .registry import LOADERS, bound, handler_of, handler_of_instance, handler_of_method, is_bound_handler
 from .run import Run, this_thread
 from .tape.memory import FLOATS
 
@@ -32,6 +32,7 @@ RULE_HANDLERS: list[Callable[..., Any]] = []
 _PLAIN = (np.dtype, type, np.generic, slice, np.ufunc)
 _TOOLS = ("numba", "llvmlite", "irad", "importlib", "typing")
 _FOLLOWED_TOOLS = ("numba.experimental.", "numba.typed.", "irad._tree.", "irad._driver.")
+_FOLLOWED_TOOLS += ("numba.cuda.deviceufunc", "numba.cuda.vectorizers", "numba.cuda.kernels.")
 
 
 def lookup(kind: type, name: str) -> Any:
@@ -95,6 +96,8 @@ def _follower_of(function: Any) -> Any:
     kind = type(function)
     if is_bound_handler(function) or not callable(function):
         return function
+    for load in LOADERS:  # the driver itself may have imported the package
+        load()
     if kind is FunctionType and rule_of(function):
         return bound(RULE_HANDLERS[0], function)
     if handler := handler_of(function) or handler_of_instance(function):

@@ -14,11 +14,8 @@ from .frames import refused
 from .leaves import Leaves
 from .native_objects import NATIVE_OBJECTS, file_place, leaves_with_slots
 from .run import Run
-from .tape.memory import FLOATS, OTHER_KINDS, fresh
+from .tape.memory import FLOATS, fresh, is_device_array
 from .tape.places import Array, Region, extent_of, may_overlap_itself
-
-INPUT_COPIERS: dict[type, Any] = {}
-"""For other kinds of array: takes the run and an input, and returns what the driver gets and that value's place."""
 
 _SHARED = "a differentiated argument shares its memory with another array, and one of them is written"
 _PASS_A_COPY = "Pass a copy as that argument."
@@ -52,6 +49,8 @@ class Inputs:
         return self._copies.get(id(value), (None, value))[1]
 
     def write_back(self) -> None:
+        if device := self._run.memory.device:
+            device.write_back()
         for copy, original in self._written:
             original[...] = copy
         for key, before in self._children.items():
@@ -78,8 +77,9 @@ class Inputs:
             copy = _copy_with_strides(leaf)
             place = memory.track(copy)
             self._guard(copy, leaf)
-        elif type(leaf) in OTHER_KINDS:
-            copy, place = INPUT_COPIERS[type(leaf)](self._run, leaf)
+        elif is_device_array(leaf):
+            copy = memory.on_device().admit(leaf)
+            place = memory.track(copy)
         else:
             advice = "Pass a NumPy array. For tensors, make an operation with irad.to_torch or irad.to_jax."
             raise refused(f"a driver cannot be differentiated with respect to a {type(leaf).__name__}", advice)

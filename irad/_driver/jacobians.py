@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from .._tree.foreign_arrays import on_host
 from .._tree.treedef import flatten_floats
 from .._tree.values import copy_tree, is_float_leaf, ravel
 from .leaves import Leaves
 from .posed import Posed
 from .recording import Recording
+from .tape.memory import is_device_array
 from .tape.places import Array
 
 
@@ -18,6 +20,7 @@ def jacobian(posed: Posed, bound: inspect.BoundArguments, by_columns: bool) -> A
     input_leaves, inputs = flatten_floats(posed.values(bound))
     outcome, matrix = _columns(posed, bound) if by_columns else _rows(posed, bound)
     output_leaves, outputs = flatten_floats(outcome)
+    input_leaves, output_leaves = (list(map(_on_host, leaves)) for leaves in (input_leaves, output_leaves))
 
     def along_inputs(output: Any, rows: slice) -> Any:
         blocks = (
@@ -26,6 +29,10 @@ def jacobian(posed: Posed, bound: inspect.BoundArguments, by_columns: bool) -> A
         return posed.per_input(inputs.unflatten(blocks))
 
     return outputs.unflatten(rows and along_inputs(leaf, rows) for leaf, rows in _spans(output_leaves))
+
+
+def _on_host(leaf: Any) -> Any:
+    return on_host(leaf) if is_device_array(leaf) else leaf
 
 
 def _spans(leaves: list[Any]) -> list[tuple[Any, slice | None]]:

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from .._tree.device_arrays import dtype_of
 from .._tree.flat import count_floats, from_flat, to_flat
+from .._tree.foreign_arrays import on_host
 from .._tree.values import is_float_leaf
 from .native_objects import leaves_with_slots, place_at
-from .tape.memory import HostMemory
+from .tape.memory import HostMemory, is_device_array
 from .tape.places import Array, Place
 
 
@@ -30,9 +32,8 @@ class Leaves:
 
     def append(self, leaf: Any, place: Place | None) -> None:
         self.places.append(place)
-        self.models.append(
-            np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape) if isinstance(leaf, np.ndarray) else leaf
-        )
+        is_array = isinstance(leaf, np.ndarray) or is_device_array(leaf)
+        self.models.append(np.broadcast_to(np.zeros((), dtype_of(leaf)), leaf.shape) if is_array else leaf)
 
     @property
     def size(self) -> int:
@@ -59,6 +60,7 @@ def _count(model: Any) -> int:
 def _flat(model: Any, derivative: Any) -> Any:
     if derivative is None:
         return np.zeros(_count(model))
+    derivative = on_host(derivative) if is_device_array(derivative) else derivative
     if np.iscomplexobj(model):
         return np.array(derivative, complex).ravel().view(float)
     return to_flat(model, derivative) if np.asarray(model).dtype.names else np.ravel(derivative)

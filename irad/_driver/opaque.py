@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 
 from .._errors import IradError
+from .._tree.values import is_float_leaf
 from .frames import name_of, refused
 from .native_objects import NATIVE_OBJECTS, track_native_numbers
 from .reach import ATOMS, CLOSED, Reach
 from .run import Run, is_float, numbers_in
-from .tape.memory import FLOATS
+from .tape.memory import FLOATS, is_device_array
 from .tape.places import Array, float_fields
 
 _RAW = (str, bytes, bytearray, memoryview, io.IOBase, mmap.mmap)
@@ -40,6 +41,9 @@ class Exposure:
             run.exposures += 1
         writable = (array for array in self.before.arrays if array.flags.writeable)
         self._copies = [(a, np.array(a)) for a in writable if self.before.is_tracked or run.memory.guarded(a)]
+        self._device_changes: Callable[[], list[Any]] = list
+        if self.before.device_arrays:
+            self._device_changes = run.memory.on_device().watch(self.before.device_arrays, self.before.is_tracked)
 
     def finish(self, result: Any, explain: Callable[[], IradError], constants: Iterable[Any] = ()) -> int:
         """Tells the tape what has happened, and returns how many values have become a dead end."""
@@ -48,8 +52,10 @@ class Exposure:
         for array, copy in changed:
             if region := memory.guarded(array):
                 run.tape.before_write(region, array, earlier=copy)
+        on_device = self._device_changes()
         if run.exposures == self._exposures:  # not even a callback has had differentiated data
-            run.tape.overwrite([place for array, _ in changed if (place := memory.place(array))])
+            written = [*(array for array, _ in changed), *on_device]
+            run.tape.overwrite([place for array in written if (place := memory.place(array))])
             return 0
         self.error = explain()
         after, old = Reach(run, [result, *self._roots]), self.before.seen.keys() | map(id, constants)
@@ -58,6 +64,8 @@ class Exposure:
         arrays += [array for array, _ in changed]
         arrays += filter(self._is_output_argument, _parts_of(result))
         places = [memory.track(value) for value in (*numbers, *arrays) if is_float(value)]
+        on_device += [array for array in after.device_arrays if self._is_device_output(array, result)]
+        places += [memory.track(array) for array in on_device if is_float_leaf(array)]
         for container in after.native_objects:
             places += track_native_numbers(memory, container)
         run.tape.block(places, self.error)
@@ -66,6 +74,12 @@ class Exposure:
     def _is_old_memory(self, array: Array) -> bool:
         """A new view of an old array holds what that does, whether or not it has changed."""
         return array.base is not None and any(np.may_share_memory(array, old) for old in self.before.arrays)
+
+    def _is_device_output(self, array: Any, result: Any) -> bool:
+        """An operation in place returns its array, whose numbers may be the same and have another derivative."""
+        if id(array) in self.before.seen:
+            return any(array is part for part in _parts_of(result))
+        return not self._run.memory.on_device().is_view_of(array, self.before.device_arrays)
 
     def _is_output_argument(self, value: Any) -> bool:
         """It may have been overwritten with the numbers that it held."""
@@ -128,7 +142,7 @@ def _error_for(run: Run, exposure: Exposure, function: Any) -> IradError:
 
 
 def may_hide_data(value: Any) -> bool:
-    return not (type(value) in ATOMS or isinstance(value, _OPEN))
+    return not (type(value) in ATOMS or isinstance(value, _OPEN) or is_device_array(value))
 
 
 def block_if_parsed(run: Run, function: Any, args: Sequence[Any], result: Any) -> Any:

@@ -15,16 +15,18 @@ from numba.np.ufunc.gufunc import GUFunc
 
 from .._errors import IradError
 from .._functions.rule import codes_in
+from .._tree.device_arrays import is_numba_array
 from .._tree.nodes import children_of
 from .frames import is_library
 from .native_objects import NATIVE_OBJECTS, native_address, native_numbers
 from .run import Run
-from .tape.memory import FLOATS, OTHER_KINDS
+from .tape.memory import FLOATS, is_device_array
 from .tape.places import Array
 
 ATOMS = frozenset({int, bool, str, bytes, type(None), range, type(...), np.int64, np.int32, np.bool_})
 _COMPILED = (Dispatcher, Type, DUFunc, GUFunc)
 CLOSED = (ModuleType, CodeType, FrameType, TracebackType, Run, IradError, np.dtype, np.ufunc, *_COMPILED)
+_ALSO_CLOSED: list[type] = []
 _SEQUENCES = (list, tuple)
 _ARRAYS = (np.ndarray, np.void)
 _DEFINITIONS = (FunctionType, type)
@@ -37,6 +39,7 @@ class Reach:
     def __init__(self, run: Run, roots: Iterable[Any]) -> None:
         self.numbers: list[Any] = []
         self.arrays: list[Array] = []
+        self.device_arrays: list[Any] = []
         self.native_objects: list[Any] = []
         self.is_tracked = False
         self.seen: dict[int, Any] = {}
@@ -61,8 +64,13 @@ class Reach:
             return self._visit_array(value if isinstance(value, np.ndarray) else np.asarray(value))
         if family is CLOSED:
             return ()
-        if id(value) in run.strangers or (type(value) in OTHER_KINDS and run.memory.place(value)):
+        if id(value) in run.strangers:
             self.is_tracked = True
+        if is_device_array(value):
+            self.device_arrays.append(value)
+            self.is_tracked |= run.memory.place(value) is not None
+            if is_numba_array(value):
+                return ()
         if family is NATIVE_OBJECTS:
             return run.quietly(self._visit_native, value)  # type: ignore[no-any-return]
         if family is _DEFINITIONS:
@@ -88,11 +96,19 @@ class Reach:
         return [child for child in children if not isinstance(child, FLOATS)]
 
 
+def close(*kinds: type) -> None:
+    """For the compiled functions and the types of another compiler, whose insides are large and hold no data."""
+    _ALSO_CLOSED.extend(kinds)
+    _family_of.cache_clear()
+
+
 @functools.lru_cache(maxsize=4096)
 def _family_of(kind: type) -> tuple[type, ...] | None:
     """Without `issubclass`, which may run the code of a metaclass on a type of the interpreter's own."""
     if kind in _SEQUENCES:
         return _SEQUENCES
+    if any(type.__subclasscheck__(base, kind) for base in _ALSO_CLOSED):
+        return CLOSED
     families = (FLOATS, _ARRAYS, CLOSED, NATIVE_OBJECTS, _DEFINITIONS, _WRAPPERS)
     return next((each for each in families if any(type.__subclasscheck__(base, kind) for base in each)), None)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._core.options import Options
 from .._errors import definition_of, refusal
+from .._tree.device_arrays import assign_on_device
 from .._tree.treedef import flatten
 from .._tree.values import copy_tree, is_float_leaf, zeros_like
 from .calls import follow
@@ -15,7 +16,7 @@ from .leaves import Leaves
 from .reach import reaches_tracked
 from .registry import LOADERS
 from .run import Run, running
-from .tape.memory import FLOATS
+from .tape.memory import FLOATS, is_device_array
 from .watch import tracer_for
 
 
@@ -63,6 +64,8 @@ class Recording:
             raise refusal(
                 problem, "Return its numbers and arrays in a tuple, dict or dataclass.", definition_of(function)
             )
+        if device := run.memory.device:
+            device.finish(is_kept)
         if self._tangents is not None:
             run.tape.require_open_path([place and place.get() for place in self.outputs.places])
             run.decisions.check_pushed(self._tangents, self._inputs.values)
@@ -109,5 +112,8 @@ def _like(zeros: Any, derivative: Any) -> Any:
         return zeros
     if isinstance(zeros, FLOATS):
         return type(zeros)(np.asarray(derivative).item())
-    zeros[...] = derivative
+    if is_device_array(zeros):
+        assign_on_device(zeros, derivative)
+    else:
+        zeros[...] = derivative
     return zeros

@@ -3,8 +3,10 @@
 import re
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -15,6 +17,7 @@ from .._errors import IradError
 from .decisions import Decisions
 from .frames import refused
 from .native_objects import file_place, leaves_with_slots
+from .tape.devices import DEVICE_MEMORY, DeviceMemory
 from .tape.memory import FLOATS, fresh
 from .tape.places import Place, holds_floats
 from .tape.steps import Dependence, LinearMap, LinearStep
@@ -50,6 +53,7 @@ class Run:
         self.options = options
         self.tape = HostTape(is_forward)
         self.memory = self.tape.memory
+        self.memory.open_device = partial(_open_device, weakref.proxy(self))  # a cycle would hold on to its memory
         self.cells = self.memory.cells
         self.decisions = Decisions(self.tape, is_watching=not options.follow_path)
         self.printed = Printed()
@@ -134,6 +138,10 @@ class Run:
         elif isinstance(value, FLOATS):
             value = fresh(value)
         return value, self.memory.track(value)
+
+
+def _open_device(run: Run) -> DeviceMemory:
+    return DEVICE_MEMORY[0](run)
 
 
 def is_float(value: Any) -> bool:

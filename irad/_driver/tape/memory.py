@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from ..._errors import IradError
+from ..._tree.device_arrays import is_on_device
+from .devices import DEVICE_MEMORY, DeviceMemory
 from .places import Array, Buffer, Cell, Place, Region, address_of, extent_of, holds_floats
 
 FLOATS = (float, complex, np.inexact)
 
-OTHER_KINDS: dict[type, Callable[["HostMemory", Any], Place | None]] = {}
-"""Finds the place of a value of another kind, such as a device array, if that value is differentiated."""
+
+def is_device_array(value: Any) -> bool:
+    return bool(DEVICE_MEMORY) and is_on_device(value)
 
 
 class HostMemory:
@@ -25,6 +28,9 @@ class HostMemory:
         """By the id of the array. An entry whose array has died is stale."""
         self.extras: dict[object, Any] = {}
         """For other kinds of memory, each under a key of its own. Their `clear` methods are called with this one's."""
+        self.device: DeviceMemory | None = None
+        """None until the run meets a device array."""
+        self.open_device: Callable[[], DeviceMemory]
         self._tracked: list[weakref.ref[Buffer]] = []
         self._starts: list[int] = []
         self._buffers: list[Buffer] = []
@@ -39,12 +45,17 @@ class HostMemory:
             return self.place(np.asarray(value))
         if cell := self.cells.get(id(value)):
             return cell
-        finder = OTHER_KINDS.get(type(value))
-        return finder(self, value) if finder else None
+        return self.device.place(value) if self.device and is_on_device(value) else None
+
+    def on_device(self) -> DeviceMemory:
+        self.device = self.device or self.open_device()
+        return self.device
 
     def track(self, value: Any) -> Place:
         """A number has to be a new object."""
         if not isinstance(value, np.ndarray | np.void):
+            if not isinstance(value, FLOATS) and is_device_array(value):
+                return self.on_device().track(value)
             cell = self.cells[id(value)] = Cell(value)
             return cell
         region = self.locate(value if isinstance(value, np.ndarray) else np.asarray(value))
@@ -91,6 +102,8 @@ class HostMemory:
                 buffer.clear()
         for extra in self.extras.values():
             extra.clear()
+        if self.device:
+            self.device.clear()
 
     def _buffer_of(self, owner: Array, address: int) -> Buffer:
         start, end = extent_of(owner, address)

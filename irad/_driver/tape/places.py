@@ -11,6 +11,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ..._tree.device_arrays import is_on_device
+from ..._tree.foreign_arrays import on_host
+
 Array = np.ndarray[Any, Any]
 _KINDS: dict[object, int] = {}
 
@@ -253,6 +256,8 @@ def summed_to(shape: tuple[int, ...], derivative: Any) -> Any:
 
 
 def float_fields(array: Any) -> list[Any]:
+    """Views, but of a device array copies on the host."""
+    array = on_host(array) if is_on_device(array) else array
     names = getattr(getattr(array, "dtype", None), "names", None)
     if not names:
         return [array] if np.asarray(array).dtype.kind in "fc" else []
