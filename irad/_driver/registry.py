@@ -12,7 +12,7 @@ Handler = Callable[..., Any]
 Decorated = TypeVar("Decorated", bound=Handler)
 
 LOADERS: list[Callable[[], object]] = []
-"""Called as a run starts, and when it meets a new callable. Each may import the handlers of an optional package that the program has imported."""
+"""Each may import the handlers of an optional package that the program has imported."""
 
 _by_id: dict[int, tuple[object, Handler]] = {}
 _by_name: dict[str, list[tuple[str, Handler]]] = {}
