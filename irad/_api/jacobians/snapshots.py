@@ -8,6 +8,7 @@ from numba.core.typing import signature
 from numba.np.arrayobj import _empty_nd_impl
 
 from ..._capture.extents import state_size
+from ..._compat.versions import SetType
 from ..._emit import markers
 from ..._emit.frame import Frame
 from ..._errors import IradError
@@ -17,7 +18,7 @@ from ..._tree.mapping import INSTANCES, LISTS, item_at, items_of, map_type, map_
 from ..._tree.walk import fields_address
 
 BYTES = types.Array(types.uint8, 1, "C")
-SETS = types.Set | types.SetType
+SETS = types.Set | SetType
 GENERATORS = types.NumPyRandomGeneratorType | types.NumPyRandomBitGeneratorType
 _CHANGEABLE = (types.Buffer, types.Record, SETS, GENERATORS, *CONTAINERS)
 _UNKNOWN_GENERATOR = IradError(
@@ -139,7 +140,7 @@ def _contents_type(container: Any) -> Any:
         return types.BaseTuple.from_types(parts_of(container))
     if isinstance(container, types.DictType):
         return types.List(types.BaseTuple.from_types([container.key_type, container.value_type]))
-    return types.List(container.key_type if isinstance(container, types.SetType) else container.dtype)
+    return types.List(container.key_type if isinstance(container, SetType) else container.dtype)
 
 
 def _contents(frame: Frame, container: Typed) -> Typed:
