@@ -7,7 +7,7 @@ loads can be repeated.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from ..calculus.partials import FIRST_OPERAND
@@ -22,8 +22,8 @@ from .tree import Tree
 
 # Costs in tenths of a cycle, as they come out in vectorised loops whose tape does not fit the fastest caches.
 _SAVE, _SAVE_PER_BYTE = 20, 12
-_MATH_COSTS = {"sqrt": 30, "fabs": 3, "copysign": 3, "floor": 5, "ceil": 5, "trunc": 5, "rint": 5}
-_MATH_COSTS |= dict.fromkeys(("log", "sin", "cos", "tanh", "expm1"), 150) | {"exp": 120, "pow": 300}  # in vectors
+_VECTOR_COSTS = dict.fromkeys(("log", "sin", "cos", "tanh", "expm1"), 150) | {"exp": 120, "pow": 300}
+_MATH_COSTS = {"sqrt": 30, "fabs": 3, "copysign": 3, "floor": 5, "ceil": 5, "trunc": 5, "rint": 5} | _VECTOR_COSTS
 _TRANSCENDENTAL = 400
 _USUAL_ITERATIONS = 64
 _DEEP_NEST, _DEEP_PERCENT = 3, 125  # saving costs more within so many loops, whose tape seldom fits any cache
@@ -39,11 +39,29 @@ class Plan:
 
 def plan_tape(sweeps: Sweeps, overwrites: Overwrites, network: Network | None = None) -> Plan:
     """A target with other costs passes an empty network that weighs the edges its own way."""
-    return _Planner(sweeps, overwrites, network or Network()).run()
+    if network:
+        return _Planner(sweeps, overwrites, network, recomputation_cost).run()
+    planner = _Planner(sweeps, overwrites, Network(), _cost_on_cpu)
+    plan = planner.run()
+    # Where a loop needs a tape in any case, one more value does not make it outgrow the data.
+    taped = {planner.innermost_loop(value) for value in plan.saved} - {None}
+    dear = [value for value in plan.recomputed if value.op and _cost_on_cpu(value.op) >= _TRANSCENDENTAL]
+    if taped.isdisjoint(map(planner.innermost_loop, dear)):
+        return plan
+    return _Planner(sweeps, overwrites, Network(), _cost_on_cpu, frozenset(taped)).run()
 
 
 class _Planner:
-    def __init__(self, sweeps: Sweeps, overwrites: Overwrites, network: Network) -> None:
+    def __init__(
+        self,
+        sweeps: Sweeps,
+        overwrites: Overwrites,
+        network: Network,
+        cost: Callable[[Op], int],
+        taped: frozenset[Op | None] = frozenset(),
+    ) -> None:
+        self.cost = cost
+        self.taped = taped  # the loops that are known to save something in each iteration
         self.whole = sweeps.function.body
         self.turn = sweeps.turn
         self.mirrors = sweeps.mirrors
@@ -71,6 +89,9 @@ class _Planner:
         recomputed = {value for value in needed if ("recomputed", value) in chosen}
         undone = [store for store in self.undo_points if store in chosen]
         return Plan([value for value in needed if value not in recomputed], recomputed, undone)
+
+    def innermost_loop(self, value: Var) -> Op | None:
+        return next(iter(self.tree.loops_around(self.tree.region[value])), None)
 
     def _is_at_hand(self, value: Var) -> bool:
         tree = self.tree
@@ -100,14 +121,15 @@ class _Planner:
         node = ("recomputed", value)
         frequency = self._frequency(self.tree.region[value])
         loops = self.tree.loops_around(self.tree.region[value])
-        penalty = _OUTGROWS_DATA if len(loops) > 1 and self._needs_no_tape_in(loops[0], value) else 1
+        outgrows = len(loops) > 1 and loops[0] not in self.taped and self._needs_no_tape_in(loops[0], value)
+        penalty = _OUTGROWS_DATA if outgrows else 1
         percent = _DEEP_PERCENT if len(loops) >= _DEEP_NEST else 100
         saving = (_SAVE + _SAVE_PER_BYTE * value.type.size) * percent // 100
         self.network.connect(node, ("needed", value), penalty * frequency * saving)
         if op is None or not self._can_repeat(op):
             self.network.connect("source", node, UNBOUNDED)
             return
-        self.network.connect("source", node, frequency * recomputation_cost(op))
+        self.network.connect("source", node, frequency * self.cost(op))
         for arg in op.args:
             self._require(arg, node)
         if op.access and op not in self.overwrites.stable:
@@ -169,6 +191,13 @@ class _Planner:
             for arg in args:
                 first[arg] = min(first[arg], position)
         return first
+
+
+def _cost_on_cpu(op: Op) -> int:
+    """A function that has to be exact has no vector form, and calls the C library."""
+    cost = recomputation_cost(op)
+    is_exact_call = op.opcode == "math" and op.function in _VECTOR_COSTS and "contract" not in op.flags
+    return max(cost, _TRANSCENDENTAL) if is_exact_call else cost
 
 
 def recomputation_cost(op: Op) -> int:

@@ -99,6 +99,21 @@ def test_a_sum_over_scratch_arrays_tapes_one_iteration():
     assert taped(fit, np.linspace(0, 0.01, 40), 500) <= 40 * 32
 
 
+def test_an_exact_exponential_is_saved_beside_a_recurrence():
+    @njit
+    def largest_path(x):
+        best = 0.0
+        for i in range(x.size):
+            level = 1.0
+            for j in range(x.size):
+                level *= math.exp(x[i] * x[j])
+            if level > 1.01 * best:
+                best = level
+        return best
+
+    assert 16 * 30**2 <= taped(largest_path, np.linspace(0, 0.3, 30)) <= 17 * 30**2
+
+
 def test_a_stencil_saves_one_value_per_update():
     @njit
     def diffuse(x, steps):
