@@ -227,7 +227,9 @@ class _Reverser:
         """r = a if c else b  reverses to  if c: da += dr, else: db += dr,  each followed by the mirror of its arm."""
         active = [place for place, result in enumerate(branch.results) if result in self.activity]
         cotangents = {place: self.cotangent(branch.results[place]) for place in active}
-        for arm, mirror in zip(branch.regions, self.builder.branch(branch.condition).regions, strict=True):
+        reversal = self.builder.branch(branch.condition)
+        reversal.is_mirror = True
+        for arm, mirror in zip(branch.regions, reversal.regions, strict=True):
             self.mirrors[arm] = mirror
             with self.builder.inside(mirror):
                 for place, cotangent in cotangents.items():

@@ -32,6 +32,7 @@ from .selection import select_by_index
 from .vector_calls import WITH_MASKS, mask_remainders, offer_vector_math
 from .wraparound import remove_wraparound
 from .zero_checks import postpone_zero_checks
+from .zero_cotangents import skip_zero_cotangents
 
 _speed = partial(Pass, is_optional=True)
 _speed_on_bodies = partial(on_bodies, is_optional=True)
@@ -136,6 +137,7 @@ def finish(vector_bytes: int) -> tuple[Pass, ...]:
         return vector_bytes >= WITH_MASKS and is_enabled("vector_math")
 
     return (
+        _speed_on_bodies("zero_cotangents", skip_zero_cotangents),
         # A queue of partial sums ties iterations together, so with threads it has to wait until they are cut in blocks.
         _speed_on_bodies("accumulators", merge_accumulations, only_if=lambda c: not _has_threads(c)),
         _speed("clearing", partial(_clear, is_lazy=True)),

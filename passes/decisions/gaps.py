@@ -7,7 +7,6 @@ from ..analysis.cfg import reverse_postorder
 from ..analysis.effects import touched
 from ..calculus.formula import Term, call, where
 from ..ir.builder import Builder
-from ..ir.memory import Memory
 from ..ir.operations import PURE
 from ..ir.ops import Op, Var, definition
 from ..ir.types import F64

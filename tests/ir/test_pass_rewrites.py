@@ -293,6 +293,48 @@ def test_stretches_that_may_overlap_keep_their_order(f):
     assert not f.run()
 
 
+def cutoff_adjoint(f, stride=3, is_mirror=True, reads_between=False):
+    """Returns the branch, whose result is a cotangent or zero."""
+    with f.each(f.n, ZERO) as loop:
+        at = f.mul(loop.loop_index, stride)
+        branch = f.branch(f.compare("olt", distance := f.read(f.x, at), f.a))
+        branch.is_mirror = is_mirror
+        with f.inside(branch.body):
+            branch.body.yields.append(f.value("fdiv", [f.a, distance]))
+        branch.regions[1].yields.append(ZERO)
+        amount = f.value("fmul", [branch.add_result(F64), f.read(f.y, at)])
+        if reads_between:
+            f.store(f.read(f.dx, f.k), f.result)
+        f.add_to(f.dx, at, amount)
+        if not reads_between:
+            loop.body.yields.append(f.value("fadd", [loop.body.params[1], amount]))
+        else:
+            loop.body.yields.append(distance)
+    f.store(loop.results[1], f.result)
+    return branch
+
+
+@fires("zero_cotangents")
+def test_a_strided_update_and_a_sum_move_under_the_cutoff(f):
+    branch = cutoff_adjoint(f)
+    assert f.run()
+    assert all(f.find(opcode) == f.find(opcode, inside=branch) != [] for opcode in ("accumulate", "fmul", "fadd"))
+
+
+@must_not_fire("zero_cotangents")
+def test_contiguous_updates_and_the_zeros_of_the_function_itself_stay(f):
+    cutoff_adjoint(f, stride=1)
+    cutoff_adjoint(f, is_mirror=False)
+    assert not f.run()
+
+
+@must_not_fire("zero_cotangents")
+def test_an_update_does_not_pass_a_load_of_its_shadow(f):
+    branch = cutoff_adjoint(f, reads_between=True)
+    f.run()
+    assert f.find("accumulate") and not f.find("accumulate", inside=branch)
+
+
 def stencil_adjoint(f, source):
     with f.each(f.n) as loop:
         cotangent = f.read(source, loop.loop_index)

@@ -1,0 +1,68 @@
+"""Random simulations on grids, points and paths, with aliases, strides, swapped buffers and ranges that may be empty."""
+
+from loop_nests import Writer
+
+
+def indented(lines, depth=1):
+    return [" " * 4 * depth + line for line in lines]
+
+
+class GridWriter(Writer):
+    """Its programs see `x` as rows of `k + 1` entries."""
+
+    def taps(self, array):
+        shift = self.random.randint
+        return [f"{array}[i + {shift(-1, 1)}, j + {shift(-1, 1)}]" for _ in range(4)]
+
+    def interior(self, size):
+        spans = [f"1, {size} - 1", f"{size} - 2, 0, -1", f"1, {size} - 1, 2", f"{size} - 1", f"2, {size} - 2"]
+        return f"range({self.pick([spans[0], *spans])})"
+
+    def sweep(self):
+        source, target = self.pick([("u", "v"), ("u", "v"), ("v", "u"), ("u", "w"), ("u", "u")])
+        taps = self.taps(source)
+        value = self.pick([" + ".join(taps), self.term([*taps, "a", "w[i, j]"]), f"{taps[0]} * ({' - '.join(taps)})"])
+        loops = [f"for i in {self.interior('rows')}:", f"for j in {self.interior('m')}:"]
+        outer, inner = self.pick([loops, loops, loops[::-1]])
+        return [outer, f"    {inner}", f"        {target}[i, j] {self.pick(['=', '=', '+='])} 0.3 * ({value})"]
+
+    def steps(self):
+        body = [line for _ in range(self.random.randint(1, 2)) for line in self.sweep()]
+        endings = ["u, v = v, u", "u, v = v, u", "w, u, v = u, v, w", "u = v", "u[:] = v", "s += u[0, 0] * v[-1, -1]"]
+        return ["for _ in range(k):", *indented([*body, self.pick(endings)])]
+
+    def potential(self):
+        points, other = self.pick(["u", "v"]), self.pick(["j", "j", "(2 * j) % rows"])
+        term = self.pick(["0.1 / (r * r)", "a * math.exp(-r)", self.term(["r", "a", f"{points}[j, 0]"])])
+        update = self.pick([f"s += {term}", f"s += {term}", f"w[j, 0] += {term}", f"{points}[j, 0] -= 0.1 * {term}"])
+        near = self.pick([["if r < 1.3:"], ["if r > 1.3:", "    continue", "if r > 0.7:"], ["if j != i:"]])
+        extra = self.pick([[], [], ["s += 0.01 * r"], ["else:", "    s -= 0.1 * r * a"]])
+        body = [
+            f"r = 0.5 + ({points}[i, 0] - {points}[{other}, 0]) ** 2 + ({points}[i, -1] - {points}[j, m - 1]) ** 2",
+            *near,
+            f"    {update}",
+            *extra,
+        ]
+        return [
+            "for i in range(rows):",
+            f"    for j in range({self.pick(['i', 'i + 1, rows', 'rows'])}):",
+            *indented(body, 2),
+        ]
+
+    def paths(self):
+        growth = self.pick(
+            ["math.exp(0.2 * a * u[i, j])", "1 + 0.1 * math.sin(level) * u[i, j]", "1 / (2 + v[i, j] ** 2)"]
+        )
+        payoff = self.pick(["s += max(mean - 0.3, 0.0)", "s += level * mean", "s = 0.5 * s + level", "w[i, 0] = mean"])
+        body = ["level, mean = a, 0.0", "for j in range(m):", f"    level *= {growth}", "    mean += level", payoff]
+        return ["for i in range(rows):", *indented(body)]
+
+    def source(self):
+        lines = ["m, s = k + 1, 0.0", "rows = x.size // m"]
+        lines += [f"{name} = {of}[: rows * m].copy().reshape(rows, m)" for name, of in zip("uvw", "xcx", strict=True)]
+        for _ in range(self.random.randint(1, 2)):
+            lines += self.pick([self.steps, self.steps, self.potential, self.potential, self.paths])()
+        total = ["for i in range(rows):", "    for j in range(m):", "        s += u[i, j] * v[i, j] + 0.5 * w[i, j]"]
+        lines += self.pick([[], total, total])
+        lines.append(self.pick(["return s * a", "return math.sin(0.1 * s)", "return s"]))
+        return "def f(x, a, c, k):\n" + "".join(f"{line}\n" for line in indented(lines))
