@@ -4,7 +4,8 @@ python -m fuzz.campaign run SEED COUNT LOG    adds a line per program to LOG, an
 python -m fuzz.campaign report LOG...         counts the outcomes, and names the programs that failed
 python -m fuzz.campaign show SEED/NUMBER      prints one program, shrunk if it fails
 
-With a SEED that starts with `hazards`, every program is built around one of `hazards.HAZARDS`.
+With a SEED that starts with `hazards`, every program is built around one of `hazards.HAZARDS`. With one that
+starts with `solvers`, every program has a solver loop or a special case, and is checked against its equation.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from random import Random
 
 import irad
 
+from . import solvers
 from .check import check, run_references
 from .generator import choose, choose_hazard, generate
 from .program import Unsuitable
@@ -41,7 +43,11 @@ def named(name):
 
 
 def is_kernel(name):
-    return _chooser(name) is choose and name.endswith("99") and importlib.util.find_spec("numba_cuda") is not None
+    return (
+        not name.startswith(("hazards", "solvers"))
+        and name.endswith("99")
+        and importlib.util.find_spec("numba_cuda") is not None
+    )
 
 
 def check_in_emulator(name):
@@ -56,6 +62,10 @@ def examine(name, folder):
     try:
         if is_kernel(name):
             check_in_emulator(name)
+        elif name.startswith("solvers"):
+            solver = solvers.generate(Random(name))
+            uses = [solver.mode]
+            uses += ["a due refusal"] if solvers.check_solver(solver, folder) else []
         else:
             program, choices = named(name)
             uses = [choices["entry"], *sorted(choices["features"]), *["a rival"] * bool(program.rival)]
@@ -116,6 +126,9 @@ def report(logs):
 def show(name):
     if is_kernel(name):
         check_in_emulator(name)
+        return
+    if name.startswith("solvers"):
+        print(solvers.generate(Random(name)))
         return
     program = named(name)[0]
     print(program, flush=True)
