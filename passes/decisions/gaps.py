@@ -63,12 +63,13 @@ class Gap:
         return where(size.compare("uge", noise.of(self.left) * abs(left)), size, 0)
 
 
-def add_gap(route: Route, gap: Gap, noise: Noise, dependences: Dependences) -> list[Value]:
+def add_gap(route: Route, gap: Gap, noise: Noise | None, dependences: Dependences) -> list[Value]:
     """Returns where the route has to lead."""
     if gap.magnitude:
         route.gauged |= gap.magnitude.chain
     leaves = gap.magnitude.leaves if gap.magnitude else [gap.left] if gap.right is zero(gap.right.type) else []
-    route.noise |= {op: noise.of(op.result) for op in differences_in(leaves, dependences)}
+    if noise:
+        route.noise |= {op: noise.of(op.result) for op in differences_in(leaves, dependences)}
     return [side for side in (gap.left, gap.right) if side in dependences.varied]
 
 

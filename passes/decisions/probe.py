@@ -191,7 +191,7 @@ class Probe:
             for factor in slope.factors:
                 term = builder.value("fmul", [term, factor], flags=RELAXED)
             if slope.divisor is not None:
-                term = builder.value("fdiv", [term, slope.divisor], flags=RELAXED)
+                term = builder.value("fdiv", [term, slope.divisor], flags=f"{RELAXED} arcp")
         elif slope.divisor is not None:
             term = builder.value("math", [term, *slope.factors, slope.divisor], function=STRONG_RATIO, flags=RELAXED)
         else:

@@ -23,7 +23,7 @@ from .searches import Search, search_in
 from .short_cuts import can_follow, follow
 from .special_cases import SpecialCase, expose_selections, special_cases
 from .terms import all_of, truth
-from .tolerances import Guard, Tolerance, exit_tests, guards_of, step_tests
+from .tolerances import Form, Guard, Tolerance, exit_tests, guards_of, step_tests
 
 _SHORT_CUT = "a short cut at an exact value, which gets the derivative of the general side"
 _SPECIAL_CASE = "a special case with another slope than its formula, which is refused where it is taken"
@@ -181,7 +181,9 @@ class _Settler:
         tolerances = [*(test for each in solvers for test in each.tests), *(guard.tolerance for guard in guards)]
         steps = [test for each in solvers for test in each.steps]
         searched = [pair for each in solvers if each.search for pair in gaps_of(each.search)]
-        gaps = [(test.gap, NEGLIGIBLE) for test in tolerances] + [(test.gap, STEP_NOISE) for test in steps]
+        # What rounding leaves of a residual is below its tolerance, and that of its derivative not far above.
+        gaps = [(test.gap, NEGLIGIBLE if test.form is Form.EXACT else None) for test in tolerances]
+        gaps += [(test.gap, STEP_NOISE) for test in steps]
         gaps += [(gap, ROUNDING) for _, gap in (*searched, *radii)] + [(case.equality.gap, ROUNDING) for case in cases]
         recursive = [each for function in self.program.functions for each in recursive_decisions(function, dependences)]
         gaps += [(each.gap, NEGLIGIBLE) for each in recursive]
