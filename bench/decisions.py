@@ -77,7 +77,7 @@ def conjugate_gradients(source: Array) -> float:
 
 
 def main() -> None:
-    data = np.random.default_rng(0).uniform(0.1, 2.0, 20_000)
+    data = np.random.default_rng(0).uniform(0.1, 2.0, 5_000)  # few enough for BLAS to start no threads
     functions: list[Callable[..., Any]] = [kepler, series, jacobi, conjugate_gradients]
     ratios = []
     print(f"{'':20} {'path':>9} {'checked':>9} {'ratio':>6}")

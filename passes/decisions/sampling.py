@@ -70,6 +70,8 @@ class Setting:
     draws: dict[Hashable, float] = field(default_factory=dict)
     cut: dict[Value, bool] = field(default_factory=dict)
     steps: int = 0
+    factor: int = 0
+    """Which of two differentiated factors makes their product zero."""
 
     def __post_init__(self) -> None:
         self.random = random.Random(0)
@@ -121,6 +123,8 @@ class Sample:
             self._solve(op.value, -wanted if op.opcode == "fneg" else wanted)
         elif op and op.left is not op.right:
             is_left = op.left in self.dependences.varied
+            if op.opcode == "fmul" and op.right in self.dependences.varied:
+                is_left = is_left and self.setting.factor == 0
             unknown, other = (op.left, self(op.right)) if is_left else (op.right, self(op.left))
             if op.opcode == "fadd":
                 self._solve(unknown, wanted - other)

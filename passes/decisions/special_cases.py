@@ -70,7 +70,9 @@ def special_cases(dependences: Dependences) -> list[SpecialCase]:
             comparisons = [each for c in stored or [op.condition] for each in direct_comparisons(c, dependences)]
             for comparison in (each for each in comparisons if each not in exits):
                 if equality := equality_of(comparison) or _three_way(comparison, op, dependences):
-                    cases.append(_examine(equality, op, not stored, dependences))
+                    factors = range(2 if definition(equality.gap.left, "fmul") else 1)
+                    attempts = (_examine(equality, op, not stored, factor, dependences) for factor in factors)
+                    cases.append(next(filter(None, attempts), None))
     return [case for case in cases if case]
 
 
@@ -152,10 +154,12 @@ def _outcomes(branch: Op, dependences: Dependences) -> Iterator[tuple[Outcome, O
                 yield partial(content, op.address), op
 
 
-def _examine(equality: Equality, branch: Op, is_direct: bool, dependences: Dependences) -> SpecialCase | None:
+def _examine(
+    equality: Equality, branch: Op, is_direct: bool, factor: int, dependences: Dependences
+) -> SpecialCase | None:
     outcomes = list(_outcomes(branch, dependences))
     for bounds in RANGES if outcomes else ():
-        setting = Setting(dependences, branch, branch if is_direct else None, bounds)
+        setting = Setting(dependences, branch, branch if is_direct else None, bounds, factor=factor)
         sides = _Sides(setting, equality)
         condition = bool(sides.special(0.0)(branch.condition))
         if condition == bool(sides.general(STEPS[0])(branch.condition)) and not equality.partner:

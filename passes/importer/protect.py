@@ -7,13 +7,16 @@ functions become opaque calls, and of the fast-math flags only `contract` stays,
 This pass works on llvmlite's builder objects, before LLVM has seen the module.
 """
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
 
 from ..calculus.partials import function_of
+from ..ir.locations import name_for
 from ..ir.operations import FLOAT_ARITHMETIC
+from ..ir.ops import Location
 
 NO_UNTYPED_COPIES = '"no-builtin-memcpy" "no-builtin-memmove"'
 """Attributes that keep LLVM from turning a loop into a call which no longer says what it copies."""
@@ -29,6 +32,8 @@ def protect(module: ir.Module) -> None:
                     name = f"irad.compare.{instruction.op}.{instruction.operands[0].type.intrinsic_name}"
                     if getattr(instruction, "only_guards", False):
                         name += ".guard"
+                    elif location := _location_of(instruction):
+                        instruction.name = name_for(location, instruction.name)
                     operands = instruction.operands
                     become_call(instruction, declare_pure(module, name, instruction.type, operands), operands)
                 elif isinstance(instruction, ir.CallInstr):
@@ -36,6 +41,15 @@ def protect(module: ir.Module) -> None:
                 elif instruction.opname in (*FLOAT_ARITHMETIC, "select", "phi") and instruction.flags:
                     instruction.flags = ["contract"] if instruction.opname in FLOAT_ARITHMETIC else []
                     instruction._clear_string_cache()
+
+
+def _location_of(instruction: ir.Instruction) -> Location | None:
+    position = dict(instruction.metadata["dbg"].operands) if "dbg" in instruction.metadata else {}
+    function = dict(position["scope"].operands) if position else {}
+    if "file" not in function or "name" not in function:
+        return None
+    file = dict(function["file"].operands)
+    return Location(os.path.join(file["directory"], file["filename"]), position["line"], function["name"])
 
 
 def declare_pure(module: ir.Module, name: str, result: ir.Type, operands: Sequence[Any]) -> ir.Function:

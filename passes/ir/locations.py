@@ -6,7 +6,19 @@ import re
 from .ops import Location
 from .values import unquote
 
+_NAMED = re.compile(r"at\.([0-9a-f]+)\.(\d+)\.([0-9a-f]+)\.")
 _FIELD = re.compile(r'(\w+): ("[^"]*"|[!\w]+)')
+
+
+def name_for(location: Location, suffix: str) -> str:
+    """A name for a value that tells its line. LLVM keeps names, but drops the line of what it moves out of a loop."""
+    return f"at.{os.fsencode(location.file).hex()}.{location.line}.{location.function.encode().hex()}.{suffix}"
+
+
+def location_in(name: str) -> Location | None:
+    if not (match := _NAMED.match(name)):
+        return None
+    return Location(os.fsdecode(bytes.fromhex(match[1])), int(match[2]), bytes.fromhex(match[3]).decode())
 
 
 class Locations:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from . import types
-from .locations import Locations
+from .locations import Locations, location_in
 from .operations import CASTS, FLOAT_ARITHMETIC, INT_ARITHMETIC, OPERATIONS
 from .ops import (
     Block,
@@ -236,6 +237,9 @@ class _GraphParser:
                 tokens.name("!")
         if tokens.peek():
             raise tokens.error("the end of the instruction")
+        named = location_in(target or "")
+        if named and (line is None or (line.line, line.function) != (named.line, named.function)):
+            line = replace(named, caller=line)
         if line is None:
             self.without_line.add(op)
         op.location = self.location = line or self.location  # an instruction that lost its line takes its neighbour's

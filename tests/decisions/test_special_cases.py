@@ -89,6 +89,16 @@ def box_cox(p, y):
     return (np.log(y) if p == 0 else (y**p - 1) / p).sum()
 
 
+def box_cox_by_entries(p, y):
+    total = 0.0
+    for entry in y:  # LLVM moves the test out of the loop
+        if p == 0:
+            total += math.log(entry)
+        else:
+            total += (entry**p - 1) / p
+    return total
+
+
 def utility(gamma, c):
     return math.log(c[0]) if gamma == 1 else (c[0] ** (1 - gamma) - 1) / (1 - gamma)
 
@@ -112,6 +122,7 @@ def rotated(angle, v):
     ("f", "point", "line"),
     [
         (box_cox, 0.0, "p == 0"),
+        (box_cox_by_entries, 0.0, "if p == 0:"),
         (utility, 1.0, "gamma == 1"),
         (logarithmic_mean, 2.0, r"a == b\[0\]"),
         (relative_growth, 0.0, "z == 0"),
