@@ -9,6 +9,7 @@ from ._compile import compile_ptx
 from ._device import emulator
 from ._emulator.errors import EmulationError, RaceError
 from ._entry import grad_jit
+from ._host import calls as _calls  # noqa: F401 (registers what a driver follows)
 from ._launch import launch, to_device, to_host
 from ._tape import Tape
 

@@ -43,11 +43,13 @@ class Device(Protocol):
 
     def copy(self, target: View, source: View) -> None: ...
 
-    def add(self, target: View, source: View) -> None: ...
+    def add(self, target: View, source: View) -> None:
+        """Of real numbers. The target's entries may share memory."""
 
     def fill(self, target: View, value: Any) -> None: ...
 
-    def fingerprint(self, view: View) -> int: ...
+    def checksum(self, view: View) -> View:
+        """One number on the device, so that the host need not wait."""
 
     def synchronize(self) -> None:
         """Waits for all streams."""
@@ -104,8 +106,31 @@ def duplicate(device: Device, span: View) -> View:
     return fresh
 
 
+def zeros_like(device: Device, view: View) -> View:
+    return Mirror([view], partial(zeros, device))[view]
+
+
+def uploaded(device: Device, array: Any) -> View:
+    host = View.of_host(array)
+    return Mirror([host], device.upload)[host]
+
+
+def downloaded(device: Device, view: View) -> Any:
+    return Mirror([view], device.download)[view].as_numpy()
+
+
+def assign(device: Device, target: View, source: View) -> None:
+    device.copy(target, snapshot(device, source) if target.overlaps(source) else source)
+
+
+def add_floats(device: Device, target: View, source: View) -> None:
+    """Where only one of them is complex, its imaginary part is left out."""
+    for part, amount in zip(target.real_parts(), source.real_parts(), strict=False):
+        device.add(part, amount)
+
+
 def snapshot(device: Device, view: View) -> View:
     if view.is_dense:
         return Mirror([view], partial(duplicate, device))[view]
-    device.copy(dense := device.allocate(view.size * view.dtype.itemsize).as_array(view.dtype, view.shape), view)
+    device.copy(dense := device.allocate(view.nbytes).as_array(view.dtype, view.shape), view)
     return dense

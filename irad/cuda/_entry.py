@@ -9,18 +9,25 @@ from .._annotations import BatchDuplicated, Mode, Reverse
 from .._api.batch import directions_of
 from .._core.front_ends import FrontEnd
 from .._core.options import Options
+from .._driver.transforms import DriverFrontEnd
 from .._errors import IradError, definition_of, refusal
 from .._functions.arguments import Selector
 from ..passes.gpu.interface import LaunchOptions
-from ._numba.configuration import Configuration
+from ._numba.configuration import Configuration, is_configured
 from ._numba.functions import gradient, hvp, jvp
-from ._sweep import KernelSweep
+from ._rules import sweep_of
+from ._transforms import as_driver, explain
 
 __all__ = ["autodiff", "grad_jit", "gradient", "hvp", "jvp"]
+_DRIVERS = DriverFrontEnd()
 
 
 class CudaFrontEnd(FrontEnd):
-    advice = "Kernels take autodiff, and device functions grad, value_and_grad, jvp and hvp."
+    kind = "a function of numba.cuda"
+    advice = (
+        "kernel[grid, block] takes autodiff, vjp, jvp, jacobian, check_grad and explain, and a device function grad, "
+        "value_and_grad, jvp and hvp. For anything else, call it from a function under irad.driver."
+    )
 
     def refusal(self, transform: str) -> IradError:
         return IradError(f"{transform} is for CPU functions, not for those of numba.cuda. {self.advice}")
@@ -34,7 +41,20 @@ class CudaFrontEnd(FrontEnd):
         return gradient(f, wrt, with_value=True, has_aux=has_aux)
 
     def jvp(self, f: Any, wrt: Selector, options: Options, out: Selector | None) -> Any:
-        return jvp(f, wrt, out)
+        return _DRIVERS.jvp(as_driver(f), wrt, options, out) if is_configured(f) else jvp(f, wrt, out)
+
+    def vjp(self, f: Any, wrt: Selector, options: Options, out: Selector | None) -> Any:
+        return _DRIVERS.vjp(self._as_driver(f, "vjp"), wrt, options, out)
+
+    def jacobian(self, f: Any, wrt: Selector, options: Options, out: Selector | None, mode: str, sparse: bool) -> Any:
+        return _DRIVERS.jacobian(self._as_driver(f, "jacobian"), wrt, options, out, mode, sparse)
+
+    def check_grad(self, f: Any, args: Sequence[Any], wrt: Any, options: Options, out: Selector | None) -> None:
+        _DRIVERS.check_grad(self._as_driver(f, "check_grad"), args, wrt, options, out)
+
+    def explain(self, f: Any, args: Sequence[Any], wrt: Selector, options: Options) -> Any:
+        self._require_kernel(f, "explain")
+        return explain(f, args, wrt)
 
     def hvp(self, f: Any, wrt: Selector, options: Options) -> Any:
         return hvp(f, wrt)
@@ -42,10 +62,18 @@ class CudaFrontEnd(FrontEnd):
     def autodiff(self, mode: Mode, f: Any, args: Sequence[Any], options: Options, seed: Any) -> Any:
         return autodiff(mode, f, args, seed)
 
+    def _as_driver(self, f: Any, transform: str) -> Any:
+        self._require_kernel(f, transform)
+        return as_driver(f)
+
+    def _require_kernel(self, f: Any, transform: str) -> None:
+        if not is_configured(f):
+            raise IradError(f"{transform} needs a kernel with its launch configuration. {self.advice}")
+
 
 def _require_no_limit(options: Options) -> None:
     if options.tape_limit is not None:
-        raise TypeError("a device function takes no tape_limit; irad.cuda.Tape does")
+        raise TypeError("a device function takes no tape_limit; irad.driver does")
 
 
 def autodiff(mode: Mode, target: Any, args: Sequence[Any], seed: Any) -> Any:
@@ -58,7 +86,7 @@ def autodiff(mode: Mode, target: Any, args: Sequence[Any], seed: Any) -> Any:
     if any(isinstance(arg, BatchDuplicated) for arg in args):
         derivative: Any = _batch(configuration, directions_of(args), mode.forward)
     else:
-        entries = KernelSweep(configuration, args, mode.forward).run()
+        entries = sweep_of(configuration, args, mode.forward).run()
         derivative = None if mode.forward else entries
     return (derivative, None) if mode.with_primal else derivative
 
@@ -67,8 +95,8 @@ def _batch(configuration: Configuration, directions: list[list[Any]], forward: b
     """One launch for each direction, since lanes would multiply a thread's registers and a block's shared memory."""
     results = []
     for args in directions:
-        sweep, is_last = KernelSweep(configuration, args, forward), args is directions[-1]
-        if sweep.code.depends_on_order and not is_last:
+        sweep, is_last = sweep_of(configuration, args, forward), args is directions[-1]
+        if sweep.depends_on_order and not is_last:
             problem = "this kernel uses the results of atomics, so each direction might see another run"
             raise sweep.problem.refusal(problem, "Differentiate it in one direction at a time.")
         results.append(sweep.run(LaunchOptions.NONE if is_last else LaunchOptions.QUIET, keeps_arrays=not is_last))

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ._device import current_device
+from ._device import current_device, downloaded, uploaded
 from ._numba.configuration import Configuration
 from ._numba.streams import borrowed, stream_of
-from ._views import Mirror, View
 
 
 def launch(configured: Any, *args: Any) -> None:
@@ -18,8 +17,8 @@ def launch(configured: Any, *args: Any) -> None:
 
 def to_device(array: Any) -> Any:
     """A copy of a host array on the device. In the emulator that is a NumPy array."""
-    device, host = current_device(), View.of_host(np.array(array))
-    return device.export(Mirror([host], device.upload)[host])
+    device = current_device()
+    return device.export(uploaded(device, np.array(array)))
 
 
 def to_host(array: Any) -> Any:
@@ -27,4 +26,4 @@ def to_host(array: Any) -> Any:
     device = current_device(borrowed(stream_of(array)))
     if (view := device.view(array)) is None:
         return np.array(array)
-    return np.array(Mirror([view], device.download)[view].as_numpy())
+    return np.array(downloaded(device, view))

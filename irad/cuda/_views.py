@@ -9,7 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from .._core.shadows import overlaps_itself
+from .._driver.tape.places import holds_floats
 from .._once import once
+from .._tree.float_arrays import real_parts
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,44 @@ class View:
 
     @property
     def is_dense(self) -> bool:
-        return self.span.size == self.size * self.dtype.itemsize
+        return self.span.size == self.nbytes
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def has_floats(self) -> bool:
+        return holds_floats(self.dtype)
+
+    @once
+    def overlaps_itself(self) -> bool:
+        return overlaps_itself(self.as_numpy())
+
+    @property
+    def core(self) -> tuple[slice, ...]:
+        """The index that leaves out what broadcasting repeats."""
+        return tuple(slice(None if stride else 1) for stride in self.strides)
+
+    def __getitem__(self, key: Any) -> "View":
+        """By integers and slices, or by the name of a field. A single entry has no axes."""
+        index = key if isinstance(key, str) else (*(key if isinstance(key, tuple) else [key]), ...)
+        return self._of(self.as_numpy()[index])
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> "View":
+        return self if shape == self.shape else self._of(np.broadcast_to(self.as_numpy(), shape))
+
+    def with_shape(self, shape: tuple[int, ...]) -> "View":
+        """It differs only in axes of length one."""
+        strides = (stride for stride, length in zip(self.strides, self.shape, strict=True) if length != 1)
+        filled = tuple(self.dtype.itemsize if length == 1 else next(strides) for length in shape)
+        return self if shape == self.shape else replace(self, shape=shape, strides=filled)
+
+    def real_parts(self) -> list["View"]:
+        return list(map(self._of, real_parts(self.as_numpy())))
+
+    def _of(self, part: Any) -> "View":
+        return replace(View.of_host(part), owner=self.owner)
 
     def has_layout_of(self, other: "View") -> bool:
         return all(a == b or length < 2 for a, b, length in zip(self.strides, other.strides, self.shape, strict=True))

@@ -90,16 +90,21 @@ class Emulator:
 
     def add(self, target: View, source: View) -> None:
         self._note("a sum", [source], [target])
-        target.as_numpy()[...] += source.as_numpy()
+        if not target.overlaps_itself:
+            target.as_numpy()[...] += source.as_numpy()
+            return
+        memory = target.span.as_array(target.dtype)
+        offsets = target.address - memory.address + np.tensordot(target.strides, np.indices(target.shape), 1)
+        np.add.at(memory.as_numpy(), offsets // target.dtype.itemsize, source.as_numpy())
 
     def fill(self, target: View, value: Any) -> None:
         self._note("a fill", [], [target])
         target.as_numpy()[...] = value
 
-    def fingerprint(self, view: View) -> int:
+    def checksum(self, view: View) -> View:
         self._note("a checksum", [view], [])
-        self.streams.synchronize(self.handle)
-        return int.from_bytes(hashlib.blake2b(view.as_numpy().tobytes(), digest_size=8).digest())
+        digest = hashlib.blake2b(view.as_numpy().tobytes(), digest_size=8).digest()
+        return View.of_host(np.frombuffer(digest, np.uint64))
 
     def synchronize(self) -> None:
         self.streams.synchronize_all()

@@ -13,6 +13,10 @@ from ...passes.gpu.interface import Geometry
 _FORALL_BLOCK = 128
 
 
+def is_configured(function: Any) -> bool:
+    return isinstance(function, _LaunchConfiguration | ForAll)
+
+
 @dataclass(frozen=True)
 class Configuration:
     configured: Any

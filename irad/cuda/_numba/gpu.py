@@ -35,6 +35,17 @@ def _add(target: Any, source: Any) -> None:
 
 
 @cuda.jit
+def _scatter(memory: Any, first: int, steps: tuple[int, ...], source: Any) -> None:
+    """Adds to an array whose entries share memory."""
+    for i in range(cuda.grid(1), source.size, cuda.gridsize(1)):
+        rest, offset = i, first
+        for axis in range(source.ndim - 1, -1, -1):
+            offset += rest % source.shape[axis] * steps[axis]
+            rest //= source.shape[axis]
+        cuda.atomic.add(memory, offset, source.flat[i])
+
+
+@cuda.jit
 def _fill(target: Any, value: Any) -> None:
     for i in range(cuda.grid(1), target.size, cuda.gridsize(1)):
         target.flat[i] = value
@@ -94,13 +105,20 @@ class Gpu:
     def copy(self, target: View, source: View) -> None:
         if not target.size:
             return
-        if target.is_dense and source.has_layout_of(target):
+        if target.is_dense and source.dtype == target.dtype and source.has_layout_of(target):
             driver.device_to_device(pointer_to(target.span), pointer_to(source.span), target.span.size, self.stream)
         else:
-            self._help(_copy, self.as_array(target), self.as_array(source))
+            self._help(_copy, target, source)
 
     def add(self, target: View, source: View) -> None:
-        self._help(_add, self.as_array(target), self.as_array(source))
+        if not target.size:
+            return
+        if not target.overlaps_itself:
+            self._help(_add, target, source)
+            return
+        width, memory = target.dtype.itemsize, target.span.as_array(target.dtype)
+        steps = tuple(stride // width for stride in target.strides)
+        self._help(_scatter, memory, (target.address - memory.address) // width, steps, source)
 
     def fill(self, target: View, value: Any) -> None:
         if not target.size:
@@ -109,24 +127,24 @@ class Gpu:
         if target.is_dense and not any(value.tobytes()):
             driver.device_memset(pointer_to(target.span), 0, target.span.size, self.stream)
         else:
-            self._help(_fill, self.as_array(target), value[()])
+            self._help(_fill, target, value[()])
 
-    def fingerprint(self, view: View) -> int:
+    def checksum(self, view: View) -> View:
         words = view.span
         if not view.is_dense:
-            words = self.allocate(view.size * view.dtype.itemsize)
+            words = self.allocate(view.nbytes)
             self.copy(words.as_array(view.dtype, view.shape), view)
         width = 1 if words.size % 4 or words.address % 4 else 4
-        self.fill(total := self.allocate(8), 0)
-        self._help(_hash, self.as_array(total.as_array(np.uint64)), self.as_array(words.as_array(f"u{width}")))
-        return int(self.download(total).as_array(np.uint64).as_numpy()[0])
+        self.fill(total := self.allocate(8).as_array(np.uint64), 0)
+        self._help(_hash, total, words.as_array(f"u{width}"))
+        return total
 
     def _help(self, kernel: Any, *args: Any) -> None:
         entries = max(getattr(arg, "size", 1) for arg in args)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of a small grid, which the user did not choose
             configured = kernel[min(entries // _HELPER_BLOCK + 1, _MOST_HELPER_BLOCKS), _HELPER_BLOCK, self.stream]
-        configured(*args)
+        configured(*(self.as_array(arg.with_shape(arg.shape or (1,))) if isinstance(arg, View) else arg for arg in args))
 
     def synchronize(self) -> None:
         self.context.synchronize()

@@ -1,7 +1,8 @@
 """Orders irad's work with that on other streams, by events, so that the host never waits."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from numba import cuda
@@ -50,6 +51,29 @@ def lead(stream: int, arrays: Iterable[Any]) -> None:
     """After work on these arrays."""
     for other in _streams_of(arrays):
         order(stream, other)
+
+
+class StreamOrder:
+    """Puts pieces of work in one order, whichever streams they are on."""
+
+    def __init__(self) -> None:
+        self.has_left_default = False
+        self._stream = 0
+        self._event: Any = None
+
+    @contextmanager
+    def turn(self, stream: int) -> Iterator[None]:
+        if stream != self._stream:
+            (self._event or mark(self._stream)).wait(borrowed(stream))
+        self.has_left_default |= bool(stream)
+        self._stream, self._event = stream, None
+        try:
+            yield
+        finally:
+            if self._stream != stream:  # another turn has been taken inside this one
+                (self._event or mark(self._stream)).wait(borrowed(stream))
+            self._stream = stream
+            self._event = mark(stream) if stream else None  # any but the default stream may be gone by the next turn
 
 
 def _streams_of(arrays: Iterable[Any]) -> set[int]:

@@ -4,21 +4,25 @@ Within its limit a tape saves what each step overwrites. Past it, the tape keeps
 way back then runs steps again from checkpoints, which it places by Griewank's binomial rule.
 """
 
+import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 from numba import NumbaPerformanceWarning
 
-from .._errors import IradError
-from .._runtime.schedule import advance, repetitions, snapshots_for
-from ._device import Device, snapshot
-from ._steps import ArrayCopies, Step
-from ._views import View
+from ..._errors import IradError
+from ..._runtime.schedule import advance, repetitions, snapshots_for
+from .._device import snapshot
+from .._views import View
+from .replay import Replay
+from .steps import Step
 
 Saved = dict[View, View]
 """Copies of arrays, oldest first. Where arrays overlap, the oldest copy counts."""
+Wanted = Callable[[Step], bool]
 _TOLERABLE_RUNS, _FEW_RUNS = 50, 5
 
 
@@ -26,11 +30,12 @@ class History:
     def __init__(self, limit: float) -> None:
         self.steps: list[Step] = []
         self._limit = limit
+        self.is_limited = limit < math.inf
         self._log: list[Saved] | None = []  # one entry for each step
         self._first: Saved | None = {}  # None once even this is over the limit
         self._logged_bytes = self._first_bytes = 0
 
-    def save(self, device: Device, step: Step) -> Saved:
+    def save(self, step: Step, copy: Callable[[View], View]) -> Saved:
         """Call it before the step runs, and `add` if it has run."""
         if self._logged_bytes + _bytes(step.written) > self._limit:
             self._log = None
@@ -39,7 +44,7 @@ class History:
             self._first = None
             return {}
         needed = [view for view in step.written if self._log is not None or view not in first]
-        return {view: snapshot(device, view) for view in dict.fromkeys(needed)}
+        return {view: copy(view) for view in dict.fromkeys(needed)}
 
     def add(self, step: Step, saved: Saved) -> None:
         self.steps.append(step)
@@ -51,7 +56,7 @@ class History:
             self._first |= fresh
             self._first_bytes += _bytes(fresh)
 
-    def require_room(self) -> None:
+    def _require_room(self) -> None:
         if self._first is None:
             least = _Writes(self.steps).distinct(0, len(self.steps))
             enough = least * snapshots_for(len(self.steps), _FEW_RUNS)
@@ -61,71 +66,89 @@ class History:
                 f"With {enough}, no step would run again more than {_FEW_RUNS} times."
             )
 
-    def go_back(self, copies: ArrayCopies, wanted: Sequence[bool]) -> Iterator[Step]:
-        """Yields the wanted steps from last to first, each with `copies.work` as it was before that step."""
+    def rewinder(self, replay: Replay) -> "Rewinder":
+        self._require_room()
         if self._log is not None:
-            return _undo(copies, self.steps, self._log, wanted)
+            return Rewinder(replay, partial(_undo, replay, self.steps, self._log))
         assert self._first is not None
-        return _recompute(copies, self.steps, self._first, int(self._limit) - self._first_bytes, wanted)
+        writes, room, count = _Writes(self.steps), int(self._limit) - self._first_bytes, len(self.steps)
+        _warn_if_slow(count, self._first_bytes, writes.distinct(count // 2, count), room)
+        return Rewinder(replay, partial(_recompute, replay, self.steps, writes, self._first, room))
 
 
-def _undo(copies: ArrayCopies, steps: Sequence[Step], log: Sequence[Saved], wanted: Sequence[bool]) -> Iterator[Step]:
-    for step, saved, is_wanted in reversed(list(zip(steps, log, wanted, strict=True))):
-        _restore(copies, saved)
-        if is_wanted:
-            yield step
-            _restore(copies, saved)
+class Rewinder:
+    """Goes back only as far as it is asked to, and computes nothing for the steps that it passes over."""
+
+    def __init__(self, replay: Replay, go_back: Callable[[Wanted], Generator[None, None, None]]) -> None:
+        self.replay = replay
+        self._target: Step | None = None
+        self._stops = go_back(lambda step: step is self._target)
+
+    def seek(self, step: Step) -> None:
+        """Makes the replay's arrays as they were before this step, which comes before the last one sought."""
+        self._target = step
+        next(self._stops)
+
+    def close(self) -> None:
+        self._stops.close()
+
+
+def _undo(replay: Replay, steps: Sequence[Step], log: Sequence[Saved], wanted: Wanted) -> Generator[None, None, None]:
+    for step, saved in reversed(list(zip(steps, log, strict=True))):
+        _restore(replay, saved)
+        if wanted(step):
+            yield
+            _restore(replay, saved)
 
 
 def _recompute(
-    copies: ArrayCopies, steps: Sequence[Step], first: Saved, room: int, wanted: Sequence[bool]
-) -> Iterator[Step]:
+    replay: Replay, steps: Sequence[Step], writes: "_Writes", first: Saved, room: int, wanted: Wanted
+) -> Generator[None, None, None]:
     """A checkpoint holds all that is written from there to `end`, so it can be restored from anywhere in between."""
-    writes, end = _Writes(steps), len(steps)
+    end = len(steps)
     checkpoints = [(0, first, room)]  # each with the bytes that are left for later ones
-    _warn_if_slow(end, _bytes(first), writes.distinct(end // 2, end), room)
     while checkpoints:
         start, saved, room = checkpoints[-1]
-        while end > start and not wanted[end - 1]:
+        while end > start and not wanted(steps[end - 1]):
             end -= 1
         if end <= start:
             del checkpoints[-1], saved
             continue
-        _restore(copies, saved)
+        _restore(replay, saved)
         if writes.total(start + 1, end) <= room:
-            yield from _run_with_log(copies, steps[start:end], saved, wanted[start:end])
+            yield from _run_with_log(replay, steps[start:end], saved, wanted)
             end = start
             continue
         stop = start + advance(end - start, 1 + room // writes.distinct(start + 1, end))
         for step in steps[start:stop]:
-            step.repeat(copies)
+            step.repeat(replay)
         if stop == end - 1:
-            yield steps[stop]
+            yield
             end = stop
         else:
-            checkpoints.append((stop, _save(copies, steps[stop:end]), room - writes.distinct(stop, end)))
+            checkpoints.append((stop, _save(replay, steps[stop:end]), room - writes.distinct(stop, end)))
 
 
-def _run_with_log(copies: ArrayCopies, steps: Sequence[Step], first: Saved, wanted: Sequence[bool]) -> Iterator[Step]:
+def _run_with_log(replay: Replay, steps: Sequence[Step], first: Saved, wanted: Wanted) -> Iterator[None]:
     log = [first]
     for step, following in pairwise(steps):
-        step.repeat(copies)
-        log.append(_save(copies, [following]))
-    return _undo(copies, steps, log, wanted)
+        step.repeat(replay)
+        log.append(_save(replay, [following]))
+    return _undo(replay, steps, log, wanted)
 
 
-def _save(copies: ArrayCopies, steps: Iterable[Step]) -> Saved:
+def _save(replay: Replay, steps: Iterable[Step]) -> Saved:
     views = dict.fromkeys(view for step in steps for view in step.written)
-    return {view: snapshot(copies.device, copies.work[view]) for view in views}
+    return {view: snapshot(replay.device, replay.work(view)) for view in views}
 
 
-def _restore(copies: ArrayCopies, saved: Saved) -> None:
+def _restore(replay: Replay, saved: Saved) -> None:
     for view, copy in reversed(saved.items()):
-        copies.device.copy(copies.work[view], copy)
+        replay.device.copy(replay.work(view), copy)
 
 
 def _bytes(views: Iterable[View]) -> int:
-    return sum(view.size * view.dtype.itemsize for view in set(views))
+    return sum(view.nbytes for view in set(views))
 
 
 class _Writes:
@@ -153,4 +176,4 @@ def _warn_if_slow(steps: int, first: int, checkpoint: int, room: int) -> None:
     if checkpoint and (runs := repetitions(steps, 1 + room // checkpoint)) > _TOLERABLE_RUNS:
         enough = first + checkpoint * (snapshots_for(steps, _FEW_RUNS) - 1)
         message = f"within its tape_limit, this tape runs each step up to {runs:,} times again"
-        warnings.warn(NumbaPerformanceWarning(f"{message}; tape_limit={enough} makes that {_FEW_RUNS}"), stacklevel=4)
+        warnings.warn(NumbaPerformanceWarning(f"{message}; tape_limit={enough} makes that {_FEW_RUNS}"), stacklevel=7)
