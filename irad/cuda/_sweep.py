@@ -121,7 +121,7 @@ class KernelSweep(Operands):
             yield (view.shape, view.strides) if view else repr(leaf.of(self.values))
 
     def _launch(self, rows: int, options: LaunchOptions, wants_report: bool, may_defer: bool = False) -> int:
-        """Returns the rows of tape that it lacked, if asked. Asking waits for the kernel, unless `checks` can ask later."""
+        """Returns the rows of tape that it lacked, if asked. That waits for the kernel, unless `checks` asks later."""
         device, configuration = self.device, self.configuration
         may_raise = bool(configuration.kernel.targetoptions.get("debug"))
         checks = self.checks if wants_report and may_defer and not may_raise else None

@@ -152,7 +152,9 @@ class Tape:
 
 def _cotangent(device: Device, view: View, seed: Any) -> Any:
     if seed is None and view.size != 1:
-        raise IradError(f"`of` has {view.size} entries, so it needs a seed\n\nPass seed=1.0 for their sum, or an array.")
+        raise IradError(
+            f"`of` has {view.size} entries, so it needs a seed\n\nPass seed=1.0 for their sum, or an array."
+        )
     if seed is None or np.isscalar(seed):
         return 1.0 if seed is None else seed
     if not hasattr(seed, "__cuda_array_interface__"):

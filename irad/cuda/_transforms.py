@@ -66,7 +66,9 @@ def explain(configured: Any, args: Sequence[Any], wrt: Selector) -> Explanation:
     sweep = sweep_of(configuration, given)
     returned = sweep.run(LaunchOptions.QUIET)
     derivatives = {n: given[n].shadow if n in outputs else returned[n] for n in inputs}
-    unused = [names[n] for n, tree in derivatives.items() if not any(on_host(leaf).any() for leaf in float_leaves(tree))]
+    unused = [
+        names[n] for n, tree in derivatives.items() if not any(on_host(leaf).any() for leaf in float_leaves(tree))
+    ]
     notes = [f"the result does not depend on `{name}` here, so its derivative is zero" for name in unused]
     title = f"{kernel.__name__} with respect to {', '.join(names[position] for position in inputs)}"
     if not isinstance(sweep, KernelSweep):

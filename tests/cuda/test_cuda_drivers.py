@@ -4,7 +4,6 @@ import gc
 import math
 import subprocess
 import sys
-import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,6 +17,7 @@ from irad import IradError
 from irad._driver.opaque import call_opaquely
 from irad._driver.registry import handles
 from irad._driver.run import this_thread
+from irad.cuda._host.blocks import Block
 
 pytestmark = pytest.mark.usefixtures("device")
 X, K = np.linspace(0.2, 1.1, 6), np.linspace(0.9, 0.4, 6)
@@ -92,7 +92,8 @@ def test_copies_views_and_items():
         rows.reshape(18)[12:].copy_to_device(K)
         kept = cuda.pinned_array(6)
         spare.copy_to_host(kept)
-        cuda.to_device(x**2, to=spare)
+        with cuda.pinned(squares := x**2):
+            cuda.to_device(squares, to=spare)
         return (kept * np.asarray(spare)).sum() + (np.array(rows) ** 2).sum() + sum(spare[:2]) + rows[:, 1][0]
 
     def twin(x):
@@ -142,7 +143,7 @@ def test_a_reduction_and_a_transpose():
 def test_streams():
     def program(x):
         first, second = cuda.stream(), cuda.stream()
-        with cuda.pinned(x), second.auto_synchronize():
+        with second.auto_synchronize():
             return simulate(x, 4, first) + simulate(x, 4, second)
 
     check_both_modes(program, lambda x: 2 * simulated(x), X)
@@ -238,19 +239,12 @@ def test_a_constant_array_may_be_overwritten_by_anything():
 
 
 def test_the_tape_is_freed_without_a_collection():
-    arrays = []
-
-    def program(x):
-        u, v = cuda.to_device(x), cuda.device_array(6)
-        arrays.append(weakref.ref(v))
-        step[1, 8](v, u, u, x[0])
-        return v[0]
-
-    irad.grad(irad.driver(program))(X)  # compiles
+    irad.grad(irad.driver(simulate))(X)  # compiles
+    gc.collect()
     gc.disable()
     try:
-        irad.grad(irad.driver(program))(X)
-        assert arrays[-1]() is None
+        irad.grad(irad.driver(simulate))(X)
+        assert not [each for each in gc.get_objects() if type(each) is Block]
     finally:
         gc.enable()
 
@@ -356,7 +350,7 @@ def test_another_librarys_operations_are_followed_or_refused(emulator):
     gradient = irad.grad(irad.driver(program))
     assert_allclose(gradient(X, lambda u, x: u), slopes(lambda x: stepped(x, K, 0.3).sum(), X))
     for change in (lambda u, x: u * 2.0, scaled_by_one):
-        with pytest.raises(IradError, match="test_cuda_drivers.py"):
+        with pytest.raises(IradError, match="test_cuda_drivers"):
             gradient(X, change)
 
 

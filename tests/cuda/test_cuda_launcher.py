@@ -23,6 +23,8 @@ ON_THE_MOCK = [
     "test_cuda_launcher.py",
     "test_cuda_interface.py",
     "test_cuda_tape.py",
+    "test_cuda_drivers.py::test_streams",
+    "test_cuda_drivers.py::test_ufuncs_with_broadcasting",
     "test_cuda_forward.py::test_tangents[complex_numbers]",
     "test_cuda_forward.py::test_tangents_that_are_only_read_may_be_any_array",
     "test_cuda_nesting.py::test_four_orders_in_mixed_modes",
@@ -129,6 +131,31 @@ def test_warm_taped_launches_neither_allocate_nor_wait():
         autodiff(Reverse, settle[1, 32], Duplicated(x, dx), 3)
     assert calls.count("cuLaunchKernelEx") == 20
     assert {"cuMemAlloc", "cuMemFree", "cuMemcpyDtoH", "cuStreamSynchronize", "cuCtxSynchronize"}.isdisjoint(calls)
+
+
+@pytest.mark.skipif("mock_driver" not in sys.modules, reason="reads the mock's log")
+def test_a_drivers_waits_and_allocations_do_not_grow_with_its_launches():
+    @cuda.jit
+    def mix(new, old, order, a):
+        i = cuda.grid(1)
+        new[i] = a * math.sin(old[order[i]])
+
+    def program(x, steps):
+        old, new, order = cuda.to_device(x), cuda.device_array(4), cuda.to_device([1, 2, 3, 0])
+        for turn in range(steps):
+            mix[1, 4](new, old, order, x[0] + turn)
+            old, new = new, old
+        return old[0]
+
+    def slow_calls(steps):
+        (calls := sys.modules["mock_driver"].driver.calls).clear()
+        gradient(np.ones(4), steps)
+        tangent(np.ones(4), np.ones(4), steps)
+        return [calls.count(name) for name in ("cuMemAlloc", "cuMemcpyDtoH", "cuStreamSynchronize", "cuCtxSynchronize")]
+
+    gradient, tangent = irad.grad(irad.driver(program)), irad.jvp(irad.driver(program))
+    slow_calls(12)
+    assert slow_calls(12) == slow_calls(4)
 
 
 @needs_a_driver

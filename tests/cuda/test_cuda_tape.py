@@ -155,8 +155,8 @@ def test_a_limit_is_kept_with_few_extra_launches(monkeypatch):
     launches, plain = [], Emulator.launch
     monkeypatch.setattr(Emulator, "launch", lambda *args: launches.append(plain(*args)))
     with irad.cuda.emulator(check_races=False):
-        measure(1, None)  # compiles
-        _, overhead = measure(1, None)
+        measure(2, None)  # compiles
+        overhead = measure(2, None)[1] - 400_000  # less one of its two saved copies
         (expected, unlimited), (gradient, peak) = measure(56, None), measure(56, "4MB")
     assert_array_equal(gradient, expected)
     assert unlimited > 20e6

@@ -110,7 +110,7 @@ def test_what_a_rule_does_not_cover_is_refused_if_it_is_used():
     assert irad.grad(irad.driver(program))(X[:1], 0) == 5
     with pytest.raises(IradError, match="`spare`, but its rule"):
         irad.grad(irad.driver(program))(X[:1], 1)
-    with pytest.raises(IradError, match="defjvp"):
+    with pytest.raises(IradError, match="its rule"):
         irad.jvp(irad.driver(program))(X[:1], X[:1], 0)
 
 

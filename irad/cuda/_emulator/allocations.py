@@ -1,6 +1,7 @@
 """The host memory that stands for the device's. It outlasts an emulator, as a script's global device arrays do."""
 
 import weakref
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from .._views import View
 from .errors import EmulationError
 
 _ALIGNMENT = 256  # as from cuMemAlloc
-_live: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_PAGE = 1 << 16
+_live: dict[int, weakref.WeakValueDictionary[tuple[int, int], Any]] = defaultdict(weakref.WeakValueDictionary)
+"""For each page, the arrays that lie in it, by their start and end."""
 
 
 def allocate(size: int) -> View:
@@ -21,15 +24,17 @@ def allocate(size: int) -> View:
 
 def adopt(array: Any) -> None:
     """Lets the device reach a host array for as long as that lives."""
-    _live[id(array)] = array
+    whole = View.of_host(array).span
+    start, end = whole.address, whole.address + whole.size
+    for page in range(start // _PAGE, end // _PAGE + 1):
+        _live[page][start, end] = array
 
 
 def require_reachable(span: View) -> View:
     """With its owner. Reading the memory of a real GPU, or any that has been freed, would end the process."""
     if not span.size:
         return span
-    for block in list(_live.values()):
-        whole = View.of_host(block).span
-        if 0 <= span.address - whole.address <= whole.size - span.size:
+    for (start, end), block in list(_live[span.address // _PAGE].items()):
+        if start <= span.address and span.address + span.size <= end:
             return View.of_bytes(span.address, span.size, block)
     raise EmulationError("this device array was not made in the emulator\n\nMake it inside `irad.cuda.emulator()`.")

@@ -144,7 +144,9 @@ class Gpu:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of a small grid, which the user did not choose
             configured = kernel[min(entries // _HELPER_BLOCK + 1, _MOST_HELPER_BLOCKS), _HELPER_BLOCK, self.stream]
-        configured(*(self.as_array(arg.with_shape(arg.shape or (1,))) if isinstance(arg, View) else arg for arg in args))
+        configured(
+            *(self.as_array(arg.with_shape(arg.shape or (1,))) if isinstance(arg, View) else arg for arg in args)
+        )
 
     def synchronize(self) -> None:
         self.context.synchronize()
