@@ -1,7 +1,8 @@
 # mypy: disable-error-code="untyped-decorator"
 """Train a small network in single precision to tell a disc from its surroundings, with every array on the device.
 
-The layers are ordinary kernels, and irad supplies their backward passes. Without a GPU, pass --emulate.
+The loss is a plain numba.cuda program over a dict of device arrays, and `irad.driver` gives its gradient as another
+such dict. Without a GPU, pass --emulate.
 """
 
 import argparse
@@ -14,36 +15,64 @@ from matplotlib.figure import Figure
 from numba import cuda, float32
 from tqdm import trange
 
-import irad.cuda
-from irad.cuda import Tape, launch, to_device, to_host
+import irad
 
 BLOCK = 32
+DECAY = np.float32(1e-4)
 
 
 @cuda.jit
-def dense(out: Any, inputs: Any, weights: Any, squash: bool) -> None:
-    """The last row of the weights is the bias."""
+def dense(out: Any, inputs: Any, weights: Any, bias: Any, squash: bool) -> None:
     sample = cuda.grid(1)
     if sample < out.shape[0]:
         for unit in range(out.shape[1]):
-            total = weights[-1, unit]
+            total = bias[unit]
             for k in range(inputs.shape[1]):
                 total += inputs[sample, k] * weights[k, unit]
             out[sample, unit] = math.tanh(total) if squash else total
 
 
 @cuda.jit
-def logistic_loss(loss: Any, scores: Any, labels: Any) -> None:
+def add_logistic_loss(loss: Any, scores: Any, labels: Any) -> None:
     sample = cuda.grid(1)
     if sample < labels.size:
         cuda.atomic.add(loss, 0, math.log1p(math.exp(-labels[sample] * scores[sample, 0])) / float32(labels.size))
 
 
 @cuda.jit
-def descend(weights: Any, velocity: Any, gradient: Any) -> None:
-    row, unit = cuda.blockIdx.x, cuda.threadIdx.x
-    velocity[row, unit] = float32(0.9) * velocity[row, unit] - float32(0.4) * gradient[row, unit]
-    weights[row, unit] += velocity[row, unit]
+def add_penalty(loss: Any, values: Any) -> None:
+    i = cuda.grid(1)
+    if i < values.size:
+        cuda.atomic.add(loss, 0, DECAY * values[i] * values[i])
+
+
+@cuda.jit
+def descend(values: Any, velocity: Any, gradient: Any) -> None:
+    i = cuda.grid(1)
+    if i < values.size:
+        velocity[i] = float32(0.9) * velocity[i] - float32(0.4) * gradient[i]
+        values[i] += velocity[i]
+
+
+def predict(network: dict[str, Any], points: Any) -> Any:
+    values = points
+    for name, layer in network.items():
+        out = cuda.device_array((len(points), layer["bias"].size), np.float32)
+        dense.forall(len(points), BLOCK)(out, values, layer["weights"], layer["bias"], name == "hidden")
+        values = out
+    return values
+
+
+def loss(network: dict[str, Any], points: Any, labels: Any) -> Any:
+    total = cuda.to_device(np.zeros(1, np.float32))
+    add_logistic_loss.forall(labels.size, BLOCK)(total, predict(network, points), labels)
+    for leaf in irad.leaves(network):
+        add_penalty.forall(leaf.size, BLOCK)(total, leaf)
+    return total[0]
+
+
+def update(values: Any, velocity: Any, gradient: Any) -> None:
+    descend.forall(values.size, BLOCK)(values.ravel(), velocity.ravel(), gradient.ravel())
 
 
 def plot(points: Any, scores: Any, path: str) -> None:
@@ -59,26 +88,24 @@ def plot(points: Any, scores: Any, path: str) -> None:
 
 def main(samples: int = 16384, width: int = 32, epochs: int = 400) -> float:
     """Returns the share of the samples that it classifies rightly."""
-    random, grid = np.random.default_rng(0), -(-samples // BLOCK)
+    random = np.random.default_rng(0)
     points = random.uniform(-1, 1, (samples, 2)).astype(np.float32)
     truth = np.where((points**2).sum(axis=1) < 0.6, 1, -1).astype(np.float32)
-    inputs, labels = to_device(points), to_device(truth)
-    layers = [to_device(random.normal(0, 0.8, shape).astype(np.float32)) for shape in ((3, width), (width + 1, 1))]
-    velocities = [to_device(np.zeros(layer.shape, np.float32)) for layer in layers]
-    hidden, scores, loss = (to_device(np.zeros(shape, np.float32)) for shape in ((samples, width), (samples, 1), 1))
-    for epoch in (progress := trange(epochs)):
-        tape = Tape(check=False)
-        tape.fill(loss, 0)
-        tape.launch(dense[grid, BLOCK], hidden, inputs, layers[0], True)
-        tape.launch(dense[grid, BLOCK], scores, hidden, layers[1], False)
-        tape.launch(logistic_loss[grid, BLOCK], loss, scores, labels)
-        for layer, velocity, gradient in zip(layers, velocities, tape.gradient(of=loss, wrt=layers), strict=True):
-            launch(descend[layer.shape], layer, velocity, gradient)
-        if epoch % 20 == 0:
-            progress.set_postfix_str(f"loss {to_host(loss)[0]:.4f}")
-    accuracy = float(np.mean(np.sign(to_host(scores)[:, 0]) == truth))
+    inputs, labels = cuda.to_device(points), cuda.to_device(truth)
+    network = {
+        "hidden": {"weights": random.normal(0, 0.8, (2, width)), "bias": random.normal(0, 0.8, width)},
+        "output": {"weights": random.normal(0, 0.8, (width, 1)), "bias": np.zeros(1)},
+    }
+    network = irad.tree_map(lambda leaf: cuda.to_device(leaf.astype(np.float32)), network)
+    velocities, loss_and_gradient = irad.make_zero(network), irad.value_and_grad(irad.driver(loss))
+    for _ in (progress := trange(epochs)):
+        value, gradient = loss_and_gradient(network, inputs, labels)
+        irad.tree_map(update, network, velocities, gradient)
+        progress.set_postfix_str(f"loss {value:.4f}", refresh=False)
+    scores = predict(network, inputs).copy_to_host()[:, 0]
+    accuracy = float(np.mean(np.sign(scores) == truth))
     print(f"accuracy {accuracy:.1%}")
-    plot(points, to_host(scores)[:, 0], "cuda_network.png")
+    plot(points, scores, "cuda_network.png")
     return accuracy
 
 

@@ -1,8 +1,9 @@
 # mypy: disable-error-code="untyped-decorator"
 """Find a hidden change of wave speed from what receivers record, by differentiating a simulation of many kernels.
 
-Each time step launches three kernels, which update two fields in place. `irad.cuda.Tape` records the launches and gives
-the gradient of the misfit with respect to the speed of every cell. Without a GPU, pass --emulate.
+Each time step launches three kernels, which update two fields in place. It is a plain numba.cuda program, and
+`irad.driver` gives the gradient of its misfit with respect to the speed of every cell.
+Without a GPU, pass --emulate.
 
 The wave crosses in one direction only, so the change comes back smeared along it.
 """
@@ -17,8 +18,7 @@ from matplotlib.figure import Figure
 from numba import cuda
 from tqdm import trange
 
-import irad.cuda
-from irad.cuda import Tape, to_device, to_host
+import irad
 
 DT = 0.45  # on a grid of unit cells, stable for speeds below 1.5
 TILE = 8
@@ -42,25 +42,26 @@ def excite(field: Any, time: float) -> None:
 
 
 @cuda.jit
-def listen(misfit: Any, heard: Any, field: Any, recorded: Any, step: int) -> None:
+def listen(misfit: Any, heard: Any, field: Any, recorded: Any) -> None:
     """The receivers lie along the last row but one."""
     j = cuda.grid(1)
     if j < field.shape[1]:
-        heard[step, j] = field[-2, j]
-        cuda.atomic.add(misfit, 0, (field[-2, j] - recorded[step, j]) ** 2)
+        heard[j] = field[-2, j]
+        cuda.atomic.add(misfit, 0, (field[-2, j] - recorded[j]) ** 2)
 
 
-def simulate(speed: Any, recorded: Any) -> tuple[Tape, Any, Any]:
-    """The tape, the misfit and what the receivers hear, on the device."""
-    (steps, size), tape = recorded.shape, Tape()
-    older, newer = to_device(np.zeros(speed.shape)), to_device(np.zeros(speed.shape))
-    misfit, heard, tiles = to_device(np.zeros(1)), to_device(np.zeros(recorded.shape)), -(-size // TILE)
+def simulate(speed: Any, recorded: Any) -> tuple[float, Any]:
+    """The misfit, and on the device what the receivers hear."""
+    steps, size = recorded.shape
+    tiles, speeds = -(-size // TILE), cuda.to_device(speed)
+    older, newer = cuda.to_device(np.zeros(speed.shape)), cuda.to_device(np.zeros(speed.shape))
+    misfit, heard = cuda.to_device(np.zeros(1)), cuda.device_array(recorded.shape)
     for step in range(steps):
-        tape.launch(leapfrog[(tiles, tiles), (TILE, TILE)], older, newer, speed)
-        tape.launch(excite[tiles, TILE], older, step * DT)
-        tape.launch(listen[tiles, TILE], misfit, heard, older, recorded, step)
+        leapfrog[(tiles, tiles), (TILE, TILE)](older, newer, speeds)
+        excite[tiles, TILE](older, step * DT)
+        listen[tiles, TILE](misfit, heard[step], older, recorded[step])
         older, newer = newer, older
-    return tape, misfit, heard
+    return misfit[0], heard
 
 
 def plot(speeds: dict[str, Any], misfits: list[float], path: str) -> None:
@@ -78,12 +79,12 @@ def plot(speeds: dict[str, Any], misfits: list[float], path: str) -> None:
 def main(size: int = 64, iterations: int = 40) -> list[float]:
     y, x = np.mgrid[-1 : 1 : size * 1j, -1 : 1 : size * 1j]
     truth = 1 + 0.1 * np.exp(-6 * (x * x + y * y))
-    _, _, recorded = simulate(to_device(truth), to_device(np.zeros((int((size + 8) / DT), size))))
+    _, recorded = simulate(truth, cuda.to_device(np.zeros((int((size + 8) / DT), size))))
+    misfit_and_gradient = irad.value_and_grad(irad.driver(simulate), has_aux=True)
     speed, direction, misfits = np.ones_like(truth), np.zeros_like(truth), []
     for _ in (progress := trange(iterations)):
-        tape, misfit, _ = simulate(on_device := to_device(speed), recorded)
-        gradient = to_host(tape.gradient(of=misfit, wrt=on_device))
-        misfits.append(float(to_host(misfit)[0]))
+        (misfit, _), gradient = misfit_and_gradient(speed, recorded)
+        misfits.append(float(misfit))
         progress.set_postfix_str(f"misfit {misfits[-1]:.5f}, error of the speed {np.linalg.norm(speed - truth):.4f}")
         direction = 0.4 * direction - gradient * misfits[-1] / (gradient**2).sum()  # Polyak's step, with momentum
         speed = np.clip(speed + direction, 0.7, 1.4)
