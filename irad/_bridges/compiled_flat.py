@@ -15,7 +15,7 @@ from .._core.linearization import Linearization, linearization_of
 from .._core.options import DEFAULTS
 from .._core.problem import Problem
 from .._emit import markers
-from .._emit.frame import Frame
+from .._emit.ownership import EmittedFrame
 from .._functions.overloads import resolve_overload
 from .._tree.arrays import fields_of
 from .._tree.leaves import Typed, pack
@@ -47,15 +47,15 @@ class CompiledFlat(Flat):
         return results, lambda cotangents: reverse(tape, (tuple(cotangents),))
 
     def _pullback(self, wrt: Positions, seeded: Positions) -> Any:
-        return _Pullback(self, wrt, seeded)
+        return _FlatPullback(self, wrt, seeded)
 
     def _pushforward(self, wrt: Positions) -> Any:
-        return _Pushforward(self, wrt, wrt)
+        return _FlatPushforward(self, wrt, wrt)
 
     def _with_checksum(self) -> Flat:
         outputs, views = [*self.outputs, CHECKSUM], list(map(as_words, self.hazards.arrays))
 
-        def body(frame: Frame, arrays: list[Typed]) -> list[Typed]:
+        def body(frame: EmittedFrame, arrays: list[Typed]) -> list[Typed]:
             context, builder = frame.context, frame.builder
             # The function runs first, since foreign code may fill the arrays.
             results = members_of(context, builder, frame.call(resolve_overload(self.function, self.inputs), arrays))
@@ -92,7 +92,7 @@ class _FlatDerivative(Transformed):
         entry, result_types = self._entry(outer)
         ends = len(flat.inputs), len(flat.inputs) + len(flat.witnesses)
 
-        def body(frame: Frame, arrays: list[Typed]) -> list[Typed]:
+        def body(frame: EmittedFrame, arrays: list[Typed]) -> list[Typed]:
             context, builder = frame.context, frame.builder
             inputs = pack(context, builder, arrays[: ends[0]])
             operands = self._operands(frame, arrays[ends[1] :])
@@ -106,7 +106,7 @@ class _FlatDerivative(Transformed):
 
         return Specialization(types.BaseTuple.from_types(result_types), emit, (entry.used(),))
 
-    def _check_run(self, frame: Frame, results: list[Typed], witnesses: list[Typed]) -> None:
+    def _check_run(self, frame: EmittedFrame, results: list[Typed], witnesses: list[Typed]) -> None:
         flat = self._flat
         for number, witness in reversed(list(zip(flat.witnesses, witnesses, strict=True))):  # a checksum tells more
             type = flat.outputs[number]
@@ -118,20 +118,20 @@ class _FlatDerivative(Transformed):
         """One that returns the derivatives and the results, and the types of those derivatives that are wanted."""
         raise NotImplementedError
 
-    def _operands(self, frame: Frame, given: list[Typed]) -> list[Typed]:
+    def _operands(self, frame: EmittedFrame, given: list[Typed]) -> list[Typed]:
         """Those that the entry takes ahead of the arguments."""
         raise NotImplementedError
 
-    def _chosen(self, frame: Frame, derivatives: Typed) -> list[Typed]:
+    def _chosen(self, frame: EmittedFrame, derivatives: Typed) -> list[Typed]:
         raise NotImplementedError
 
 
-class _Pullback(_FlatDerivative):
+class _FlatPullback(_FlatDerivative):
     def _entry(self, outer: Level | None) -> tuple[Any, list[Any]]:
         problem = self._flat.problem(self._wrt, seeded=tuple((n,) for n in self._given))
         return linearization_of(problem, outer).fused(seeded=True), [self._flat.inputs[n] for n in self._wrt]
 
-    def _operands(self, frame: Frame, given: list[Typed]) -> list[Typed]:
+    def _operands(self, frame: EmittedFrame, given: list[Typed]) -> list[Typed]:
         context, builder = frame.context, frame.builder
         seeds, count = pack(context, builder, given), FlatCursor(context, builder, with_lengths=True)
         count.visit(*seeds)
@@ -139,7 +139,7 @@ class _Pullback(_FlatDerivative):
         _SeedWriter(context, builder, fields_of(context, builder, buffer).data, with_lengths=True).visit(*seeds)
         return [buffer, (_NONE, context.get_dummy_value())]
 
-    def _chosen(self, frame: Frame, derivatives: Typed) -> list[Typed]:
+    def _chosen(self, frame: EmittedFrame, derivatives: Typed) -> list[Typed]:
         by_input = members_of(frame.context, frame.builder, derivatives)
         return [by_input[n] for n in self._wrt]
 
@@ -153,17 +153,17 @@ class _SeedWriter(FlatCursor):
         self.builder.store(self.builder.sitofp(value, ir.DoubleType()), self.advance())
 
 
-class _Pushforward(_FlatDerivative):
+class _FlatPushforward(_FlatDerivative):
     def _entry(self, outer: Level | None) -> tuple[Any, list[Any]]:
         flat = self._flat
         return linearization_of(flat.problem(self._wrt), outer).tangent(), [flat.outputs[n] for n in flat.float_outputs]
 
-    def _operands(self, frame: Frame, given: list[Typed]) -> list[Typed]:
+    def _operands(self, frame: EmittedFrame, given: list[Typed]) -> list[Typed]:
         context = frame.context
         by_input, absent = dict(zip(self._wrt, given, strict=True)), (_NONE, context.get_dummy_value())
         return [pack(context, frame.builder, [by_input.get(n, absent) for n in range(len(self._flat.inputs))])]
 
-    def _chosen(self, frame: Frame, derivatives: Typed) -> list[Typed]:
+    def _chosen(self, frame: EmittedFrame, derivatives: Typed) -> list[Typed]:
         (of_result,) = members_of(frame.context, frame.builder, derivatives)
         by_output = members_of(frame.context, frame.builder, of_result)
         return [by_output[n] for n in self._flat.float_outputs]

@@ -10,7 +10,7 @@ from numba.np.numpy_support import as_dtype
 
 from .._core.derivative import compile_derivative
 from .._core.problem import Problem
-from .._emit.frame import Frame
+from .._emit.ownership import EmittedFrame
 from .._functions.arguments import parameters_of
 from .._functions.overloads import resolve_overload
 from .._tree.arrays import contiguous_copy, fields_of
@@ -72,7 +72,7 @@ class CompiledPlan(CallPlan):
             raise self._refusal(problem, "Return numbers, arrays of numbers, and tuples of them.")
         return array_type(from_dtype(self._kind.result_dtype(as_dtype(dtype))), leaf.type.ndim if leaf.is_array else 0)
 
-    def _body(self, frame: Frame, arrays: list[Typed]) -> list[Typed]:
+    def _body(self, frame: EmittedFrame, arrays: list[Typed]) -> list[Typed]:
         context, builder = frame.context, frame.builder
         arguments = self._arguments(frame, arrays)
         gathered = self._gathered(arguments, lambda rest: (self._argument_types[-1], pack(context, builder, rest)[1]))
@@ -83,7 +83,7 @@ class CompiledPlan(CallPlan):
         pairs = zip(self._results, self.flat.outputs, strict=True)
         return [as_array(frame, member_of(builder, result, leaf.path), type) for leaf, type in pairs]
 
-    def _arguments(self, frame: Frame, arrays: list[Typed]) -> list[Typed]:
+    def _arguments(self, frame: EmittedFrame, arrays: list[Typed]) -> list[Typed]:
         context, builder, skeleton = frame.context, frame.builder, self._kind.skeleton
         values = []
         for number, (array, type) in enumerate(zip(arrays, self._leaf_types, strict=True)):

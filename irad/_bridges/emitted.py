@@ -10,12 +10,12 @@ from numba.core.extending import intrinsic
 from numba.np.arrayobj import _empty_nd_impl
 
 from .._core.dispatch import forwarder, model_with
-from .._emit.frame import Frame
+from .._emit.ownership import EmittedFrame
 from .._tree.arrays import allocate_like, element_pointers
 from .._tree.leaves import Typed, pack
 from .._tree.mapping import members_of
 
-Body = Callable[[Frame, list[Typed]], Sequence[Typed]]
+Body = Callable[[EmittedFrame, list[Typed]], Sequence[Typed]]
 """From the arguments to the results, which the frame owns or borrows."""
 
 
@@ -28,7 +28,7 @@ def taking(name: str, count: int) -> Any:
 
 def emit_body(body: Body, context: Any, builder: Any, arguments: Typed) -> Any:
     """A new reference to the tuple of results."""
-    frame = Frame(context, builder)
+    frame = EmittedFrame(context, builder)
     with frame.scope():
         return frame.retain(pack(context, builder, body(frame, members_of(context, builder, arguments))))
 
@@ -43,7 +43,7 @@ def emitted_function(name: str, count: int, result_type: Any, body: Body) -> Any
     return njit(function, nogil=True, no_cfunc_wrapper=True)
 
 
-def as_array(frame: Frame, value: Typed, type: Any) -> Typed:
+def as_array(frame: EmittedFrame, value: Typed, type: Any) -> Typed:
     """A number or an array as an array of `type`, copied only if it has another."""
     context, builder = frame.context, frame.builder
     if isinstance(value[0], types.Array):
@@ -53,7 +53,7 @@ def as_array(frame: Frame, value: Typed, type: Any) -> Typed:
     return frame.own((type, array._getvalue()))
 
 
-def converted(frame: Frame, array: Typed, type: Any) -> Typed:
+def converted(frame: EmittedFrame, array: Typed, type: Any) -> Typed:
     """A new array with the same entries."""
     context, builder = frame.context, frame.builder
     copy = frame.own(allocate_like(context, builder, array, type))

@@ -11,7 +11,7 @@ import numpy as np
 from .._api.following import Rebinding, follow, is_followed
 from .._api.jacobians.layout import JacobianLayout
 from .._api.jacobians.probes import Probes
-from .._api.jacobians.replay import disagree, silence
+from .._api.jacobians.rewinder import disagree, silence
 from .._api.recipes import remembered
 from .._api.transforms import jvp
 from .._api.vjp import vjp

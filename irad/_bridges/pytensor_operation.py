@@ -14,7 +14,7 @@ from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch import numba_funcify
 from pytensor.tensor.exceptions import NotScalarConstantError
 
-from .._emit.frame import Frame
+from .._emit.ownership import EmittedFrame
 from .._functions.overloads import resolve_overload
 from .._tree.arrays import fields_of, shape_of
 from .._tree.leaves import Typed, has_floats
@@ -54,16 +54,15 @@ class PyTensorOperation(Operation):
         """A symbolic shape is a vector, which has to be told from an array that stands for its own shape."""
 
         def spelt_out(given: Any) -> Any:
-            if isinstance(given, Variable) and given.ndim == 1 and given.dtype.startswith(("int", "uint")):
-                return tuple(map(_Extent, given))
             if isinstance(given, Variable):
-                return _Extent(given) if given.dtype.startswith(("int", "uint")) else tuple(map(_Extent, given.shape))
+                lengths = given if given.dtype.startswith(("int", "uint")) else given.shape
+                return tuple(map(_SymbolicLength, lengths)) if lengths.ndim else _SymbolicLength(lengths)
             return tuple(map(spelt_out, given)) if isinstance(given, tuple | list) else given
 
         return spelt_out(super()._given_shapes(args))
 
 
-class _Extent:
+class _SymbolicLength:
     """A symbolic length, which passes for an integer."""
 
     def __init__(self, variable: Variable) -> None:
@@ -105,7 +104,9 @@ class FlatOp(Op):
         return {"has_shapes": self.has_shapes, "_call": self._call, "_steps": self._steps}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.has_shapes = state["has_shapes"]
+        self._call = state["_call"]
+        self._steps = state["_steps"]
         operation, stand_ins = self._call
         self.flat = operation._as_now(PyTensorOperation._prepare, stand_ins)[0].flat.witnessed
         for method, *args in self._steps:
@@ -197,7 +198,7 @@ def _compile(op: FlatOp, node: Apply, **options: Any) -> Any:
         return numba_funcify.dispatch(object)(op, node, **options)  # which calls `perform`
     compiled = resolve_overload(flat.function, flat.inputs)  # now, or it would inherit PyTensor's fastmath
 
-    def body(frame: Frame, given: list[Typed]) -> list[Typed]:
+    def body(frame: EmittedFrame, given: list[Typed]) -> list[Typed]:
         context, builder = frame.context, frame.builder
         arrays = [as_array(frame, value, type) for value, type in zip(given, flat.inputs, strict=False)]
         results = members_of(context, builder, frame.call(compiled, arrays))

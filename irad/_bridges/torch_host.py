@@ -24,11 +24,11 @@ class TorchHostOperation(TorchOperation):
             return calls[-1]
 
         wrt = tuple(n for n, tensor in enumerate(tensors) if tensor.requires_grad and torch.is_grad_enabled())
-        results = _Taped.apply(start, wrt, self._dispatcher.py_func, *tensors)
+        results = _TapedOnHost.apply(start, wrt, self._dispatcher.py_func, *tensors)
         return calls[0].result.unflatten(results)[0]
 
 
-class _Taped(torch.autograd.Function):
+class _TapedOnHost(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, start: Any, wrt: tuple[int, ...], origin: Any, *tensors: Any) -> tuple[torch.Tensor, ...]:
         results, ctx.pull = start(tensors).record(wrt) if wrt else (start(tensors).run(), None)

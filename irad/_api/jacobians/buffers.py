@@ -5,26 +5,26 @@ from typing import Any
 from numba.core import cgutils
 
 from ..._core.flat_values import ToFlat, new_buffer
-from ..._emit.frame import Frame
 from ..._emit.markers import I64
+from ..._emit.ownership import EmittedFrame
 from ..._tree.arrays import clear_array, fields_of
 from ..._tree.leaves import Typed
 
 
-def zeros(frame: Frame, size: Any) -> Typed:
+def zeros(frame: EmittedFrame, size: Any) -> Typed:
     buffer = frame.own(new_buffer(frame.context, frame.builder, size))
     clear_array(frame.context, frame.builder, buffer)
     return buffer
 
 
-def size_of(frame: Frame, buffer: Typed) -> Any:
+def size_of(frame: EmittedFrame, buffer: Typed) -> Any:
     return fields_of(frame.context, frame.builder, buffer).nitems
 
 
-class Batch:
+class UnitBatch:
     """Up to `lanes` of the `total` columns of an identity matrix."""
 
-    def __init__(self, frame: Frame, number: Any, total: Any, lanes: int) -> None:
+    def __init__(self, frame: EmittedFrame, number: Any, total: Any, lanes: int) -> None:
         builder = frame.builder
         self._frame = frame
         self._lanes = I64(lanes)
@@ -69,7 +69,7 @@ class Batch:
         return list(cgutils.unpack_tuple(self._frame.builder, shape, 2))
 
 
-def floats_of(frame: Frame, value: Typed) -> Typed:
+def floats_of(frame: EmittedFrame, value: Typed) -> Typed:
     count = ToFlat(frame.context, frame.builder)
     count.visit(*value)
     buffer = zeros(frame, count.position)

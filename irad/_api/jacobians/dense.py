@@ -26,7 +26,7 @@ from .by_size import MANY, MOST_COLUMNS, ROWS, SweepTable
 from .lanes import MOST_LANES
 from .layout import JacobianLayout
 from .subjects import JacobianMode, Subject
-from .sweeps import ByColumns, ByRows, OneRow, Sweeps, blocks_of
+from .sweeps import ByColumns, ByRows, DenseSweeps, OneRow, blocks_of
 
 Types = tuple[Any, ...]
 
@@ -53,7 +53,7 @@ class _Method:
     by_rows: bool = False
     gives_way: bool = False
 
-    def sweeps(self, linearization: Linearization, layout: JacobianLayout) -> Sweeps:
+    def sweeps(self, linearization: Linearization, layout: JacobianLayout) -> DenseSweeps:
         if self.by_rows:
             return ByRows(linearization, layout, self.lanes)
         return ByColumns(linearization, layout, self.lanes, self.gives_way)
@@ -122,22 +122,26 @@ class DenseJacobian(_OverLinearization):
 
         return Specialization(blocks.type, emit)
 
-    def _for_any_size(self, linearization: Linearization, mode: JacobianMode) -> Sweeps | None:
+    def _for_any_size(self, linearization: Linearization, mode: JacobianMode) -> DenseSweeps | None:
         """None if the choice is left to each call. Inside an outer derivative it is not, and there is one lane."""
-        layout, is_inner = self._layout, linearization.outer is not None
-        by_columns = partial(ByColumns, linearization, layout, 1) if is_inner else lambda: None
-        if layout.has_one_row(linearization.problem):
-            by_rows: Callable[[], Sweeps] = partial(OneRow, linearization, layout)
-            choices = [by_rows, by_columns]
-        else:
-            by_rows = partial(ByRows, linearization, layout, 1 if is_inner else MOST_LANES)
-            choices = [by_columns, by_rows]
+        layout = self._layout
+        is_inner = linearization.outer is not None
+        has_one_row = layout.has_one_row(linearization.problem)
+
+        def by_rows() -> DenseSweeps:
+            if has_one_row:
+                return OneRow(linearization, layout)
+            return ByRows(linearization, layout, 1 if is_inner else MOST_LANES)
+
+        def by_columns() -> DenseSweeps | None:
+            return ByColumns(linearization, layout, 1) if is_inner else None
+
         if mode != "auto":
             return by_rows() if mode == "reverse" else by_columns()
         try:
-            return choices[0]()
+            return by_rows() if has_one_row else by_columns()
         except MissingRuleError:
-            return choices[1]()
+            return by_columns() if has_one_row else by_rows()
 
     def _table_for(self, argument_types: Types) -> SweepTable:
         if argument_types not in self._tables:

@@ -16,14 +16,14 @@ from ..._core.linearization import Linearization, linearization_of
 from ..._core.options import Options
 from ..._core.problem import Problem, require_floats, require_outputs, require_plain_inputs
 from ..._core.selection import members
-from ..._emit.frame import Frame
+from ..._emit.ownership import EmittedFrame
 from ..._tree.flat import count_floats, to_flat
 from ..._tree.leaves import Typed, pack
 from ..._tree.native import from_native
 from ...passes.interface import Structure
 from .buffers import floats_of, zeros
 from .layout import JacobianLayout
-from .replay import Replay, disagree, disagreement, rounding_of, silence
+from .rewinder import Rewinder, disagree, disagreement, rounding_of, silence
 from .sweeps import run_entry, tangent_entry
 
 
@@ -129,7 +129,7 @@ class _Rehearsal(Generated):
         self._linearization = linearization
         self._layout = layout
         self._entry = entry
-        self._replay = Replay(linearization.problem, entry.derivative)
+        self._rewinder = Rewinder(linearization.problem, entry.derivative)
         names = [f"operand{number}" for number in range(2 + len(linearization.problem.argument_types))]
         model = model_with([inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names])
         super().__init__(model, nogil=bool(linearization.problem.dispatcher.targetoptions.get("nogil")))
@@ -139,17 +139,17 @@ class _Rehearsal(Generated):
 
     def _emit(self, context: Any, builder: Any, operands: Typed) -> Any:
         (_, rewinds), tangents, *given = members(builder, operands)
-        frame, arguments = Frame(context, builder), pack(context, builder, given)
+        frame, arguments = EmittedFrame(context, builder), pack(context, builder, given)
         with frame.scope():
             inputs = self._linearization.inputs(context, builder, arguments)
-            saved = frame.variable(self._replay.saved_type)
+            saved = frame.variable(self._rewinder.saved_type)
             with builder.if_then(rewinds):
-                saved.set(self._replay.save(frame, inputs))
+                saved.set(self._rewinder.save(frame, inputs))
             result, found = members(builder, run_entry(frame, self._entry, tangents, arguments))
             if self._entry.derivative.calls_foreign_code:
                 outcome = floats_of(frame, self._layout.outputs_of(context, builder, result, inputs))
             else:
                 outcome = zeros(frame, context.get_constant(types.intp, 0))
             with builder.if_then(rewinds):
-                self._replay.rewind(frame, inputs, saved.get())
+                self._rewinder.rewind(frame, inputs, saved.get())
             return frame.retain(pack(context, builder, [outcome, found]))

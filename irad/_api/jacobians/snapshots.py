@@ -10,7 +10,7 @@ from numba.np.arrayobj import _empty_nd_impl
 from ..._capture.extents import state_size
 from ..._compat.versions import SetType
 from ..._emit import markers
-from ..._emit.frame import Frame
+from ..._emit.ownership import EmittedFrame
 from ..._errors import IradError
 from ..._tree.arrays import contiguous_copy, contiguous_type, copy_into, fields_of
 from ..._tree.leaves import CONTAINERS, Path, Typed, holds, is_group, pack, parts_of
@@ -46,7 +46,7 @@ def snapshot_type(type: Any) -> Any:
     return map_type(type, changed)
 
 
-def take_snapshot(frame: Frame, value: Typed) -> Typed:
+def take_snapshot(frame: EmittedFrame, value: Typed) -> Typed:
     """A new reference."""
     context, builder = frame.context, frame.builder
 
@@ -69,7 +69,7 @@ def take_snapshot(frame: Frame, value: Typed) -> Typed:
     return type, map_value(context, builder, value, type, taken)
 
 
-def restore(frame: Frame, value: Typed, snapshot: Typed) -> None:
+def restore(frame: EmittedFrame, value: Typed, snapshot: Typed) -> None:
     context, builder, type = frame.context, frame.builder, value[0]
     if snapshot[0] == types.none:
         return
@@ -94,13 +94,13 @@ def restore(frame: Frame, value: Typed, snapshot: Typed) -> None:
                 restore(frame, item, item_at(context, builder, inner, index))
 
 
-def copy_of_bytes(frame: Frame, start: Any, size: Any) -> Typed:
+def copy_of_bytes(frame: EmittedFrame, start: Any, size: Any) -> Typed:
     copy = _empty_nd_impl(frame.context, frame.builder, BYTES, [size])
     cgutils.raw_memcpy(frame.builder, copy.data, markers.raw(frame.builder, start), size, 1)
     return BYTES, copy._getvalue()
 
 
-def restore_bytes(frame: Frame, start: Any, copy: Typed) -> None:
+def restore_bytes(frame: EmittedFrame, start: Any, copy: Typed) -> None:
     saved = fields_of(frame.context, frame.builder, copy)
     cgutils.raw_memcpy(frame.builder, markers.raw(frame.builder, start), saved.data, saved.nitems, 1)
 
@@ -119,7 +119,7 @@ def _may_change_inside(contents: Any) -> bool:
     return any(map(_may_change, parts_of(contents)))
 
 
-def _bytes_of(frame: Frame, value: Typed) -> tuple[Any, Any]:
+def _bytes_of(frame: EmittedFrame, value: Typed) -> tuple[Any, Any]:
     """The start and the size of a record, or of a generator's state."""
     context, builder, type = frame.context, frame.builder, value[0]
     if isinstance(type, types.Record):
@@ -143,7 +143,7 @@ def _contents_type(container: Any) -> Any:
     return types.List(container.key_type if isinstance(container, SetType) else container.dtype)
 
 
-def _contents(frame: Frame, container: Typed) -> Typed:
+def _contents(frame: EmittedFrame, container: Typed) -> Typed:
     """A new reference to the very objects that it holds."""
     context, builder, type = frame.context, frame.builder, _contents_type(container[0])
     if isinstance(container[0], INSTANCES):
@@ -152,7 +152,7 @@ def _contents(frame: Frame, container: Typed) -> Typed:
     return type, context.compile_internal(builder, listed, signature(type, container[0]), [container[1]])
 
 
-def _refill(frame: Frame, container: Typed, contents: Typed) -> None:
+def _refill(frame: EmittedFrame, container: Typed, contents: Typed) -> None:
     context, builder, type = frame.context, frame.builder, container[0]
     if isinstance(type, INSTANCES):
         former = pack(context, builder, members_of(context, builder, container))

@@ -26,7 +26,7 @@ class SparseJacobian:
         self._layout = layout
         self._options = options
         self._text = text
-        self._patterns: dict[object, _Pattern] = {}
+        self._patterns: dict[object, _KnownPattern] = {}
         self._derivatives: dict[tuple[Any, ...], Any] = {}
 
     def __repr__(self) -> str:
@@ -72,12 +72,12 @@ class SparseJacobian:
     def _matrix(self, probes: Probes, mode: JacobianMode) -> Any:
         key = probes.problem.argument_types, probes.size
         if (pattern := self._patterns.get(key)) is None:
-            pattern = _Pattern(probes.size)
+            pattern = _KnownPattern(probes.size)
             self._patterns = {key: pattern}
         return pattern.compression(probes, mode).evaluate(probes)
 
 
-class _Pattern:
+class _KnownPattern:
     """Lasts for as long as a cheap sweep finds that every output still comes about in the same way."""
 
     def __init__(self, size: int) -> None:

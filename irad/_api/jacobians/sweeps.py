@@ -9,21 +9,21 @@ from ..._core.extensions import refuse_local_sweeps
 from ..._core.flat_values import FLAT_BUFFER
 from ..._core.linearization import Linearization
 from ..._core.tapes.tape import seed_count
-from ..._emit.frame import Frame
 from ..._emit.markers import I64
+from ..._emit.ownership import EmittedFrame
 from ..._functions.overloads import resolve_overload
 from ..._tree.arrays import clear_array
 from ..._tree.clone import clone
 from ..._tree.leaves import Typed, pack
 from ..._tree.mapping import members_of
 from .blocks import MATRIX, Blocks
-from .buffers import Batch, floats_of, size_of, zeros
+from .buffers import UnitBatch, floats_of, size_of, zeros
 from .lanes import MOST_LANES
 from .layout import JacobianLayout
-from .replay import Replay, disagree, disagreement, rounding_of
+from .rewinder import Rewinder, disagree, disagreement, rounding_of
 
 
-class Sweeps:
+class DenseSweeps:
     """Making one compiles its derivative, and so raises its refusals."""
 
     derivative: Any
@@ -35,7 +35,7 @@ class Sweeps:
 
     def emit(self, context: Any, builder: Any, arguments: Typed) -> Any:
         """The blocks, as a new reference."""
-        frame = Frame(context, builder)
+        frame = EmittedFrame(context, builder)
         with frame.scope():
             inputs = self.linearization.inputs(context, builder, arguments)
             columns = self.linearization.input_count(context, builder, arguments)
@@ -44,11 +44,11 @@ class Sweeps:
             outputs = self.layout.outputs_of(context, builder, result, inputs)
             return self.blocks.emit(context, builder, matrix, outputs, shapes)
 
-    def _fill(self, frame: Frame, arguments: Typed, inputs: Typed, columns: Any) -> tuple[Typed, Typed]:
+    def _fill(self, frame: EmittedFrame, arguments: Typed, inputs: Typed, columns: Any) -> tuple[Typed, Typed]:
         """The matrix and the function's result, which the frame owns."""
         raise NotImplementedError
 
-    def _shapes_before(self, frame: Frame, inputs: Typed) -> Typed:
+    def _shapes_before(self, frame: EmittedFrame, inputs: Typed) -> Typed:
         """The call may add to a container, or take from it."""
         context, builder = frame.context, frame.builder
         if self.layout.inputs_keep_their_shape(self.linearization.problem):
@@ -64,15 +64,15 @@ def blocks_of(linearization: Linearization, layout: JacobianLayout) -> Blocks:
     return Blocks(problem, layout.outputs_type(problem), layout.positions, layout.as_tuple)
 
 
-def run_entry(frame: Frame, entry: Any, *operands: Typed) -> Typed:
+def run_entry(frame: EmittedFrame, entry: Any, *operands: Typed) -> Typed:
     return frame.own(entry.emit(frame.context, frame.builder, *operands, on_error=frame.unwind))
 
 
-def _new_matrix(frame: Frame, rows: Any, columns: Any) -> Typed:
+def _new_matrix(frame: EmittedFrame, rows: Any, columns: Any) -> Typed:
     return MATRIX, _empty_nd_impl(frame.context, frame.builder, MATRIX, [rows, columns])._getvalue()
 
 
-class OneRow(Sweeps):
+class OneRow(DenseSweeps):
     """For a real number: the fused sweep of a gradient, straight into the matrix."""
 
     def __init__(self, linearization: Linearization, layout: JacobianLayout) -> None:
@@ -80,9 +80,9 @@ class OneRow(Sweeps):
         self._entry = linearization.flat(1).fused()
         self.derivative = self._entry.used()
 
-    def _fill(self, frame: Frame, arguments: Typed, inputs: Typed, columns: Any) -> tuple[Typed, Typed]:
+    def _fill(self, frame: EmittedFrame, arguments: Typed, inputs: Typed, columns: Any) -> tuple[Typed, Typed]:
         seed, row = zeros(frame, I64(1)), zeros(frame, columns)
-        unit = Batch(frame, I64(0), I64(1), 1)
+        unit = UnitBatch(frame, I64(0), I64(1), 1)
         unit.set_units(seed, 1)
         result = run_entry(frame, self._entry, seed, row, arguments)
         matrix = frame.own(_new_matrix(frame, I64(1), columns))
@@ -90,7 +90,7 @@ class OneRow(Sweeps):
         return matrix, result
 
 
-class ByRows(Sweeps):
+class ByRows(DenseSweeps):
     """Runs the function once, and its tape for each batch of rows."""
 
     def __init__(self, linearization: Linearization, layout: JacobianLayout, lanes: int) -> None:
@@ -102,21 +102,21 @@ class ByRows(Sweeps):
         if not self.derivative.is_repeatable:
             refuse_local_sweeps(linearization.problem.dispatcher, "jacobian")
 
-    def _fill(self, frame: Frame, arguments: Typed, inputs: Typed, columns: Any) -> tuple[Typed, Typed]:
+    def _fill(self, frame: EmittedFrame, arguments: Typed, inputs: Typed, columns: Any) -> tuple[Typed, Typed]:
         context, builder = frame.context, frame.builder
         result, tape = members_of(context, builder, run_entry(frame, self._forward, arguments))
         seeds = zeros(frame, seed_count(context, builder, tape))
         rows = builder.udiv(size_of(frame, seeds), I64(self._lanes))
         matrix = frame.own(_new_matrix(frame, rows, columns))
-        with cgutils.for_range(builder, Batch.count(builder, rows, self._lanes)) as loop, frame.scope():
-            batch = Batch(frame, loop.index, rows, self._lanes)
+        with cgutils.for_range(builder, UnitBatch.count(builder, rows, self._lanes)) as loop, frame.scope():
+            batch = UnitBatch(frame, loop.index, rows, self._lanes)
             batch.set_units(seeds, 1)
             batch.copy_to_rows(run_entry(frame, self._reverse, tape, seeds), matrix)
             batch.set_units(seeds, 0)
         return matrix, result
 
 
-class ByColumns(Sweeps):
+class ByColumns(DenseSweeps):
     """Runs the function for each batch of columns.
 
     One that `gives_way` returns None, with the function's effects undone, if its first batch shows that rows would be
@@ -131,25 +131,25 @@ class ByColumns(Sweeps):
         self._gives_way = gives_way
         self._entry = tangent_entry(linearization, layout, lanes)
         self.derivative = self._entry.used()
-        self._replay = Replay(linearization.problem, self.derivative)
+        self._rewinder = Rewinder(linearization.problem, self.derivative)
 
-    def _fill(self, frame: Frame, arguments: Typed, inputs: Typed, columns: Any) -> tuple[Typed, Typed]:
+    def _fill(self, frame: EmittedFrame, arguments: Typed, inputs: Typed, columns: Any) -> tuple[Typed, Typed]:
         context, builder, lanes = frame.context, frame.builder, self._lanes
         seeds = zeros(frame, builder.mul(columns, I64(lanes)))
-        count = Batch.count(builder, columns, lanes)
+        count = UnitBatch.count(builder, columns, lanes)
         count = builder.select(cgutils.is_null(builder, count), I64(1), count)  # it still has to show the rows
-        saved = frame.variable(self._replay.saved_type)
+        saved = frame.variable(self._rewinder.saved_type)
         with builder.if_then(builder.icmp_signed(">", count, I64(1))):
-            saved.set(self._replay.save(frame, inputs))
+            saved.set(self._rewinder.save(frame, inputs))
         matrix, result = frame.variable(MATRIX), frame.variable(self._entry.result_type[0])
         first_floats = frame.variable(FLAT_BUFFER)
 
         with cgutils.for_range(builder, count) as loop, frame.scope():
             is_later = cgutils.is_not_null(builder, loop.index)
             with builder.if_then(is_later):
-                self._replay.rewind(frame, inputs, saved.get())
-            self._replay.silence_if(frame, is_later)
-            batch = Batch(frame, loop.index, columns, lanes)
+                self._rewinder.rewind(frame, inputs, saved.get())
+            self._rewinder.silence_if(frame, is_later)
+            batch = UnitBatch(frame, loop.index, columns, lanes)
             batch.set_units(seeds, 1)
             returned, tangents = members_of(context, builder, run_entry(frame, self._entry, seeds, arguments))
             if self.derivative.calls_foreign_code:
@@ -167,7 +167,7 @@ class ByColumns(Sweeps):
                 batch.set_units(seeds, 0)
         return matrix.get(), result.get()
 
-    def _compare(self, frame: Frame, outputs: Typed, first_floats: Any, is_later: Any) -> None:
+    def _compare(self, frame: EmittedFrame, outputs: Typed, first_floats: Any, is_later: Any) -> None:
         builder, floats = frame.builder, floats_of(frame, outputs)
         with builder.if_then(builder.not_(is_later)):
             first_floats.set((FLAT_BUFFER, frame.retain(floats)))
@@ -176,13 +176,13 @@ class ByColumns(Sweeps):
         _, differs = frame.call(comparison, [first_floats.get(), floats, epsilon])
         frame.raise_if(differs, disagreement(self.linearization.problem))
 
-    def _give_way_if_wide(self, frame: Frame, rows: Any, batches: Any, inputs: Typed, saved: Typed) -> None:
+    def _give_way_if_wide(self, frame: EmittedFrame, rows: Any, batches: Any, inputs: Typed, saved: Typed) -> None:
         """A reverse sweep costs about twice a forward one."""
         builder = frame.builder
-        cost_of_rows = builder.mul(Batch.count(builder, rows, MOST_LANES), I64(2))
+        cost_of_rows = builder.mul(UnitBatch.count(builder, rows, MOST_LANES), I64(2))
         is_wide = builder.icmp_signed("<", cost_of_rows, batches)
         with builder.if_then(builder.and_(is_wide, builder.icmp_signed(">", batches, I64(1)))):
-            self._replay.rewind(frame, inputs, saved)
+            self._rewinder.rewind(frame, inputs, saved)
             frame.unwind()
             frame.context.call_conv.return_native_none(builder)
 

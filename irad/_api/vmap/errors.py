@@ -5,7 +5,7 @@ from typing import Any
 from numba import njit
 from numba.core import cgutils, types
 
-from ..._emit.frame import Frame
+from ..._emit.ownership import EmittedFrame
 from ..._errors import IradError
 from ..._functions.overloads import resolve_overload
 from ..._tree.leaves import pack
@@ -18,7 +18,7 @@ class BatchError(IradError, ValueError):
         super().__init__(message % numbers if numbers else message)
 
 
-def fail_if(frame: Frame, condition: Any, message: str, *numbers: Any) -> None:
+def fail_if(frame: EmittedFrame, condition: Any, message: str, *numbers: Any) -> None:
     """The numbers, which only a run shows, fill each `%d` of the message."""
     if not numbers:
         frame.raise_if(condition, BatchError(message))

@@ -7,7 +7,7 @@ from typing import Any
 from numba.core import cgutils, types
 
 from ..._emit import markers
-from ..._emit.frame import Frame
+from ..._emit.ownership import EmittedFrame
 from ..._tree.arrays import byte_count, contiguous_copy, copy_into, fields_of, shape_of
 from ..._tree.leaves import CONTAINERS, Path, Typed, holds, is_group
 from ..._tree.mapping import INSTANCES, items_of, map_type, map_value, members_of
@@ -18,7 +18,7 @@ from .slices import as_number, slice_of, slice_type
 _UNKNOWN = markers.I64(-1)
 
 
-class Inputs:
+class BatchInputs:
     """`copies` makes strided slices contiguous, for a function that compiles for no others."""
 
     def __init__(self, names: Sequence[str], given: Sequence[Any], axes: Sequence[Axes], copies: bool = False) -> None:
@@ -44,7 +44,7 @@ class Inputs:
             return view.dtype
         return view.copy(layout="C") if path[0] in self._copied else view
 
-    def size(self, frame: Frame, arguments: Sequence[Typed]) -> Any:
+    def size(self, frame: EmittedFrame, arguments: Sequence[Typed]) -> Any:
         builder = frame.builder
         size = cgutils.alloca_once_value(builder, _UNKNOWN)
         first_name = next(iter(self._batched.leaves.values())).name.replace("%", "%%")
@@ -63,7 +63,7 @@ class Inputs:
         fail_if(frame, is_unknown, "the mapped arguments hold no array, so the batch has no size")
         return builder.load(size)
 
-    def _arrays(self, frame: Frame, tree: Typed, path: Path) -> Iterator[tuple[Path, Typed]]:
+    def _arrays(self, frame: EmittedFrame, tree: Typed, path: Path) -> Iterator[tuple[Path, Typed]]:
         if path in self._axes:
             yield path, tree
         elif path in self._batched and is_group(tree[0]):
@@ -73,12 +73,12 @@ class Inputs:
             for _, item in items_of(frame.context, frame.builder, tree):
                 yield from self._arrays(frame, item, (*path, 0))
 
-    def element(self, frame: Frame, arguments: Sequence[Typed], index: Any) -> list[Typed]:
+    def element(self, frame: EmittedFrame, arguments: Sequence[Typed], index: Any) -> list[Typed]:
         """They last to the end of the frame's scope."""
         pairs = enumerate(zip(arguments, self.element_types, strict=True))
         return [self._element_of(frame, argument, type, (position,), index) for position, (argument, type) in pairs]
 
-    def _element_of(self, frame: Frame, argument: Typed, element_type: Any, start: Path, index: Any) -> Typed:
+    def _element_of(self, frame: EmittedFrame, argument: Typed, element_type: Any, start: Path, index: Any) -> Typed:
         context, builder = frame.context, frame.builder
         # Only containers need references. Threads would compete for the counts of those that all elements share.
         is_owned = start in self._batched and holds(element_type, CONTAINERS)
@@ -106,7 +106,7 @@ def _axis_of(leaf: BatchedLeaf) -> int:
     raise BatchError(f"{problem}. Pass an array with that axis, or give None for what all elements share.")
 
 
-def _copied(frame: Frame, view: Typed, type: Any) -> Typed:
+def _copied(frame: EmittedFrame, view: Typed, type: Any) -> Typed:
     """What the function writes to the copy goes back to the batch."""
     context, builder = frame.context, frame.builder
     copy = frame.own(contiguous_copy(context, builder, view, type))

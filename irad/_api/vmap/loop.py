@@ -7,14 +7,14 @@ from typing import Any
 from numba.core import cgutils, errors, types
 
 from ..._emit import markers
-from ..._emit.frame import Frame
+from ..._emit.ownership import EmittedFrame
 from ..._functions.overloads import resolve_overload
 from ..._tree.leaves import Typed, pack
 from ..._tree.mapping import members_of
 from .axes import Axes
 from .errors import fail_if
-from .inputs import Inputs
-from .outputs import Outputs
+from .inputs import BatchInputs
+from .outputs import BatchOutputs
 from .threads import ParallelLoop, may_nest
 
 _EMPTY = "the batch is empty, and only a call on one element would show the shapes of the result. Test for that first."
@@ -34,16 +34,16 @@ class BatchLoop:
     ) -> None:
         self._function = function
         self._given = tuple(given)
-        self._inputs = Inputs(names, given, in_axes)
+        self._inputs = BatchInputs(names, given, in_axes)
         try:
             self._callee = _overload_for(function, self._inputs)
         except (errors.TypingError, TypeError):  # such as `reshape`, or an explicit signature, on a strided slice
-            with_copies = Inputs(names, given, in_axes, copies=True)
+            with_copies = BatchInputs(names, given, in_axes, copies=True)
             if with_copies.element_types == self._inputs.element_types:
                 raise
             self._inputs = with_copies
             self._callee = _overload_for(function, with_copies)
-        self._outputs = Outputs(self._callee.signature.return_type, out_axes)
+        self._outputs = BatchOutputs(self._callee.signature.return_type, out_axes)
         self.result_type = self._outputs.type
         self._threads = None
         if parallel and may_nest(self._callee):
@@ -55,7 +55,7 @@ class BatchLoop:
         return _overload_for(self._function, self._inputs) is self._callee
 
     def emit(self, context: Any, builder: Any, received: Typed) -> Any:
-        frame = Frame(context, builder)
+        frame = EmittedFrame(context, builder)
         arguments = [
             (types.none, context.get_dummy_value())
             if isinstance(wanted, types.Omitted)
@@ -73,7 +73,7 @@ class BatchLoop:
                     self._step(frame, shared, loop.index)
             return frame.retain(stacked)
 
-    def _begin(self, frame: Frame, arguments: list[Typed], size: Any) -> tuple[Typed, Any]:
+    def _begin(self, frame: EmittedFrame, arguments: list[Typed], size: Any) -> tuple[Typed, Any]:
         """The result, and the first index that it still lacks."""
         zero = markers.I64(0)
         if not self._outputs.needs_an_element:
@@ -86,14 +86,14 @@ class BatchLoop:
         self._outputs.store(frame, stacked, first, zero)
         return stacked, markers.I64(1)
 
-    def _step(self, frame: Frame, shared: Typed, index: Any) -> None:
+    def _step(self, frame: EmittedFrame, shared: Typed, index: Any) -> None:
         stacked, *arguments = members_of(frame.context, frame.builder, shared)
         with frame.scope():
             result = frame.call(self._callee, self._inputs.element(frame, arguments, index))
             self._outputs.store(frame, stacked, result, index)
 
 
-def _overload_for(function: Any, inputs: Inputs) -> Any:
+def _overload_for(function: Any, inputs: BatchInputs) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", errors.NumbaPerformanceWarning)  # of slices that the user has not written
         return resolve_overload(function, tuple(inputs.element_types))

@@ -6,7 +6,7 @@ from numba.core import cgutils, types
 from numba.core.typing import signature
 from numba.np.arrayobj import _empty_nd_impl
 
-from ..._emit.frame import Frame
+from ..._emit.ownership import EmittedFrame
 from ..._tree.arrays import copy_into, element_pointers, fields_of, shape_of
 from ..._tree.leaves import Path, Typed, is_group, parts_of
 from ..._tree.mapping import is_node, item_at, items_of, key_at, length_of, map_type, map_value, members_of
@@ -20,7 +20,7 @@ _OTHER_VALUE = (
 )
 
 
-class Outputs:
+class BatchOutputs:
     def __init__(self, element_type: Any, axes: Axes) -> None:
         self._element_type = element_type
         self._batched = Batched("out_axes")
@@ -43,7 +43,7 @@ class Outputs:
             return any(self._depends_on_a_call(part, (*path, step)) for step, part in enumerate(parts_of(type)))
         return isinstance(type, types.Array) if path in self._axes else type != types.none
 
-    def allocate(self, frame: Frame, size: Any, first: Typed | None) -> Typed:
+    def allocate(self, frame: EmittedFrame, size: Any, first: Typed | None) -> Typed:
         """Owned by the frame. Its batched leaves are still to be filled."""
         context, builder = frame.context, frame.builder
 
@@ -57,7 +57,7 @@ class Outputs:
         model = first or (self._element_type, context.get_constant_null(self._element_type))
         return frame.own((self.type, map_value(context, builder, model, self.type, allocated)))
 
-    def store(self, frame: Frame, stacked: Typed, element: Typed, index: Any, path: Path = ()) -> None:
+    def store(self, frame: EmittedFrame, stacked: Typed, element: Typed, index: Any, path: Path = ()) -> None:
         context, builder, type = frame.context, frame.builder, element[0]
         if path in self._axes:
             _store_leaf(frame, slice_of(context, builder, stacked, self._axes[path], index), element, index)
@@ -97,7 +97,7 @@ def _axis_of(leaf: BatchedLeaf) -> int:
     return int(leaf.axis % stacked.ndim)
 
 
-def _store_leaf(frame: Frame, view: Typed, element: Typed, index: Any) -> None:
+def _store_leaf(frame: EmittedFrame, view: Typed, element: Typed, index: Any) -> None:
     context, builder = frame.context, frame.builder
     if isinstance(element[0], types.Array):
         _require_shape(frame, view, element, index)
@@ -106,13 +106,13 @@ def _store_leaf(frame: Frame, view: Typed, element: Typed, index: Any) -> None:
         context.pack_value(builder, view[0].dtype, element[1], fields_of(context, builder, view).data)
 
 
-def _require_shape(frame: Frame, first: Typed, other: Typed, index: Any) -> None:
+def _require_shape(frame: EmittedFrame, first: Typed, other: Typed, index: Any) -> None:
     shapes = (shape_of(frame.context, frame.builder, each) for each in (first, other))
     for extents in zip(*shapes, strict=True):
         fail_if(frame, frame.builder.icmp_signed("!=", *extents), _OTHER_SHAPE, index)
 
 
-def _differ(frame: Frame, first: Typed, other: Typed) -> Any:
+def _differ(frame: EmittedFrame, first: Typed, other: Typed) -> Any:
     sig = signature(types.boolean, first[0], other[0])
     return frame.context.compile_internal(frame.builder, _are_different, sig, [first[1], other[1]])
 

@@ -16,13 +16,13 @@ from numba.np.ufunc.parallel import _launch_threads
 
 from ..._compat.compiled import compiled_into
 from ..._emit import markers
-from ..._emit.frame import Frame
 from ..._emit.markers import I64
+from ..._emit.ownership import EmittedFrame
 from ..._functions.overloads import resolve_overload
 from ..._tree.leaves import Typed
 from .errors import fail_if
 
-Body = Callable[[Frame, Typed, Any], None]
+Body = Callable[[EmittedFrame, Typed, Any], None]
 """Emits the work for one index, on a value that all share."""
 
 _FAILURE = types.CPointer(types.int64)
@@ -53,7 +53,7 @@ class ParallelLoop:
         self._dispatcher = njit(vmap, parallel=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
         self._compiled = resolve_overload(self._dispatcher, (pointer, types.intp, types.intp, _FAILURE))
 
-    def emit(self, frame: Frame, shared: Typed, start: Any, stop: Any) -> None:
+    def emit(self, frame: EmittedFrame, shared: Typed, start: Any, stop: Any) -> None:
         context, builder = frame.context, frame.builder
         place = cgutils.alloca_once(builder, context.get_data_type(shared[0]))
         context.pack_value(builder, *shared, place)
@@ -79,7 +79,7 @@ class ParallelLoop:
 
     def _attempt(self, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
         place, index, failure = args
-        frame = Frame(context, builder)
+        frame = EmittedFrame(context, builder)
         if frame.is_captured:  # the threads of a derivative bring back their exceptions themselves
             self._run(frame, place, index)
             return context.get_dummy_value()
@@ -96,11 +96,11 @@ class ParallelLoop:
         function = ir.Function(module, type, module.get_unique_name("vmap.element"))
         function.linkage = "internal"
         builder = ir.IRBuilder(function.append_basic_block())
-        self._run(Frame(context, builder), *context.call_conv.decode_arguments(builder, parameters, function))
+        self._run(EmittedFrame(context, builder), *context.call_conv.decode_arguments(builder, parameters, function))
         context.call_conv.return_native_none(builder)
         return function
 
-    def _run(self, frame: Frame, place: Any, index: Any) -> None:
+    def _run(self, frame: EmittedFrame, place: Any, index: Any) -> None:
         shared = frame.context.unpack_value(frame.builder, self._shared_type, place)
         self._body(frame, (self._shared_type, shared), index)
 

@@ -31,7 +31,7 @@ class Local:
         self._context.nrt.decref(self._builder, *self.get())
 
 
-class Frame:
+class EmittedFrame:
     def __init__(self, context: Any, builder: Any) -> None:
         self.context = context
         self.builder = builder

@@ -21,7 +21,7 @@ from ..._core.extensions import refuse_local_sweeps
 from ..._core.problem import Problem
 from ..._emit import markers
 from ..._emit.externals import RANDOM_STATES
-from ..._emit.frame import Frame
+from ..._emit.ownership import EmittedFrame
 from ..._errors import IradError
 from ..._tree.flat_leaves import float_dtypes
 from ..._tree.leaves import Typed, holds, member_of, pack
@@ -33,7 +33,7 @@ _UNWATCHED = GENERATORS | SETS | types.ByteArray | types.PyArray | types.MemoryV
 _RANDOM_STATES = [(symbol.split("_")[2], size) for symbol, size in RANDOM_STATES]
 
 
-class Replay:
+class Rewinder:
     def __init__(self, problem: Problem, derivative: Any) -> None:
         self._positions: list[int] = []
         self._random_states = _RANDOM_STATES if derivative.draws else []
@@ -53,7 +53,7 @@ class Replay:
     def has_state(self) -> bool:
         return bool(self._positions or self._random_states)
 
-    def save(self, frame: Frame, inputs: Typed) -> Typed:
+    def save(self, frame: EmittedFrame, inputs: Typed) -> Typed:
         """A new reference."""
         context, builder = frame.context, frame.builder
         parts = [take_snapshot(frame, member_of(builder, inputs, (position,))) for position in self._positions]
@@ -61,7 +61,7 @@ class Replay:
             parts.append(copy_of_bytes(frame, get_state_ptr(context, builder, name), markers.I64(size)))
         return pack(context, builder, parts)
 
-    def rewind(self, frame: Frame, inputs: Typed, saved: Typed) -> None:
+    def rewind(self, frame: EmittedFrame, inputs: Typed, saved: Typed) -> None:
         context, builder = frame.context, frame.builder
         parts = iter(members_of(context, builder, saved))
         for position in self._positions:
@@ -69,7 +69,7 @@ class Replay:
         for name, _ in self._random_states:
             restore_bytes(frame, get_state_ptr(context, builder, name), next(parts))
 
-    def silence_if(self, frame: Frame, condition: Any) -> None:
+    def silence_if(self, frame: EmittedFrame, condition: Any) -> None:
         """To the end of the frame's scope."""
 
         def switch(function: Any) -> None:
