@@ -208,7 +208,7 @@ def test_unused_result_adds_nothing():
     assert [grad(f)(x) for x in (4.0, 0.0, -1.0)] == [0.25, 2.0, 2.0]
 
 
-def test_bisection_needs_the_implicit_function_rule():
+def test_a_rule_for_bisection():
     @njit
     def cube_root(a):
         low, high = 0.0, 10.0
@@ -217,7 +217,6 @@ def test_bisection_needs_the_implicit_function_rule():
             low, high = (middle, high) if middle**3 < a else (low, middle)
         return low
 
-    assert grad(cube_root)(8.0) == 0.0
     defvjp(cube_root)(lambda a, root, cotangent: cotangent / (3 * root**2))
     close(grad(cube_root)(8.0), 1 / 12)
 

@@ -45,9 +45,11 @@ class System:
 
     @once
     def is_symmetric(self) -> bool:
+        if self.is_said_symmetric:
+            return True
         first, second = self._probes
         asymmetry = abs(second @ self.signature - first @ self._second_image)
-        return self.is_said_symmetric or bool(asymmetry <= self.epsilon**0.7 * norm(self.row_norms))
+        return bool(asymmetry <= self.epsilon**0.7 * norm(self.row_norms))
 
     def better_row_norms(self) -> Vector:
         """Within a small factor, so that dividing by them does not spoil a matrix whose rows are alike."""
