@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 from .._capture.rule_calls.providers import PROVIDERS
 from .._core.directional import RuleJvpDispatcher
 from .._core.dispatch import adopt_rule, as_dispatcher
+from .._core.front_ends import front_end_of
 from .._errors import definition_of, refusal
 from .._functions.arguments import Selector, parameters_of, positions_of
-from .._functions.rule import Root, Rule, rule_of
+from .._functions.rule import Root, Rule, rule_of, set_rule
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -36,7 +37,7 @@ def defvjp(
     for that argument, and runs only when it is needed; give each argument its own. `pure` promises that `f` depends
     only on its arguments, so that `tape_limit` may run it again even if it calls foreign code.
     """
-    function = as_dispatcher(f)
+    function = _on_device(f) or as_dispatcher(f)
     blank = _blank_rule(function, out, pure)
     position = None if wrt is None else positions_of(function, wrt)[0]
     saver = None if forward is None else as_dispatcher(forward)
@@ -63,7 +64,7 @@ def defjvp(
     `out` and `pure` are as for `defvjp`. With `wrt`, the rule takes only the tangent of that argument, and runs only
     when it is needed; give each argument its own, and their results are added up.
     """
-    function = as_dispatcher(f)
+    function = _on_device(f) or as_dispatcher(f)
     blank = _blank_rule(function, out, pure)
     position = None if wrt is None else positions_of(function, wrt)[0]
     names = [parameter.name for parameter in parameters_of(function)]
@@ -122,6 +123,12 @@ def keeps_only_shapes(f: Callable[..., Any], *parameters: str) -> None:
     _adopt(function, replace(rule, shapes_only=frozenset({None, *positions_of(function, parameters)})))
 
 
+def _on_device(f: Any) -> Any:
+    """The dispatcher of a CUDA kernel or device function, which holds its rule. None for any other function."""
+    dispatcher = getattr(f, "dispatcher", f)
+    return dispatcher if front_end_of(f) and hasattr(dispatcher, "py_func") else None
+
+
 def _blank_rule(function: Any, out: Selector | None, pure: bool) -> Rule:
     outputs = () if out is None else tuple(positions_of(function, out, "out"))
     return Rule({}, {}, outputs, outputs_as_tuple=isinstance(out, tuple | list), forward=None, is_pure=pure)
@@ -159,4 +166,5 @@ def _other_parts(parts: dict[int | None, Any], position: int | None) -> dict[int
 
 
 def _adopt(function: Any, rule: Rule) -> None:
-    adopt_rule(function, replace(rule, time=time.time_ns()))
+    adopt = set_rule if _on_device(function) else adopt_rule
+    adopt(function, replace(rule, time=time.time_ns()))
