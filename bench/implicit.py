@@ -80,6 +80,7 @@ def main() -> None:
     random = np.random.default_rng(0)
     b = random.standard_normal(SIZE)
     print(f"{SIZE:,} unknowns. The gradient should cost at most {MOST_SOLVES} solves.")
+    print("Its memory has two levels: that of an iteration, and that of the factors that replace a slow one.")
     print(f"{'iterations':>10} {'solve, ms':>10} {'gradient':>10} {'peak, MB':>10}")
     for least in (1.0, 0.6, 0.52, 0.502):
         diagonal = least * random.uniform(1, 1.001, SIZE)
