@@ -96,7 +96,7 @@ def defroot(
     irad solves the linearised equation itself, unless `solve(*args, result, rhs, transposed)` does. `symmetric` says
     that the residual's Jacobian in the result is symmetric. `out` and `pure` are as for `defvjp`.
     """
-    function = as_dispatcher(f)
+    function = _on_device(f) or as_dispatcher(f)
     blank = _blank_rule(function, out, pure)
     extras = ["result", "rhs", "transposed"]
     linear_solver = None if solve is None else _as_part(solve, "linear solver", function, extras)
@@ -136,7 +136,7 @@ def _blank_rule(function: Any, out: Selector | None, pure: bool) -> Rule:
 
 def _as_part(part: Callable[..., Any], kind: str, function: Any, extras: list[str]) -> Any:
     """The dispatcher of a rule's part, which takes the function's parameters and then `extras`."""
-    compiled = as_dispatcher(part, error_model="numpy")
+    compiled = (_on_device(function) and _on_device(part)) or as_dispatcher(part, error_model="numpy")
     signature = inspect.signature(compiled.py_func)
     expected = [*(parameter.name for parameter in parameters_of(function)), *extras]
     try:
