@@ -156,7 +156,7 @@ def _unbox(type: TreeType, tree: Any, c: Any) -> Any:
 def _with_vectors(type: Any) -> Any:
     """A type with the same layout, whose lists are unboxed without asking again for the type of each item."""
     if isinstance(type, types.BaseTuple):
-        return types.BaseTuple.from_types(list(map(_with_vectors, type)))
+        return types.BaseTuple.from_types(list(map(_with_vectors, type)), getattr(type, "instance_class", None))
     return Vector(type.dtype, type.reflected) if isinstance(type, types.List) else type
 
 

@@ -351,3 +351,8 @@ def test_a_tree_that_differs_from_the_last_is_not_taken_for_it():
     assert f(trees[0]) == 1.5
     with refused("byte order"):
         f({"a": [x.astype(x.dtype.newbyteorder()), 2.0], "n": 2})
+
+
+def test_a_namedtuple_beside_a_tuple_of_the_same_types():
+    tree = {"named": Dense(np.ones(1), 2.0, 1), "plain": (np.ones(1), 3.0, 1)}
+    assert grad_jit(lambda p: p["named"].bias * p["plain"][1])(tree) == 6.0
