@@ -12,6 +12,7 @@ from numba.np.numpy_support import as_dtype
 
 from .._emit import markers
 from .arrays import element_pointers, fields_of
+from .device_arrays import flat_on_device, is_numba_array
 from .float_arrays import real_parts
 from .foreign_arrays import on_host
 from .leaves import Path, has_floats, parts_of
@@ -20,10 +21,19 @@ from .walk import Walk
 
 
 def leaves(tree: Any) -> list[Any]:
-    """The float leaves of a tree as flat, read-only arrays. In compiled code, mixed dtypes are promoted to one."""
+    """The float leaves of a tree as flat, read-only arrays. In compiled code, mixed dtypes are promoted to one.
+
+    numba-cuda's arrays stay on the device, unless they hold records.
+    """
     refuse_hidden(tree)
-    arrays = map(on_host, float_leaves(tree))
-    flat = [part.ravel().view() for array in arrays for part in (real_parts(array) if array.dtype.names else [array])]
+    return [part for leaf in float_leaves(tree) for part in _flat_parts(leaf)]
+
+
+def _flat_parts(leaf: Any) -> list[Any]:
+    if is_numba_array(leaf) and not leaf.dtype.names:
+        return [flat_on_device(leaf)]
+    whole = on_host(leaf)
+    flat = [part.ravel().view() for part in (real_parts(whole) if whole.dtype.names else [whole])]
     for array in flat:  # some are copies, so a write would reach the tree only in part
         array.flags.writeable = False
     return flat

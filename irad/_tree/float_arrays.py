@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .device_arrays import is_numba_array
 from .foreign_arrays import has_float_dtype, is_foreign_array
 
 
@@ -16,6 +17,8 @@ def _dtype_has_floats(dtype: np.dtype[Any]) -> bool:
 def is_float_leaf(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return _dtype_has_floats(value.dtype) or is_foreign_array(value)
+    if is_numba_array(value):
+        return _dtype_has_floats(value.dtype)
     return isinstance(value, float | complex) or (is_foreign_array(value) and has_float_dtype(value))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import IradError, refusal
+from .device_arrays import copy_on_device, cupy_of, is_numba_array, uploaded, zeros_on_device
 
 _FLOAT_NAME = re.compile("float|complex", re.IGNORECASE)
 
@@ -33,6 +34,8 @@ def on_host(leaf: Any) -> Any:
         if _is_tensor(leaf):
             is_native = leaf.element_size() >= 4 or str(leaf.dtype) == "torch.float16"
             return (leaf if is_native else leaf.float()).numpy(force=True)
+        if cupy_of(leaf):
+            return leaf.get()
         array = leaf.copy_to_host() if hasattr(leaf, "copy_to_host") else np.asarray(leaf)
     except (TypeError, RuntimeError) as error:
         raise _unsupported("read the numbers of", leaf) from error
@@ -47,13 +50,29 @@ def like(model: Any, numbers: Any) -> Any:
         return model.new_tensor(numbers)
     if isinstance(model, np.ndarray | np.generic):
         return numbers.astype(model.dtype)
+    if is_numba_array(model):
+        return uploaded(numbers, model.dtype)
+    if cupy := cupy_of(model):
+        return cupy.asarray(numbers, model.dtype)
     if not hasattr(model, "__array_namespace__"):
         raise _unsupported("make", model)
     return model.__array_namespace__().asarray(numbers, dtype=model.dtype, device=getattr(model, "device", None))
 
 
+def zeros_of(model: Any) -> Any:
+    if is_numba_array(model):
+        return zeros_on_device(model)
+    if cupy := cupy_of(model):
+        return cupy.zeros_like(model)
+    return model.new_zeros(model.shape) if _is_tensor(model) else like(model, np.zeros(model.shape, np.float32))
+
+
 def detached(array: Any) -> Any:
     """A copy that its library's own differentiation does not connect with the original."""
+    if is_numba_array(array):
+        return copy_on_device(array)
+    if cupy_of(array):
+        return array.copy("K")
     return array.detach().clone() if _is_tensor(array) else like(array, on_host(array).copy())
 
 

@@ -9,9 +9,10 @@ from numba.experimental.structref import StructRefProxy
 
 from .._compat.versions import TypedSet
 from .._errors import refusal
+from .device_arrays import is_numba_array
 from .float_arrays import is_float_leaf as is_float_leaf
 from .float_arrays import real_parts
-from .foreign_arrays import detached, is_foreign_array, like, on_host
+from .foreign_arrays import detached, is_foreign_array, like, on_host, zeros_of
 from .nodes import SEQUENCES, children_of, deep_copy
 from .opaque import contents_of
 from .treedef import flatten, flatten_floats
@@ -66,7 +67,7 @@ def _copy_leaf(leaf: Any, seen: dict[int, Any] | None) -> Any:
         return deep_copy(leaf)
     if isinstance(leaf, TypedSet):  # the original is held, so that no other object takes its id
         return leaf.copy() if seen is None else seen.setdefault(id(leaf), (leaf.copy(), leaf))[0]
-    if is_float_leaf(leaf) and is_foreign_array(leaf):
+    if is_numba_array(leaf) or (is_float_leaf(leaf) and is_foreign_array(leaf)):
         return detached(leaf)
     return copy.deepcopy(leaf, seen) if isinstance(leaf, np.ndarray | np.void | np.random.Generator | set) else leaf
 
@@ -99,7 +100,7 @@ def _zero_leaf(leaf: Any) -> Any:
         return np.zeros_like(leaf, order="K")
     if isinstance(leaf, np.generic):
         return np.zeros((), leaf.dtype)[()]
-    return like(leaf, np.zeros(leaf.shape, np.float32)) if is_foreign_array(leaf) else type(leaf)()
+    return zeros_of(leaf) if is_foreign_array(leaf) else type(leaf)()
 
 
 def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
