@@ -4,7 +4,6 @@ One product tells whether it has solved the system. If it has only come close, i
 which is iterative refinement. One that ignores `transposed`, or stops far too soon, is thus mended or refused.
 """
 
-
 from llvmlite import ir
 from numba.core import cgutils, types
 
