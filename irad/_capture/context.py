@@ -9,12 +9,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, cpu, imputils, types
-from numba.core.base import _wrap_impl
 from numba.core.codegen import CodeLibrary
 from numba.core.registry import cpu_target
 from numba.stencils.stencil import StencilFunc
 
 from .._compat.compiled import BY_ADDRESS_ABOVE, Compiled, plain_context, ufunc_kernels
+from .._compat.libraries import mark_finalized, set_codegen
+from .._compat.values import bound_lowering, status_of, value_of
 from .._compat.versions import restore_pointer_arithmetic
 from .._emit import markers
 from .._emit.overrides import override_for, ufunc_overrides
@@ -73,7 +74,7 @@ class TextLibrary(CodeLibrary):
         self.texts.append(cgutils.normalize_ir_text(str(module)))
 
     def finalize(self) -> None:
-        self._finalized = True
+        mark_finalized(self)
 
     def get_function(self, name: str) -> None:
         raise NotImplementedError("captured code is only ever text")
@@ -105,7 +106,7 @@ class CaptureContext(cpu.CPUContext):
         base = cpu_target.target_context
         context: CaptureContext = copy.copy(real)
         context.__class__ = cls
-        context._internal_codegen = _TextCodegen(base.codegen())
+        set_codegen(context, _TextCodegen(base.codegen()))
         context.cached_internal_func = ChainMap(_own_subroutines, base.cached_internal_func)
         context.enable_debuginfo = False
         return context
@@ -126,7 +127,7 @@ class CaptureContext(cpu.CPUContext):
             self._note_question(sig.as_function().args[:count])
         original = super().get_function(fn, sig, _firstcall)
         override = override_for(fn, sig.as_function(), original) if _firstcall else None
-        return _wrap_impl(override, self, sig.as_function()) if override else original
+        return bound_lowering(override, self, sig.as_function()) if override else original
 
     def get_getattr(self, typ: Any, attr: str) -> Any:
         if attr in LAYOUT_ATTRIBUTES:
@@ -168,7 +169,7 @@ class CaptureContext(cpu.CPUContext):
             array.data = markers.pointer_marker(builder, "constant", array.data, markers.I64(low), markers.I64(size))
             array.parent = markers.pointer_marker(builder, "opaque", array.parent)
             self.active_code_library.arrays_by_address.append(ary)
-        return array._getvalue()
+        return value_of(array)
 
     def outline(
         self,
@@ -202,7 +203,7 @@ class CaptureContext(cpu.CPUContext):
             mark_arrays(builder, REACH, arg)
         slots = [cgutils.alloca_once(builder, pointer.pointee, zfill=True) for pointer in leading]
         code = builder.call(function, [*slots, *args])
-        status = self.call_conv._get_return_status(builder, code, builder.load(slots[1]))
+        status = status_of(self, builder, code, builder.load(slots[1]))
         with cgutils.if_unlikely(builder, status.is_error):
             self.call_conv.return_status_propagate(builder, status)
         return self.get_returned_value(builder, type, builder.load(slots[0]))

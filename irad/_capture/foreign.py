@@ -20,6 +20,7 @@ from numba.core.ccallback import CFunc
 from numba.core.compiler import run_frontend
 
 from .._compat.compiled import assignments
+from .._compat.libraries import cfunc_library
 from .._emit import markers
 from .._functions.captured import current_value, outside_names, readers
 from .._functions.rule import codes_in
@@ -134,7 +135,7 @@ def _symbol_at(address: int | None) -> tuple[str, str]:
 
 def _is_pure(function: Any) -> bool:
     descriptor = SimpleNamespace(llvm_func_name=function.native_name.removeprefix("cfunc."))
-    return again_of(SimpleNamespace(library=function._library, fndesc=descriptor)) is ReplayPolicy.RUNS
+    return again_of(SimpleNamespace(library=cfunc_library(function), fndesc=descriptor)) is ReplayPolicy.RUNS
 
 
 def _refusing(problem: str, advice: str, **traits: Any) -> External:

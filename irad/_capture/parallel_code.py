@@ -9,6 +9,8 @@ import numpy as np
 from numba.core import analysis, ir, ir_utils, types
 from numba.stencils.stencil import StencilFunc
 
+from .._compat.lowering import rebuild_definitions
+
 _REDUCTIONS = {
     key for name in ("sum", "prod", "mean", "var", "std") for key in (getattr(np, name), (types.Array, name))
 } | {"array.sum"}
@@ -53,7 +55,7 @@ def stores_view_onto_itself(statement: Any, block: Any, typemap: Any) -> bool:
 
 
 def find_parallel_code(function: Any, typemap: Any) -> ParallelCode:
-    function._definitions = ir_utils.build_definitions(function.blocks)
+    rebuild_definitions(function)
     blocks = function.blocks
     loops = analysis.compute_cfg_from_blocks(blocks).loops().values()
     pranges = [loop for loop in loops if _is_prange(blocks[loop.header], function, typemap)]

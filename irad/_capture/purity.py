@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from .._compat.libraries import linking_module
 from ..passes.analysis.cfg import reverse_postorder
 from ..passes.calculus.partials import function_of
 from ..passes.interface import ReplayPolicy
@@ -19,7 +20,7 @@ _DRAWS = re.compile(r"numba_get_\w+_random_state")
 
 def again_of(compiled: Any) -> ReplayPolicy:
     """Printing and `objmode` show as calls of Python's C functions, ctypes and cffi as calls through pointers."""
-    functions = {function.name: function for function in compiled.library._get_module_for_linking().functions}
+    functions = {function.name: function for function in linking_module(compiled.library).functions}
     texts: dict[str, str] = {}
 
     def named_by(name: str) -> list[str]:

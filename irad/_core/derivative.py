@@ -17,13 +17,14 @@ from numba.core.registry import cpu_target
 from .._capture.capture import Capture, capture
 from .._capture.fallback import FALLBACK, bind_fallback
 from .._capture.level import Level
+from .._compat.libraries import global_address, target_machine
 from .._compat.support import faults_refused
 from .._emit import builtin_markers  # noqa: F401
 from .._emit.externals import PLAIN_ALLOCATORS, RANDOM_STATES
 from .._emit.overruns import error_at
 from .._functions.captured import source_of
 from .._runtime.checkpoints import load_checkpoint_runtime
-from .._runtime.link import bind, fixed_addresses, link, target_machine, vector_bytes
+from .._runtime.link import bind, fixed_addresses, link, vector_bytes
 from .._runtime.threads import load_runtime
 from .._tree.leaves import Leaf, Path, leaves_of
 from ..passes import interface
@@ -254,5 +255,5 @@ def _build(
 
 def tape_counts(derivative: CompiledDerivative) -> list[int]:
     """The bytes that each entry of the report has taped so far."""
-    address = derivative.library.codegen._engine.get_global_value_address(derivative.report.counters)
+    address = global_address(derivative.report.counters)
     return list((ctypes.c_int64 * len(derivative.report.taped)).from_address(address))

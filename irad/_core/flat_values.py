@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from numba.core import cgutils, types
-from numba.np.arrayobj import _empty_nd_impl
 
+from .._compat.values import allocate_array, value_of
 from .._emit import markers
 from .._tree.arrays import clear_array
 from .._tree.leaves import Path, Typed, has_floats, is_group, member_of
@@ -16,7 +16,7 @@ _MULTIPLIER = 2**40 + 435  # the 64-bit prime of the FNV hash
 
 
 def new_buffer(context: Any, builder: Any, size: Any) -> Typed:
-    return FLAT_BUFFER, _empty_nd_impl(context, builder, FLAT_BUFFER, [size])._getvalue()
+    return FLAT_BUFFER, value_of(allocate_array(context, builder, FLAT_BUFFER, [size]))
 
 
 class FromFlat(FlatCursor):

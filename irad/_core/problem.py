@@ -6,6 +6,7 @@ from typing import Any
 
 from numba.core import types
 
+from .._compat.dispatchers import parameter_names
 from .._errors import IradError, definition_of, refusal
 from .._functions.captured import Captured, original_of, source_of
 from .._functions.overloads import resolve_overload
@@ -119,7 +120,7 @@ class Problem:
 
     @once
     def input_names(self) -> list[str]:
-        return [*self.dispatcher._compiler.pysig.parameters, *(variable.name for variable in self.captured)]
+        return [*parameter_names(self.dispatcher), *(variable.name for variable in self.captured)]
 
     @once
     def leaves(self) -> list[Leaf]:

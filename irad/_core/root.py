@@ -10,6 +10,7 @@ from numba.core.typing import signature
 
 from .._capture import extents
 from .._capture.context import CaptureContext, TextLibrary, written_function
+from .._compat.values import value_of
 from .._emit import markers
 from .._emit.overlap import Layout
 from .._emit.views import mark_arrays, mark_block
@@ -153,14 +154,14 @@ class _Writer:
         fields = fields_of(self.context, self.builder, array)
         fields.data = self.mark(fields.data, shadow, number)
         if array[0].layout == "A":
-            mark_arrays(self.builder, VIEW, fields._getvalue())
+            mark_arrays(self.builder, VIEW, value_of(fields))
         else:
             mark_block(self.builder, fields.data, byte_count(self.context, self.builder, array))
         if self.problem.tape_limit is not None:
             extents.mark_array(self.context, self.builder, array, fields.data)
         fields.meminfo = markers.pointer_marker(self.builder, "opaque", fields.meminfo)
         fields.parent = markers.pointer_marker(self.builder, "opaque", fields.parent)
-        return fields._getvalue()
+        return value_of(fields)
 
     def _seed(self, result: Typed, outputs: list[tuple[str, Typed]], seeds: Any, word: Any) -> list[Typed]:
         problem, context, builder, returned = self.problem, self.context, self.builder, []
@@ -237,7 +238,7 @@ class _Import(FlatCursor):
                 fields.parent = markers.pointer_marker(builder, "opaque", fields.parent)
             elif writer.problem.tape_limit is not None:
                 writer.measured(context.nrt.meminfo_data(builder, fields.meminfo), size)
-            return fields._getvalue()
+            return value_of(fields)
         if isinstance(type, types.ClassInstanceType):
             size = markers.I64(context.get_abi_sizeof(fields.data.type.pointee))
             fields.data = writer.measured(writer.mark(fields.data, shadow("scratch", size), number), size)
@@ -247,7 +248,7 @@ class _Import(FlatCursor):
                 fields.data, shadow("block", view(context, builder, type, value).capacity), number
             )
         fields.meminfo = markers.pointer_marker(builder, "opaque", fields.meminfo)
-        return fields._getvalue()
+        return value_of(fields)
 
 
 class _Seed(FlatCursor):

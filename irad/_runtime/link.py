@@ -11,12 +11,12 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from numba.core import cgutils
-from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from .. import passes
 from .._compat.interrupts import safe_interrupts
+from .._compat.libraries import SelfOptimizedLibrary, cpu_features, dynamic_globals, global_address, target_machine
 from ..passes.runtime import read_runtime
 from .available import memory_bounds, native_table
 
@@ -43,7 +43,7 @@ def late_address(builder: Any, name: str) -> Any:
 
 def fixed_addresses(library: Any) -> set[int]:
     """Those that Numba has written into the code: of the arrays that it reads in place, and of foreign functions."""
-    return {int(found[1], 16) for found in map(_FIXED_ADDRESS.fullmatch, library._dynamic_globals) if found}
+    return {int(found[1], 16) for found in map(_FIXED_ADDRESS.fullmatch, dynamic_globals(library)) if found}
 
 
 def redirect(owner: str, address: int, target: int) -> None:
@@ -51,25 +51,18 @@ def redirect(owner: str, address: int, target: int) -> None:
     bind(f"{owner}.{address:x}", target)
 
 
-def target_machine() -> Any:
-    return cpu_target.target_context.codegen()._tm
-
-
 def vector_bytes() -> int:
-    features = cpu_target.target_context.codegen()._tm_features.split(",")
+    features = cpu_features()
     return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
 
 
-class _Library(JITCodeLibrary):
+class _Library(SelfOptimizedLibrary):
     """Runs O3 once, where Numba would run it three times."""
 
     owner = ""
 
-    def _optimize_functions(self, module: Any) -> None:
-        module.triple, module.data_layout = llvm.get_process_triple(), self._codegen._data_layout
-
-    def _make_addresses_late(self) -> None:
-        for variable in list(self._final_module.global_variables):
+    def _make_addresses_late(self, module: llvm.ModuleRef) -> None:
+        for variable in list(module.global_variables):
             if found := _FIXED_ADDRESS.fullmatch(variable.name):
                 cell = f"{self.owner}.{found[1]}"
                 if cell not in _late_cells:  # a guarded fallback is linked in the middle of a call
@@ -77,10 +70,10 @@ class _Library(JITCodeLibrary):
                 variable.name, variable.linkage = LATE_PREFIX + cell, "available_externally"
                 llvm.add_symbol(variable.name, ctypes.addressof(_late_cells[cell]))  # LLVM may have numbered the name
 
-    def _optimize_final_module(self) -> None:
+    def optimize(self, module: llvm.ModuleRef) -> None:
         if self.owner:
-            self._make_addresses_late()
-        for function in self._final_module.functions:
+            self._make_addresses_late(module)
+        for function in module.functions:
             if not function.is_declaration and function.linkage == llvm.Linkage.linkonce_odr:
                 function.linkage = "internal"  # a process that loads this code may give the name to something else
         options = llvm.create_pipeline_tuning_options(speed_level=3)
@@ -91,9 +84,9 @@ class _Library(JITCodeLibrary):
         builder = llvm.create_pass_builder(target_machine(), options)
         manager = builder.getModulePassManager()
         manager.add_always_inliner_pass()  # for the vector math that the vectoriser has just begun to call
-        manager.run(self._final_module, builder)
+        manager.run(module, builder)
         # The JIT lets later code link to internal functions too, though LLVM has fitted these to their callers here.
-        for function in self._final_module.functions:
+        for function in module.functions:
             if function.linkage == llvm.Linkage.internal:
                 function.name += f".{self.name}"
 
@@ -145,7 +138,7 @@ def _connect_to_linux() -> None:
 
 
 def _cell(symbol: str) -> ctypes.c_int64:
-    return ctypes.c_int64.from_address(cpu_target.target_context.codegen()._engine.get_global_value_address(symbol))
+    return ctypes.c_int64.from_address(global_address(symbol))
 
 
 @cache
@@ -159,8 +152,8 @@ def runtime_address(symbol: str) -> int:
 @global_compiler_lock
 def sets_address() -> int:
     """That of the table in `sets.ll`, which this loads."""
-    library = link("irad.sets", resources.files(__package__).joinpath("sets.ll").read_text())
-    return int(library.codegen._engine.get_global_value_address("irad_sets"))
+    link("irad.sets", resources.files(__package__).joinpath("sets.ll").read_text())
+    return global_address("irad_sets")
 
 
 def runtime_counter(symbol: str) -> ctypes.c_int64:

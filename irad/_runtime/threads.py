@@ -6,8 +6,8 @@ from typing import Any
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
-from numba.np.ufunc.parallel import _launch_threads
 
+from .._compat.functions import launch_threads
 from ..passes import threads
 from ..passes.runtime import read_runtime
 from .link import link, runtime_address, runtime_counter
@@ -26,7 +26,7 @@ def load_runtime(has_parallel_loops: bool) -> None:
 
 @cache
 def _thread_runtime() -> Any:
-    _launch_threads()
+    launch_threads()
     library = link("irad.threads", read_runtime(threads))
     layer, permits = numba.threading_layer(), runtime_counter("irad_thread_permits")
     # Workqueue ends the process if two launches overlap, and GNU OpenMP does so on any launch after a fork.

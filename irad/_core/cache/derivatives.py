@@ -11,6 +11,7 @@ from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
 from ..._compat.compiled import compiled_into
+from ..._compat.libraries import final_module
 from ..._functions.fingerprint import Fingerprint, Uncacheable
 from ..._functions.watch import note
 from ..._runtime.checkpoints import load_checkpoint_runtime
@@ -117,7 +118,7 @@ def _save(problem: Problem, derivative: CompiledDerivative, file: CacheFile) -> 
     if arrays_of_derivatives(compiled_into(level.attachments)):
         raise Uncacheable("a derivative inside a rule reads a large global array")
     relocations = relocations_of(library, derivative.name, file.fingerprint, [each.name for each in level.late_code])
-    names = [variable.name for variable in library._final_module.global_variables]
+    names = [variable.name for variable in final_module(library).global_variables]
     portable = replace(
         derivative,
         library=None,
@@ -127,7 +128,7 @@ def _save(problem: Problem, derivative: CompiledDerivative, file: CacheFile) -> 
     )
     environments = [each for each in map(lookup_environment, names) if each is not None and each.can_cache()]
     code, has_checkpoints = library.serialize_using_object_code(), problem.tape_limit is not None
-    calls_threads = any(each.name.startswith("irad_threads") for each in library._final_module.functions)
+    calls_threads = any(each.name.startswith("irad_threads") for each in final_module(library).functions)
     has_threads = calls_threads or bool(derivative.program.parallel_lines)
     content = _Content(portable, code, load_tape_runtime(), has_checkpoints, has_threads, environments, relocations)
     file.write(content)

@@ -30,6 +30,7 @@ from numba.core.registry import cpu_target
 
 from ... import passes
 from ..._compat.compiled import Compiled
+from ..._compat.dispatchers import cache_folder, saved_overload
 from ..._compat.listing import Listing
 from ..._functions.captured import current_value, is_stable, original_of, outside_names
 from ..._functions.fingerprint import Fingerprint, Uncacheable, own_name
@@ -53,14 +54,14 @@ _enclosing: list[str] = []
 
 
 def is_cached(dispatcher: Any) -> bool:
-    return getattr(dispatcher._cache, "cache_path", None) is not None
+    return cache_folder(dispatcher) is not None
 
 
 def folder_for(dispatcher: Any, options: Options) -> str | None:
     """Where the derivatives of this function are to be kept, if they are."""
     function = original_of(dispatcher)
-    if is_cached(function):
-        return str(function._cache.cache_path)
+    if folder := cache_folder(function):
+        return folder
     if not options.cache:
         return _enclosing[-1] if _enclosing else None
     try:
@@ -214,8 +215,7 @@ def _machine_code(dispatcher: Any, arguments: tuple[Any, ...]) -> str:
     """A digest of what a call would run, or "" if it would compile. Loading that code would take Numba a second."""
     if result := dispatcher.overloads.get(arguments):
         return Listing.of(result.library).digest(result.fndesc.mangled_name)
-    cache, codegen = dispatcher._cache, cpu_target.target_context.codegen()
-    if not (is_cached(dispatcher) and (saved := cache._cache_file.load(cache._index_key(arguments, codegen)))):
+    if not (saved := saved_overload(dispatcher, arguments)):
         return ""
     (_, _, (_, bitcode)), descriptor, *_ = saved
     return Listing(str(llvm.parse_bitcode(bitcode))).digest(descriptor.mangled_name)

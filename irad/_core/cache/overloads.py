@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core import compiler
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
+from ..._compat.dispatchers import rebuild_overload, reduce_overload
+from ..._compat.libraries import final_module
 from ..._functions.fingerprint import Uncacheable
 from ..._runtime.threads import load_runtime
 from ..._tree.leaves import holds
@@ -45,7 +46,7 @@ class StoredOverload:
             load_runtime(any(name.startswith("irad_threads") for name in self.runtime_calls))
         for relocation in self.relocations:
             relocation.apply(file.fingerprint, str(file.path.parent))
-        return compiler.CompileResult._rebuild(cpu_target.target_context, *self.compiled)
+        return rebuild_overload(self.compiled)
 
 
 def save_overload(file: CacheFile, result: Any, guard: str, derivatives: Sequence[CompiledDerivative]) -> None:
@@ -56,11 +57,11 @@ def save_overload(file: CacheFile, result: Any, guard: str, derivatives: Sequenc
     if len(stored) < len(derivatives):
         raise Uncacheable("one of its derivatives is not on disk")
     relocations = relocations_of(result.library, "", file.fingerprint, [guard, *(name for name, _ in stored)])
-    functions = list(result.library._final_module.functions)
+    functions = list(final_module(result.library).functions)
     if any(map(_may_have_a_namesake, functions)):
         raise Uncacheable("it calls a function by a name that another process may give to something else")
     runtime_calls = frozenset(each.name for each in functions if each.is_declaration and each.name.startswith("irad_"))
-    file.write(StoredOverload(tuple(sig.args), result._reduce(), guard, stored, relocations, runtime_calls))
+    file.write(StoredOverload(tuple(sig.args), reduce_overload(result), guard, stored, relocations, runtime_calls))
 
 
 def _may_have_a_namesake(function: Any) -> bool:

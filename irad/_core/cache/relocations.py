@@ -16,6 +16,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from numba.extending import get_cython_function_address
 
+from ..._compat.libraries import dynamic_globals
 from ..._functions.fingerprint import Fingerprint, Uncacheable
 from ..._runtime.link import LATE_PREFIX, bind
 from ..guard import Guard, guard_named
@@ -97,7 +98,7 @@ Relocation = _Routine | _Callback | _Function | _Callee | _Unused
 
 def relocations_of(library: Any, owner: str, fingerprint: Fingerprint, provided: Collection[str]) -> list[Relocation]:
     """`provided` has the names, up to a suffix, of the late addresses that the loader binds by itself."""
-    if not all(name.startswith(LATE_PREFIX) for name in library._dynamic_globals):
+    if not all(name.startswith(LATE_PREFIX) for name in dynamic_globals(library)):
         raise Uncacheable("it holds addresses that are valid in this process only")
     names = [name for name in _late_names(library) if not name.startswith(tuple(provided))]
     found: list[Relocation] = []
@@ -123,7 +124,7 @@ def name_no_function(relocations: Iterable[Relocation]) -> bool:
 
 
 def _late_names(library: Any) -> Iterable[str]:
-    return [name.removeprefix(LATE_PREFIX) for name in library._dynamic_globals]
+    return [name.removeprefix(LATE_PREFIX) for name in dynamic_globals(library)]
 
 
 def _fixed_address(cell: str, address: int, fingerprint: Fingerprint) -> Relocation:

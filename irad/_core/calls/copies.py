@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from ..._compat.dispatchers import can_compile
 from ..._errors import IradError
 from ..._tree.leaves import Leaf, has_floats
 from ..._tree.strided import holds_strided, is_strided
@@ -40,7 +41,7 @@ class Copies:
         problem = self.problem
         for leaf in [leaf for leaf in problem.leaves if leaf.path[0] < len(problem.argument_types)]:
             if holds_strided(leaf.type) and self.can_be_told(leaf):
-                is_as_declared = not has_floats(leaf.type) and not problem.dispatcher._can_compile
+                is_as_declared = not has_floats(leaf.type) and not can_compile(problem.dispatcher)
                 is_intact = is_as_declared or holds_strided(reduce(operator.getitem, leaf.path, received_type))
                 if problem.is_replay or not is_intact:
                     raise self.refusal(leaf)

@@ -17,6 +17,9 @@ from numba.core.datamodel import models
 from numba.core.extending import intrinsic, lower_builtin, register_model
 from numba.core.imputils import impl_ret_borrowed
 
+from ..._compat.libraries import dynamic_globals
+from ..._compat.lowering import set_definition
+from ..._compat.values import status_of, value_of
 from ..._emit import markers
 from ..._errors import IradError
 from ..._runtime.link import LATE_PREFIX
@@ -81,7 +84,7 @@ def _watched(typing_context: Any, cell: Any, callee: Any) -> Any:
     def emit(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
         both = context.make_helper(builder, sig.return_type)
         both.cell, both.callee = args
-        return impl_ret_borrowed(context, builder, sig.return_type, both._getvalue())
+        return impl_ret_borrowed(context, builder, sig.return_type, value_of(both))
 
     return _WatchedType(callee)(cell, callee), emit
 
@@ -118,7 +121,7 @@ def _raise_noted(typing_context: Any, cell: Any) -> Any:
         with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, code)):
             builder.store(markers.I32(0), _field(builder, args[0], 0))
             record_type = builder.function.args[1].type.pointee
-            status = context.call_conv._get_return_status(builder, code, builder.bitcast(record, record_type))
+            status = status_of(context, builder, code, builder.bitcast(record, record_type))
             with builder.if_then(status.is_python_exc):  # only the thread that it was set in has it
                 python = context.get_python_api(builder)
                 gil = python.gil_ensure()
@@ -135,7 +138,7 @@ def _links_a_derivative(callee: Any, sig: Any) -> bool:
     if not isinstance(callee, types.Dispatcher):
         return isinstance(callee, PullbackType)
     overload = callee.dispatcher.overloads.get(tuple(sig.args))
-    return overload is not None and any(name.startswith(LATE_PREFIX) for name in overload.library._dynamic_globals)
+    return overload is not None and any(name.startswith(LATE_PREFIX) for name in dynamic_globals(overload.library))
 
 
 @rewrites.register_rewrite("after-inference")
@@ -190,5 +193,5 @@ class _CarryErrors(rewrites.Rewrite):
         ]
         block.body[position:position] = statements
         for statement in statements:
-            self.function._definitions[statement.target.name] = [statement.value]
+            set_definition(self.function, statement)
         return result

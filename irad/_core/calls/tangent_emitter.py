@@ -6,6 +6,7 @@ from typing import Any
 from numba.core import cgutils, types
 from numba.np.arrayobj import populate_array
 
+from ..._compat.values import value_of
 from ..._emit import markers
 from ..._errors import IradError
 from ..._tree.arrays import allocate_like, clear_array, contiguous_type, element_pointers, fields_of, shape_of
@@ -50,7 +51,7 @@ class TangentEmitter(CallEmitter):
         )
         populate_array(view, data=start, shape=shape, strides=strides, itemsize=8, meminfo=owner)
         context.nrt.incref(builder, *buffer)
-        return type, view._getvalue()
+        return type, value_of(view)
 
     def _tangent(self, leaf: Leaf) -> Typed | None:
         """None stands for zero."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from numba.core import cgutils, types
 
+from ..._compat.values import value_of
 from ..._emit import markers
 from ..._errors import IradError
 from ..._runtime.link import late_address
@@ -97,7 +98,7 @@ def _model(context: Any, builder: Any, inputs: Typed, leaf: Leaf) -> Typed:
         return gradient_type(leaf.type), clone(context, builder, original)
     model = context.make_array(gradient_type(leaf.type))(context, builder)
     model.shape = fields_of(context, builder, original).shape
-    return gradient_type(leaf.type), model._getvalue()
+    return gradient_type(leaf.type), value_of(model)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from numba.core.caching import FunctionCache, NullCache
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 
+from ..._compat.dispatchers import SaltedCache, set_cache
 from ...passes.checkpoint import protocol
 from ...passes.codegen import shortage
 from ...passes.runtime import layout
@@ -25,13 +26,6 @@ def _digest() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
-class _Cache(FunctionCache):
-    """Numba's own key covers neither callees nor constants from other files."""
-
-    def _index_key(self, sig: Any, codegen: Any) -> Any:
-        return super()._index_key(sig, codegen), _digest()
-
-
 @cache
 @global_compiler_lock
 def load_checkpoint_runtime() -> list[Any]:
@@ -42,10 +36,10 @@ def load_checkpoint_runtime() -> list[Any]:
     compiled = [CFunc(entry, (words_of(entry), types.int64), {}, OPTIONS) for entry in ENTRIES]
     for entry, function in zip(ENTRIES, compiled, strict=True):
         try:
-            function._cache = _Cache(entry)
+            set_cache(function, SaltedCache(entry, _digest()))
             function.compile()
         except (OSError, RuntimeError):  # there is no place for a cache
-            function._cache = NullCache()
+            set_cache(function, NullCache())
             function.compile()
         llvm.add_symbol(protocol.PREFIX + entry.__name__, function.address)
     return compiled
