@@ -1,6 +1,7 @@
 """Automatic differentiation of Numba code, at the level of LLVM IR."""
 
 import importlib
+import importlib.util
 import sys
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -29,6 +30,7 @@ from ._bridges.linear_operator import linear_operator
 from ._core import front_ends as _front_ends
 from ._core.extensions import EXTENSIONS as _EXTENSIONS
 from ._driver import driver
+from ._driver.registry import LOADERS as _LOADERS
 from ._errors import IradError
 from ._functions.zeros import make_zero
 from ._rules import library as _library  # noqa: F401 (registers its overrides)
@@ -95,6 +97,13 @@ def _cuda_front_end(function: object) -> _front_ends.FrontEnd | None:
     from .cuda._entry import CudaFrontEnd
 
     return CudaFrontEnd()
+
+
+@_LOADERS.append
+def _load_cuda() -> None:
+    """A driver follows numba.cuda whether or not the program has imported irad.cuda."""
+    if "numba.cuda" in sys.modules and "irad.cuda" not in sys.modules and importlib.util.find_spec("numba_cuda"):
+        importlib.import_module(".cuda", __name__)
 
 
 if TYPE_CHECKING:
