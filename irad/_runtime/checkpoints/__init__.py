@@ -7,7 +7,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from numba.core import types
-from numba.core.caching import FunctionCache, NullCache
+from numba.core.caching import NullCache
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 
