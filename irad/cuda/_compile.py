@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from numba.core import sigutils
@@ -15,9 +15,8 @@ from .._annotations import Mode, Reverse
 from .._compat.interrupts import safe_interrupts
 from .._errors import IradError, definition_of, refusal
 from .._functions.arguments import Selector, positions_of
-from .._once import once
 from ..passes.errors import Refusal
-from ..passes.gpu.interface import DeviceCode, Geometry, Purpose
+from ..passes.gpu.interface import DeviceCode, Geometry, Purpose, RuledCall
 from ..passes.gpu.ptx import OLDEST, parse_for_device, write_ptx
 from ..passes.gpu.target import compile_device_code
 from ..passes.interface import Role
@@ -25,9 +24,10 @@ from ..passes.ir.printer import print_module
 from ..passes.ir.tokens import ParseError
 from ._numba.capture import DeviceCapture, capture
 from ._numba.root import write_root
+from ._numba.rule_calls import MARKED
 from ._problem import DeviceProblem
 
-_NO_RULES = "Write it with operations that have derivatives, or keep its inputs Const."
+_GIVE_A_RULE = "Put it in a device function with a rule, from @irad.defvjp or @irad.defjvp, or keep its inputs Const."
 _serial_numbers = itertools.count()
 _functions: dict[str, "CompiledKernel"] = {}  # the derivatives of device functions, by symbol
 _libdevice = cache(open_libdevice)
@@ -40,17 +40,28 @@ class CompiledKernel:
     code: DeviceCode
     assembly: dict[str, str]
     """As in `DeviceCapture`, with that of the derivatives inside it."""
+    inlined: list["CompiledKernel"]
+    """Those derivatives."""
     loaded: dict[object, Any] = field(default_factory=dict)
     """What each device has made of it."""
+    _traceable: "CompiledKernel | None" = None
 
     @property
     def callees(self) -> list["CompiledKernel"]:
-        """The derivatives of device functions that a plain kernel calls. Any other code has them inlined."""
-        return [_functions[name] for name in self.code.module.declarations if name in _functions]
+        """The parts of rules, and the derivatives of device functions that a plain kernel calls but others inline."""
+        direct = [_functions[name] for name in self.code.module.declarations if name in _functions]
+        return list(dict.fromkeys(each for callee in direct for each in (callee, *callee.callees)))
 
-    @once
+    @property
+    def is_current(self) -> bool:
+        """Whether no function in it has got a rule since."""
+        return self.capture.is_current and all(each.is_current for each in self.inlined)
+
+    @property
     def traceable(self) -> "CompiledKernel":
-        return _compile(self.problem, traceable_as=self.code.request.root)
+        if self._traceable is None or not self._traceable.is_current:
+            self._traceable = _compile(self.problem, traceable_as=self.code.request.root)
+        return self._traceable
 
     def ptx(self, cc: tuple[int, int]) -> str:
         if cc < OLDEST:
@@ -63,7 +74,7 @@ class CompiledKernel:
 
 def compiled_for(problem: DeviceProblem) -> CompiledKernel:
     made: dict[DeviceProblem, CompiledKernel] = problem.function.__dict__.setdefault("_irad_device_code", {})
-    if problem not in made:
+    if problem not in made or not made[problem].is_current:
         with global_compiler_lock, safe_interrupts():  # LLVM's context is shared with Numba
             made[problem] = _compile(problem)
     return made[problem]
@@ -76,39 +87,52 @@ def _compile(problem: DeviceProblem, traceable_as: str = "") -> CompiledKernel:
     if captured.library.use_cooperative:
         advice = "Split the kernel at each grid.sync(), and launch the parts through irad.cuda.Tape."
         raise problem.refusal("cooperative groups are not supported", advice)
-    if captured.ruled_calls and problem.purpose is not Purpose.PLAIN:
-        advice = "Call a device function that has no rule."
-        raise refusal("this function has a custom rule, which kernels cannot use", advice, captured.ruled_calls[0])
+    if captured.hidden_rules and problem.purpose is not Purpose.PLAIN:
+        advice = "Leave out `inline=`, and call it from a kernel or a device function."
+        raise refusal("this function's rule is lost where it is called", advice, captured.hidden_rules[0])
     stem = re.sub(r"\W", "_", problem.function.__name__, flags=re.ASCII)
     name = traceable_as or f"irad_{next(_serial_numbers)}_{stem}"
     text, request = write_root(problem, captured.compiled, name)
     module, assembly = parse_for_device(text), dict(captured.assembly)
     for text in captured.texts:
         module.link_in(parse_for_device(text))
-    called = [
-        _functions[function.name]
-        for function in module.functions
-        if function.is_declaration and function.name in _functions
-    ]
-    for inner in (each.traceable for each in called if problem.purpose is not Purpose.PLAIN):
+    inlined = []
+    while problem.purpose is not Purpose.PLAIN and (called := _first_called(module)):
+        inlined.append(inner := called.traceable)
         module.link_in(parse_for_device(print_module(inner.code.module)))
         assembly |= inner.assembly
+    ruled_calls = {
+        function.name: RuledCall(call.arrays, call.writes_arguments, partial(call.parts, _compile_part))
+        for function in module.functions
+        if (call := MARKED.get(function.name))
+    }
     try:
-        code = compile_device_code(module, replace(request, traceable=bool(traceable_as)))
+        code = compile_device_code(module, replace(request, traceable=bool(traceable_as), ruled_calls=ruled_calls))
     except Refusal as error:
         raise _reworded(error, problem) from None
     except ParseError as error:
         advice = "Simplify the kernel until it is accepted, and please report this."
         raise problem.refusal(f"irad cannot read the code of this function ({error})", advice) from None
-    compiled = CompiledKernel(problem, captured, code, assembly)
+    compiled = CompiledKernel(problem, captured, code, assembly, inlined)
     if not is_kernel:
         _functions.setdefault(name, compiled)
     return compiled
 
 
+def _first_called(module: Any) -> CompiledKernel | None:
+    declared = (function.name for function in module.functions if function.is_declaration)
+    return next((_functions[name] for name in declared if name in _functions), None)
+
+
+def _compile_part(part: Any, signature: tuple[Any, ...]) -> CompiledKernel:
+    """As the derivative in no direction, which an outer derivative can inline like any other."""
+    roles = (Role.CONSTANT,) * len(signature)
+    return compiled_for(DeviceProblem(part, signature, Purpose.FUNCTION, roles, forward=True))
+
+
 def _reworded(error: Refusal, problem: DeviceProblem) -> IradError:
     location = error.location or definition_of(problem.function.py_func)
-    return refusal(error.problem, _NO_RULES if "defvjp" in error.advice else error.advice, location)
+    return refusal(error.problem, _GIVE_A_RULE if "defvjp" in error.advice else error.advice, location)
 
 
 def compile_ptx(

@@ -93,13 +93,13 @@ def _is_aligned(dtype: np.dtype[Any], step: int) -> bool:
 
 
 @lru_cache(maxsize=256)
-def leaves_of(function: Any, signature: tuple[Any, ...]) -> list[KernelLeaf]:
+def leaves_of(function: Any, signature: tuple[Any, ...], is_kernel: bool) -> list[KernelLeaf]:
     names = [parameter.name for parameter in parameters_of(function)]
     if len(names) != len(signature):
         raise TypeError(f"{function.__name__} takes {len(names)} arguments, not {len(signature)}")
     found = [leaf for n, type in enumerate(signature) for leaf in tree.leaves_of(type, names[n], (n,))]
     for leaf in found:
-        if not isinstance(leaf.type, (types.Array, *_SCALARS)):
+        if not isinstance(leaf.type, (types.Array, *_SCALARS)) and (is_kernel or leaf.type != types.none):
             problem = f"`{leaf.name}` has type {leaf.type}, which irad cannot pass to device code"
             raise refusal(problem, "Pass arrays, numbers and tuples of them.", definition_of(function.py_func))
     return [KernelLeaf(leaf.name, leaf.type, leaf.path) for leaf in found]

@@ -27,7 +27,7 @@ class DeviceProblem:
 
     @once
     def leaves(self) -> list[KernelLeaf]:
-        return leaves_of(self.function, self.signature)
+        return leaves_of(self.function, self.signature, is_kernel=self.purpose is not Purpose.FUNCTION)
 
     def role(self, leaf: KernelLeaf) -> Role:
         return self.roles[leaf.path[0]] if leaf.has_floats else Role.CONSTANT

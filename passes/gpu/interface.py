@@ -8,19 +8,22 @@ The root of a kernel ends with the parameters of `Controls`. Its code may hold N
     i32  irad.gpu.count(i1)                          a barrier that counts the threads that pass true
     T    irad.gpu.shuffle.MODE.T(i32 mask, T, i32)   MODE is idx, up, down or bfly
     T    irad.gpu.atomic.KIND.T(ptr, T)              of floats; KIND is add, max, min, nanmax or nanmin
+    {T…} irad.gpu.rule.N(...)                        after a call of a function that has a rule; see `rules`
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, IntFlag, auto
 from typing import Generic, NamedTuple, TypeVar
 
 from ..interface import Argument, Report
 from ..ir.ops import Location, Module
+from ..ir.types import Type
 
 SHARED, SHUFFLE, ATOMIC = "irad.gpu.shared.", "irad.gpu.shuffle.", "irad.gpu.atomic."
 BARRIER, COUNT, DYNAMIC_BYTES = "irad.gpu.barrier", "irad.gpu.count", "irad.gpu.dynamic_bytes"
+RULE = "irad.gpu.rule."
 PRINT = "vprintf"
 WARP = 32
 TAPE_WORD = 8
@@ -105,6 +108,31 @@ class Premise:
 
 
 @dataclass(frozen=True)
+class RulePart:
+    """The root of a device function that takes a marker's operands, seeds, null shadows, and where to return.
+
+    In reverse mode, seeds count the marker's results and targets its operands. In forward mode it is the other way.
+    """
+
+    root: str
+    seeds: tuple[int | None, ...]
+    """None stands for a null pointer."""
+    shadows: int
+    result: Type
+    targets: tuple[int | None, ...]
+    """For each scalar of the result, whose derivative it is."""
+
+
+@dataclass(frozen=True)
+class RuledCall:
+    arrays: tuple[int, ...]
+    """The marker's operands that point to them."""
+    writes_arguments: bool
+    parts: Callable[[bool, Collection[int], Location | None], Sequence[RulePart]]
+    """Compiles what is needed, given whether the mode is forward, the active operands and the line of the call."""
+
+
+@dataclass(frozen=True)
 class DeviceRequest:
     root: str
     purpose: Purpose
@@ -119,6 +147,8 @@ class DeviceRequest:
     """Whether the code, that of a device function, is for another derivative to be taken of."""
     packed: frozenset[int] = frozenset()
     """The arguments whose numbers may be misaligned."""
+    ruled_calls: Mapping[str, RuledCall] = field(default_factory=dict)
+    """By the name of their marker."""
 
 
 class TapeKind(Enum):

@@ -19,7 +19,7 @@ from ..pipeline import Compilation, Pass, Pipeline, on_bodies, run_pipeline, sta
 from ..pipeline.report import note_activity
 from ..scalar.simplify import simplify
 from ..traceable import LOWER_WITH_MARKERS
-from . import atomics, convergence, libdevice, warp
+from . import atomics, convergence, libdevice, rules, warp
 from .bounds import Bounds
 from .emit import FENCE, calls, expand, when
 from .externals import TRAP, externals_for
@@ -71,15 +71,16 @@ def compile_device_code(module: llvm.ModuleRef, request: DeviceRequest) -> Devic
     """Consumes `module`. Raises `Refusal` if something on the derivative's path has no derivative."""
     module = _inline_everything(module, request.root)
     names = (function.name for function in module.functions)
+    custom = rules.Rules(request.ruled_calls)
     engine_request = Request(
         request.root,
         request.arguments,
-        externals_for(names, with_rules=request.purpose is not Purpose.PLAIN),
+        externals_for(names, with_rules=request.purpose is not Purpose.PLAIN) | custom.externals(),
         mode=Tangent() if request.forward else Fused(),
         goal=Goal.TRACE if request.traceable else Goal.RUN,
         fast_math=_FAST_MATH if request.fast_math else "",
     )
-    c = run_pipeline(module, engine_request, target_machine(), device(request))
+    c = run_pipeline(module, engine_request, target_machine(), device(request, custom))
     source, sharing, checks = c.facts[_Source], c.facts[_Sharing], c.facts[_Checks]
 
     def numbers(memories: Collection[Memory]) -> frozenset[int]:
@@ -103,13 +104,17 @@ def compile_device_code(module: llvm.ModuleRef, request: DeviceRequest) -> Devic
     )
 
 
-def device(request: DeviceRequest) -> Pipeline:
+def device(request: DeviceRequest, custom: rules.Rules) -> Pipeline:
     """All is inlined, so the root is the only function."""
 
     def reverses_threads(c: Compilation) -> bool:
         return request.purpose is Purpose.KERNEL and not request.forward
 
+    def choose_rules(c: Compilation) -> None:
+        custom.choose_parts(_body(c), c.points_to, c.activity, c.written, request.forward)
+
     for_outer_derivative = [
+        on_bodies("join_rules", rules.join),
         on_bodies("release_slopes", libdevice.release_slopes, simplifies=True),
         stages.VERIFY,
         LOWER_WITH_MARKERS,
@@ -125,6 +130,7 @@ def device(request: DeviceRequest) -> Pipeline:
     ]
     return Pipeline(
         [
+            on_bodies("split_rules", rules.split),
             *stages.CANONICALIZE,
             Pass("support", partial(_refuse_unsupported, request)),
             Pass("shared_arguments", partial(_read_source, request)),
@@ -140,10 +146,12 @@ def device(request: DeviceRequest) -> Pipeline:
             Pass("device_bounds", partial(_check_bounds, request)),
             stages.ACTIVITY,  # the checks have rebuilt the loops' variables
             *stages.CHECK,
+            Pass("choose_rules", choose_rules),
             Pass("note_activity", lambda c: note_activity(c.report, c.program, c.points_to, c.activity)),
             stages.OVERWRITES,
             Pass("thread_overwrites", _adjust_overwrites, only_if=stages.is_reverse),
             *stages.DIFFERENTIATE,
+            on_bodies("drop_rules", rules.drop_markers, only_if=lambda c: not request.traceable),
             stages.tape(lambda c, sweeps: plan_tape(sweeps, c.overwrites, DearMemory())),
             *stages.CLEAN_UP,
             on_bodies("sink_atomics", atomics.sum_outside_loops),

@@ -30,12 +30,6 @@ def square(v):
     return v * v
 
 
-@njit
-def ruled(v):
-    return v
-
-
-irad.defvjp(ruled)(lambda v, result, cotangent: (2 * cotangent,))
 slope = irad.grad(square)
 
 
@@ -79,11 +73,6 @@ def minimum_after_a_maximum(y, x, n):
 @refused("two runs that agree", "cuda.atomic.add(n, 0, 1)")
 def maximum_in_a_queue(y, x, n):
     cuda.atomic.max(y, 0, x[cuda.atomic.add(n, 0, 1)])
-
-
-@refused("custom rule", "ruled(x[0])")
-def custom_rule(y, x, n):
-    y[0] = ruled(x[0])
 
 
 @refused("131,072 bytes of shared memory and its derivative 262,144", "in too_much_shared_memory")

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from numba import cuda
@@ -19,7 +19,7 @@ from numba.cuda.dispatcher import CUDADispatcher, _Kernel
 from ..._capture.typed_memory import expose_types
 from ..._compat.interrupts import safe_interrupts
 from ..._errors import definition_of, refusal
-from ..._functions.rule import rule_of
+from ..._functions.rule import Rule, functions_with_rules, rule_of, source_lines
 from ...passes.importer.protect import protect
 from ...passes.ir.ops import Location
 from .intrinsics import prelude, size_of, standardize
@@ -34,8 +34,14 @@ class DeviceCapture:
     texts: list[str] = field(default_factory=lambda: [prelude()])
     assembly: dict[str, str] = field(default_factory=dict)
     """Modules to link after differentiation, by the symbol that each defines."""
-    ruled_calls: list[Location] = field(default_factory=list)
-    """Where a CPU function with a custom rule is named."""
+    rules: dict[Any, Rule | None] = field(default_factory=dict)
+    """Each function that it names, with the rule that it had."""
+    hidden_rules: list[Location | None] = field(default_factory=list)
+    """In the functions that have a rule, but whose calls could not be marked."""
+
+    @property
+    def is_current(self) -> bool:
+        return _are_current(self.rules)
 
     @property
     def library(self) -> Any:
@@ -47,17 +53,23 @@ class _Piece:
     text: str
     assembly: dict[str, str]
     callees: list[Any]
+    rules: dict[Any, Rule | None]
 
 
 _pieces: weakref.WeakKeyDictionary[Any, _Piece] = weakref.WeakKeyDictionary()
 
 
+def _are_current(rules: dict[Any, Rule | None]) -> bool:
+    return all(rule_of(function) is rule for function, rule in rules.items())
+
+
 def capture(function: Any, signature: tuple[Any, ...], is_kernel: bool) -> DeviceCapture:
     made: dict[object, DeviceCapture] = function.__dict__.setdefault("_irad_captures", {})
     with global_compiler_lock, safe_interrupts(), _some_device() as cc:
-        if (signature, is_kernel) not in made:
+        if (signature, is_kernel) not in made or not made[signature, is_kernel].is_current:
             compiled = _compile_kernel(function, signature, cc) if is_kernel else function.compile_device(signature)
             made[signature, is_kernel] = _gather(compiled, cc)
+            made[signature, is_kernel].rules[function] = rule_of(function)
     return made[signature, is_kernel]
 
 
@@ -103,11 +115,12 @@ def _gather(compiled: Any, cc: tuple[int, int]) -> DeviceCapture:
     for library in libraries:
         if owner := owners.get(library):
             owners.update({callee.library: callee for callee in _device_functions(owner)})
-            found.ruled_calls += _ruled_calls(owner)
-        if library not in _pieces:
+            found.rules |= {function: rule_of(function) for function in _named_functions(owner)}
+        found.hidden_rules += _inlined_rules(owner) if owner else _unmarked_rules(library)
+        if library not in _pieces or not _are_current(_pieces[library].rules):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # the user saw them when Numba compiled the function
-                _pieces[library] = _piece(lower_again(owner, cc) if owner else library)
+                _pieces[library] = _piece(lower_again(owner, cc) if owner else library, dict(found.rules))
         found.texts.append(_pieces[library].text)
         found.assembly |= _pieces[library].assembly
         libraries += [callee for callee in _pieces[library].callees if callee not in libraries]
@@ -120,18 +133,37 @@ def _device_functions(caller: Any) -> Iterator[Any]:
             yield from (each for each in dispatcher.overloads.values() if each.type_annotation is not None)
 
 
-def _ruled_calls(caller: Any) -> Iterator[Location]:
-    for statement in (each for block in caller.type_annotation.blocks.values() for each in block.body):
+def _statements(caller: Any) -> list[Any]:
+    return [each for block in caller.type_annotation.blocks.values() for each in block.body]
+
+
+def _named_functions(caller: Any) -> Iterator[Any]:
+    for statement in _statements(caller):
         source = getattr(getattr(statement, "value", None), "__dict__", {})
         named = source.get("value")
         if source.get("op") == "getattr":
             module = getattr(caller.type_annotation.typemap[statement.value.value.name], "pymod", None)
             named = getattr(module, statement.value.attr, None)
-        if hasattr(named, "py_func") and rule_of(named):
-            yield Location(statement.loc.filename, statement.loc.line, caller.fndesc.qualname)
+        if hasattr(named, "py_func") or isinstance(named, FunctionType):
+            yield named
 
 
-def _piece(library: Any) -> _Piece:
+def _inlined_rules(caller: Any) -> Iterator[Location]:
+    own = source_lines(caller.type_annotation.func_id.func)
+    lines = {(each.loc.filename, each.loc.line) for each in _statements(caller)} - own
+    for function in functions_with_rules() if lines else ():
+        for file, line in lines & source_lines(function):
+            yield Location(file, line, function.__name__)
+
+
+def _unmarked_rules(library: Any) -> Iterator[Location | None]:
+    """Those of the device functions that a library calls which is not lowered again, as that of an overload."""
+    for function in functions_with_rules():
+        if any(getattr(each, "library", None) in library._linking_libraries for each in function.overloads.values()):
+            yield definition_of(function.py_func)
+
+
+def _piece(library: Any, rules: dict[Any, Rule | None]) -> _Piece:
     module = editable_copy(library._module)
     for function in module.functions:
         if not function.is_declaration:
@@ -141,4 +173,4 @@ def _piece(library: Any) -> _Piece:
     assembly = standardize(module)
     expose_types(module, size_of)
     protect(module)
-    return _Piece(str(module), assembly, [callee for callee in library._linking_libraries if callee.modules])
+    return _Piece(str(module), assembly, [callee for callee in library._linking_libraries if callee.modules], rules)

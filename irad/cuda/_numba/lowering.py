@@ -23,6 +23,7 @@ from ..._capture.lowering import _LinesOnly
 from ..._emit import markers
 from ..._emit.overrides import Lowering, override_for, ufunc_overrides
 from ..._errors import definition_of, refusal
+from .rule_calls import lower_marked, rule_behind
 
 _AS_ON_THE_CPU = (round, operator.floordiv, operator.ifloordiv, "array.view", np.frombuffer)
 _LARGEST_UNROLLED_POWER = 1 << 16  # beyond it, numba-cuda calls pow
@@ -119,7 +120,10 @@ def _integer_power(original: Any, context: Any, builder: Any, sig: Any, args: Se
 class _CaptureContext(CUDATargetContext):
     def get_function(self, fn: Any, sig: Any, _firstcall: bool = True) -> Any:
         original, plain = super().get_function(fn, sig, _firstcall), sig.as_function()
-        override = _override(fn, plain, original) if _firstcall else None
+        if not _firstcall:
+            return original
+        ruled = rule_behind(fn)
+        override = partial(lower_marked, ruled, original) if ruled else _override(fn, plain, original)
         return _wrap_impl(override, self, plain) if override else original
 
     def get_ufunc_info(self, ufunc_key: Any) -> Any:
@@ -135,7 +139,7 @@ class _CaptureLower(lowering.Lower):
 
 
 def editable_copy(module: Any) -> Any:
-    """Operands still lead to the original, which prints the same, as long as edits keep the names."""
+    """Operands still lead to the original, which prints the same, except for comparisons, which `protect` renames."""
     twin = _shallow(module)
     twin.scope = _shallow(module.scope)
     for function in module.functions:
@@ -143,7 +147,20 @@ def editable_copy(module: Any) -> Any:
         edited.blocks = [_shallow(block) for block in function.blocks]
         for block in edited.blocks:
             block.instructions = [_shallow(instruction) for instruction in block.instructions]
+        _use_own_comparisons([instruction for block in edited.blocks for instruction in block.instructions])
     return twin
+
+
+def _use_own_comparisons(instructions: list[Any]) -> None:
+    own = {each.name: each for each in instructions if isinstance(each, ir.FCMPInstr)}
+
+    def redirected(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(redirected, value))
+        return own.get(value.name, value) if isinstance(value, ir.FCMPInstr) else value
+
+    for each in instructions if own else ():
+        each.__dict__ = {name: redirected(value) for name, value in vars(each).items() if "__cached_" not in name}
 
 
 def _shallow(item: Any) -> Any:

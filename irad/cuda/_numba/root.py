@@ -17,6 +17,7 @@ from ...passes.gpu.interface import ArrayLayout, Controls, DeviceReport, DeviceR
 from ...passes.interface import Argument, Role
 from .._parameters import DATA_SLOT, SIZE_SLOT, KernelLeaf
 from .._problem import DeviceProblem
+from .rule_calls import MarkedCall, mark, rule_behind
 
 _CONTROLS = Controls(dynamic_bytes=I64, tape=POINTER, tape_rows=I64, report=I64.as_pointer(), options=I64)
 
@@ -57,6 +58,9 @@ def write_root(problem: DeviceProblem, compiled: Any, name: str) -> tuple[str, D
     result = builder.alloca(callee.args[0].type.pointee)
     status = builder.call(callee, [result, *slots])
     if problem.purpose is Purpose.FUNCTION:
+        if ruled := rule_behind(types.Dispatcher(problem.function)):
+            call = MarkedCall(*ruled, problem.signature, compiled.signature.return_type)
+            builder.store(mark(builder, call, slots, builder.load(result)), result)
         _hand_over(builder, result, root.args[-2], root.args[-3] if problem.forward else None)
         builder.store(status, root.args[-1])
     elif problem.function.targetoptions.get("debug"):  # any other kernel drops its exceptions
