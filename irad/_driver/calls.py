@@ -14,6 +14,7 @@ from types import (
 from typing import Any
 
 import numpy as np
+from numba.core.ccallback import CFunc
 
 from .._functions.rule import rule_of
 from .code.rewrite import hook, rewritten
@@ -126,9 +127,12 @@ def _call_tool(run: Run, function: Any, /, *args: Any, **keywords: Any) -> Any:
     """Compilers and the like run at full speed."""
     if package_of(function.__globals__) == "irad":  # a pullback, for one, hides what it was made from
         return run.quietly(call_opaquely, run, function, *args, **keywords)
-    return run.quietly(
-        call_unfollowed, run, function, args, keywords, run.quietly(refused, f"irad cannot follow {name_of(function)}")
-    )
+    exposures, error = run.exposures, run.quietly(refused, f"irad cannot follow {name_of(function)}")
+    result = run.quietly(call_unfollowed, run, function, args, keywords, error)
+    if run.exposures != exposures and isinstance(result, CFunc | np.ufunc):  # these are used by their address
+        problem = "this compiles differentiated data into a function as a constant"
+        raise run.fail(refused(problem, "Pass the data to it as an argument."))
+    return result
 
 
 def construct(run: Run, kind: Any, /, *args: Any, **keywords: Any) -> Any:

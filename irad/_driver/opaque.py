@@ -18,14 +18,27 @@ from .._errors import IradError
 from .._tree.values import is_float_leaf
 from .frames import name_of, refused
 from .native_objects import NATIVE_OBJECTS, track_native_numbers
-from .reach import ATOMS, CLOSED, Reach
+from .reach import ATOMS, CLOSED, COMPILED, Reach
 from .run import Run, is_float, numbers_in
 from .tape.memory import FLOATS, is_device_array
-from .tape.places import Array, float_fields
+from .tape.places import Array, float_fields, has_same_floats
 
 _RAW = (str, bytes, bytearray, memoryview, io.IOBase, mmap.mmap)
 _READERS = ("loadtxt", "_load_from_filelike", "fromfile", "read", "read_low_memory")
-_OPEN = (*FLOATS, tuple, list, dict, set, np.ndarray, np.generic, type, FunctionType, *NATIVE_OBJECTS, *CLOSED)
+_OPEN = (
+    *FLOATS,
+    tuple,
+    list,
+    dict,
+    set,
+    np.ndarray,
+    np.generic,
+    type,
+    FunctionType,
+    *NATIVE_OBJECTS,
+    *COMPILED,
+    *CLOSED,
+)
 
 
 class Exposure:
@@ -36,7 +49,7 @@ class Exposure:
         self.before = Reach(run, roots)
         self.error: IradError | None = None
         """Afterwards, if the code has had differentiated data."""
-        self._exposures = run.exposures
+        self._activity = run.exposures, run.tape.recorded
         if self.before.is_tracked:
             run.exposures += 1
         writable = (array for array in self.before.arrays if array.flags.writeable)
@@ -53,12 +66,14 @@ class Exposure:
             if region := memory.guarded(array):
                 run.tape.before_write(region, array, earlier=copy)
         on_device = self._device_changes()
-        if run.exposures == self._exposures:  # not even a callback has had differentiated data
+        if (run.exposures, run.tape.recorded) == self._activity:  # not even a callback has had differentiated data
             written = [*(array for array, _ in changed), *on_device]
             run.tape.overwrite([place for array in written if (place := memory.place(array))])
             return 0
         self.error = explain()
         after, old = Reach(run, [result, *self._roots]), self.before.seen.keys() | map(id, constants)
+        if any(self._reinterprets(array) for array in after.arrays if id(array) not in old):
+            run.fail(self.error)
         numbers = [number for number in after.numbers if id(number) not in old and id(number) not in memory.cells]
         arrays = [array for array in after.arrays if id(array) not in old and not self._is_old_memory(array)]
         arrays += [array for array, _ in changed]
@@ -74,6 +89,10 @@ class Exposure:
     def _is_old_memory(self, array: Array) -> bool:
         """A new view of an old array holds what that does, whether or not it has changed."""
         return array.base is not None and any(np.may_share_memory(array, old) for old in self.before.arrays)
+
+    def _reinterprets(self, view: Array) -> bool:
+        viewed = (old for old in self.before.arrays if view.base is not None and np.may_share_memory(view, old))
+        return any(self._run.memory.place(old) and not has_same_floats(old, view) for old in viewed)
 
     def _is_device_output(self, array: Any, result: Any) -> bool:
         """An operation in place returns its array, whose numbers may be the same and have another derivative."""
@@ -101,7 +120,8 @@ def call_unfollowed(
     run: Run, function: Any, args: Sequence[Any], keywords: dict[str, Any], reason: IradError | None = None
 ) -> Any:
     """With a `reason`, the code is known to hide data nowhere but in its outputs, and that is the refusal for those."""
-    exposure = run.quietly(Exposure, run, [function, *args, *keywords.values()])
+    by_address = run.addressed if type(function).__module__.lstrip("_").startswith(("ctypes", "cffi")) else ()
+    exposure = run.quietly(Exposure, run, [function, *args, *keywords.values(), *by_address])
     try:
         result = function(*args, **keywords)
     except BaseException as raised:

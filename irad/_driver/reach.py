@@ -14,6 +14,7 @@ from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.gufunc import GUFunc
 
 from .._errors import IradError
+from .._functions.captured import _functions_behind as functions_behind
 from .._functions.rule import codes_in
 from .._tree.device_arrays import is_numba_array
 from .._tree.nodes import children_of
@@ -24,8 +25,8 @@ from .tape.memory import FLOATS, is_device_array
 from .tape.places import Array
 
 ATOMS = frozenset({int, bool, str, bytes, type(None), range, type(...), np.int64, np.int32, np.bool_})
-_COMPILED = (Dispatcher, Type, DUFunc, GUFunc)
-CLOSED = (ModuleType, CodeType, FrameType, TracebackType, Run, IradError, np.dtype, np.ufunc, *_COMPILED)
+COMPILED = (Dispatcher, DUFunc, GUFunc)
+CLOSED = (ModuleType, CodeType, FrameType, TracebackType, Run, IradError, np.dtype, np.ufunc, Type)
 _ALSO_CLOSED: list[type] = []
 _SEQUENCES = (list, tuple)
 _ARRAYS = (np.ndarray, np.void)
@@ -34,16 +35,19 @@ _WRAPPERS = (np.flatiter, np.nditer, np.broadcast, weakref.ref)
 
 
 class Reach:
-    """Follows references, and from a function also the globals that it names."""
+    """Follows references, and from a function also the globals that it names.
 
-    def __init__(self, run: Run, roots: Iterable[Any]) -> None:
+    Methods are left out by default, as the tracer sees them when they run.
+    """
+
+    def __init__(self, run: Run, roots: Iterable[Any], into_methods: bool = False) -> None:
         self.numbers: list[Any] = []
         self.arrays: list[Array] = []
         self.device_arrays: list[Any] = []
         self.native_objects: list[Any] = []
         self.is_tracked = False
         self.seen: dict[int, Any] = {}
-        self._run = run
+        self._run, self._into_methods = run, into_methods
         pending = list(roots)
         while pending:
             value = pending.pop()
@@ -64,6 +68,8 @@ class Reach:
             return self._visit_array(value if isinstance(value, np.ndarray) else np.asarray(value))
         if family is CLOSED:
             return ()
+        if family is COMPILED:  # it has frozen the variables that it reads
+            return functions_behind(value)
         if id(value) in run.strangers:
             self.is_tracked = True
         if is_device_array(value):
@@ -74,7 +80,7 @@ class Reach:
         if family is NATIVE_OBJECTS:
             return run.quietly(self._visit_native, value)  # type: ignore[no-any-return]
         if family is _DEFINITIONS:
-            return _variables_of(value)
+            return _variables_of(value, self._into_methods)
         return _wrapped_by(value) if family is _WRAPPERS else gc.get_referents(value)
 
     def _visit_array(self, array: Array) -> Iterable[Any]:
@@ -109,17 +115,18 @@ def _family_of(kind: type) -> tuple[type, ...] | None:
         return _SEQUENCES
     if any(type.__subclasscheck__(base, kind) for base in _ALSO_CLOSED):
         return CLOSED
-    families = (FLOATS, _ARRAYS, CLOSED, NATIVE_OBJECTS, _DEFINITIONS, _WRAPPERS)
+    families = (FLOATS, _ARRAYS, CLOSED, COMPILED, NATIVE_OBJECTS, _DEFINITIONS, _WRAPPERS)
     return next((each for each in families if any(type.__subclasscheck__(base, kind) for base in each)), None)
 
 
-def _variables_of(definition: Any) -> Iterable[Any]:
+def _variables_of(definition: Any, into_methods: bool) -> Iterable[Any]:
     if isinstance(definition, FunctionType):
         own = [definition.__closure__, definition.__defaults__, definition.__kwdefaults__, vars(definition)]
         return [*own, *named_globals(definition.__code__, definition.__globals__)]
     if is_library({"__name__": vars(definition).get("__module__", "builtins")}):
         return ()
-    return [each for each in vars(definition).values() if not hasattr(type(each), "__get__")]
+    members = [*vars(definition).values(), *definition.__bases__]
+    return [each for each in members if into_methods or not hasattr(type(each), "__get__")]
 
 
 def named_globals(code: CodeType, namespace: dict[str, Any]) -> list[Any]:

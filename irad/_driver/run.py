@@ -64,6 +64,8 @@ class Run:
         self.kernels: dict[int, Any] = {}
         """What is known of each compiled function, by id."""
         self.plain_attributes: set[tuple[type, str]] = set()
+        self.addressed: list[Any] = []
+        """The arrays whose address has been taken, which any foreign function may use."""
         self.exposures = 0
         """How often code that is not followed has had differentiated data within reach."""
         self.failure: IradError | None = None

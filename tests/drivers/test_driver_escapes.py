@@ -6,6 +6,7 @@ import ctypes
 import decimal
 import fractions
 import io
+import itertools
 import json
 import operator
 import pickle
@@ -169,6 +170,38 @@ def escapes_to_a_thread(x):
     thread.start()  # here
     thread.join()
     return results[0]
+
+
+def escapes_to_a_thread_that_waits(x):
+    shared, is_ready = np.zeros(6), threading.Event()
+
+    def work():
+        is_ready.wait(1)
+        shared[0] = shared.sum()
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    shared[:] = x
+    is_ready.set()  # here
+    thread.join()
+    return shared[0]
+
+
+def escapes_through_an_address_that_was_taken_earlier(x):
+    source, target = np.zeros(6), np.zeros(6)
+    addresses = target.ctypes.data, source.ctypes.data
+    source[:] = x
+    ctypes.memmove(*addresses, 48)  # here
+    return target.sum()
+
+
+def escapes_as_a_view_of_bytes(x):
+    return np.frombuffer(x, np.uint8).copy().view(float).sum()  # here
+
+
+def escapes_through_a_counter(x):
+    counter = itertools.count(x[0], x[1])  # here
+    return sum(itertools.islice(counter, 3))
 
 
 def escapes_to_a_pool(x):

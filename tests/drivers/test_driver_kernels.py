@@ -1,13 +1,13 @@
 """Compiled functions inside a driver."""
 
 import ctypes
-import ctypes.util
 import tracemalloc
 from collections import namedtuple
 
 import numba
 import numpy as np
 import pytest
+import scipy.integrate
 from driven import X, cases, check, check_refused, weighed
 from numba import njit
 from numba.experimental import jitclass
@@ -138,20 +138,35 @@ def test_other_kinds_of_kernel(f):
     check(weighed(f), forward=False)
 
 
-ERF = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(lambda t: t * t)
+SQUARE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(lambda t: t * t)
 
 
 @njit
 def foreign(t):
-    return ERF(t)
+    return SQUARE(t)
 
 
 def test_a_kernel_without_a_derivative_is_refused_only_on_the_path():
     def used(x):
         return foreign(x[0]) * x[1]  # here
 
-    assert "ERF(t)" in check_refused(used, forward=False)
+    assert "SQUARE(t)" in check_refused(used, forward=False)
     check(lambda x: x[1] ** 2 if foreign(x[0]) > 0 else 0.0, forward=False)
+
+
+def test_a_closure_that_is_passed_on_cannot_hide_its_variables():
+    apply = njit(lambda function, t: function(t))
+
+    def to_a_kernel(x):
+        scale = float(x[0])
+        return apply(njit(lambda t: scale * t), 2.0)  # here
+
+    def to_c(x):
+        scale = float(x[0])
+        return scipy.integrate.quad(njit(lambda t: scale * t), 0, 1)[0]  # here
+
+    assert "`scale`" in check_refused(to_a_kernel, forward=False)
+    check_refused(to_c, forward=False)
 
 
 def test_a_pullback_outlives_writes_to_all_that_it_has_read():

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 import scipy.fft
 import scipy.integrate
+import scipy.interpolate
 import scipy.linalg
+import scipy.signal
 import scipy.sparse
 import scipy.sparse.linalg
 import scipy.special
@@ -94,6 +96,9 @@ EXPRESSIONS = [
     np.polynomial.Polynomial(x[:3])(x) + np.polynomial.chebyshev.chebval(y, x)
     np.random.default_rng(1).normal(x, x[0]) + np.random.RandomState(2).uniform(0, x)
     np.vectorize(lambda t, u: math.sin(t) if t > 0.6 else t * u)(m, x[:3])
+    scipy.signal.lfilter(x[:2], [1 + x[2], x[3], 0.2], m) + scipy.signal.fftconvolve(x, x[:2], "same")[:3]
+    scipy.interpolate.CubicSpline(np.cumsum(x), x ** 2)(x + 1) + scipy.interpolate.interp1d(y, x)(x)
+    scipy.interpolate.PchipInterpolator(y, x)(x, 1)
     np.apply_along_axis(lambda row: row[0] * row[1], 1, m)
     np.ma.masked_less(x, 0.5).mean() + np.asarray(np.asmatrix(a) * np.asmatrix(a))
     """.strip().splitlines(),

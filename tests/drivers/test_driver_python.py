@@ -239,6 +239,15 @@ def follows_array_protocols(x):
     return float((np.sin(x.view(Units)) * x).sum()) + np.dot(Wrapper(x), x) + np.sum(x * Wrapper(x)) + float(Wrapper(x))
 
 
+def follows_class_bodies_and_odd_iterations(x):
+    class Constants:
+        square = x[0] ** 2
+
+    with np.errstate(divide="ignore"):
+        cubes = np.fromiter((value**3 for value in dict.fromkeys(x)), float)
+    return Constants.square * cubes.sum() + x[1][None][0] + sum(value * value for value in x.reshape(2, 3).T.flat)
+
+
 def follows_a_constant_that_is_the_input(x):
     return np.sum((x - 0.5 * X) ** 2)
 
@@ -295,6 +304,6 @@ def test_exceptions_and_output_are_those_of_one_plain_call(capsys, caplog):
 
     with pytest.raises(KeyError) as caught:
         irad.grad(irad.driver(f))(X)
-    assert caught.traceback[-1].name == "_looked_up" or "x[0] > 0" in str(caught.traceback[-1].statement)
+    assert any("x[0] > 0" in str(entry.statement) for entry in caught.traceback if entry.name == "f")
     assert capsys.readouterr().out == "at 0.31\n"
     assert [(record.funcName, record.getMessage()) for record in caplog.records] == [("f", "at 0.31")]

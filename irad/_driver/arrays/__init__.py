@@ -1,6 +1,6 @@
 """The handlers of NumPy, `math` and SciPy. Their Python code is followed, so these cover only what is written in C."""
 
-from . import contractions, fft, formulas, inert, linalg, moves, reductions, sparse_solves, special, ufuncs
+from . import contractions, fft, formulas, inert, linalg, moves, reductions, signals, sparse_solves, special, ufuncs
 
 __all__ = [
     "contractions",
@@ -10,6 +10,7 @@ __all__ = [
     "linalg",
     "moves",
     "reductions",
+    "signals",
     "sparse_solves",
     "special",
     "ufuncs",

@@ -12,7 +12,6 @@ from .indexing import deliver
 from .screening import numeric
 
 _DUAL_NORMS = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
-_LONGEST_BY_MATRIX = 4096
 
 
 @numeric(np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft)
@@ -47,21 +46,3 @@ def _as_numpy(name: str) -> Any:
 
 for _name in "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn".split():
     formula_for(f"scipy.fft:{_name}")(_as_numpy(_name))
-
-
-@numeric("scipy.fft:dct idct dst idst", "scipy.fftpack:dct idct dst idst")
-def _real_transform(
-    run: Run, function: Any, x: Any, type: int = 2, n: Any = None, axis: int = -1, **options: Any
-) -> Any:
-    """Its transpose is read off its matrix."""
-    x = follow(np.asarray)(x)
-    options.pop("overwrite_x", None)
-    length = x.shape[axis]
-    if length > _LONGEST_BY_MATRIX:
-        return NotImplemented
-
-    def pull(cotangent: Array) -> Array:
-        return np.moveaxis(np.moveaxis(cotangent, axis, -1) @ function(np.eye(length), type, n, 0, **options), -1, axis)
-
-    result = function(x, type, n, axis, **options)
-    return run.link(result, [(x, lambda tangent: function(tangent, type, n, axis, **options), pull)])

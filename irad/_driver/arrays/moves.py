@@ -11,7 +11,7 @@ from ..calls import call_special, follow, written_in_python
 from ..frames import refused
 from ..registry import handles, handles_methods, harmless
 from ..run import Run, is_float
-from ..tape.places import Array, Place, float_fields
+from ..tape.places import Array, Place, has_same_floats
 from ..tape.steps import JointStep, same
 from .indexing import as_operand, deliver, store
 from .screening import NUMERIC_TYPES, numeric, numeric_methods, screen, screened
@@ -101,6 +101,11 @@ numeric_methods("choose")(
 )
 
 
+@handles_methods([np.generic], "__getitem__")
+def _index_number(run: Run, function: Any, number: Any, index: Any) -> Any:
+    return run.link(function(number, index), [(number, same, same)], "copy")
+
+
 @numeric(np.where)
 def _where(run: Run, function: Any, condition: Any, *choices: Any) -> Any:
     run.decisions.equality(condition, 0)
@@ -155,14 +160,9 @@ def _viewed(run: Run, function: Any, array: Any, *options: Any, **keywords: Any)
 @numeric_methods("view")
 def _reinterpreted(run: Run, function: Any, array: Any, *options: Any, **keywords: Any) -> Any:
     result = function(array, *options, **keywords)
-    if run.memory.place(array) and not (isinstance(array, np.ndarray) and _has_same_floats(array, result)):
+    if run.memory.place(array) and not (isinstance(array, np.ndarray) and has_same_floats(array, result)):
         raise run.fail(refused("this takes the bits of differentiated floats for another type"))
     return result
-
-
-def _has_same_floats(array: Array, view: Array) -> bool:
-    before, after = ({field.real.dtype for field in float_fields(each)} for each in (array, view))
-    return array.dtype == view.dtype or (before == after and len(before) == 1)
 
 
 @numeric_methods("sort partition")

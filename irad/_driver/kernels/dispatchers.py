@@ -1,5 +1,6 @@
 """Chooses how a compiled function is called, once for each combination of types and differentiated arguments."""
 
+import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from numba.core.errors import NumbaError
 from ..._core.call import Call
 from ..._errors import IradError, refusal
 from ..._functions.arguments import parameters_of
+from ..._functions.overloads import resolve_overload
 from ..._tree.leaves import has_floats
 from ..calls import follow
 from ..frames import here
@@ -34,10 +36,12 @@ class Kernel:
 
     def __init__(self, dispatcher: Any) -> None:
         self.dispatcher = dispatcher
-        self.variables = frozen_variables(dispatcher)
-        self.arrays = [value for _, value in self.variables if not isinstance(value, FLOATS)]
-        """The variables that may yet be given differentiated data."""
+        self.arrays: list[Any] = []
+        """Its frozen variables that may yet be given differentiated data."""
         self.callers: dict[Hashable, Caller] = {}
+
+    def full_key(self, run: Run, key: Hashable) -> Hashable:
+        return key, *(reaches_tracked(run, value) for value in self.arrays)
 
 
 @handles_instances(Dispatcher)
@@ -46,17 +50,16 @@ def call_kernel(run: Run, dispatcher: Any, /, *args: Any, **keywords: Any) -> An
     if kernel is None:
         if dispatcher.targetoptions.get("forceobj"):
             return follow(dispatcher.py_func)(*args, **keywords)
-        kernel = run.kernels[id(dispatcher)] = run.quietly(Kernel, dispatcher)
+        kernel = run.kernels[id(dispatcher)] = Kernel(dispatcher)
     run.pause()
     try:
         if keywords:
             args = _positional(dispatcher, args, keywords)
         key, regions = describe(run, args)
-        if kernel.arrays:
-            key = key, *(reaches_tracked(run, value) for value in kernel.arrays)
-        caller = kernel.callers.get(key)
+        caller = kernel.callers.get(kernel.full_key(run, key) if kernel.arrays else key)
         if caller is None:
-            caller = kernel.callers[key] = _choose(run, kernel, args, regions)
+            caller = _choose(run, kernel, args, regions)
+            kernel.callers[kernel.full_key(run, key) if kernel.arrays else key] = caller
         return caller(run, args, regions)
     finally:
         run.resume()
@@ -70,7 +73,11 @@ def _positional(dispatcher: Any, args: Sequence[Any], keywords: dict[str, Any]) 
 
 def _choose(run: Run, kernel: Kernel, args: Sequence[Any], regions: Sequence[Any]) -> Caller:
     dispatcher, concern = kernel.dispatcher, concern_of(run, args)
-    names = [name for name, value in kernel.variables if reaches_tracked(run, value)]
+    with contextlib.suppress(IradError, NumbaError, TypeError, ValueError):  # the plain call will raise it again
+        resolve_overload(dispatcher, tuple(Call(dispatcher, args, {}).types))
+    variables = frozen_variables(dispatcher)
+    kernel.arrays = [value for _, value in variables if not isinstance(value, FLOATS)]
+    names = [name for name, value in variables if reaches_tracked(run, value)]
     if (concern is Concern.NONE and not names) or _only_moves_arrays(dispatcher, args):
         return lambda run, args, regions: dispatcher(*args)
     if concern is Concern.GUARDED and not names:

@@ -1,23 +1,33 @@
-"""The globals and closure variables that Numba has frozen into a kernel. A driver may have made them from its inputs."""
+"""The variables that Numba has frozen into a kernel, which a driver may have made from its inputs."""
 
 import weakref
 from typing import Any
 
 import numpy as np
 
-from ..._functions.captured import current_value, outside_names, readers, source_of
+from ..._functions.captured import current_value, outside_names
+from ..._functions.reach import functions_run_by
 from ..reach import named_globals
 from ..tape.memory import FLOATS
 
-_readers: weakref.WeakKeyDictionary[Any, list[tuple[weakref.ref[Any], list[str]]]] = weakref.WeakKeyDictionary()
+_Readers = list[tuple[weakref.ref[Any], list[str]]]
+_readers: weakref.WeakKeyDictionary[Any, tuple[int, _Readers]] = weakref.WeakKeyDictionary()
+"""With the number of signatures that were compiled when they were found."""
 
 
 def frozen_variables(dispatcher: Any) -> list[tuple[str | None, Any]]:
-    """Those that hold floats, with their names. An attribute of a module has none."""
-    if dispatcher not in _readers:
-        _readers[dispatcher] = [(weakref.ref(each), outside_names(each)) for each in readers(source_of(dispatcher))]
+    """Those that hold floats, with their names. An attribute of a module has none.
+
+    They include those of the methods and function arguments that it has been compiled for.
+    """
+    count = len(dispatcher.overloads)
+    if dispatcher not in _readers or _readers[dispatcher][0] != count:
+        _readers[dispatcher] = (
+            count,
+            [(weakref.ref(each), outside_names(each)) for each in functions_run_by(dispatcher)],
+        )
     found: dict[int, tuple[str | None, Any]] = {}
-    for reference, names in _readers[dispatcher]:
+    for reference, names in _readers[dispatcher][1]:
         if (reader := reference()) is None:
             continue
         own = [current_value(reader, name) for name in names]

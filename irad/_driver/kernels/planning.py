@@ -10,7 +10,8 @@ from ..._core.call import Call
 from ..._core.dispatch import as_dispatcher
 from ..._core.linearization import Linearization, linearization_of
 from ..._core.problem import Problem
-from ..._functions.arguments import inputs_of
+from ..._errors import refusal
+from ..._functions.captured import find_captured
 from ..._tree.leaves import has_floats, has_memory
 from ...passes.interface import Role
 from ..reach import reaches_tracked
@@ -25,7 +26,14 @@ class KernelPlan:
 
     def __init__(self, run: Run, dispatcher: Any, args: Sequence[Any], sharing: Sharing, names: Sequence[str]) -> None:
         function = as_dispatcher(dispatcher)
-        captured = inputs_of(function, names)[1] if names else ()
+        if unnamed := [name for name in names if find_captured(function, name) is None]:
+            problem = f"a function that this kernel is given or uses has frozen `{unnamed[0]}`, which is differentiated"
+            raise refusal(problem, "Pass it as an argument.", None)
+        captured = tuple(dict.fromkeys(variable for name in names if (variable := find_captured(function, name))))
+        if len(captured) < len(names):
+            raise refusal(
+                "this kernel reads several differentiated variables of one name", "Pass them as arguments.", None
+            )
         for variable in captured:
             variable.require_unchanged()
         self._call = call = Call(function, args, {})

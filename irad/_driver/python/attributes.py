@@ -99,6 +99,8 @@ def _through(run: Run, descriptor: Any, owner: Any, kind: type, name: str) -> An
 
 def _checked(run: Run, owner: Any, name: str, value: Any) -> Any:
     """The attributes of numbers and arrays."""
+    if name in _ADDRESSES and isinstance(owner, np.ndarray) and not any(owner is each for each in run.addressed):
+        run.addressed.append(owner)
     if callable(value) or not (isinstance(owner, (*FLOATS, np.ndarray, np.void)) and run.memory.place(owner)):
         return value
     if name in _ADDRESSES and type(lookup(type(owner), name)) is GetSetDescriptorType:

@@ -17,8 +17,8 @@ from ..._tree.values import tree_map
 from ..arrays.equivalents import relabelled
 from ..arrays.screening import NUMERIC_TYPES
 from ..arrays.ufuncs import RULES
-from ..calls import call_special, construct, follow, written_in_python
-from ..code.rewrite import HOOKS, rewritten_code
+from ..calls import call_special, construct, follow, is_plain, written_in_python
+from ..code.rewrite import HOOKS, rewritten, rewritten_code
 from ..frames import followed_frames
 from ..opaque import block_if_parsed, call_opaquely
 from ..reach import reaches_tracked
@@ -35,7 +35,7 @@ handles(vars, locals, globals, dir, property, classmethod, staticmethod, breakpo
 handles(types.SimpleNamespace, types.MethodType, types.MappingProxyType, functools.partial, weakref.ref)(harmless)
 handles(itertools.repeat, operator.itemgetter, operator.attrgetter, operator.methodcaller, operator.index)(harmless)
 handles(operator.is_, operator.is_not, operator.not_, operator.delitem, operator.length_hint, sys.getsizeof)(harmless)
-handles("builtins:__build_class__", "warnings:warn", "weakref:proxy", "sys:exc_info")(harmless)
+handles("warnings:warn", "weakref:proxy", "sys:exc_info")(harmless)
 handles("heapq:heappush heappop heapify heapreplace heappushpop", "bisect:bisect_left bisect_right insort")(harmless)
 handles("functools:lru_cache cache cmp_to_key", "time:time perf_counter monotonic process_time")(harmless)
 handles_methods([list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict, str, int, slice, range])(harmless)
@@ -54,6 +54,17 @@ def _asked(run: Run, function: Any, *values: Any) -> Any:
     if function is bool:
         HOOKS["tested"](*values)
     return function(*values)
+
+
+@handles("builtins:__build_class__")
+def _build_class(run: Run, function: Any, body: Any, /, *args: Any, **keywords: Any) -> Any:
+    return function(run.quietly(rewritten, body) or body, *args, **keywords)
+
+
+@handles(np.fromiter)
+def _from_iterator(run: Run, function: Any, iter: Any, dtype: Any, count: int = -1) -> Any:
+    values = list(itertools.islice(iterable(iter), None if count < 0 else count))
+    return function(values, dtype, count) if is_plain(run, values) else follow(np.array)(values, dtype)
 
 
 @handles(pow)

@@ -28,6 +28,8 @@ def iterable(value: Any) -> Any:
     kind = type(value)
     if kind in _HOLD_OBJECTS:
         return value
+    if id(value) in this_thread.run.strangers and not written_in_python(kind, "__iter__"):
+        return _foreign_steps(value)
     if method := written_in_python(kind, "__iter__"):
         return _stepped(call_special(method, value))
     if isinstance(value, np.ndarray) and not written_in_python(kind, "__getitem__"):
@@ -50,10 +52,18 @@ def _foreign(value: Any) -> Any:
     run = this_thread.run
     if holds_objects(type(value)) or not run.quietly(reaches_tracked, run, value):
         return value
-    return _steps(call_opaquely(run, iter, value))
+    return _foreign_steps(value)
+
+
+def _foreign_steps(value: Any) -> Iterator[Any]:
+    iterator = call_opaquely(this_thread.run, iter, value)
+    while found := call_opaquely(this_thread.run, lambda: list(itertools.islice(iterator, 1))):
+        yield found[0]
 
 
 def _stepped(iterator: Any) -> Any:
+    if id(iterator) in this_thread.run.strangers and not written_in_python(type(iterator), "__next__"):
+        return _foreign_steps(iterator)
     is_followed = written_in_python(type(iterator), "__next__") or not holds_objects(type(iterator))
     return _steps(iterator) if is_followed else iterator
 
@@ -137,7 +147,8 @@ handles(defaultdict)(_consumer(slice(0), _FIRST))
 handles_methods([list], "sort")(_consumer(slice(0)))
 handles_methods([list, deque], "extend extendleft __iadd__ __init__")(_consumer(_SECOND))
 handles_methods([tuple], "__new__")(_consumer(_SECOND))
-handles_methods([set, frozenset], "update union __init__")(_consumer(_REST))
+handles_methods([dict, OrderedDict], "fromkeys")(_consumer(_FIRST))
+handles_methods([set, frozenset], "update union intersection symmetric_difference __init__ __new__")(_consumer(_REST))
 
 
 @handles(dict, OrderedDict)

@@ -40,7 +40,7 @@ HOOKS.update({function.__name__: bound(_converted, function) for function in (st
 
 @handles(print)
 def _print(run: Run, function: Any, /, *values: Any, **options: Any) -> None:
-    print(*(_converted(run, str, value) for value in values), **options)
+    run.quietly(print, *[_converted(run, str, value) for value in values], **options)
 
 
 @handles(

@@ -264,6 +264,11 @@ def float_fields(array: Any) -> list[Any]:
     return [field for name in names for field in float_fields(array[name])]
 
 
+def has_same_floats(array: Array, view: Array) -> bool:
+    before, after = ({field.real.dtype for field in float_fields(each)} for each in (array, view))
+    return array.dtype == view.dtype or (before == after and len(before) == 1)
+
+
 def holds_floats(dtype: np.dtype[Any]) -> bool:
     if dtype.names:
         return any(holds_floats(dtype[name].base) for name in dtype.names)

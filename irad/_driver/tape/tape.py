@@ -29,6 +29,7 @@ class HostTape:
         self.dead_ends: list[DeadEnd] = []
         self.observer: Callable[[int, str], None] | None = None
         """Hears of each step, and of the bytes that are kept and why."""
+        self.recorded = 0
         self.held_bytes = 0
         self.sweeps: list[Callable[[], AbstractContextManager[object]]] = [self.undo_log.rewinding]
         """Each is entered around a reverse sweep, to put memory as the last step left it and to restore it after."""
@@ -36,6 +37,7 @@ class HostTape:
 
     def record(self, step: Step) -> None:
         self.steps.append(step)
+        self.recorded += 1
         if self.is_forward:
             with np.errstate(all="ignore"):
                 step.push()
