@@ -14,7 +14,7 @@ from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.gufunc import GUFunc
 
 from .._errors import IradError
-from .._functions.captured import _functions_behind as functions_behind
+from .._functions.captured import source_of
 from .._functions.rule import codes_in
 from .._tree.device_arrays import is_numba_array
 from .._tree.nodes import children_of
@@ -69,7 +69,7 @@ class Reach:
         if family is CLOSED:
             return ()
         if family is COMPILED:  # it has frozen the variables that it reads
-            return functions_behind(value)
+            return [_source_of(value)]
         if id(value) in run.strangers:
             self.is_tracked = True
         if is_device_array(value):
@@ -117,6 +117,12 @@ def _family_of(kind: type) -> tuple[type, ...] | None:
         return CLOSED
     families = (FLOATS, _ARRAYS, CLOSED, COMPILED, NATIVE_OBJECTS, _DEFINITIONS, _WRAPPERS)
     return next((each for each in families if any(type.__subclasscheck__(base, kind) for base in each)), None)
+
+
+def _source_of(compiled: Any) -> Any:
+    if isinstance(compiled, Dispatcher):
+        return source_of(compiled)
+    return (compiled._dispatcher if isinstance(compiled, DUFunc) else compiled.gufunc_builder).py_func
 
 
 def _variables_of(definition: Any, into_methods: bool) -> Iterable[Any]:

@@ -37,6 +37,11 @@ class Recording:
             place.set(tangent)
         self.outputs = Leaves()
 
+    def __del__(self) -> None:
+        """A run is part of cycles, and its memory cannot wait for the collector."""
+        if hasattr(self, "run"):
+            self.run.tape.close()
+
     def call(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
         run = self.run
         try:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._functions.zeros import make_zero
 from ..._tree.stop_gradient import stop_gradient
 from ..._tree.values import tree_map
 from ..arrays.equivalents import relabelled
@@ -152,6 +153,11 @@ def _call_getter(run: Run, getter: Any, value: Any) -> Any:
     else:
         found = [functools.reduce(get_attribute, key.split("."), value) for key in keys]
     return found[0] if len(found) == 1 else tuple(found)
+
+
+@handles(make_zero)
+def _make_zero(run: Run, function: Any, /, *args: Any, **keywords: Any) -> Any:
+    return run.quietly(function, *args, **keywords)
 
 
 @handles(stop_gradient)

@@ -105,6 +105,11 @@ class HostMemory:
         if self.device:
             self.device.clear()
 
+    def close(self) -> None:
+        for table in (self.cells, self.regions, self.extras, self._starts, self._buffers, self._lent):
+            table.clear()
+        self.device = None
+
     def _buffer_of(self, owner: Array, address: int) -> Buffer:
         start, end = extent_of(owner, address)
         if owner.base is not None:

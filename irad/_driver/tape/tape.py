@@ -93,6 +93,13 @@ class HostTape:
                 step.pull()
             return [place.take() for place in inputs]
 
+    def close(self) -> None:
+        """Lets go of all that it holds."""
+        self.steps.clear()
+        self.sweeps.clear()
+        self.memory.close()
+        self.undo_log = UndoLog()
+
     def require_open_path(self, tangents: Sequence[Any]) -> None:
         """Forward mode marks what comes from a dead end by NaN, which only a zero slope stops."""
         if self.dead_ends and any(np.isnan(part).any() for tangent in tangents for part in float_fields(tangent)):
