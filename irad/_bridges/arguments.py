@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class Skeleton:
         return [convert(constants[n]) if n in constants else next(rest) for n in range(self.treedef.leaf_count)]
 
     def unflatten(self, arrays: Iterable[Any]) -> Any:
-        return self.treedef.unflatten(self.with_constants(arrays))
+        return self.treedef.unflatten(self.with_constants(arrays) if self.constants else arrays)
 
     def __hash__(self) -> int:
         """Cheaper than that of the whole tree, as each call looks up its plan."""
@@ -41,7 +42,7 @@ class Skeleton:
 
 def split(args: Sequence[Any], array_kinds: tuple[type, ...]) -> tuple[Skeleton, list[Any]]:
     """`array_kinds` includes the numbers."""
-    if all(isinstance(arg, array_kinds) for arg in args):
+    if all(map(isinstance, args, repeat(array_kinds))):
         return _without_trees(len(args)), list(args)
     leaves, treedef = flatten(tuple(args), is_leaf=_is_no_group)
     constants = tuple((n, leaf) for n, leaf in enumerate(leaves) if not isinstance(leaf, array_kinds))

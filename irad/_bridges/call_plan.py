@@ -39,6 +39,8 @@ class CallPlan:
 
     def rebuild(self, arrays: Iterable[Any]) -> Any:
         """The result. What follows its arrays is ignored."""
+        if self.result.treedef.children[0].is_leaf:  # the common case, a few microseconds sooner
+            return next(iter(arrays))
         return self.result.unflatten(arrays)[0]
 
     def _refusal(self, problem: str, advice: str) -> IradError:
