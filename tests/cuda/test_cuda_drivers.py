@@ -267,6 +267,68 @@ def test_a_kernel_without_a_derivative_is_refused_only_if_it_is_used():
         irad.jvp(irad.driver(program))(X, K, 1)
 
 
+def test_tuples_records_and_managed_arrays():
+    @cuda.jit
+    def grow(parts, gain):
+        i = cuda.grid(1)
+        records, extra = parts
+        records[i].mass = records[i].mass * records[i].count * gain[0] + extra[i] * gain[1]
+
+    def program(x):
+        host, extra = np.zeros(6, np.dtype([("count", "i4"), ("mass", "f8")], align=True)), cuda.managed_array(6)
+        host["count"], host["mass"], extra[:] = 3, x, x**2
+        records = cuda.to_device(host)
+        records[0]["mass"] = x[5]
+        grow[1, 6]((records, extra), (x[1], 2.0))
+        return records.copy_to_host()["mass"].sum() + records[1]["mass"] * records[1]["count"]
+
+    def twin(x):
+        mass = np.array([x[5], *x[1:]]) * 3 * x[1] + 2 * x**2
+        return mass.sum() + 3 * mass[1]
+
+    check_both_modes(program, twin, X)
+
+
+def test_a_kernel_whose_closure_has_an_unbound_variable():
+    def make(scales=False):
+        if scales:
+            factor = 2.0
+
+        @cuda.jit
+        def square(x):
+            x[0] *= factor if scales else x[0]
+
+        return square
+
+    def program(x, kernel):
+        kernel[1, 1](x)
+        return x[0]
+
+    assert irad.grad(irad.driver(program))(np.array([3.0]), make()) == 6
+
+
+def test_a_global_device_array_is_a_constant_or_refused():
+    table = cuda.to_device(K)
+
+    @cuda.jit
+    def weigh(x):
+        x[cuda.grid(1)] *= table[cuda.grid(1)]
+
+    def program(x, before, after):
+        on_device = cuda.to_device(x)
+        table.copy_to_device(before(x))
+        weigh[1, 6](on_device)
+        table.copy_to_device(after)
+        return on_device.copy_to_host().sum()
+
+    gradient = irad.grad(irad.driver(program))
+    assert_allclose(gradient(X, lambda x: K, K), K)
+    with pytest.raises(IradError, match="changed since the launch"):
+        gradient(X, lambda x: K, X)
+    with pytest.raises(IradError, match="global or closure"):
+        gradient(X, lambda x: x, K)
+
+
 def frozen(x):
     scale, y = x[0], cuda.device_array(1)
 

@@ -140,6 +140,7 @@ class Emulator:
             raise EmulationError(f"cannot launch a grid of {shape.grid} blocks of {shape.block} threads")
         if layout.static_bytes + dynamic > SHARED_LIMIT:
             raise EmulationError(f"a block cannot have {layout.static_bytes + dynamic:,} bytes of shared memory")
+        read = [*read, *map(self.view, code.capture.library.referenced_objects.values())]
         self._note(f"the kernel {code.problem.function.__name__}", read, written)
         if "emulator" not in code.loaded:
             code.loaded["emulator"] = HostProgram(code.code, [callee.code for callee in code.callees])

@@ -73,12 +73,12 @@ class Blocks:
     def is_tracked(self, view: View) -> bool:
         """Whether it may hold differentiated data."""
         number_types = {each for block in self.touching(view) for each in block.number_types}
-        if number_types - {_number_type(view)}:
+        if number_types and not any(_are_compatible(each, _number_type(view.dtype)) for each in number_types):
             raise Reinterpreted(f"{Reinterpreted.problem}\n\n{Reinterpreted.advice}")
-        return bool(number_types)
+        return bool(number_types) and view.has_floats
 
     def track(self, device: Device, view: View) -> None:
-        self.locate(device, view).number_types.add(_number_type(view))
+        self.locate(device, view).number_types.add(_number_type(view.dtype))
 
     def forget_tracking(self) -> None:
         for block in self._blocks:
@@ -137,6 +137,15 @@ def _shadow_of(device: Device, block: Block) -> View:
     return block.shadow
 
 
-def _number_type(view: View) -> np.dtype[Any]:
+def _number_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """A complex array may be viewed as a real one, and its shadow with it."""
-    return np.dtype(f"f{view.dtype.itemsize // 2}") if view.dtype.kind == "c" else view.dtype
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def _are_compatible(first: np.dtype[Any], second: np.dtype[Any]) -> bool:
+    """A record goes with its fields."""
+    return first == second or any(
+        _are_compatible(_number_type(record[name].base), other)
+        for record, other in ((first, second), (second, first))
+        for name in record.names or ()
+    )

@@ -25,6 +25,7 @@ from ..._driver.run import Run, is_float
 from ..._driver.tape.devices import DEVICE_MEMORY
 from ..._driver.tape.memory import FLOATS
 from ..._errors import IradError, refusal
+from ..._functions.captured import current_value
 from ..._tree.device_arrays import is_on_device
 from .._call import problem_of
 from .._device import downloaded, uploaded
@@ -54,30 +55,37 @@ def _portable_launch(run: Run, function: Any, configured: Any, *args: Any) -> No
 
 def _follow_launch(run: Run, configured: Any, given: Sequence[Any]) -> None:
     memory, kernel = memory_of(run), configured.dispatcher
-    args = [arg.value if isinstance(arg, ArgHint) else arg for arg in given]
     if kernel not in memory.frozen:
         memory.frozen[kernel] = _variables_of(kernel)
     variables = [value for value in memory.frozen[kernel] if _is_tracked(run, value)]
+    args = [arg.value if isinstance(arg, ArgHint) else arg for arg in given]
     is_empty = isinstance(configured, ForAll) and not configured.ntasks
-    if is_empty or not (variables or any(_concerns_tape(run, leaf) for leaf in _leaves_in(args))):
+    is_followed = not is_empty and bool(variables or any(_concerns_tape(run, leaf) for leaf in _leaves_in(args)))
+    changed_globals = memory.watch(list(filter(is_on_device, memory.frozen[kernel])), is_followed)
+    if not is_followed:
         configured(*given)
+        changed_globals()
         return
     try:
         step, on_host = _step_of(run, Configuration.of(configured), args)
     except IradError as error:
-        _launch_unfollowed(run, configured, given, variables, error)
+        _launch_unfollowed(run, configured, given, memory.frozen[kernel], error)
         return
-    plain = step.plain
     memory.tape.launch(step)
-    if variables:
-        problem = f"{kernel.__name__} reads differentiated data as a global or closure variable, which Numba freezes"
-        outputs = [plain.arrays[number] for number in plain.outputs]
-        memory.tape.block(outputs, refused(problem, "Pass it as an argument."))
+    changed = [view for array in changed_globals() if (view := device_view(run, array)).has_floats]
+    if variables or (changed and step.is_active):
+        problem = f"{kernel.__name__} has differentiated data in a global or closure variable, which Numba freezes"
+        outputs = [step.plain.arrays[number] for number in step.plain.outputs]
+        memory.tape.block(outputs + changed, refused(problem, "Pass it as an argument."))
+    _copy_back(run, step.plain, given, on_host)
+
+
+def _copy_back(run: Run, plain: PlainLaunch, given: Sequence[Any], on_host: dict[int, Any]) -> None:
     for number in plain.written:
         is_returned = not isinstance(given[plain.problem.leaves[number].path[0]], In)
         if number in on_host and is_returned and on_host[number].flags.writeable:
             before_host_write(run, host := on_host[number])
-            with memory.tape.on(handle_of(configured.stream)) as device:
+            with memory_of(run).tape.on(handle_of(plain.configuration.stream)) as device:
                 np.asarray(host)[...] = downloaded(device, plain.arrays[number])
             link_download(run, host, plain.arrays[number])
 
@@ -137,7 +145,7 @@ def _variables_of(kernel: Any) -> list[Any]:
     """The numbers and arrays that it and its callees name as globals or closure variables."""
     functions, found = [kernel.py_func], []
     for function in functions:
-        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+        cells = [current_value(function, name) for name in function.__code__.co_freevars]
         named = [*cells, *(function.__defaults__ or ()), *named_globals(function.__code__, function.__globals__)]
         for value in _leaves_in(named):
             if isinstance(value, (*FLOATS, np.ndarray)) or is_on_device(value):
