@@ -102,7 +102,9 @@ def _cuda_front_end(function: object) -> _front_ends.FrontEnd | None:
 @_LOADERS.append
 def _load_cuda() -> None:
     """A driver follows numba.cuda whether or not the program has imported irad.cuda."""
-    if "numba.cuda" in sys.modules and "irad.cuda" not in sys.modules and importlib.util.find_spec("numba_cuda"):
+    if "numba.cuda" not in sys.modules or "irad.cuda" in sys.modules or "numba.cuda.simulator_init" in sys.modules:
+        return
+    if importlib.util.find_spec("numba_cuda"):
         importlib.import_module(".cuda", __name__)
 
 
