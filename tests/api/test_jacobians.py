@@ -144,3 +144,10 @@ def test_a_dense_pattern_with_the_effects_of_one_call(mode, capsys):
     close(jacobian(spread, out="x", mode=mode, sparse=True)(x).toarray(), start.sum() * np.eye(100) + start[:, None])
     close(x, start * start.sum())
     assert capsys.readouterr().out == "once\n"
+
+
+def test_a_block_without_axes_is_a_numpy_scalar():
+    found = jacobian(lambda p, gain=2.0: gain * p["a"] * p["b"][0])({"a": np.float32(3), "b": [5.0, 1]})
+    assert found == {"a": 10, "b": [6, None]}
+    assert (found["a"].dtype, found["b"][0].dtype, found["a"].shape) == (np.float32, np.float64, ())
+    assert hessian(njit(lambda x: x**3))(x=2.0).T == 12

@@ -2,14 +2,16 @@
 
 from typing import Any
 
+import numpy as np
 from numba.core import cgutils, types
 from numba.np.arrayobj import _empty_nd_impl, populate_array
+from numba.np.numpy_support import as_dtype
 
 from ..._core.problem import Problem
 from ..._emit import markers
 from ..._emit.markers import I64
 from ..._tree.arrays import clear_array, fields_of, shape_of
-from ..._tree.leaves import Path, Typed, has_floats, holds, member_of, pack
+from ..._tree.leaves import Path, Typed, flatten_type, has_floats, holds, member_of, pack, parts_of
 from ..._tree.mapping import is_node, map_type, map_value
 from ..._tree.native import from_native
 from ..._tree.pooled.type import PooledType
@@ -85,6 +87,25 @@ def like_inputs(blocks: Any, inputs: Any) -> Any:
     height = _height(flatten_floats(inputs)[1])
     rows, outputs = flatten(blocks, is_leaf=lambda node: _height(flatten(node)[1]) <= height)
     return outputs.unflatten(from_native(row, inputs) for row in rows)
+
+
+def has_numbers(blocks_type: Any) -> bool:
+    """Whether some block has no axes."""
+    return (
+        any(map(has_numbers, parts_of(blocks_type))) if is_node(blocks_type) else isinstance(blocks_type, types.Number)
+    )
+
+
+def with_numpy_scalars(blocks: Any, blocks_type: Any) -> Any:
+    """Numba gives Python's own numbers, which have neither a shape nor a dtype."""
+    part_types, treedef = flatten_type(blocks_type)
+    leaves: list[Any] = []
+    for part, type in zip(treedef.flatten_up_to(blocks), part_types, strict=True):
+        dtype = as_dtype(type) if isinstance(type, types.Number) else None
+        leaves += [
+            np.array(leaf, dtype)[()] if isinstance(leaf, float | complex) else leaf for leaf in flatten(part)[0]
+        ]
+    return flatten(blocks)[1].unflatten(leaves)
 
 
 def _height(treedef: TreeDef) -> int:

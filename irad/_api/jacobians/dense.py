@@ -1,6 +1,5 @@
 """The dispatcher behind dense `jacobian` and `hessian`, which chooses the sweeps."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +9,7 @@ from numba.core import types
 
 from ..._capture.level import Level
 from ..._core.cache.files import caching_in
+from ..._core.call import Call
 from ..._core.derivative import CompiledDerivative
 from ..._core.dispatch import Specialization, Transformed
 from ..._core.guard import Guard
@@ -21,7 +21,7 @@ from ..._errors import IradError, MissingRuleError
 from ..._functions.watch import Watch, compilation
 from ..._tree.leaves import Typed
 from ..._tree.native import from_native
-from .blocks import like_inputs
+from .blocks import has_numbers, like_inputs, with_numpy_scalars
 from .by_size import MANY, MOST_COLUMNS, ROWS, SweepTable
 from .lanes import MOST_LANES
 from .layout import JacobianLayout
@@ -91,7 +91,20 @@ class DenseJacobian(_OverLinearization):
         self._methods: dict[tuple[Any, _Method], _ByMethod] = {}
         self._latest: dict[Types, _ByMethod] = {}
         self._is_called_from_python = False
+        self._types_with_numbers: dict[Types, Any] = {}
         super().__init__(subject.function, layout, options)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        blocks = super().__call__(*args, **keywords)
+        if not self._types_with_numbers:
+            return blocks
+        blocks_type = self._types_with_numbers.get(tuple(Call(self, args, keywords).types))
+        return blocks if blocks_type is None else with_numpy_scalars(blocks, blocks_type)
+
+    def add_overload(self, result: Any) -> None:
+        if has_numbers(result.signature.return_type):
+            self._types_with_numbers[tuple(result.signature.args)] = result.signature.return_type
+        super().add_overload(result)
 
     def __repr__(self) -> str:
         return self._describe("hessian" if self._layout.of_gradient else "jacobian", self._layout.as_tuple)
@@ -201,13 +214,15 @@ class DenseJacobian(_OverLinearization):
         finally:
             self._is_called_from_python = False
 
-    def _call_with_trees(self, args: Sequence[Any], native: Sequence[Any]) -> Any:
-        blocks = super()._call_with_trees(args, native)
-        if self.py_func.__code__.co_flags & inspect.CO_VARARGS:
-            fixed = self.py_func.__code__.co_argcount
-            args = *args[:fixed], tuple(args[fixed:])
-        inputs = [*args, *[None] * len(self._layout.captured)]
-        chosen = self._layout.chosen(inputs)
+    def _call_first(self, native: tuple[Any, ...], *args: Any) -> Any:
+        return self._with_lists(super()._call_first(native, *args), args)
+
+    def _call_like(self, layout: Any, native: Sequence[Any], *args: Any) -> Any:
+        return self._with_lists(super()._call_like(layout, native, *args), args)
+
+    def _with_lists(self, blocks: Any, args: Sequence[Any]) -> Any:
+        """A `result_model` cannot do this, since it does not know the structure of the outputs."""
+        chosen = self._layout.chosen([*args, *[None] * len(self._layout.captured)])
         return from_native(like_inputs(blocks, chosen), chosen if self._layout.of_gradient else None)
 
     def _forget(self) -> None:
