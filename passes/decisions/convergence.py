@@ -15,6 +15,7 @@ That is what the program does for nearby inputs, which do not meet the tolerance
 was an event and no tolerance, and the path stands. Any other loop, and one that cannot go on, is refused.
 """
 
+import math
 from dataclasses import dataclass, field
 
 from ..analysis.effects import touched
@@ -25,7 +26,7 @@ from ..ir.rewrite import Rewriter
 from ..ir.types import F64
 from ..ir.values import FALSE, TRUE, Value, const
 from .dependences import LoopScope
-from .gaps import NEGLIGIBLE, ROUNDING, Noise
+from .gaps import NEGLIGIBLE, ROUNDING, Gap, Noise
 from .probe import Probe
 from .refusals import IDLE_CONTROL, UNCONVERGED, Verdicts, refuse_if
 from .speculation import Speculation, agrees
@@ -90,10 +91,19 @@ class _Reading:
     def exceeds(self, *allowances: Term) -> Term:
         return all_of(self.is_met, self.derivative > largest(*allowances))
 
-    def is_wrong(self, test: Tolerance) -> Term:
-        """Whether the derivative has less than half the digits that the tolerance asks for."""
+    def allowance(self, test: Tolerance) -> Term:
         half_the_digits = call("sqrt", self.threshold * self.peak)
-        return self.exceeds(self.lag, half_the_digits, NEGLIGIBLE.of(test.gap.left) * self.peak)
+        return largest(self.lag, half_the_digits, NEGLIGIBLE.of(test.gap.left) * self.peak)
+
+    def is_wrong(self, test: Tolerance) -> Term:
+        return self.exceeds(self.allowance(test))
+
+    def for_outer(self, test: Tolerance, probe: Probe) -> Term:
+        """Marks the derivative as a gap of its own, for `check_settled`. The false result keeps the mark alive."""
+        builder = self.size.builder
+        size = test.gap.as_norm(Term(builder.resize(probe.gauge(builder, test.gap.left).value, F64), builder))
+        allowance = where(self.is_met, largest(_LAG * self.allowance(test), 1e-3 * self.peak), math.inf)
+        return call("settled", size, allowance) < 0
 
     def is_warm(self, widest: Cell) -> Term:
         """Whether a loop that no probe can follow has had next to nothing to do, and so cannot have converged one."""
@@ -140,9 +150,18 @@ def check_exit(test: Tolerance, scope: LoopScope, probe: Probe, verdicts: Verdic
     builder = rewriter.after(test.comparison.op)
     seen = _Reading.take(test, builder, probe, NEGLIGIBLE, peak, loop)
     raise_flag(doubt, seen.is_wrong(test))
+    if scope.dependences.program.request.traceable and test.form is not Form.EXACT:
+        raise_flag(doubt, seen.for_outer(test, probe))
     if _doubts_warm_start(scope, probe):
         raise_flag(doubt, seen.is_warm(started(rewriter.before(loop), _ZERO)))
     verdicts.refuse_if(get(rewriter.after(loop), doubt), loop, UNCONVERGED, test.comparison.location)
+
+
+def check_settled(mark: Op, gap: Gap, probe: Probe, verdicts: Verdicts) -> None:
+    """Each order converges after the one below: one step of Newton's method makes only the first right."""
+    builder = verdicts.rewriter.after(mark)
+    is_open = gap.derivative(builder, probe, NEGLIGIBLE) > reading(builder, mark.rest[0])
+    verdicts.refuse_if(is_open, mark, UNCONVERGED, mark.location)
 
 
 def check_guard(guard: Guard, probe: Probe, verdicts: Verdicts) -> None:

@@ -15,7 +15,7 @@ from .dependences import Dependences, LoopScope, defined_by
 from .magnitudes import Magnitude, differences_in
 from .probe import Probe, Route
 from .terms import reading
-from .twins import Twins
+from .twins import ProgramTwins
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def route_from_inputs(route: Route, targets: list[Value], dependences: Dependenc
     def feeding(starts: Iterable[Hashable]) -> set[Hashable]:
         return set(reverse_postorder(starts, varied_sources))
 
-    candidates = Twins(dependences, feeding(targets)).memories
+    candidates = ProgramTwins(dependences, feeding(targets)).memories
 
     def is_lost(node: Hashable) -> bool:
         op = node.op if isinstance(node, Var) else None
@@ -123,7 +123,7 @@ def route_from_inputs(route: Route, targets: list[Value], dependences: Dependenc
     reached = set(
         reverse_postorder(list[Hashable](targets), lambda node: [] if is_lost(node) else varied_sources(node))
     )
-    route.twins = Twins(dependences, reached)
+    route.twins = ProgramTwins(dependences, reached)
     route.followed = {node for node in reached if not is_lost(node)}
     lost = [node for node in reached - route.followed if isinstance(node, Var) and node.type.is_float]
     read = {memory for value in lost if value.op for memory in touched(value.op)}

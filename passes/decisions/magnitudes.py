@@ -16,6 +16,7 @@ from .dependences import Dependences, moved_from
 
 _CONSTANT = 0.0
 """The degree of what has no derivative, such as the start of a sum."""
+_LARGEST_OFFSET = 1e-2
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,8 @@ class _Finder:
     def _of_value(self, value: Value) -> float | None:
         if value in self.dependences.carried:
             _, variable = self.dependences.carried[value]
-            return self._of_all([variable.following, variable.initial])
+            is_offset = definition(variable.following, "fadd") and not self._may_add(variable.initial)
+            return None if is_offset else self._of_all([variable.following, variable.initial])
         op = value.op if isinstance(value, Var) else None
         if op is None:
             return None
@@ -100,7 +102,12 @@ class _Finder:
             return self._of_all(moved)
         if op.opcode == "load":
             return self._of_all(touched(op))
-        if op.opcode in ("fadd", "fpext", "fptrunc"):
+        if op.opcode == "fadd":
+            products = [term for arg in op.args if (term := self._inner_product_term(arg))]
+            for term in products:
+                self.degrees[term.result] = self._measure(term.left) + self._measure(term.right)
+            return self._of_all(op.args) if all(map(self._may_add, op.args)) else None
+        if op.opcode in ("fpext", "fptrunc"):
             return self._of_all(op.args)
         if op.opcode == "fdiv":
             return self.degree(op.left) or None
@@ -108,9 +115,25 @@ class _Finder:
             return self._of_product(op)
         return self._of_function(op) if op.opcode == "math" else None
 
+    def _may_add(self, term: Value) -> bool:
+        """Not a constant that could cancel the rest, as that of `x * x - 2` does."""
+        if (literal := number_of(term)) is not None:
+            return 0 <= literal <= _LARGEST_OFFSET
+        op = definition(term, "fneg", "fsub", "fadd", "fmul", "fdiv", "sitofp")
+        is_square = op is not None and op.opcode == "fmul" and op.left is op.right
+        is_argument = isinstance(term, Var) and term.op is None and term not in self.dependences.carried
+        return term in self.dependences.varied or is_square or not (op or is_argument)
+
+    def _inner_product_term(self, value: Value) -> Op | None:
+        """As of `r @ z`, for a residual and its preconditioned form."""
+        op = definition(value, "fmul")
+        factors = op.args if op and op.left is not op.right else []
+        is_term = all(definition(each, "load") and each in self.dependences.varied for each in factors)
+        return op if factors and is_term else None
+
     def _measure(self, value: Value) -> float:
-        """The degree of its absolute value."""
-        if degree := self.degree(value):
+        """The degree of its absolute value. A sum under it may cancel, whatever its terms are."""
+        if definition(value, "math") and (degree := self.degree(value)):
             return degree
         self.leaves[value] = None
         return 1.0
@@ -118,12 +141,7 @@ class _Finder:
     def _of_product(self, op: Op) -> float | None:
         if op.left is op.right:
             return 2 * self._measure(op.left)
-        if degree := self.degree(op.left) or self.degree(op.right):
-            return degree
-        # As in `r @ z`, for a residual and its preconditioned form.
-        if all(definition(arg, "load") and arg in self.dependences.varied for arg in op.args):
-            return self._measure(op.left) + self._measure(op.right)
-        return None
+        return self.degree(op.left) or self.degree(op.right) or None
 
     def _of_function(self, op: Op) -> float | None:
         if op.function in ("fabs", "hypot"):

@@ -12,10 +12,12 @@ ahead of the loop is flattened, so that all its comparisons are in scope there.
 """
 
 from ..analysis.effects import touched
+from ..ir.locations import NamedLocation
 from ..ir.memory import Memory
-from ..ir.operations import PURE
-from ..ir.ops import Op, definition
+from ..ir.operations import LOOPS, PURE
+from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import Rewriter
+from ..ir.values import integer_of
 from ..scalar.simplify import may_run_early
 from .dependences import LoopScope, moved_from
 from .speculation import Speculation
@@ -76,3 +78,13 @@ def _promote(ops: list[Op], loop: Op, rewriter: Rewriter) -> None:
             rewriter.before(op).set(cell, op.value)
             rewriter.erase(op)
     after.store(after.get(cell), model.address, alignment=model.alignment)
+
+
+def keep_rolled(body: Region) -> None:
+    """An outer derivative runs LLVM again, which would unroll a short search that only it depends on."""
+    for loop in (op for op in body.walk() if op.opcode in LOOPS):
+        inside = loop.body.walk()
+        decides = any(op.opcode == "fcmp" and isinstance(op.location, NamedLocation) for op in inside)
+        may_unroll = loop.opcode == "while" or integer_of(loop.count) is not None
+        if decides and may_unroll and all(op.opcode != "store" for op in inside):
+            loop.is_cold = True

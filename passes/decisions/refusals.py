@@ -44,8 +44,9 @@ RADIUS = Reason(
 OUT_OF_ROOM = Reason(
     "there is no memory left for checking that a loop's derivative has converged", _PATH, is_fatal=True
 )
+FAILED_AT_ANSWER = Reason("the function of a search fails here, at the search's answer", _SOLVER, is_fatal=True)
 GENERAL_SIDE = Reason(
-    "this short cut needs the derivative of its general side, which raises an error here",
+    "this short cut needs the derivative of its general side, which fails here or has another shape",
     f"Leave out the short cut, or keep the general side from failing. {_PATH}",
     is_fatal=True,
 )

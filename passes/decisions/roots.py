@@ -22,7 +22,7 @@ from ..program import Program
 from ..scalar.dead_code import remove_dead_code
 from .dependences import LoopScope, defined_by
 from .probe import Probe, Route
-from .refusals import SEARCH, refuse_if
+from .refusals import FAILED_AT_ANSWER, SEARCH, refuse_if
 from .searches import Evaluation, Search
 from .speculation import Speculation
 from .terms import (
@@ -38,6 +38,7 @@ from .terms import (
     smallest,
     stopped,
 )
+from .twins import Temporaries
 
 _HIGHEST_ORDER = 4
 _COARSEST = 0.02
@@ -55,11 +56,12 @@ class Equation:
     @classmethod
     def of(cls, search: Search) -> "Equation | None":
         scope = search.scope
-        if not search.evaluations or not Speculation([scope.loop], scope.dependences).works_on_numbers():
+        speculation = Speculation([scope.loop], scope.dependences)
+        if not search.evaluations or not speculation.hands_on_numbers():
             return None
         evaluation = search.evaluations[0]
         answers = _answers(search, evaluation)
-        function = _extract(evaluation, scope)
+        function = _whole_iteration(evaluation, scope) if speculation.calls else _extract(evaluation, scope)
         return None if function is None or answers is None else cls(search, evaluation, function, answers)
 
     @property
@@ -126,10 +128,38 @@ def _extract(evaluation: Evaluation, scope: LoopScope) -> Region | None:
     return function if is_closed and function.yields[0].type is point.type else None
 
 
+def _whole_iteration(evaluation: Evaluation, scope: LoopScope) -> Region | None:
+    """For a function that makes temporary arrays, whose stores and releases no value leads to."""
+    body, point = scope.loop.body, evaluation.point
+    speculation = Speculation(body.ops, scope.dependences)
+    in_scope = {*body.params, *(result for op in body.ops for result in op.results)}
+    sides = [evaluation.left, evaluation.right]
+    if not evaluation.is_root or any(each in scope.inside and each not in in_scope for each in (point, *sides)):
+        return None
+    if not Temporaries.suffice(speculation) or evaluation.left.type is not point.type:
+        return None
+    first = Builder([])
+    copies: dict[Value, Value] = {body.params[0]: i64(0)}
+    for variable in scope.loop.carried():
+        is_float = variable.initial.type.is_float
+        copies[variable.param] = stopped(first, variable.initial) if is_float else variable.initial
+
+    def on_error(exit: Op, builder: Builder) -> None:
+        refuse_if(scope.dependences.program, Term(exit.condition, builder), FAILED_AT_ANSWER, exit.location)
+
+    function = speculation.copy(copies, Cell(FALSE), on_error=on_error)
+    function.ops[:0] = first.ops
+    function.yields = [Builder(function.ops).value("fsub", [copies.get(side, side) for side in sides])]
+    function.params = [Var(point.type)]
+    substitute(function, {copies[point]: function.params[0]})
+    return function
+
+
 def _derivative(function: Region, program: Program) -> Region:
     copy = clone_region(function, {})
     (point,), (value,) = copy.params, copy.yields
-    probe = Probe(program, Route(followed={*defined_by(copy.walk())}), given={point: const(point.type, 1)})
+    route = Route(followed={*defined_by(copy.walk())}, twins=Temporaries(copy, program))
+    probe = Probe(program, route, given={point: const(point.type, 1)})
     probe.write(copy)
     copy.yields = [probe.tangent(value)]
     remove_dead_code(copy)

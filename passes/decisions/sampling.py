@@ -91,9 +91,17 @@ class Setting:
 
 
 class Sample:
-    """The program's values where a gap is `offset`, on the way to the setting's site."""
+    """The program's values on the way to the setting's site, where a gap is `offset` or some arrays are shifted."""
 
-    def __init__(self, setting: Setting, gap: Gap, offset: float, given: dict[Value, Any] | None = None) -> None:
+    def __init__(
+        self,
+        setting: Setting,
+        gap: Gap | None = None,
+        offset: float = 0.0,
+        given: dict[Value, Any] | None = None,
+        shifts: dict[Memory, float] | None = None,
+    ) -> None:
+        self.shifts = shifts or {}
         self.setting = setting
         self.dependences = setting.dependences
         self.values: dict[Value, Any] = dict(given or {})
@@ -101,18 +109,22 @@ class Sample:
         self.scaled: dict[Memory, float] = {}
         self.depth = 0
         self.values |= {op.condition: arm is op.body for op, arm in setting.around if op.opcode == "if"}
-        fixed = dict(self.values)
+        if gap:
+            fixed = dict(self.values)
+            self._open(gap, offset)
+            self.values |= fixed
+
+    def _open(self, gap: Gap, offset: float) -> None:
         if gap.magnitude:
             for leaf in gap.magnitude.leaves:
                 if load := definition(leaf, "load"):
                     self.scaled |= dict.fromkeys(touched(load), offset)
                 else:
-                    self._solve(leaf, offset * setting.draw(leaf))
+                    self._solve(leaf, offset * self.setting.draw(leaf))
         elif gap.left in self.dependences.varied:
             self._solve(gap.left, self(gap.right) + offset)
         else:
             self._solve(gap.right, self(gap.left) - offset)
-        self.values |= fixed
 
     def _solve(self, value: Value, wanted: float) -> None:
         """Chooses the unknowns behind `value`, as far as that is easy, so that other uses of them fit."""
@@ -220,7 +232,7 @@ class Sample:
             return float(self(op.value))
         if op.function == "inversepower":
             return float(self(op.rest[0]) ** self(op.rest[1]))
-        if op.function == "stop":
+        if op.function in ("stop", "settled"):
             return float(self(op.value))
         function = _FUNCTIONS.get(op.function) or getattr(math, op.function, None)
         return float(function(*map(self, op.args)) if function else self._unknown(op.result))
@@ -240,6 +252,8 @@ class Sample:
         if address in self.contents:
             return self.contents[address]
         for memory in memories:
+            if memory in self.shifts:
+                return float(self.setting.draw(address) + self.shifts[memory])
             if memory in self.scaled:
                 return float(self.scaled[memory] * self.setting.draw(address))
             writers = self.dependences.writers[memory]

@@ -3,18 +3,21 @@
 from dataclasses import dataclass, field
 
 from ..interface import Report
+from ..ir.locations import NamedLocation
 from ..ir.operations import LOOPS
 from ..ir.ops import Location, Op
 from ..ir.rewrite import Rewriter
 from ..program import Program
 from ..scalar.promote import promote
 from ..scalar.simplify import simplify
-from .convergence import STEP_NOISE, Continuation, check_exit, check_guard, check_step
+from .convergence import STEP_NOISE, Continuation, check_exit, check_guard, check_settled, check_step
 from .dependences import Dependences, LoopScope
 from .gaps import NEGLIGIBLE, ROUNDING, Gap, add_gap, route_from_inputs, route_through_loop
 from .kinks import Kinks, unfold_squares
+from .magnitudes import magnitude_of
 from .narrowing import check_search, gaps_of
-from .normal_form import flatten_guard, promote_entries
+from .newton import follows_newton_step
+from .normal_form import flatten_guard, keep_rolled, promote_entries
 from .probe import Probe, Route
 from .recursion import Halving, recursive_decisions
 from .refusals import RADIUS, SPECIAL_CASE, Verdicts
@@ -34,8 +37,14 @@ _CHECKED = "a tolerance: it is refused if the derivative has not met it"
 
 
 def settle_decisions(program: Program, report: Report) -> None:
-    if not program.request.follow_path and any(_may_decide(op, program) for op in program.walk()):
+    if program.request.follow_path:
+        for op in program.walk():  # so that no outer derivative takes them for decisions either
+            if isinstance(line := op.location, NamedLocation):
+                op.location = Location(line.file, line.line, line.function, line.caller)
+    elif any(_may_decide(op, program) for op in program.walk()):
         _Settler(program, report).run()
+        for function in program.functions if program.request.traceable else ():
+            keep_rolled(function.body)
 
 
 def _may_decide(op: Op, program: Program) -> bool:
@@ -128,7 +137,10 @@ class _Settler:
             if loop in self.mended:
                 solver = _Solver(scope, None, [], [])
             else:
-                solver = _Solver(scope, search_in(scope), exit_tests(scope), step_tests(scope))
+                tests = exit_tests(scope)
+                if not self.program.request.traceable:
+                    tests = [each for each in tests if not follows_newton_step(each, scope)]
+                solver = _Solver(scope, search_in(scope), tests, step_tests(scope))
             if solver.search and not solver.search.hands_on_points:
                 continue
             if solver.tests or loop in self.mended:
@@ -187,6 +199,9 @@ class _Settler:
         gaps += [(gap, ROUNDING) for _, gap in (*searched, *radii)] + [(case.equality.gap, ROUNDING) for case in cases]
         recursive = [each for function in self.program.functions for each in recursive_decisions(function, dependences)]
         gaps += [(each.gap, NEGLIGIBLE) for each in recursive]
+        marks = [op for op in self.program.walk() if op.opcode == "math" and op.function == "settled"]
+        inner = {op: Gap.size_of(op.value, magnitude_of(op.value, dependences)) for op in marks}
+        gaps += [(gap, None) for gap in inner.values()]
         if not gaps:
             return
         route = Route()
@@ -209,6 +224,8 @@ class _Settler:
                     _check_case(case, probe, verdicts)
                 for decision in (each for each in recursive if each.comparison.op in here):
                     decision.check(probe, verdicts)
+                for mark in (each for each in inner if each in here):
+                    check_settled(mark, inner[mark], probe, verdicts)
                 for op, gap in (each for each in radii if each[0] in here):
                     _check_radius(op, gap, probe, verdicts)
         for test in (*tolerances, *steps):

@@ -17,6 +17,7 @@ from ..ir.rewrite import Rewriter
 from ..ir.values import FALSE, Value, is_undef
 from .dependences import Dependences
 from .gaps import ROUNDING
+from .new_arrays import NewArray
 from .refusals import GENERAL_SIDE, refuse_if
 from .special_cases import SpecialCase
 from .speculation import Speculation, agrees
@@ -27,13 +28,18 @@ def can_follow(case: SpecialCase, dependences: Dependences) -> bool:
     if not case.is_short_cut or case.branch.opcode == "select":
         return case.is_short_cut
     special, general = (Speculation(side.ops, dependences) for side in case.sides)
-    arrays = (result for result in case.branch.results if result.type.is_pointer)
-    if not general.is_possible() or any(dependences.points_to(array) & general.own for array in arrays):
+    if not general.is_possible():
+        return False
+    if _makes_array(case, general) and not NewArray.of(case.branch, *case.sides, dependences):
         return False
     if general.stores and dependences.program.request.runtime.error_at is None:  # in a kernel, they could race
         return False
     rereads = (op for op in general.stores if not general.read.isdisjoint(touched(op)))
     return special.written.isdisjoint(general.read) and all(map(_is_update, rereads))
+
+
+def _makes_array(case: SpecialCase, general: Speculation) -> bool:
+    return any(general.dependences.points_to(value) & general.own for value in case.sides[1].yields)
 
 
 def _is_update(store: Op) -> bool:
@@ -71,7 +77,13 @@ def follow(case: SpecialCase, dependences: Dependences) -> None:
     def on_error(exit: Op, inner: Builder) -> None:
         refuse_if(dependences.program, Term(exit.condition, inner), GENERAL_SIDE, builder.location)
 
-    builder.ops += Speculation(general_side.ops, dependences).copy(copies, abandoned, on_store, on_error).ops
+    speculation = Speculation(general_side.ops, dependences)
+    array = NewArray.of(branch, *case.sides, dependences) if _makes_array(case, speculation) else None
+    builder.ops += speculation.copy(copies, abandoned, on_store, on_error).ops
+    if array:
+        yields = [copies.get(value, value) for value in general_side.yields]
+        applies = is_valid(builder)
+        array.hand_on(builder, special_side, yields, lambda old, new: _merged(builder, old, new, applies), dependences)
     for place, result in enumerate(branch.results):
         value, other = special_side.yields[place], general_side.yields[place]
         if result.type.is_float and result in dependences.useful and not (is_undef(value) or is_undef(other)):

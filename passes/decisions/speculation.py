@@ -55,10 +55,15 @@ class Speculation:
         return len(self.inside) <= _MOST_OPERATIONS and all(map(self._allows, self.inside))
 
     def works_on_numbers(self) -> bool:
-        """Whether nothing that has a derivative passes through memory that it writes."""
+        return not self.calls and self.hands_on_numbers()
+
+    def hands_on_numbers(self) -> bool:
+        """Whether nothing that has a derivative passes through memory that it writes, other than its own."""
         dependences = self.dependences
         matters = any(memory in dependences.varied and memory in dependences.useful for memory in self.written)
-        return self.is_possible() and not self.calls and not matters and self.written.isdisjoint(self.read)
+        results = (result for op in self.ops for result in op.results)
+        keeps_arrays = any(dependences.points_to(result) & self.own for result in results)
+        return self.is_possible() and not keeps_arrays and not matters and self.written.isdisjoint(self.read)
 
     def _allows(self, op: Op) -> bool:
         if op.opcode == "load":

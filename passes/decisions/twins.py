@@ -15,12 +15,14 @@ from ..calculus.formula import Term, call, where
 from ..interface import Effect, Role
 from ..ir.builder import Builder
 from ..ir.memory import Memory, Origin
-from ..ir.ops import Declaration, Op, Var, definition
+from ..ir.ops import Declaration, Op, Region, Var, definition
 from ..ir.rewrite import Rewriter
 from ..ir.types import F64, I8, I64, PTR, Type
 from ..ir.values import NULL, Const, Value, const, i64, zero
-from .dependences import Dependences
+from ..program import Program
+from .dependences import Dependences, defined_by
 from .refusals import OUT_OF_ROOM, refuse_if
+from .speculation import Speculation
 from .terms import stopped
 
 _DERIVED = ("offset", "data", "pun", "field")
@@ -38,9 +40,84 @@ def seed_for(builder: Builder, value: Value, salt: Value, unit: Term | None = No
 
 
 class Twins:
+    """Those of `memories`, to which the pointers in `demanded` lead."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.memories: set[Memory] = set()
+        self.demanded: set[Value] = set()
+        self.pointers: dict[Value, Value] = {}
+
+    def __contains__(self, access: Op) -> bool:
+        return not self.memories.isdisjoint(touched(access))
+
+    def of(self, pointer: Value) -> Value:
+        return self.pointers.get(pointer, NULL)
+
+    def mirror(self, op: Op, rewriter: Rewriter) -> None:
+        """Writes what `op` does to pointers and their references again, for their twins."""
+        handle = self._counted_by(op)
+        if handle is not None and handle in self.pointers:
+            rewriter.after(op).call(op.callee or self.program.request.runtime.release, [self.of(handle)])
+        elif not op.results or op.result not in self.demanded:
+            return
+        elif op.opcode in (*_DERIVED, "select", "freeze", "alloca"):
+            twin = op.copy([self.of(arg) if arg.type.is_pointer else arg for arg in op.args])
+            rewriter.after(op).ops.append(twin)
+            self.pointers[op.result] = twin.result
+        elif self._is_made(op):
+            builder = rewriter.after(op)
+            builder.ops.append(twin := op.copy(op.args))
+            with builder.inside(builder.branch(builder.compare("eq", twin.result, NULL)).body):
+                self._refuse_for_room(builder, builder.compare("ne", op.result, NULL))  # else the program raises
+            self.pointers[op.result] = twin.result
+
+    def _counted_by(self, op: Op) -> Value | None:
+        """The handle to which `op` adds a reference, or one that it gives up."""
+        is_bookkeeping = op.callee in self.program.request.runtime.bookkeeping and not op.results
+        is_counting = counts_references(op, self.program) or (is_bookkeeping and len(op.arguments) == 1)
+        return op.arguments[0] if is_counting else None
+
+    def _is_made(self, op: Op) -> bool:
+        return op.callee in self.program.request.runtime.plain_allocators
+
+    def _refuse_for_room(self, builder: Builder, condition: Value) -> None:
+        refuse_if(self.program, Term(condition, builder), OUT_OF_ROOM, builder.location)
+
+
+class Temporaries(Twins):
+    """Those of the arrays that a copied piece of code makes and frees itself."""
+
+    def __init__(self, region: Region, program: Program) -> None:
+        super().__init__(program)
+        ops = region.walk()
+        self.memories = {memory for op in ops for memory in touched(op) if memory.origin is Origin.HEAP}
+        self.memories &= {memory for op in ops if op.opcode in ("store", "fill") for memory in touched(op)}
+        self.demanded = {value for value in defined_by(ops) if value.type.is_pointer} if self.memories else set()
+        self.demanded -= {op.result for op in ops if op.opcode in _DERIVED and not self._may_be_made(op.base)}
+
+    def _may_be_made(self, pointer: Value) -> bool:
+        base = base_of(pointer)
+        return base in self.demanded and definition(base, "load") is None
+
+    @staticmethod
+    def suffice(speculation: Speculation) -> bool:
+        """Whether its calls only make arrays and compute what has no derivative, as BLAS does for a traced product."""
+        program = speculation.program
+        for op in speculation.calls:
+            external = program.external(op)
+            is_inert = external is not None and external.effect is Effect.INERT
+            if not is_inert and op.callee not in program.request.runtime.plain_allocators:
+                return False
+        accesses = [touched(op) for op in speculation.inside if touched(op) & speculation.own]
+        stores = [op for op in speculation.inside if op.opcode == "store" and isinstance(op.value, Var)]
+        return all(each <= speculation.own for each in accesses) and not any(op.value.type.is_pointer for op in stores)
+
+
+class ProgramTwins(Twins):
     def __init__(self, dependences: Dependences, wanted: Iterable[Hashable]) -> None:
+        super().__init__(dependences.program)
         self.dependences = dependences
-        self.program = dependences.program
         self.points_to = dependences.points_to
         self.ops = self.program.walk()
         self.views = {op.base: op for op in self.program.root.body.ops if op.opcode == "view"}
@@ -50,10 +127,6 @@ class Twins:
                 self.sources.setdefault(target, []).append(source)
         self.memories = self._choose({node for node in wanted if isinstance(node, Memory)})
         self.demanded = self._behind(pointer for op in self.ops for pointer in self._needs(op, self.memories))
-        self.pointers: dict[Value, Value] = {}
-
-    def __contains__(self, access: Op) -> bool:
-        return not self.memories.isdisjoint(touched(access))
 
     def _choose(self, wanted: set[Memory]) -> set[Memory]:
         """Memories that share an access have twins all together or not at all."""
@@ -106,12 +179,9 @@ class Twins:
         return [handle] if handle is not None and not memories.isdisjoint(self.points_to(handle)) else []
 
     def _counted_by(self, op: Op) -> Value | None:
-        """The handle to which `op` adds a reference, or one that it gives up or hands to the caller."""
-        is_bookkeeping = op.callee in self.program.request.runtime.bookkeeping and not op.results
-        if counts_references(op, self.program) or (is_bookkeeping and len(op.arguments) == 1):
-            return op.arguments[0]
+        """One that the root hands to its caller counts as given up."""
         if op.opcode != "store" or not op.value.type.is_pointer or not self._is_returned(op):
-            return None
+            return super()._counted_by(op)
         return None if self._is_data(op.value) else op.value
 
     def _is_data(self, pointer: Value) -> bool:
@@ -127,31 +197,14 @@ class Twins:
 
         return {each for each in reverse_postorder(pointers, sources) if not isinstance(each, Const)}
 
-    def of(self, pointer: Value) -> Value:
-        return self.pointers.get(pointer, NULL)
+    def _is_made(self, op: Op) -> bool:
+        return self._allocates(op) and not self.memories.isdisjoint(self.points_to(op.result))
 
     def mirror(self, op: Op, rewriter: Rewriter) -> None:
-        """Writes what `op` does to pointers and their references again, for their twins."""
-        runtime = self.program.request.runtime
-        if (handle := self._counted_by(op)) in self.pointers and handle is not None:
-            rewriter.after(op).call(op.callee or runtime.release, [self.of(handle)])
-        elif op.opcode == "view" and op.base in self.demanded and self.views.get(op.base) is op:
+        if op.opcode == "view" and op.base in self.demanded and self.views.get(op.base) is op:
             self.pointers[op.base] = self._for_argument(op, rewriter.after(op))
-        elif not op.results or op.result not in self.demanded:
-            return
-        elif op.opcode in (*_DERIVED, "select", "freeze", "alloca"):
-            twin = op.copy([self.of(arg) if arg.type.is_pointer else arg for arg in op.args])
-            rewriter.after(op).ops.append(twin)
-            self.pointers[op.result] = twin.result
-        elif self._allocates(op) and not self.memories.isdisjoint(self.points_to(op.result)):
-            builder = rewriter.after(op)
-            builder.ops.append(twin := op.copy(op.args))
-            with builder.inside(builder.branch(builder.compare("eq", twin.result, NULL)).body):
-                self._refuse_for_room(builder, builder.compare("ne", op.result, NULL))  # else the program raises
-            self.pointers[op.result] = twin.result
-
-    def _refuse_for_room(self, builder: Builder, condition: Value) -> None:
-        refuse_if(self.program, Term(condition, builder), OUT_OF_ROOM, builder.location)
+        else:
+            super().mirror(op, rewriter)
 
     def _for_argument(self, view: Op, builder: Builder) -> Value:
         runtime, module = self.program.request.runtime, self.program.module

@@ -10,15 +10,19 @@ _NAMED = re.compile(r"at\.([0-9a-f]+)\.(\d+)\.([0-9a-f]+)\.")
 _FIELD = re.compile(r'(\w+): ("[^"]*"|[!\w]+)')
 
 
+class NamedLocation(Location):
+    """The line of a comparison in the source, which its name carries through LLVM and on to outer derivatives."""
+
+
 def name_for(location: Location, suffix: str) -> str:
     """A name for a value that tells its line. LLVM keeps names, but drops the line of what it moves out of a loop."""
     return f"at.{os.fsencode(location.file).hex()}.{location.line}.{location.function.encode().hex()}.{suffix}"
 
 
-def location_in(name: str) -> Location | None:
+def location_in(name: str) -> NamedLocation | None:
     if not (match := _NAMED.match(name)):
         return None
-    return Location(os.fsdecode(bytes.fromhex(match[1])), int(match[2]), bytes.fromhex(match[3]).decode())
+    return NamedLocation(os.fsdecode(bytes.fromhex(match[1])), int(match[2]), bytes.fromhex(match[3]).decode())
 
 
 class Locations:

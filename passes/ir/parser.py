@@ -237,12 +237,12 @@ class _GraphParser:
                 tokens.name("!")
         if tokens.peek():
             raise tokens.error("the end of the instruction")
-        named = location_in(target or "")
-        if named and (line is None or (line.line, line.function) != (named.line, named.function)):
-            line = replace(named, caller=line)
         if line is None:
             self.without_line.add(op)
         op.location = self.location = line or self.location  # an instruction that lost its line takes its neighbour's
+        if named := location_in(target or ""):
+            is_kept = line is not None and (line.line, line.function) == (named.line, named.function)
+            op.location = replace(named, caller=line.caller if line and is_kept else line)
         if target is not None:
             if not op.results:
                 raise tokens.error("an instruction with a result")

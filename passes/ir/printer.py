@@ -2,6 +2,7 @@
 
 from itertools import zip_longest
 
+from .locations import NamedLocation, name_for
 from .operations import CASTS, FLOAT_ARITHMETIC, INT_ARITHMETIC
 from .ops import Block, Function, Graph, Module, Op, Region
 from .types import VOID, Type
@@ -21,6 +22,9 @@ def print_module(module: Module) -> str:
 
 def print_graph(graph: Graph) -> str:
     names = _Names()
+    for number, op in enumerate(graph.walk()):
+        if isinstance(op.location, NamedLocation) and op.results and (op.callee or "").startswith("irad."):
+            names.given[op.result] = "%" + name_for(op.location, str(number))
     params = ", ".join(map(names.typed, graph.params))
     lines = [_join("define", graph.linkage, f"{graph.result} @{quote(graph.name)}({params})", graph.attributes, "{")]
     for block in graph.blocks:
@@ -40,11 +44,12 @@ def print_function(function: Function) -> str:
 class _Names:
     def __init__(self) -> None:
         self._numbers: dict[object, int] = {}
+        self.given: dict[Value, str] = {}
 
     def __call__(self, value: Value) -> str:
         if isinstance(value, Const):
             return value.text
-        return f"%v{self._numbers.setdefault(value, len(self._numbers))}"
+        return self.given.get(value) or f"%v{self._numbers.setdefault(value, len(self._numbers))}"
 
     def typed(self, value: Value) -> str:
         return f"{value.type} {self(value)}"

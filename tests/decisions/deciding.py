@@ -223,6 +223,18 @@ def median_by_bisection(x):
     return low
 
 
+@njit
+def halve(a, low, high):
+    middle = (low + high) / 2
+    if high - low < 1e-12:
+        return middle
+    return halve(a, middle, high) if cubic(middle, a) < 0 else halve(a, low, middle)
+
+
+def recursive_root(a):
+    return halve(a, 0.0, 4.0)
+
+
 def yield_of(price, payments):
     low, high = 0.0, 1.0
     times = np.arange(1.0, payments.size + 1)

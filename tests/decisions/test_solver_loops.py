@@ -69,6 +69,42 @@ def test_an_iteration_on_an_entry_of_an_array():
     close(irad.grad(cube_roots)(a), slope_of_cube_root(a))
 
 
+def test_a_search_whose_function_makes_arrays():
+    both, payments, times = irad.value_and_grad(deciding.yield_of), np.array([5.0, 5.0, 105.0]), np.arange(1, 4)
+    rate, slope = both(90.0, payments)
+    close(slope, -1 / np.sum(times * payments * np.exp(-rate * times)), 1e-9)
+    assert not leaks(lambda: both(90.0, payments))
+
+
+def test_newtons_step_on_arrays_is_right_from_the_answer():
+    def anomalies(eccentricity, means):
+        angles = means.copy()
+        for _ in range(20):
+            step = (angles - eccentricity * np.sin(angles) - means) / (1 - eccentricity * np.cos(angles))
+            angles -= step
+            if np.abs(step).max() < 1e-12:
+                break
+        return angles.sum()
+
+    close(irad.grad(anomalies)(0.0, RIGHT_SIDE), np.sin(RIGHT_SIDE).sum())
+
+
+def test_a_decision_that_only_the_outer_derivative_depends_on():
+    bisect = njit(deciding.short_bisect)
+    along_b = irad.grad(lambda a, b: b * b * bisect(a), wrt=1)
+    close(irad.grad(along_b)(8.0, 3.0), 6 / 12, 1e-6)
+
+
+def test_a_square_less_a_constant_is_a_residual():
+    def inverse_root(a):
+        x = 0.5
+        while abs(a * (x * x) - 1) > 1e-14:
+            x *= 1.5 - 0.5 * a * x * x
+        return x
+
+    close([irad.grad(inverse_root)(a) for a in (2.0, 4.0)], [-(2**-2.5), -1 / 16])
+
+
 def test_a_third_derivative():
     close(irad.grad(irad.grad(irad.grad(deciding.bisect)))(8.0), 10 / 27 * 8 ** (-8 / 3), 1e-9)
 
@@ -144,12 +180,31 @@ def test_a_krylov_method_that_ends_early_is_refused_in_every_mode():
     [
         (deciding.simplex_search, (np.array([0.3, 0.6]),), "trial - target"),
         (deciding.median_by_bisection, (np.array([0.3, 2.6, 1.1]),), "value < middle"),
-        (deciding.yield_of, (90.0, np.array([5.0, 5.0, 105.0])), "> price"),
+        (deciding.recursive_root, (2.0,), "cubic.middle, a. < 0"),
     ],
 )
 def test_other_searches_are_refused(search, args, line):
     with refused("narrows a search", line):
         irad.grad(search)(*args)
+
+
+def test_one_newton_step_on_arrays_is_refused_only_for_a_second_derivative():
+    def cube_roots(a, x):
+        for _ in range(50):
+            worst = 0.0
+            for i in range(x.size):
+                worst = max(worst, abs(x[i] ** 3 - a))
+            if worst < 1e-12:
+                break
+            for i in range(x.size):
+                x[i] -= (x[i] ** 3 - a) / (3 * x[i] ** 2)
+        return x[0]
+
+    second = irad.hvp(cube_roots)
+    close(irad.grad(cube_roots)(8.0, np.full(2, 2 + 1e-9)), 1 / 12, 1e-8)
+    close(second(8.0, 1.0, np.ones(2)), -2 / 9 * 8 ** (-5 / 3), 1e-8)
+    with refused("has not converged", "worst < 1e-12"):
+        second(8.0, 1.0, np.full(2, 2 + 1e-9))
 
 
 def test_step_control_is_refused_only_at_rest():

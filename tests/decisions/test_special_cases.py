@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 import pytest
-from support import close, refused
+from numba import njit
+from support import close, leaks, refused
 
 import irad
 
@@ -72,6 +73,23 @@ def test_a_zero_weight_still_masks_bad_data_and_the_end_of_a_table():
     assert [gradient(x, np.array([1.0, 4.0, 9.0])) for x in (1.0, 2.0)] == [5, 0]
     value, slopes = irad.value_and_grad(skips_terms)(WEIGHTS, np.where(ROWS == 1, np.nan, ROWS))
     assert (value, list(slopes)) == (14, [0, 7, 11])
+
+
+@pytest.mark.parametrize("special", ["y", "y.copy()"])
+def test_a_short_cut_that_returns_an_array(special):
+    @njit
+    def same(a, x, y):
+        return y if a == 0 else y + a * x
+
+    @njit
+    def copy(a, x, y):
+        return y.copy() if a == 0 else y + a * x
+
+    step = same if special == "y" else copy
+    both = irad.value_and_grad(lambda a, x, y: (step(a, x, y + 1) ** 2).sum(), wrt=(0, 2))
+    value, (along_a, along_y) = both(0.0, ROWS[0], ROWS[1])
+    assert (value, along_a, list(along_y)) == (41, 28, [8, 10])
+    assert not leaks(lambda: both(0.0, ROWS[0], ROWS[1]))
 
 
 def test_short_cuts_of_powers():

@@ -1,0 +1,68 @@
+"""Recognises Newton's method on each entry of an array, with its test after the step.
+
+    step = f(x) / slope(x)
+    x -= step
+    if abs(step).max() < tol: break
+
+From the answer, its step has a large derivative, as that of any warm start has. But that one step has made the
+derivative of `x` right, so the test is no suspect.
+"""
+
+import math
+from collections.abc import Hashable
+
+from ..analysis.cfg import reverse_postorder
+from ..analysis.effects import touched
+from ..ir.memory import Memory
+from ..ir.ops import Op, definition
+from ..ir.values import Value
+from .dependences import LoopScope, moved_from
+from .sampling import RANGES, Sample, Setting
+from .tolerances import Tolerance
+
+_SHIFT = 1e-5
+
+
+def follows_newton_step(test: Tolerance, scope: LoopScope) -> bool:
+    magnitude, tree = test.gap.magnitude, scope.dependences.tree(scope.loop)
+    state = scope.state(scope.slice([test.gap.left]))
+    if magnitude is None or len(state) != 1 or not isinstance(memory := next(iter(state)), Memory):
+        return False
+    stores = [op for op in scope.dependences.writers[memory] if op in scope.inside]
+    if not all(op.opcode == "store" and tree.start.get(op, math.inf) < tree.start[test.comparison.op] for op in stores):
+        return False
+    steps = [_step_of(each, state, scope) for store in stores for each in _origins(store.value, state, scope)]
+    tested = [each for leaf in magnitude.leaves for each in _origins(leaf, state, scope)]
+    quotients = [definition(each, "fdiv") for step in steps for each in step]
+    is_tested = all(any(each in step for step in steps) for each in tested)
+    return all(steps) and is_tested and all(op and _divides_by_slope(op, memory, scope) for op in quotients)
+
+
+def _origins(value: Value, state: set[Hashable], scope: LoopScope) -> list[Value]:
+    """The values of which it is a copy, up to its sign, through temporary arrays too."""
+
+    def sources(each: Value) -> list[Value]:
+        load = definition(each, "load")
+        if load and state.isdisjoint(touched(load)):
+            return [op.value for op in scope.dependences.stores_to(load) if op in scope.inside]
+        return negation.args if (negation := definition(each, "fneg")) else moved_from(each)
+
+    return [each for each in reverse_postorder([value], sources) if not sources(each)]
+
+
+def _step_of(value: Value, state: set[Hashable], scope: LoopScope) -> list[Value]:
+    """What it adds to an entry of the state, if it is such a sum."""
+    update = definition(value, "fadd", "fsub")
+    old = definition(update.left, "load") if update else None
+    return _origins(update.right, state, scope) if update and old and touched(old) <= state else []
+
+
+def _divides_by_slope(quotient: Op, memory: Memory, scope: LoopScope) -> bool:
+    """With all entries moved at once, so that a residual which couples them fails, as Gauss and Seidel's does."""
+    for bounds in RANGES:
+        setting = Setting(scope.dependences, quotient, scope.loop, bounds)
+        below, above = (Sample(setting, shifts={memory: shift}) for shift in (-_SHIFT, _SHIFT))
+        slope = (above(quotient.left) - below(quotient.left)) / (2 * _SHIFT)
+        if math.isfinite(slope):
+            return math.isclose(abs(slope), abs(above(quotient.right) + below(quotient.right)) / 2, rel_tol=1e-6)
+    return False
