@@ -16,8 +16,9 @@ from .._compat.interrupts import safe_interrupts
 from .._errors import IradError, definition_of, refusal
 from .._functions.arguments import Selector, positions_of
 from ..passes.errors import Refusal
+from ..passes.gpu.inline_ptx import write_statement
 from ..passes.gpu.interface import DeviceCode, Geometry, Purpose, RuledCall
-from ..passes.gpu.ptx import OLDEST, parse_for_device, write_ptx
+from ..passes.gpu.ptx import MOST_PARAMETER_BYTES, OLDEST, parse_for_device, write_ptx
 from ..passes.gpu.target import compile_device_code
 from ..passes.interface import Role
 from ..passes.ir.printer import print_module
@@ -64,12 +65,21 @@ class CompiledKernel:
         return self._traceable
 
     def ptx(self, cc: tuple[int, int]) -> str:
+        libraries = self._libraries(cc)
+        with global_compiler_lock, safe_interrupts():
+            return write_ptx(self.code, cc, _libdevice(), libraries)
+
+    def statement(self, cc: tuple[int, int]) -> str | None:
+        """That of a device function as inline PTX, if it can be."""
+        libraries = self._libraries(cc)
+        with global_compiler_lock, safe_interrupts():
+            return write_statement(self.code, cc, _libdevice(), libraries)
+
+    def _libraries(self, cc: tuple[int, int]) -> list[str]:
         if cc < OLDEST:
             raise IradError(f"irad needs compute capability {OLDEST[0]}.{OLDEST[1]} or later, not {cc[0]}.{cc[1]}")
         assembly = {name: text for each in (self, *self.callees) for name, text in each.assembly.items()}
-        libraries = [*(print_module(callee.code.module) for callee in self.callees), *assembly.values()]
-        with global_compiler_lock, safe_interrupts():
-            return write_ptx(self.code, cc, _libdevice(), libraries)
+        return [*(print_module(callee.code.module) for callee in self.callees), *assembly.values()]
 
 
 def compiled_for(problem: DeviceProblem) -> CompiledKernel:
@@ -113,6 +123,12 @@ def _compile(problem: DeviceProblem, traceable_as: str = "") -> CompiledKernel:
     except ParseError as error:
         advice = "Simplify the kernel until it is accepted, and please report this."
         raise problem.refusal(f"irad cannot read the code of this function ({error})", advice) from None
+    if problem.purpose is Purpose.KERNEL and code.parameter_bytes > MOST_PARAMETER_BYTES:
+        raise problem.refusal(
+            f"the derivative of this kernel has {code.parameter_bytes:,} bytes of parameters, "
+            f"but a launch can pass only {MOST_PARAMETER_BYTES:,}",
+            "Stack arrays of one shape into a single array.",
+        )
     compiled = CompiledKernel(problem, captured, code, assembly, inlined)
     if not is_kernel:
         _functions.setdefault(name, compiled)

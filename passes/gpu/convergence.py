@@ -10,10 +10,26 @@ from ..ir.builder import Builder
 from ..ir.ops import Cell, Op, Region
 from ..ir.rewrite import Rewriter
 from ..ir.types import I32, I64
-from ..ir.values import FALSE, TRUE, Value, undef, zero
+from ..ir.values import FALSE, TRUE, Value, const, i64, undef, zero
 from ..scalar.promote import promote
-from .emit import ALL_LANES, BALLOT, MATCH, SYNCWARP, TALLY, ballot, calls, expand, when
-from .interface import BARRIER, COUNT, SHUFFLE
+from .emit import (
+    ALL_LANES,
+    BALLOT,
+    MATCH,
+    RELAXED,
+    ROLL,
+    SYNCWARP,
+    TALLY,
+    atomic,
+    ballot,
+    calls,
+    expand,
+    position,
+    register,
+    when,
+)
+from .interface import BARRIER, COUNT, MOST_IN_BLOCK, SHUFFLE, WARP
+from .shared import SharedMemory
 from .variance import varying_in_block
 
 
@@ -65,9 +81,9 @@ def keep_in_step(body: Region) -> None:
 
 
 def _call_the_roll(body: Region) -> None:
-    """A full mask comes to mean the lanes still in the forward sweep, which vote before every meeting.
+    """A full mask comes to mean the lanes still in the forward sweep, which answer a roll before every meeting.
 
-    A lane that is done votes no, once. The reverse sweep gets the masks as it gets any value, so there each operation
+    A lane that is done answers no, once. The reverse sweep gets the masks as it gets any value, so there each operation
     waits for just the lanes that took part in it.
     """
     meetings = list(filter(is_collective, body.walk()))
@@ -75,16 +91,39 @@ def _call_the_roll(body: Region) -> None:
     with Rewriter(body) as rewriter:
         start, end = rewriter.at_start(body), Builder(body.ops)
         start.set(present, ballot(start, ALL_LANES, TRUE))
-        ballot(end, end.get(present), FALSE)
+        end.call(ROLL, [end.get(present), FALSE], I32)
         for op in meetings:
             builder = rewriter.before(op)
             mask, *others = [ALL_LANES] if is_barrier(op) else op.arguments
             whole_warp = TRUE if is_barrier(op) else builder.compare("eq", mask, ALL_LANES)
             with when(builder, whole_warp):
-                builder.set(present, ballot(builder, builder.get(present), TRUE))
+                builder.set(present, builder.call(ROLL, [builder.get(present), TRUE], I32).result)
             if not is_barrier(op):
                 op.args = [op.target, builder.select(whole_warp, builder.get(present), mask), *others]
     promote(body)
+
+
+def lower_rolls(body: Region, shared: SharedMemory) -> None:
+    """CUDA lets lanes meet from different places only in `syncwarp`. So those that leave say so in shared memory."""
+    if not any(op.callee == ROLL for op in body.walk()):
+        return
+    departures = shared.scratch(MOST_IN_BLOCK // WARP * I32.size)
+
+    def emit(op: Op, builder: Builder) -> Value:
+        lanes, stays = op.arguments
+        thread, _ = position(builder, "tid", "ntid")
+        departed = builder.offset(departures, builder.value("udiv", [thread, i64(WARP)]), I32.size)
+        if stays is FALSE:
+            atomic(builder, "or", departed, builder.value("shl", [const(I32, 1), register(builder, "laneid")]))
+        builder.call(SYNCWARP, [lanes])
+        if stays is FALSE:
+            return lanes
+        gone = builder.load(I32, departed, modifiers="atomic", ordering=RELAXED, alignment=I32.size)
+        remaining = builder.value("and", [lanes, builder.value("xor", [gone, ALL_LANES])])
+        builder.call(SYNCWARP, [remaining])  # so that none leaves before all have read
+        return remaining
+
+    expand(body, lambda op: op.callee == ROLL, emit)
 
 
 def _attend_barriers(body: Region) -> None:

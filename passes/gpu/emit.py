@@ -17,6 +17,8 @@ MATCH, ACTIVE_MASK = "llvm.nvvm.match.any.sync.", "llvm.nvvm.activemask"
 FENCE = "llvm.nvvm.membar."
 TALLY = "irad.gpu.tally"
 """As `irad.gpu.count`, but with no barrier to mirror it in the reverse sweep."""
+ROLL = "irad.gpu.roll"
+"""`i32 (i32 lanes, i1 stays)`: as a ballot, but lanes that stay and leave may call it at different places."""
 ALL_LANES = const(I32, -1)
 RELAXED = 'syncscope("device") monotonic'
 AXES = "xyz"

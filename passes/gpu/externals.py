@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from ..interface import Effect, External, ReverseSweep
 from ..ir.ops import Op
 from . import tangents
-from .emit import ACTIVE_MASK, BALLOT, FENCE, MATCH, SYNCWARP, TALLY
+from .emit import ACTIVE_MASK, BALLOT, FENCE, MATCH, ROLL, SYNCWARP, TALLY
 from .interface import ATOMIC, BARRIER, COUNT, PRINT, SHUFFLE
 
 TRAP = "llvm.trap"
@@ -18,7 +18,9 @@ RESHAPE = "numba_attempt_nocopy_reshape"
 
 def externals_for(symbols: Iterable[str], with_rules: bool) -> dict[str, External]:
     found = {
-        name: external for name in {*symbols, BALLOT, BARRIER, COUNT, TALLY, TRAP} if (external := _external(name))
+        name: external
+        for name in {*symbols, BALLOT, BARRIER, COUNT, ROLL, TALLY, TRAP}
+        if (external := _external(name))
     }
     return found if with_rules else {name: External(e.effect, e.writes, e.reads) for name, e in found.items()}
 
@@ -37,7 +39,7 @@ def _external(name: str) -> External | None:
         return External(Effect.INERT, writes=(5,))
     if name.startswith("__nv_frexp"):
         return External(Effect.INERT, writes=(1,))
-    if name.startswith((BALLOT, MATCH, ACTIVE_MASK, TALLY, FENCE, PRINT, TRAP, "llvm.nvvm.nanosleep")):
+    if name.startswith((BALLOT, MATCH, ACTIVE_MASK, ROLL, TALLY, FENCE, PRINT, TRAP, "llvm.nvvm.nanosleep")):
         return External(Effect.INERT)
     return None
 

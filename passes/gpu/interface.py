@@ -19,13 +19,14 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ..interface import Argument, Report
 from ..ir.ops import Location, Module
-from ..ir.types import Type
+from ..ir.types import Type, round_up
 
 SHARED, SHUFFLE, ATOMIC = "irad.gpu.shared.", "irad.gpu.shuffle.", "irad.gpu.atomic."
 BARRIER, COUNT, DYNAMIC_BYTES = "irad.gpu.barrier", "irad.gpu.count", "irad.gpu.dynamic_bytes"
 RULE = "irad.gpu.rule."
 PRINT = "vprintf"
 WARP = 32
+MOST_IN_BLOCK = 1024
 TAPE_WORD = 8
 """A row of the tape holds this many bytes for each thread."""
 SHARED_ALIGNMENT = 128
@@ -159,7 +160,7 @@ class TapeKind(Enum):
 
 @dataclass(frozen=True)
 class SharedLayout:
-    """Dynamic shared memory holds the shadows of static arrays, the user's dynamic array, then its shadow."""
+    """Dynamic shared memory holds scratch, the shadows of static arrays, the user's array, then its shadow."""
 
     static_bytes: int = 0
     shadow_bytes: int = 0
@@ -194,6 +195,18 @@ class DeviceCode:
     """If not, a launch stays within bounds if an earlier one with the same shapes and scalars has."""
     report: Report
     """Only its account of what is active is filled in."""
+
+    @property
+    def parameter_bytes(self) -> int:
+        end = 0
+        for param in self.module.graphs[self.request.root].params:
+            end = round_up(end, param.type.size) + param.type.size
+        return end
+
+    @property
+    def local_bytes(self) -> int:
+        """At most, for each thread."""
+        return sum(op.element.size for op in self.module.graphs[self.request.root].walk() if op.opcode == "alloca")
 
     @property
     def prints(self) -> bool:

@@ -8,7 +8,6 @@ from functools import reduce
 from ..calculus.formula import Term, call, where
 from ..calculus.partials import FIRST_OPERAND
 from ..ir.builder import Builder
-from ..ir.operations import FLOAT_ARITHMETIC
 from ..ir.ops import Op, Region
 from ..ir.types import F32, Type
 from ..ir.values import Value
@@ -68,13 +67,6 @@ def _with_slopes(op: Op, builder: Builder) -> Value:
 def release_slopes(body: Region) -> None:
     """Undoes `give_slopes` once it has served, since the next derivative must not take the slopes for constants."""
     expand(body, lambda op: op.opcode == "math" and op.symbol == _SCAFFOLD, lambda op, _: op.value)
-
-
-def allow_contraction(body: Region) -> None:
-    """As NVIDIA's compiler does by default."""
-    for op in body.walk():
-        if op.opcode in FLOAT_ARITHMETIC:
-            op.flags = op.flags or "contract"
 
 
 def choose_symbols(body: Region) -> None:

@@ -30,6 +30,7 @@ class SharedMemory:
         """Replaces the front end's calls by arguments. Where they lie is left open until `place`."""
         self.program, self.body, self.dynamic_bytes = program, program.root.body, dynamic_bytes
         self.arrays: list[_Array] = []
+        self.scratches: dict[Op, int] = {}
         arguments, top = list(program.request.arguments), Builder([])
         names = list(dict.fromkeys(op.callee or "" for op in self.body.walk() if calls(op, SHARED)))
         sizes = {name: int(name.removeprefix(SHARED).split(".")[1]) for name in names}
@@ -51,15 +52,24 @@ class SharedMemory:
         (size,) = [each.size for each in self.arrays if each.number == number]
         return i64(size) if size else self.dynamic_bytes
 
+    def scratch(self, size: int) -> Value:
+        """Memory for a pass's own use, which starts as zeros."""
+        self.body.ops.insert(0, start := Op("gpu.shared", [], [PTR]))
+        self.scratches[start] = size
+        return start.result
+
     def place(self) -> SharedLayout:
         """Shadows stay out of static shared memory, which is limited to 48 KB."""
-        if not self.arrays:
+        if not self.arrays and not self.scratches:
             return SharedLayout()
         used_values = {value for op in self.body.walk() if op.opcode != "argument" for value in op.args}
         used_values.update(value for region in self.body.regions() for value in region.yields)
         shadowed = {each.number for each in self.arrays if each.shadow.result in used_values}
         builder, addresses = Builder([]), dict[Op, Value]()
         start, used = self._declare(builder, DYNAMIC, 0), 0
+        for scratch, size in self.scratches.items():
+            addresses[scratch] = builder.offset(start, used)
+            used += round_up(size, _STATIC_ALIGNMENT)
         static = [each for each in self.arrays if each.size]
         for each in static:
             addresses[each.data] = self._declare(builder, f"{STATIC}{each.number}", each.size)

@@ -19,7 +19,7 @@ from ..pipeline import Compilation, Pass, Pipeline, on_bodies, run_pipeline, sta
 from ..pipeline.report import note_activity
 from ..scalar.simplify import simplify
 from ..traceable import LOWER_WITH_MARKERS
-from . import atomics, convergence, libdevice, rules, warp
+from . import atomics, convergence, fusion, libdevice, rules, warp
 from .bounds import Bounds
 from .emit import FENCE, calls, expand, when
 from .externals import TRAP, externals_for
@@ -137,7 +137,7 @@ def device(request: DeviceRequest, custom: rules.Rules) -> Pipeline:
             on_bodies("traps", lambda body: expand(body, lambda op: op.opcode == "exit", _trap)),
             on_bodies("convergence", convergence.keep_in_step, only_if=reverses_threads),
             on_bodies("give_slopes", libdevice.give_slopes),
-            on_bodies("contraction", libdevice.allow_contraction),
+            on_bodies("contraction", fusion.allow_contraction),
             on_bodies("pin_extrema", atomics.pin_extrema, only_if=reverses_threads),
             on_bodies("simplify", simplify),
             stages.POINTS_TO,
@@ -157,6 +157,7 @@ def device(request: DeviceRequest, custom: rules.Rules) -> Pipeline:
             on_bodies("sink_atomics", atomics.sum_outside_loops),
             Pass("share_shadows", _share_shadows, only_if=reverses_threads),
             Pass("device_tape", _lower_tape),
+            Pass("rolls", lambda c: convergence.lower_rolls(_body(c), c.facts[SharedMemory])),
             Pass("shared_layout", lambda c: c.facts.add(c.facts[SharedMemory].place())),
             *(for_outer_derivative if request.traceable else for_launch),
             Pass("declare", lambda c: _declare_callees(c.program.module)),

@@ -6,6 +6,7 @@ declares, and hands them to the emulator. NUMBA_CUDA_DRIVER names the library bu
 
 import ctypes
 import gc
+import math
 import os
 import re
 import struct
@@ -16,21 +17,33 @@ import numpy as np
 
 UNSUPPORTED, OUT_OF_MEMORY, LAUNCH_FAILED, INVALID_VALUE = 801, 2, 719, 1
 CONTEXT, CAPACITY, ALWAYS_ALLOWED = 0xC0, 1 << 28, 48 * 1024
-ATTRIBUTES = {75: 8, 76: 0, 97: 163 * 1024}  # the compute capability, and the most shared memory
+# The multiprocessors and the threads of each, the compute capability, and the most shared memory.
+ATTRIBUTES = {16: 16, 39: 2048, 75: 8, 76: 0, 97: 163 * 1024}
+OUT_OF_RESOURCES, REGISTER_FILE = 701, 1 << 16
 
 
 def give(type, address, value):
     type.from_address(address).value = value
 
 
-def parameter_sizes(cubin, entry):
-    """From the records of kind EIATTR_KPARAM_INFO in the kernel's .nv.info section."""
+def section(cubin, name):
     table, count, names = struct.unpack_from("<Q", cubin, 40)[0], *struct.unpack_from("<HH", cubin, 60)
-    sections = [struct.unpack_from("<I20xQQ", cubin, table + 64 * number) for number in range(count)]
-    wanted = f".nv.info.{entry}\0".encode()
-    ((_, start, size),) = [each for each in sections if cubin.startswith(wanted, sections[names][1] + each[0])]
-    records = re.findall(rb"(?s)\x04\x17\x0c\x00\0\0\0\0(.{8})", cubin[start : start + size])
-    return [packed >> 18 for _, _, packed in sorted(struct.unpack("<HHI", record) for record in records)]
+    sections = [struct.unpack_from("<I20xQQ4xI", cubin, table + 64 * number) for number in range(count)]
+    wanted = f"{name}\0".encode()
+    ((_, start, size, info),) = [each for each in sections if cubin.startswith(wanted, sections[names][1] + each[0])]
+    return cubin[start : start + size], info
+
+
+def parameter_sizes(cubin, entry):
+    """From the records of kind EIATTR_KPARAM_INFO, or of its second version, in the kernel's .nv.info section."""
+    records = re.findall(rb"(?s)\x04([\x17\x45])\x0c\x00\0\0\0\0(.{8})", section(cubin, f".nv.info.{entry}")[0])
+    fields = sorted((*struct.unpack("<HHI", record), kind) for kind, record in records)
+    return [packed >> 18 if kind == b"\x17" else packed & 0xFFFF for _, _, packed, kind in fields]
+
+
+def register_count(cubin, entry):
+    """Of each thread, with those of the kernel's callees. A warp gets them in steps of 8."""
+    return -(-(section(cubin, f".text.{entry}")[1] >> 24) // 8) * 8
 
 
 class Driver:
@@ -114,7 +127,8 @@ class Driver:
 
     def cuLibraryGetKernel(self, kernel, library, name, *_):
         entry = ctypes.string_at(name).decode()
-        self.kernels.append((entry, parameter_sizes(self.cubins[library - 1], entry)))
+        cubin = self.cubins[library - 1]
+        self.kernels.append((entry, parameter_sizes(cubin, entry), register_count(cubin, entry)))
         give(c_void_p, kernel, len(self.kernels))
 
     def cuKernelSetAttribute(self, attribute, value, kernel, *_):
@@ -125,7 +139,9 @@ class Driver:
         from irad.cuda._numba.configuration import Configuration
         from irad.cuda._views import View
 
-        (entry, sizes), numbers = self.kernels[kernel - 1], tuple((c_uint * 7).from_address(configuration))
+        (entry, sizes, registers), numbers = self.kernels[kernel - 1], tuple((c_uint * 7).from_address(configuration))
+        if registers * -(-math.prod(numbers[3:6]) // 32) * 32 > REGISTER_FILE:
+            return OUT_OF_RESOURCES
         self.launches.append((entry, c_uint64.from_address(configuration + 32).value))
         places = (c_void_p * len(sizes)).from_address(parameters)
         slots = [np.void(ctypes.string_at(place, size)) for place, size in zip(places, sizes, strict=True)]

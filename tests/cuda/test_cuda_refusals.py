@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numba import cuda, float32, float64, int64, njit
+from numba import cuda, float32, float64, int64
 from numba.cuda import libdevice
 
 import irad

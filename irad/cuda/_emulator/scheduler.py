@@ -78,7 +78,7 @@ class Scheduler:
                 del self.in_warp[warp, name, mask]
                 if name == SYNCWARP:
                     self.memory.pass_warp_barrier(list(waiting))
-                elif name.startswith(_SHUFFLE):
+                elif name != ACTIVE_MASK:
                     self._require_one_line(sorted({request[0] for request in waiting.values()}))
                 lanes = {thread % WARP: request for thread, request in waiting.items()}
                 self.fibers.reply(list(waiting), _warp_replies(name, lanes, present))
@@ -86,9 +86,9 @@ class Scheduler:
         return released
 
     def _require_one_line(self, sites: list[int]) -> None:
-        """A GPU lets different shuffles meet, but the analyses follow values only through each one by itself."""
+        """CUDA leaves it undefined, and the analyses follow values only through each shuffle by itself."""
         if len(sites) > 1 and self.fibers.program.code.request.purpose is not Purpose.PLAIN:
-            raise self._error("lanes meet in different shuffles, which a derivative cannot follow", *sites[:2])
+            raise self._error("lanes meet in different shuffles or votes, which a derivative cannot follow", *sites[:2])
 
     def _release_barrier(self) -> list[int]:
         waiting, self.at_barrier = self.at_barrier, {}

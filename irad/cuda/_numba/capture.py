@@ -26,6 +26,9 @@ from .intrinsics import prelude, size_of, standardize
 from .lowering import editable_copy, lower_again
 from .stand_in import WITHOUT_GPU, has_gpu
 
+HOLDS_PTX = "irad.ptx."
+"""Begins the name of a library with the derivative of a device function, whose IR irad still has."""
+
 
 @dataclass
 class DeviceCapture:
@@ -163,6 +166,10 @@ def _unmarked_rules(library: Any) -> Iterator[Location | None]:
             yield definition_of(function.py_func)
 
 
+def _has_ir(library: Any) -> bool:
+    return bool(library.modules) and not library.name.startswith(HOLDS_PTX)
+
+
 def _piece(library: Any, rules: dict[Any, Rule | None]) -> _Piece:
     module = editable_copy(library._module)
     for function in module.functions:
@@ -173,4 +180,4 @@ def _piece(library: Any, rules: dict[Any, Rule | None]) -> _Piece:
     assembly = standardize(module)
     expose_types(module, size_of)
     protect(module)
-    return _Piece(str(module), assembly, [callee for callee in library._linking_libraries if callee.modules], rules)
+    return _Piece(str(module), assembly, [callee for callee in library._linking_libraries if _has_ir(callee)], rules)

@@ -1,7 +1,4 @@
-"""The derivatives of a device function, as device functions.
-
-libNVVM cannot read the engine's IR, so a derivative reaches a plain kernel as PTX, which the linker joins to it.
-"""
+"""The derivatives of a device function, as device functions."""
 
 import inspect
 from collections.abc import Sequence
@@ -11,8 +8,6 @@ from typing import Any
 
 from numba import cuda
 from numba.core import cgutils, types
-from numba.cuda.core import targetconfig
-from numba.cuda.cudadrv.linkable_code import PTXSource
 from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.extending import intrinsic
 
@@ -25,6 +20,7 @@ from ...passes.gpu.interface import Purpose
 from ...passes.interface import Role
 from .._compile import CompiledKernel, compiled_for
 from .._problem import DeviceProblem
+from .linking import link
 from .root import root_type
 
 _USE_AUTODIFF = "Use irad.autodiff(mode, kernel[grid, block], ...)."
@@ -184,8 +180,8 @@ def _compile(problem: DeviceProblem) -> CompiledKernel:
 def _call(compiled: CompiledKernel, context: Any, builder: Any, values: list[Any], shadows: list[Any]) -> list[Typed]:
     """Returns the tangent of the result in forward mode, and the result."""
     problem, callee = compiled.problem, compiled.capture.compiled
-    _link(compiled, context.active_code_library)
     type = root_type(problem, callee)
+    link(compiled, context, type)
     slots = [*context.get_arg_packer(problem.signature).as_arguments(builder, values), *shadows]
     *results, status = (cgutils.alloca_once(builder, each.pointee, zfill=True) for each in type.args[len(slots) :])
     root = cgutils.get_or_insert_function(builder.module, type, compiled.code.request.root)
@@ -195,13 +191,3 @@ def _call(compiled: CompiledKernel, context: Any, builder: Any, values: list[Any
         context.fndesc.call_conv.return_status_propagate(builder, outcome)
     result_type = callee.signature.return_type
     return [(result_type, context.get_returned_value(builder, result_type, builder.load(each))) for each in results]
-
-
-def _link(compiled: CompiledKernel, library: Any) -> None:
-    """One file for all callers, or the linker would find the function defined twice."""
-    if "file" not in compiled.loaded:
-        cc = targetconfig.ConfigStack().top().compute_capability
-        compiled.loaded["file"] = PTXSource(compiled.ptx((cc[0], cc[1])).encode(), compiled.code.request.root + ".ptx")
-    for file in (compiled.loaded["file"], *compiled.capture.library._linking_files):
-        library.add_linking_file(file)
-    library.referenced_objects.update(compiled.capture.library.referenced_objects)
