@@ -9,7 +9,16 @@ import numpy as np
 
 def is_on_device(value: Any) -> bool:
     """Of any library, PyTorch too. Mapped and managed arrays count as NumPy's, which they also are."""
-    return _has_interface(type(value)) and bool(getattr(value, "is_cuda", True))  # type: ignore[arg-type]
+    if not _has_interface(type(value)):  # type: ignore[arg-type]
+        return False
+    if hasattr(type(value), "__cuda_ndarray__"):
+        return True
+    if hasattr(type(value), "is_cuda"):  # PyTorch withholds the interface of a tensor that requires a gradient
+        return bool(value.is_cuda)
+    try:  # JAX's arrays have the property wherever they are
+        return all(hasattr(value, name) for name in ("dtype", "shape", "__cuda_array_interface__"))
+    except (TypeError, RuntimeError):
+        return False
 
 
 @lru_cache(maxsize=4096)
@@ -30,9 +39,9 @@ def cupy_of(value: Any) -> Any:
 
 def dtype_of(array: Any) -> np.dtype[Any]:
     """PyTorch has dtypes of its own, and names NumPy's only in the interface."""
-    if isinstance(array.dtype, np.dtype):
-        return array.dtype
-    return np.dtype((array.detach() if hasattr(array, "detach") else array).__cuda_array_interface__["typestr"])
+    is_tensor = not isinstance(array.dtype, np.dtype)
+    dtype: np.dtype[Any] = np.dtype(array.detach().__cuda_array_interface__["typestr"] if is_tensor else array.dtype)
+    return dtype
 
 
 def uploaded(numbers: Any, dtype: Any) -> Any:

@@ -416,6 +416,24 @@ def test_another_librarys_operations_are_followed_or_refused(emulator):
             gradient(X, change)
 
 
+def test_an_array_whose_class_only_may_be_on_the_device():
+    class Boxed:
+        shape, dtype = (), np.dtype(float)
+
+        @property
+        def __cuda_array_interface__(self):
+            raise AttributeError("it is on the host")
+
+    def box(number):
+        boxed = Boxed()
+        boxed.bits = number.tobytes()
+        return boxed
+
+    pack, unpack = unseen(box), unseen(lambda boxed: np.frombuffer(boxed.bits)[0])
+    with pytest.raises(IradError, match="cannot follow"):
+        irad.grad(irad.driver(lambda x: x[1] * unpack(pack(x[0]))))(X)
+
+
 @pytest.mark.long
 def test_it_needs_no_import_of_irad_cuda():
     script = (

@@ -21,6 +21,7 @@ HERE = Path(__file__).parent
 needs_a_driver = pytest.mark.skipif(not cuda.is_available(), reason="needs a GPU or the mock driver")
 ON_THE_MOCK = [
     "test_cuda_launcher.py",
+    "test_cuda_hardware.py",
     "test_cuda_interface.py",
     "test_cuda_tape.py",
     "test_cuda_drivers.py::test_streams",

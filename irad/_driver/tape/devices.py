@@ -33,4 +33,4 @@ class DeviceMemory(Protocol):
 
 
 DEVICE_MEMORY: list[Callable[[Any], DeviceMemory]] = []
-"""Holds its constructor, which takes a run, once numba-cuda is in use. Until then a device array is any other object."""
+"""Holds its constructor, which takes a run, once numba-cuda is in use. Until then device arrays are not known."""

@@ -87,7 +87,7 @@ class RunMemory:
 
     def is_view_of(self, array: Any, others: Sequence[Any]) -> bool:
         view = self.view(array)
-        return view is None or any(other and view.span.overlaps(other.span) for other in map(self.view, others))
+        return view is not None and any(other and view.span.overlaps(other.span) for other in map(self.view, others))
 
     def write_back(self) -> None:
         for own, original in self._inputs:

@@ -116,10 +116,10 @@ class DeviceTape:
         assert self._rewinder is not None
         replay = self._rewinder.replay
         launches = [step for step in steps if isinstance(step, Launch) and step.numbers]
-        uses = [(step, number) for step in launches for number in step.numbers]
+        uses = [(launch, number) for launch in launches for number in launch.numbers]
         sums = zeros(replay.device, View.of_bytes(0, _WIDEST_NUMBER * len(uses), None)) if uses else None
-        for slot, (step, number) in enumerate(uses):
-            step.sums[number] = _slot_in(sums, slot, step, number)
+        for slot, (launch, number) in enumerate(uses):
+            launch.sums[number] = _slot_in(sums, slot, launch, number)
         for step in reversed(steps):
             try:
                 if step.is_active:
@@ -128,9 +128,9 @@ class DeviceTape:
                 if not self._host.is_probing:
                     raise
         on_host = sums and replay.device.download(sums)
-        for slot, (step, number) in enumerate(uses):
-            if derivative := _slot_in(on_host, slot, step, number).as_numpy()[()]:
-                step.numbers[number].add(derivative)
+        for slot, (launch, number) in enumerate(uses):
+            if derivative := _slot_in(on_host, slot, launch, number).as_numpy()[()]:
+                launch.numbers[number].add(derivative)
 
     def _is_needed(self, step: Step) -> bool:
         """Whether it runs again for a derivative, or changes what another such step has seen."""

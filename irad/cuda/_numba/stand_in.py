@@ -38,8 +38,9 @@ _beneath: list[bool] = []  # for each stand-in in place, whether there is a real
 
 
 class Machine(Protocol):
-    driver: object
-    """Has functions of the CUDA driver as its methods."""
+    @property
+    def driver(self) -> object:
+        """Has functions of the CUDA driver as its methods."""
 
     def allocate(self, size: int) -> View: ...
 
@@ -75,10 +76,13 @@ def standing_in(machine: Machine) -> Iterator[None]:
             return real._cuda_python_wrap_fn(name)
         raise machine.unsupported(name) if name.startswith("cu") else AttributeError(name)
 
+    def get_device(number: int = 0) -> Any:
+        return context.device
+
     state = {name: value for name, value in vars(driver.driver).items() if not name.startswith("cu")}
     state |= {name: getattr(machine.driver, name) for name in dir(machine.driver) if name.startswith("cu")}
     state |= {"is_initialized": True, "initialization_error": None, "cuMemHostGetDevicePointer": _device_pointer}
-    state |= {"get_device": lambda number=0: context.device, "get_device_count": lambda: 1}
+    state |= {"get_device": get_device, "get_device_count": lambda: 1}
     patches: list[Any] = [
         patch.dict(vars(driver.driver), state, clear=True),
         patch.object(driver.Driver, "__getattr__", missing),
