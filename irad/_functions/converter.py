@@ -74,7 +74,9 @@ class _ConverterSource:
             return self.constant(type(native)) + members if hasattr(native, "_fields") else members
         if type(value) is np.ndarray and value.dtype.names is None:
             flags = f"{name}.flags.num & {TYPED_FLAGS} == {value.flags.num & TYPED_FLAGS}"
-            self.require(f"{name}.dtype == {self.constant(value.dtype)} and {name}.ndim == {value.ndim} and {flags}")
+            dtype = self.constant(value.dtype)
+            self.require(f"{name}.dtype is {dtype} or {name}.dtype == {dtype}")
+            self.require(f"{name}.ndim == {value.ndim} and {flags}")
         elif type(value) is int and value.bit_length() < 64:
             self.require(f"{name}.bit_length() < 64")
         elif type(value) not in ONE_TYPE:

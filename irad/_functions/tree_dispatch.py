@@ -30,6 +30,7 @@ class _KnownArguments:
     """A layout of arguments that has been passed before."""
 
     convert: Converter
+    has_star: bool
     is_pooled: bool
     result_model: Any
 
@@ -44,7 +45,7 @@ class TreeDispatcher(CPUDispatcher):
 
     def _compile_for_args(self, *args: Any, **keywords: Any) -> Callable[..., Any]:
         """Numba comes here when no compiled signature fits, as none ever does for a dict, and calls what it gets."""
-        if call := self._call_for_layout(args):
+        if call := self.shortcut(args, is_folded=True):
             return call
         native = to_native(args)
         if native is args:
@@ -56,13 +57,10 @@ class TreeDispatcher(CPUDispatcher):
                     raise
         return partial(self._call_first, native)
 
-    def shortcut(self, args: tuple[Any, ...]) -> Callable[..., Any] | None:
+    def shortcut(self, args: tuple[Any, ...], is_folded: bool = False) -> Callable[..., Any] | None:
         """What to call with positional arguments whose trees are known. It spares Numba's vain search for a match."""
-        return None if self.py_func.__code__.co_flags & inspect.CO_VARARGS else self._call_for_layout(args)
-
-    def _call_for_layout(self, args: tuple[Any, ...]) -> Callable[..., Any] | None:
         for layout in self._layouts:
-            if (native := layout.convert(args)) is not None:
+            if (native := layout.convert(args)) is not None and (is_folded or not layout.has_star):
                 return partial(self._call_like, layout, native)
         return None
 
@@ -70,7 +68,7 @@ class TreeDispatcher(CPUDispatcher):
         if layout.is_pooled:
             result, layout.is_pooled = self._call_pooled(args, native)
         else:
-            result = self(*self._unfolded(native))
+            result = self(*self._unfolded(native)) if layout.has_star else self(*native)
         return result if layout.result_model is None else from_native(result, layout.result_model)
 
     def _call_first(self, native: tuple[Any, ...], *args: Any) -> Any:
@@ -78,13 +76,17 @@ class TreeDispatcher(CPUDispatcher):
             result, is_pooled = self(*self._unfolded(native)), False
         else:
             result, is_pooled = self._call_pooled(args, native)
-        layout = _KnownArguments(converter_like(args, native), is_pooled, pruned_model(self.result_model(args)))
+        model = pruned_model(self.result_model(args))
+        layout = _KnownArguments(converter_like(args, native), self._has_star_args(), is_pooled, model)
         self._layouts = (layout, *self._layouts[: _MOST_LAYOUTS - 1])
         return from_native(result, layout.result_model)
 
+    def _has_star_args(self) -> bool:
+        return bool(self.py_func.__code__.co_flags & inspect.CO_VARARGS)
+
     def _unfolded(self, args: Sequence[Any]) -> Sequence[Any]:
         """Numba has gathered `*args` in a tuple."""
-        return (*args[:-1], *args[-1]) if self.py_func.__code__.co_flags & inspect.CO_VARARGS else args
+        return (*args[:-1], *args[-1]) if self._has_star_args() else args
 
     def _call_pooled(self, args: Sequence[Any], native: Sequence[Any]) -> tuple[Any, bool]:
         """The result, and whether pools have served. If the function cannot do with them, the trees are spread."""

@@ -94,7 +94,7 @@ def from_native(value: Any, model: Any = None) -> Any:
         return items if mirrors and isinstance(model, list) else tuple_like(value, items)
     if kind is Tree:
         return from_native(make_node(value.kind, value.fields, list(map(from_native, value.values))), model)
-    if type(model) is not kind or not (isinstance(value, dict) or _field_names(kind)):
+    if type(model) is not kind or not (isinstance(value, dict) or dataclasses.is_dataclass(kind)):
         return value
     children, models = children_of(value) or {}, children_of(model) or {}
     members = [from_native(child, models.get(key)) for key, child in children.items()]

@@ -34,7 +34,7 @@ from .pooled.vector import Vector
 TYPED_FLAGS = 0x0503  # NumPy's C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED and WRITEABLE
 ONE_TYPE = frozenset({float, complex, bool, str, type(None), np.float64, np.float32, np.int64})
 _MOST_KNOWN = 1024
-_known_types: dict[tuple[...], Any] = {}
+_known_types: dict[tuple[object, ...], Any] = {}
 
 
 @dataclass(slots=True)
