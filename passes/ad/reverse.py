@@ -15,9 +15,10 @@ from ..errors import Refusal
 from ..ir.builder import Builder
 from ..ir.memory import Access, Space
 from ..ir.ops import Cell, Function, LongSum, Op, Region, Var
-from ..ir.rewrite import clone_region, erase_all, substitute
+from ..ir.rewrite import Rewriter, clone_region, erase_all, substitute
 from ..ir.types import F64, PTR
 from ..ir.values import TRUE, Value, zero
+from ..loops.bodies import defined_in
 from ..program import Program, Sweeps
 from ..scalar.promote import promote
 from ..scalar.simplify import simplify
@@ -85,6 +86,8 @@ class _Reverser:
         self.slopes = linearize(function.body, activity, program.request)
         self.algebra = Numbers(program)
         self.builder = Builder([])
+        self.rewriter = Rewriter(function.body)  # of the forward sweep
+        self.is_in_one_pass = False
         self.cells: dict[Value, Cell] = {}
         self.mirrors: dict[Region, Region] = {}
         self.iterations: list[Sweeps] = []
@@ -94,7 +97,8 @@ class _Reverser:
     def run(self) -> list[Sweeps]:
         body = self.function.body
         turn = Op("turn", body.yields)
-        self._region(body)
+        with self.rewriter:
+            self._region(body)
         body.yields = [self.cotangent(param) for param in self._inputs(self.function)]
         erase_all(body, lambda op: op.opcode == "output" or only_marks(op, self.program))
         body.ops += [turn, *self.builder.ops]
@@ -238,6 +242,9 @@ class _Reverser:
 
     def _loop(self, loop: Op) -> None:
         """v = initial; n times v = f(v)  reverses to  dv = dfinal; n times dv = f.reverse(dv); dinitial += dv."""
+        if loop.is_one_pass:
+            self._one_pass(loop)
+            return
         if loop in self.replayed and any(result in self.activity for result in loop.results):
             self._replay(loop)
             return
@@ -256,6 +263,27 @@ class _Reverser:
                 builder.set(cell, self.cotangent(variable.param))
         for variable, cell in cells.items():
             self.add_cotangent(variable.initial, builder.get(cell))
+
+    def _one_pass(self, loop: Op) -> None:
+        """for i: s += f(i, a)  becomes  for i: s += f(i, a); part += f.reverse(i, a),  and reverses to  da += part."""
+        body = loop.body
+        own = defined_in(loop)
+        forward = Region([], [*body.ops])
+        outer = self.builder, self.cells, self.is_in_one_pass
+        is_outermost = not self.is_in_one_pass
+        self.builder, self.cells, self.is_in_one_pass = Builder(body.ops, loop.location), {}, True
+        turn = self.builder.op("turn")
+        self._region(forward)
+        if is_outermost:
+            self.builder.op("tape.rewind", [self.rewriter.before(loop).value("tape.mark", [], PTR)])
+        after = self.rewriter.after(loop)
+        parts = {value: after.get(cell) for value, cell in self.cells.items() if value not in own}
+        self.builder, self.cells, self.is_in_one_pass = outer
+        for value, part in parts.items():
+            self.add_cotangent(value, part)
+        for total in self.activity.carried_by(loop):
+            self.add_cotangent(total.initial, self.cotangent(total.final))
+        self.iterations.append(Sweeps(Function("iteration", body), turn, self.mirrors, None, is_iteration=True))
 
     def _replay(self, loop: Op) -> None:
         """for i: s += f(i)  reverses to  for i: f(i); f.reverse(ds).

@@ -18,7 +18,7 @@ from ..ir.builder import Builder
 from ..ir.memory import Access, Memory, Origin, Space
 from ..ir.operations import LOOPS
 from ..ir.ops import Op, Region, Var, definition
-from ..ir.rewrite import Rewriter
+from ..ir.rewrite import Rewriter, erase_all
 from ..ir.types import PTR, round_up
 from ..ir.values import NULL, Value, i64
 from ..program import Program, Sweeps
@@ -148,6 +148,8 @@ class _Taper:
             body.ops += backward.ops
             if self.sweeps.is_iteration:
                 body.yields = backward.yields
+                if not any(op.opcode == "tape.reserve" for op in body.walk()):
+                    erase_all(body, lambda op: op.opcode == "tape.rewind")
             else:
                 repair_scopes(body)
                 promote(body)

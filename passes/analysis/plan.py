@@ -193,11 +193,13 @@ class _Planner:
         return first
 
 
+def is_exact_call(op: Op) -> bool:
+    """Whether a function that has a vector form has to call the C library, for the sake of its rounding."""
+    return op.opcode == "math" and op.function in _VECTOR_COSTS and "contract" not in op.flags
+
+
 def _cost_on_cpu(op: Op) -> int:
-    """A function that has to be exact has no vector form, and calls the C library."""
-    cost = recomputation_cost(op)
-    is_exact_call = op.opcode == "math" and op.function in _VECTOR_COSTS and "contract" not in op.flags
-    return max(cost, _TRANSCENDENTAL) if is_exact_call else cost
+    return _TRANSCENDENTAL if is_exact_call(op) else recomputation_cost(op)
 
 
 def recomputation_cost(op: Op) -> int:

@@ -26,6 +26,7 @@ from .forwarding import forward_shadow_stores
 from .hoist_loads import hoist_loads
 from .long_sums import mark_long_sums
 from .noalias import annotate_noalias
+from .one_pass import reverse_sums_in_one_pass
 from .prefetch import prefetch_tape
 from .relax import relax_arithmetic
 from .selection import select_by_index
@@ -55,6 +56,7 @@ def host(vector_bytes: int = 32, parallel_lines: ParallelLines | None = None) ->
         *stages.CHECK,
         stages.OVERWRITES,
         REPLAY,
+        _speed("one_pass", reverse_sums_in_one_pass, only_if=_is_one_gradient),
         *stages.DIFFERENTIATE,
         stages.tape(),
         *stages.CLEAN_UP,
@@ -82,6 +84,12 @@ def _observed(c: Compilation) -> frozenset[Memory]:
 
 def _find_replayed(c: Compilation) -> None:
     c.replayed = replayable_loops(c.program, c.overwrites, _observed(c))
+
+
+def _is_one_gradient(c: Compilation) -> bool:
+    """Whether both sweeps run in one call, with one seed, and no search for a NaN follows their order."""
+    request = c.request
+    return stages.is_reverse(c) and not request.split and request.lanes == 1 and c.program.nan_sites is None
 
 
 def _clear(c: Compilation, is_lazy: bool) -> None:

@@ -122,7 +122,7 @@ define("unreachable")
 define("if", "condition", "is_repeat is_mirror", _REMOVABLE, regions=2)
 # The body takes [index, *carried], starting from `rest`, and yields [again, *next]. The results are [count, *final].
 # A `for` runs `count >= 1` times. A `while` has an undefined count, and runs until `again` is false.
-LOOPS = define("for while", "count *rest", "parallel is_cold is_masked", _REMOVABLE, regions=1)
+LOOPS = define("for while", "count *rest", "parallel is_cold is_masked is_one_pass", _REMOVABLE, regions=1)
 define("exit", "condition *rest", "error_path")  # if the condition holds, leaves through that graph, which gets `rest`
 define("check", "status")  # ends the sweep with that status, unless it is zero
 define("invoke", "*rest", "invoked")  # a call of another tree
@@ -171,7 +171,7 @@ define("tape.reserve", "count", "record_bytes is_frame")  # room for so many rec
 define("tape.store", "value address", traits=_WRITES)
 define("tape.load", "address", traits=_READS | _REMOVABLE)
 define("tape.copy", "address source size", traits=_WRITES)
-define("tape.mark")  # the tape's position
+define("tape.mark", traits=_REMOVABLE)  # the tape's position
 define("tape.rewind", "position")  # gives up all that was reserved since
 define("tape.keep", "handle")  # keeps an allocation alive until the reverse sweep ends
 define("tape.error", traits=_REMOVABLE)  # the pointer through which the running call reports an error

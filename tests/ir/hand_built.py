@@ -17,6 +17,7 @@ from irad.passes.scalar.simplify import simplify
 LINE = Location("model.py", 7, "f")
 RAISE = Graph("raise", I32, [], [])
 _ANALYSES = ("inner_threads", "points_to", "observed", "overwrites")
+_WITH_ACTIVITY = ("one_pass",)
 
 
 class HandBuilt(Builder):
@@ -74,7 +75,7 @@ class HandBuilt(Builder):
         c = self.compilation
         simplify(self.body)
         for each in self.pipeline.passes:
-            if each.name in _ANALYSES:
+            if each.name in _ANALYSES or (each is stages.ACTIVITY and self.name in _WITH_ACTIVITY):
                 each.run(c)
             if each is stages.POINTS_TO:
                 self._describe_shadows()

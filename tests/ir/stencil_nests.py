@@ -1,4 +1,4 @@
-"""Random simulations on grids, points and paths, with aliases, strides, swapped buffers and ranges that may be empty."""
+"""Random simulations on grids, points and paths, with aliases, strides, swapped buffers and empty ranges."""
 
 from loop_nests import Writer
 
@@ -57,12 +57,22 @@ class GridWriter(Writer):
         body = ["level, mean = a, 0.0", "for j in range(m):", f"    level *= {growth}", "    mean += level", payoff]
         return ["for i in range(rows):", *indented(body)]
 
+    def samples(self):
+        """Sums of sums, over an argument or a copy of it."""
+        entry = self.pick(["x[i * m + j]", "x[j * rows + i]", "u[i, j]", "u[j % rows, 0]"])
+        term = self.term([entry, "a", "v[i, j]", "x[i]"])
+        inner = self.pick([f"s += {term}", f"row += {term}", f"row = 0.5 * row + {term}", f"w[0, j] = {term}"])
+        outer = self.pick(["s += math.sin(row)", "s -= row * a", "s += row / m", "t += row", "s += w[0, m - 1] * row"])
+        after = self.pick(["s *= a", "s = s / (1 + k)", "s = -s if k > 1 else s + t", "s += t * c[0]", "s *= t", "u = u * a"])
+        body = ["row = 0.0", f"for j in range({self.pick(['m', 'm', 'k'])}):", f"    {inner}", outer]
+        return ["t = a", f"for i in range({self.pick(['rows', '2, rows'])}):", *indented(body), after]
+
     def source(self):
         lines = ["m, s = k + 1, 0.0", "rows = x.size // m"]
         lines += [f"{name} = {of}[: rows * m].copy().reshape(rows, m)" for name, of in zip("uvw", "xcx", strict=True)]
         for _ in range(self.random.randint(1, 2)):
-            lines += self.pick([self.steps, self.steps, self.potential, self.potential, self.paths])()
+            lines += self.pick([self.steps, self.potential, self.paths, self.samples])()
         total = ["for i in range(rows):", "    for j in range(m):", "        s += u[i, j] * v[i, j] + 0.5 * w[i, j]"]
-        lines += self.pick([[], total, total])
+        lines += self.pick([[], total])
         lines.append(self.pick(["return s * a", "return math.sin(0.1 * s)", "return s"]))
         return "def f(x, a, c, k):\n" + "".join(f"{line}\n" for line in indented(lines))

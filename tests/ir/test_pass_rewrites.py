@@ -209,6 +209,34 @@ def test_a_scratch_array_that_is_one_entry_short_of_full_prevents_replay(f):
     assert not f.compilation.replayed
 
 
+def mean_of_rows(f, finish=None, overwrites=False):
+    """Whether the sum over the rows is reversed in one pass."""
+    with f.each(f.k, ZERO) as outer:
+        term = f.value("math", [sum_of_entries(f, f.add(f.n, outer.loop_index))], function="sin")
+        outer.body.yields.append(f.value("fadd", [outer.body.params[1], term]))
+    if overwrites:
+        f.write(f.x, 0, ZERO)
+    mean = f.value("fdiv", [outer.results[1], f.value("sitofp", [f.k], F64)])
+    f.op("output", [finish(mean) if finish else mean, const(F64, 1)])
+    f.run()
+    return outer.is_one_pass
+
+
+@fires("one_pass")
+def test_a_mean_is_reversed_as_it_is_summed(f):
+    assert mean_of_rows(f) and len(f.find("output")) == 2
+
+
+@must_not_fire("one_pass")
+def test_a_cotangent_that_depends_on_the_sum_has_to_wait(f):
+    assert not mean_of_rows(f, lambda mean: f.value("fmul", [mean, f.value("fadd", [mean, f.a])]))
+
+
+@must_not_fire("one_pass")
+def test_a_sum_over_what_is_overwritten_later_has_to_wait(f):
+    assert not mean_of_rows(f, overwrites=True)
+
+
 @fires("dead_stores")
 def test_a_temporary_that_nothing_loads_is_not_filled(f):
     spread_an_entry(f, f.array(f.n))

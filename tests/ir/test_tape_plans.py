@@ -99,6 +99,21 @@ def test_a_sum_over_scratch_arrays_tapes_one_iteration():
     assert taped(fit, np.linspace(0, 0.01, 40), 500) <= 40 * 32
 
 
+def test_paths_that_draw_their_own_numbers_tape_one_path():
+    @njit
+    def price(x, paths):
+        np.random.seed(1)
+        total = 0.0
+        for _ in range(paths):
+            level = 1.0
+            for volatility in x:
+                level *= math.exp(volatility * np.random.standard_normal())
+            total += max(level - 1.0, 0.0)
+        return math.exp(-0.01 * x.size) * total / paths
+
+    assert 0 < taped(price, np.linspace(0.1, 0.2, 20), 300) <= 20 * 32
+
+
 def test_an_exact_exponential_is_saved_beside_a_recurrence():
     @njit
     def largest_path(x):
