@@ -114,7 +114,15 @@ class PointsTo:
 
     def _stores_anywhere(self, op: Op) -> bool:
         writes_floats = op.opcode == "fill" or (op.opcode == "store" and op.value.type.holds_floats)
-        return writes_floats and self.foreign in self.written(op)
+        return writes_floats and self.foreign in self.written(op) and not self._is_private_state(op.address)
+
+    def _is_private_state(self, address: Value) -> bool:
+        """As the spare normal number of a generator, whose state comes from a call that LLVM knows to be pure."""
+        while step := definition(address, "offset"):
+            address = step.base
+        call = definition(address, "pure_call")
+        external = call and self.program.external(call)
+        return external is not None and external.effect is Effect.PRIVATE_STATE
 
     def _is_foreign(self, op: Op) -> bool:
         is_unknown = op.opcode == "call" and self.program.external(op) is None
