@@ -24,7 +24,7 @@ from .references import HeldReferences
 from .shortage import Site
 
 _UNLIKELY = ", !prof !0"
-_COLD, _MASKED = ", !llvm.loop !1", ", !llvm.loop !4"
+_COLD, _MASKED, _INTERLEAVED = ", !llvm.loop !1", ", !llvm.loop !4", ", !llvm.loop !6"
 _METADATA = [
     '!0 = !{!"branch_weights", i32 1, i32 100000}',
     "!1 = distinct !{!1, !2, !3}",
@@ -32,6 +32,8 @@ _METADATA = [
     '!3 = !{!"llvm.loop.unroll.disable"}',
     "!4 = distinct !{!4, !5}",
     '!5 = !{!"llvm.loop.vectorize.predicate.enable", i1 true}',
+    "!6 = distinct !{!6, !7}",
+    '!7 = !{!"llvm.loop.interleave.count", i32 2}',
 ]
 _NEED_TAPE = ("tape.", "shadow.", "invoke")
 _MOST_RECORDS = 1 << 44  # more than any memory holds, yet too few to overflow a size
@@ -267,9 +269,7 @@ class Lowering:
         self._region(body)
         following = [builder.add(op.loop_index, 1, "nuw nsw"), *body.yields[1:]]
         again = builder.compare("ne", following[0], op.count) if op.opcode == "for" else body.yields[0]
-        builder.op(
-            "br", [again], targets=[header, after], flags=_COLD if op.is_cold else _MASKED if op.is_masked else ""
-        )
+        builder.op("br", [again], targets=[header, after], flags=_hints(op))
         latch = self.blocks[-1]
         self._start(after)
         for phi, value, final in zip(phis, following, op.results, strict=True):
@@ -327,6 +327,14 @@ class Lowering:
         call = self.instructions.call(self.builder, name, [self.tape, *args], PTR)
         call.results = op.results or call.results
         self._require_memory(call.result)
+
+
+def _hints(loop: Op) -> str:
+    if loop.is_cold:
+        return _COLD
+    if loop.is_masked:
+        return _MASKED
+    return _INTERLEAVED if loop.is_interleaved else ""
 
 
 def _routine_of(op: Op) -> str:

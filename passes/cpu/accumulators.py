@@ -52,12 +52,20 @@ def _neighbours(loop: InnerLoop) -> list[tuple[int, _Updates]]:
     others = [op for op in loop.inside if op.opcode not in PURE and op.opcode not in ("if", "accumulate")]
     groups: dict[tuple[int, Hashable], _Updates] = defaultdict(dict)
     for op in loop.op.body.ops:
-        if op.opcode != "accumulate" or op.access is None or any(may_alias(op, other) for other in others):
+        if op.opcode != "accumulate" or op.access is None or any(_may_meet(loop, op, other) for other in others):
             continue
         if (pattern := loop.pattern(op)) and (stride := loop.stride(op)) is not None:
             lane = pattern.start.constant % stride if stride else pattern.start.constant
             groups[stride, (pattern.base, pattern.start.symbolic, lane, op.accessed_type)][op] = pattern
     return [(stride, updates) for (stride, _), updates in groups.items()]
+
+
+def _may_meet(loop: InnerLoop, update: Op, other: Op) -> bool:
+    """Two rows of one array do not."""
+    if not may_alias(update, other):
+        return False
+    mine, theirs = loop.pattern(update), loop.pattern(other) if other.opcode in ("load", "store") else None
+    return mine is None or theirs is None or not mine.is_disjoint_from(theirs)
 
 
 def _sum_in_register(loop: InnerLoop, updates: _Updates) -> None:

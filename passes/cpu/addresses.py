@@ -13,8 +13,8 @@ Each address keeps its value, since it is computed from the same polynomial.
 from ..ir.ops import Op, Region
 from ..ir.types import PTR
 from ..loops.inner_loops import InnerLoop, for_each_inner_loop
+from .straight import ACCESSES
 
-_ACCESSES = ("load", "store", "accumulate", "tape.load", "tape.store")
 _OPAQUE = "llvm.launder.invariant.group.p0"
 
 
@@ -24,7 +24,7 @@ def straighten_addresses(body: Region) -> None:
 
 def _straighten(loop: InnerLoop) -> None:
     top = loop.rewriter.at_start(loop.op.body)
-    accesses = [op for op in loop.inside if op.opcode in _ACCESSES]
+    accesses = [op for op in loop.inside if op.opcode in ACCESSES]
     for op in accesses:
         address = loop.recurrence(op.address) if op.address.type is PTR else None
         if address is None or (stride := address.step.number) is None or stride <= 0:

@@ -6,8 +6,11 @@
 The order of the iterations does not matter if the loop carries only sums that may be reassociated, and no dependence
 through memory: any two accesses that may alias commute, meet only within one iteration, or cover disjoint ranges.
 Where the ranges are only known at run time and scalar iterations are dear, the loop is versioned on a test of them.
+The accesses of the tested version keep what it showed, for the passes that follow.
 """
 
+from collections import Counter
+from dataclasses import replace
 from itertools import combinations_with_replacement
 
 from ..analysis.polynomials import Polynomial
@@ -34,15 +37,32 @@ def _turn(loop: InnerLoop) -> None:
     op = loop.op
     accesses = [inner for inner in loop.inside if inner.opcode in _ACCESSES]
     if dependences := [pair for pair in combinations_with_replacement(accesses, 2) if _may_depend(loop, *pair)]:
-        if not calls_vector_math(loop) or (are_disjoint := _test_disjoint(loop, dependences)) is None:
+        is_dear = calls_vector_math(loop) or _is_stencil(loop)
+        if not is_dear or (are_disjoint := _test_disjoint(loop, dependences)) is None:
             return
         op = version_loop(op, are_disjoint)
+        _note_disjoint(accesses, dependences)
     remap_index(op, lambda top, index: top.sub(top.sub(loop.count, 1), index))
 
 
 def _mostly_descends(loop: InnerLoop) -> bool:
     strides = [loop.stride(op) or 0 for op in loop.inside if op.opcode in (*_ACCESSES, "tape.load")]
     return sum(stride < 0 for stride in strides) > sum(stride > 0 for stride in strides)
+
+
+def _is_stencil(loop: InnerLoop) -> bool:
+    """Whether it updates neighbouring entries, which LLVM cannot vectorise until `accumulators` has merged them."""
+    patterns = [loop.pattern(op) for op in loop.inside if op.opcode == "accumulate" and loop.stride(op)]
+    rows = Counter((pattern.base, pattern.start.symbolic) for pattern in patterns if pattern)
+    return any(updates > 1 for updates in rows.values())
+
+
+def _note_disjoint(accesses: list[Op], tested: list[tuple[Op, Op]]) -> None:
+    """Each access becomes a base of its own."""
+    pairs = {*tested, *((right, left) for left, right in tested)}
+    apart = {op: frozenset(o for o in accesses if (op, o) in pairs or not may_alias(op, o)) for op in accesses}
+    for op, others in apart.items():
+        op.access = op.access and replace(op.access, base=op, noalias=others)
 
 
 def _carries_only_sums(loop: InnerLoop) -> bool:

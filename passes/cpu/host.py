@@ -27,10 +27,12 @@ from .hoist_loads import hoist_loads
 from .long_sums import mark_long_sums
 from .noalias import annotate_noalias
 from .one_pass import reverse_sums_in_one_pass
+from .ordered_sums import distribute_ordered_sums
 from .prefetch import prefetch_tape
 from .relax import relax_arithmetic
 from .selection import select_by_index
-from .vector_calls import WITH_MASKS, mask_remainders, offer_vector_math
+from .strides import specialize_strides
+from .vector_calls import WITH_MASKS, interleave_long_loops, mask_remainders, offer_vector_math
 from .wraparound import remove_wraparound
 from .zero_checks import postpone_zero_checks
 from .zero_cotangents import skip_zero_cotangents
@@ -133,6 +135,7 @@ REARRANGE = (
     _speed("dead_stores", lambda c: remove_dead_stores(c.program, _observed(c))),
     _speed_on_bodies("forwarding", forward_shadow_stores),
     _speed_on_bodies("wraparound", remove_wraparound, simplifies=True),
+    _speed_on_bodies("strides", specialize_strides, only_if=lambda c: not c.request.traceable),
     _speed_on_bodies("direction", ascend),
 )
 """On the derivative. What they make can be differentiated again."""
@@ -152,11 +155,13 @@ def finish(vector_bytes: int) -> tuple[Pass, ...]:
         Pass("clear_at_entry", partial(_clear, is_lazy=False), only_if=lambda c: not is_enabled("clearing")),
         Pass("outline", lambda c: thread_loops(c.program), only_if=_has_threads),
         _speed_on_bodies("accumulators", merge_accumulations, only_if=_has_threads),
+        _speed_on_bodies("ordered_sums", distribute_ordered_sums),
         _speed_on_bodies("prefetch", prefetch_tape),
         _speed_on_bodies("addresses", straighten_addresses, simplifies=True),
         stages.DROP_CHECKS,
         stages.VERIFY,
         _speed_on_bodies("masks", mask_remainders, only_if=has_masks),
+        _speed("interleave", lambda c: interleave_long_loops(c.program.root.body)),
         stages.LOWER,
         _speed("vector_math", lambda c: offer_vector_math(c.program.module, vector_bytes)),
     )

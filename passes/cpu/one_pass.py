@@ -27,7 +27,7 @@ from ..analysis.polynomials import Polynomials
 from ..analysis.reductions import Reductions
 from ..analysis.tree import Tree
 from ..codegen.instructions import SUM_FLAGS
-from ..interface import Effect, Role
+from ..interface import Role
 from ..ir.builder import Builder
 from ..ir.memory import Memory, Origin
 from ..ir.operations import LOOPS, MARKERS, PURE
@@ -104,7 +104,7 @@ class _Finder:
             return False
         if op.opcode == "call":
             external = self.c.program.external(op)
-            return not (op in self.activity or active or (external and external.adjoint) or self._may_allocate(op))
+            return not (op in self.activity or active or (external and external.adjoint) or _may_allocate(op))
         if not (op.opcode in PURE or op.opcode in MARKERS or op.opcode in _UNDERSTOOD):
             return False
         if not all(map(self._is_allocated_once, touched(op))):
@@ -137,14 +137,7 @@ class _Finder:
 
     @cached_property
     def _allocations(self) -> list[Op]:
-        return [op for op in self.tree.root.walk() if self._may_allocate(op)]
-
-    def _may_allocate(self, op: Op) -> bool:
-        if op.opcode != "call":
-            return op.opcode == "invoke"
-        external = self.c.program.external(op)
-        gives_memory = any(result.type.is_pointer for result in op.results)
-        return gives_memory and not (external and external.effect is Effect.PRIVATE_STATE)
+        return [op for op in self.tree.root.walk() if _may_allocate(op)]
 
     @cached_property
     def uses(self) -> dict[Value, list[tuple[Op | Region, int]]]:
@@ -164,6 +157,10 @@ class _Finder:
         except _UnknownError:
             return None
         return weights
+
+
+def _may_allocate(op: Op) -> bool:
+    return op.opcode == "invoke" or (op.opcode == "call" and any(result.type.is_pointer for result in op.results))
 
 
 class _Weights:

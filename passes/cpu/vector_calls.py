@@ -5,10 +5,12 @@
 
 The forms of `vector_math` are within 4 ulp, so only the calls that `relax` or the user's fastmath has freed get one.
 Where masks are cheap, the loop's tail is folded into a masked last vector, which computes the same lanes.
+Elsewhere a loop that is likely to be long takes two vectors at a time, which changes no lane either.
 """
 
 from dataclasses import replace
 
+from ..analysis.tree import Tree
 from ..calculus.partials import function_of
 from ..codegen.instructions import math_symbol
 from ..ir.ops import Global, Graph, Module, Region
@@ -32,6 +34,17 @@ def mask_remainders(body: Region) -> None:
             loop.op.is_masked = True
 
     for_each_inner_loop(body, mark)
+
+
+def interleave_long_loops(root: Region) -> None:
+    """A polynomial is one long chain. Loops inside others are often too short to fill two vectors."""
+    tree = Tree(root)
+
+    def mark(loop: InnerLoop) -> None:
+        if calls_vector_math(loop) and not tree.loops_around(tree.region[loop.op]):
+            loop.op.is_interleaved = True
+
+    for_each_inner_loop(root, mark)
 
 
 def offer_vector_math(module: Module, vector_bytes: int) -> None:

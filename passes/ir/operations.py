@@ -122,7 +122,9 @@ define("unreachable")
 define("if", "condition", "is_repeat is_mirror", _REMOVABLE, regions=2)
 # The body takes [index, *carried], starting from `rest`, and yields [again, *next]. The results are [count, *final].
 # A `for` runs `count >= 1` times. A `while` has an undefined count, and runs until `again` is false.
-LOOPS = define("for while", "count *rest", "parallel is_cold is_masked is_one_pass", _REMOVABLE, regions=1)
+LOOPS = define(
+    "for while", "count *rest", "parallel is_cold is_masked is_interleaved is_one_pass", _REMOVABLE, regions=1
+)
 define("exit", "condition *rest", "error_path")  # if the condition holds, leaves through that graph, which gets `rest`
 define("check", "status")  # ends the sweep with that status, unless it is zero
 define("invoke", "*rest", "invoked")  # a call of another tree

@@ -123,6 +123,7 @@ class Op:
     parallel: Any = None  # the `threads.marks.Parallel` of a loop that may run on threads
     is_cold = False  # the loop is not worth optimising, as a fallback is not
     is_masked = False  # its last vector is to be masked, which leaves no scalar iterations
+    is_interleaved = False  # it is to take two vectors at a time, whose latencies then overlap
     is_one_pass = False  # each iteration of the sum is reversed at its own end, from the `output` markers there
     error_path: "Graph"
     invoked: "Function"

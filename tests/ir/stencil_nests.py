@@ -31,6 +31,17 @@ class GridWriter(Writer):
         endings = ["u, v = v, u", "u, v = v, u", "w, u, v = u, v, w", "u = v", "u[:] = v", "s += u[0, 0] * v[-1, -1]"]
         return ["for _ in range(k):", *indented([*body, self.pick(endings)])]
 
+    def ring(self):
+        """Time levels as rows of one array, which may be the same row, or as stretches of it that may overlap."""
+        old, new = self.pick([("t % rows", "(t + 1) % rows"), ("t", "t + 1"), ("t % 2", "t // 2")])
+        taps = [f"u[{old}, j + {shift}]" for shift in (-1, 0, 1)]
+        value = self.pick([" - ".join(taps), f"{taps[0]} * {taps[2]} + a * {taps[1]}"])
+        row = [f"for j in {self.interior('m')}:", f"    u[{new}, j] {self.pick(['=', '+='])} 0.4 * ({value})"]
+        shift = self.pick(["m", "m - 1", "m - 2", "t"])
+        stretch = ["flat = u.reshape(-1)", "for j in range(1, m - 1):"]
+        stretch.append(f"    flat[j + {shift}] = 0.4 * (flat[j - 1] * flat[j] + flat[j + 1])")
+        return ["for t in range(rows - 1):", *indented(self.pick([row, row, stretch])), "s += (u * v).sum()"]
+
     def potential(self):
         points, other = self.pick(["u", "v"]), self.pick(["j", "j", "(2 * j) % rows"])
         term = self.pick(["0.1 / (r * r)", "a * math.exp(-r)", self.term(["r", "a", f"{points}[j, 0]"])])
@@ -63,7 +74,9 @@ class GridWriter(Writer):
         term = self.term([entry, "a", "v[i, j]", "x[i]"])
         inner = self.pick([f"s += {term}", f"row += {term}", f"row = 0.5 * row + {term}", f"w[0, j] = {term}"])
         outer = self.pick(["s += math.sin(row)", "s -= row * a", "s += row / m", "t += row", "s += w[0, m - 1] * row"])
-        after = self.pick(["s *= a", "s = s / (1 + k)", "s = -s if k > 1 else s + t", "s += t * c[0]", "s *= t", "u = u * a"])
+        after = self.pick(
+            ["s *= a", "s = s / (1 + k)", "s = -s if k > 1 else s + t", "s += t * c[0]", "s *= t", "u = u * a"]
+        )
         body = ["row = 0.0", f"for j in range({self.pick(['m', 'm', 'k'])}):", f"    {inner}", outer]
         return ["t = a", f"for i in range({self.pick(['rows', '2, rows'])}):", *indented(body), after]
 
@@ -71,7 +84,7 @@ class GridWriter(Writer):
         lines = ["m, s = k + 1, 0.0", "rows = x.size // m"]
         lines += [f"{name} = {of}[: rows * m].copy().reshape(rows, m)" for name, of in zip("uvw", "xcx", strict=True)]
         for _ in range(self.random.randint(1, 2)):
-            lines += self.pick([self.steps, self.potential, self.paths, self.samples])()
+            lines += self.pick([self.steps, self.ring, self.potential, self.paths, self.samples])()
         total = ["for i in range(rows):", "    for j in range(m):", "        s += u[i, j] * v[i, j] + 0.5 * w[i, j]"]
         lines += self.pick([[], total])
         lines.append(self.pick(["return s * a", "return math.sin(0.1 * s)", "return s"]))

@@ -11,6 +11,7 @@ from irad.passes import cpu
 from irad.passes.analysis.polynomials import Polynomial, Polynomials
 from irad.passes.analysis.views import OVERRUN
 from irad.passes.checkpoint.target import Budget, limited
+from irad.passes.cpu.accumulators import merge_accumulations
 from irad.passes.cpu.host import host
 from irad.passes.gpu.atomics import sum_outside_loops
 from irad.passes.ir.ops import definition
@@ -18,6 +19,7 @@ from irad.passes.ir.types import F64, I64, PTR
 from irad.passes.ir.values import const, i64, zero
 from irad.passes.loops.bodies import free_variables
 from irad.passes.pipeline import stages
+from irad.passes.scalar.simplify import simplify
 from irad.passes.threads.nesting import hoist_frames
 from irad.passes.traceable import traceable
 
@@ -50,7 +52,12 @@ def test_every_speed_pass_has_both_kinds_of_test():
 
 
 def test_every_speed_pass_shows_its_rewrite():
-    names = {module.name for module in pkgutil.iter_modules(cpu.__path__)} - {"host", "long_sums", "vector_math"}
+    names = {module.name for module in pkgutil.iter_modules(cpu.__path__)} - {
+        "host",
+        "long_sums",
+        "straight",
+        "vector_math",
+    }
     assert [name for name in names if "=>" not in importlib.import_module(f"{cpu.__name__}.{name}").__doc__] == []
 
 
@@ -296,6 +303,55 @@ def test_an_index_from_data_or_one_that_starts_negative_keeps_its_wraparound(f):
     assert not f.run()
 
 
+def read_rows(f, columns):
+    with f.each(f.n) as loop:
+        for place, column in enumerate(columns):
+            entry = f.read(f.x, f.add(f.mul(loop.loop_index, f.k), column))
+            f.write(f.y, f.add(f.mul(loop.loop_index, 8), place), entry)
+
+
+@fires("strides")
+def test_three_columns_get_a_version_for_rows_of_three(f):
+    read_rows(f, (0, 1, 2))
+    assert f.run()
+    fast, general = f.find("for")
+    _, stride = Polynomials()(f.find("load", inside=fast)[0].address).linear_in(fast.loop_index)
+    assert stride.number == 24 and general.is_cold
+
+
+@must_not_fire("strides")
+def test_one_column_or_two_with_a_gap_tell_no_length(f):
+    read_rows(f, (1,))
+    read_rows(f, (0, 2))
+    assert not f.run()
+
+
+def sum_of_quotients(f, flags="", feeds_back=False):
+    with f.each(f.n, ZERO) as loop:
+        total = loop.body.params[1]
+        root = f.value("math", [f.read(f.x, loop.loop_index)], function="sqrt")
+        term = f.value("fdiv", [total if feeds_back else f.a, root])
+        loop.body.yields.append(f.value("fsub", [total, term], flags=flags))
+    f.store(loop.results[1], f.result)
+
+
+@fires("ordered_sums")
+def test_an_exact_sum_of_dear_terms_gets_a_loop_of_its_own(f):
+    sum_of_quotients(f)
+    assert f.run()
+    simplify(f.body)
+    _, terms, adding = f.find("for")
+    assert f.find("fdiv", inside=terms) and f.find("fsub") == f.find("fsub", inside=adding) != []
+
+
+@must_not_fire("ordered_sums")
+def test_a_recurrence_a_free_sum_and_a_cheap_one_stay_whole(f):
+    sum_of_quotients(f, feeds_back=True)
+    sum_of_quotients(f, flags="reassoc")
+    f.store(sum_of_entries(f, f.n), f.result)
+    assert not f.run()
+
+
 def reversed_copy(f, count, distance):
     """The adjoint of `x[i] = x[i + distance]`."""
     with f.each(count) as loop:
@@ -386,6 +442,38 @@ def test_updates_stay_beside_a_load_of_their_shadow_and_in_a_branch(f):
     assert not f.run()
 
 
+def step_between_rows(f, distance):
+    """The adjoint of `x[i + distance] = x[i] + x[i + 1]`."""
+    with f.each(f.sub(f.n, 1)) as loop:
+        i = f.reversed_index(loop)
+        cotangent = f.read(f.dx, f.add(i, distance))
+        f.write(f.dx, f.add(i, distance), ZERO)
+        for tap in range(2):
+            f.add_to(f.dx, f.add(i, tap), cotangent)
+    return loop
+
+
+@fires("accumulators")
+def test_a_stencil_from_the_row_before_is_merged(f):
+    loop = step_between_rows(f, f.n)
+    assert f.run() and len(f.find("accumulate", inside=loop)) == 1
+
+
+@must_not_fire("accumulators")
+def test_a_stencil_that_reaches_its_own_row_is_not(f):
+    step_between_rows(f, f.sub(f.n, 1))
+    step_between_rows(f, f.k)
+    assert not f.run()
+
+
+@fires("direction")
+def test_a_stencil_between_rows_at_an_unknown_distance_is_tested_and_then_merged(f):
+    step_between_rows(f, f.k)
+    assert f.run()
+    merge_accumulations(f.body)
+    assert [len(f.find("accumulate", inside=loop)) for loop in f.find("for")] == [1, 2]
+
+
 @fires("clearing")
 def test_the_first_sweep_over_a_shadow_stores_in_place_of_adding(f):
     with f.each(f.k) as loop:
@@ -452,6 +540,19 @@ def test_a_loop_with_vector_math_masks_its_tail(f):
 @must_not_fire("masks")
 def test_a_loop_with_exact_math_has_no_mask(f):
     exponentials(f, "")
+    assert not f.run()
+
+
+@fires("interleave")
+def test_an_outermost_loop_with_vector_math_takes_two_vectors(f):
+    loop = exponentials(f, "contract")
+    assert f.run() and loop.is_interleaved
+
+
+@must_not_fire("interleave")
+def test_an_inner_loop_takes_one(f):
+    with f.each(f.k):
+        exponentials(f, "contract")
     assert not f.run()
 
 

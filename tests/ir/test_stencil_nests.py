@@ -14,6 +14,19 @@ import irad
 SIZES = ((2, 0), (6, 2), (20, 3), (49, 6), (44, 1), (57, 18))
 
 
+@njit
+def energy(x):
+    total = 0.0
+    for i in range(len(x)):
+        for j in range(i):
+            r2 = (x[i, 0] - x[j, 0]) ** 2 + (x[i, 1] - x[j, 1]) ** 2 + (x[i, 2] - x[j, 2]) ** 2
+            total += 1 / math.sqrt(1 + r2)
+    return total
+
+
+energy_and_forces = irad.value_and_grad(energy)
+
+
 def check(seed):
     source, random = GridWriter(seed).source(), np.random.default_rng(seed)
     f = njit(define(source, math=math, np=np))
@@ -43,3 +56,14 @@ def test_a_simulation_with_every_pass(seed):
 def test_a_simulation_with_no_pass(seed, monkeypatch):
     monkeypatch.setenv("IRAD_DISABLE", "all")
     check(seed)
+
+
+@pytest.mark.parametrize("columns", [3, 4])
+def test_pairs_of_points_in_several_strips_and_rows_of_another_length(columns):
+    x = np.random.default_rng(0).uniform(0, 5, (300, columns))
+    value, gradient = energy_and_forces(x)
+    gaps = x[:, None, :3] - x[None, :, :3]
+    slopes = -gaps / (1 + (gaps**2).sum(axis=2, keepdims=True)) ** 1.5
+    assert value == energy(x)
+    np.testing.assert_allclose(gradient[:, :3], slopes.sum(axis=1), rtol=0, atol=1e-11)
+    assert not gradient[:, 3:].any()

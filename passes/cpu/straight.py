@@ -1,0 +1,21 @@
+"""Which innermost loops are worth preparing for LLVM's vectoriser."""
+
+from ..analysis.plan import recomputation_cost
+from ..ir.operations import PURE
+from ..ir.ops import Op
+from ..loops.inner_loops import InnerLoop
+from .vector_math import FORMULAS
+
+ACCESSES = ("load", "store", "accumulate", "tape.load", "tape.store")
+_DEAREST_INSTRUCTION = 50
+
+
+def is_straight(loop: InnerLoop) -> bool:
+    """Whether it has no branch or exit, and only operations with a vector form."""
+    return all(op.is_plain if op.opcode in ACCESSES else _has_vector_form(op) for op in loop.inside)
+
+
+def _has_vector_form(op: Op) -> bool:
+    if op.opcode == "math" and op.function in FORMULAS:
+        return "contract" in op.flags
+    return op.opcode in PURE and recomputation_cost(op) <= _DEAREST_INSTRUCTION
