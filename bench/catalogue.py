@@ -52,6 +52,8 @@ WORKLOADS = WITH_PEERS | {
     "alignment": Workload(simulations.alignment, simulations.two_series),
     "jacobi": Workload(simulations.jacobi, simulations.sparse_matrix),
     "option": Workload(simulations.option, simulations.market),
+    "paths": Workload(simulations.paths, simulations.drawn_market),
+    "wave": Workload(simulations.wave, simulations.medium),
     "cutoff": Workload(simulations.cutoff, simulations.lattice),
     "cholesky": Workload(simulations.cholesky, simulations.small_matrices),
     "burgers": Workload(simulations.burgers, simulations.wave_profile),

@@ -71,6 +71,49 @@ def market(rng: Generator) -> Arguments:
 
 
 @njit
+def paths(x: Array, c: Array, n: Sizes) -> float:
+    """Monte Carlo on numbers drawn beforehand, in `c`: a European call under Heston's volatility."""
+    count, steps = n
+    shocks, total, dt = c.reshape(count, steps, 2), 0.0, 1 / steps
+    rate, speed, level, spread = x[2], x[3], x[4], x[5]
+    for path in range(count):
+        price, variance = x[0], x[1]
+        for t in range(steps):
+            width = sqrt(max(variance, 1e-8) * dt)
+            price *= exp((rate - 0.5 * variance) * dt + width * shocks[path, t, 0])
+            variance += speed * (level - variance) * dt + spread * width * shocks[path, t, 1]
+        total += max(price - 1.0, 0.0)
+    return exp(-rate) * total / count
+
+
+def drawn_market(rng: Generator) -> Arguments:
+    n = count, steps = 4000, 100
+    return np.array([1.0, 0.04, 0.03, 2.0, 0.04, 0.2]), rng.normal(size=count * steps * 2), n
+
+
+@njit
+def wave(x: Array, c: Array, n: Sizes) -> float:
+    """A wave equation in three buffers: the energy at a receiver, by the speeds in `x`, from the pulse in `c`."""
+    size, steps = n
+    speed, total = x.reshape(size, size), 0.0
+    past, now = c.reshape(size, size).copy(), c.reshape(size, size).copy()
+    future = np.zeros((size, size))
+    for _ in range(steps):
+        for i in range(1, size - 1):
+            for j in range(1, size - 1):
+                laplacian = now[i - 1, j] + now[i + 1, j] + now[i, j - 1] + now[i, j + 1] - 4 * now[i, j]
+                future[i, j] = 2 * now[i, j] - past[i, j] + 0.1 * speed[i, j] ** 2 * laplacian
+        past, now, future = now, future, past
+        total += now[size // 2, size // 3] ** 2
+    return total
+
+
+def medium(rng: Generator) -> Arguments:
+    n = size, _ = 128, 300
+    return 1 + rng.random(size * size), rng.random(size * size), n
+
+
+@njit
 def cutoff(x: Array, c: Array, n: Sizes) -> float:
     """Pair potentials: shifted Lennard-Jones energy within a cutoff."""
     points, energy = x.reshape(-1, 3), 0.0
