@@ -5,6 +5,7 @@
                                             ... frame[i] ...
 
 Frames are consumed from the last to the first, and each from its start: a pattern that the processor does not foresee.
+Of a frame that is longer than that distance, only the start of the next is fetched.
 A prefetch changes no memory and cannot fault, whatever its address.
 """
 
@@ -16,6 +17,7 @@ from ..loops.inner_loops import InnerLoop, for_each_inner_loop
 PREFETCH = "llvm.prefetch.p0"
 _TO_READ_DATA_INTO_ALL_CACHES = [const(I32, detail) for detail in (0, 3, 1)]
 _LINE, _DISTANCE = 64, 4096
+_LEAD = 8  # lines of a long frame, after which the processor follows
 
 
 def prefetch_tape(body: Region) -> None:
@@ -30,10 +32,11 @@ def _prefetch(loop: InnerLoop) -> None:
     builder = loop.before
     frame = min((column.start for column in columns), key=lambda start: len(start.terms)).build(builder)
     size = builder.mul(loop.count, sum(column.step.constant for column in columns))
-    lines = builder.value("udiv", [size, i64(_LINE)])
-    most = i64(_DISTANCE // _LINE)
-    fetch = builder.loop(builder.add(builder.select(builder.compare("ult", lines, most), lines, most), 1))
+    is_short = builder.compare("ult", size, _DISTANCE)
+    lines = builder.select(is_short, builder.value("udiv", [size, i64(_LINE)]), i64(_LEAD))
+    ahead = builder.offset(frame, builder.select(is_short, i64(-_DISTANCE), builder.mul(size, -1)))
+    fetch = builder.loop(builder.add(lines, 1))
     fetch.is_cold = True
     with builder.inside(fetch.body):
-        line = builder.offset(builder.offset(frame, -_DISTANCE), fetch.loop_index, _LINE)
+        line = builder.offset(ahead, fetch.loop_index, _LINE)
         builder.call(PREFETCH, [line, *_TO_READ_DATA_INTO_ALL_CACHES])

@@ -67,3 +67,33 @@ def test_pairs_of_points_in_several_strips_and_rows_of_another_length(columns):
     assert value == energy(x)
     np.testing.assert_allclose(gradient[:, :3], slopes.sum(axis=1), rtol=0, atol=1e-11)
     assert not gradient[:, 3:].any()
+
+
+def test_an_exception_halfway_through_a_sum_leaves_nothing_for_the_next_call():
+    @njit
+    def ratios(x, divisors):
+        squares, total = x * x, 0.0
+        for i in range(len(x)):
+            if divisors[i] == 0:
+                raise ValueError("no divisor")
+            for j in range(x.shape[1]):
+                total += (squares[i, j] + x[i, j]) / divisors[i]
+        return total
+
+    gradient, x = irad.grad(ratios), np.arange(6.0).reshape(3, 2)
+    with pytest.raises(ValueError, match="no divisor"):
+        gradient(x, np.array([1.0, 2.0, 0.0]))
+    np.testing.assert_allclose(gradient(x, np.full(3, 2.0)), x + 0.5)
+
+
+def test_a_sum_over_a_temporary_whose_shadow_a_later_one_reuses():
+    def f(x):
+        first, total = np.sin(x), 0.0
+        for i in range(x.size):
+            for j in range(i + 1):
+                total += first[j]
+        second = np.cos(x)
+        return total + second[0]
+
+    x = np.linspace(0.1, 1, 5)
+    np.testing.assert_allclose(irad.grad(f)(x), np.cos(x) * np.arange(5, 0, -1) - np.sin(x) * (np.arange(5) == 0))
