@@ -30,7 +30,7 @@ class CudaFrontEnd(FrontEnd):
     )
 
     def refusal(self, transform: str) -> IradError:
-        return IradError(f"{transform} is for CPU functions, not for those of numba.cuda. {self.advice}")
+        return IradError(f"{transform} is for CPU functions, and does not take this one of numba.cuda. {self.advice}")
 
     def grad(self, f: Any, wrt: Selector, options: Options, has_aux: bool) -> Any:
         _require_no_limit(options)
@@ -68,7 +68,7 @@ class CudaFrontEnd(FrontEnd):
 
     def _require_kernel(self, f: Any, transform: str) -> None:
         if not is_configured(f):
-            raise IradError(f"{transform} needs a kernel with its launch configuration. {self.advice}")
+            raise self.refusal(transform)
 
 
 def _require_no_limit(options: Options) -> None:

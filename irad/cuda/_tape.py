@@ -12,7 +12,7 @@ from .._runtime.memory import parse_size
 from ._call import problem_of
 from ._device import Device, assign, current_device, downloaded
 from ._host.launches import Launch
-from ._host.steps import Copy, Fill, Step
+from ._host.steps import Copy, DeviceStep, Fill
 from ._host.tape import DeviceTape
 from ._numba.configuration import Configuration
 from ._numba.streams import borrowed, follow, stream_of
@@ -74,7 +74,7 @@ class Tape:
         step, perform = Fill([view], [view], number), partial(device.fill, view, number)
         self._record(device, step, [name], partial(self._tape.run, step, device.handle, perform))
 
-    def _record(self, device: Device, step: Step, names: Sequence[str], run: Callable[[], None]) -> None:
+    def _record(self, device: Device, step: DeviceStep, names: Sequence[str], run: Callable[[], None]) -> None:
         touched = [seen for seen in self._seen if any(map(seen.overlaps, step.arrays))] if self._check else []
         if touched:
             with self._tape.on(device.handle):
@@ -110,32 +110,32 @@ class Tape:
         device.synchronize()
         self._verify(device, list(self._seen) if self._check else [])
         for view in (*outputs, *inputs):
-            tape.blocks.locate(device, view)
+            tape.stretches.locate(device, view)
         try:
             for place, view in enumerate(inputs):
                 self._vary(device, [view])
-                if view.size and not any(map(tape.blocks.is_tracked, outputs)):
+                if view.size and not any(map(tape.stretches.is_tracked, outputs)):
                     name = f"`wrt[{place}]`" if isinstance(wrt, tuple | list) else "`wrt`"
                     raise IradError(f"no step on the tape leads from {name} to `of`\n\n{_ONLY_RECORDED_STEPS}")
             self._vary(device, inputs)
             cotangents = (_cotangent(device, view, each) for view, each in zip(outputs, seeds, strict=True))
             self._host.pull(list(zip(map(tape.place, outputs), cotangents, strict=True)), [])
             for view in inputs:
-                tape.blocks.shadow(device, view)  # zeros, where nothing has arrived
+                tape.stretches.shadow(device, view)  # zeros, where nothing has arrived
             gradients = tuple(tape.place(view).get() for view in inputs)
         finally:
-            tape.blocks.clear()
-            tape.blocks.forget_tracking()
+            tape.stretches.clear()
+            tape.stretches.forget_tracking()
         return gradients if isinstance(wrt, tuple | list) else gradients[0]
 
     def _vary(self, device: Device, inputs: Sequence[View]) -> None:
         """Leaves tracked what depends on these, and the steps active that meet it."""
-        blocks = self._tape.blocks
-        blocks.forget_tracking()
+        stretches = self._tape.stretches
+        stretches.forget_tracking()
         for view in inputs:
-            blocks.track(device, view)
+            stretches.track(device, view)
         for step in self._tape.history.steps:
-            step.spread(device, blocks)
+            step.spread(device, stretches)
 
     def _floats_on_tape(self, device: Device, arrays: Any, name: str) -> list[View]:
         views = [

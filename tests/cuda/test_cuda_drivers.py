@@ -17,7 +17,7 @@ from irad import IradError
 from irad._driver.opaque import call_opaquely
 from irad._driver.registry import handles
 from irad._driver.run import this_thread
-from irad.cuda._host.blocks import Block
+from irad.cuda._host.stretches import Stretch
 
 pytestmark = pytest.mark.usefixtures("device")
 X, K = np.linspace(0.2, 1.1, 6), np.linspace(0.9, 0.4, 6)
@@ -239,12 +239,16 @@ def test_a_constant_array_may_be_overwritten_by_anything():
 
 
 def test_the_tape_is_freed_without_a_collection():
+    def stretches():
+        return sum(type(each) is Stretch for each in gc.get_objects())
+
     irad.grad(irad.driver(simulate))(X)  # compiles
     gc.collect()
+    before = stretches()
     gc.disable()
     try:
         irad.grad(irad.driver(simulate))(X)
-        assert not [each for each in gc.get_objects() if type(each) is Block]
+        assert stretches() == before
     finally:
         gc.enable()
 

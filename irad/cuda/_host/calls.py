@@ -137,7 +137,7 @@ def _is_tracked(run: Run, value: Any) -> bool:
     memory = memory_of(run)
     if lies_on_device(value):
         memory.use(view := device_view(run, value))
-        return memory.tape.blocks.is_tracked(view)
+        return memory.tape.stretches.is_tracked(view)
     return run.memory.place(value) is not None
 
 
@@ -230,7 +230,9 @@ def _address_of_array(run: Run, function: Any, array: Any) -> Any:
 @handles(*_members(driver.MemoryPointer, "device_ctypes_pointer"))
 def _address_of_memory(run: Run, function: Any, memory: Any) -> Any:
     pointer = run.quietly(function, memory)
-    if any(block.number_types for block in memory_of(run).known(View.of_bytes(pointer.value or 0, memory.size, None))):
+    if any(
+        stretch.number_types for stretch in memory_of(run).known(View.of_bytes(pointer.value or 0, memory.size, None))
+    ):
         raise run.fail(_address_error())
     return pointer
 

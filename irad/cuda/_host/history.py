@@ -18,24 +18,24 @@ from ..._runtime.schedule import advance, repetitions, snapshots_for
 from .._device import snapshot
 from .._views import View
 from .replay import Replay
-from .steps import Step
+from .steps import DeviceStep
 
 Saved = dict[View, View]
 """Copies of arrays, oldest first. Where arrays overlap, the oldest copy counts."""
-Wanted = Callable[[Step], bool]
+Wanted = Callable[[DeviceStep], bool]
 _TOLERABLE_RUNS, _FEW_RUNS = 50, 5
 
 
 class History:
     def __init__(self, limit: float) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[DeviceStep] = []
         self._limit = limit
         self.is_limited = limit < math.inf
         self._log: list[Saved] | None = []  # one entry for each step
         self._first: Saved | None = {}  # None once even this is over the limit
         self._logged_bytes = self._first_bytes = 0
 
-    def save(self, step: Step, copy: Callable[[View], View]) -> Saved:
+    def save(self, step: DeviceStep, copy: Callable[[View], View]) -> Saved:
         """Call it before the step runs, and `add` if it has run."""
         if self._logged_bytes + _bytes(step.written) > self._limit:
             self._log = None
@@ -46,7 +46,7 @@ class History:
         needed = [view for view in step.written if self._log is not None or view not in first]
         return {view: copy(view) for view in dict.fromkeys(needed)}
 
-    def add(self, step: Step, saved: Saved) -> None:
+    def add(self, step: DeviceStep, saved: Saved) -> None:
         self.steps.append(step)
         if self._log is not None:
             self._log.append(saved)
@@ -66,25 +66,25 @@ class History:
                 f"With {enough}, no step would run again more than {_FEW_RUNS} times."
             )
 
-    def rewinder(self, replay: Replay) -> "Rewinder":
+    def cursor(self, replay: Replay) -> "HistoryCursor":
         self._require_room()
         if self._log is not None:
-            return Rewinder(replay, partial(_undo, replay, self.steps, self._log))
+            return HistoryCursor(replay, partial(_undo, replay, self.steps, self._log))
         assert self._first is not None
         writes, room, count = _Writes(self.steps), int(self._limit) - self._first_bytes, len(self.steps)
         _warn_if_slow(count, self._first_bytes, writes.distinct(count // 2, count), room)
-        return Rewinder(replay, partial(_recompute, replay, self.steps, writes, self._first, room))
+        return HistoryCursor(replay, partial(_recompute, replay, self.steps, writes, self._first, room))
 
 
-class Rewinder:
+class HistoryCursor:
     """Goes back only as far as it is asked to, and computes nothing for the steps that it passes over."""
 
     def __init__(self, replay: Replay, go_back: Callable[[Wanted], Generator[None, None, None]]) -> None:
         self.replay = replay
-        self._target: Step | None = None
+        self._target: DeviceStep | None = None
         self._stops = go_back(lambda step: step is self._target)
 
-    def seek(self, step: Step) -> None:
+    def seek(self, step: DeviceStep) -> None:
         """Makes the replay's arrays as they were before this step, which comes before the last one sought."""
         self._target = step
         next(self._stops)
@@ -93,7 +93,9 @@ class Rewinder:
         self._stops.close()
 
 
-def _undo(replay: Replay, steps: Sequence[Step], log: Sequence[Saved], wanted: Wanted) -> Generator[None, None, None]:
+def _undo(
+    replay: Replay, steps: Sequence[DeviceStep], log: Sequence[Saved], wanted: Wanted
+) -> Generator[None, None, None]:
     for step, saved in reversed(list(zip(steps, log, strict=True))):
         _restore(replay, saved)
         if wanted(step):
@@ -102,7 +104,7 @@ def _undo(replay: Replay, steps: Sequence[Step], log: Sequence[Saved], wanted: W
 
 
 def _recompute(
-    replay: Replay, steps: Sequence[Step], writes: "_Writes", first: Saved, room: int, wanted: Wanted
+    replay: Replay, steps: Sequence[DeviceStep], writes: "_Writes", first: Saved, room: int, wanted: Wanted
 ) -> Generator[None, None, None]:
     """A checkpoint holds all that is written from there to `end`, so it can be restored from anywhere in between."""
     end = len(steps)
@@ -129,7 +131,7 @@ def _recompute(
             checkpoints.append((stop, _save(replay, steps[stop:end]), room - writes.distinct(stop, end)))
 
 
-def _run_with_log(replay: Replay, steps: Sequence[Step], first: Saved, wanted: Wanted) -> Iterator[None]:
+def _run_with_log(replay: Replay, steps: Sequence[DeviceStep], first: Saved, wanted: Wanted) -> Iterator[None]:
     log = [first]
     for step, following in pairwise(steps):
         step.repeat(replay)
@@ -137,7 +139,7 @@ def _run_with_log(replay: Replay, steps: Sequence[Step], first: Saved, wanted: W
     return _undo(replay, steps, log, wanted)
 
 
-def _save(replay: Replay, steps: Iterable[Step]) -> Saved:
+def _save(replay: Replay, steps: Iterable[DeviceStep]) -> Saved:
     views = dict.fromkeys(view for step in steps for view in step.written)
     return {view: snapshot(replay.device, replay.work(view)) for view in views}
 
@@ -154,7 +156,7 @@ def _bytes(views: Iterable[View]) -> int:
 class _Writes:
     """The bytes that the steps from `start` up to `end` write."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[DeviceStep]) -> None:
         latest: dict[View, int] = {}
         events, self.starts = [], [0]
         for number, step in enumerate(steps):

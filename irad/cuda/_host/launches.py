@@ -17,14 +17,14 @@ from .._parameters import map_leaves
 from .._plain import PlainLaunch
 from .._rules import sweep_of
 from .._views import View
-from .blocks import Blocks
 from .replay import Replay
-from .steps import Step
+from .steps import DeviceStep
+from .stretches import Stretches
 
 _OTHER_OUTCOME = "this kernel uses the results of atomics, and did something else when it ran again for a derivative"
 
 
-class Launch(Step):
+class Launch(DeviceStep):
     def __init__(self, plain: PlainLaunch, numbers: Mapping[int, Place], location: Location | None = None) -> None:
         """`numbers` has the places of the scalar arguments that are differentiated, by the number of their leaf."""
         super().__init__(list(plain.arrays.values()), [plain.arrays[number] for number in plain.written])
@@ -35,15 +35,15 @@ class Launch(Step):
         self._outcome: list[View] = []
         self._globals: list[View] = []
 
-    def spread(self, device: Device, blocks: Blocks) -> None:
+    def spread(self, device: Device, stretches: Stretches) -> None:
         arrays = self.plain.arrays
-        self._varied = {number for number, view in arrays.items() if blocks.is_tracked(view)}
+        self._varied = {number for number, view in arrays.items() if stretches.is_tracked(view)}
         self.is_active = bool(self._varied or self.numbers)
         if self.is_active:
             for view in self.arrays:
-                blocks.locate(device, view)
+                stretches.locate(device, view)
             for number in self.plain.outputs + self.plain.uncovered:
-                blocks.track(device, arrays[number])
+                stretches.track(device, arrays[number])
 
     def witness(self, device: Device) -> None:
         """After the launch, notes what a second run has to match."""
@@ -55,24 +55,24 @@ class Launch(Step):
         self.plain.repeat(replay.device, arrays)
         self._require_same_run(replay, "Record it on a tape that has no tape_limit, or a large enough one.")
 
-    def tangent_sweep(self, device: Device, blocks: Blocks, checks: Checks) -> Operands:
+    def tangent_sweep(self, device: Device, stretches: Stretches, checks: Checks) -> Operands:
         """It takes the place of the plain launch."""
         tangents = {number: place.get() or 0.0 for number, place in self.numbers.items()}
-        annotated = _Annotated(self, device, blocks, lambda view: view, self.plain.outputs, tangents)
+        annotated = _Annotated(self, device, stretches, lambda view: view, self.plain.outputs, tangents)
         return sweep_of(self.plain.configuration, annotated.args, True, checks=checks, models=self.plain.models)
 
     def pull(self, replay: Replay, rewind: Callable[[], None]) -> None:
-        device, blocks, plain = replay.device, replay.blocks, self.plain
-        seeded = [number for number in plain.outputs if blocks.has_shadow(plain.arrays[number])]
+        device, stretches, plain = replay.device, replay.stretches, self.plain
+        seeded = [number for number in plain.outputs if stretches.has_shadow(plain.arrays[number])]
         if not seeded:
             return
         rewind()
-        annotated = _Annotated(self, device, blocks, replay.work, seeded, None)
+        annotated = _Annotated(self, device, stretches, replay.work, seeded, None)
         configuration = plain.configuration.on_default_stream
         try:
             sweep = sweep_of(configuration, annotated.args, sums=self.sums, checks=replay.checks, models=plain.models)
         except IradError as error:
-            cotangents = (downloaded(device, blocks.shadow(device, plain.arrays[number])) for number in seeded)
+            cotangents = (downloaded(device, stretches.shadow(device, plain.arrays[number])) for number in seeded)
             if any(np.any(part) for cotangent in cotangents for part in float_fields(cotangent)):
                 raise self.located(error) from None
             return
@@ -108,18 +108,20 @@ class _Annotated:
         self,
         step: Launch,
         device: Device,
-        blocks: Blocks,
+        stretches: Stretches,
         work: Callable[[View], View],
         outputs: list[int],
         tangents: Mapping[int, Any] | None,
     ) -> None:
         plain, leaves = step.plain, step.plain.problem.leaves
-        reached = {block for number in outputs for block in blocks.touching(plain.arrays[number])}
-        shared = {n for n, view in plain.arrays.items() if not reached.isdisjoint(blocks.touching(view))}
+        reached = {stretch for number in outputs for stretch in stretches.touching(plain.arrays[number])}
+        shared = {n for n, view in plain.arrays.items() if not reached.isdisjoint(stretches.touching(view))}
         numbers = [n for n in range(len(leaves)) if (step.varies(n) or n in shared) and n not in plain.uncovered]
         positions = {leaves[number].path[0] for number in numbers}
         values = {number: work(view) for number, view in plain.arrays.items()}
-        shadows = {n: blocks.shadow(device, view) for n, view in plain.arrays.items() if leaves[n].path[0] in positions}
+        shadows = {
+            n: stretches.shadow(device, view) for n, view in plain.arrays.items() if leaves[n].path[0] in positions
+        }
         self.broadcast: list[tuple[View, View]] = []
         """Shadows whose entries share memory, each with the dense one that the kernel gets."""
         for number, shadow in shadows.items():

@@ -10,7 +10,7 @@ from ..._tree.foreign_arrays import detached
 from .._device import assign, current_device, downloaded, snapshot
 from .._numba.streams import follow, lead
 from .._views import View
-from .blocks import Block
+from .stretches import Stretch
 from .tape import DeviceTape
 
 _SHARED = "a differentiated device array shares its memory with another, and one of them is written"
@@ -34,16 +34,16 @@ class RunMemory:
         except (AttributeError, TypeError):
             return None
 
-    def known(self, view: View | None) -> list[Block]:
-        return self.tape.blocks.touching(view) if view else []
+    def known(self, view: View | None) -> list[Stretch]:
+        return self.tape.stretches.touching(view) if view else []
 
     def use(self, view: View) -> None:
-        for block in self.known(view):
-            block.is_used = True
+        for stretch in self.known(view):
+            stretch.is_used = True
 
     def place(self, array: Any) -> Place | None:
         view = self.view(array)
-        return self.tape.place(view) if view and any(block.number_types for block in self.known(view)) else None
+        return self.tape.place(view) if view and any(stretch.number_types for stretch in self.known(view)) else None
 
     def track(self, array: Any) -> Place:
         if (view := self.view(array)) is None:
@@ -57,7 +57,7 @@ class RunMemory:
         assert own and original
         with self.tape.on() as device:
             follow(device.handle, [copy])
-            self.tape.blocks.locate(device, original)
+            self.tape.stretches.locate(device, original)
         self._inputs.append((own, original))
         return copy
 
@@ -91,12 +91,12 @@ class RunMemory:
 
     def write_back(self) -> None:
         for own, original in self._inputs:
-            is_written = any(block.is_written for block in self.known(own))
+            is_written = any(stretch.is_written for stretch in self.known(own))
             shared = self.known(original)
-            is_alone = not any(block.is_used for block in shared)
+            is_alone = not any(stretch.is_used for stretch in shared)
             if is_written and is_alone:
                 is_alone = sum(original.overlaps(other) for _, other in self._inputs) == 1
-            if any(block.is_written for block in shared) or (is_written and not is_alone):
+            if any(stretch.is_written for stretch in shared) or (is_written and not is_alone):
                 self._run.fail(refused(_SHARED, "Pass a copy as that argument."))
             elif is_written:
                 with self.tape.on() as device:
@@ -107,7 +107,7 @@ class RunMemory:
         self.tape.finish(is_kept)
 
     def clear(self) -> None:
-        self.tape.blocks.clear()
+        self.tape.stretches.clear()
 
 
 def memory_of(run: Run) -> RunMemory:

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._driver.tape import steps as host_steps
 from ..._driver.tape.places import float_fields, summed_to
+from ..._driver.tape.steps import Step
 from ..._driver.tape.tape import HostTape
 from ..._errors import IradError
 from .._checks import Checks
@@ -24,11 +24,11 @@ from .._numba.arrays import lies_on_device
 from .._numba.streams import StreamOrder, borrowed, follow, lead
 from .._rules import uncovered_error
 from .._views import View
-from .blocks import Block, Blocks
-from .history import History, Rewinder
+from .history import History, HistoryCursor
 from .launches import Launch
 from .replay import Replay
-from .steps import Overwrite, Step
+from .steps import DeviceStep, ForeignWrite
+from .stretches import Stretch, Stretches
 
 _WIDEST_NUMBER = 16
 
@@ -38,11 +38,11 @@ class DeviceTape:
         """`keeps_all` is for a tape that learns only later what is differentiated."""
         self._host = weakref.proxy(host)  # a cycle would hold device memory until the next collection
         self._keeps_all = keeps_all
-        self.blocks, self.history = Blocks(), History(math.inf if limit is None else limit)
+        self.stretches, self.history = Stretches(), History(math.inf if limit is None else limit)
         self._order, self._checks = StreamOrder(), Checks()
-        self._pending: list[Step] = []
-        self._sealed: dict[Block, View] = {}
-        self._rewinder: Rewinder | None = None
+        self._pending: list[DeviceStep] = []
+        self._sealed: dict[Stretch, View] = {}
+        self._cursor: HistoryCursor | None = None
         host.sweeps.append(self._sweeping)
 
     @contextmanager
@@ -52,12 +52,12 @@ class DeviceTape:
         with self._order.turn(stream):
             yield device
 
-    def run(self, step: Step, stream: int, perform: Callable[[], object]) -> None:
+    def run(self, step: DeviceStep, stream: int, perform: Callable[[], object]) -> None:
         """`perform` does what the step stands for, on that stream."""
         owners = [view.owner for view in step.arrays]
         with self.on(stream) as device:
             follow(stream, owners)
-            step.spread(device, self.blocks)
+            step.spread(device, self.stretches)
             if self._host.is_forward:
                 self._push(device, step, perform)
             elif self._is_needed(step):
@@ -80,7 +80,7 @@ class DeviceTape:
 
     def overwritten(self, view: View, earlier: View) -> None:
         """By code that has already run. `earlier` is a copy of what the array held."""
-        step = Overwrite([view], [view])
+        step = ForeignWrite([view], [view])
         with self.on() as device:
             if not self._host.is_forward and self._is_needed(step):
                 self._add(device, step, self.history.save(step, lambda _: earlier))
@@ -95,7 +95,7 @@ class DeviceTape:
 
     def track(self, view: View, is_for_host: bool = False) -> "DevicePlace":
         with self.on() as device:
-            self.blocks.track(device, view)
+            self.stretches.track(device, view)
         return self.place(view, is_for_host)
 
     def block(self, views: Sequence[View], error: IradError) -> None:
@@ -105,16 +105,16 @@ class DeviceTape:
         self._join_streams()
         with self.on() as device:
             self._checks.finish(device)
-            for block in self.blocks if is_kept else ():
-                if block.is_pinned:
-                    self._sealed[block] = block.new_twin(device)
-                    device.copy(self._sealed[block], block.span)
+            for stretch in self.stretches if is_kept else ():
+                if stretch.is_pinned:
+                    self._sealed[stretch] = stretch.new_twin(device)
+                    device.copy(self._sealed[stretch], stretch.span)
             if is_kept:  # the user's next writes may be on any stream
                 device.synchronize()
 
-    def pull(self, steps: Sequence[Step]) -> None:
-        assert self._rewinder is not None
-        replay = self._rewinder.replay
+    def pull(self, steps: Sequence[DeviceStep]) -> None:
+        assert self._cursor is not None
+        replay = self._cursor.replay
         launches = [step for step in steps if isinstance(step, Launch) and step.numbers]
         uses = [(launch, number) for launch in launches for number in launch.numbers]
         sums = zeros(replay.device, View.of_bytes(0, _WIDEST_NUMBER * len(uses), None)) if uses else None
@@ -123,7 +123,7 @@ class DeviceTape:
         for step in reversed(steps):
             try:
                 if step.is_active:
-                    step.pull(replay, partial(self._rewinder.seek, step))
+                    step.pull(replay, partial(self._cursor.seek, step))
             except IradError:
                 if not self._host.is_probing:
                     raise
@@ -132,13 +132,13 @@ class DeviceTape:
             if derivative := _slot_in(on_host, slot, launch, number).as_numpy()[()]:
                 launch.numbers[number].add(derivative)
 
-    def _is_needed(self, step: Step) -> bool:
+    def _is_needed(self, step: DeviceStep) -> bool:
         """Whether it runs again for a derivative, or changes what another such step has seen."""
         is_adjoint = step.is_active and isinstance(step, Launch)
-        blocks = (block for view in step.written for block in self.blocks.touching(view))
-        return self._keeps_all or is_adjoint or any(block.is_pinned for block in blocks)
+        stretches = (stretch for view in step.written for stretch in self.stretches.touching(view))
+        return self._keeps_all or is_adjoint or any(stretch.is_pinned for stretch in stretches)
 
-    def _keep(self, device: Device, step: Step, perform: Callable[[], object]) -> None:
+    def _keep(self, device: Device, step: DeviceStep, perform: Callable[[], object]) -> None:
         saved = self.history.save(step, partial(snapshot, device))
         try:
             perform()
@@ -150,26 +150,26 @@ class DeviceTape:
             raise
         self._add(device, step, saved)
 
-    def _add(self, device: Device, step: Step, saved: dict[View, View]) -> None:
+    def _add(self, device: Device, step: DeviceStep, saved: dict[View, View]) -> None:
         if isinstance(step, Launch):
             step.witness(device)
-        if isinstance(step, Overwrite) and self.history.is_limited:
+        if isinstance(step, ForeignWrite) and self.history.is_limited:
             step.contents = downloaded(device, step.written[0])
             self._host.count(step.contents.nbytes, "contents that the device may need again")
         for view in step.arrays:
-            self.blocks.locate(device, view).is_pinned = True
+            self.stretches.locate(device, view).is_pinned = True
         self.history.add(step, saved)
         if not self.history.is_limited:
             self._host.count(sum(view.nbytes for view in saved), "device arrays that are overwritten")
 
-    def _push(self, device: Device, step: Step, perform: Callable[[], object]) -> None:
+    def _push(self, device: Device, step: DeviceStep, perform: Callable[[], object]) -> None:
         if not (step.is_active and isinstance(step, Launch) and step.plain.outputs):
             perform()
             if step.is_active:
-                step.push(device, self.blocks)
+                step.push(device, self.stretches)
             return
         try:
-            sweep = step.tangent_sweep(device, self.blocks, self._checks)
+            sweep = step.tangent_sweep(device, self.stretches, self._checks)
         except IradError as error:
             perform()
             self._block_outputs(step, error)
@@ -188,11 +188,11 @@ class DeviceTape:
     def _block_outputs(self, step: Launch, error: IradError) -> None:
         self.block([step.plain.arrays[number] for number in step.plain.outputs], step.located(error))
 
-    def _mark(self, step: Step) -> None:
+    def _mark(self, step: DeviceStep) -> None:
         for view in step.arrays:
-            for block in self.blocks.touching(view):
-                block.is_used = True
-                block.is_written |= view in step.written
+            for stretch in self.stretches.touching(view):
+                stretch.is_used = True
+                stretch.is_written |= view in step.written
 
     def _join_streams(self) -> None:
         """Memory goes back to the pool of the stream that took it, and by then no other may be using it."""
@@ -203,13 +203,14 @@ class DeviceTape:
     def _sweeping(self) -> Iterator[None]:
         self._join_streams()
         with self.on() as device:
-            self._rewinder = self.history.rewinder(replay := Replay(device, self.blocks, self._sealed))
+            self._cursor = self.history.cursor(replay := Replay(device, self.stretches, self._sealed))
             try:
                 yield
                 replay.checks.finish(device)
             finally:
-                self._rewinder.close()
-                self._rewinder = None
+                self._cursor.close()
+                self._cursor = None
+                self._join_streams()
 
 
 def _slot_in(memory: Any, slot: int, step: Launch, number: int) -> View:
@@ -217,8 +218,8 @@ def _slot_in(memory: Any, slot: int, step: Launch, number: int) -> View:
     return View(memory.address + slot * _WIDEST_NUMBER, (), (), dtype, memory.owner)
 
 
-class _Batch(host_steps.Step):
-    def __init__(self, tape: DeviceTape, steps: Sequence[Step]) -> None:
+class _Batch(Step):
+    def __init__(self, tape: DeviceTape, steps: Sequence[DeviceStep]) -> None:
         self._tape, self._steps = tape, steps
 
     def pull(self) -> None:
@@ -233,11 +234,11 @@ class DevicePlace:
         self.shape, self.is_complex = view.shape, view.dtype.kind == "c"
 
     def get(self) -> Any:
-        blocks = self._tape.blocks
-        if not blocks.has_shadow(self._view):
+        stretches = self._tape.stretches
+        if not stretches.has_shadow(self._view):
             return None
         with self._tape.on() as device:
-            shadow = blocks.shadow(device, self._view)
+            shadow = stretches.shadow(device, self._view)
             if self._is_for_host:
                 return downloaded(device, shadow)
             return device.export(snapshot(device, shadow), like=self._view.owner)
@@ -250,14 +251,14 @@ class DevicePlace:
     def add(self, derivative: Any) -> None:
         with self._tape.on() as device:
             amount = self._on_device(device, summed_to(self.shape, derivative))
-            add_floats(device, self._tape.blocks.shadow(device, self._view), amount)
+            add_floats(device, self._tape.stretches.shadow(device, self._view), amount)
 
     def set(self, derivative: Any) -> None:
         with self._tape.on() as device:
             if derivative is None:
-                self._tape.blocks.zero(device, self._view)
+                self._tape.stretches.zero(device, self._view)
             else:
-                assign(device, self._tape.blocks.shadow(device, self._view), self._on_device(device, derivative))
+                assign(device, self._tape.stretches.shadow(device, self._view), self._on_device(device, derivative))
 
     def _on_device(self, device: Device, derivative: Any) -> View:
         if lies_on_device(derivative) and (view := device.view(derivative)):

@@ -20,9 +20,9 @@ from .._launch import to_device, to_host
 from .._numba.arrays import lies_on_device
 from .._numba.streams import handle_of, stream_of
 from .._views import View
-from .blocks import Reinterpreted
 from .memory import memory_of
-from .steps import Copy, Fill, Overwrite, Step
+from .steps import Copy, DeviceStep, Fill, ForeignWrite
+from .stretches import Reinterpreted
 
 
 def device_view(run: Run, array: Any) -> View:
@@ -73,7 +73,7 @@ def before_host_write(run: Run, array: Any) -> None:
 def _dependences(run: Run, source: View) -> list[Dependence]:
     memory = memory_of(run)
     memory.use(source)
-    if not memory.tape.blocks.is_tracked(source):
+    if not memory.tape.stretches.is_tracked(source):
         return []
     return [Dependence(memory.tape.place(source, is_for_host=True), same, same)]
 
@@ -85,13 +85,13 @@ def _as_array(run: Run, value: Any) -> Any:
 
 
 def _assign(run: Run, target: View, source: Any, stream: int, perform: Callable[[], object]) -> None:
-    step: Step
+    step: DeviceStep
     if lies_on_device(source):
         step = Copy(target, device_view(run, source).broadcast_to(target.shape))
     elif np.size(source) == 1 and not target.dtype.names:
         step = Fill([target], [target], np.ravel(source)[0])
     else:
-        step = Overwrite([target], [target])
+        step = ForeignWrite([target], [target])
     memory_of(run).tape.run(step, stream, perform)
     if not isinstance(step, Copy):
         link_upload(run, target, source)

@@ -20,8 +20,8 @@ class Reinterpreted(IradError):
 
 
 @dataclass(eq=False)
-class Block:
-    """A stretch of memory. It keeps that alive, so that no other array takes its addresses."""
+class Stretch:
+    """It keeps its memory alive, so that no other array takes its addresses."""
 
     span: View
     number_types: set[np.dtype[Any]] = field(default_factory=set)
@@ -47,32 +47,32 @@ class Block:
         return replace(view, address=view.address - self.span.address + twin.address, owner=twin.owner)
 
 
-class Blocks:
+class Stretches:
     """Those that come to overlap are merged. An empty array lies in none."""
 
     def __init__(self) -> None:
         self._starts: list[int] = []
-        self._blocks: list[Block] = []
+        self._stretches: list[Stretch] = []
 
-    def __iter__(self) -> Iterator[Block]:
-        return iter(self._blocks)
+    def __iter__(self) -> Iterator[Stretch]:
+        return iter(self._stretches)
 
-    def touching(self, view: View) -> list[Block]:
-        return self._blocks[self._range_of(view)]
+    def touching(self, view: View) -> list[Stretch]:
+        return self._stretches[self._range_of(view)]
 
-    def locate(self, device: Device, view: View) -> Block:
+    def locate(self, device: Device, view: View) -> Stretch:
         span, found = view.span, self._range_of(view)
-        parts = self._blocks[found]
+        parts = self._stretches[found]
         if parts and parts[0].span.address <= span.address and span.address + span.size <= parts[0].end:
             return parts[0]
-        block = _merged(device, span, parts)
+        stretch = _merged(device, span, parts)
         if view.size:
-            self._blocks[found], self._starts[found] = [block], [block.span.address]
-        return block
+            self._stretches[found], self._starts[found] = [stretch], [stretch.span.address]
+        return stretch
 
     def is_tracked(self, view: View) -> bool:
         """Whether it may hold differentiated data."""
-        number_types = {each for block in self.touching(view) for each in block.number_types}
+        number_types = {each for stretch in self.touching(view) for each in stretch.number_types}
         if number_types and not any(_are_compatible(each, _number_type(view.dtype)) for each in number_types):
             raise Reinterpreted(f"{Reinterpreted.problem}\n\n{Reinterpreted.advice}")
         return bool(number_types) and view.has_floats
@@ -81,43 +81,43 @@ class Blocks:
         self.locate(device, view).number_types.add(_number_type(view.dtype))
 
     def forget_tracking(self) -> None:
-        for block in self._blocks:
-            block.number_types.clear()
+        for stretch in self._stretches:
+            stretch.number_types.clear()
 
     def has_shadow(self, view: View) -> bool:
-        return any(block.shadow for block in self.touching(view))
+        return any(stretch.shadow for stretch in self.touching(view))
 
     def shadow(self, device: Device, view: View) -> View:
-        block = self.locate(device, view)
-        return block.within(_shadow_of(device, block), view)
+        stretch = self.locate(device, view)
+        return stretch.within(_shadow_of(device, stretch), view)
 
     def zero(self, device: Device, view: View) -> None:
         if not self.has_shadow(view):
             return
-        block = self.locate(device, view)
-        if view.is_dense and view.span.size == block.span.size:
-            block.shadow = None
+        stretch = self.locate(device, view)
+        if view.is_dense and view.span.size == stretch.span.size:
+            stretch.shadow = None
         else:
             device.fill(self.shadow(device, view), 0)
 
     def clear(self) -> None:
-        for block in self._blocks:
-            block.shadow = None
+        for stretch in self._stretches:
+            stretch.shadow = None
 
     def _range_of(self, view: View) -> slice:
         span = view.span
         if not span.size:
             return slice(0, 0)
         first = bisect_right(self._starts, span.address)
-        if first and self._blocks[first - 1].end > span.address:
+        if first and self._stretches[first - 1].end > span.address:
             first -= 1
         return slice(first, bisect_left(self._starts, span.address + span.size))
 
 
-def _merged(device: Device, span: View, parts: list[Block]) -> Block:
+def _merged(device: Device, span: View, parts: list[Stretch]) -> Stretch:
     start = min([span.address, *(part.span.address for part in parts)])
     end = max([span.address + span.size, *(part.end for part in parts)])
-    block = Block(
+    stretch = Stretch(
         View.of_bytes(start, end - start, (span.owner, *(part.span.owner for part in parts))),
         {each for part in parts for each in part.number_types},
         is_pinned=any(part.is_pinned for part in parts),
@@ -126,15 +126,15 @@ def _merged(device: Device, span: View, parts: list[Block]) -> Block:
     )
     for part in parts:
         if part.shadow:
-            device.copy(block.within(_shadow_of(device, block), part.span), part.shadow)
-    return block
+            device.copy(stretch.within(_shadow_of(device, stretch), part.span), part.shadow)
+    return stretch
 
 
-def _shadow_of(device: Device, block: Block) -> View:
-    if block.shadow is None:
-        block.shadow = block.new_twin(device)
-        device.fill(block.shadow, 0)
-    return block.shadow
+def _shadow_of(device: Device, stretch: Stretch) -> View:
+    if stretch.shadow is None:
+        stretch.shadow = stretch.new_twin(device)
+        device.fill(stretch.shadow, 0)
+    return stretch.shadow
 
 
 def _number_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
