@@ -39,6 +39,8 @@ def _external(name: str) -> External | None:
         return External(Effect.INERT, writes=(5,))
     if name.startswith("__nv_frexp"):
         return External(Effect.INERT, writes=(1,))
+    if name.startswith("__nv_remquo"):
+        return External(Effect.INERT, writes=(2,))
     if name.startswith((BALLOT, MATCH, ACTIVE_MASK, ROLL, TALLY, FENCE, PRINT, TRAP, "llvm.nvvm.nanosleep")):
         return External(Effect.INERT)
     return None

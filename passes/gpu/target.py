@@ -1,6 +1,6 @@
 """The GPU as a target: its passes, in order, and the facts that they leave for each other."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +12,7 @@ from ..importer.attributes import with_attributes
 from ..interface import Fused, Goal, Request, Tangent
 from ..ir.builder import Builder
 from ..ir.memory import Memory
-from ..ir.ops import Declaration, Location, Module, Op, Region
+from ..ir.ops import Declaration, Location, Op, Region
 from ..ir.types import VOID
 from ..ir.values import Value, i64, quote
 from ..pipeline import Compilation, Pass, Pipeline, on_bodies, run_pipeline, stages
@@ -137,6 +137,10 @@ def device(request: DeviceRequest, custom: rules.Rules) -> Pipeline:
             on_bodies("traps", lambda body: expand(body, lambda op: op.opcode == "exit", _trap)),
             on_bodies("convergence", convergence.keep_in_step, only_if=reverses_threads),
             on_bodies("give_slopes", libdevice.give_slopes),
+            Pass(
+                "declare_slopes",
+                lambda c: _declare_callees(c, [op for op in c.program.walk() if op.opcode == "pure_call"]),
+            ),
             on_bodies("contraction", fusion.allow_contraction),
             on_bodies("pin_extrema", atomics.pin_extrema, only_if=reverses_threads),
             on_bodies("simplify", simplify),
@@ -160,7 +164,12 @@ def device(request: DeviceRequest, custom: rules.Rules) -> Pipeline:
             Pass("rolls", lambda c: convergence.lower_rolls(_body(c), c.facts[SharedMemory])),
             Pass("shared_layout", lambda c: c.facts.add(c.facts[SharedMemory].place())),
             *(for_outer_derivative if request.traceable else for_launch),
-            Pass("declare", lambda c: _declare_callees(c.program.module)),
+            Pass(
+                "declare",
+                lambda c: _declare_callees(
+                    c, [op for graph in c.program.module.graphs.values() for op in graph.walk()]
+                ),
+            ),
         ]
     )
 
@@ -256,12 +265,15 @@ def _lower_tape(c: Compilation) -> None:
     c.facts.add(lower_tape(_body(c), source.controls, c.facts[_Sharing].settling, source.has_collectives))
 
 
-def _declare_callees(module: Module) -> None:
-    for op in [op for graph in module.graphs.values() for op in graph.walk()]:
+def _declare_callees(c: Compilation, ops: Iterable[Op]) -> None:
+    module = c.program.module
+    for op in ops:
         if (name := op.callee) and name not in module.declarations and name not in module.graphs:
             result = op.result.type if op.results else VOID
             params = ", ".join(arg.type.text for arg in op.arguments)
-            module.declarations[name] = Declaration(f"declare {result} @{quote(name)}({params})")
+            is_pure = op.opcode == "pure_call"
+            effects = " nounwind willreturn memory(none)" if is_pure else ""
+            module.declarations[name] = Declaration(f"declare {result} @{quote(name)}({params}){effects}", is_pure)
 
 
 def _trap(op: Op, builder: Builder) -> None:

@@ -20,9 +20,12 @@ def refused(reason, line):
     return register
 
 
+airy = cuda.declare_device("airy", "float64(float64)")
+
+
 @cuda.jit(device=True)
 def bessel(v):
-    return libdevice.j0(v)
+    return airy(v)
 
 
 @cuda.jit(device=True)
@@ -33,7 +36,7 @@ def square(v):
 slope = irad.grad(square)
 
 
-@refused("no derivative is known", "return libdevice.j0(v)")
+@refused("no derivative is known", "return airy(v)")
 def unknown_function(y, x, n):
     y[0] = bessel(x[0])
 

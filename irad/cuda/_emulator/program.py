@@ -21,6 +21,7 @@ from ...passes.ir.ops import Module, Op
 from ...passes.ir.types import I8, array
 from .._templates import read_ir
 from .._views import View
+from .libdevice import libdevice_on_host
 
 SHARED_LIMIT = 163 * 1024  # as on an A100
 _IN_THE_PROCESS = ("swapcontext", RESHAPE)
@@ -37,6 +38,8 @@ class HostProgram:
         with global_compiler_lock, safe_interrupts():
             linked = self._parse(read_ir(__package__, "runtime.ll"))
             linked.link_in(self._parse(self._entry()))
+            if any((op.callee or "").startswith(PREFIX) for op in self.ops):
+                linked.link_in(self._parse(libdevice_on_host()))
             self.sizes: dict[str, int] = {}
             for number, module in enumerate(modules):
                 linked.link_in(self._parse_device_module(module, number))

@@ -61,6 +61,17 @@ define {i32, i1} @standard.no_shuffle() {
   ret {i32, i1} zeroinitializer
 }
 
+declare float @irad.math.__nv_fast_sinf(float) nounwind willreturn memory(none)
+declare float @irad.math.__nv_fast_cosf(float) nounwind willreturn memory(none)
+
+define ptr @standard.__nv_fast_sincosf(float %x, ptr %sine, ptr %cosine) {
+  %s = call float @irad.math.__nv_fast_sinf(float %x)
+  %c = call float @irad.math.__nv_fast_cosf(float %x)
+  store float %s, ptr %sine
+  store float %c, ptr %cosine
+  ret ptr null
+}
+
 define i32 @standard.llvm.nvvm.atomic.load.inc.32.p0i32(ptr %target, i32 %limit) {
   %old = atomicrmw uinc_wrap ptr %target, i32 %limit syncscope("device") monotonic
   ret i32 %old
@@ -126,6 +137,10 @@ declare $T @irad.math.__nv_trunc$F($T) nounwind willreturn memory(none)
 declare $T @irad.math.__nv_ldexp$F($T, i32) nounwind willreturn memory(none)
 declare $T @irad.math.irad.proxy.$N($T, $T) nounwind willreturn memory(none)
 declare $T @__nv_frexp$F($T, ptr)
+declare $T @__nv_remquo$F($T, $T, ptr)
+declare $T @__nv_remainder$F($T, $T) nounwind willreturn memory(none)
+declare $T @__nv_sinpi$F($T) nounwind willreturn memory(none)
+declare $T @__nv_cospi$F($T) nounwind willreturn memory(none)
 declare i1 @irad.compare.oeq.$N($T, $T) nounwind willreturn memory(none)
 
 define $T @standard.___numba_atomic_$T_sub(ptr %target, $T %value) {
@@ -140,6 +155,20 @@ define ptr @standard.__nv_sincos$F($T %x, ptr %sine, ptr %cosine) {
   store $T %s, ptr %sine
   store $T %c, ptr %cosine
   ret ptr null  ; Numba's None
+}
+
+define ptr @standard.__nv_sincospi$F($T %x, ptr %sine, ptr %cosine) {
+  %s = call $T @__nv_sinpi$F($T %x)
+  %c = call $T @__nv_cospi$F($T %x)
+  store $T %s, ptr %sine
+  store $T %c, ptr %cosine
+  ret ptr null
+}
+
+define $T @standard.__nv_remquo$F($T %x, $T %y, ptr %quotient) {
+  call $T @__nv_remquo$F($T %x, $T %y, ptr %quotient)
+  %remainder = call $T @__nv_remainder$F($T %x, $T %y)
+  ret $T %remainder
 }
 
 ; To the passes the call is inert, so the mantissa takes its slope from the same scaling done again.
