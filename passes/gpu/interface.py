@@ -27,6 +27,7 @@ RULE = "irad.gpu.rule."
 PRINT = "vprintf"
 WARP = 32
 MOST_IN_BLOCK = 1024
+_WITH_ALL_REGISTERS = 256  # the largest block in which a thread can have all 255
 TAPE_WORD = 8
 """A row of the tape holds this many bytes for each thread."""
 SHARED_ALIGNMENT = 128
@@ -60,6 +61,7 @@ class LaunchOptions(IntFlag):
     NONE = 0
     QUIET = 1  # print nothing
     FORWARD_ONLY = 2
+    GATHER = 4  # only add what stencils pass to their neighbours; see `gather`
 
 
 class Purpose(Enum):
@@ -75,6 +77,13 @@ class Geometry:
     rank: int | None = None
     """The grid and block have extent 1 along later axes. None stands for the axes that the kernel reads."""
     block: tuple[int, ...] | None = None
+    most_threads: int | None = None
+    """In a block whose shape is not known."""
+
+    def widened(self) -> "Geometry":
+        """For all blocks that leave a thread about as many registers."""
+        is_small = self.block is not None and math.prod(self.block) <= _WITH_ALL_REGISTERS
+        return Geometry(self.rank, most_threads=_WITH_ALL_REGISTERS if is_small else MOST_IN_BLOCK)
 
 
 @dataclass(frozen=True)
@@ -195,6 +204,8 @@ class DeviceCode:
     """If not, a launch stays within bounds if an earlier one with the same shapes and scalars has."""
     report: Report
     """Only its account of what is active is filled in."""
+    gathers: bool = False
+    """Whether a launch with `LaunchOptions.GATHER` has to come first."""
 
     @property
     def parameter_bytes(self) -> int:

@@ -136,9 +136,9 @@ def optimize(module: llvm.ModuleRef, dialect: Dialect) -> None:
 
 def _entry(code: DeviceCode, attributes: str) -> str:
     """Told the size of the block, ptxas keeps to the registers that such a block can have."""
-    root, block = code.module.graphs[code.request.root], code.request.geometry.block
+    root, geometry = code.module.graphs[code.request.root], code.request.geometry
     params = ", ".join(f"{param.type} %p{position}" for position, param in enumerate(root.params))
-    if block:
+    if block := geometry.block or (geometry.most_threads and (geometry.most_threads,)):
         attributes += f' "nvvm.maxntid"="{",".join(map(str, block))}"'
     header = f"define ptx_kernel void @{entry_name(code)}({params}){attributes}"
     return f"{header} {{\n  call i32 @{root.name}({params})\n  ret void\n}}\n"

@@ -2,10 +2,12 @@ import math
 
 import pytest
 from numba import cuda
+from numba.cuda.random import create_xoroshiro128p_states, xoroshiro128p_uniform_float64
 
 import irad
 
 torch = pytest.importorskip("torch")
+forward_ad = torch.autograd.forward_ad
 
 
 @cuda.jit
@@ -30,7 +32,7 @@ def test_a_kernel_as_a_pytorch_operation(device):
         irad.to_torch(update[1, 8])
 
 
-def test_second_and_forward_derivatives_are_refused(device):
+def test_forward_mode_works_and_second_derivatives_are_refused(device):
     x = torch.rand(5, dtype=torch.float64, device="cuda" if torch.cuda.is_available() else "cpu", requires_grad=True)
 
     def total(x):
@@ -42,5 +44,25 @@ def test_second_and_forward_derivatives_are_refused(device):
         (gradient.square().sum() + x.sum()).backward()
     with pytest.raises(irad.IradError, match="second derivative"):
         torch.autograd.functional.hessian(total, x)
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(irad.IradError, match="forward-mode"):
-        total(torch.autograd.forward_ad.make_dual(x, torch.ones_like(x)))
+    with forward_ad.dual_level():
+        torch.testing.assert_close(forward_ad.unpack_dual(total(forward_ad.make_dual(x, 2 * x))).tangent, 6 * x @ x)
+
+
+def test_dropout_with_random_states_and_many_sizes_of_block(device):
+    @cuda.jit
+    def dropout(y, x, states):
+        i = cuda.grid(1)
+        if i < x.size:
+            y[i] = x[i] if xoroshiro128p_uniform_float64(states, i) < 0.5 else 0.0
+
+    states = create_xoroshiro128p_states(32, seed=1)
+    x = torch.ones(32, dtype=torch.float64, device="cuda" if torch.cuda.is_available() else "cpu", requires_grad=True)
+    masks = [
+        irad.to_torch(dropout[32 // block, block], out="y")(torch.zeros_like(x), x, states) for block in (4, 8, 32)
+    ]
+    assert not masks[0].equal(masks[1])
+    advanced = states.copy_to_host()
+    for mask in masks * 2:
+        assert torch.autograd.grad(mask.sum(), x, retain_graph=True)[0].equal(mask)
+    assert (states.copy_to_host() == advanced).all()
+    assert len(dropout._irad_device_code) == 2  # the kernel and one adjoint
