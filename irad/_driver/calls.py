@@ -26,14 +26,21 @@ from .run import Run, this_thread
 from .tape.memory import FLOATS
 
 MISSING: Any = object()
-ARRAY_FUNCTION = type(np.concatenate)
+ARRAY_FUNCTION: type = type(np.concatenate)
 RULE_HANDLERS: list[Callable[..., Any]] = []
 """Holds the handler of Python functions that have a rule, which itself follows functions."""
 
 _PLAIN = (np.dtype, type, np.generic, slice, np.ufunc)
 _TOOLS = ("numba", "llvmlite", "irad", "importlib", "typing")
-_FOLLOWED_TOOLS = ("numba.experimental.", "numba.typed.", "irad._tree.", "irad._driver.")
-_FOLLOWED_TOOLS += ("numba.cuda.deviceufunc", "numba.cuda.vectorizers", "numba.cuda.kernels.")
+_FOLLOWED_TOOLS = (
+    "numba.experimental.",
+    "numba.typed.",
+    "irad._tree.",
+    "irad._driver.",
+    "numba.cuda.deviceufunc",
+    "numba.cuda.vectorizers",
+    "numba.cuda.kernels.",
+)
 
 
 def lookup(kind: type, name: str) -> Any:

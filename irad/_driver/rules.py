@@ -70,7 +70,8 @@ class RuleCall:
         is_split = rule.forward is not None and not run.tape.is_forward
         target = as_python(rule.forward) if is_split else function
         returned = run_untaped(run, function, lambda: target(*args, **keywords), given)
-        returned, self._saved = (returned[0], returned[1:]) if is_split else (returned, ())
+        self._saved: Sequence[Any] = returned[1:] if is_split else ()
+        returned = returned[0] if is_split else returned
         self.returned = with_new_places(run, returned, given)
         result = rule.result_of(self.returned, given)
         self._result = copy_tree(result)
@@ -80,7 +81,7 @@ class RuleCall:
         )
         opaque = [leaf for n, value in enumerate(given) if n not in rule.constants for leaf in flatten(value)[0]]
         if reaches_tracked(run, function, [leaf for leaf in opaque if not is_float_leaf(leaf)]):
-            problem = f"{name_of(function)} has differentiated data that its rule knows nothing of, in an object or a variable"
+            problem = f"{name_of(function)} has differentiated data in an object or a variable, beyond its rule"
             run.tape.block(outputs, refused(problem, "Pass those numbers and arrays as arguments of their own."))
 
     def _parts(self, parts: dict[int | None, Any], decorator: str) -> list[tuple[int | None, Callable[..., Any]]]:

@@ -19,8 +19,24 @@ from .run import Run, Tracer
 
 # What these compute goes back to C code, which is itself either known or opaque.
 _IGNORED = frozenset(
-    "irad numba llvmlite numpy abc codecs encodings enum inspect linecache logging typing warnings weakref _weakrefset "
-    "_py_warnings".split()
+    [
+        "irad",
+        "numba",
+        "llvmlite",
+        "numpy",
+        "abc",
+        "codecs",
+        "encodings",
+        "enum",
+        "inspect",
+        "linecache",
+        "logging",
+        "typing",
+        "warnings",
+        "weakref",
+        "_weakrefset",
+        "_py_warnings",
+    ]
 )
 _IMPORTERS = ("importlib", "_frozen_importlib", "_frozen_importlib_external")
 _COMPUTES = re.compile(r"(BINARY|CALL|UNPACK|FORMAT)_?\w*|UNARY_(NEGATIVE|POSITIVE)|\w*_ITER|STORE_S\w+|LIST_EXTEND")

@@ -259,7 +259,7 @@ def test_stop_gradient_is_a_way_out():
     def f(x):
         return np.frombuffer(irad.stop_gradient(x).tobytes()) @ x + irad.stop_gradient(x[0]) * x[0]
 
-    np.testing.assert_array_equal(irad.grad(irad.driver(f))(X), X + [X[0], 0, 0, 0, 0, 0])
+    np.testing.assert_array_equal(irad.grad(irad.driver(f))(X), X + X[0] * np.eye(6)[0])
 
 
 def test_a_write_to_an_argument_under_two_names_is_refused():

@@ -34,9 +34,10 @@ a = np.outer(x[:3], x[3:] ** 2) + np.diag(x[::2] + [2, 3, 5])
 SPARSE = "s = sp.coo_array((x + [4, 0, 4, 0, 4, 0], ([0, 0, 1, 2, 2, 0], [0, 2, 1, 0, 2, 2])), shape=(3, 3))\n"
 
 UNARY = (
-    "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arctan arcsinh square reciprocal negative "
-    "positive abs fabs deg2rad rad2deg sinc i0 cumsum cumprod sort flip diff gradient sum prod mean var std max min ptp "
-    "median nansum nanmean nanmax nanstd average trapezoid unique nan_to_num unwrap ediff1d diag vander poly"
+    "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arctan arcsinh square reciprocal "
+    "negative positive abs fabs deg2rad rad2deg sinc i0 cumsum cumprod sort flip diff gradient sum prod mean var "
+    "std max min ptp median nansum nanmean nanmax nanstd average trapezoid unique nan_to_num unwrap ediff1d diag "
+    "vander poly"
 )
 BINARY = "add subtract multiply divide power float_power hypot arctan2 maximum minimum fmax logaddexp logaddexp2 fmod "
 BINARY += "remainder copysign dot vdot inner outer kron cross convolve correlate polyval polymul append cov"
@@ -72,7 +73,8 @@ EXPRESSIONS = [
     np.meshgrid(x[:2], x[2:])[0] * np.meshgrid(x[:2], x[2:], copy=False)[1]
     x.view(complex) * z.view(float)[:3]
     np.linspace(x[0], x[3], 5) + np.geomspace(x[1], 3, 5) + np.full(5, x[2]) + np.arange(x[0], 3.2, x[4])
-    m.sum(0) + m.max(1, keepdims=True) + m.prod(axis=(0,)) + m.std(1, ddof=1)[0] + m.cumsum(1) + np.sum(m, where=m > 0.6)
+    m.sum(0) + m.max(1, keepdims=True) + m.prod(axis=(0,)) + m.std(1, ddof=1)[0]
+    m.cumsum(1) + np.sum(m, where=m > 0.6)
     np.maximum.accumulate(x) + np.logaddexp.reduce(x) + np.add.reduceat(x, [0, 2]).prod() + np.subtract.outer(x, y)[0]
     np.percentile(x, [10, 45]) + np.average(x, weights=x[::-1]) + np.corrcoef(m)[0]
     np.bincount([0, 2, 2, 1, 0, 0], x) + np.histogram(y, 3, weights=x)[0]
@@ -87,7 +89,8 @@ EXPRESSIONS = [
     np.linalg.solve(a, m.T) + np.linalg.inv(a)[:, :2] + np.linalg.solve(a + 1j, z)[:, None]
     np.linalg.matrix_power(a, 3) + np.linalg.multi_dot([a, a, a]) + scipy.linalg.expm(a / 5)
     scipy.linalg.solve(a, x[:3]) + scipy.linalg.solve_triangular(a, x[3:], lower=True, trans=1)
-    scipy.linalg.lu_solve(scipy.linalg.lu_factor(a[::-1]), x[:3]) + scipy.linalg.solve_banded((1, 1), a + [[0], [5], [0]], x[3:])
+    scipy.linalg.lu_solve(scipy.linalg.lu_factor(a[::-1]), x[:3])
+    scipy.linalg.solve_banded((1, 1), a + [[0], [5], [0]], x[3:])
     np.fft.fft(x, 4, norm="ortho") + np.fft.ifft(z, 8)[:4] + np.fft.rfft(x, 7) + np.fft.irfft(z, 7, norm="forward")[:4]
     np.fft.irfft(np.fft.rfft(m, axis=0) * 1j, 2, axis=0) + np.fft.irfft(z, 3)
     scipy.fft.irfft(scipy.fft.rfft(x, workers=1) ** 2) + scipy.fft.dct(x, norm="ortho") + scipy.fft.fftn(m).ravel()
@@ -109,11 +112,13 @@ SPARSE_EXPRESSIONS = """
     (s @ s.T + 2 * s - s.T / x[0]).toarray() + s.multiply(s.T).toarray() + (s + a)
     s.tocsr()[1:, ::2].toarray().ravel() + s.tocsr()[0, 2] + s.tocsr()[[0, 2]].sum() + s.diagonal().sum()
     s.sum(axis=0) + s.tocsr().sum(axis=1) + s.mean() + s.tocsr()[[0, 2], [2, 2]].sum()
-    sp.kron(s, sp.eye_array(2)).toarray() + sp.block_array([[s, None], [s.T, s]]).toarray() + sp.block_diag([s, s]).toarray()
+    sp.kron(s, sp.eye_array(2)).toarray() + sp.block_array([[s, None], [s.T, s]]).toarray()
+    sp.block_diag([s, s]).toarray()
     sp.vstack([s.tocsr(), s.tocsr()]) @ x[:3] + sp.hstack([s.tocsr(), s.tocsr()]).T @ x[:3]
     sp.csr_array(a) @ y[:3] + sp.diags_array([x[:2], x[3:]], offsets=[1, 0]) @ y[:3]
     sl.spsolve(s.tocsr(), x[:3]) + sl.spsolve(sp.csc_array(np.eye(3) + 1), x[3:]) + sl.spsolve(s.tocsc() * 1j, z)
-    sl.splu(s.tocsc()).solve(a, "T") + sl.factorized(s.tocsc())(y[:3]) + sl.splu(sp.csc_array(np.eye(3) + 1)).solve(x[:3])
+    sl.splu(s.tocsc()).solve(a, "T") + sl.factorized(s.tocsc())(y[:3])
+    sl.splu(sp.csc_array(np.eye(3) + 1)).solve(x[:3])
     irad.spsolve(x + 1, np.array([0, 2, 1, 0, 2, 2]), np.array([0, 2, 3, 6]), x[3:])
     sl.cg((s @ s.T).tocsr(), x[:3], rtol=1e-13)[0] + sl.gmres(s, x[3:], rtol=1e-13)[0]
 """.strip().splitlines()
@@ -196,8 +201,9 @@ def writes_parts_and_fields(x):
     z, points = np.zeros(3, complex), np.zeros(3, [("id", int), ("at", float), ("speed", float)])
     z.real, z.imag = x[:3], x[3:]
     points["at"] = x[:3]
+    points[2] = 7, x[0] * x[1], x[5]
     points[1]["speed"] = x[4] * points[0]["at"]
-    return z * points["at"] + points.copy()[[1, 1, 0]]["speed"]
+    return z * points["at"] + points.copy()[[1, 2, 0]]["speed"]
 
 
 def writes_a_large_constant_after_use(x):

@@ -62,9 +62,11 @@ def _names(tree, context):
 
 
 def _uses_containers(statement, function):
-    """Python's own lists and dicts cannot pass between Python and a kernel as they are."""
+    """Python's lists and dicts cannot pass to a kernel as they are."""
     kinds = (ast.List, ast.ListComp, ast.Dict, ast.DictComp)
-    assignments = (node for node in ast.walk(function) if isinstance(node, ast.Assign) and isinstance(node.value, kinds))
+    assignments = (
+        node for node in ast.walk(function) if isinstance(node, ast.Assign) and isinstance(node.value, kinds)
+    )
     containers = set().union(*(_names(node, ast.Store) for node in assignments))
     return bool(containers & (_names(statement, ast.Load) | _names(statement, ast.Store)))
 

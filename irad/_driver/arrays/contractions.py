@@ -138,7 +138,7 @@ def _correlate(run: Run, function: Any, a: Any, v: Any, mode: str = "valid") -> 
     return relabelled(run, function, function(a, v, mode), evaluate(_as_convolution, a, v, mode))
 
 
-def _as_convolution(a: Any, v: Any, mode: str) -> Any:
+def _as_convolution(a: Any, v: Any, mode: Any) -> Any:
     if len(a) < len(v):
         return np.conj(np.convolve(v, np.conj(np.flip(a)), mode))[::-1]
     return np.convolve(a, np.conj(np.flip(v)), mode)

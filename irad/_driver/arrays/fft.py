@@ -44,5 +44,20 @@ def _as_numpy(name: str) -> Any:
     return transform
 
 
-for _name in "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn".split():
+for _name in [
+    "fft",
+    "ifft",
+    "rfft",
+    "irfft",
+    "hfft",
+    "ihfft",
+    "fft2",
+    "ifft2",
+    "rfft2",
+    "irfft2",
+    "fftn",
+    "ifftn",
+    "rfftn",
+    "irfftn",
+]:
     formula_for(f"scipy.fft:{_name}")(_as_numpy(_name))

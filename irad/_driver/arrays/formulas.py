@@ -11,7 +11,7 @@ from .ufuncs import RULES, by_formula
 
 _CLIP = (np._core if hasattr(np, "_core") else np.core).umath.clip  # type: ignore[attr-defined]
 
-_UFUNCS = {
+_UFUNCS: dict[Any, Any] = {
     **dict.fromkeys((np.deg2rad, np.radians), lambda x: x * (math.pi / 180)),
     **dict.fromkeys((np.rad2deg, np.degrees), lambda x: x * (180 / math.pi)),
     np.logaddexp: lambda x, y: np.maximum(x, y) + np.log1p(np.exp(-abs(x - y))),

@@ -60,6 +60,10 @@ def _set_item(run: Run, function: Any, array: Array, index: Any, value: Any) -> 
 def _set_entries(run: Run, function: Any, array: Array, index: Any, value: Any) -> Any:
     is_constant = is_plain(run, [value])
     has_fields = bool(array.dtype.names) and not isinstance(index, str)
+    if has_fields and not is_constant and type(value) is tuple and len(value) == len(array.dtype.names or ()):
+        for name, part in zip(array.dtype.names or (), value, strict=True):
+            _set_item(run, function, np.asarray(array)[name], index, part)
+        return None
     if not is_constant and (array.dtype.kind in "OSUT" or (has_fields and not isinstance(value, np.ndarray | np.void))):
         return NotImplemented
     return store(run, array, index, value if is_constant else as_operand(run, value))
@@ -92,7 +96,7 @@ def _last_writes(region: Region, index: Any) -> Array | None:
     """Of several writes to one entry, the last counts. None if there are no repeats."""
     if isinstance(index, np.ndarray) and index.dtype == bool:
         return None
-    axes = np.indices(region.shape, sparse=True)
+    axes: Any = np.indices(region.shape, sparse=True)
     offsets = sum(
         np.broadcast_to(axis, region.shape)[index] * stride for axis, stride in zip(axes, region.strides, strict=True)
     )

@@ -12,9 +12,9 @@ from ..run import Run, is_float
 from .screening import NUMERIC_TYPES, numeric, numeric_methods
 
 _FUNCTIONS = (
-    "shape ndim size isscalar iscomplexobj isrealobj result_type can_cast min_scalar_type common_type finfo iinfo dtype "
-    "empty_like zeros_like ones_like may_share_memory shares_memory lexsort broadcast_shapes bool_ intp int8 int16 int32 "
-    "int64 uint8 uint16 uint32 uint64"
+    "shape ndim size isscalar iscomplexobj isrealobj result_type can_cast min_scalar_type common_type finfo iinfo "
+    "dtype empty_like zeros_like ones_like may_share_memory shares_memory lexsort broadcast_shapes bool_ intp "
+    "int8 int16 int32 int64 uint8 uint16 uint32 uint64"
 )
 _METHODS = (
     "argmax argmin argsort argpartition searchsorted setflags is_integer __len__ __int__ __index__ __hash__ "

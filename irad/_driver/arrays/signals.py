@@ -21,7 +21,7 @@ def _along_axis(run: Run, x: Array, axis: int, apply: Any) -> Any:
     if length > _LONGEST_BY_MATRIX:
         return NotImplemented
 
-    def pull(cotangent: Array) -> Array:
+    def pull(cotangent: Array) -> Any:
         return np.moveaxis(np.moveaxis(cotangent, axis, -1) @ apply(np.eye(length), 0).conj(), -1, axis)
 
     return run.link(apply(x, axis), [(x, lambda tangent: apply(tangent, axis), pull)])
@@ -42,7 +42,7 @@ def _filter(run: Run, function: Any, b: Any, a: Any, x: Any, axis: int = -1, zi:
     y = function(b, a, x, axis)
     numerator, denominator = np.array(b), np.array(a)
 
-    def transposed(cotangent: Array, numerator: Any) -> Array:
+    def transposed(cotangent: Array, numerator: Any) -> Any:
         return np.flip(function(np.conj(numerator), denominator.conj(), np.flip(cotangent, axis), axis), axis)
 
     def along_coefficients(coefficients: Array, signal: Array) -> tuple[Any, Any, Any]:

@@ -20,7 +20,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "fmul": operator.mul,
     "fdiv": operator.truediv,
     "fneg": operator.neg,
-    "select": lambda condition, chosen, otherwise: np.where(condition, chosen, otherwise)[()],
+    "select": np.where,
     "olt": np.less,
     "ogt": np.greater,
     "oeq": operator.eq,
@@ -32,8 +32,33 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 }
 
 HOLOMORPHIC = frozenset(
-    "fadd fsub fneg fmul fdiv sqrt pow exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh asin acos atan "
-    "acosh atanh".split()
+    [
+        "fadd",
+        "fsub",
+        "fneg",
+        "fmul",
+        "fdiv",
+        "sqrt",
+        "pow",
+        "exp",
+        "exp2",
+        "expm1",
+        "log",
+        "log2",
+        "log10",
+        "log1p",
+        "sin",
+        "cos",
+        "tan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asin",
+        "acos",
+        "atan",
+        "acosh",
+        "atanh",
+    ]
 )
 """The entries whose formulas hold for complex operands too."""
 

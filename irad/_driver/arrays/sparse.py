@@ -98,8 +98,8 @@ def _on_stored(*functions: str) -> Any:
 
 
 @numeric(
-    "scipy.sparse._sparsetools:coo_tocsr csr_tocsc csc_tocsr bsr_tocsr csr_sort_indices get_csr_submatrix csr_row_index "
-    "csr_row_slice csr_column_index2 csr_hstack bsr_transpose bsr_sort_indices"
+    "scipy.sparse._sparsetools:coo_tocsr csr_tocsc csc_tocsr bsr_tocsr csr_sort_indices get_csr_submatrix "
+    "csr_row_index csr_row_slice csr_column_index2 csr_hstack bsr_transpose bsr_sort_indices"
 )
 def _moved(run: Run, function: Any, *args: Any) -> Any:
     """The entries go to the last array of floats, or to one in the result."""

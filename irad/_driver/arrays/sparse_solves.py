@@ -1,6 +1,5 @@
 """Sparse linear systems. Whatever method finds the solution, its derivative comes from the system and LU factors."""
 
-import functools
 import importlib
 from collections.abc import Callable
 from typing import Any
@@ -98,9 +97,7 @@ def _solve_factored(run: Run, function: Any, factors: Any, rhs: Any, trans: str 
     x = function(factors, rhs, trans)
     solve = _solver(lambda: factors, x.dtype, trans.upper())
     if matrix is None:
-        return run.link(
-            x, [(rhs, functools.partial(solve, is_adjoint=False), functools.partial(solve, is_adjoint=True))]
-        )  # type: ignore[call-arg]
+        return run.link(x, [(rhs, lambda tangent: solve(tangent, False), lambda cotangent: solve(cotangent, True))])
     return run.quietly(as_solution, run, x, evaluate(_transposed, matrix, trans.upper()), rhs, solve)
 
 

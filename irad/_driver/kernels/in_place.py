@@ -56,7 +56,7 @@ class InPlaceCall:
         except BaseException:
             run.abandon([args[position] for position in self._overwritten])
             raise
-        cells = self._numbers and [(position, run.cells[id(args[position])]) for position in self._numbers]
+        cells = [(n, run.cells[id(args[n])]) for n in self._numbers] if self._numbers else ()
         places = None if result is None else self._track(run.memory.track, result)
         tape.record(KernelStep(self._reverse, native_tape, places, cells, bool(self.written)))
         return result

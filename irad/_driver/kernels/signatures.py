@@ -32,7 +32,9 @@ class Sharing(NamedTuple):
 
 def describe(run: Run, args: Sequence[Any]) -> tuple[Hashable, list[Any]]:
     """A key, and for each argument its region if it is an array."""
-    known, key, regions, buffers = run.memory.regions, [], [], []
+    known = run.memory.regions
+    key: list[Hashable] = []
+    regions, buffers = [], []
     for value in args:
         kind, region = type(value), None
         if kind is np.ndarray:

@@ -1,4 +1,4 @@
-"""`@vectorize` and `@guvectorize` functions. NumPy's machinery computes the value, and a compiled call the derivative."""
+"""`@vectorize` and `@guvectorize` functions. NumPy computes the value, and a compiled call the derivative."""
 
 import math
 import re

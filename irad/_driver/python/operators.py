@@ -59,9 +59,9 @@ class Operator:
         return apply
 
     def on_objects(self, run: Run, left: Any, right: Any) -> Any:
-        if self.in_place and (method := written_in_python(type(left), self.in_place)):
-            if (result := call_special(method, left, right)) is not NotImplemented:
-                return result
+        method = self.in_place and written_in_python(type(left), self.in_place)
+        if method and (result := call_special(method, left, right)) is not NotImplemented:
+            return result
         own, reflected = written_in_python(type(left), self.method), written_in_python(type(right), self.reflected)
         if not (own or reflected) or (self.in_place and isinstance(left, np.ndarray) and not _defers(left, right)):
             return self._in_c(run, left, right)
@@ -85,9 +85,8 @@ class Operator:
         method = lookup(type(own), name)
         if method is MISSING or (isinstance(own, np.ndarray | np.generic) and _defers(own, other)):
             return NotImplemented
-        if isinstance(own, int | float | complex) and not isinstance(other, int | float | complex | np.ndarray):
-            if not isinstance(own, np.generic):
-                return NotImplemented
+        if type(own) in (bool, int, float, complex) and not isinstance(other, int | float | complex):
+            return NotImplemented
         if type(own) in _SEQUENCES and name in ("__add__", "__mul__", "__rmul__"):  # these raise, and come last
             return NotImplemented
         return call_special(method, own, other)
@@ -111,7 +110,7 @@ class Operator:
 
 
 def _defers(own: Any, other: Any) -> bool:
-    """Whether NumPy leaves the operation to the other operand, at once or for a number by way of an array of objects."""
+    """Whether NumPy leaves the operation to the other operand, at once or by way of an array of objects."""
     kind = type(other)
     if isinstance(other, _NUMERIC) and lookup(kind, "__array_ufunc__") is not None:
         return False

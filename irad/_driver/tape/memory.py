@@ -1,4 +1,4 @@
-"""Which values are differentiated. They stay ordinary objects: a number is known by identity, an array by its memory."""
+"""Which values are differentiated. A number is known by its identity, and an array by its memory."""
 
 import contextlib
 import weakref

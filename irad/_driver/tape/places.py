@@ -89,7 +89,8 @@ class Buffer:
 
     def contents(self) -> Array:
         """The caller sees to it that the owner is alive."""
-        return np.frombuffer((ctypes.c_char * (self.end - self.start)).from_address(self.start), np.uint8)
+        memory = (ctypes.c_char * (self.end - self.start)).from_address(self.start)
+        return np.frombuffer(memoryview(memory), np.uint8)
 
     def clear(self) -> None:
         if not self.is_bound:
