@@ -1,11 +1,14 @@
 """`irad.driver`: differentiates ordinary Python around compiled kernels, by running it once and following its data.
 
-code/      rewrites a function's bytecode, so that its operations call hooks
-python/    those hooks: operators, attributes, iteration, builtins
-calls.py   what runs in place of each callable; `opaque.py` and `watch.py` cover all that is not followed
-arrays/    NumPy, `math` and SciPy
-kernels/   compiled functions
-tape/      what all of these record
+The parts, from the top:
+
+    transforms/   `grad` and the others, over one `Recording`
+    code/         rewrites a function's bytecode, so that its operations call hooks
+    python/       those hooks: operators, attributes, iteration, builtins
+    calls.py      what runs in place of each callable; `opaque.py` and `watch.py` cover all that is not followed
+    arrays/       NumPy, `math` and SciPy
+    kernels/      compiled functions
+    tape/         what all of these record
 """
 
 from .._core.front_ends import front_end_of

@@ -1,6 +1,7 @@
 """Decides what runs in place of each callable: a handler, a rewritten twin, or the callable itself, opaquely."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable
 from types import (
     BuiltinFunctionType,
@@ -18,7 +19,7 @@ from numba.core.ccallback import CFunc
 
 from .._functions.rule import rule_of
 from .code.rewrite import hook, rewritten
-from .frames import name_of, package_of, refused
+from .frames import is_library, name_of, package_of, refused
 from .opaque import block_if_parsed, call_opaquely, call_unfollowed
 from .reach import ATOMS
 from .registry import LOADERS, bound, handler_of, handler_of_instance, handler_of_method, is_bound_handler
@@ -26,7 +27,7 @@ from .run import Run, this_thread
 from .tape.memory import FLOATS
 
 MISSING: Any = object()
-ARRAY_FUNCTION: type = type(np.concatenate)
+ARRAY_FUNCTION: Any = type(np.concatenate)
 RULE_HANDLERS: list[Callable[..., Any]] = []
 """Holds the handler of Python functions that have a rule, which itself follows functions."""
 
@@ -77,9 +78,11 @@ def follow(function: Any) -> Any:
         return function
     if kind in (BuiltinFunctionType, MethodWrapperType) and not isinstance(function.__self__, ModuleType | None):
         return _follow_bound(function)
+    is_nested = kind is FunctionType and function.__code__.co_flags & inspect.CO_NESTED
+    if is_nested and function.__name__.startswith("<") and not vars(function) and not is_library(function.__globals__):
+        return run.quietly(rewritten, function) or bound(call_opaquely, function)  # a comprehension or a lambda
     follower = run.quietly(_follower_of, function)
-    is_lasting = isinstance(function, type) or hasattr(function, "__name__")
-    if is_lasting and not (kind is FunctionType and function.__closure__):
+    if not is_nested and hasattr(function, "__name__"):  # others are made anew all the time
         run.followers[id(function)] = function, follower
     return follower
 

@@ -58,8 +58,8 @@ class Suspect(Step):
         return refusal(*self._wording, self._location)
 
     def push(self) -> None:
-        tangents = [side and side.get() for side in self._sides]
-        gap = sum(sign * tangent for sign, tangent in zip((1, -1), tangents, strict=False) if tangent is not None)
+        tangents = [side.get() if side else None for side in self._sides]
+        gap: Any = sum(sign * tangent for sign, tangent in zip((1, -1), tangents, strict=False) if tangent is not None)
         self.slope = float(np.nanmax(np.abs(np.where(self._weights, gap * self._weights, 0)), initial=0))
 
     def pull(self) -> None:

@@ -156,7 +156,7 @@ def _wrapped_by(value: Any) -> Iterable[Any]:
     if isinstance(value, np.flatiter):
         return [value.base]
     try:
-        return value.iters if isinstance(value, np.broadcast) else value.operands  # type: ignore[no-any-return]
+        return value.iters if isinstance(value, np.broadcast) else value.operands
     except ValueError:  # closed
         return ()
 

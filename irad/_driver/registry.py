@@ -97,9 +97,9 @@ def _resolve_names() -> None:
         if getattr(getattr(sys.modules[module], "__spec__", None), "_initializing", False):
             continue
         for path, handler in _by_name.get(module, ()):
-            found = functools.reduce(
-                lambda owner, name: getattr(owner, name, None), path.split("."), sys.modules[module]
-            )
+            found: Any = sys.modules[module]
+            for name in path.split("."):
+                found = getattr(found, name, None)
             if found is not None:
                 _by_id[id(found)] = found, handler
         _by_name.pop(module, None)

@@ -18,26 +18,8 @@ from .reach import named_globals
 from .run import Run, Tracer
 
 # What these compute goes back to C code, which is itself either known or opaque.
-_IGNORED = frozenset(
-    [
-        "irad",
-        "numba",
-        "llvmlite",
-        "numpy",
-        "abc",
-        "codecs",
-        "encodings",
-        "enum",
-        "inspect",
-        "linecache",
-        "logging",
-        "typing",
-        "warnings",
-        "weakref",
-        "_weakrefset",
-        "_py_warnings",
-    ]
-)
+_IGNORED = {"irad", "numba", "llvmlite", "numpy", "abc", "codecs", "encodings", "enum", "inspect", "linecache"}
+_IGNORED |= {"logging", "typing", "warnings", "_py_warnings", "weakref", "_weakrefset"}
 _IMPORTERS = ("importlib", "_frozen_importlib", "_frozen_importlib_external")
 _COMPUTES = re.compile(r"(BINARY|CALL|UNPACK|FORMAT)_?\w*|UNARY_(NEGATIVE|POSITIVE)|\w*_ITER|STORE_S\w+|LIST_EXTEND")
 _LOOKS_INSIDE = frozenset({"real", "imag", "T", "data"})

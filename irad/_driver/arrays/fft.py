@@ -11,6 +11,7 @@ from .equivalents import formula_for
 from .indexing import deliver
 from .screening import numeric
 
+_TRANSFORMS = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
 _DUAL_NORMS = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
@@ -44,20 +45,5 @@ def _as_numpy(name: str) -> Any:
     return transform
 
 
-for _name in [
-    "fft",
-    "ifft",
-    "rfft",
-    "irfft",
-    "hfft",
-    "ihfft",
-    "fft2",
-    "ifft2",
-    "rfft2",
-    "irfft2",
-    "fftn",
-    "ifftn",
-    "rfftn",
-    "irfftn",
-]:
+for _name in _TRANSFORMS.split():
     formula_for(f"scipy.fft:{_name}")(_as_numpy(_name))

@@ -9,7 +9,7 @@ import numpy as np
 from .equivalents import constant, formula_for
 from .ufuncs import RULES, by_formula
 
-_CLIP = (np._core if hasattr(np, "_core") else np.core).umath.clip  # type: ignore[attr-defined]
+_CLIP = (np._core if hasattr(np, "_core") else np.core).umath.clip
 
 _UFUNCS: dict[Any, Any] = {
     **dict.fromkeys((np.deg2rad, np.radians), lambda x: x * (math.pi / 180)),
@@ -58,7 +58,7 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
         xp, fp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period]), np.concatenate([fp[-1:], fp, fp[:1]])
     sides = []
     for side in ("left", "right"):
-        position = np.searchsorted(xp, x, side)  # type: ignore[call-overload]
+        position = np.searchsorted(xp, x, side)
         low, high = np.maximum(position - 1, 0), np.minimum(position, len(xp) - 1)
         share = np.where(low == high, 0, (x - xp[low]) / (xp[high] - xp[low]))
         sides.append(fp[low] + share * (fp[high] - fp[low]))

@@ -57,7 +57,7 @@ def _reduce(
     dtype: Any = None,
     out: Any = None,
     keepdims: bool = False,
-    initial: Any = np._NoValue,  # type: ignore[attr-defined]
+    initial: Any = np._NoValue,
     where: Any = True,
 ) -> Any:
     ufunc, array = method.__self__, as_operand(run, array)
@@ -65,7 +65,7 @@ def _reduce(
     result = method(array, axis, dtype, None, keepdims, initial, where)
     if not is_float(result) or not (run.memory.place(array) or run.memory.place(initial)):
         return deliver(run, result, out)
-    has_factor = ufunc is np.multiply and initial is not np._NoValue  # type: ignore[attr-defined]
+    has_factor = ufunc is np.multiply and initial is not np._NoValue
     if run.memory.place(initial) or has_factor or not (ufunc is np.add or ufunc in _WEIGHTS):
         return deliver(run, relabelled(run, method, result, None), out)
     shape, result_shape = np.shape(array), np.shape(result)

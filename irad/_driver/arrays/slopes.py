@@ -31,35 +31,10 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "direction": lambda x, y: x / np.hypot(x, y),
 }
 
-HOLOMORPHIC = frozenset(
-    [
-        "fadd",
-        "fsub",
-        "fneg",
-        "fmul",
-        "fdiv",
-        "sqrt",
-        "pow",
-        "exp",
-        "exp2",
-        "expm1",
-        "log",
-        "log2",
-        "log10",
-        "log1p",
-        "sin",
-        "cos",
-        "tan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "asin",
-        "acos",
-        "atan",
-        "acosh",
-        "atanh",
-    ]
-)
+HOLOMORPHIC = {
+    *("fadd", "fsub", "fneg", "fmul", "fdiv", "sqrt", "pow", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "acosh", "atanh"),
+}
 """The entries whose formulas hold for complex operands too."""
 
 
@@ -74,7 +49,9 @@ class Slope:
         self._gate = slope.condition.value if isinstance(slope, Gated) else None
         slope = slope.slope if isinstance(slope, Gated) else slope
         self._divisor = slope.denominator.value if isinstance(slope, Ratio) else None
-        factors = [slope.first, slope.second] if isinstance(slope, Product) else [getattr(slope, "numerator", slope)]
+        factors: list[Any] = (
+            [slope.first, slope.second] if isinstance(slope, Product) else [getattr(slope, "numerator", slope)]
+        )
         self._factors = [each.value if isinstance(each, Term) else const(F64, each) for each in factors]
         used = {*self._factors, self._gate, self._divisor, *(arg for op in self._ops for arg in op.args)}
         self.needs = [n for n, value in enumerate(self._parameters) if value in used and isinstance(value, Var)]

@@ -33,7 +33,7 @@ class Sharing(NamedTuple):
 def describe(run: Run, args: Sequence[Any]) -> tuple[Hashable, list[Any]]:
     """A key, and for each argument its region if it is an array."""
     known = run.memory.regions
-    key: list[Hashable] = []
+    key: list[object] = []
     regions, buffers = [], []
     for value in args:
         kind, region = type(value), None

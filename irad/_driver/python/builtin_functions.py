@@ -11,6 +11,7 @@ from collections import OrderedDict, defaultdict, deque
 from typing import Any
 
 import numpy as np
+from numba.core.types import Complex, Float
 
 from ..._functions.zeros import make_zero
 from ..._tree.stop_gradient import stop_gradient
@@ -125,6 +126,14 @@ def _call_partial(run: Run, partial: Any, /, *args: Any, **keywords: Any) -> Any
     if method := written_in_python(type(partial), "__call__"):
         return call_special(method, partial, *args, **keywords)
     return follow(partial.func)(*partial.args, *args, **{**partial.keywords, **keywords})
+
+
+@handles_instances(Float, Complex)
+def _cast(run: Run, kind: Any, /, *args: Any) -> Any:
+    """Such as `numba.float64(x)`, in a function that is also compiled."""
+    if len(args) == 1 and isinstance(args[0], (*FLOATS, np.ndarray)):
+        return follow(getattr(np, kind.name))(*args)
+    return run.quietly(kind, *args)
 
 
 @handles_instances(staticmethod)

@@ -277,7 +277,7 @@ def holds_floats(dtype: np.dtype[Any]) -> bool:
 
 
 def address_of(array: Array) -> int:
-    return int(np.ndarray.__array_interface__.__get__(array)["data"][0])  # type: ignore[attr-defined]
+    return int(np.ndarray.__array_interface__.__get__(array)["data"][0])
 
 
 def extent_of(array: Array, address: int) -> tuple[int, int]:

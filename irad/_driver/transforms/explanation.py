@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._api.explain import Explanation, Line
-from .._tree.values import copy_tree, float_leaves
-from .frames import followed_frames, is_library
+from ..._api.explain import Explanation, Line
+from ..._tree.values import copy_tree, float_leaves
+from ..frames import followed_frames, is_library
+from ..recording import Recording
+from ..tape.places import float_fields
 from .posed import Posed
-from .recording import Recording
-from .tape.places import float_fields
 
 
 def explain(posed: Posed, args: Sequence[Any]) -> Explanation:

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from .._core.front_ends import FrontEnd
-from .._core.options import Options
-from .._errors import IradError
-from .._functions.arguments import Selector, with_tangent
-from .._tree.treedef import flatten
-from .._tree.values import is_float_leaf, zeros_like
+from ..._core.front_ends import FrontEnd
+from ..._core.options import Options
+from ..._errors import IradError
+from ..._functions.arguments import Selector, with_tangent
+from ..._tree.treedef import flatten
+from ..._tree.values import is_float_leaf, zeros_like
+from ..recording import filled
 from .checking import check_grad
 from .explanation import explain
 from .jacobians import jacobian
 from .posed import Posed
-from .recording import filled
 
 
 class DriverFrontEnd(FrontEnd):

@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from .._api.check import GradientCheck
-from .._core.options import Options
-from .._functions.arguments import Selector
-from .._tree.values import float_leaves
-from .function import Driver
+from ..._api.check import GradientCheck
+from ..._core.options import Options
+from ..._functions.arguments import Selector
+from ..._tree.values import float_leaves
+from ..function import Driver
 from .posed import Posed
 
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._tree.foreign_arrays import on_host
-from .._tree.treedef import flatten_floats
-from .._tree.values import copy_tree, is_float_leaf, ravel
-from .leaves import Leaves
+from ..._tree.foreign_arrays import on_host
+from ..._tree.treedef import flatten_floats
+from ..._tree.values import copy_tree, is_float_leaf, ravel
+from ..leaves import Leaves
+from ..recording import Recording
+from ..tape.memory import is_device_array
+from ..tape.places import Array
 from .posed import Posed
-from .recording import Recording
-from .tape.memory import is_device_array
-from .tape.places import Array
 
 
 def jacobian(posed: Posed, bound: inspect.BoundArguments, by_columns: bool) -> Any:

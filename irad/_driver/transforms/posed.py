@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from .._core.options import Options
-from .._errors import IradError, definition_of, refusal
-from .._functions.arguments import Selector
-from .._tree.values import float_leaves, refuse_hidden
-from .function import Driver
-from .recording import Recording
-from .trees import matching_leaves
+from ..._core.options import Options
+from ..._errors import IradError, definition_of, refusal
+from ..._functions.arguments import Selector
+from ..._tree.values import float_leaves, refuse_hidden
+from ..function import Driver
+from ..recording import Recording
+from ..trees import matching_leaves
 
 
 class Posed:
@@ -62,7 +62,7 @@ class Posed:
 
     def run(self, recording: Recording, bound: inspect.BoundArguments) -> Any:
         arguments = {**bound.arguments, **dict(zip(dict.fromkeys(self.inputs), recording.copies, strict=True))}
-        given = inspect.BoundArguments(self.signature, arguments)  # type: ignore[arg-type]
+        given = inspect.BoundArguments(self.signature, arguments)
         returned = recording.call(self.f.function, *given.args, **given.kwargs)
         parts = [
             *([] if returned is None and self.outputs else [returned]),
