@@ -34,6 +34,8 @@ class KernelSweep(Operands):
         self.written, self.depends_on_order = self.call.written, self.code.depends_on_order
 
     def _run(self, options: LaunchOptions) -> None:
+        if self.code.gathers:
+            self._launch(0, LaunchOptions.GATHER, wants_report=False)
         if self.code.settled:
             self._settle_extrema(options)
         self._launch_until_the_tape_fits(LaunchOptions.QUIET if self.code.settled else options)
