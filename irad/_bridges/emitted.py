@@ -7,8 +7,8 @@ from typing import Any
 from numba import njit
 from numba.core import types
 from numba.core.extending import intrinsic
-from numba.np.arrayobj import _empty_nd_impl
 
+from .._compat.values import allocate_array, value_of
 from .._core.dispatch import forwarder, model_with
 from .._emit.ownership import EmittedFrame
 from .._tree.arrays import allocate_like, element_pointers
@@ -48,9 +48,9 @@ def as_array(frame: EmittedFrame, value: Typed, type: Any) -> Typed:
     context, builder = frame.context, frame.builder
     if isinstance(value[0], types.Array):
         return value if value[0] == type else converted(frame, value, type)
-    array = _empty_nd_impl(context, builder, type, [])
+    array = allocate_array(context, builder, type, [])
     context.pack_value(builder, type.dtype, context.cast(builder, value[1], value[0], type.dtype), array.data)
-    return frame.own((type, array._getvalue()))
+    return frame.own((type, value_of(array)))
 
 
 def converted(frame: EmittedFrame, array: Typed, type: Any) -> Typed:

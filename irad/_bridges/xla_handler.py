@@ -15,6 +15,7 @@ from numba.np.arrayobj import populate_array
 
 from .._compat.compiled import plain_context
 from .._compat.interrupts import safe_interrupts
+from .._compat.values import value_of
 from .._emit import markers
 from .._emit.markers import I32, I64, POINTER
 from .._functions.overloads import resolve_overload
@@ -139,5 +140,5 @@ def _arrays(context: Any, builder: Any, buffers: Any, array_types: Sequence[Any]
             steps.insert(0, builder.mul(steps[0], extent))
         data = builder.bitcast(_read(builder, buffer, _BUFFER_DATA), array.data.type)
         populate_array(array, data, shape, steps[: type.ndim], steps[-1], meminfo=None)
-        views.append((type, array._getvalue()))
+        views.append((type, value_of(array)))
     return views

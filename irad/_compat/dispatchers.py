@@ -94,7 +94,7 @@ def rebuild_overload(reduced: tuple[Any, ...]) -> CompileResult:
 class SaltedCache(FunctionCache):
     """Numba's own key covers neither callees nor constants from other files. The salt stands for those."""
 
-    def __init__(self, function: Callable[..., Any], salt: str) -> None:
+    def __init__(self, function: object, salt: str) -> None:
         super().__init__(function)
         self._salt = salt
 

@@ -26,7 +26,7 @@ dict_lookup = dictobject._dict_lookup
 dict_popitem = dictobject._dict_popitem
 
 
-def typer_of(intrinsic: Intrinsic) -> Callable[..., Any]:
+def typer_of(intrinsic: _Intrinsic) -> Callable[..., Any]:
     typer: Callable[..., Any] = intrinsic._defn
     return typer
 

@@ -1,7 +1,7 @@
 """Emitted values: Numba's views of structures, and the functions of its lowering that make them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils, types
@@ -9,7 +9,7 @@ from numba.core.base import BaseContext, _wrap_impl
 from numba.experimental.structref import _Utils
 from numba.np.arrayobj import _empty_nd_impl
 
-Fields = cgutils._StructProxy
+Fields: TypeAlias = cgutils._StructProxy
 """A structure on the stack, whose fields are attributes."""
 StructRefs = _Utils
 bound_lowering = _wrap_impl

@@ -22,6 +22,7 @@ from numba.np.ufunc.gufunc import GUFunc
 from .._capture.capture import forget_callers_of
 from .._capture.context import TextLibrary, written_function
 from .._capture.level import Level
+from .._compat.dispatchers import can_compile, kernel_function, parameter_names
 from .._compat.interrupts import safe_interrupts
 from .._errors import IradError
 from .._functions.advice import explain_call, for_non_function
@@ -133,8 +134,7 @@ def inputs_named(function: Any, wrt: Selector) -> tuple[Selection, tuple[Capture
 def _caller_of(ufunc: Any) -> Any:
     """A function with the parameters of a `vectorize` or `guvectorize` kernel, which calls the whole ufunc."""
     if "_irad_caller" not in vars(ufunc):
-        kernel = ufunc._dispatcher if isinstance(ufunc, DUFunc) else ufunc.gufunc_builder
-        ufunc._irad_caller = forwarder(kernel.py_func, njit(lambda arguments: ufunc(*arguments)))
+        ufunc._irad_caller = forwarder(kernel_function(ufunc), njit(lambda arguments: ufunc(*arguments)))
         ufunc._irad_caller._irad_ufunc = ufunc
     return ufunc._irad_caller
 
@@ -164,7 +164,7 @@ class Generated(TreeDispatcher):
             def typer(typing_context: Any, arguments: Any) -> tuple[Any, Callable[..., Any]]:
                 return signature(chosen.result_type, arguments), lower
 
-            self._compiler.py_func = forwarder(self.py_func, intrinsic(typer))
+            self.compile_from(forwarder(self.py_func, intrinsic(typer)))
         return super().compile(sig)
 
     @global_compiler_lock
@@ -200,7 +200,7 @@ class Generated(TreeDispatcher):
     def _forget(self) -> None:
         self._retired.append((dict(self.overloads), self._specializations))
         self._specializations, self._derivatives = {}, {}
-        self._reset_overloads()
+        self.drop_overloads()
 
     @global_compiler_lock
     def recompile(self) -> None:
@@ -305,7 +305,7 @@ class Transformed(Generated):
         self.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
         self.add_overload(result)
         self._derivatives[argument_types] = [derivative for _, derivative in derivatives]
-        self._cache_hits[argument_types] += 1
+        self.count_cache_hit(argument_types)
         return True
 
     def _compile_fallback(self, argument_types: tuple[Any, ...], number: int) -> int:
@@ -384,7 +384,7 @@ class Transformed(Generated):
 
     def _describe(self, transform: str, as_tuple: bool) -> str:
         function = self.differentiated
-        inputs = [*function._compiler.pysig.parameters, *(variable.name for variable in self._captured)]
+        inputs = [*parameter_names(function), *(variable.name for variable in self._captured)]
         names = tuple(inputs[position] for position in self._positions)
         function = function.differentiated if transform == "hvp" else function
         name = repr(function) if isinstance(function, Transformed) else function.__name__
@@ -397,7 +397,7 @@ class Transformed(Generated):
         roles = tuple(Role.INPUT if n in self._positions else Role.CONSTANT for n in range(len(argument_types)))
         passed_always = {*self._positions, *outputs}
         chosen = [given_type(type) if n in passed_always else type for n, type in enumerate(argument_types)]
-        if not function._can_compile:  # an explicit signature may turn an integer into a float
+        if not can_compile(function):  # an explicit signature may turn an integer into a float
             declared = resolve_overload(function, tuple(chosen)).signature.args
             chosen = list(map(_as_declared, chosen, declared))
         passed = [part.dispatcher for type in argument_types for part in _functions_in(type)]

@@ -8,6 +8,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import types
 
+from .._compat.values import value_of
 from ..passes.interface import ReplayPolicy
 from . import markers
 from .overrides import Lowering, overrides, returns_float
@@ -44,4 +45,4 @@ def _changes_dtype(sig: Any) -> bool:
 def _reinterpret(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
     view = context.make_array(sig.return_type)(context, builder, original(context, builder, sig, args))
     view.data = markers.pointer_marker(builder, "pun", view.data)
-    return view._getvalue()
+    return value_of(view)

@@ -8,8 +8,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.np.arrayobj import _empty_nd_impl
 
+from .._compat.values import allocate_array, value_of
 from . import markers
 from .markers import I32, I64
 from .overlap import Layout
@@ -21,7 +21,7 @@ _TABLE = types.Array(types.int64, 2, "C")
 class RegionTable:
     def __init__(self, context: Any, builder: Any, capacity: Any) -> None:
         self.context, self.builder = context, builder
-        self._table = _empty_nd_impl(context, builder, _TABLE, [capacity, I64(_COLUMNS)])
+        self._table = allocate_array(context, builder, _TABLE, [capacity, I64(_COLUMNS)])
         self._count = cgutils.alloca_once_value(builder, I64(0))
 
     def add(self, layout: Layout, is_written: bool) -> None:
@@ -38,7 +38,7 @@ class RegionTable:
     def finish(self) -> Any:
         """Frees the table. False if no written region overlaps another; true if one may."""
         context, builder = self.context, self.builder
-        operands = [self._table._getvalue(), builder.load(self._count)]
+        operands = [value_of(self._table), builder.load(self._count)]
         self._sort()
         context.compile_internal(builder, fold_interleaved, types.none(_TABLE, types.int64), operands)
         self._sort()

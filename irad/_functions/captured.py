@@ -17,6 +17,7 @@ from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.gufunc import GUFunc
 from numba.stencils.stencil import StencilFunc
 
+from .._compat.dispatchers import kernel_function
 from .._emit import markers
 from .._errors import IradError, definition_of, refusal
 from ..passes.importer.protect import declare_pure
@@ -146,7 +147,7 @@ def _functions_behind(value: Any) -> list[Any]:
         accessors = [each for pair in value.class_type.jit_props.values() for each in pair.values()]
         return [method.py_func for method in (*value.class_type.jit_methods.values(), *accessors)]
     if isinstance(value, DUFunc | GUFunc):
-        return [(value._dispatcher if isinstance(value, DUFunc) else value.gufunc_builder).py_func]
+        return [kernel_function(value)]
     if isinstance(value, StencilFunc):
         return [value.kernel_ir.func_id.func]
     function = source_of(value) if isinstance(value, Dispatcher) else value

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 from numba.core import ir, types
-from numba.core.extending import _Intrinsic
 from numba.core.imputils import builtin_registry
 from numba.core.registry import cpu_target
 from numba.stencils.stencil import StencilFunc
 
 from .._compat.compiled import BY_ADDRESS_ABOVE, Compiled, TypedFunction, assignments, linked_into
+from .._compat.dispatchers import dispatcher_if_alive
+from .._compat.functions import Intrinsic, typer_of
 from .._errors import definition_of
 from ..passes.ir.ops import Location
 from .captured import current_value, is_stable, outside_names
@@ -94,7 +95,7 @@ def _replaced_callees(compiled: Compiled, typed: TypedFunction) -> Iterator[Doub
             type = typed.descriptor.typemap.get(variable.name)
             if not isinstance(type, types.Dispatcher) or isinstance(type, types.ObjModeDispatcher):
                 continue
-            if (callee := type._wr()) is None:
+            if (callee := dispatcher_if_alive(type)) is None:
                 yield Doubt(_name_of(variable, typed), _place(compiled, assignment), Likelihood.HIGH)
             elif variable is assignment.value.func and not is_stable(callee.py_func.__module__):
                 linked = linked or linked_into([compiled.result.library])
@@ -192,8 +193,8 @@ def _generators_of(type: Any) -> list[Any]:
     key = getattr(type, "typing_key", None) if isinstance(type, types.Function) else None
     if isinstance(key, StencilFunc):
         return [key.kernel_ir.func_id.func]
-    if isinstance(key, _Intrinsic):
-        found = [key._defn]
+    if isinstance(key, Intrinsic):
+        found = [typer_of(key)]
     else:
         found = [lower for lower, function, _ in builtin_registry.functions if function is key] if key else []
     return [each for each in found if isinstance(each, python_types.FunctionType) and not is_stable(each.__module__)]

@@ -11,6 +11,7 @@ import numpy as np
 from numba.core import types
 from numba.core.dispatcher import Dispatcher
 
+from .._compat.dispatchers import can_compile
 from .captured import attached_derivatives, current_value, outside_names
 from .rule import codes_in, rule_of
 from .variant import Lifted, hidden_parameters
@@ -82,7 +83,7 @@ class Fingerprint:
         if is_new:
             self.dispatchers.append(dispatcher)
         options = {name: sorted(v) if isinstance(v, set) else v for name, v in dispatcher.targetoptions.items()}
-        self._add(sorted(options.items()), dispatcher.locals, dispatcher._can_compile or dispatcher.nopython_signatures)
+        self._add(sorted(options.items()), dispatcher.locals, can_compile(dispatcher) or dispatcher.nopython_signatures)
         if own_name(dispatcher):
             self._add(own_name(dispatcher))
         else:

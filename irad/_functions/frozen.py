@@ -14,11 +14,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numba.core import bytecode, errors, ir, types
+from numba.core import errors, ir, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import Dispatcher
 
 from .._compat.compiled import Compiled, TypedFunction, assignments, kept_ir, old_assignments, retyped_ir
+from .._compat.dispatchers import next_function_number
 from .._compat.listing import Listing
 from .._compat.machine_code import compiles_the_same
 from .._errors import IradError, definition_of, refusal
@@ -34,7 +35,7 @@ _beginnings: list[int] = []
 def compiling_now() -> Iterator[None]:
     """The user's code waits meanwhile, so a function that Numba compiles inside needs no proof inside."""
     with global_compiler_lock:
-        _beginnings.append(next(bytecode.FunctionIdentity._unique_ids))
+        _beginnings.append(next_function_number())
         try:
             yield
         finally:

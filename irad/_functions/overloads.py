@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._compat.dispatchers import can_compile
 from .._compat.interrupts import safe_interrupts
 from .._compat.support import require_jit
 from .._errors import definition_of, refusal
@@ -17,7 +18,7 @@ def resolve_overload(dispatcher: Any, argument_types: tuple[Any, ...]) -> Any:
     if dispatcher.targetoptions.get("forceobj"):
         problem = "this function is compiled in object mode, so it runs in Python, where irad cannot follow it"
         raise refusal(problem, "Compile it with @njit.", definition_of(dispatcher.py_func))
-    if dispatcher._can_compile:
+    if can_compile(dispatcher):
         if argument_types not in dispatcher.overloads:
             with safe_interrupts(), compile_errors_explained(dispatcher.py_func, argument_types):
                 dispatcher.compile(argument_types)

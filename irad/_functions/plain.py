@@ -222,7 +222,7 @@ class Plain(TreeDispatcher):
         self._last = _Last(wanted, passes, reading, bound, slots) if state.is_shallow else None
         return bound
 
-    def _reduce_states(self) -> dict[str, Any]:
+    def pickled_state(self) -> dict[str, Any]:
         """A worker keeps a dispatcher by its identifier, so that has to be another once the variables are."""
         state = State()
         key = state.of_function(self.py_func)
@@ -233,7 +233,7 @@ class Plain(TreeDispatcher):
         return {"identifier": self._sent[2], "function": self.py_func, "options": self.targetoptions}
 
     @classmethod
-    def _rebuild(cls, identifier: str, function: Any, options: dict[str, Any]) -> Any:
+    def from_pickled_state(cls, identifier: str, function: Any, options: dict[str, Any]) -> Any:
         if (known := _received.get((os.getpid(), identifier))) is None:
             known = _received[os.getpid(), identifier] = home_of(function, **options)
             cls._recent.append(known)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._compat.compiled import everything_compiled
+from .._compat.libraries import linked_libraries
 from .captured import is_stable, readers, source_of
 
 
@@ -11,7 +12,7 @@ def functions_run_by(dispatcher: Any) -> list[Any]:
     linked = dict.fromkeys(result.library for result in dispatcher.overloads.values())
     pending = list(linked)
     while pending:
-        further = [each for each in dict.fromkeys(pending.pop()._linking_libraries) if each not in linked]
+        further = [each for each in dict.fromkeys(linked_libraries(pending.pop())) if each not in linked]
         linked |= dict.fromkeys(further)
         pending += further
     callees = (source_of(each.dispatcher) for each in everything_compiled() if each.result.library in linked)

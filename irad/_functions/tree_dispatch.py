@@ -8,8 +8,8 @@ from typing import Any
 
 from numba import typeof
 from numba.core import errors, types
-from numba.core.registry import CPUDispatcher
 
+from .._compat.dispatchers import OpenDispatcher
 from .._errors import IradError
 from .._tree.leaves import flatten_type
 from .._tree.native import from_native, pruned_model, to_native
@@ -35,7 +35,7 @@ class _KnownArguments:
     result_model: Any
 
 
-class TreeDispatcher(CPUDispatcher):
+class TreeDispatcher(OpenDispatcher):
     _layouts: tuple[_KnownArguments, ...] = ()
 
     def typeof_pyval(self, value: Any) -> Any:
@@ -43,7 +43,7 @@ class TreeDispatcher(CPUDispatcher):
         is_tree = type(value) is dict or (type(value) is list and value and type(value[0]) is dict)
         return types.pyobject if is_tree else super().typeof_pyval(value)
 
-    def _compile_for_args(self, *args: Any, **keywords: Any) -> Callable[..., Any]:
+    def compile_for_values(self, *args: Any, **keywords: Any) -> Callable[..., Any]:
         """Numba comes here when no compiled signature fits, as none ever does for a dict, and calls what it gets."""
         if call := self.shortcut(args, is_folded=True):
             return call
@@ -51,7 +51,7 @@ class TreeDispatcher(CPUDispatcher):
         if native is args:
             with compile_errors_explained(self.py_func, map(_type_or_object, args)):
                 try:
-                    return super()._compile_for_args(*args, **keywords)  # type: ignore[no-any-return]
+                    return super().compile_for_values(*args, **keywords)  # type: ignore[no-any-return]
                 except IradError as error:
                     mark_harmless(error)
                     raise

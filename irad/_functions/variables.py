@@ -17,6 +17,7 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
 
 from .._compat.compiled import BY_ADDRESS_ABOVE
+from .._compat.functions import jit_options_of, overload_of, typed_globals
 from .._tree.tree_type import Tree
 from .captured import is_stable
 from .rule import codes_in, rule_of
@@ -105,15 +106,15 @@ def jitable_options(value: Any) -> dict[str, Any] | None:
     """
     if not is_users_function(value):
         return None
-    known, key = cpu_target.typing_context._globals, weakref.ref(value)
+    known, key = typed_globals(), weakref.ref(value)
     if key not in known:
         with global_compiler_lock:
             cpu_target.typing_context.refresh()
     templates = list(getattr(known.get(key), "templates", ()))
-    wrappers = [getattr(template, "_overload_func", None) for template in templates]
+    wrappers = [overload_of(template) for template in templates]
     is_jitable = wrappers and all(getattr(each, "__name__", "") == "ov_wrap" for each in wrappers)
     if is_jitable:
-        return {"nopython": True, **templates[0]._jit_options}
+        return {"nopython": True, **jit_options_of(templates[0])}
     return {"nopython": True} if not templates and rule_of(value) else None
 
 

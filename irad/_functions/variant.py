@@ -10,6 +10,7 @@ from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.dispatcher import Dispatcher
 
 from .._compat.compiled import assignments
+from .._compat.lowering import rebuild_definitions
 from .._errors import refusal
 from ..passes.ir.ops import Location
 from .captured import outside_names
@@ -139,7 +140,7 @@ class _Lift(FunctionPass):
     def run_pass(self, state: Any) -> bool:
         function, hidden = state.func_ir, hidden_parameters(state.func_id.func)
         statements = [each for block in function.blocks.values() for each in block.find_insts(ir.Assign)]
-        function._definitions = ir_utils.build_definitions(function.blocks)
+        rebuild_definitions(function)
         reads = [(each, read) for each in statements if (read := _read_by(state, each.value))]
         for statement, (variable, value) in reads:
             if variable in hidden:
@@ -150,7 +151,7 @@ class _Lift(FunctionPass):
             elif _is_inlined(value) and not _makes_functions(statements):  # which may compile only where inlined
                 _keep_as_call(function, statement)
         _read_arguments_once(function, statements, set(hidden.values()))
-        function._definitions = ir_utils.build_definitions(function.blocks)
+        rebuild_definitions(function)
         return True
 
 

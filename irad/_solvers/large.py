@@ -7,6 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import callconv, cgutils, types
 
+from .._compat.values import value_of
 from .._emit import markers
 from .._tree.arrays import fields_of
 from .._tree.leaves import Typed
@@ -65,7 +66,7 @@ def _write_product(context: Any, module: Any, products: Products, environment_ty
     vector = fields_of(context, builder, (ARRAY, model))
     vector.data = source
     vector.meminfo = vector.meminfo.type(None)
-    image = Products(products.jacobian, operands).times(context, builder, (ARRAY, vector._getvalue()))
+    image = Products(products.jacobian, operands).times(context, builder, (ARRAY, value_of(vector)))
     gather(context, builder, [image], target)
     context.nrt.decref(builder, *image)
     builder.ret(markers.I32(0))

@@ -19,6 +19,7 @@ from .._capture.rule_calls.overlap import harmful_overlaps, overlap_of
 from .._capture.rule_calls.parts import call_own
 from .._capture.rule_calls.real import RealCall
 from .._capture.rule_calls.state import uses_argument
+from .._compat.values import set_value, value_of
 from .._emit import markers
 from .._tree.arrays import copy_into, fields_of
 from .._tree.leaves import Typed, has_floats, insert, leaves_of, map_leaves, member_of, with_default
@@ -113,5 +114,5 @@ def _with_output_returned(callee: Callee, equation: RootEquation, result: Typed,
             copy_into(context, builder, output, copy)
         context.nrt.decref(builder, *copy)
         context.nrt.incref(builder, *output)
-        chosen._setvalue(output[1])
-    return result[0], insert(builder, result[1], chosen._getvalue(), path)
+        set_value(chosen, output[1])
+    return result[0], insert(builder, result[1], value_of(chosen), path)

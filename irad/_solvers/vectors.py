@@ -8,8 +8,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.np.arrayobj import _empty_nd_impl
 
+from .._compat.values import allocate_array, value_of
 from .._emit import markers
 from .._tree.arrays import allocate_like, element_pointers, fields_of
 from .._tree.leaves import Path, Typed, has_floats
@@ -26,7 +26,7 @@ def count_floats(context: Any, builder: Any, parts: Sequence[Typed]) -> Any:
 
 
 def empty_vector(context: Any, builder: Any, size: Any) -> Typed:
-    return ARRAY, _empty_nd_impl(context, builder, ARRAY, [size])._getvalue()
+    return ARRAY, value_of(allocate_array(context, builder, ARRAY, [size]))
 
 
 def to_vector(context: Any, builder: Any, parts: Sequence[Typed], type: Any) -> Typed:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from numba.core import cgutils, types
-from numba.np.arrayobj import _empty_nd_impl
 
+from .._compat.values import allocate_array, value_of
 from .._emit import markers
 from .leaves import Typed
 
@@ -32,7 +32,7 @@ def element_pointers(context: Any, builder: Any, *arrays: Typed, order: str = ""
 
 def allocate_like(context: Any, builder: Any, model: Typed, type: Any = None) -> Typed:
     type = type or contiguous_type(model[0])
-    return type, _empty_nd_impl(context, builder, type, shape_of(context, builder, model))._getvalue()
+    return type, value_of(allocate_array(context, builder, type, shape_of(context, builder, model)))
 
 
 def copy_into(context: Any, builder: Any, target: Typed, source: Typed) -> None:

@@ -10,6 +10,7 @@ from numba.experimental import structref
 from numba.experimental.jitclass.base import imp_dtor
 from numba.typed import Dict, List
 
+from .._compat.values import value_of
 from .._emit import markers
 from .arrays import contiguous_copy
 from .leaves import Typed, is_group, map_leaves, parts_of
@@ -31,7 +32,7 @@ def clone(context: Any, builder: Any, original: Typed) -> Any:
         optional = context.make_helper(builder, type, value)
         with builder.if_then(cgutils.as_bool_bit(builder, optional.valid)):
             optional.data = clone(context, builder, (type.type, optional.data))
-        return optional._getvalue()
+        return value_of(optional)
     if isinstance(type, types.List):
         return _clone_list(context, builder, type, value)
     if isinstance(type, types.ListType | types.DictType):
@@ -91,7 +92,7 @@ def _clone_instance(context: Any, builder: Any, type: Any, value: Any) -> Any:
         destructor.linkage = "linkonce_odr"  # the code that makes an instance defines it too
         instance.meminfo = context.nrt.meminfo_alloc_dtor(builder, size, destructor)
         instance.data = builder.bitcast(context.nrt.meminfo_data(builder, instance.meminfo), data_type.as_pointer())
-        copy = instance._getvalue()
+        copy = value_of(instance)
     for index, member in enumerate(parts_of(type)):
         source, target = (
             markers.member(builder, fields_address(context, builder, type, each), (index,)) for each in (value, copy)

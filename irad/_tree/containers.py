@@ -9,8 +9,20 @@ from contextlib import contextmanager
 from typing import Any
 
 from numba.core import cgutils, types
-from numba.typed import dictobject, listobject
 
+from .._compat.functions import (
+    dict_insert,
+    dict_lookup,
+    dict_popitem,
+    list_append,
+    list_delete_slice,
+    list_delitem,
+    list_getitem,
+    list_setitem,
+    make_dict,
+    make_list,
+)
+from .._compat.values import item_address, value_of
 from .._emit import markers
 from .._emit.markers import I64, POINTER
 from .._emit.overrides import Lowering, overrides
@@ -142,36 +154,36 @@ def _increment(builder: Any, counter: Any) -> Any:
     return value
 
 
-@overrides(listobject._list_append)
+@overrides(list_append)
 def _append(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
     items = ListItems(context, builder, sig.args[0], args[0])
     with items.resizing():
         status = original(context, builder, sig, args)
     with _succeeded(builder, status):
-        items.note(sig.args[1], args[1], items._gep(builder.sub(items.size, I64(1))))
+        items.note(sig.args[1], args[1], item_address(items, builder.sub(items.size, I64(1))))
     return status
 
 
-@overrides(listobject._list_getitem)
+@overrides(list_getitem)
 def _get_item(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
     """Numba checks the index everywhere but in `getitem_unchecked`."""
     if context.fndesc.qualname.startswith("ol_getitem_unchecked."):
         items = ListItems(context, builder, sig.args[0], args[0])
-        first, width = items._gep(I64(0)), items.read(items.handle, _LIST_ITEM_SIZE)
+        first, width = item_address(items, I64(0)), items.read(items.handle, _LIST_ITEM_SIZE)
         mark_block(builder, first, builder.mul(items.size, width))
         mark_block(builder, builder.gep(first, [args[1]]), width, REACH)
     return original(context, builder, sig, args)
 
 
-@overrides(listobject._list_setitem)
+@overrides(list_setitem)
 def _set_item(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
     items, status = ListItems(context, builder, sig.args[0], args[0]), original(context, builder, sig, args)
     with _succeeded(builder, status):
-        items.note(sig.args[2], args[2], items._gep(args[1]))
+        items.note(sig.args[2], args[2], item_address(items, args[1]))
     return status
 
 
-@overrides(listobject._list_delitem, listobject._list_delete_slice)
+@overrides(list_delitem, list_delete_slice)
 def _delete(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
     items = ListItems(context, builder, sig.args[0], args[0])
     start, stop, step = args[1:] if len(args) == 4 else (args[1], builder.add(args[1], I64(1)), I64(1))
@@ -182,12 +194,14 @@ def _delete(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequ
     with cgutils.for_range(builder, items.size, start=first) as loop:
         off_step = cgutils.is_not_null(builder, builder.srem(builder.sub(loop.index, start), step))
         with builder.if_then(builder.or_(builder.icmp_signed(">=", loop.index, end), off_step)):
-            items.note_move(sig.args[0].dtype, items._gep(loop.index), items._gep(_increment(builder, kept)))
+            items.note_move(
+                sig.args[0].dtype, item_address(items, loop.index), item_address(items, _increment(builder, kept))
+            )
     with items.resizing():
         return original(context, builder, sig, args)
 
 
-@overrides(dictobject._dict_insert)
+@overrides(dict_insert)
 def _insert(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
     type, entries = sig.args[0], DictEntries(context, builder, sig.args[0], args[0])
     key = cgutils.alloca_once_value(builder, context.data_model_manager[type.key_type].as_data(builder, args[1]))
@@ -219,10 +233,10 @@ def _if_valid(context: Any, builder: Any, type: Any, result: Any) -> Iterator[An
     optional = context.make_helper(builder, type, builder.extract_value(builder.load(result), 1))
     with builder.if_then(cgutils.as_bool_bit(builder, optional.valid)):
         yield optional
-    builder.store(builder.insert_value(builder.load(result), optional._getvalue(), 1), result)
+    builder.store(builder.insert_value(builder.load(result), value_of(optional), 1), result)
 
 
-@overrides(dictobject._dict_lookup)
+@overrides(dict_lookup)
 def _look_up(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
     result = cgutils.alloca_once_value(builder, original(context, builder, sig, args))
     for optional in _if_valid(context, builder, sig.return_type[1], result):
@@ -231,7 +245,7 @@ def _look_up(original: Lowering, context: Any, builder: Any, sig: Any, args: Seq
     return builder.load(result)
 
 
-@overrides(dictobject._dict_popitem)
+@overrides(dict_popitem)
 def _pop_item(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
     entries, pair_type = DictEntries(context, builder, sig.args[0], args[0]), sig.return_type[1].type
     pair = cgutils.alloca_once(builder, context.get_value_type(pair_type), zfill=True)
@@ -258,16 +272,16 @@ def _next_entry(original: Lowering, context: Any, builder: Any, sig: Any, args: 
             result.first = context.make_tuple(builder, type.yield_type, [key, value])
         else:
             result.first = key if isinstance(type.iterable, types.DictKeysIterableType) else value
-    return result._getvalue()
+    return value_of(result)
 
 
 def _adopt(view: type[ListItems] | type[DictEntries], context: Any, builder: Any, type: Any, value: Any) -> Any:
     container, fields = view(context, builder, type, value), context.make_helper(builder, type, value)
     fields.data = markers.call(builder, "irad.adopt", [container.capacity, fields.data], POINTER)
-    return fields._getvalue()
+    return value_of(fields)
 
 
-@overrides(listobject._make_list, dictobject._make_dict)
+@overrides(make_list, make_dict)
 def _create(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
     view = DictEntries if isinstance(sig.return_type, types.DictType) else ListItems
     return _adopt(view, context, builder, sig.return_type, original(context, builder, sig, args))

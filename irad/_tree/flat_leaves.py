@@ -7,9 +7,9 @@ import numpy as np
 from numba.core import cgutils, types
 from numba.core.extending import intrinsic, overload
 from numba.core.typing import signature
-from numba.np.arrayobj import _empty_nd_impl
 from numba.np.numpy_support import as_dtype
 
+from .._compat.values import allocate_array, value_of
 from .._emit import markers
 from .arrays import element_pointers, fields_of
 from .device_arrays import flat_on_device, is_numba_array
@@ -95,7 +95,7 @@ class _Collect(Walk):
 
     def _add(self, count: Any, fill: Any) -> None:
         context, builder, array_type = self.context, self.builder, self.list_type.dtype
-        array = _empty_nd_impl(context, builder, array_type, [count])
+        array = allocate_array(context, builder, array_type, [count])
         position = cgutils.alloca_once_value(builder, markers.I64(0))
 
         def put(type: Any, number: Any) -> None:
@@ -105,5 +105,5 @@ class _Collect(Walk):
 
         fill(put)
         sig = signature(types.none, self.list_type, array_type)
-        context.compile_internal(builder, _append, sig, [self.items, array._getvalue()])
-        context.nrt.decref(builder, array_type, array._getvalue())
+        context.compile_internal(builder, _append, sig, [self.items, value_of(array)])
+        context.nrt.decref(builder, array_type, value_of(array))

@@ -12,6 +12,7 @@ from numba.core.typing import signature
 from numba.cpython.listobj import ListInstance
 from numba.typed import Dict
 
+from .._compat.values import item_address
 from .._emit import markers
 from .containers import DictEntries, ListItems
 from .leaves import Path, Typed, group_like, is_group, parts_of
@@ -124,7 +125,7 @@ def item_at(context: Any, builder: Any, container: Typed, index: Any) -> Typed:
     if isinstance(container[0], types.DictType):
         address = DictEntries(context, builder, *container).value(index)
     else:
-        address = _list_view(context, builder, container)._gep(index)
+        address = item_address(_list_view(context, builder, container), index)
     return type, context.unpack_value(builder, type, address)
 
 

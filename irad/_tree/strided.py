@@ -7,9 +7,10 @@ import operator
 from typing import Any
 
 from numba.core import cgutils, types
-from numba.np.arrayobj import _empty_nd_impl, populate_array
+from numba.np.arrayobj import populate_array
 from numpy.lib.stride_tricks import as_strided
 
+from .._compat.values import allocate_array, set_value, value_of
 from .._emit.markers import I64
 from .._emit.overlap import Layout
 from .arrays import contiguous_copy, fields_of
@@ -34,12 +35,12 @@ def allocate_with_gaps(context: Any, builder: Any, model: Typed) -> tuple[Typed,
     (low, high), is_empty = layout.extent(builder), layout.is_empty(builder)
     size, ahead = (builder.select(is_empty, I64(0), builder.sub(end, low)) for end in (high, layout.address))
     count = builder.udiv(builder.add(size, builder.sub(layout.itemsize, I64(1))), layout.itemsize)
-    memory = _empty_nd_impl(context, builder, flat, [count])
+    memory = allocate_array(context, builder, flat, [count])
     type = flat.copy(ndim=model[0].ndim, layout="A")
     view = context.make_array(type)(context, builder)
     data = cgutils.pointer_add(builder, memory.data, ahead)
     populate_array(view, data, layout.shape, layout.strides, layout.itemsize, memory.meminfo)
-    return (flat, memory._getvalue()), (type, view._getvalue())
+    return (flat, value_of(memory)), (type, value_of(view))
 
 
 def copy_if(context: Any, builder: Any, condition: Any, array: Typed) -> Typed:
@@ -47,7 +48,7 @@ def copy_if(context: Any, builder: Any, condition: Any, array: Typed) -> Typed:
     chosen = fields_of(context, builder, array)
     with builder.if_else(condition) as (copied, kept):
         with copied:
-            chosen._setvalue(contiguous_copy(context, builder, array)[1])
+            set_value(chosen, contiguous_copy(context, builder, array)[1])
         with kept:
             context.nrt.incref(builder, *array)
-    return array[0], chosen._getvalue()
+    return array[0], value_of(chosen)

@@ -5,8 +5,8 @@ from typing import Any
 
 from numba.core import cgutils, types
 from numba.cpython.listobj import ListInstance
-from numba.experimental.structref import _Utils as StructRefs
 
+from .._compat.values import StructRefs, item_address, value_of
 from .._emit import markers
 from .arrays import element_pointers, shape_of
 from .containers import DictEntries, ListItems
@@ -63,7 +63,7 @@ class Walk:
             self._length(type, builder.zext(cgutils.as_bool_bit(builder, optional.valid), markers.I64))
             with builder.if_then(cgutils.as_bool_bit(builder, optional.valid)):
                 optional.data = self.visit(type.type, optional.data, path)
-            value = optional._getvalue()
+            value = value_of(optional)
         elif isinstance(type, (types.Array, types.Record, *CONTAINERS)):
             entered = self.enter(type, value, path)
             self._contents(type, value, entered, path)
@@ -124,7 +124,7 @@ class Walk:
             view = ListInstance if isinstance(type, types.List) else ListItems
             self._length(type, size := view(context, builder, type, container).size)
             with cgutils.for_range(builder, size) as loop:
-                yield 0, type.dtype, [view(context, builder, type, each)._gep(loop.index) for each in both]
+                yield 0, type.dtype, [item_address(view(context, builder, type, each), loop.index) for each in both]
         else:
             for index, member in enumerate(parts_of(type)):
                 fields = (fields_address(context, builder, type, each) for each in both)

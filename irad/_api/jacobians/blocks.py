@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 from numba.core import cgutils, types
-from numba.np.arrayobj import _empty_nd_impl, populate_array
+from numba.np.arrayobj import populate_array
 from numba.np.numpy_support import as_dtype
 
+from ..._compat.values import allocate_array, value_of
 from ..._core.problem import Problem
 from ..._emit import markers
 from ..._emit.markers import I64
@@ -159,8 +160,8 @@ class _Cutter:
         elif may_share and type.dtype == types.float64:
             block = self._view(type, shape)
         else:
-            array = _empty_nd_impl(context, builder, type, shape)
-            block = array._getvalue()
+            array = allocate_array(context, builder, type, shape)
+            block = value_of(array)
             if isinstance(type.dtype, types.Record):  # for its integer fields
                 clear_array(context, builder, (type, block))
             self._fill(array.data, type.dtype, output, input)
@@ -175,7 +176,7 @@ class _Cutter:
         view, owner = context.make_array(type)(context, builder), fields_of(context, builder, self.matrix).meminfo
         populate_array(view, self._entry(I64(0), I64(0)), shape, strides, 8, owner)
         context.nrt.incref(builder, *self.matrix)
-        return view._getvalue()
+        return value_of(view)
 
     def _fill(self, data: Any, dtype: Any, output: Typed, input: Typed) -> None:
         """An entry with several floats has those of the output or those of the input, since the other is real."""

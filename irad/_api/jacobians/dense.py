@@ -207,10 +207,10 @@ class DenseJacobian(_OverLinearization):
         self._table_for(argument_types).publish(f"{guard.name}.sweeps")
         return guard
 
-    def _compile_for_args(self, *args: Any, **keywords: Any) -> Any:
+    def compile_for_values(self, *args: Any, **keywords: Any) -> Any:
         self._is_called_from_python = True
         try:
-            return super()._compile_for_args(*args, **keywords)
+            return super().compile_for_values(*args, **keywords)
         finally:
             self._is_called_from_python = False
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from numba.core import cgutils, types
 from numba.core.typing import signature
-from numba.np.arrayobj import _empty_nd_impl
 
 from ..._capture.extents import state_size
+from ..._compat.values import allocate_array, value_of
 from ..._compat.versions import SetType
 from ..._emit import markers
 from ..._emit.ownership import EmittedFrame
@@ -95,9 +95,9 @@ def restore(frame: EmittedFrame, value: Typed, snapshot: Typed) -> None:
 
 
 def copy_of_bytes(frame: EmittedFrame, start: Any, size: Any) -> Typed:
-    copy = _empty_nd_impl(frame.context, frame.builder, BYTES, [size])
+    copy = allocate_array(frame.context, frame.builder, BYTES, [size])
     cgutils.raw_memcpy(frame.builder, copy.data, markers.raw(frame.builder, start), size, 1)
-    return BYTES, copy._getvalue()
+    return BYTES, value_of(copy)
 
 
 def restore_bytes(frame: EmittedFrame, start: Any, copy: Typed) -> None:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from numba.core import cgutils, types
-from numba.np.arrayobj import _empty_nd_impl
 
+from ..._compat.values import allocate_array, value_of
 from ..._core.extensions import refuse_local_sweeps
 from ..._core.flat_values import FLAT_BUFFER
 from ..._core.linearization import Linearization
@@ -69,7 +69,7 @@ def run_entry(frame: EmittedFrame, entry: Any, *operands: Typed) -> Typed:
 
 
 def _new_matrix(frame: EmittedFrame, rows: Any, columns: Any) -> Typed:
-    return MATRIX, _empty_nd_impl(frame.context, frame.builder, MATRIX, [rows, columns])._getvalue()
+    return MATRIX, value_of(allocate_array(frame.context, frame.builder, MATRIX, [rows, columns]))
 
 
 class OneRow(DenseSweeps):

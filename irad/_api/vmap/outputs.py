@@ -4,8 +4,8 @@ from typing import Any
 
 from numba.core import cgutils, types
 from numba.core.typing import signature
-from numba.np.arrayobj import _empty_nd_impl
 
+from ..._compat.values import allocate_array, value_of
 from ..._emit.ownership import EmittedFrame
 from ..._tree.arrays import copy_into, element_pointers, fields_of, shape_of
 from ..._tree.leaves import Path, Typed, is_group, parts_of
@@ -52,7 +52,7 @@ class BatchOutputs:
                 return None if path in self._batched else frame.retain(part)
             shape = shape_of(context, builder, part) if isinstance(part[0], types.Array) else []
             shape.insert(self._axes[path], size)
-            return _empty_nd_impl(context, builder, type, shape)._getvalue()
+            return value_of(allocate_array(context, builder, type, shape))
 
         model = first or (self._element_type, context.get_constant_null(self._element_type))
         return frame.own((self.type, map_value(context, builder, model, self.type, allocated)))

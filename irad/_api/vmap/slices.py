@@ -5,6 +5,7 @@ from typing import Any
 from numba.core import cgutils, types
 from numba.np.arrayobj import populate_array
 
+from ..._compat.values import value_of
 from ..._emit import markers
 from ..._tree.arrays import fields_of, shape_of
 from ..._tree.leaves import Typed
@@ -31,7 +32,7 @@ def slice_of(context: Any, builder: Any, array: Typed, axis: int, index: Any) ->
     del shape[axis], strides[axis]
     view = context.make_array(type)(context, builder)
     populate_array(view, start, shape, strides, whole.itemsize, whole.meminfo)
-    return type, view._getvalue()
+    return type, value_of(view)
 
 
 def as_number(context: Any, builder: Any, view: Typed) -> Typed:

@@ -12,9 +12,10 @@ from llvmlite import ir
 from numba import njit, prange
 from numba.core import cgutils, types
 from numba.core.extending import intrinsic
-from numba.np.ufunc.parallel import _launch_threads
 
 from ..._compat.compiled import compiled_into
+from ..._compat.functions import launch_threads
+from ..._compat.values import status_of
 from ..._emit import markers
 from ..._emit.markers import I64
 from ..._emit.ownership import EmittedFrame
@@ -32,7 +33,7 @@ _LOST = "element %d of the batch has raised an exception on another thread, and 
 
 def may_nest(compiled: Any) -> bool:
     """Whether threads may call this overload. The `workqueue` layer ends the process if one launch starts another."""
-    _launch_threads()
+    launch_threads()
     return numba.threading_layer() != "workqueue" or not any(f.is_parallel for f in compiled_into([compiled.library]))
 
 
@@ -128,4 +129,4 @@ def _load_status(context: Any, builder: Any, failure: Any) -> Any:
     code = builder.trunc(builder.load(_word(builder, failure, _STATUS)), markers.I32)
     _, exception_slot = context.call_conv.get_function_type(types.none, ()).args
     exception = builder.inttoptr(builder.load(_word(builder, failure, _EXCEPTION)), exception_slot.pointee)
-    return context.call_conv._get_return_status(builder, code, exception)
+    return status_of(context, builder, code, exception)

@@ -5,6 +5,7 @@ from typing import Any
 
 from numba.core import types
 
+from ..._compat.values import value_of
 from ..._emit import markers
 from ..._functions.captured import is_stable
 from ..._tree.arrays import byte_count, contiguous_copy, fields_of
@@ -88,7 +89,7 @@ class Kept:
         array = fields_of(self.context, self.builder, whole)
         for field in ("data", "meminfo", "parent"):
             setattr(array, field, getattr(array, field).type(None))
-        return whole[0], array._getvalue()
+        return whole[0], value_of(array)
 
     def preserve(self, whole: Typed, is_volatile: bool = False) -> Typed:
         """A value that stays as it is now until the rule runs."""
@@ -134,4 +135,4 @@ class Kept:
             array.data = builder.bitcast(snapshot, array.data.type)
         array.meminfo = array.meminfo.type(None)
         array.parent = array.parent.type(None)
-        return leaf[0], array._getvalue()
+        return leaf[0], value_of(array)

@@ -7,6 +7,7 @@ from numba import typeof
 from numba.core import cgutils, types
 
 from ..._compat.compiled import Compiled
+from ..._compat.libraries import linking_module
 from ..._emit import markers
 from ..._functions.captured import is_stable
 from ..._functions.named_arrays import arrays_named_by, arrays_read_by, distinct
@@ -56,7 +57,7 @@ class References(EverySlot):
 
 def written_pointers(context: Any, compiled: Any) -> set[int]:
     """The positions of the pointers through which LLVM has not proved that a compiled function only reads."""
-    function = compiled.library._get_module_for_linking().get_function(compiled.fndesc.llvm_func_name)
+    function = linking_module(compiled.library).get_function(compiled.fndesc.llvm_func_name)
     parameters = iter(list(function.arguments)[2:])
     found = set()
     for position, type in enumerate(compiled.signature.args):

@@ -6,6 +6,7 @@ from typing import Any
 
 from numba.core import cgutils
 
+from ..._compat.values import value_of
 from ..._emit import markers
 from ..._tree.arrays import allocate_like, element_pointers, fields_of
 from ..._tree.leaves import Leaf, Typed, extract, insert
@@ -40,7 +41,7 @@ class RuleShadow:
             array = fields_of(context, builder, primal)
             array.data = builder.bitcast(address, array.data.type)
             array.strides = cgutils.pack_array(builder, [builder.mul(s, s.type(lanes)) for s in strides], markers.I64)
-            self.view = target.type if lanes == 1 else target.type.copy(layout="A"), array._getvalue()
+            self.view = target.type if lanes == 1 else target.type.copy(layout="A"), value_of(array)
 
     def _elements(self, *arrays: Typed) -> Iterator[list[Any]]:
         if self.target.is_array:

@@ -12,6 +12,8 @@ from typing import Any
 from numba.core import types
 from numba.np.arrayobj import populate_array
 
+from ..._compat.libraries import linking_module
+from ..._compat.values import value_of
 from ..._emit import markers
 from ..._emit.externals import RANDOM_STATES
 from ..._errors import IradError
@@ -85,13 +87,13 @@ _THREAD_STATES = [ThreadState(symbol, size) for symbol, size in RANDOM_STATES if
 
 
 def draws_by_name(compiled: Any) -> list[ThreadState]:
-    names = {function.name for function in compiled.library._get_module_for_linking().functions}
+    names = {function.name for function in linking_module(compiled.library).functions}
     return [state for state in _THREAD_STATES if state.symbol in names]
 
 
 def thread_states_of(compiled: Any) -> list[ThreadState]:
     """Those that a compiled function may draw from. A derivative that it calls is known only by its address."""
-    variables = compiled.library._get_module_for_linking().global_variables
+    variables = linking_module(compiled.library).global_variables
     if any(variable.name.startswith(LATE_PREFIX) for variable in variables):
         return _THREAD_STATES
     return draws_by_name(compiled)
@@ -130,4 +132,4 @@ def bytes_at(context: Any, builder: Any, address: Any, size: Any) -> Typed:
     array = context.make_array(_BYTES)(context, builder)
     one = markers.I64(1)
     populate_array(array, markers.raw(builder, address), [size], [one], one, meminfo=None)
-    return _BYTES, array._getvalue()
+    return _BYTES, value_of(array)

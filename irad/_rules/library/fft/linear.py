@@ -12,6 +12,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, overload
 
 from ...._capture.rule_calls.parts import call_own
+from ...._compat.values import value_of
 from ...._tree.arrays import allocate_like, clear_array, contiguous_copy, fields_of, shape_of
 from ...._tree.leaves import Typed, pack, with_default
 from ..routes import constant_in, defjvp, defvjp, jit_inner, keeps_only_shapes
@@ -90,7 +91,7 @@ def conjugate_like(typing_context: Any, array: Any, model: Any) -> Any:
             if isinstance(value_type, types.Complex):
                 number = context.make_complex(builder, value_type, value)
                 number.imag = builder.fneg(number.imag)
-                value = number._getvalue()
+                value = value_of(number)
                 if not isinstance(type.dtype, types.Complex):
                     value, value_type = number.real, value_type.underlying_float
             context.pack_value(builder, type.dtype, context.cast(builder, value, value_type, type.dtype), end)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numba.core import types
 
+from ...._compat.values import set_value, value_of
 from ...._emit import markers
 from ...._emit.overrides import Lowering, overrides
 from ...._tree.arrays import copy_into, fields_of, shape_of
@@ -74,12 +75,12 @@ def _in_place_if(context: Any, builder: Any, overwrites: Typed, result: Typed, x
         view.shape = chosen.shape
         view.nitems = chosen.nitems
         view.parent = view.parent.type(None)
-        start = result[0], view._getvalue()
+        start = result[0], value_of(view)
         copy_into(context, builder, start, result)
         context.nrt.incref(builder, *start)
         context.nrt.decref(builder, *result)
-        chosen._setvalue(start[1])
-    return chosen._getvalue()
+        set_value(chosen, start[1])
+    return value_of(chosen)
 
 
 def _register(module: Any, name: str, transpose: Any) -> None:

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba.np.linalg import _compute_singular_values
 
+from ...._compat.functions import singular_values_of
 from ..routes import NoDerivativeError, defjvp, defvjp, jit, jit_wrapper, replaces
 from .faults import SMOOTH, TOLD_APART
 from .gaps import check_gaps
@@ -82,7 +82,7 @@ def _settled_eig(site: int, a: Any) -> Any:
 
 @jit
 def _check_defect(site: int, v: Any) -> None:
-    s = _compute_singular_values(v)
+    s = singular_values_of(v)
     if s[-1] <= 4 * np.sqrt(epsilon(s)) * s[0]:  # rounding splits a defective eigenvalue by about this much
         raise NoDerivativeError(
             "the eigenvalues have no derivative here, because the matrix is defective",

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 from numba.core import types
-from numba.np.linalg import _oneD_norm_2
 
+from ...._compat.functions import vector_norm
 from ...._emit.overrides import Lowering, call_dispatcher, overrides
 from ..routes import (
     amended,
@@ -158,7 +158,7 @@ def _conjugate_inner_product(value: Any, a: Any, b: Any) -> Any:
     return proxy(value, total)
 
 
-@overrides(_oneD_norm_2)
+@overrides(vector_norm)
 @amended_foreign
 def _euclidean_norm(value: Any, a: Any) -> Any:
     """The scaled squares cannot overflow, and their sum is known, so only its adjoint ever runs."""

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba.np.linalg import _compute_singular_values
 
+from ...._compat.functions import singular_values_of
 from ...._tree.stop_gradient import stop_gradient
 from ..routes import constant_in, defjvp, defvjp, is_traced, jit, jit_wrapper, proxy, replaces
 from .faults import FREE_BASIS, SMOOTH, VANISHING, refuse
@@ -40,9 +40,9 @@ def _settled_svd(site: int, a: Any, full_matrices: bool = True) -> Any:
     return u, s, vh
 
 
-@replaces(_compute_singular_values)
+@replaces(singular_values_of)
 def _singular_values(site: int, a: Any) -> Any:
-    return _compute_singular_values(a)
+    return singular_values_of(a)
 
 
 @jit
