@@ -1,4 +1,4 @@
-"""Puts a suspect loop into the form that the other passes can work with. Other loops are left as they are.
+"""Puts what may be suspect into the form that the other passes can work with.
 
 An entry of an array that the loop iterates on is kept in a variable, so that the loop works on numbers:
 
@@ -19,24 +19,38 @@ from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import Rewriter
 from ..ir.values import integer_of
 from ..scalar.simplify import may_run_early
-from .dependences import LoopScope, moved_from
+from .dependences import Dependences, LoopScope, moved_from
 from .speculation import Speculation
 from .terms import started
 
 
 def flatten_guard(scope: LoopScope) -> bool:
     """True if there was a short circuit of plain arithmetic."""
-    dependences = scope.dependences
-    for outer, _ in dependences.enclosing(scope.loop):
-        branch = definition(outer.condition, "if") if outer.opcode == "if" else None
-        ops = [op for region in branch.regions for op in region.ops] if branch else []
-        if branch and all(op.opcode in PURE and may_run_early(op) for op in ops):
-            with Rewriter(dependences.tree(branch).root) as rewriter:
-                builder = rewriter.before(branch)
-                builder.ops += ops
-                rewriter.replace(branch, *(builder.select(branch.condition, *moved_from(r)) for r in branch.results))
-            return True
-    return False
+    around = (outer for outer, _ in scope.dependences.enclosing(scope.loop) if outer.opcode == "if")
+    return any(_flatten(definition(outer.condition, "if"), scope.dependences) for outer in around)
+
+
+def flatten_equalities(dependences: Dependences) -> bool:
+    """The same for the likes of `r <= 0 or r == 1`."""
+
+    def tests_equality(branch: Op) -> bool:
+        tests = (definition(arm, "fcmp") for result in branch.results for arm in moved_from(result))
+        return any(op and (found := dependences.comparison(op)) and found.relation in ("eq", "ne") for op in tests)
+
+    branches = [op for op in dependences.program.walk() if op.opcode == "if" and tests_equality(op)]
+    flattened = [_flatten(branch, dependences) for branch in reversed(branches)]
+    return any(flattened)
+
+
+def _flatten(branch: Op | None, dependences: Dependences) -> bool:
+    ops = [op for region in branch.regions for op in region.ops] if branch else []
+    if branch is None or not all(op.opcode in PURE and may_run_early(op) for op in ops):
+        return False
+    with Rewriter(dependences.tree(branch).root) as rewriter:
+        builder = rewriter.before(branch)
+        builder.ops += ops
+        rewriter.replace(branch, *(builder.select(branch.condition, *moved_from(each)) for each in branch.results))
+    return True
 
 
 def promote_entries(scope: LoopScope) -> bool:

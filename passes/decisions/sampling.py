@@ -142,8 +142,12 @@ class Sample:
                 self._solve(unknown, wanted - other)
             elif op.opcode == "fsub":
                 self._solve(unknown, wanted + other if is_left else other - wanted)
-            elif other and (is_left or op.opcode == "fmul"):
-                self._solve(unknown, wanted / other if op.opcode == "fmul" else wanted * other)
+            elif op.opcode == "fdiv" and is_left:
+                self._solve(unknown, wanted * other)
+            elif op.opcode == "fdiv" and wanted:
+                self._solve(unknown, other / wanted)
+            elif op.opcode == "fmul" and other:
+                self._solve(unknown, wanted / other)
         self.values[value] = wanted
 
     def __call__(self, value: Value) -> Any:

@@ -17,7 +17,7 @@ from .kinks import Kinks, unfold_squares
 from .magnitudes import magnitude_of
 from .narrowing import check_search, gaps_of
 from .newton import follows_newton_step
-from .normal_form import flatten_guard, keep_rolled, promote_entries
+from .normal_form import flatten_equalities, flatten_guard, keep_rolled, promote_entries
 from .probe import Probe, Route
 from .recursion import Halving, recursive_decisions
 from .refusals import RADIUS, SPECIAL_CASE, Verdicts
@@ -82,8 +82,9 @@ class _Settler:
         request = self.program.request
         if request.traceable:
             self._mend_kinks()
-        if expose_selections(self.dependences):
-            self._look_again()
+        for normalize in (flatten_equalities, expose_selections):
+            if normalize(self.dependences):
+                self._look_again()
         cases = special_cases(self.dependences)
         is_changed = self._follow_short_cuts(cases)
         while self._mend_innermost(solvers := self._solvers()):

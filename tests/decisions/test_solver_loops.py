@@ -1,6 +1,9 @@
 """Searches and loops with a tolerance, against the equations that they solve."""
 
 import math
+import os
+import subprocess
+import sys
 
 import deciding
 import numpy as np
@@ -144,10 +147,10 @@ def test_series_and_products_go_on_past_a_zero():
 @pytest.mark.parametrize(
     ("solver", "line"),
     [
-        (deciding.conjugate_gradients, r"math.sqrt\(size\) <"),
+        pytest.param(deciding.conjugate_gradients, r"math.sqrt\(size\) <", marks=pytest.mark.long),
         (deciding.jacobi, "change < 1e-12"),
         (deciding.richardson, "np.linalg.norm"),
-        (deciding.richardson_by_entries, "np.max"),
+        pytest.param(deciding.richardson_by_entries, "np.max", marks=pytest.mark.long),
         pytest.param(deciding.richardson_until_close, "np.allclose", marks=pytest.mark.long),
     ],
 )
@@ -159,6 +162,7 @@ def test_a_linear_solver_is_right_from_afar_and_refused_from_the_answer(solver, 
             pullback_of(RIGHT_SIDE, MATRIX, start.copy())
 
 
+@pytest.mark.long
 def test_a_krylov_method_that_ends_early_is_refused_in_every_mode():
     solve = njit(deciding.conjugate_gradients)
 
@@ -214,6 +218,7 @@ def test_step_control_is_refused_only_at_rest():
         gradient(1.0)
 
 
+@pytest.mark.long
 def test_in_a_parallel_loop_and_from_compiled_code():
     newton, bisect = njit(deciding.newton), njit(deciding.bisect)
 
@@ -244,3 +249,18 @@ def test_explain_marks_a_decision_that_would_be_refused():
 def test_check_grad_names_the_decision():
     with pytest.raises(AssertionError, match=r"(?s)is off.*middle \* middle \* middle > a.*search.*defroot"):
         irad.check_grad(deciding.short_bisect, 3.0, follow_path=True)
+
+
+@pytest.mark.long
+def test_a_refusal_comes_from_the_disk_cache_too(tmp_path):
+    (script := tmp_path / "warm.py").write_text(
+        "import deciding, irad\n"
+        "def root(a, x): return secant(a, x)\n"
+        "import numba; secant = numba.njit(deciding.secant)\n"
+        "irad.grad(root, cache=True)(8.0, 2.0)\n"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "NUMBA_CACHE_DIR": str(tmp_path)}
+    for _ in ("compiled", "loaded"):
+        errors = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True).stderr
+        assert "while abs(value) > 1e-13" in errors
+        assert list(tmp_path.rglob("*.irad"))

@@ -122,7 +122,10 @@ def utility(gamma, c):
 
 
 def logarithmic_mean(a, b):
-    return a if a == b[0] else (a - b[0]) / (math.log(a) - math.log(b[0]))
+    ratio = b[0] / a
+    if ratio <= 0 or ratio == 1:
+        return a
+    return (b[0] - a) / math.log(ratio)
 
 
 def relative_growth(x, y):
@@ -142,8 +145,8 @@ def rotated(angle, v):
         (box_cox, 0.0, "p == 0"),
         (box_cox_by_entries, 0.0, "if p == 0:"),
         (utility, 1.0, "gamma == 1"),
-        (logarithmic_mean, 2.0, r"a == b\[0\]"),
-        (relative_growth, 0.0, "z == 0"),
+        (logarithmic_mean, 2.0, "ratio == 1"),
+        pytest.param(relative_growth, 0.0, "z == 0", marks=pytest.mark.long),
         (rotated, 0.0, "size == 0"),
     ],
 )
