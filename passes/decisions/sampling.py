@@ -218,6 +218,8 @@ class Sample:
         return 1 if opcode in LOOPS else self._unknown(value)
 
     def _compare(self, op: Op) -> bool:
+        if op.is_zero_check:  # the division then gives NaN, where the program would raise
+            return False
         left, right = map(self, op.args)
         if op.opcode == "icmp":
             wrap = 1 << 64 if op.predicate[0] == "u" else 0
