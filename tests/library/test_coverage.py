@@ -48,4 +48,5 @@ def test_what_numba_registers_is_documented():
     libraries = ("numpy", "math", "cmath", "random", "heapq", "_heapq")
     listed = {key.__name__ for key in keys if (getattr(key, "__module__", None) or "").split(".")[0] in libraries}
     listed |= {ufunc.__name__ for ufunc in ufunc_db.get_ufuncs()}
-    assert listed - documented("Differentiated") - documented("Without floats") == set()
+    known = documented("Differentiated") | documented("Fourier transforms") | documented("Without floats")
+    assert listed - known == set()
