@@ -11,7 +11,9 @@ from numba import typeof
 from numba.core import types
 
 from .._capture.level import Level
-from .._core.dispatch import Specialization, Transformed, model_with
+from .._core.dispatchers.forwarding import model_with
+from .._core.dispatchers.generated import Specialization
+from .._core.dispatchers.transformed import Transformed
 from .._core.options import SHARED, Options
 from .._errors import definition_of, refusal
 from .._functions.arguments import Selector, inputs_of, parameters_of, positions_of, with_tangent

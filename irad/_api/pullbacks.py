@@ -8,7 +8,9 @@ from typing import Any
 from numba.core import types
 
 from .._capture.level import Level
-from .._core.dispatch import Specialization, Transformed, inputs_named
+from .._core.dispatch import inputs_named
+from .._core.dispatchers.generated import Specialization
+from .._core.dispatchers.transformed import Transformed
 from .._core.linearization import linearization_of
 from .._core.options import Options
 from .._core.problem import require_outputs

@@ -8,8 +8,9 @@ from numba import typeof
 from numba.core import types
 
 from .._capture.level import Level
-from .._core.dispatch import Specialization, Transformed
-from .._core.flat_values import new_buffer
+from .._core.calls.flat_values import new_buffer
+from .._core.dispatchers.generated import Specialization
+from .._core.dispatchers.transformed import Transformed
 from .._core.global_arrays import as_words
 from .._core.linearization import Linearization, linearization_of
 from .._core.options import DEFAULTS
@@ -17,10 +18,10 @@ from .._core.problem import Problem
 from .._emit import markers
 from .._emit.ownership import EmittedFrame
 from .._functions.overloads import resolve_overload
-from .._tree.arrays import fields_of
+from .._tree.emitted.arrays import fields_of
+from .._tree.emitted.mapping import members_of
+from .._tree.emitted.walk import FlatCursor
 from .._tree.leaves import Typed, pack
-from .._tree.mapping import members_of
-from .._tree.walk import FlatCursor
 from ..passes.interface import Role
 from .emitted import emit_body, emitted_function, taking
 from .flat import Flat, Positions, Pull

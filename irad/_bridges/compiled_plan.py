@@ -13,9 +13,9 @@ from .._core.problem import Problem
 from .._emit.ownership import EmittedFrame
 from .._functions.arguments import parameters_of
 from .._functions.overloads import resolve_overload
-from .._tree.arrays import contiguous_copy, fields_of
+from .._tree.emitted.arrays import contiguous_copy, fields_of
+from .._tree.emitted.mapping import members_of
 from .._tree.leaves import Leaf, Typed, assemble, flatten_type, leaves_of, member_of, pack, type_of
-from .._tree.mapping import members_of
 from ..passes.interface import Role
 from .arguments import Skeleton
 from .call_plan import CallKind, CallPlan

@@ -9,11 +9,11 @@ from numba.core import types
 from numba.core.extending import intrinsic
 
 from .._compat.values import allocate_array, value_of
-from .._core.dispatch import forwarder, model_with
+from .._core.dispatchers.forwarding import forwarder, model_with
 from .._emit.ownership import EmittedFrame
-from .._tree.arrays import allocate_like, element_pointers
+from .._tree.emitted.arrays import allocate_like, element_pointers
+from .._tree.emitted.mapping import members_of
 from .._tree.leaves import Typed, pack
-from .._tree.mapping import members_of
 
 Body = Callable[[EmittedFrame, list[Typed]], Sequence[Typed]]
 """From the arguments to the results, which the frame owns or borrows."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._api.transforms import jvp
 from .._api.vjp import vjp
-from .._core.dispatch import model_with
+from .._core.dispatchers.forwarding import model_with
 from .._tree.values import float_leaves
 from .arguments import NUMBERS, Skeleton, split
 from .call_plan import CallKind

@@ -16,9 +16,9 @@ from pytensor.tensor.exceptions import NotScalarConstantError
 
 from .._emit.ownership import EmittedFrame
 from .._functions.overloads import resolve_overload
-from .._tree.arrays import fields_of, shape_of
+from .._tree.emitted.arrays import fields_of, shape_of
+from .._tree.emitted.mapping import members_of
 from .._tree.leaves import Typed, has_floats
-from .._tree.mapping import members_of
 from .arguments import NUMBERS, split
 from .emitted import as_array, converted, emit_body
 from .flat import Flat

@@ -19,7 +19,7 @@ from .._compat.values import value_of
 from .._emit import markers
 from .._emit.markers import I32, I64, POINTER
 from .._functions.overloads import resolve_overload
-from .._tree.arrays import byte_count, fields_of, shape_of
+from .._tree.emitted.arrays import byte_count, fields_of, shape_of
 from .._tree.leaves import Typed
 from .flat import Flat
 

@@ -20,8 +20,8 @@ from .._compat.versions import restore_pointer_arithmetic
 from .._emit import markers
 from .._emit.overrides import override_for, ufunc_overrides
 from .._emit.views import mark_arrays, mark_arrays_in_memory
-from .._tree.records import RecordLayouts, record_layouts
-from .._tree.strided import LAYOUT_ATTRIBUTES, LAYOUT_FUNCTIONS, is_strided
+from .._tree.emitted.records import RecordLayouts, record_layouts
+from .._tree.emitted.strided import LAYOUT_ATTRIBUTES, LAYOUT_FUNCTIONS, is_strided
 from ..passes.analysis.views import REACH
 from ..passes.importer.protect import protect
 from ..passes.interface import Effect, External, ReplayPolicy

@@ -13,8 +13,8 @@ from numba.core import cgutils, types
 
 from .._emit import markers
 from .._runtime.link import bind
+from .._tree.emitted.walk import Walk
 from .._tree.leaves import Path
-from .._tree.walk import Walk
 
 FALLBACK, PROVIDER = ".fallback", ".compile"
 """End the names of two late addresses."""

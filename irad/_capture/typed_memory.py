@@ -14,7 +14,7 @@ from numba.core import cgutils
 from .._emit.markers import FLOATS, I64, POINTER, holds_floats, member, scalars
 from .._emit.markers import call as marker_call
 from .._errors import IradError
-from .._tree.records import RecordLayouts
+from .._tree.emitted.records import RecordLayouts
 from ..passes.importer.protect import become_call, declare_pure
 
 

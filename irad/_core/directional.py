@@ -11,7 +11,10 @@ from .._functions.arguments import Selector, parameters_of, positions_of, with_t
 from .._functions.captured import source_of
 from .._functions.variant import hidden_parameters
 from .._tree.leaves import Typed, gradient_type, keeps_its_shape, member_of, pack
-from .dispatch import Specialization, Transformed, inputs_named, model_with
+from .dispatch import inputs_named
+from .dispatchers.forwarding import model_with
+from .dispatchers.generated import Specialization
+from .dispatchers.transformed import Transformed
 from .entries import TangentEntry
 from .linearization import linearization_of
 from .options import DEFAULTS, Options

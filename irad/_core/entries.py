@@ -22,19 +22,21 @@ from .._functions.reach import functions_run_by
 from .._functions.watch import Watch, compilation, note
 from .._once import once
 from .._runtime.link import bind
-from .._tree.arrays import fields_of
+from .._tree.emitted.arrays import fields_of
 from .._tree.leaves import Typed, gradient_type, member_of, pack
 from .cache.derivatives import cached_derivative
 from .cache.files import caching_in, folder_for
 from .cache.relocations import OVERRULED
 from .calls.call_emitter import CallEmitter, inputs_of_call
+from .calls.flat_values import FLAT_BUFFER
+from .calls.native import Cleanup, with_cleanup
 from .calls.tangent_emitter import TangentEmitter
 from .derivative import CompiledDerivative, compile_derivative
-from .dispatch import Generated, NewRule, Specialization, follow_rules, model_with
-from .flat_values import FLAT_BUFFER
+from .dispatch import NewRule, follow_rules
+from .dispatchers.forwarding import model_with
+from .dispatchers.generated import Generated, Specialization
 from .modes import InPlaceMode
 from .nans.check import NanCheck
-from .native import Cleanup, with_cleanup
 from .problem import Problem
 from .selection import Selection, keep_only, members
 from .tapes.cotangents import OTHER_SHAPE, flat_cotangent

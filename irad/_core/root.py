@@ -16,16 +16,16 @@ from .._emit.overlap import Layout
 from .._emit.views import mark_arrays, mark_block
 from .._errors import IradError
 from .._functions.captured import environment_slot
-from .._tree.arrays import byte_count, fields_of
-from .._tree.containers import DictEntries, ListItems
+from .._tree.emitted.arrays import byte_count, fields_of
+from .._tree.emitted.containers import DictEntries, ListItems
+from .._tree.emitted.walk import FlatCursor
 from .._tree.leaves import Leaf, Path, Typed, extract, holds, insert, member_of, pack
-from .._tree.walk import FlatCursor
 from ..passes.analysis.views import VIEW
 from ..passes.interface import HANDLE_DATA, Argument, Role
+from .calls.flat_values import FLAT_BUFFER, new_buffer
+from .calls.native import refuse_if
 from .extensions import EXTENSIONS
-from .flat_values import FLAT_BUFFER, new_buffer
 from .modes import GivenSeeds, UnitSeed
-from .native import refuse_if
 from .problem import Problem
 from .undefined import watch_outputs
 

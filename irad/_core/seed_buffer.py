@@ -1,4 +1,4 @@
-"""Flattens cotangents into the flat buffer that a derivative reads, in the order of `_tree.walk`."""
+"""Flattens cotangents into the flat buffer that a derivative reads, in the order of `_tree.emitted.walk`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,11 +7,11 @@ import numpy as np
 from numba.core import types
 from numba.np.numpy_support import as_dtype
 
+from .._tree.emitted.walk import KEY_BITS
 from .._tree.flat import converted, interleaved
 from .._tree.leaves import Path, has_floats, is_group, parts_of, unreachable_floats
 from .._tree.nodes import children_of
 from .._tree.values import zeros_like
-from .._tree.walk import KEY_BITS
 from .problem import Problem
 
 

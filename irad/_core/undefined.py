@@ -11,8 +11,8 @@ from typing import Any
 from numba.core import cgutils, types
 
 from .._capture.context import TextLibrary, written_function
+from .._tree.emitted.walk import Walk
 from .._tree.leaves import Typed, member_of, pack
-from .._tree.walk import Walk
 from ..passes.interface import Effect, External, Role
 from .problem import Problem
 

@@ -21,7 +21,7 @@ from .._capture.context import CaptureContext
 from .._emit import markers
 from .._emit.markers import I64, POINTER
 from .._errors import IradError
-from .._tree.arrays import fields_of
+from .._tree.emitted.arrays import fields_of
 from .._tree.leaves import has_floats
 from ..passes.errors import Refusal
 from ..passes.importer.protect import declare_pure

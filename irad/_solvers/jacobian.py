@@ -7,7 +7,7 @@ from numba.core import types
 from numba.extending import intrinsic
 
 from .._emit import markers
-from .._tree.arrays import allocate_like, clear_array, fields_of
+from .._tree.emitted.arrays import allocate_like, clear_array, fields_of
 from .._tree.leaves import Typed
 from .equation import JacobianType, RootEquation
 from .faults import Fault

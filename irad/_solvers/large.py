@@ -9,7 +9,7 @@ from numba.core import callconv, cgutils, types
 
 from .._compat.values import value_of
 from .._emit import markers
-from .._tree.arrays import fields_of
+from .._tree.emitted.arrays import fields_of
 from .._tree.leaves import Typed
 from .faults import Fault, SolveError
 from .linear import solve_linear

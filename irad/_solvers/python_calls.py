@@ -11,7 +11,7 @@ import numpy as np
 from numba.core import cgutils, types
 from numba.np.numpy_support import as_dtype
 
-from .._tree.arrays import fields_of, shape_of
+from .._tree.emitted.arrays import fields_of, shape_of
 from .._tree.leaves import Typed
 
 HANDLE = types.MemInfoPointer(types.voidptr)

@@ -21,9 +21,9 @@ from .._capture.rule_calls.real import RealCall
 from .._capture.rule_calls.state import uses_argument
 from .._compat.values import set_value, value_of
 from .._emit import markers
-from .._tree.arrays import copy_into, fields_of
+from .._tree.emitted.arrays import copy_into, fields_of
+from .._tree.emitted.strided import copy_if
 from .._tree.leaves import Typed, has_floats, insert, leaves_of, map_leaves, member_of, with_default
-from .._tree.strided import copy_if
 from .equation import RootEquation, RootProblem, equation_of, pack_arguments
 from .steps import correction
 from .vectors import Overwrite, StopInPlace, StoppedCopy, data_of, subtract_from, to_vector

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from .._capture.rule_calls.parts import call_own
 from .._capture.rule_calls.search import any_float, is_nonzero, is_zero
-from .._tree.arrays import contiguous_copy, fields_of
+from .._tree.emitted.arrays import contiguous_copy, fields_of
 from .._tree.leaves import Typed
 from . import users_solver
 from .dense import eliminate

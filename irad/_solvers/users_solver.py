@@ -10,7 +10,7 @@ from numba.core import cgutils, types
 from .._capture.rule_calls.memory import private_copy
 from .._capture.rule_calls.parts import CompiledPart
 from .._emit import markers
-from .._tree.clone import clone
+from .._tree.emitted.clone import clone
 from .._tree.leaves import Typed, member_of
 from .equation import paths_not_left_out, unpack_arguments
 from .faults import Fault

@@ -11,9 +11,9 @@ from numba.core import cgutils, types
 
 from .._compat.values import allocate_array, value_of
 from .._emit import markers
-from .._tree.arrays import allocate_like, element_pointers, fields_of
+from .._tree.emitted.arrays import allocate_like, element_pointers, fields_of
+from .._tree.emitted.walk import FlatCursor, Walk
 from .._tree.leaves import Path, Typed, has_floats
-from .._tree.walk import FlatCursor, Walk
 
 ARRAY = types.Array(types.float64, 1, "C")
 

@@ -11,13 +11,13 @@ from numba.np.numpy_support import as_dtype
 
 from .._compat.values import allocate_array, value_of
 from .._emit import markers
-from .arrays import element_pointers, fields_of
 from .device_arrays import flat_on_device, is_numba_array
+from .emitted.arrays import element_pointers, fields_of
+from .emitted.walk import Walk
 from .float_arrays import real_parts
 from .foreign_arrays import on_host
 from .leaves import Path, has_floats, parts_of
 from .values import float_leaves, refuse_hidden
-from .walk import Walk
 
 
 def leaves(tree: Any) -> list[Any]:

@@ -8,12 +8,12 @@ from numba.core.extending import intrinsic, overload
 
 from .._emit import markers
 from ..passes.errors import Refusal
-from .clone import clone
+from .emitted.clone import clone
+from .emitted.walk import Walk
 from .float_arrays import is_float_leaf
 from .foreign_arrays import is_foreign_array
 from .leaves import Path, has_floats, unreachable_floats
 from .values import copy_tree, refuse_hidden
-from .walk import Walk
 
 Value = TypeVar("Value")
 

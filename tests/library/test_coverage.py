@@ -48,5 +48,6 @@ def test_what_numba_registers_is_documented():
     libraries = ("numpy", "math", "cmath", "random", "heapq", "_heapq")
     listed = {key.__name__ for key in keys if (getattr(key, "__module__", None) or "").split(".")[0] in libraries}
     listed |= {ufunc.__name__ for ufunc in ufunc_db.get_ufuncs()}
-    known = documented("Differentiated") | documented("Fourier transforms") | documented("Without floats")
+    transforms = {name + form for name in documented("Fourier transforms") for form in ("", "2", "n")}
+    known = documented("Differentiated") | documented("Without floats") | transforms
     assert listed - known == set()

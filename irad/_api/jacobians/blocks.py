@@ -11,12 +11,12 @@ from ..._compat.values import allocate_array, value_of
 from ..._core.problem import Problem
 from ..._emit import markers
 from ..._emit.markers import I64
-from ..._tree.arrays import clear_array, fields_of, shape_of
+from ..._tree.emitted.arrays import clear_array, fields_of, shape_of
+from ..._tree.emitted.mapping import is_node, map_type, map_value
+from ..._tree.emitted.records import float_fields
 from ..._tree.leaves import Path, Typed, flatten_type, has_floats, holds, member_of, pack, parts_of
-from ..._tree.mapping import is_node, map_type, map_value
 from ..._tree.native import from_native
 from ..._tree.pooled.type import PooledType
-from ..._tree.records import float_fields
 from ..._tree.treedef import TreeDef, flatten, flatten_floats
 
 MATRIX = types.Array(types.float64, 2, "C")

@@ -4,10 +4,10 @@ from typing import Any
 
 from numba.core import cgutils
 
-from ..._core.flat_values import ToFlat, new_buffer
+from ..._core.calls.flat_values import ToFlat, new_buffer
 from ..._emit.markers import I64
 from ..._emit.ownership import EmittedFrame
-from ..._tree.arrays import clear_array, fields_of
+from ..._tree.emitted.arrays import clear_array, fields_of
 from ..._tree.leaves import Typed
 
 

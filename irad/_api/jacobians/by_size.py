@@ -12,7 +12,7 @@ from typing import Any
 
 from numba.core import cgutils
 
-from ..._core.native import call_python
+from ..._core.calls.native import call_python
 from ..._emit.markers import I64
 from ..._runtime.link import bind, late_address
 from .lanes import MOST_LANES

@@ -11,8 +11,9 @@ from ..._capture.level import Level
 from ..._core.cache.files import caching_in
 from ..._core.call import Call
 from ..._core.derivative import CompiledDerivative
-from ..._core.dispatch import Specialization, Transformed
-from ..._core.guard import Guard
+from ..._core.dispatchers.generated import Specialization
+from ..._core.dispatchers.guard import Guard
+from ..._core.dispatchers.transformed import Transformed
 from ..._core.linearization import Linearization, linearization_of
 from ..._core.options import Options
 from ..._core.problem import require_outputs

@@ -9,9 +9,10 @@ import numpy as np
 from numba.core import types
 
 from ..._core.call import Call
-from ..._core.dispatch import Generated, Specialization, model_with
+from ..._core.calls.flat_values import FLAT_BUFFER
+from ..._core.dispatchers.forwarding import model_with
+from ..._core.dispatchers.generated import Generated, Specialization
 from ..._core.extensions import refuse_local_sweeps
-from ..._core.flat_values import FLAT_BUFFER
 from ..._core.linearization import Linearization, linearization_of
 from ..._core.options import Options
 from ..._core.problem import Problem, require_floats, require_outputs, require_plain_inputs

@@ -23,9 +23,9 @@ from ..._emit import markers
 from ..._emit.externals import RANDOM_STATES
 from ..._emit.ownership import EmittedFrame
 from ..._errors import IradError
+from ..._tree.emitted.mapping import members_of
 from ..._tree.flat_leaves import float_dtypes
 from ..._tree.leaves import Typed, holds, member_of, pack
-from ..._tree.mapping import members_of
 from .snapshots import BYTES, GENERATORS, SETS, copy_of_bytes, restore, restore_bytes, snapshot_type, take_snapshot
 
 # No derivative passes through these, so the compiler does not say whether they are written.

@@ -12,10 +12,10 @@ from ..._compat.versions import SetType
 from ..._emit import markers
 from ..._emit.ownership import EmittedFrame
 from ..._errors import IradError
-from ..._tree.arrays import contiguous_copy, contiguous_type, copy_into, fields_of
+from ..._tree.emitted.arrays import contiguous_copy, contiguous_type, copy_into, fields_of
+from ..._tree.emitted.mapping import INSTANCES, LISTS, item_at, items_of, map_type, map_value, members_of
+from ..._tree.emitted.walk import fields_address
 from ..._tree.leaves import CONTAINERS, Path, Typed, holds, is_group, pack, parts_of
-from ..._tree.mapping import INSTANCES, LISTS, item_at, items_of, map_type, map_value, members_of
-from ..._tree.walk import fields_address
 
 BYTES = types.Array(types.uint8, 1, "C")
 SETS = types.Set | SetType

@@ -5,17 +5,17 @@ from typing import Any
 from numba.core import cgutils, types
 
 from ..._compat.values import allocate_array, value_of
+from ..._core.calls.flat_values import FLAT_BUFFER
 from ..._core.extensions import refuse_local_sweeps
-from ..._core.flat_values import FLAT_BUFFER
 from ..._core.linearization import Linearization
 from ..._core.tapes.tape import seed_count
 from ..._emit.markers import I64
 from ..._emit.ownership import EmittedFrame
 from ..._functions.overloads import resolve_overload
-from ..._tree.arrays import clear_array
-from ..._tree.clone import clone
+from ..._tree.emitted.arrays import clear_array
+from ..._tree.emitted.clone import clone
+from ..._tree.emitted.mapping import members_of
 from ..._tree.leaves import Typed, pack
-from ..._tree.mapping import members_of
 from .blocks import MATRIX, Blocks
 from .buffers import UnitBatch, floats_of, size_of, zeros
 from .lanes import MOST_LANES

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 from numba.core import types
 
+from ..._tree.emitted.mapping import INSTANCES, LISTS, field_names, is_node
 from ..._tree.leaves import Path, is_group, parts_of
-from ..._tree.mapping import INSTANCES, LISTS, field_names, is_node
 from ..._tree.nodes import children_of
 from ..._tree.tree_type import TreeType
 from .errors import BatchError

@@ -8,9 +8,9 @@ from numba.core import cgutils, types
 
 from ..._emit import markers
 from ..._emit.ownership import EmittedFrame
-from ..._tree.arrays import byte_count, contiguous_copy, copy_into, fields_of, shape_of
+from ..._tree.emitted.arrays import byte_count, contiguous_copy, copy_into, fields_of, shape_of
+from ..._tree.emitted.mapping import INSTANCES, items_of, map_type, map_value, members_of
 from ..._tree.leaves import CONTAINERS, Path, Typed, holds, is_group
-from ..._tree.mapping import INSTANCES, items_of, map_type, map_value, members_of
 from .axes import Axes, Batched, BatchedLeaf
 from .errors import BatchError, fail_if
 from .slices import as_number, slice_of, slice_type

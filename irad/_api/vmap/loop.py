@@ -9,8 +9,8 @@ from numba.core import cgutils, errors, types
 from ..._emit import markers
 from ..._emit.ownership import EmittedFrame
 from ..._functions.overloads import resolve_overload
+from ..._tree.emitted.mapping import members_of
 from ..._tree.leaves import Typed, pack
-from ..._tree.mapping import members_of
 from .axes import Axes
 from .errors import fail_if
 from .inputs import BatchInputs

@@ -7,9 +7,9 @@ from numba.core.typing import signature
 
 from ..._compat.values import allocate_array, value_of
 from ..._emit.ownership import EmittedFrame
-from ..._tree.arrays import copy_into, element_pointers, fields_of, shape_of
+from ..._tree.emitted.arrays import copy_into, element_pointers, fields_of, shape_of
+from ..._tree.emitted.mapping import is_node, item_at, items_of, key_at, length_of, map_type, map_value, members_of
 from ..._tree.leaves import Path, Typed, is_group, parts_of
-from ..._tree.mapping import is_node, item_at, items_of, key_at, length_of, map_type, map_value, members_of
 from .axes import SINGLETONS, Axes, Batched, BatchedLeaf
 from .errors import BatchError, fail_if
 from .slices import slice_of, stacked_type

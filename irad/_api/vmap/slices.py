@@ -7,7 +7,7 @@ from numba.np.arrayobj import populate_array
 
 from ..._compat.values import value_of
 from ..._emit import markers
-from ..._tree.arrays import fields_of, shape_of
+from ..._tree.emitted.arrays import fields_of, shape_of
 from ..._tree.leaves import Typed
 
 

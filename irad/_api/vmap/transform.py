@@ -8,7 +8,9 @@ from typing import Any, ParamSpec, Unpack, cast
 from numba.core import types
 
 from ..._capture.level import Level
-from ..._core.dispatch import Specialization, Transformed, as_dispatcher, given_type
+from ..._core.dispatch import as_dispatcher
+from ..._core.dispatchers.generated import Specialization
+from ..._core.dispatchers.transformed import Transformed, given_type
 from ..._core.front_ends import front_end_of
 from ..._core.options import Keywords, Options
 from ..._functions.arguments import parameters_of

@@ -16,9 +16,9 @@ from ..._compat.compiled import Compiled
 from ..._emit import markers
 from ..._errors import IradError
 from ..._functions.rule import Rule, source_lines
-from ..._tree.arrays import fields_of
+from ..._tree.emitted.arrays import fields_of
+from ..._tree.emitted.walk import Walk
 from ..._tree.leaves import Typed, extract, has_floats, insert, leaves_of, with_default
-from ..._tree.walk import Walk
 from ...passes.interface import Effect, External, Sweep
 from ...passes.ir.ops import Op
 from ..context import TextLibrary, written_function

@@ -9,7 +9,7 @@ from ..._compat.compiled import compiled_into
 from ..._emit import markers
 from ..._emit.overlap import Layout
 from ..._functions.captured import is_stable
-from ..._tree.arrays import fields_of
+from ..._tree.emitted.arrays import fields_of
 from ..._tree.leaves import Path, Typed, has_floats, leaves_of, member_of
 from .callee import ArgumentMemory, Callee, is_plain
 from .memory import full_checksum, shares_with

@@ -8,7 +8,7 @@ from numba.core import types
 from ..._compat.values import value_of
 from ..._emit import markers
 from ..._functions.captured import is_stable
-from ..._tree.arrays import byte_count, contiguous_copy, fields_of
+from ..._tree.emitted.arrays import byte_count, contiguous_copy, fields_of
 from ..._tree.leaves import Typed, holds, leaves_of, map_leaves
 from ...passes.interface import ReplayPolicy
 from ..level import Level

@@ -12,11 +12,11 @@ from numba.core.extending import intrinsic
 from ..._compat.versions import SetType
 from ..._emit import markers
 from ..._emit.overlap import Layout, share_memory
-from ..._tree.arrays import contiguous_copy
-from ..._tree.checksum import Checksum
-from ..._tree.clone import clone
+from ..._tree.emitted.arrays import contiguous_copy
+from ..._tree.emitted.checksum import Checksum
+from ..._tree.emitted.clone import clone
+from ..._tree.emitted.walk import Walk
 from ..._tree.leaves import CONTAINERS, Path, Typed, has_floats, has_memory, holds, is_group, map_leaves
-from ..._tree.walk import Walk
 from ...passes.interface import ReplayPolicy
 
 SETS = (types.Set, SetType)

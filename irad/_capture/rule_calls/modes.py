@@ -6,8 +6,8 @@ from numba.core import cgutils, types
 
 from ..._emit import markers
 from ..._functions.captured import is_stable
-from ..._tree.arrays import allocate_like, clear_array
-from ..._tree.checksum import checksum
+from ..._tree.emitted.arrays import allocate_like, clear_array
+from ..._tree.emitted.checksum import checksum
 from ..._tree.leaves import Path, Typed, assemble, gradient_type, is_group, member_of, pack
 from ...passes.interface import JOIN_SETS, Structure
 from ..level import Level

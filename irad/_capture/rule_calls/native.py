@@ -16,7 +16,7 @@ from ..._errors import IradError, MissingRuleError, definition_of, refusal
 from ..._functions.arguments import parameters_of
 from ..._functions.captured import is_stable
 from ..._functions.rule import Rule
-from ..._tree.arrays import contiguous_copy, copy_into, fields_of, shape_of
+from ..._tree.emitted.arrays import contiguous_copy, copy_into, fields_of, shape_of
 from ..._tree.leaves import Path, Typed, gradient_type, holds, insert, is_group, leaves_of, member_of
 from ...passes.interface import ReplayPolicy, Sweep
 from ...passes.ir.ops import Location, Op

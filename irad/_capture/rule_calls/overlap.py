@@ -15,7 +15,7 @@ from numba.core import cgutils, types
 
 from ..._emit import markers
 from ..._emit.overlap import Layout, may_overlap_itself
-from ..._tree.arrays import contiguous_copy, copy_into
+from ..._tree.emitted.arrays import contiguous_copy, copy_into
 from ..._tree.leaves import Typed, extract, leaves_of, map_leaves
 from ...passes.interface import ReplayPolicy
 from .memory import Scrambler, digest_of, private_copy, shares_memory, shares_with

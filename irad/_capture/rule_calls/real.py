@@ -9,7 +9,7 @@ from ..._emit import markers
 from ..._errors import definition_of, refusal
 from ..._functions.overloads import resolve_overload
 from ..._runtime.link import REAL_PREFIX
-from ..._tree.arrays import contiguous_copy
+from ..._tree.emitted.arrays import contiguous_copy
 from ..._tree.leaves import Typed, holds, map_leaves, member_of, pack
 from ...passes.analysis.points_to import HIDDEN_FOREIGN
 from ...passes.interface import ReplayPolicy

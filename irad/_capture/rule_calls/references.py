@@ -11,7 +11,7 @@ from ..._compat.libraries import linking_module
 from ..._emit import markers
 from ..._functions.captured import is_stable
 from ..._functions.named_arrays import arrays_named_by, arrays_read_by, distinct
-from ..._tree.arrays import fields_of
+from ..._tree.emitted.arrays import fields_of
 from ..._tree.leaves import Path, holds, leaves_of
 from .memory import EverySlot
 

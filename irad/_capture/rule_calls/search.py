@@ -5,8 +5,8 @@ from typing import Any
 
 from numba.core import cgutils
 
+from ..._tree.emitted.walk import Walk
 from ..._tree.leaves import Typed
-from ..._tree.walk import Walk
 
 
 def any_float(context: Any, builder: Any, values: Iterable[Typed], test: Callable[[Any, Any], Any]) -> Any:

@@ -8,7 +8,7 @@ from numba.core import cgutils
 
 from ..._compat.values import value_of
 from ..._emit import markers
-from ..._tree.arrays import allocate_like, element_pointers, fields_of
+from ..._tree.emitted.arrays import allocate_like, element_pointers, fields_of
 from ..._tree.leaves import Leaf, Typed, extract, insert
 
 

@@ -19,7 +19,7 @@ from numba.extending import get_cython_function_address
 from ..._compat.libraries import dynamic_globals
 from ..._functions.fingerprint import Fingerprint, Uncacheable
 from ..._runtime.link import LATE_PREFIX, bind
-from ..guard import Guard, guard_named
+from ..dispatchers.guard import Guard, guard_named
 from .files import caching_in
 from .references import dumps, loads
 

@@ -19,7 +19,7 @@ from ..._emit.overlap import Layout, may_overlap_itself
 from ..._errors import IradError
 from ..._functions.captured import Captured, environment_slot
 from ..._runtime.link import late_address
-from ..._tree.arrays import (
+from ..._tree.emitted.arrays import (
     allocate_like,
     clear_array,
     contiguous_copy,
@@ -28,20 +28,20 @@ from ..._tree.arrays import (
     fields_of,
     prefer_huge_pages,
 )
-from ..._tree.clone import clone
+from ..._tree.emitted.clone import clone
+from ..._tree.emitted.strided import allocate_with_gaps, copy_if, is_strided
+from ..._tree.emitted.walk import FlatCursor
 from ..._tree.leaves import Leaf, Path, Typed, assemble, extract, gradient_type, member_of
-from ..._tree.strided import allocate_with_gaps, copy_if, is_strided
-from ..._tree.walk import FlatCursor
 from ...passes.interface import Role
-from ..aliases import AliasCheck
 from ..derivative import CompiledDerivative, clears_own_shadow
-from ..flat_values import FLAT_BUFFER, FromFlat, new_buffer
 from ..modes import GivenSeeds, InPlaceMode
-from ..native import call_checked, refuse_if
 from ..problem import Problem
 from ..root import root_signature
 from ..selection import keep_only, members
+from .aliases import AliasCheck
 from .copies import Copies
+from .flat_values import FLAT_BUFFER, FromFlat, new_buffer
+from .native import call_checked, refuse_if
 
 _NULL = markers.POINTER(None)
 _NO_SHADOWS: Typed = None, None

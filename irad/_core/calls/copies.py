@@ -7,8 +7,8 @@ from typing import Any
 
 from ..._compat.dispatchers import can_compile
 from ..._errors import IradError
+from ..._tree.emitted.strided import holds_strided, is_strided
 from ..._tree.leaves import Leaf, has_floats
-from ..._tree.strided import holds_strided, is_strided
 from ..derivative import CompiledDerivative
 from ..problem import Problem
 

@@ -24,8 +24,8 @@ from ..._emit import markers
 from ..._errors import IradError
 from ..._runtime.link import LATE_PREFIX
 from ..._tree.leaves import Typed
-from ..native import define
 from ..tapes.pullback import PullbackType
+from .native import define
 
 _CELL = llvm_ir.LiteralStructType([markers.I32, markers.POINTER])  # a status, and Numba's record of the exception
 _LOST = (

@@ -9,12 +9,12 @@ from numba.np.arrayobj import populate_array
 from ..._compat.values import value_of
 from ..._emit import markers
 from ..._errors import IradError
-from ..._tree.arrays import allocate_like, clear_array, contiguous_type, element_pointers, fields_of, shape_of
-from ..._tree.clone import clone
+from ..._tree.emitted.arrays import allocate_like, clear_array, contiguous_type, element_pointers, fields_of, shape_of
+from ..._tree.emitted.clone import clone
 from ..._tree.leaves import Leaf, Typed, extract, gradient_type, is_group, member_of, pack, skeleton
-from ..flat_values import FromFlat, Misfit, ToFlat, converts, matching_part, new_buffer
 from ..selection import members
 from .call_emitter import CallEmitter
+from .flat_values import FromFlat, Misfit, ToFlat, converts, matching_part, new_buffer
 
 
 class TangentEmitter(CallEmitter):

@@ -18,12 +18,13 @@ from ..._emit import markers
 from ..._errors import definition_of
 from ..._functions.captured import source_of
 from ..._runtime.link import late_address
+from ..._tree.emitted.walk import Walk
 from ..._tree.leaves import Typed, pack
-from ..._tree.walk import Walk
+from ..calls.native import Cleanup, call_checked, call_python, refuse_if
 from ..derivative import CompiledDerivative, compile_derivative
-from ..dispatch import Generated, Specialization, model_with
+from ..dispatchers.forwarding import model_with
+from ..dispatchers.generated import Generated, Specialization
 from ..modes import ReplayMode
-from ..native import Cleanup, call_checked, call_python, refuse_if
 from ..problem import Probe, Problem
 from ..selection import members
 from ..tapes.start import Start

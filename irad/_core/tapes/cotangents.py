@@ -7,9 +7,9 @@ from numba.core import cgutils, types
 
 from ..._emit import markers
 from ..._errors import IradError
-from ..._tree.arrays import clear_array, element_pointers, fields_of, shape_of
+from ..._tree.emitted.arrays import clear_array, element_pointers, fields_of, shape_of
 from ..._tree.leaves import Leaf, Typed, has_floats, leaves_of, member_of, skeleton
-from ..flat_values import Misfit, ToFlat, converts, matching_part, new_buffer
+from ..calls.flat_values import Misfit, ToFlat, converts, matching_part, new_buffer
 from .tape import Mark, TapeFields
 
 Refuse = Callable[[str, str], IradError]

@@ -17,9 +17,12 @@ from ..._functions.watch import Watch
 from ..._tree.leaves import Typed, has_floats
 from ..._tree.native import from_native
 from ..._tree.values import in_order_of
-from ..dispatch import NewRule, Specialization, Transformed, model_with
+from ..calls.flat_values import digest_of
+from ..dispatch import NewRule
+from ..dispatchers.forwarding import model_with
+from ..dispatchers.generated import Specialization
+from ..dispatchers.transformed import Transformed
 from ..entries import ForwardEntry, pull
-from ..flat_values import digest_of
 from ..modes import SplitMode
 from ..problem import Problem
 from ..seed_buffer import SeedBuffer, with_zeros

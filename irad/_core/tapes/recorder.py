@@ -12,10 +12,10 @@ from ..._runtime.link import late_address
 from ..._tree.leaves import Typed, member_of, pack
 from ..cache.relocations import OVERRULED
 from ..calls.call_emitter import CallEmitter, replay
+from ..calls.native import Cleanup, call_python, define, with_cleanup
 from ..derivative import CompiledDerivative
 from ..global_arrays import GlobalArrays
 from ..nans.check import NanCheck
-from ..native import Cleanup, call_python, define, with_cleanup
 from ..problem import Problem
 from ..selection import Selection, keep_only, members
 from .cotangents import float_leaves_of, measure

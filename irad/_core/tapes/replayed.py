@@ -9,9 +9,9 @@ from typing import Any
 
 from ..._tree.leaves import Typed
 from ..calls.call_emitter import CallEmitter, replay
+from ..calls.flat_values import FLAT_BUFFER
+from ..calls.native import with_cleanup
 from ..derivative import CompiledDerivative
-from ..flat_values import FLAT_BUFFER
-from ..native import with_cleanup
 from ..problem import Problem
 from ..root import call_function
 from .recorder import Recorder

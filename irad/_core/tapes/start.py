@@ -10,10 +10,10 @@ from ..._capture.rule_calls.memory import can_change, full_clone
 from ..._capture.rule_calls.state import GENERATORS, ThreadState, bytes_at
 from ..._emit import markers
 from ..._emit.externals import RANDOM_STATES
-from ..._tree.arrays import contiguous_copy, copy_into, fields_of
+from ..._tree.emitted.arrays import contiguous_copy, copy_into, fields_of
 from ..._tree.leaves import Leaf, Typed, holds, insert, leaves_of, member_of, pack
+from ..calls.native import Body, Cleanup, with_cleanup
 from ..derivative import CompiledDerivative
-from ..native import Body, Cleanup, with_cleanup
 from ..problem import Problem
 from ..selection import members
 

@@ -20,8 +20,8 @@ from numba.core.imputils import lower_constant
 from ..._emit import markers
 from ..._errors import IradError
 from ..._tree.leaves import Typed
-from ..flat_values import FLAT_BUFFER
-from ..native import Cleanup, call_defined
+from ..calls.flat_values import FLAT_BUFFER
+from ..calls.native import Cleanup, call_defined
 
 _HANDLE = types.MemInfoPointer(types.voidptr)
 _PULL, _SEED_COUNT, _DIGEST, _MARKS = range(4)

@@ -10,15 +10,15 @@ from ..._compat.values import value_of
 from ..._emit import markers
 from ..._errors import IradError
 from ..._runtime.link import late_address
-from ..._tree.arrays import allocate_like, clear_array, contiguous_copy, copy_into, fields_of
-from ..._tree.clone import clone
+from ..._tree.emitted.arrays import allocate_like, clear_array, contiguous_copy, copy_into, fields_of
+from ..._tree.emitted.clone import clone
 from ..._tree.leaves import Leaf, Typed, assemble, gradient_type, member_of, pack
 from ...passes.interface import Role
 from ..calls.call_emitter import CallEmitter
+from ..calls.flat_values import FLAT_BUFFER, FromFlat, new_buffer
+from ..calls.native import Cleanup, call_checked
 from ..derivative import CompiledDerivative
-from ..flat_values import FLAT_BUFFER, FromFlat, new_buffer
 from ..modes import InPlaceMode
-from ..native import Cleanup, call_checked
 from ..problem import Problem
 from ..selection import members
 from .recorder import Recorder

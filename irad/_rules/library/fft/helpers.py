@@ -10,7 +10,7 @@ from numba.core import types
 
 from ...._capture.rule_calls.parts import call_own
 from ...._emit.overrides import Lowering, overrides
-from ...._tree.arrays import contiguous_copy, element_pointers
+from ...._tree.emitted.arrays import contiguous_copy, element_pointers
 from ...._tree.leaves import Typed, has_floats
 from ..routes import constant, depending_on, jit_inner, proxy, tripwire, untraced
 from . import transposes

@@ -13,7 +13,7 @@ from numba.extending import intrinsic, overload
 
 from ...._capture.rule_calls.parts import call_own
 from ...._compat.values import value_of
-from ...._tree.arrays import allocate_like, clear_array, contiguous_copy, fields_of, shape_of
+from ...._tree.emitted.arrays import allocate_like, clear_array, contiguous_copy, fields_of, shape_of
 from ...._tree.leaves import Typed, pack, with_default
 from ..routes import constant_in, defjvp, defvjp, jit_inner, keeps_only_shapes
 

@@ -11,7 +11,7 @@ from numba.core import types
 from ...._compat.values import set_value, value_of
 from ...._emit import markers
 from ...._emit.overrides import Lowering, overrides
-from ...._tree.arrays import copy_into, fields_of, shape_of
+from ...._tree.emitted.arrays import copy_into, fields_of, shape_of
 from ...._tree.leaves import Typed
 from . import transposes
 from .linear import as_type, call_linear, named_arguments

@@ -5,11 +5,11 @@ from typing import Any
 
 from numba.core import cgutils, types
 
-from .._compat.values import allocate_array, value_of
-from .._emit import markers
-from .._tree.arrays import clear_array
-from .._tree.leaves import Path, Typed, has_floats, is_group, member_of
-from .._tree.walk import KEY_BITS, FlatCursor
+from ..._compat.values import allocate_array, value_of
+from ..._emit import markers
+from ..._tree.emitted.arrays import clear_array
+from ..._tree.emitted.walk import KEY_BITS, FlatCursor
+from ..._tree.leaves import Path, Typed, has_floats, is_group, member_of
 
 FLAT_BUFFER = types.Array(types.float64, 1, "C")
 _MULTIPLIER = 2**40 + 435  # the 64-bit prime of the FNV hash

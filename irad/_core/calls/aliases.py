@@ -6,16 +6,16 @@ from typing import Any
 
 from numba.core import cgutils, types
 
-from .._emit import markers
-from .._emit.overlap import Layout, may_overlap_itself, share_memory
-from .._emit.sweep_line import RegionTable
-from .._errors import IradError
-from .._tree.leaves import CONTAINERS, Leaf, Path, extract, has_floats, holds
-from .._tree.pooled.type import PooledType, SharedInPool
-from .._tree.walk import Walk
-from ..passes.interface import Role
-from .derivative import CompiledDerivative
-from .problem import Problem
+from ..._emit import markers
+from ..._emit.overlap import Layout, may_overlap_itself, share_memory
+from ..._emit.sweep_line import RegionTable
+from ..._errors import IradError
+from ..._tree.emitted.walk import Walk
+from ..._tree.leaves import CONTAINERS, Leaf, Path, extract, has_floats, holds
+from ..._tree.pooled.type import PooledType, SharedInPool
+from ...passes.interface import Role
+from ..derivative import CompiledDerivative
+from ..problem import Problem
 
 _ADVICE = "Pass a copy of one of them, or call autodiff with the same Duplicated(x, dx) for both."
 _MOST_PAIRED = 16  # regions that are compared pair by pair at once, as sorting them would take longer

@@ -5,7 +5,7 @@ from typing import Any
 
 from numba.core import types
 
-from .leaves import parts_of
+from ..leaves import parts_of
 
 RecordLayouts = dict[int, set[tuple[tuple[int, Any], ...]]]
 

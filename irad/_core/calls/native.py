@@ -6,10 +6,10 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from .._errors import IradError
-from .._runtime.shortage import TapeMemoryError
-from .._tree.leaves import Typed
-from ..passes.interface import OUT_OF_MEMORY, OUT_OF_STACK
+from ..._errors import IradError
+from ..._runtime.shortage import TapeMemoryError
+from ..._tree.leaves import Typed
+from ...passes.interface import OUT_OF_MEMORY, OUT_OF_STACK
 
 Cleanup = Callable[[], object]
 """Emits what has to happen before an error is passed on."""

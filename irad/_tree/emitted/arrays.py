@@ -5,9 +5,9 @@ from typing import Any
 
 from numba.core import cgutils, types
 
-from .._compat.values import allocate_array, value_of
-from .._emit import markers
-from .leaves import Typed
+from ..._compat.values import allocate_array, value_of
+from ..._emit import markers
+from ..leaves import Typed
 
 
 def contiguous_type(type: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 from numba.core import cgutils, types
 
-from .._compat.functions import (
+from ..._compat.functions import (
     dict_insert,
     dict_lookup,
     dict_popitem,
@@ -22,12 +22,12 @@ from .._compat.functions import (
     make_dict,
     make_list,
 )
-from .._compat.values import item_address, value_of
-from .._emit import markers
-from .._emit.markers import I64, POINTER
-from .._emit.overrides import Lowering, overrides
-from .._emit.views import mark_arrays, mark_block
-from ..passes.analysis.views import REACH
+from ..._compat.values import item_address, value_of
+from ..._emit import markers
+from ..._emit.markers import I64, POINTER
+from ..._emit.overrides import Lowering, overrides
+from ..._emit.views import mark_arrays, mark_block
+from ...passes.analysis.views import REACH
 from .records import float_fields
 
 _LIST_SIZE, _LIST_ITEM_SIZE, _LIST_ALLOCATED, _LIST_ITEMS = 0, 8, 16, 48

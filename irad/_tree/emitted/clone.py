@@ -10,12 +10,12 @@ from numba.experimental import structref
 from numba.experimental.jitclass.base import imp_dtor
 from numba.typed import Dict, List
 
-from .._compat.values import value_of
-from .._emit import markers
+from ..._compat.values import value_of
+from ..._emit import markers
+from ..leaves import Typed, is_group, map_leaves, parts_of
+from ..nodes import cloned
+from ..pooled.type import PooledType
 from .arrays import contiguous_copy
-from .leaves import Typed, is_group, map_leaves, parts_of
-from .nodes import cloned
-from .pooled.type import PooledType
 from .walk import fields_address
 
 

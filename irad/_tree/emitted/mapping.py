@@ -12,11 +12,11 @@ from numba.core.typing import signature
 from numba.cpython.listobj import ListInstance
 from numba.typed import Dict
 
-from .._compat.values import item_address
-from .._emit import markers
+from ..._compat.values import item_address
+from ..._emit import markers
+from ..leaves import Path, Typed, group_like, is_group, parts_of
+from ..tree_type import TreeType
 from .containers import DictEntries, ListItems
-from .leaves import Path, Typed, group_like, is_group, parts_of
-from .tree_type import TreeType
 from .walk import fields_address
 
 LISTS = types.List | types.ListType

@@ -6,12 +6,12 @@ from typing import Any
 from numba.core import cgutils, types
 from numba.cpython.listobj import ListInstance
 
-from .._compat.values import StructRefs, item_address, value_of
-from .._emit import markers
+from ..._compat.values import StructRefs, item_address, value_of
+from ..._emit import markers
+from ..leaves import CONTAINERS, Path, extract, has_floats, has_memory, insert, is_group, parts_of
+from ..pooled.type import PooledType
 from .arrays import element_pointers, shape_of
 from .containers import DictEntries, ListItems
-from .leaves import CONTAINERS, Path, extract, has_floats, has_memory, insert, is_group, parts_of
-from .pooled.type import PooledType
 from .records import float_fields
 
 _Item = tuple[int, Any, list[Any]]

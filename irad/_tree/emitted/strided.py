@@ -10,11 +10,11 @@ from numba.core import cgutils, types
 from numba.np.arrayobj import populate_array
 from numpy.lib.stride_tricks import as_strided
 
-from .._compat.values import allocate_array, set_value, value_of
-from .._emit.markers import I64
-from .._emit.overlap import Layout
+from ..._compat.values import allocate_array, set_value, value_of
+from ..._emit.markers import I64
+from ..._emit.overlap import Layout
+from ..leaves import Typed, parts_of
 from .arrays import contiguous_copy, fields_of
-from .leaves import Typed, parts_of
 
 LAYOUT_ATTRIBUTES = frozenset({"flags", "strides", "ctypes"})
 LAYOUT_FUNCTIONS: dict[object, int] = {as_strided: 1, "array.view": 1, operator.is_: 2, operator.is_not: 2}

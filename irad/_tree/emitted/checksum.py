@@ -6,10 +6,10 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from .._emit.markers import I64
-from ..passes.interface import ReplayPolicy
+from ..._emit.markers import I64
+from ...passes.interface import ReplayPolicy
+from ..leaves import Path, Typed, has_floats
 from .arrays import element_pointers
-from .leaves import Path, Typed, has_floats
 from .walk import Walk
 
 _STEP = 0x3C6EF372FE94F82A  # even, so that every weight is odd and no single change cancels

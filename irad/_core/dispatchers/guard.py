@@ -18,11 +18,11 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.pythonapi import PythonAPI
 
-from .._emit import markers
-from .._errors import IradError
-from .._functions.watch import Watch
-from .._runtime.link import bind, late_address
-from .native import call_python
+from ..._emit import markers
+from ..._errors import IradError
+from ..._functions.watch import Watch
+from ..._runtime.link import bind, late_address
+from ..calls.native import call_python
 
 Region = tuple[int, int]
 """An address and a size."""

@@ -1,0 +1,1 @@
+"""Emits the code that walks, copies and maps the trees of compiled code."""
