@@ -44,4 +44,4 @@ class Sweeps:
     """Where the reverse sweep goes if it runs in a call of its own. It takes a frame that the forward sweep returns,
     and gives the derivatives of the parameters."""
     is_iteration: bool = False
-    """Whether the function is only the body of a loop in the root's reverse sweep."""
+    """Whether the function is only the body of a loop, which reverses each of its iterations by itself."""

@@ -31,10 +31,10 @@ from ..interface import Role
 from ..ir.builder import Builder
 from ..ir.memory import Memory, Origin
 from ..ir.operations import LOOPS, MARKERS, PURE
-from ..ir.ops import Op, Region, Var
+from ..ir.ops import Op, Region, Var, definition
 from ..ir.rewrite import Rewriter
 from ..ir.types import F64
-from ..ir.values import Value, zero
+from ..ir.values import Value, is_undef, zero
 from ..loops.bodies import is_innermost
 from ..pipeline import Compilation
 from ..scalar.simplify import may_run_early
@@ -210,6 +210,10 @@ class _Weights:
             return None
         if user.opcode in PURE and user.result not in activity:
             return None
+        if user.opcode == "select" and any(
+            is_undef(self._by_way_of_loop(arm)) for arm in (user.chosen, user.otherwise)
+        ):
+            return self.of(user.result)
         if user.opcode not in _LINEAR or user.args.count(user.args[position]) > 1:
             raise _UnknownError
         slopes = slopes_of(user, Builder([user]), activity, self.finder.c.request)
@@ -237,7 +241,15 @@ class _Weights:
         divisor, gate = (None if value is None else self._ahead(value) for value in (slope.divisor, slope.gate))
         return Slope(slope.operand, tuple(map(self._ahead, slope.factors)), divisor, gate)
 
+    def _by_way_of_loop(self, value: Value) -> Value:
+        """The result of a branch around the loop is what the loop's own arm yields."""
+        while (branch := definition(value, "if")) and self.tree.contains(branch, self.loop):
+            arm = next(arm for arm in branch.regions if self.tree.common(arm, self.tree.region[self.loop]) is arm)
+            value = arm.yields[branch.results.index(value)]
+        return value
+
     def _ahead(self, value: Value) -> Value:
+        value = self._by_way_of_loop(value)
         start = self.tree.start
         if not isinstance(value, Var) or start.get(value, len(start)) < start[self.loop]:
             return value

@@ -114,6 +114,22 @@ def test_paths_that_draw_their_own_numbers_tape_one_path():
     assert 0 < taped(price, np.linspace(0.1, 0.2, 20), 300) <= 20 * 32
 
 
+def test_a_loss_with_a_penalty_tapes_nothing_for_its_samples():
+    @njit
+    def loss(w, data):
+        misfit = penalty = 0.0
+        for i in range(len(data)):
+            score = 0.0
+            for j in range(w.size):
+                score += w[j] * data[i, j]
+            misfit += math.log(1 + math.exp(-score))
+        for j in range(w.size):
+            penalty += w[j] ** 2
+        return misfit / len(data) + 0.1 * penalty
+
+    assert taped(loss, np.linspace(-1, 1, 6), np.random.default_rng(0).normal(size=(200, 6))) < 200
+
+
 def test_an_exact_exponential_is_saved_beside_a_recurrence():
     @njit
     def largest_path(x):
