@@ -121,7 +121,7 @@ class PointsTo:
         while step := definition(address, "offset"):
             address = step.base
         call = definition(address, "pure_call")
-        external = call and self.program.external(call)
+        external = self.program.external(call) if call else None
         return external is not None and external.effect is Effect.PRIVATE_STATE
 
     def _is_foreign(self, op: Op) -> bool:

@@ -245,7 +245,7 @@ class _Weights:
         """The result of a branch around the loop is what the loop's own arm yields."""
         while (branch := definition(value, "if")) and self.tree.contains(branch, self.loop):
             arm = next(arm for arm in branch.regions if self.tree.common(arm, self.tree.region[self.loop]) is arm)
-            value = arm.yields[branch.results.index(value)]
+            value = next(given for result, given in zip(branch.results, arm.yields, strict=True) if result is value)
         return value
 
     def _ahead(self, value: Value) -> Value:
