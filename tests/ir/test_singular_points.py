@@ -99,9 +99,9 @@ def softened(x):
 def test_arithmetic_that_cannot_cancel_is_relaxed(f, monkeypatch):
     flags, relax = [], host.relax_arithmetic
 
-    def watched(body, strict):
-        relax(body, strict)
-        flags.extend(op.flags for op in body.walk() if op.opcode in ("fadd", "fmul") or op.name == "exp")
+    def watched(program, *facts):
+        relax(program, *facts)
+        flags.extend(op.flags for op in program.walk() if op.opcode in ("fadd", "fmul") or op.function == "exp")
 
     monkeypatch.setattr(host, "relax_arithmetic", watched)
     gradient, step = irad.grad(f)(POSITIONS), 1e-6 * np.eye(POSITIONS.size)[0]
