@@ -7,7 +7,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from .._core.call import Call
 from .._core.derivative import tape_counts
@@ -113,16 +113,13 @@ def explain(f: Callable[..., Any], *args: Any, wrt: Selector = 0, **keywords: Un
 
 
 def explanation_of(f: Callable[..., Any], args: tuple[Any, ...], wrt: Selector, options: Options) -> Explanation:
-    explanation: Explanation
     if front_end := front_end_of(f):
-        explanation = front_end.explain(f, args, wrt, options)
-    else:
-        function = as_dispatcher(f)
-        wrt = by_name(function, wrt) if is_followed(function) else wrt
-        explanation = run_now(
-            function, wanted_by(function, wrt), lambda now, hidden: _explain(now, (*hidden, *args), wrt, options)
-        )
-    return explanation
+        return cast(Explanation, front_end.explain(f, args, wrt, options))
+    function = as_dispatcher(f)
+    wrt = by_name(function, wrt) if is_followed(function) else wrt
+    return run_now(
+        function, wanted_by(function, wrt), lambda now, hidden: _explain(now, (*hidden, *args), wrt, options)
+    )
 
 
 def _explain(function: Any, args: tuple[Any, ...], wrt: Selector, options: Options) -> Explanation:

@@ -14,9 +14,9 @@ from .convergence import STEP_NOISE, Continuation, check_exit, check_guard, chec
 from .dependences import Dependences, LoopScope
 from .gaps import NEGLIGIBLE, ROUNDING, Gap, add_gap, route_from_inputs, route_through_loop
 from .kinks import Kinks, unfold_squares
+from .last_steps import is_final
 from .magnitudes import magnitude_of
 from .narrowing import check_search, gaps_of
-from .newton import follows_newton_step
 from .normal_form import flatten_equalities, flatten_guard, keep_rolled, promote_entries
 from .probe import Probe, Route
 from .recursion import Halving, recursive_decisions
@@ -140,7 +140,7 @@ class _Settler:
             else:
                 tests = exit_tests(scope)
                 if not self.program.request.traceable:
-                    tests = [each for each in tests if not follows_newton_step(each, scope)]
+                    tests = [each for each in tests if not is_final(each, scope)]
                 solver = _Solver(scope, search_in(scope), tests, step_tests(scope))
             if solver.search and not solver.search.hands_on_points:
                 continue

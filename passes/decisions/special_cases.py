@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from ..analysis.effects import touched
+from ..ir.locations import NamedLocation
 from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import Rewriter
 from ..ir.values import Value, is_undef, number_of
@@ -61,19 +62,24 @@ def special_cases(dependences: Dependences) -> list[SpecialCase]:
             scope = LoopScope(loop, dependences)
             solving = {test.comparison for test in exit_tests(scope)}
             ending = [each for each in scope.comparisons(loop.body.yields[:1]) if each.relation in ("eq", "ne")]
-            leaving = (equality_of(each) for each in ending if each not in solving and each not in exits)
+            leaving = (equality_of(each) for each in ending if each not in solving | exits and _is_written(each))
             cases += [_examine_exit(equality, loop, dependences) for equality in leaving if equality]
             exits.update(ending)
     for op in ops:
         if op.opcode == "if" or (op.opcode == "select" and op.result in dependences.useful):
             stored = _stored_conditions(op.condition, dependences)
             comparisons = [each for c in stored or [op.condition] for each in direct_comparisons(c, dependences)]
-            for comparison in (each for each in comparisons if each not in exits):
+            for comparison in (each for each in comparisons if each not in exits and (stored or _is_written(each))):
                 if equality := equality_of(comparison) or _three_way(comparison, op, dependences):
                     factors = range(2 if definition(equality.gap.left, "fmul") else 1)
                     attempts = (_examine(equality, op, not stored, factor, dependences) for factor in factors)
                     cases.append(next(filter(None, attempts), None))
     return [case for case in cases if case]
+
+
+def _is_written(comparison: Comparison) -> bool:
+    """By the user. Numba's own special cases only borrow a line, and the library's rules have mended them already."""
+    return isinstance(comparison.location, NamedLocation)
 
 
 def _three_way(comparison: Comparison, branch: Op, dependences: Dependences) -> Equality | None:

@@ -108,6 +108,19 @@ def test_a_square_less_a_constant_is_a_residual():
     close([irad.grad(inverse_root)(a) for a in (2.0, 4.0)], [-(2**-2.5), -1 / 16])
 
 
+def test_a_series_on_arrays_is_right_at_zero():
+    def exponentials(x):
+        term, total = np.ones(x.size), np.ones(x.size)
+        for k in range(1, 60):
+            term = term * x / k
+            total += term
+            if np.abs(term).max() < 1e-17:
+                break
+        return total.sum()
+
+    close(irad.grad(exponentials)(np.zeros(2)), np.ones(2))
+
+
 def test_a_third_derivative():
     close(irad.grad(irad.grad(irad.grad(deciding.bisect)))(8.0), 10 / 27 * 8 ** (-8 / 3), 1e-9)
 

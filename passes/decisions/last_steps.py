@@ -1,11 +1,11 @@
-"""Recognises Newton's method on each entry of an array, with its test after the step.
+"""Recognises the loops on arrays whose last step, which they test only after taking it, makes their derivative right.
 
-    step = f(x) / slope(x)
-    x -= step
-    if abs(step).max() < tol: break
+    step = f(x) / slope(x)                  term = term * x / k
+    x -= step                               total += term
+    if abs(step).max() < tol: break         if abs(term).max() < tol: break
 
-From the answer, its step has a large derivative, as that of any warm start has. But that one step has made the
-derivative of `x` right, so the test is no suspect.
+From the answer, or at `x == 0`, that step has a large derivative, as that of any warm start has. But the next one would
+have none, so the test is no suspect for a first derivative.
 """
 
 import math
@@ -14,7 +14,7 @@ from collections.abc import Hashable
 from ..analysis.cfg import reverse_postorder
 from ..analysis.effects import touched
 from ..ir.memory import Memory
-from ..ir.ops import Op, definition
+from ..ir.ops import Op, Var, definition
 from ..ir.values import Value
 from .dependences import LoopScope, moved_from
 from .sampling import RANGES, Sample, Setting
@@ -23,7 +23,30 @@ from .tolerances import Tolerance
 _SHIFT = 1e-5
 
 
-def follows_newton_step(test: Tolerance, scope: LoopScope) -> bool:
+def is_final(test: Tolerance, scope: LoopScope) -> bool:
+    return _follows_newton_step(test, scope) or _follows_term(test, scope)
+
+
+def _follows_term(test: Tolerance, scope: LoopScope) -> bool:
+    """Of a power series in each entry, whose first term holds no parameter that the factor lacks."""
+    dependences, magnitude = scope.dependences, test.gap.magnitude
+    made_of = scope.slice(magnitude.leaves if magnitude else ())
+    state = scope.state(made_of)
+    ops = [node.op for node in made_of if isinstance(node, Var) and node.op is not None and node.op in scope.inside]
+    varied = [op for op in ops if op.results and op.result in dependences.varied and not op.regions]
+    if not state or any(op.opcode not in ("load", "fmul", "fdiv", "fneg", "select") for op in varied):
+        return False
+    arrays = [each for each in state if isinstance(each, Memory)]
+    firsts = [op.value for each in arrays for op in dependences.writers[each] if op.opcode == "store"]
+    firsts = [value for value in firsts if value not in scope.inside and value in dependences.varied]
+    are_factors = all((load := definition(value, "load")) and touched(load) <= made_of for value in firsts)
+    start = dependences.tree(scope.loop).start
+    sums = [op for op in scope.ops if op.opcode == "fadd" and not state.isdisjoint(scope.slice(op.results))]
+    is_added = bool(sums) and all(start.get(op, math.inf) < start[test.comparison.op] for op in sums)
+    return len(arrays) == len(state) and are_factors and is_added
+
+
+def _follows_newton_step(test: Tolerance, scope: LoopScope) -> bool:
     magnitude, tree = test.gap.magnitude, scope.dependences.tree(scope.loop)
     state = scope.state(scope.slice([test.gap.left]))
     if magnitude is None or len(state) != 1 or not isinstance(memory := next(iter(state)), Memory):
