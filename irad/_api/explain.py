@@ -117,9 +117,10 @@ def explanation_of(f: Callable[..., Any], args: tuple[Any, ...], wrt: Selector, 
         return cast(Explanation, front_end.explain(f, args, wrt, options))
     function = as_dispatcher(f)
     wrt = by_name(function, wrt) if is_followed(function) else wrt
-    return run_now(
+    found = run_now(
         function, wanted_by(function, wrt), lambda now, hidden: _explain(now, (*hidden, *args), wrt, options)
     )
+    return cast(Explanation, found)
 
 
 def _explain(function: Any, args: tuple[Any, ...], wrt: Selector, options: Options) -> Explanation:
