@@ -101,7 +101,8 @@ def test_arithmetic_that_cannot_cancel_is_relaxed(f, monkeypatch):
 
     def watched(program, *facts):
         relax(program, *facts)
-        flags.extend(op.flags for op in program.walk() if op.opcode in ("fadd", "fmul") or op.function == "exp")
+        calls = [op for op in program.walk() if op.opcode == "math" and op.function == "exp"]
+        flags.extend(op.flags for op in program.walk() if op.opcode in ("fadd", "fmul") or op in calls)
 
     monkeypatch.setattr(host, "relax_arithmetic", watched)
     gradient, step = irad.grad(f)(POSITIONS), 1e-6 * np.eye(POSITIONS.size)[0]
