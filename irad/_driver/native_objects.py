@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from numba.core import types
-from numba.experimental.jitclass import _box
 from numba.experimental.structref import StructRefProxy
 from numba.typed import Dict, List
 
+from .._compat.objects import Box, native_address
 from .._tree.nodes import children_of
 from .tape.memory import FLOATS, HostMemory
 from .tape.places import Place
 
-NATIVE_OBJECTS = (_box.Box, List, Dict, StructRefProxy)
+NATIVE_OBJECTS = (Box, List, Dict, StructRefProxy)
 Slot = tuple[Any, ...]
 """A container's address, and the keys that lead to one of its numbers."""
 
@@ -36,15 +36,6 @@ def native_numbers(memory: HostMemory) -> NativeNumbers:
         NativeNumbers, NativeNumbers()
     )
     return numbers
-
-
-def native_address(container: Any) -> int:
-    """Zero for a typed container that has no type yet."""
-    if isinstance(container, _box.Box):
-        return int(_box.box_get_dataptr(container))
-    if isinstance(container, StructRefProxy):
-        return int(container._meminfo.data)
-    return int(container._opaque.data) if container._typed else 0
 
 
 def is_field(container: object, name: str) -> bool:

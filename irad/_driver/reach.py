@@ -13,13 +13,15 @@ from numba.core.types import Type
 from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.gufunc import GUFunc
 
+from .._compat.dispatchers import kernel_function
+from .._compat.objects import native_address
 from .._errors import IradError
 from .._functions.captured import source_of
 from .._functions.rule import codes_in
 from .._tree.device_arrays import is_numba_array
 from .._tree.nodes import children_of
 from .frames import is_library
-from .native_objects import NATIVE_OBJECTS, native_address, native_numbers
+from .native_objects import NATIVE_OBJECTS, native_numbers
 from .run import Run
 from .tape.memory import FLOATS, is_device_array
 from .tape.places import Array
@@ -69,7 +71,7 @@ class Reach:
         if family is CLOSED:
             return ()
         if family is COMPILED:  # it has frozen the variables that it reads
-            return [_source_of(value)]
+            return [source_of(value) if isinstance(value, Dispatcher) else kernel_function(value)]
         if id(value) in run.strangers:
             self.is_tracked = True
         if is_device_array(value):
@@ -117,12 +119,6 @@ def _family_of(kind: type) -> tuple[type, ...] | None:
         return CLOSED
     families = (FLOATS, _ARRAYS, CLOSED, COMPILED, NATIVE_OBJECTS, _DEFINITIONS, _WRAPPERS)
     return next((each for each in families if any(type.__subclasscheck__(base, kind) for base in each)), None)
-
-
-def _source_of(compiled: Any) -> Any:
-    if isinstance(compiled, Dispatcher):
-        return source_of(compiled)
-    return (compiled._dispatcher if isinstance(compiled, DUFunc) else compiled.gufunc_builder).py_func
 
 
 def _variables_of(definition: Any, into_methods: bool) -> Iterable[Any]:

@@ -15,7 +15,7 @@ from .inputs import Inputs
 from .leaves import Leaves
 from .reach import reaches_tracked
 from .registry import LOADERS
-from .run import Run, running
+from .run import Run, call_in
 from .tape.memory import FLOATS, is_device_array
 from .watch import tracer_for
 
@@ -45,8 +45,7 @@ class Recording:
     def call(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
         run = self.run
         try:
-            with running(run, tracer_for(run)):
-                result = follow(function)(*args, **keywords)
+            result = call_in(run, tracer_for(run), lambda: follow(function)(*args, **keywords))
         except Exception as error:
             if run.failure and error is not run.failure:
                 raise run.failure from None

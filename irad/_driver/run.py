@@ -4,8 +4,7 @@ import re
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -158,16 +157,15 @@ class _ThisThread(threading.local):
 this_thread = _ThisThread()
 
 
-@contextmanager
-def running(run: Run, tracer: Tracer | None) -> Iterator[None]:
-    """With no tracer, the run is idle."""
+def call_in(run: Run, tracer: Tracer, call: Callable[[], Any]) -> Any:
+    """Makes the run this thread's for one call."""
     outer_run, outer_tracer = this_thread.run, sys.gettrace()
-    this_thread.run, run.tracer = run, tracer
-    run.pauses = 0 if tracer else 1
+    this_thread.run = run
+    run.tracer, run.pauses = tracer, 0
     sys.settrace(tracer)
     try:
-        yield
+        return call()
     finally:
         sys.settrace(outer_tracer)
-        this_thread.run, run.tracer = outer_run, None
-        run.pauses = 1
+        run.tracer, run.pauses = None, 1
+        this_thread.run = outer_run

@@ -33,12 +33,16 @@ def tracer_for(run: Run) -> Tracer:
             return None
         if package_of(frame.f_globals) in _IMPORTERS:
             return _paused_until_return(run, frame)
-        if sites_of(frame.f_code) or package_of(frame.f_globals) in _IGNORED or _only_moves(frame.f_code):
+        if sites_of(frame.f_code) or _is_ignored(package_of(frame.f_globals)) or _only_moves(frame.f_code):
             cleared[id(frame.f_code)] = frame.f_code
             return None
         return _exposed_until_return(run, frame)
 
     return on_call
+
+
+def _is_ignored(package: str) -> bool:
+    return package in _IGNORED or package.startswith("namedtuple_")
 
 
 def _only_moves(code: CodeType) -> bool:

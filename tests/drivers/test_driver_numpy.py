@@ -217,6 +217,15 @@ def writes_a_large_constant_after_use(x):
     return total
 
 
+def writes_lists_and_dicts_of_entries(x):
+    lists, table = scipy.sparse.lil_array((3, 3)), scipy.sparse.dok_array((3, 3))
+    for row in range(3):
+        lists[row, row] = table[row, 2] = x[row] + 1
+        lists[row, 0] += x[3 + row]
+    lists[0, 1:] = x[4:] ** 2
+    return scipy.sparse.linalg.spsolve(lists.tocsr(), table @ x[:3]) + lists[1:, :].toarray()[0]
+
+
 def writes_its_argument(x):
     x = np.asarray(x).copy()
     x.shape = 2, 3

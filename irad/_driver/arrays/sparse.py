@@ -4,10 +4,12 @@ Of what is written in C++, some routines only move entries. The others are descr
 """
 
 import copy
+import sys
 from typing import Any
 
 import numpy as np
 
+from ..calls import follow
 from ..code.rewrite import rewritten
 from ..decisions import EQUAL
 from ..frames import refused
@@ -236,3 +238,30 @@ def _applied(run: Run, function: Any, matrix: Any, x: Array) -> Any:
     along_data = matrix.data, lambda tangent: bilinear(times, tangent, vectors), pull_data
     along_x = x, lambda tangent: bilinear(lambda t, data: times(data, t), tangent, saved.data), pull_x
     return run.link(result, [along_data, along_x])
+
+
+# A LIL matrix keeps its numbers in Python's lists, where they stay the objects that they are.
+handles("scipy.sparse._csparsetools:lil_get1 lil_get_lengths lil_fancy_get lil_get_row_ranges")(harmless)
+
+
+@handles("scipy.sparse._csparsetools:lil_insert")
+def _insert(run: Run, function: Any, *args: Any) -> None:
+    run.quietly(run.decisions.equality, args[-1], 0, _DROPPED)
+    function(*args)
+
+
+@handles("scipy.sparse._csparsetools:lil_fancy_set")
+def _insert_many(run: Run, function: Any, *args: Any) -> None:
+    *matrix, rows, columns, values = args
+    if run.memory.place(values) is None:
+        function(*args)
+        return
+    insert = sys.modules["scipy.sparse._csparsetools"].lil_insert
+    numbers = follow(np.ndarray.tolist)(follow(np.ravel)(values))
+    for entry in zip(rows.ravel().tolist(), columns.ravel().tolist(), numbers, strict=True):
+        _insert(run, insert, *matrix, *entry)
+
+
+@handles("scipy.sparse._csparsetools:lil_flatten_to_array")
+def _flatten_lists(run: Run, function: Any, lists: Array, out: Array) -> None:
+    follow(out.__setitem__)(..., [number for numbers in lists for number in numbers])

@@ -241,8 +241,8 @@ def part_of(run: Run, number: Any, name: str, part: Any) -> Any:
 def _call_vectorized(run: Run, function: Any, vectorized: Any, /, *args: Any, **keywords: Any) -> Any:
     """NumPy would call the Python function from C."""
     if vectorized.signature or vectorized.excluded or keywords or not args or not callable(vectorized.pyfunc):
-        return rewritten(function)(vectorized, *args, **keywords)
-    return rewritten(_mapped)(vectorized.pyfunc, vectorized.otypes, args)
+        return run.quietly(rewritten, function)(vectorized, *args, **keywords)
+    return run.quietly(rewritten, _mapped)(vectorized.pyfunc, vectorized.otypes, args)
 
 
 def _mapped(function: Any, types: Any, args: Sequence[Any]) -> Any:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from ..._compat.objects import native_address
 from ..calls import follow, lookup
-from ..native_objects import NATIVE_OBJECTS, file_place, leaves_with_slots, native_address, native_numbers
+from ..native_objects import NATIVE_OBJECTS, file_place, leaves_with_slots, native_numbers
 from ..run import Run
 from ..tape.steps import Dependence, LinearStep, same
 

@@ -43,9 +43,7 @@ def _call(run: Run, ufunc: Any, /, *args: Any, **keywords: Any) -> Any:
 
 def _differentiated(run: Run, ufunc: Any, /, *args: Any, **keywords: Any) -> Any:
     is_general = isinstance(ufunc, GUFunc)
-    layouts = (
-        [re.findall(r"\((.*?)\)", side) for side in ufunc.gufunc_builder.signature.split("->")] if is_general else []
-    )
+    layouts = [re.findall(r"\((.*?)\)", side) for side in ufunc.signature.split("->")] if is_general else []
     count = len(layouts[0]) if is_general else ufunc.nin
     out = keywords.get("out")
     given = [each for each in args[count:] or (out if isinstance(out, tuple) else [out]) if each is not None]
