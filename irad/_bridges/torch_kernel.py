@@ -117,7 +117,7 @@ def _saved_arguments(ctx: Any) -> list[Any]:
 
 
 def _has_floats(tensor: torch.Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
+    return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
 class _Launch(torch.autograd.Function):

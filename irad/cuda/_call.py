@@ -1,5 +1,6 @@
 """One launch of irad's own code: which arguments share memory, the code for that, and its parameters."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from .._errors import definition_of, refusal
 from .._once import once
 from ..passes.gpu.emit import AXES
-from ..passes.gpu.interface import Controls, DeviceReport, Purpose
+from ..passes.gpu.interface import LARGEST_GRID, Controls, DeviceReport, Purpose
 from ..passes.interface import Role
 from ._compile import CompiledKernel, compiled_for
 from ._numba.configuration import Configuration
@@ -47,7 +48,9 @@ class KernelCall:
                 return int(self._arguments[name].item())
             return (configuration.block if name.startswith("ntid") else configuration.grid)[AXES.index(name[-1])]
 
-        return all(premise.holds(value) for premise in self.compiled.code.premises)
+        code = self.compiled.code
+        grid = code.gather_grid(configuration.grid, configuration.block) if code.gather_margins else ()
+        return all(premise.holds(value) for premise in code.premises) and all(map(operator.le, grid, LARGEST_GRID))
 
     @once
     def _arguments(self) -> list[np.generic]:

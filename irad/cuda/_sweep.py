@@ -34,7 +34,7 @@ class KernelSweep(Operands):
         self.written, self.depends_on_order = self.call.written, self.code.depends_on_order
 
     def _run(self, options: LaunchOptions) -> None:
-        if self.code.gathers:
+        if self.code.gather_margins:
             self._launch(0, LaunchOptions.GATHER, wants_report=False)
         if self.code.settled:
             self._settle_extrema(options)
@@ -140,6 +140,8 @@ class KernelSweep(Operands):
         written = [*(self.arrays[number] for number in self.call.written), tape.as_array(np.uint64), report]
         only_read = self.given.keys() - self.updated
         written += [shadow for number, shadow in self.shadows.items() if number not in only_read]
+        if LaunchOptions.GATHER in options:
+            configuration = replace(configuration, grid=self.code.gather_grid(configuration.grid, configuration.block))
         slots = self.call.slots(self.shadows | self.tangents, controls)
         device.run(self.call.compiled, configuration, slots, read, written)
         if not wants_report:

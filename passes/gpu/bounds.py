@@ -66,9 +66,7 @@ class Bounds:
         place, memories = self.polynomials(address), self.points_to(address)
         for start in self.starts:
             if place.base is start.result:
-                offset = (place - Polynomial.of(start.result)).build(builder)
-                tests = [self._covers(builder, start, offset, size), *self._within_axes(builder, start, address)]
-                return reduce(lambda left, right: builder.value("and", [left, right]), tests)
+                return self.contains(builder, start, place - Polynomial.of(start.result), size)
         if not all(memory.origin in (Origin.ARGUMENT, Origin.STACK) for memory in memories):
             return None  # `atomics` refuses these
         tests = []
@@ -76,6 +74,10 @@ class Bounds:
             here, first = (builder.value("ptrtoint", [pointer], I64) for pointer in (address, start.result))
             tests.append(self._covers(builder, start, builder.sub(here, first), size))
         return reduce(lambda left, right: builder.value("or", [left, right]), tests) if tests else None
+
+    def contains(self, builder: Builder, start: Op, offset: Polynomial, size: int) -> Value:
+        tests = [self._covers(builder, start, offset.build(builder), size), *self._within_axes(builder, start, offset)]
+        return reduce(lambda left, right: builder.value("and", [left, right]), tests)
 
     def _covers(self, builder: Builder, start: Op, offset: Value, size: int) -> Value:
         low, length = self._span(builder, start)
@@ -104,13 +106,13 @@ class Bounds:
     def _axes(self, layout: ArrayLayout) -> list[tuple[Value, Value]]:
         return [(self.body.params[extent], self.body.params[stride]) for extent, stride in layout.strided]
 
-    def _within_axes(self, builder: Builder, start: Op, address: Value) -> Iterator[Value]:
+    def _within_axes(self, builder: Builder, start: Op, offset: Polynomial) -> Iterator[Value]:
         """An index past the end of a strided array's row lands between its entries, where its span does not show."""
         layout = self.layouts.get(start.base) if start.opcode == "argument" else None
         if layout is None or len(layout.strided) < 2:
             return
         axes = self._axes(layout)
-        rest = self.polynomials(address).symbolic - Polynomial.of(start.result)
+        rest = offset.symbolic
         indices = []
         for _, stride in axes:
             index, rest = divmod(rest, Polynomial.of(stride))

@@ -27,6 +27,7 @@ RULE = "irad.gpu.rule."
 PRINT = "vprintf"
 WARP = 32
 MOST_IN_BLOCK = 1024
+LARGEST_GRID = (2**31 - 1, 65_535, 65_535)
 _WITH_ALL_REGISTERS = 256  # the largest block in which a thread can have all 255
 TAPE_WORD = 8
 """A row of the tape holds this many bytes for each thread."""
@@ -204,8 +205,14 @@ class DeviceCode:
     """If not, a launch stays within bounds if an earlier one with the same shapes and scalars has."""
     report: Report
     """Only its account of what is active is filled in."""
-    gathers: bool = False
-    """Whether a launch with `LaunchOptions.GATHER` has to come first."""
+    gather_margins: tuple[int, ...]
+    """If any, a launch with `LaunchOptions.GATHER` comes first, with so many more threads along each axis."""
+
+    def gather_grid(self, grid: Sequence[int], block: Sequence[int]) -> tuple[int, ...]:
+        margins = (*self.gather_margins, 0, 0, 0)
+        return tuple(
+            blocks + math.ceil(margin / threads) for blocks, threads, margin in zip(grid, block, margins, strict=False)
+        )
 
     @property
     def parameter_bytes(self) -> int:

@@ -102,7 +102,7 @@ def _run(builder: Builder, part: RulePart, operands: list[Value], seeds: list[Va
     with when(builder, builder.compare("sgt", builder.load(I32, status), 0)):  # a kernel would drop its exception
         builder.call(TRAP, [])
     zeros: list[Value] = [builder.compare("oeq", seed, 0.0) for seed in seeds if seed.type.is_float]
-    is_unused = reduce(lambda left, right: builder.value("and", [left, right]), zeros, TRUE)
+    is_unused = reduce(lambda left, right: builder.value("and", [left, right]), [TRUE, *zeros])
     found: list[tuple[int, Value]] = []
     for (_, offset, type), target in zip(part.result.leaves(), part.targets, strict=True):
         if target is not None:

@@ -1,5 +1,6 @@
 """The GPU as a target: its passes, in order, and the facts that they leave for each other."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -23,12 +24,14 @@ from . import atomics, convergence, fusion, libdevice, rules, warp
 from .bounds import Bounds
 from .emit import FENCE, calls, expand, when
 from .externals import TRAP, externals_for
-from .hazards import ThreadHazards, order_dependent
 from .interface import SHARED, Controls, DeviceCode, DeviceRequest, Premise, Purpose, SharedLayout, TapeKind
-from .ownership import Ownership
 from .plan import DearMemory, with_delayed_writes, with_rollback
 from .ptx import target_machine
 from .shared import SharedMemory
+from .sharing.gather import Gather, extract_gather
+from .sharing.hazards import ThreadHazards, order_dependent
+from .sharing.ownership import Ownership
+from .sharing.stencils import Stencils
 from .tape import lower_tape
 from .variance import data_dependent
 
@@ -65,6 +68,8 @@ class _Sharing:
 class _Checks:
     lines: tuple[Location | None, ...]
     index_by_data: bool
+    starts: dict[Memory, Op]
+    """The marker of each array that shares no memory with another."""
 
 
 def compile_device_code(module: llvm.ModuleRef, request: DeviceRequest) -> DeviceCode:
@@ -97,10 +102,11 @@ def compile_device_code(module: llvm.ModuleRef, request: DeviceRequest) -> Devic
         shared=c.facts[SharedLayout],
         depends_on_order=source.depends_on_order,
         has_fences=source.has_fences,
-        premises=sharing.premises,
+        premises=sharing.premises | c.facts[Gather].premises,
         checked=checks.lines,
         indexes_by_data=checks.index_by_data,
         report=c.report,
+        gather_margins=c.facts[Gather].margins,
     )
 
 
@@ -159,8 +165,14 @@ def device(request: DeviceRequest, custom: rules.Rules) -> Pipeline:
             stages.tape(lambda c, sweeps: plan_tape(sweeps, c.overwrites, DearMemory())),
             *stages.CLEAN_UP,
             on_bodies("sink_atomics", atomics.sum_outside_loops),
+            Pass(
+                "gather",
+                partial(_extract_gather, request),
+                only_if=lambda c: reverses_threads(c) and request.may_assume,
+            ),
             Pass("share_shadows", _share_shadows, only_if=reverses_threads),
             Pass("device_tape", _lower_tape),
+            Pass("attach_gather", _attach_gather),
             Pass("rolls", lambda c: convergence.lower_rolls(_body(c), c.facts[SharedMemory])),
             Pass("shared_layout", lambda c: c.facts.add(c.facts[SharedMemory].place())),
             *(for_outer_derivative if request.traceable else for_launch),
@@ -216,6 +228,7 @@ def _read_source(request: DeviceRequest, c: Compilation) -> None:
         invertible_shuffles=warp.invertible_shuffles(body),
     )
     c.facts.add(source)
+    c.facts.add(Gather())
 
 
 def _find_sharing(request: DeviceRequest, c: Compilation) -> None:
@@ -244,13 +257,30 @@ def _check_bounds(request: DeviceRequest, c: Compilation) -> None:
     body = _body(c)
     lines = Bounds(body, request, c.facts[SharedMemory], c.points_to).check(c.activity)
     unknown = data_dependent(body)
-    c.facts.add(_Checks(tuple(lines), any(op.value in unknown for op in body.ops if op.opcode == "gpu.strayed")))
+    index_by_data = any(op.value in unknown for op in body.ops if op.opcode == "gpu.strayed")
+    markers = [op for op in body.walk() if op.opcode == "argument"]
+    counts = Counter(op.number for op in markers)
+    starts = {c.points_to.arguments[op.number]: op for op in markers if counts[op.number] == 1}
+    c.facts.add(_Checks(tuple(lines), index_by_data, starts))
 
 
 def _adjust_overwrites(c: Compilation) -> None:
     body, sharing = _body(c), c.facts[_Sharing]
     overwrites = with_delayed_writes(c.overwrites, body, c.points_to)
     c.overwrites = with_rollback(overwrites, body, c.points_to, sharing.in_shared & sharing.one_writer)
+
+
+def _extract_gather(request: DeviceRequest, c: Compilation) -> None:
+    body, sharing = _body(c), c.facts[_Sharing]
+    bounds = Bounds(body, request, c.facts[SharedMemory], c.points_to)
+    stencils = Stencils(body, request, c.facts[_Checks].starts)
+    c.facts.add(extract_gather(stencils, bounds, sharing.one_writer, sharing.one_reader | sharing.packed))
+
+
+def _attach_gather(c: Compilation) -> None:
+    gather, controls = c.facts[Gather], c.facts[_Source].controls
+    if gather.ops and controls:
+        gather.attach(_body(c), controls.options)
 
 
 def _share_shadows(c: Compilation) -> None:

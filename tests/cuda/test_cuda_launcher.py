@@ -22,6 +22,7 @@ needs_a_driver = pytest.mark.skipif(not cuda.is_available(), reason="needs a GPU
 ON_THE_MOCK = [
     "test_cuda_launcher.py",
     "test_cuda_hardware.py",
+    "test_cuda_gathers.py::test_against_numpy_with_any_number_of_threads",
     "test_cuda_interface.py",
     "test_cuda_tape.py",
     "test_cuda_drivers.py::test_streams",

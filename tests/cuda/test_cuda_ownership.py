@@ -43,7 +43,7 @@ def rows(y, x):
 @cuda.jit
 def neighbours(y, x):
     i, j = cuda.grid(2)
-    y[i, j] = x[i, j] * x[i, j + 1]
+    y[i, j] = x[i, j] * x[i, j // 2]
 
 
 def has_atomics(kernel, array):

@@ -183,7 +183,7 @@ def test_device_gradient_that_needs_an_unbounded_tape():
     def kernel(x, n):
         x[0] = gradient(x[0], n)
 
-    with pytest.raises(IradError, match="constant number of rounds"):
+    with pytest.raises(IradError, match="constant number of iterations"):
         irad.cuda.launch(kernel[1, 1], irad.cuda.to_device([1.0]), 3)
 
 

@@ -40,7 +40,7 @@ def rule_behind(callee: Any) -> tuple[Any, Rule] | None:
         each for each in functions_with_rules() if each.py_func is source and not isinstance(each, CUDADispatcher)
     ]
     rule = next(filter(None, map(rule_of, [function, *on_cpu])), None)
-    return rule and (source, rule)
+    return (source, rule) if rule else None
 
 
 def lower_marked(ruled: tuple[Any, Rule], original: Any, context: Any, builder: Any, sig: Any, args: Any) -> Any:

@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from ..analysis.polynomials import LowerBounds, Polynomial, Polynomials, apply
-from ..ir.operations import LOOPS
-from ..ir.ops import Op, Region, definition
-from ..ir.types import I64
-from ..ir.values import Value, integer_of
-from .emit import AXES, REGISTER, calls
-from .interface import Geometry
+from ...analysis.polynomials import LowerBounds, Polynomial, Polynomials, apply
+from ...ir.operations import LOOPS
+from ...ir.ops import Op, Region, definition
+from ...ir.types import I64
+from ...ir.values import Value, integer_of
+from ..emit import AXES, REGISTER, calls
+from ..interface import Geometry
 
 
 class Register(Value):
@@ -37,7 +37,7 @@ class ThreadPolynomials(Polynomials):
     def __init__(self, body: Region, geometry: Geometry) -> None:
         super().__init__()
         self.loops: dict[Value, Op] = {op.loop_index: op for op in body.walk() if op.opcode in LOOPS}
-        read = [AXES.index(register.axis) + 1 for op in body.walk() if (register := _read_by(op))]
+        read = [AXES.index(register.axis) + 1 for op in body.walk() if (register := read_register(op))]
         self.axes = AXES[: geometry.rank or max(read, default=1)]
         self.block = geometry.block
 
@@ -51,6 +51,16 @@ class ThreadPolynomials(Polynomials):
             return Polynomial(extent)
         return Polynomial() if extent == 1 else Polynomial.of(register)
 
+    def position(self, axis: str) -> Polynomial:
+        """That of the thread in the grid."""
+        return self.register("ctaid", axis) * self.register("ntid", axis) + self.register("tid", axis)
+
+    def unsigned(self, value: Value) -> Polynomial | None:
+        """Of an integer of any width."""
+        if not value.type.is_int:
+            return None
+        return self(value) if value.type is I64 else self._widened(value, signed=False)
+
     def expand(self, value: Value) -> Polynomial | None:
         if widening := definition(value, "zext", "sext"):
             return self._widened(widening.value, widening.opcode == "sext")
@@ -62,7 +72,7 @@ class ThreadPolynomials(Polynomials):
 
     def _widened(self, value: Value, signed: bool) -> Polynomial | None:
         """LLVM narrows arithmetic on the coordinates that are known to be small."""
-        if (source := definition(value, "pure_call")) and (register := _read_by(source)):
+        if (source := definition(value, "pure_call")) and (register := read_register(source)):
             return self.register(register.kind, register.axis)
         if (number := integer_of(value)) is not None:
             return Polynomial(number) if (signed or number >= 0) and value.type.bits > 1 else None
@@ -83,6 +93,6 @@ class ThreadPolynomials(Polynomials):
         return self(self.loops[atom].count)
 
 
-def _read_by(op: Op) -> Register | None:
+def read_register(op: Op) -> Register | None:
     kind, _, axis = (op.callee or "").removeprefix(REGISTER).partition(".")
     return _register(kind, axis) if calls(op, REGISTER) and axis in tuple(AXES) else None

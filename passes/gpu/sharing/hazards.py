@@ -6,18 +6,18 @@ which are mirrored, and in atomic sums, whose order does not matter.
 
 from itertools import combinations, product
 
-from ..analysis.activity import Activity
-from ..analysis.points_to import PointsTo
-from ..analysis.polynomials import Polynomials
-from ..analysis.tree import Tree
-from ..errors import Refusal
-from ..ir.memory import Memory, Origin
-from ..ir.ops import Op, Region, definition
-from .atomics import is_extremum
-from .convergence import Delays, orders_memory
-from .emit import FENCE, calls
-from .interface import ATOMIC
-from .tangents import kind_of
+from ...analysis.activity import Activity
+from ...analysis.points_to import PointsTo
+from ...analysis.polynomials import Polynomials
+from ...analysis.tree import Tree
+from ...errors import Refusal
+from ...ir.memory import Memory, Origin
+from ...ir.ops import Op, Region, definition
+from ..atomics import is_extremum
+from ..convergence import Delays, orders_memory
+from ..emit import FENCE, calls
+from ..interface import ATOMIC
+from ..tangents import kind_of
 
 _TWO_KERNELS = "Split the kernel in two there, and launch both through irad.cuda.Tape."
 

@@ -10,16 +10,16 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from ..analysis.addresses import Axis, is_injective
-from ..analysis.polynomials import LowerBounds, Polynomial
-from ..analysis.tree import Tree
-from ..ir.memory import Memory
-from ..ir.ops import Op, Region, definition
-from ..ir.values import Value
+from ...analysis.addresses import Axis, is_injective
+from ...analysis.polynomials import LowerBounds, Polynomial
+from ...analysis.tree import Tree
+from ...ir.memory import Memory
+from ...ir.ops import Op, Region, definition
+from ...ir.values import Value
+from ..interface import ArrayLayout, DeviceRequest, Premise
+from ..variance import varying_in_block, varying_in_grid
 from .axes import Axes
 from .coordinates import Register, ThreadPolynomials
-from .interface import ArrayLayout, DeviceRequest, Premise
-from .variance import varying_in_block, varying_in_grid
 
 
 @dataclass(frozen=True)

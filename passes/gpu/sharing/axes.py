@@ -6,14 +6,14 @@ premise, which the host checks.
 
 from collections.abc import Iterator
 
-from ..analysis.polynomials import Monomial, Polynomial
-from ..analysis.tree import Tree
-from ..ir.ops import Op, Region, definition
-from ..ir.types import I64
-from ..ir.values import Value
-from ..loops.comparisons import NEGATED, guards_of, implied_comparisons
+from ...analysis.polynomials import Monomial, Polynomial
+from ...analysis.tree import Tree
+from ...ir.ops import Op, Region, definition
+from ...ir.types import I64
+from ...ir.values import Value, integer_of
+from ...loops.comparisons import NEGATED, guards_of, implied_comparisons
+from ..interface import ArrayLayout, Formula, Premise
 from .coordinates import Register, ThreadPolynomials
-from .interface import ArrayLayout, Formula, Premise
 
 
 class Axes:
@@ -34,12 +34,25 @@ class Axes:
         return None if rest else indices
 
     def premise(self, op: Op, index: Polynomial, extent: int) -> Premise | None:
-        """That `index` is below the root's parameter `extent` wherever `op` runs. Its terms must be linear."""
-        if not self.polynomials.is_natural(index):
+        """That `index` is natural and below the root's parameter `extent` wherever `op` runs. It must be linear."""
+        if not any(self.polynomials.is_natural(index - least) for least in (Polynomial(), *self._naturals(op))):
             return None
         bounds = [self._beyond_all_values(index), *self._guards(op, index)]
         formulas = tuple(formula for bound in bounds if (formula := self._formula(bound)) is not None)
         return Premise(extent, formulas) if formulas else None
+
+    def _naturals(self, op: Op) -> Iterator[Polynomial]:
+        """What the guards keep from being negative, where they compare a natural number with a constant."""
+        for guard in guards_of(op, self.tree):
+            for test, truth in implied_comparisons(*guard):
+                number, limit = self.polynomials.unsigned(test.left), integer_of(test.right)
+                if number is None or limit is None or limit < 0 or not self.polynomials.is_natural(number):
+                    continue
+                relation = test.predicate[-2:] if truth else NEGATED[test.predicate[-2:]]
+                if relation == "gt" or (relation == "ne" and limit == 0):
+                    yield number - limit - 1
+                elif relation == "ge":
+                    yield number - limit
 
     def _beyond_all_values(self, index: Polynomial) -> Polynomial:
         moving = [atom for atom in index.atoms if not (isinstance(atom, Register) and atom.is_extent)]
