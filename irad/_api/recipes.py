@@ -11,6 +11,7 @@ from .._core.front_ends import FrontEnd, front_end_of
 from .._core.options import Options
 from .._errors import IradError
 from .._functions.arguments import Selector
+from .._functions.in_compiled_code import python_only
 from .._functions.pickling import Recipe, make_portable
 
 Transform = TypeVar("Transform", bound=Callable[..., Any])
@@ -36,6 +37,7 @@ def remembered(transform: Transform) -> Transform:
         function = as_dispatcher(f) if isinstance(f, FunctionType) else f
         return make_portable(derivative, Recipe(make, function, args, options))
 
+    python_only(make, f"Make it outside the function, as in g = irad.{transform.__name__}(f), and call g inside.")
     return cast(Transform, make)
 
 

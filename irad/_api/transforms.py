@@ -12,7 +12,6 @@ from .._core.front_ends import front_end_of
 from .._core.options import SHARED, Keywords, Options
 from .._errors import IradError
 from .._functions.arguments import Selector
-from .._functions.in_compiled_code import python_only
 from .._functions.tree_dispatch import TreeDispatcher
 from .._runtime.memory import Size
 from .following import FollowingWithTangent, RebindingJacobian, follow, is_followed
@@ -192,12 +191,6 @@ def hessian(
         return cast(DerivedFunction[Parameters], follow(function, hessian, wrt, kind=kind, sparse=sparse, **keywords))
     return cast(
         DerivedFunction[Parameters], make_hessian(function, wrt, grad(function, wrt, **keywords), sparse, options)
-    )
-
-
-for _transform in (grad, value_and_grad, vjp, jvp, hvp, jacobian, hessian):
-    python_only(
-        _transform, f"Make it outside the function, as in g = irad.{_transform.__name__}(f), and call g inside."
     )
 
 

@@ -120,6 +120,8 @@ class Flows:
                     self.outputs.append(op)
         elif op.opcode in _RELAYS or (op.opcode.startswith("f") and op.results and op.result.type.kind == "vector"):
             self.link(op.args, op.results)
+        elif op.opcode in PURE and op.opcode != "math" and op.result.type.is_float:
+            self.link([arg for arg in op.args if arg.type.is_float], op.results)  # refused later, unless it is linear
 
     def _add_unknown(self, op: Op) -> None:
         exposed = self.points_to.exposed(op)
