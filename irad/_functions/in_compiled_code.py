@@ -31,10 +31,13 @@ def _derivative(context: Any, builder: Any, function: Any, value: Any, name: str
 def python_only(function: Callable[..., Any], advice: str) -> None:
     """Has compiled code that calls `function` fail with this advice, and not with an unknown attribute."""
 
-    @infer_global(function)
     class Refused(AbstractTemplate):
+        key = function
+
         def generic(self, args: Any, keywords: Any) -> Any:
             raise errors.TypingError(f"irad.{function.__name__} does not run in compiled code. {advice}")
+
+    infer_global(function, types.Function(Refused))
 
 
 python_only(tree_map, "Call it from Python, or loop over irad.leaves(tree) to read the leaves.")
