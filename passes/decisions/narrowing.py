@@ -23,7 +23,7 @@ _ZERO, _NONE = const(F64, 0), const(F64, math.inf)
 
 def gaps_of(search: Search) -> list[tuple[Comparison, Gap]]:
     """An interpolating search makes many comparisons, of which only those of its function's values count."""
-    if search.is_blind:
+    if search.is_blind or not search.evaluations:
         return [(each, Gap(each.left, each.right)) for each in search.comparisons]
     return [(each.comparison, Gap(each.left, each.right)) for each in search.evaluations if each.is_root]
 

@@ -108,9 +108,23 @@ def _scalar_searches(scope: LoopScope) -> Iterator[Search]:
         is_useful = any(each.final in dependences.useful for each in scope.floats) or not scope.written.isdisjoint(
             dependences.useful
         )
-        if is_useful and (evaluations or (comparisons and is_blind)):
+        if not evaluations and not is_blind:
+            comparisons = [each for each in comparisons if _tests_sign_of_call(each, scope)]
+        if is_useful and (evaluations or comparisons):
             found.append(Search(scope, comparisons, is_blind, variables, None if is_bracket else step, evaluations))
     yield from sorted(found, key=lambda search: not search.evaluations)
+
+
+def _tests_sign_of_call(comparison: Comparison, scope: LoopScope) -> bool:
+    """Of a function that is too large to inline, whose calls all look alike and so cannot be tied to their points."""
+
+    def sources(each: Value) -> list[Value]:
+        return [scope.following[each]] if each in scope.following else moved_from(each)
+
+    calls = [op for op in scope.ops if op.opcode == "invoke"]
+    slots = {memory for op in calls for memory in scope.dependences.points_to(op.args[0])}
+    loads = (definition(each, "load") for each in reverse_postorder([comparison.left], sources))
+    return number_of(comparison.right) == 0 and any(load and touched(load) & slots for load in loads)
 
 
 def _looks_up(comparison: Comparison, points: set[Value], scope: LoopScope) -> bool:
