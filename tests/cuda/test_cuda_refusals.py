@@ -24,7 +24,7 @@ airy = cuda.declare_device("airy", "float64(float64)")
 
 
 @cuda.jit(device=True)
-def bessel(v):
+def wave(v):
     return airy(v)
 
 
@@ -38,7 +38,7 @@ slope = irad.grad(square)
 
 @refused("no derivative is known", "return airy(v)")
 def unknown_function(y, x, n):
-    y[0] = bessel(x[0])
+    y[0] = wave(x[0])
 
 
 @refused("bits of a float", "double_as_longlong")
@@ -127,9 +127,12 @@ def test_cooperative_groups():
 
 
 def test_what_no_derivative_passes_through_is_no_reason_to_refuse():
+    forward_only = cuda.jit(device=True)(lambda v: v + 1)
+    irad.defjvp(forward_only)(lambda v, result, dv: dv)
+
     @cuda.jit
     def kernel(y, x, c):
-        y[0] = x[0] * bessel(c) * slope(c + 1)
+        y[0] = x[0] * forward_only(c) * slope(c + 1)
 
     assert autodiff(Reverse, kernel[1, 1], Duplicated(np.zeros(1), np.ones(1)), Active(np.ones(1)), 0.0)[1] == 2
 

@@ -11,7 +11,7 @@ from numba.core import cgutils, types
 from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.extending import intrinsic
 
-from ..._core.dispatch import forwarder, model_with
+from ..._core.dispatchers.forwarding import forwarder, model_with
 from ..._emit import markers
 from ..._errors import definition_of, refusal
 from ..._functions.arguments import Selector, parameters_of, positions_of, with_tangent

@@ -19,7 +19,7 @@ from numba.cuda.core.ir_utils import build_definitions
 from numba.cuda.flags import CUDAFlags
 from numba.cuda.target import CUDATargetContext
 
-from ..._capture.lowering import _LinesOnly
+from ..._compat.lowering import LinesOnly
 from ..._emit import markers
 from ..._emit.overrides import Lowering, override_for, ufunc_overrides
 from ..._errors import definition_of, refusal
@@ -134,7 +134,7 @@ class _CaptureLower(lowering.Lower):
     def init(self) -> None:
         super().init()
         path = self.func_ir.loc.filename
-        self.debuginfo = _LinesOnly(self.module, path, self.context, directives_only=False)
+        self.debuginfo = LinesOnly(self.module, path, self.context, directives_only=False)
         self.debuginfo.filepath = path
 
 
