@@ -79,38 +79,6 @@ def test_the_contents_list_every_page():
     assert set(ROOT.glob("docs/*.md")) - {file for file, _ in links_of(contents)} == {contents}
 
 
-def prose_of(page):
-    return re.sub(r"^```.*?^```", "", text_of(page), flags=re.M | re.S)
-
-
-def links_of(page):
-    """The file and the anchor of each link within the repository."""
-    targets = re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`]*`", "", prose_of(page)))
-    parts = [target.partition("#") for target in targets if "://" not in target]
-    return [((page.parent / path).resolve() if path else page, anchor) for path, _, anchor in parts]
-
-
-def anchors_of(page):
-    """As GitHub makes them from headings."""
-    headings = re.findall(r"^#+ (.*)", prose_of(page), re.M)
-    return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
-
-
-def test_every_link_resolves():
-    broken = [
-        f"{page.name}: {file.name}#{anchor}"
-        for page in PAGES
-        for file, anchor in links_of(page)
-        if not file.exists() or (anchor and anchor not in anchors_of(file))
-    ]
-    assert broken == []
-
-
-def test_the_contents_list_every_page():
-    contents = ROOT / "docs" / "README.md"
-    assert set(ROOT.glob("docs/*.md")) - {file for file, _ in links_of(contents)} == {contents}
-
-
 def spelled_out(function):
     """Its signature without annotations, and with the options that `**keywords` stands for."""
     parameters = []
