@@ -24,7 +24,7 @@ from .._functions.variant import hidden_parameters
 from .._functions.watch import Watch, note
 from .._tree.leaves import CONTAINERS, Typed, group_like, holds, is_group, member_of, pack, with_default
 from .._tree.native import to_native, tuple_like
-from .._tree.tree_type import Tree
+from .._tree.tree_type import NativeTree
 
 NO_WRT = None
 
@@ -252,8 +252,8 @@ def _nodes(value: Any) -> list[Any]:
 def _as_constant(value: Any) -> Any:
     """Numba has no constant lists."""
     value = to_native(value)
-    if isinstance(value, Tree):
-        return Tree(value.kind, value.fields, _as_constant(value.values))
+    if isinstance(value, NativeTree):
+        return NativeTree(value.kind, value.fields, _as_constant(value.values))
     if isinstance(value, list):
         return tuple(map(_as_constant, value))
     return tuple_like(value, list(map(_as_constant, value))) if isinstance(value, tuple) else value
@@ -268,7 +268,7 @@ def _constant_type(type: Any) -> Any:
 def _constant(context: Any, builder: Any, type: Any, value: Any) -> Any:
     """Arrays are read in place, as Numba does with strided ones, so a change of their contents needs no guard."""
     if is_group(type):
-        members = zip(type.types, value.values if isinstance(value, Tree) else value, strict=True)
+        members = zip(type.types, value.values if isinstance(value, NativeTree) else value, strict=True)
         return context.make_tuple(builder, type, [_constant(context, builder, *member) for member in members])
     if isinstance(value, np.ndarray):
         return context.make_constant_array(builder, type.copy(layout="A"), value)

@@ -7,10 +7,11 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 import numpy as np
-from numba.core import callconv, debuginfo, ir, ir_utils, lowering, targetconfig, types
+from numba.core import callconv, ir, ir_utils, targetconfig, types
 from numba.core.ccallback import CFunc
 
 from .._compat.compiled import Compiled
+from .._compat.lowering import LinesOnly, OpenLower
 from .._emit.overrides import lower_known_foreign
 from .._functions.captured import Captured, environment_slot
 from .._functions.frozen import as_compiled, without_inlining
@@ -36,20 +37,7 @@ def lower_again(compiled: Compiled, inline: bool, captured: tuple[Captured, ...]
     return library
 
 
-class _LinesOnly(debuginfo.DIBuilder):
-    def mark_variable(self, *args: Any, **options: Any) -> None:
-        pass
-
-    def mark_location(self, builder: Any, line: int | None) -> None:
-        """A statement that Numba makes up has no line, and takes that of the one before."""
-        if line is not None and line >= 0:
-            super().mark_location(builder, line)
-
-    def _di_subroutine_type(self, line: int, function: Any, argmap: Any) -> Any:
-        return self.module.add_debug_info("DISubroutineType", {"types": self.module.add_metadata([])})
-
-
-class _CaptureLower(lowering.Lower):
+class _CaptureLower(OpenLower):
     builder: Any
     pyapi: Any
 
@@ -66,7 +54,7 @@ class _CaptureLower(lowering.Lower):
         if self.is_users:
             self.rolled |= latches_of_iterations(self.func_ir, self.fndesc.typemap)
             # Library code takes the line of the user's call.
-            self.debuginfo = _LinesOnly(self.module, path, self.context, directives_only=False)
+            self.debuginfo = LinesOnly(self.module, path, self.context, directives_only=False)
         self.lower()
 
     def _definition(self, variable: Any) -> Any:
@@ -128,14 +116,14 @@ class _CaptureLower(lowering.Lower):
             callee.dispatcher.require_signature(self.fndesc.calltypes[call])
         return super().lower_call(type, call)
 
-    def _lower_call_ObjModeDispatcher(self, function: Any, call: Any, sig: Any) -> Any:
+    def lower_objmode_call(self, function: Any, call: Any, sig: Any) -> Any:
         names, type = [arg.name for arg in call.args], function.dispatcher.output_types
         outer = self.builder, self.pyapi
 
         def emit(inner: Any, values: Sequence[Any]) -> Any:
             self.builder, self.pyapi, self.loadvar = inner, None, dict(zip(names, values, strict=True)).__getitem__
             try:
-                return lowering.Lower._lower_call_ObjModeDispatcher(self, function, call, sig)
+                return OpenLower.lower_objmode_call(self, function, call, sig)
             finally:
                 self.builder, self.pyapi = outer
                 del self.loadvar
@@ -155,23 +143,23 @@ class _CaptureLower(lowering.Lower):
             return getattr(module, source.attr)
         return source.value if isinstance(source, ir.Global | ir.FreeVar) else None
 
-    def _lower_call_ExternalFunctionPointer(self, function: Any, call: Any, sig: Any) -> Any:
+    def lower_pointer_call(self, function: Any, call: Any, sig: Any) -> Any:
         callee = self._callee(call)
         address = None if callee is None or function.get_pointer is None else function.get_pointer(callee)
         known = self._lower_known_foreign(function, call, sig, address)
-        return known or super()._lower_call_ExternalFunctionPointer(function, call, sig)
+        return known or super().lower_pointer_call(function, call, sig)
 
-    def _lower_call_FunctionType(self, function: Any, call: Any, sig: Any) -> Any:
+    def lower_first_class_call(self, function: Any, call: Any, sig: Any) -> Any:
         callee, known = self._callee(call), None
         if hasattr(callee, "__wrapper_address__"):
             known = self._lower_known_foreign(function, call, sig, callee.__wrapper_address__())
         elif isinstance(callee, CFunc):
             known = self._lower_known_foreign(function, call, sig, callee.address)
-        return known or super()._lower_call_FunctionType(function, call, sig)
+        return known or super().lower_first_class_call(function, call, sig)
 
-    def _lower_call_ExternalFunction(self, function: Any, call: Any, sig: Any) -> Any:
+    def lower_external_call(self, function: Any, call: Any, sig: Any) -> Any:
         known = self._lower_known_foreign(function, call, sig, llvm.address_of_symbol(function.symbol))
-        return known or super()._lower_call_ExternalFunction(function, call, sig)
+        return known or super().lower_external_call(function, call, sig)
 
     def _lower_known_foreign(self, function: Any, call: Any, sig: Any, address: int | None) -> Any:
         args = self.fold_call_args(function, sig, call.args, call.vararg, call.kws)

@@ -27,6 +27,11 @@ class OpenDispatcher(CPUDispatcher):
     def from_pickled_state(cls, *args: Any, **state: Any) -> Any:
         return super()._rebuild(*args, **state)
 
+    @classmethod
+    def keep_alive(cls, dispatcher: Dispatcher) -> None:
+        """Among the few that were unpickled last."""
+        cls._recent.append(dispatcher)
+
     def compile_from(self, function: Callable[..., Any]) -> None:
         """Later overloads are made of this function, in place of `py_func`."""
         self._compiler.py_func = function

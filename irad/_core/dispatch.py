@@ -20,7 +20,7 @@ from .._functions.pickling import RESTORERS, make_portable
 from .._functions.plain import freeze_with, home_of, notice_recompiles
 from .._functions.rule import Rule, rule_of, set_rule, source_lines
 from .derivative import CompiledDerivative
-from .dispatchers.forwarding import forwarder, model_with  # noqa: F401
+from .dispatchers.forwarding import forwarder
 from .front_ends import front_end_of
 from .selection import Selection
 

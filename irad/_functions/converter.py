@@ -6,7 +6,7 @@
         if type(v0) is not dict or tuple(v0) != c0: return None
         v1, = v0.values()
         if type(v1) is not float: return None
-        return (Tree(c1, c0, (v1,), c2),)
+        return (NativeTree(c1, c0, (v1,), c2),)
 
 The source has only numbered names. Keys and classes are constants in its namespace.
 """
@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from .._tree.native import to_native
-from .._tree.tree_type import ONE_TYPE, TYPED_FLAGS, Tree, type_key
+from .._tree.tree_type import ONE_TYPE, TYPED_FLAGS, NativeTree, type_key
 
 Converter = Callable[[tuple[Any, ...]], tuple[Any, ...] | None]
 """Gives None for arguments of another layout, or with other types of leaves."""
@@ -42,7 +42,7 @@ def _listed(expressions: Sequence[str]) -> str:
 class _ConverterSource:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.namespace: dict[str, Any] = {"Tree": Tree, "to_native": to_native, "type_key": type_key}
+        self.namespace: dict[str, Any] = {"NativeTree": NativeTree, "to_native": to_native, "type_key": type_key}
         self._numbers = count()
 
     def require(self, condition: str) -> None:
@@ -66,7 +66,7 @@ class _ConverterSource:
     def tree(self, name: str, value: Any, native: Any) -> str:
         """Writes the checks of a variable, and returns the expression of its native form."""
         self.require(f"type({name}) is {self.constant(type(value))}")
-        if isinstance(native, Tree):
+        if isinstance(native, NativeTree):
             return self._named(name, value, native)
         if isinstance(native, tuple):
             self.require(f"len({name}) == {len(native)}")
@@ -83,7 +83,7 @@ class _ConverterSource:
             self.require(f"type_key([{self.plain(name)}]) == {self.constant(type_key([value]))}")
         return name
 
-    def _named(self, name: str, value: Any, native: Tree) -> str:
+    def _named(self, name: str, value: Any, native: NativeTree) -> str:
         fields = self.constant(native.fields)
         if isinstance(value, dict):
             self.require(f"tuple({name}) == {fields}")
@@ -91,7 +91,7 @@ class _ConverterSource:
         else:
             parts = [getattr(value, field) for field in native.fields]
             members = self._members(f"[getattr({name}, field) for field in {fields}]", parts, native.values)
-        return f"Tree({self.constant(native.kind)}, {fields}, {members}, {self.constant(native.known_type)})"
+        return f"NativeTree({self.constant(native.kind)}, {fields}, {members}, {self.constant(native.known_type)})"
 
     def _members(self, source: str, values: Sequence[Any], natives: Sequence[Any]) -> str:
         rows = zip(self.unpack(source, len(values)), values, natives, strict=True)

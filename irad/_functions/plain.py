@@ -236,7 +236,7 @@ class Plain(TreeDispatcher):
     def from_pickled_state(cls, identifier: str, function: Any, options: dict[str, Any]) -> Any:
         if (known := _received.get((os.getpid(), identifier))) is None:
             known = _received[os.getpid(), identifier] = home_of(function, **options)
-            cls._recent.append(known)
+            cls.keep_alive(known)
         return known
 
 

@@ -18,7 +18,7 @@ from numba.core.registry import cpu_target
 
 from .._compat.compiled import BY_ADDRESS_ABOVE
 from .._compat.functions import jit_options_of, overload_of, typed_globals
-from .._tree.tree_type import Tree
+from .._tree.tree_type import NativeTree
 from .captured import is_stable
 from .rule import codes_in, rule_of
 from .watch import Watch
@@ -238,7 +238,7 @@ class State:
             return value.dtype, value.tobytes()
         if isinstance(value, tuple):
             return type(value), *map(self.of, value)
-        if isinstance(value, Tree):
+        if isinstance(value, NativeTree):
             return value.kind, value.fields, self.of(value.values)
         self._kept.append(value)
         if isinstance(value, np.ndarray):

@@ -65,7 +65,7 @@ class _Library(SelfOptimizedLibrary):
         for variable in list(module.global_variables):
             if found := _FIXED_ADDRESS.fullmatch(variable.name):
                 cell = f"{self.owner}.{found[1]}"
-                if cell not in _late_cells:  # a guarded fallback is linked in the middle of a call
+                if cell not in _late_cells:  # the fallback with strong zeros is linked in the middle of a call
                     bind(cell, int(found[1], 16))
                 variable.name, variable.linkage = LATE_PREFIX + cell, "available_externally"
                 llvm.add_symbol(variable.name, ctypes.addressof(_late_cells[cell]))  # LLVM may have numbered the name

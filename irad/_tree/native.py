@@ -13,7 +13,7 @@ from .._annotations import Active, BatchDuplicated, Const, Duplicated
 from .._errors import IradError
 from .byte_order import UnreadableData, require_native_order
 from .nodes import children_of, make_node
-from .tree_type import Tree, type_key
+from .tree_type import NativeTree, type_key
 from .treedef import TreeDef, flatten
 
 _SCALARS = frozenset({float, int, bool, complex, str, type(None), np.float64})
@@ -28,7 +28,7 @@ def to_native(value: Any) -> Any:
     if kind in _SCALARS or (kind is np.ndarray and value.dtype in _USUAL_DTYPES):
         return value
     if isinstance(value, dict):
-        return Tree(kind, _string_keys(tuple(value)), tuple(map(to_native, value.values())))
+        return NativeTree(kind, _string_keys(tuple(value)), tuple(map(to_native, value.values())))
     if isinstance(value, list):
         members = tuple(map(to_native, value))
         return value if _is_uniform(value) else members
@@ -37,8 +37,8 @@ def to_native(value: Any) -> Any:
         return value if all(map(operator.is_, members, value)) else tuple_like(value, members)
     if isinstance(value, Const | Active | Duplicated | BatchDuplicated):
         raise IradError(f"{kind.__name__}(...) is for whole arguments of irad.autodiff. Pass the value itself.")
-    if kind is not Tree and (names := _field_names(kind)) is not None and not hasattr(value, "_numba_type_"):
-        return Tree(kind, names, tuple([to_native(getattr(value, name)) for name in names]))
+    if kind is not NativeTree and (names := _field_names(kind)) is not None and not hasattr(value, "_numba_type_"):
+        return NativeTree(kind, names, tuple([to_native(getattr(value, name)) for name in names]))
     require_native_order([value])
     _require_known_floats(value)
     return value
@@ -92,7 +92,7 @@ def from_native(value: Any, model: Any = None) -> Any:
         mirrors = isinstance(model, (tuple, list)) and len(model) == len(value)
         items = list(map(from_native, value, model) if mirrors else map(from_native, value))
         return items if mirrors and isinstance(model, list) else tuple_like(value, items)
-    if kind is Tree:
+    if kind is NativeTree:
         return from_native(make_node(value.kind, value.fields, list(map(from_native, value.values))), model)
     if type(model) is not kind or not (isinstance(value, dict) or dataclasses.is_dataclass(kind)):
         return value

@@ -38,7 +38,7 @@ _known_types: dict[tuple[object, ...], Any] = {}
 
 
 @dataclass(slots=True)
-class Tree:
+class NativeTree:
     """A dict or a dataclass on its way into compiled code. It comes out as itself."""
 
     kind: type
@@ -57,10 +57,10 @@ def quick_typeof(native: Any) -> Any:
     if (found := _known_types.get(key)) is None:
         if len(_known_types) > _MOST_KNOWN:
             _known_types.clear()
-        is_tree = isinstance(native, Tree)
+        is_tree = isinstance(native, NativeTree)
         found = TreeType(native.kind, native.fields, list(map(typeof, native.values))) if is_tree else typeof(native)
         _known_types[key] = found
-    if type(native) is Tree:
+    if type(native) is NativeTree:
         native.known_type = found
     return found
 
@@ -79,7 +79,7 @@ def _add_keys(values: Iterable[Any], key: list[object]) -> None:
             key += kind, value.dtype, value.ndim, value.flags.num & TYPED_FLAGS
         elif kind in ONE_TYPE or (kind is int and value.bit_length() < 64):
             key.append(kind)
-        elif kind is Tree:
+        elif kind is NativeTree:
             key += value.kind, value.fields
             _add_keys(value.values, key)
         elif isinstance(value, tuple):

@@ -13,7 +13,7 @@ Each address keeps its value, since it is computed from the same polynomial.
 from ..ir.ops import Op, Region
 from ..ir.types import PTR
 from ..loops.inner_loops import InnerLoop, for_each_inner_loop
-from .straight import ACCESSES
+from .vectors.straight import ACCESSES
 
 _OPAQUE = "llvm.launder.invariant.group.p0"
 

@@ -21,7 +21,7 @@ from ..ir.values import TRUE, Value
 from ..loops.bodies import remap_index, version_loop
 from ..loops.inner_loops import InnerLoop, for_each_inner_loop
 from ..loops.noalias import may_alias
-from .vector_calls import calls_vector_math
+from .vectors.vector_calls import calls_vector_math
 
 _ACCESSES = ("load", "store", "accumulate")
 _MOST_TESTS = 8
@@ -60,8 +60,8 @@ def _is_stencil(loop: InnerLoop) -> bool:
 def _note_disjoint(accesses: list[Op], tested: list[tuple[Op, Op]]) -> None:
     """Each access becomes a base of its own."""
     pairs = {*tested, *((right, left) for left, right in tested)}
-    apart = {op: frozenset(o for o in accesses if (op, o) in pairs or not may_alias(op, o)) for op in accesses}
-    for op, others in apart.items():
+    noalias = {op: frozenset(o for o in accesses if (op, o) in pairs or not may_alias(op, o)) for op in accesses}
+    for op, others in noalias.items():
         op.access = op.access and replace(op.access, base=op, noalias=others)
 
 

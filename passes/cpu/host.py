@@ -27,12 +27,12 @@ from .hoist_loads import hoist_loads
 from .long_sums import mark_long_sums
 from .noalias import annotate_noalias
 from .one_pass import reverse_sums_in_one_pass
-from .ordered_sums import distribute_ordered_sums
 from .prefetch import prefetch_tape
 from .relax import relax_arithmetic
 from .selection import select_by_index
-from .strides import specialize_strides
-from .vector_calls import WITH_MASKS, interleave_long_loops, mask_remainders, offer_vector_math
+from .vectors.ordered_sums import distribute_ordered_sums
+from .vectors.strides import specialize_strides
+from .vectors.vector_calls import WITH_MASKS, interleave_long_loops, mask_remainders, offer_vector_math
 from .wraparound import remove_wraparound
 from .zero_checks import postpone_zero_checks
 from .zero_cotangents import skip_zero_cotangents

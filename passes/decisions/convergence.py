@@ -25,11 +25,12 @@ from ..ir.ops import Cell, Op, Var, definition
 from ..ir.rewrite import Rewriter
 from ..ir.types import F64
 from ..ir.values import FALSE, TRUE, Value, const
-from .dependences import LoopScope
 from .gaps import NEGLIGIBLE, ROUNDING, Gap, Noise
 from .probe import Probe
 from .refusals import IDLE_CONTROL, UNCONVERGED, Verdicts, refuse_if
 from .speculation import Speculation, agrees
+from .suspects.dependences import LoopScope
+from .suspects.tolerances import Form, Guard, Tolerance
 from .terms import (
     all_of,
     any_of,
@@ -48,7 +49,6 @@ from .terms import (
     stopped,
     truth,
 )
-from .tolerances import Form, Guard, Tolerance
 
 STEP_NOISE = Noise(1e-5, 1e-3)
 _LAG, _LAG_PER_ITERATION = 100, 20

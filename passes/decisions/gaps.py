@@ -11,9 +11,9 @@ from ..ir.operations import PURE
 from ..ir.ops import Op, Var, definition
 from ..ir.types import F64
 from ..ir.values import Value, zero
-from .dependences import Dependences, LoopScope, defined_by
-from .magnitudes import Magnitude, differences_in
 from .probe import Probe, Route
+from .suspects.dependences import Dependences, LoopScope, defined_by
+from .suspects.magnitudes import Magnitude, differences_in
 from .terms import reading
 from .twins import ProgramTwins
 

@@ -14,10 +14,10 @@ from ..ir.builder import Builder
 from ..ir.ops import Op, Var, definition
 from ..ir.rewrite import Rewriter
 from ..ir.values import Value, number_of, zero
-from .dependences import Dependences, moved_from
 from .gaps import Gap
-from .magnitudes import magnitude_of
-from .sampling import RANGES, STEPS, Sample, Setting, order_of
+from .suspects.dependences import Dependences, moved_from
+from .suspects.magnitudes import magnitude_of
+from .suspects.sampling import RANGES, STEPS, Sample, Setting, order_of
 from .terms import proxy, redefine, set_aside, stopped
 
 _MOST_STEPS = 60_000

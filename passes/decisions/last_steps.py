@@ -16,9 +16,9 @@ from ..analysis.effects import touched
 from ..ir.memory import Memory
 from ..ir.ops import Op, Var, definition
 from ..ir.values import Value
-from .dependences import LoopScope, moved_from
-from .sampling import RANGES, Sample, Setting
-from .tolerances import Tolerance
+from .suspects.dependences import LoopScope, moved_from
+from .suspects.sampling import RANGES, Sample, Setting
+from .suspects.tolerances import Tolerance
 
 _SHIFT = 1e-5
 

@@ -11,11 +11,11 @@ from ..ir.ops import Var
 from ..ir.rewrite import Rewriter
 from ..ir.types import F64
 from ..ir.values import FALSE, Value, const
-from .dependences import Comparison
 from .gaps import NEGLIGIBLE, ROUNDING, Gap
 from .probe import Probe
 from .refusals import SEARCH, Verdicts
-from .searches import Search
+from .suspects.dependences import Comparison
+from .suspects.searches import Search
 from .terms import all_of, at_most, get, largest, put, raise_flag, started
 
 _ZERO, _NONE = const(F64, 0), const(F64, math.inf)

@@ -12,9 +12,9 @@ from ..ir.builder import Builder
 from ..ir.ops import Op, Region, definition
 from ..ir.types import Type
 from ..ir.values import Const, Value, i64, is_undef
-from .dependences import Dependences
 from .refusals import GENERAL_SIDE, refuse_if
 from .speculation import Speculation
+from .suspects.dependences import Dependences
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import Rewriter
 from ..ir.values import integer_of
 from ..scalar.simplify import may_run_early
-from .dependences import Dependences, LoopScope, moved_from
 from .speculation import Speculation
+from .suspects.dependences import Dependences, LoopScope, moved_from
 from .terms import started
 
 

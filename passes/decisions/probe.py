@@ -23,7 +23,7 @@ from ..ir.rewrite import Rewriter
 from ..ir.types import F64, I8, I64
 from ..ir.values import Value, const, i64, zero
 from ..program import Program
-from .magnitudes import signed_operand
+from .suspects.magnitudes import signed_operand
 from .terms import stopped
 from .twins import Twins, seed_for
 

@@ -6,12 +6,12 @@ from ..analysis.cfg import reverse_postorder
 from ..ir.operations import PURE
 from ..ir.ops import Function, Op, definition
 from ..ir.values import Value
-from .dependences import Comparison, Dependences, direct_comparisons, moved_from
 from .gaps import NEGLIGIBLE, Gap
 from .probe import Probe
 from .refusals import SEARCH, UNCONVERGED, Verdicts
+from .suspects.dependences import Comparison, Dependences, direct_comparisons, moved_from
+from .suspects.tolerances import Form, Tolerance, as_tolerance
 from .terms import all_of, at_most, largest, reading, truth
-from .tolerances import Form, Tolerance, as_tolerance
 
 _LAG = 1e5
 """A call does not know how many came before it, so it allows for many."""

@@ -9,7 +9,7 @@ from ..ir.ops import Location, Op
 from ..ir.rewrite import Rewriter
 from ..ir.values import FALSE
 from ..program import Program
-from .dependences import Dependences
+from .suspects.dependences import Dependences
 from .terms import get, raise_flag, started
 
 _PATH = "For the slope of the path as it ran, pass follow_path=True."

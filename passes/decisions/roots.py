@@ -20,11 +20,11 @@ from ..ir.types import F64
 from ..ir.values import FALSE, Value, const, i64, is_undef, undef
 from ..program import Program
 from ..scalar.dead_code import remove_dead_code
-from .dependences import LoopScope, defined_by
 from .probe import Probe, Route
 from .refusals import FAILED_AT_ANSWER, SEARCH, refuse_if
-from .searches import Evaluation, Search
 from .speculation import Speculation
+from .suspects.dependences import LoopScope, defined_by
+from .suspects.searches import Evaluation, Search
 from .terms import (
     all_of,
     any_of,

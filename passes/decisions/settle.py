@@ -11,22 +11,22 @@ from ..program import Program
 from ..scalar.promote import promote
 from ..scalar.simplify import simplify
 from .convergence import STEP_NOISE, Continuation, check_exit, check_guard, check_settled, check_step
-from .dependences import Dependences, LoopScope
 from .gaps import NEGLIGIBLE, ROUNDING, Gap, add_gap, route_from_inputs, route_through_loop
 from .kinks import Kinks, unfold_squares
 from .last_steps import is_final
-from .magnitudes import magnitude_of
 from .narrowing import check_search, gaps_of
 from .normal_form import flatten_equalities, flatten_guard, keep_rolled, promote_entries
 from .probe import Probe, Route
 from .recursion import Halving, recursive_decisions
 from .refusals import RADIUS, SPECIAL_CASE, Verdicts
 from .roots import Equation
-from .searches import Search, search_in
 from .short_cuts import can_follow, follow
-from .special_cases import SpecialCase, expose_selections, special_cases
+from .suspects.dependences import Dependences, LoopScope
+from .suspects.magnitudes import magnitude_of
+from .suspects.searches import Search, search_in
+from .suspects.special_cases import SpecialCase, expose_selections, special_cases
+from .suspects.tolerances import Form, Guard, Tolerance, exit_tests, guards_of, step_tests
 from .terms import all_of, truth
-from .tolerances import Form, Guard, Tolerance, exit_tests, guards_of, step_tests
 
 _SHORT_CUT = "a short cut at an exact value, which gets the derivative of the general side"
 _SPECIAL_CASE = "a special case with another slope than its formula, which is refused where it is taken"

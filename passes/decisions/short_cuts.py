@@ -15,12 +15,12 @@ from ..ir.builder import Builder
 from ..ir.ops import Cell, Op, definition
 from ..ir.rewrite import Rewriter
 from ..ir.values import FALSE, Value, is_undef
-from .dependences import Dependences
 from .gaps import ROUNDING
 from .new_arrays import NewArray
 from .refusals import GENERAL_SIDE, refuse_if
-from .special_cases import SpecialCase
 from .speculation import Speculation, agrees
+from .suspects.dependences import Dependences
+from .suspects.special_cases import SpecialCase
 from .terms import all_of, get, negation, proxy, reading, truth
 
 

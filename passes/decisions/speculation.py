@@ -18,7 +18,7 @@ from ..ir.ops import Cell, Op, Region, definition
 from ..ir.rewrite import Rewriter, clone
 from ..ir.types import I64
 from ..ir.values import FALSE, TRUE, Value, const, i64, zero
-from .dependences import Dependences, defined_by
+from .suspects.dependences import Dependences, defined_by
 from .terms import all_of, negation, raise_flag, truth
 
 _MOST_ITERATIONS = 100_000

@@ -20,9 +20,9 @@ from ..ir.rewrite import Rewriter
 from ..ir.types import F64, I8, I64, PTR, Type
 from ..ir.values import NULL, Const, Value, const, i64, zero
 from ..program import Program
-from .dependences import Dependences, defined_by
 from .refusals import OUT_OF_ROOM, refuse_if
 from .speculation import Speculation
+from .suspects.dependences import Dependences, defined_by
 from .terms import stopped
 
 _DERIVED = ("offset", "data", "pun", "field")

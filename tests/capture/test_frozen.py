@@ -369,6 +369,7 @@ def run(script, *args):
     return done.stdout.strip() or done.stderr
 
 
+@pytest.mark.long
 def test_disk_cache_cold_and_warm_with_changed_globals(tmp_path):
     (script := tmp_path / "cached.py").write_text(CACHED)
     assert run(script, 2, 1) == "12.0 22.0 24.0 0"

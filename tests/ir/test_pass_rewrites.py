@@ -52,13 +52,10 @@ def test_every_speed_pass_has_both_kinds_of_test():
 
 
 def test_every_speed_pass_shows_its_rewrite():
-    names = {module.name for module in pkgutil.iter_modules(cpu.__path__)} - {
-        "host",
-        "long_sums",
-        "straight",
-        "vector_math",
-    }
-    assert [name for name in names if "=>" not in importlib.import_module(f"{cpu.__name__}.{name}").__doc__] == []
+    helpers = ("host", "long_sums", "vectors", "straight", "vector_math")
+    modules = pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}.")
+    names = [module.name for module in modules if not module.name.endswith(helpers)]
+    assert [name for name in names if "=>" not in importlib.import_module(name).__doc__] == []
 
 
 def sum_of_entries(f, count):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hosting import compile_text
 
-from irad.passes.cpu.vector_math import FORMULAS, vector_function
+from irad.passes.cpu.vectors.vector_math import FORMULAS, vector_function
 from irad.passes.ir.printer import print_graph
 from irad.passes.ir.types import F32, F64
 

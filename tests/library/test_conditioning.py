@@ -39,6 +39,7 @@ def extra_vectors(t, a, direction, weights, skip):
     return total + u[1, 0] ** 2
 
 
+@pytest.mark.long
 def test_extra_vectors_of_a_full_svd():
     reverse, forward = slopes(extra_vectors)
     direction = np.cos(TALL)

@@ -187,6 +187,7 @@ def steady_state(**options):
     return state
 
 
+@pytest.mark.long
 def test_a_foreign_system_in_place_at_every_size():
     state = steady_state()
     gradient = irad.grad(lambda k, source, guess: (state(k, source, guess) ** 2).sum(), (0, 1, 2))

@@ -13,7 +13,7 @@ from ..float_arrays import is_float_leaf
 from ..leaves import Path, gradient_type, is_group
 from ..native import tuple_like
 from ..nodes import make_node
-from ..tree_type import Tree, TreeType, call_in_python, quick_typeof
+from ..tree_type import NativeTree, TreeType, call_in_python, quick_typeof
 from ..treedef import flatten
 from .pools import FLOATS, pooled_type, pools_of
 from .type import PooledType
@@ -79,11 +79,15 @@ def _pooled(type: Any, native: Any, lists: set[int]) -> Any:
         _note_lists(native, lists)
         return native
     members = tuple(_pooled(*pair, lists) for pair in zip(type.types, _members(native), strict=True))
-    return Tree(native.kind, native.fields, members) if isinstance(native, Tree) else tuple_like(native, members)
+    return (
+        NativeTree(native.kind, native.fields, members)
+        if isinstance(native, NativeTree)
+        else tuple_like(native, members)
+    )
 
 
 def _members(native: Any) -> tuple[Any, ...]:
-    return native.values if isinstance(native, Tree) else native
+    return native.values if isinstance(native, NativeTree) else native
 
 
 def _note_lists(native: Any, lists: set[int]) -> None:
@@ -91,7 +95,7 @@ def _note_lists(native: Any, lists: set[int]) -> None:
         if id(native) in lists:
             raise _SharedList
         lists.add(id(native))
-    elif isinstance(native, Tree | tuple):
+    elif isinstance(native, NativeTree | tuple):
         for member in _members(native):
             _note_lists(member, lists)
 
@@ -103,7 +107,7 @@ def _vectors(type: PooledType, native: Any, lists: set[int]) -> tuple[Any, ...]:
         leaf, leaf_type = native, type.group
         for position in path:
             leaf, leaf_type = _members(leaf)[position], leaf_type.types[position]
-        if isinstance(leaf, Tree | tuple):
+        if isinstance(leaf, NativeTree | tuple):
             leaf = _vectors(leaf_type, leaf, lists)
         elif isinstance(leaf, list):
             _note_lists(leaf, lists)

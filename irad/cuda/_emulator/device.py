@@ -19,7 +19,7 @@ from .._numba.configuration import Configuration
 from .._numba.streams import handle_of
 from .._views import Mirror, View
 from . import allocations
-from .driver import Driver
+from .driver import EmulatedDriver
 from .errors import EmulationError
 from .fibers import Fibers
 from .memory import MOST_THREADS, MemoryChecker, checker
@@ -38,7 +38,7 @@ class Emulator:
         self.check_races = check_races
         self.order = random.Random(seed)
         self.streams = Streams(check_races)
-        self.driver = Driver(self.streams)
+        self.driver = EmulatedDriver(self.streams)
 
     def on(self, stream: Any) -> "Emulator":
         twin = copy.copy(self)

@@ -10,7 +10,7 @@ from .allocations import require_reachable
 from .streams import DEFAULT, Clock, Streams
 
 
-class Driver:
+class EmulatedDriver:
     def __init__(self, streams: Streams) -> None:
         self._streams = streams
         self._events: dict[int, tuple[Clock, float]] = {}

@@ -13,7 +13,7 @@ from numba.cuda import types
 from numba.cuda.args import ArgHint, In
 from numba.cuda.cudadrv import devicearray, driver
 from numba.cuda.cudadrv.devicearray import DeviceNDArray, DeviceNDArrayBase, DeviceRecord
-from numba.cuda.dispatcher import CUDADispatcher, ForAll, _LaunchConfiguration
+from numba.cuda.dispatcher import CUDADispatcher, ForAll
 
 from ..._driver.calls import follow
 from ..._driver.code.rewrite import rewritten
@@ -31,7 +31,7 @@ from .._call import problem_of
 from .._device import downloaded, uploaded
 from .._launch import launch
 from .._numba.arrays import lies_on_device
-from .._numba.configuration import Configuration
+from .._numba.configuration import Configuration, ConfiguredKernel
 from .._numba.streams import handle_of
 from .._plain import PlainLaunch
 from .._views import Mirror, View
@@ -43,7 +43,7 @@ DEVICE_MEMORY.append(RunMemory)
 close(CUDADispatcher, types.Type)
 
 
-@handles_instances(_LaunchConfiguration, ForAll)
+@handles_instances(ConfiguredKernel, ForAll)
 def _launch(run: Run, configured: Any, /, *args: Any) -> None:
     guarding(run, _follow_launch, run, configured, args)
 

@@ -17,7 +17,7 @@ from ..._driver.run import Run, is_float
 from ..._driver.tape.steps import Dependence, LinearStep, same
 from ..._tree.device_arrays import is_numba_array
 from .._launch import to_device, to_host
-from .._numba.arrays import lies_on_device
+from .._numba.arrays import lies_on_device, require_valid_index
 from .._numba.streams import handle_of, stream_of
 from .._views import View
 from .memory import memory_of
@@ -182,7 +182,7 @@ def _set_item(run: Run, function: Any, array: Any, key: Any, value: Any, *stream
     def put(source: Any) -> None:
         perform = partial(function, array, key, source, *stream, **keywords)
         if not isinstance(key, str):
-            array._dummy[key]  # raises numba-cuda's own error for a bad index
+            require_valid_index(array, key)
         chosen = _stream(array, stream[0] if stream else keywords.get("stream"))
         _assign(run, device_view(run, array)[key], source, chosen, perform)
 

@@ -31,3 +31,8 @@ def pointer_to(view: View) -> Any:
 
 def device_array(view: View, stream: Any) -> Any:
     return devicearray.DeviceNDArray(view.shape, view.strides, view.dtype, stream, pointer_to(view))
+
+
+def require_valid_index(array: Any, key: Any) -> None:
+    """Raises numba-cuda's own error, without touching the device."""
+    array._dummy[key]

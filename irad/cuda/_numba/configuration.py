@@ -10,6 +10,7 @@ from numba.cuda.dispatcher import CUDADispatcher, ForAll, _LaunchConfiguration
 from ..._errors import definition_of, refusal
 from ...passes.gpu.interface import Geometry
 
+ConfiguredKernel = _LaunchConfiguration
 _FORALL_BLOCK = 128
 
 

@@ -10,13 +10,13 @@ Elsewhere a loop that is likely to be long takes two vectors at a time, which ch
 
 from dataclasses import replace
 
-from ..analysis.tree import Tree
-from ..calculus.partials import function_of
-from ..codegen.instructions import math_symbol
-from ..ir.ops import Global, Graph, Module, Region
-from ..ir.types import PTR, array
-from ..ir.values import symbol
-from ..loops.inner_loops import InnerLoop, for_each_inner_loop
+from ...analysis.tree import Tree
+from ...calculus.partials import function_of
+from ...codegen.instructions import math_symbol
+from ...ir.ops import Global, Graph, Module, Region
+from ...ir.types import PTR, array
+from ...ir.values import symbol
+from ...loops.inner_loops import InnerLoop, for_each_inner_loop
 from .vector_math import FORMULAS, vector_function
 
 WITH_MASKS = 64  # vectors of this many bytes come with cheap masks

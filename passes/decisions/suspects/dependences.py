@@ -5,17 +5,17 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..analysis.activity import Flows
-from ..analysis.cfg import reverse_postorder
-from ..analysis.effects import touched
-from ..analysis.points_to import PointsTo
-from ..analysis.tree import Tree
-from ..ir.memory import Memory
-from ..ir.operations import LOOPS, PURE
-from ..ir.ops import Carried, Location, Op, Region, Var, definition
-from ..ir.types import BOOL
-from ..ir.values import FALSE, TRUE, Const, Value, is_undef, zero
-from ..program import Program
+from ...analysis.activity import Flows
+from ...analysis.cfg import reverse_postorder
+from ...analysis.effects import touched
+from ...analysis.points_to import PointsTo
+from ...analysis.tree import Tree
+from ...ir.memory import Memory
+from ...ir.operations import LOOPS, PURE
+from ...ir.ops import Carried, Location, Op, Region, Var, definition
+from ...ir.types import BOOL
+from ...ir.values import FALSE, TRUE, Const, Value, is_undef, zero
+from ...program import Program
 
 
 class Dependences:

@@ -12,16 +12,16 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..analysis.effects import touched
-from ..analysis.overwrites import base_of
-from ..calculus.partials import STRONG_PRODUCT, STRONG_RATIO
-from ..ir.memory import Memory
-from ..ir.operations import CASTS, LOOPS, PURE
-from ..ir.ops import Op, Var, definition
-from ..ir.types import BOOL
-from ..ir.values import Const, Value, is_undef
+from ...analysis.effects import touched
+from ...analysis.overwrites import base_of
+from ...calculus.partials import STRONG_PRODUCT, STRONG_RATIO
+from ...ir.memory import Memory
+from ...ir.operations import CASTS, LOOPS, PURE
+from ...ir.ops import Op, Var, definition
+from ...ir.types import BOOL
+from ...ir.values import Const, Value, is_undef
+from ..gaps import Gap
 from .dependences import Dependences
-from .gaps import Gap
 
 RANGES = ((0.3, 0.9), (1.2, 2.5), (0.2, 3.0))
 """Where the unknowns lie, in one attempt after another, since a formula may be defined only for some."""

@@ -8,16 +8,16 @@ A sum that has to match a plain call bit for bit would keep its whole loop scala
 that it had, and all else keeps its order. Nothing but the sum's own additions may use its running total.
 """
 
-from ..analysis.addresses import sources
-from ..analysis.plan import recomputation_cost
-from ..analysis.reductions import Reductions
-from ..ir.builder import Builder
-from ..ir.memory import Access, Memory, Origin, Space
-from ..ir.ops import Carried, Op, Region
-from ..ir.types import array
-from ..ir.values import Value, i64
-from ..loops.bodies import remap_index
-from ..loops.inner_loops import InnerLoop, for_each_inner_loop
+from ...analysis.addresses import sources
+from ...analysis.plan import recomputation_cost
+from ...analysis.reductions import Reductions
+from ...ir.builder import Builder
+from ...ir.memory import Access, Memory, Origin, Space
+from ...ir.ops import Carried, Op, Region
+from ...ir.types import array
+from ...ir.values import Value, i64
+from ...loops.bodies import remap_index
+from ...loops.inner_loops import InnerLoop, for_each_inner_loop
 from .straight import ACCESSES, is_straight
 
 _STRIP = 128

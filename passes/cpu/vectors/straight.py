@@ -1,9 +1,9 @@
 """Which innermost loops are worth preparing for LLVM's vectoriser."""
 
-from ..analysis.plan import recomputation_cost
-from ..ir.operations import PURE
-from ..ir.ops import Op
-from ..loops.inner_loops import InnerLoop
+from ...analysis.plan import recomputation_cost
+from ...ir.operations import PURE
+from ...ir.ops import Op
+from ...loops.inner_loops import InnerLoop
 from .vector_math import FORMULAS
 
 ACCESSES = ("load", "store", "accumulate", "tape.load", "tape.store")

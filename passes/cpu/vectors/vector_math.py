@@ -8,12 +8,12 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
-from ..calculus.formula import Term, constant_like, polynomial, where
-from ..calculus.partials import PARTIALS
-from ..ir.builder import Builder
-from ..ir.ops import Block, Graph, Op, Var
-from ..ir.types import BOOL, F64, I32, I64, Type, integer, vector
-from ..ir.values import Value, const, undef
+from ...calculus.formula import Term, constant_like, polynomial, where
+from ...calculus.partials import PARTIALS
+from ...ir.builder import Builder
+from ...ir.ops import Block, Graph, Op, Var
+from ...ir.types import BOOL, F64, I32, I64, Type, integer, vector
+from ...ir.values import Value, const, undef
 
 _ROUNDER = 1.5 * 2**52  # adding it rounds to an integer, which is then the low bits of the sum
 _PI = Fraction(314159265358979323846264338327950288419716939937510582097494, 10**59)

@@ -7,11 +7,11 @@ trial points, which it keeps or drops: the ends of a bracket, a point and a shri
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from ..analysis.cfg import reverse_postorder
-from ..analysis.effects import touched
-from ..ir.memory import Memory
-from ..ir.ops import Carried, Op, Var, definition
-from ..ir.values import Value, is_undef, number_of, zero
+from ...analysis.cfg import reverse_postorder
+from ...analysis.effects import touched
+from ...ir.memory import Memory
+from ...ir.ops import Carried, Op, Var, definition
+from ...ir.values import Value, is_undef, number_of, zero
 from .dependences import Comparison, LoopScope, moved_from
 from .magnitudes import magnitude_of
 from .tolerances import scalings_of

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 
-from ..analysis.effects import touched
-from ..ir.locations import NamedLocation
-from ..ir.ops import Op, Region, definition
-from ..ir.rewrite import Rewriter
-from ..ir.values import Value, is_undef, number_of
+from ...analysis.effects import touched
+from ...ir.locations import NamedLocation
+from ...ir.ops import Op, Region, definition
+from ...ir.rewrite import Rewriter
+from ...ir.values import Value, is_undef, number_of
+from ..gaps import Gap
 from .dependences import Comparison, Dependences, LoopScope, direct_comparisons, moved_from
-from .gaps import Gap
 from .magnitudes import magnitude_of
 from .sampling import RANGES, STEPS, Sample, Setting, order_of
 from .tolerances import exit_tests

@@ -4,12 +4,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from ..analysis.cfg import reverse_postorder
-from ..ir.operations import LOOPS
-from ..ir.ops import Op, Region, definition
-from ..ir.values import Value, number_of, zero
+from ...analysis.cfg import reverse_postorder
+from ...ir.operations import LOOPS
+from ...ir.ops import Op, Region, definition
+from ...ir.values import Value, number_of, zero
+from ..gaps import Gap
 from .dependences import Comparison, Dependences, LoopScope, direct_comparisons, moved_from
-from .gaps import Gap
 from .magnitudes import differences_in, magnitude_of
 
 _LOOSEST = 1e-2

@@ -12,11 +12,11 @@ whole vectors. The copy runs only where the length is the constant that stands i
 from collections import defaultdict
 from collections.abc import Hashable
 
-from ..ir.ops import Region
-from ..ir.rewrite import substitute
-from ..ir.values import Value, const
-from ..loops.bodies import version_loop
-from ..loops.inner_loops import InnerLoop, for_each_inner_loop
+from ...ir.ops import Region
+from ...ir.rewrite import substitute
+from ...ir.values import Value, const
+from ...loops.bodies import version_loop
+from ...loops.inner_loops import InnerLoop, for_each_inner_loop
 from .straight import ACCESSES, is_straight
 
 _LONGEST_ROW = 4

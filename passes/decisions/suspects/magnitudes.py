@@ -7,11 +7,11 @@ instead, which is called its gauge: the gauge of `r @ r` is `dr @ dr`, and not `
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
-from ..analysis.cfg import reverse_postorder
-from ..analysis.effects import touched
-from ..ir.memory import Memory, Origin
-from ..ir.ops import Op, Var, definition
-from ..ir.values import Value, number_of
+from ...analysis.cfg import reverse_postorder
+from ...analysis.effects import touched
+from ...ir.memory import Memory, Origin
+from ...ir.ops import Op, Var, definition
+from ...ir.values import Value, number_of
 from .dependences import Dependences, moved_from
 
 _CONSTANT = 0.0

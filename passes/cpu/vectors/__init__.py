@@ -1,0 +1,1 @@
+"""The passes that let LLVM vectorise a loop which it would leave scalar."""

@@ -1,0 +1,1 @@
+"""Finds the decisions that may hide a derivative. These only read the program."""
