@@ -11,13 +11,16 @@ LLVM cannot do this, as it does not know that the loop's other arrays lie elsewh
 ahead of the loop is flattened, so that all its comparisons are in scope there.
 """
 
+import math
+
 from ..analysis.effects import touched
+from ..ir.builder import Builder
 from ..ir.locations import NamedLocation
 from ..ir.memory import Memory
 from ..ir.operations import LOOPS, PURE
-from ..ir.ops import Op, Region, definition
+from ..ir.ops import Op, Region, Var, definition
 from ..ir.rewrite import Rewriter
-from ..ir.values import integer_of
+from ..ir.values import FALSE, TRUE, Value, integer_of
 from ..scalar.simplify import may_run_early
 from .speculation import Speculation
 from .suspects.dependences import Dependences, LoopScope, moved_from
@@ -38,8 +41,40 @@ def flatten_equalities(dependences: Dependences) -> bool:
         return any(op and (found := dependences.comparison(op)) and found.relation in ("eq", "ne") for op in tests)
 
     branches = [op for op in dependences.program.walk() if op.opcode == "if" and tests_equality(op)]
-    flattened = [_flatten(branch, dependences) for branch in reversed(branches)]
+    flattened = [_flatten(branch, dependences) or _sink_choices(branch, dependences) for branch in reversed(branches)]
     return any(flattened)
+
+
+def _sink_choices(branch: Op, dependences: Dependences) -> bool:
+    """Where LLVM has put the general side into the short circuit, and chooses between the sides only afterwards."""
+    tree = dependences.tree(branch)
+
+    def is_ahead(value: Value) -> bool:
+        return not isinstance(value, Var) or value.op is None or tree.end.get(value.op, math.inf) <= tree.start[branch]
+
+    later = tree.region[branch].ops
+    choices = [op for op in later if op.opcode == "select" and op.condition in branch.results]
+    choices = [op for op in choices if all(is_ahead(arm) or arm in branch.results for arm in (op.chosen, op.otherwise))]
+    with Rewriter(tree.root) as rewriter:
+        for choice in choices:
+            rewriter.replace(choice, _chosen_inside(branch, choice.condition, choice.chosen, choice.otherwise))
+    return bool(choices)
+
+
+def _chosen_inside(branch: Op, condition: Value, chosen: Value, otherwise: Value) -> Value:
+    """A new result of the branch, for `select(condition, chosen, otherwise)`. Each may be one of its results."""
+    for region, taken in zip(branch.regions, (TRUE, FALSE), strict=True):
+        known = {branch.condition: taken, **dict(zip(branch.results, region.yields, strict=False))}
+        test, *arms = (known.get(each, each) for each in (condition, chosen, otherwise))
+        inner = [op for arm in arms if (op := definition(arm, "if")) and op in region.ops]
+        if test in (TRUE, FALSE):
+            value = arms[0] if test is TRUE else arms[1]
+        elif len(inner) == 1 and test is inner[0].condition and chosen not in branch.results:
+            value = _chosen_inside(inner[0], test, *arms)
+        else:
+            value = Builder(region.ops, branch.location).select(test, *arms)
+        region.yields.append(value)
+    return branch.add_result(chosen.type)
 
 
 def _flatten(branch: Op | None, dependences: Dependences) -> bool:

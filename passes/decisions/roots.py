@@ -60,6 +60,9 @@ class Equation:
         if not search.evaluations or not speculation.hands_on_numbers():
             return None
         evaluation = search.evaluations[0]
+        tree = scope.dependences.tree(scope.loop)
+        if tree.loops_around(tree.region[evaluation.comparison.op], scope.loop.body):
+            return None  # an iteration compares many values, as in counting, so no one of them is the equation
         answers = _answers(search, evaluation)
         function = _whole_iteration(evaluation, scope) if speculation.calls else _extract(evaluation, scope)
         return None if function is None or answers is None else cls(search, evaluation, function, answers)
