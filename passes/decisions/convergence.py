@@ -58,7 +58,7 @@ _ZERO = const(F64, 0)
 
 
 @dataclass(frozen=True)
-class _Reading:
+class Reading:
     """One test, as it is made."""
 
     is_met: Term
@@ -72,7 +72,7 @@ class _Reading:
     @classmethod
     def take(
         cls, test: Tolerance, builder: Builder, probe: Probe, noise: Noise, peak: Cell, loop: Op | None
-    ) -> "_Reading":
+    ) -> "Reading":
         gap = test.gap
         size = gap.size(builder)
         threshold = gap.as_norm(abs(reading(builder, test.threshold)))
@@ -113,8 +113,12 @@ class _Reading:
 
 def _doubts_warm_start(scope: LoopScope, probe: Probe) -> bool:
     """Not if it adds what a rule returns to its state, as Newton's method does: one such step is enough."""
-    if not (unknown := probe.route.unknown):
-        return False
+    return bool(probe.route.unknown) and not steps_by_rules(scope, probe)
+
+
+def steps_by_rules(scope: LoopScope, probe: Probe) -> list[Op]:
+    """The sums of a loop's state and of what a rule returns."""
+    unknown = probe.route.unknown
 
     def is_step(value: Value) -> bool:
         scaled = definition(value, "fmul", "fneg")
@@ -126,10 +130,10 @@ def _doubts_warm_start(scope: LoopScope, probe: Probe) -> bool:
 
     steps = [op for op in scope.ops if op.opcode in ("fadd", "fsub") and is_step(op.right) and is_state(op.left)]
     kept = scope.slice(scope.state({*scope.written, *scope.following}))
-    return not any(op.result in kept for op in steps)
+    return [op for op in steps if op.result in kept]
 
 
-def _longest_run(test: Tolerance, op: Op, verdicts: Verdicts) -> Op:
+def longest_run(test: Tolerance, op: Op, verdicts: Verdicts) -> Op:
     """The outermost loop around `op` that goes on from its answer, such as a time loop, or else `op` itself.
 
     A late solve in such a loop has little left to do, and its derivative is measured against those of the early ones.
@@ -145,10 +149,10 @@ def _longest_run(test: Tolerance, op: Op, verdicts: Verdicts) -> Op:
 
 def check_exit(test: Tolerance, scope: LoopScope, probe: Probe, verdicts: Verdicts) -> None:
     rewriter, loop = verdicts.rewriter, scope.loop
-    peak = started(rewriter.before(_longest_run(test, loop, verdicts)), _ZERO)
+    peak = started(rewriter.before(longest_run(test, loop, verdicts)), _ZERO)
     doubt = started(rewriter.at_start(loop.body), FALSE)
     builder = rewriter.after(test.comparison.op)
-    seen = _Reading.take(test, builder, probe, NEGLIGIBLE, peak, loop)
+    seen = Reading.take(test, builder, probe, NEGLIGIBLE, peak, loop)
     raise_flag(doubt, seen.is_wrong(test))
     if scope.dependences.program.request.traceable and test.form is not Form.EXACT:
         raise_flag(doubt, seen.for_outer(test, probe))
@@ -167,9 +171,9 @@ def check_settled(mark: Op, gap: Gap, probe: Probe, verdicts: Verdicts) -> None:
 def check_guard(guard: Guard, probe: Probe, verdicts: Verdicts) -> None:
     rewriter, test = verdicts.rewriter, guard.tolerance
     builder = rewriter.before(guard.branch)
-    peak = started(rewriter.before(_longest_run(test, guard.branch, verdicts)), _ZERO)
+    peak = started(rewriter.before(longest_run(test, guard.branch, verdicts)), _ZERO)
     skips = truth(builder, guard.branch.condition, guard.skip is guard.branch.body)
-    seen = _Reading.take(test, builder, probe, NEGLIGIBLE, peak, None)
+    seen = Reading.take(test, builder, probe, NEGLIGIBLE, peak, None)
     is_wrong = seen.is_wrong(test)
     if _doubts_warm_start(guard.scope, probe):
         is_wrong = any_of(is_wrong, seen.is_warm(Cell(_ZERO)))
@@ -180,7 +184,7 @@ def check_step(test: Tolerance, probe: Probe, verdicts: Verdicts) -> None:
     """A tangent may outgrow its orbit by far, and its error with it. So a controller at work is trusted more."""
     op = test.comparison.op
     builder = verdicts.rewriter.after(op)
-    seen = _Reading.take(test, builder, probe, STEP_NOISE, Cell(_ZERO), None)
+    seen = Reading.take(test, builder, probe, STEP_NOISE, Cell(_ZERO), None)
     factor = where(at_most(seen.size, 1e-2 * seen.threshold), number(builder, 300), 1e5)
     verdicts.refuse_if(seen.exceeds(factor * seen.threshold), op, IDLE_CONTROL, test.comparison.location)
 
@@ -266,7 +270,7 @@ class _Continuer:
 
     def _watch(self, test: Tolerance, builder: Builder, peak: Cell, loop: Op | None) -> Value:
         """Gives whether the loop has to go on although the test is met."""
-        seen = _Reading.take(test, builder, self.probe, ROUNDING, peak, loop)
+        seen = Reading.take(test, builder, self.probe, ROUNDING, peak, loop)
         rounding = ROUNDING.of(test.gap.left)
         noise = rounding * seen.peak
         is_due = seen.exceeds(seen.lag, noise)

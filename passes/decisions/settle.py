@@ -27,6 +27,7 @@ from .suspects.searches import Search, search_in
 from .suspects.special_cases import SpecialCase, expose_selections, special_cases
 from .suspects.tolerances import Form, Guard, Tolerance, exit_tests, guards_of, step_tests
 from .terms import all_of, truth
+from .warm_starts import check_warm_start
 
 _SHORT_CUT = "a short cut at an exact value, which gets the derivative of the general side"
 _SPECIAL_CASE = "a special case with another slope than its formula, which is refused where it is taken"
@@ -245,6 +246,7 @@ class _Settler:
             check_search(solver.search, probe, verdicts)
         for test in solver.tests:
             check_exit(test, solver.scope, probe, verdicts)
+            check_warm_start(test, solver.guards, solver.scope, probe, verdicts)
         for test in solver.steps:
             check_step(test, probe, verdicts)
 
