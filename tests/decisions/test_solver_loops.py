@@ -12,6 +12,7 @@ from numba import njit, prange
 from support import close, leaks, refused
 
 import irad
+from irad.passes.importer import prepare
 
 MATRIX = np.array([[4.0, 1.0, 0.0], [1.0, 3.0, 0.5], [0.0, 0.5, 2.0]])
 RIGHT_SIDE = np.array([1.0, -2.0, 0.5])
@@ -203,6 +204,23 @@ def test_a_krylov_method_that_ends_early_is_refused_in_every_mode():
 def test_other_searches_are_refused(search, args, line):
     with refused("narrows a search", line):
         irad.grad(search)(*args)
+
+
+@pytest.mark.parametrize("search", [deciding.bisect_by_signs, deciding.illinois, deciding.halving_steps])
+def test_a_search_around_a_function_that_is_not_inlined_is_right_or_refused(search, monkeypatch):
+    kept = set()
+
+    def too_large(defined, root):
+        kept.update(name for name in defined if "5cubic" in name)
+        return kept
+
+    monkeypatch.setattr(prepare, "_not_inlined", too_large)
+    search = njit(search)
+    try:
+        close(irad.grad(lambda a: search(a))(2.0), slope_of_cube_root(2.0), 1e-6)
+    except irad.IradError as error:
+        assert "narrows a search" in str(error)
+    assert kept
 
 
 def test_one_newton_step_on_arrays_is_refused_only_for_a_second_derivative():
