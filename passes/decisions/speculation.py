@@ -41,7 +41,8 @@ class Speculation:
         made = {memory for op in self.calls for result in op.results for memory in dependences.points_to(result)}
         filled = {memory for op in self.calls for memory in dependences.points_to.changed(op)}
         self.own = {memory for memory in made if memory.site in self.calls}
-        """The memory that it makes, and the slots through which its calls return."""
+        """The memory that it makes, and the slots through which its calls take and return numbers."""
+        self.own |= {memory for op in self.inside for memory in touched(op) & dependences.argument_slots}
         self.own |= {memory for memory in filled if memory.origin is Origin.STACK}
         self.stores = [op for op in self.inside if op.opcode in ("store", "fill") and not self._is_own(op)]
         self.written = frozenset[Memory]().union(*map(touched, self.stores))

@@ -5,6 +5,7 @@ result's, and any `References`. Numbers go through memory too, so that the passe
 """
 
 import itertools
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -36,6 +37,7 @@ from .shadow import ShadowTarget
 from .state import EntryState
 
 _SINGLE_PRECISION = (types.float32, types.complex64)
+_NUMBERS = (types.float64, types.int64, types.int32)
 _serial_numbers = itertools.count()
 
 
@@ -139,8 +141,25 @@ def _mark(
         is_for_all_orders=False,
         rereads=(first_cell,) if cells else (),
         singles=tuple(n for n, place in enumerate(inputs, first_input) if place.target.dtype in _SINGLE_PRECISION),
+        evaluate=_evaluation_of(callee),
     )
     library.levels[name] = level
+
+
+def _evaluation_of(callee: Callee) -> Callable[[Callable[[int], float]], float] | None:
+    """Only of a library's function of real numbers, since the user's own must not run on made-up ones."""
+    overload = callee.compiled.result
+    sig = overload.signature
+    is_real = sig.return_type == types.float64 and all(type in _NUMBERS for type in sig.args)
+    has_wrapper = not callee.compiled.options.get("no_cpython_wrapper")
+    if not (callee.is_trusted and callee.rule.is_pure and is_real and has_wrapper):
+        return None
+
+    def evaluate(operand: Callable[[int], float]) -> float:
+        args = [operand(position) for position in range(len(sig.args))]
+        return float(overload.entry_point(*args)) if all(map(math.isfinite, args)) else math.nan
+
+    return evaluate
 
 
 def _refuse_active_containers(callee: Callee, outputs: list[_Place]) -> None:

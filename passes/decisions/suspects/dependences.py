@@ -48,6 +48,13 @@ class Dependences:
         ops = [*(op for op in self.program.walk() if op.opcode == "output"), *stores]
         return [op.value for op in ops if op.opcode in ("output", "store") and op.value.type.is_float]
 
+    @cached_property
+    def argument_slots(self) -> set[Memory]:
+        """Those that only hand a number to the rule of a library function which can be sampled."""
+        calls = (op for op in self.program.walk() if op.opcode == "call")
+        sampled = (op for op in calls if (external := self.program.external(op)) and external.evaluate)
+        return {memory for op in sampled for memory in self.points_to.read(op)}
+
     def tree(self, item: Op | Value) -> Tree:
         return self._trees[item]
 

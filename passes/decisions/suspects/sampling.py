@@ -246,12 +246,27 @@ class Sample:
     def _load(self, load: Op) -> Any:
         if self(load.address) in self.contents:
             return self.contents[self(load.address)]
+        if (result := self._from_rule(load)) is not None:
+            return result
         found = self.stored(self(load.address), touched(load), before=self.setting.tree.start.get(load, 0))
         if found is not None and found.type is load.result.type:
             return self(found)
         return (
             self.initial(self(load.address), touched(load)) if load.result.type.is_float else self._unknown(load.result)
         )
+
+    def _from_rule(self, load: Op) -> float | None:
+        """The result of a library function that has a rule, which passes through a slot just ahead of the load."""
+        tree = self.setting.tree
+        writers = (op for memory in touched(load) for op in self.dependences.writers[memory])
+        earlier = [op for op in writers if tree.start.get(op, math.inf) < tree.start.get(load, 0)]
+        marker = max(earlier, key=tree.start.__getitem__, default=None)
+        if marker is None or marker.opcode != "call" or tree.region[marker] is not tree.region[load]:
+            return None
+        external = self.dependences.program.external(marker)
+        if external is None or external.evaluate is None:
+            return None
+        return external.evaluate(lambda position: self(marker.arguments[position]))
 
     def initial(self, address: int, memories: Iterable[Memory]) -> float:
         """What was there before the scope."""

@@ -156,7 +156,7 @@ def _outcomes(branch: Op, dependences: Dependences) -> Iterator[tuple[Outcome, O
     for op in (op for region in branch.regions for op in region.walk()):
         if op.opcode == "store" and op.value.type.is_float:
             outer = [m for m in touched(op) if not (m.site and m.site in tree.start and tree.contains(branch, m.site))]
-            if not dependences.useful.isdisjoint(outer):
+            if not dependences.useful.isdisjoint(set(outer) - dependences.argument_slots):
                 yield partial(content, op.address), op
 
 
