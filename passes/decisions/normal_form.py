@@ -64,7 +64,8 @@ def _sink_choices(branch: Op, dependences: Dependences) -> bool:
 def _chosen_inside(branch: Op, condition: Value, chosen: Value, otherwise: Value) -> Value:
     """A new result of the branch, for `select(condition, chosen, otherwise)`. Each may be one of its results."""
     for region, taken in zip(branch.regions, (TRUE, FALSE), strict=True):
-        known = {branch.condition: taken, **dict(zip(branch.results, region.yields, strict=False))}
+        known: dict[Value, Value] = dict(zip(branch.results, region.yields, strict=False))
+        known[branch.condition] = taken
         test, *arms = (known.get(each, each) for each in (condition, chosen, otherwise))
         inner = [op for arm in arms if (op := definition(arm, "if")) and op in region.ops]
         if test in (TRUE, FALSE):
