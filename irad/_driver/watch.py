@@ -9,6 +9,8 @@ import re
 from types import CodeType, FrameType
 from typing import Any
 
+from numba.core.compiler_lock import global_compiler_lock
+
 from .._errors import IradError, refusal
 from ..passes.ir.ops import Location
 from .code.sites import sites_of
@@ -27,6 +29,7 @@ _LOOKS_INSIDE = frozenset({"real", "imag", "T", "data"})
 
 def tracer_for(run: Run) -> Tracer:
     cleared: dict[int, CodeType] = {}
+    began_in_compiler = global_compiler_lock.is_locked()
 
     def on_call(frame: FrameType, event: str, argument: Any) -> Tracer | None:
         if run.pauses or id(frame.f_code) in cleared:
@@ -36,6 +39,8 @@ def tracer_for(run: Run) -> Tracer:
         if sites_of(frame.f_code) or _is_ignored(package_of(frame.f_globals)) or _only_moves(frame.f_code):
             cleared[id(frame.f_code)] = frame.f_code
             return None
+        if global_compiler_lock.is_locked() and not began_in_compiler:
+            return None  # from Numba's own objects, each search would reach all that it has ever compiled
         return _exposed_until_return(run, frame)
 
     return on_call
