@@ -167,6 +167,8 @@ class External:
     """Those of `reads` that lead to float32, whose cotangents may have to be summed in float64."""
     gives_shadows: bool = False
     """Whether it allocates the pooled shadows of an inner derivative, whose tangents can be pooled along with them."""
+    knows: Callable[[Module], Value] | None = None
+    """Of a marker on the line of a foreign call: a cell with an `i64 (ptr, i64 bytes)`, nonzero if it can get there."""
     evaluate: Callable[[Callable[[int], float]], float] | None = None
     """For samples at compile time: the one float that it writes, given the number at each position."""
 

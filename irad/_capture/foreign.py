@@ -24,16 +24,22 @@ from .._compat.libraries import cfunc_library
 from .._emit import markers
 from .._functions.captured import current_value, outside_names, readers
 from .._functions.rule import codes_in
+from .._runtime.link import LATE_PREFIX, bind
 from .._tree.leaves import extract, has_floats
 from ..passes.errors import Refusal
 from ..passes.interface import Effect, External, ReplayPolicy, Sweep
-from ..passes.ir.ops import Op
+from ..passes.ir.ops import Global, Module, Op
+from ..passes.ir.types import PTR
+from ..passes.ir.values import Value, symbol
 from .purity import again_of
+from .references import leads_into, values_named
 
 _MATH_LIBRARY = re.compile(r"/(libm[.-]|libsystem_m\.)[^/]*$|/scipy/special/")
 _SENDS = re.compile(r"send|reduce|bcast|gather|scatter|alltoall|scan|put|accumulate", re.IGNORECASE)
 _FORMATTERS = (print, str, repr, format, round, float, int, len)
 _PLAIN_STATEMENTS = (numba_ir.Assign, numba_ir.Print, numba_ir.Del, numba_ir.PopBlock, numba_ir.Terminator)
+_QUESTION = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_size_t, ctypes.c_int64)
+_questions: list[object] = []  # Numba never unloads the code that points to them
 _serial_numbers = itertools.count()
 
 
@@ -51,13 +57,15 @@ def lower_foreign(callee: Any, address: int | None, context: Any, builder: Any, 
     file, name = _symbol_at(address)
     if name.upper().startswith(("MPI_", "PMPI_")) and _SENDS.search(name):
         _forbid_sending(context, builder, args)
+    if not address or isinstance(callee, types.ExternalFunction):  # the passes know the latter by name
+        return None
     takes_numbers = all(isinstance(type, types.Float | types.Integer) for type in sig.args)
-    if not (address and takes_numbers and isinstance(sig.return_type, types.Float)):
-        return None
-    if isinstance(callee, types.ExternalFunction):  # the passes know these by name
-        return None
-    is_stateless = _is_pure(callee) if isinstance(callee, CFunc) else _MATH_LIBRARY.search(file)
-    return _call_stateless(address, context, builder, sig, args) if is_stateless else None
+    is_scalar = takes_numbers and isinstance(sig.return_type, types.Float)
+    if is_scalar and (_is_pure(callee) if isinstance(callee, CFunc) else _MATH_LIBRARY.search(file)):
+        return _call_stateless(address, context, builder, sig, args)
+    if callee is not None and not file:  # the code of a shared library holds no Python objects
+        _note_references(lambda: [callee], context, builder)
+    return None
 
 
 def note_objmode(block: Any, context: Any, builder: Any, args: Sequence[Any]) -> None:
@@ -65,6 +73,11 @@ def note_objmode(block: Any, context: Any, builder: Any, args: Sequence[Any]) ->
     sources = [each.value for each in assignments(block.func_ir.blocks)]
     values = [source.value for source in sources if isinstance(source, numba_ir.Global | numba_ir.FreeVar)]
     names = [source.attr for source in sources if getattr(source, "op", "") == "getattr"]
+    if has_floats(block.output_types) or not only_logs(block):
+        cells = [source.value for source in sources if isinstance(source, numba_ir.FreeVar)]
+        named = {*names, *(source.name for source in sources if isinstance(source, numba_ir.Global))}
+        namespace = block.func_ir.func_id.func.__globals__
+        _note_references(lambda: [*cells, *values_named(named, namespace)], context, builder)
     for function in [each for value in values if isinstance(value, FunctionType) for each in readers(value)]:
         values += [current_value(function, name) for name in outside_names(function)]
         names += [name for code in codes_in(function.__code__) for name in code.co_names]
@@ -127,10 +140,10 @@ def _is_from_mpi4py(value: object) -> bool:
 
 def _symbol_at(address: int | None) -> tuple[str, str]:
     """The file and the name, where the system knows them."""
-    symbol, search = _Symbol(), getattr(ctypes.CDLL(None), "dladdr", None) if os.name == "posix" else None
+    found, search = _Symbol(), getattr(ctypes.CDLL(None), "dladdr", None) if os.name == "posix" else None
     if address and search:
-        search(ctypes.c_void_p(address), ctypes.byref(symbol))
-    return os.fsdecode(symbol.file or b""), os.fsdecode(symbol.name or b"")
+        search(ctypes.c_void_p(address), ctypes.byref(found))
+    return os.fsdecode(found.file or b""), os.fsdecode(found.name or b"")
 
 
 def _is_pure(function: Any) -> bool:
@@ -156,6 +169,21 @@ def _call_stateless(address: int, context: Any, builder: Any, sig: Any, args: Se
         "Give the function around it a rule with @irad.defvjp, or pass it irad.stop_gradient(...).",
     )
     return builder.call(wrapper, args)
+
+
+def _note_references(roots: Callable[[], list[Any]], context: Any, builder: Any) -> None:
+    """Ahead of foreign code that starts from these Python objects, as they will be when the derivative is called."""
+    name = f"irad.rule.references.{next(_serial_numbers)}"
+
+    def knows(module: Module) -> Value:
+        _questions.append(question := _QUESTION(lambda start, size: leads_into(roots(), start, size)))
+        cell = f"{LATE_PREFIX}references.{len(_questions)}"
+        bind(cell.removeprefix(LATE_PREFIX), ctypes.cast(question, ctypes.c_void_p).value or 0)
+        module.globals[cell] = Global(f"@{cell} = external global ptr", PTR, constant=False)
+        return symbol(cell)
+
+    markers.call(builder, name, [])
+    context.active_code_library.externals[name] = External(Effect.INERT, replay_policy=ReplayPolicy.RUNS, knows=knows)
 
 
 def _forbid_sending(context: Any, builder: Any, args: Sequence[Any]) -> None:

@@ -39,6 +39,14 @@ _ADVICE = (
     "pass it the array in a function with a rule, @irad.defvjp(..., out=...); if not, give foreign code "
     "only irad.stop_gradient(...) of them."
 )
+_OVERHEARD = (
+    "the foreign code here knows an argument by another name, and its result may depend on the differentiated values "
+    "that the function has stored there"
+)
+_OVERHEARD_ADVICE = (
+    "Pass it the array in a function with a rule, @irad.defvjp. If it does not read that array, or no derivative is "
+    "wanted through it, put irad.stop_gradient(...) around its result."
+)
 
 Suspects = Mapping[Op, frozenset[Memory]]
 
@@ -58,7 +66,8 @@ def watch_foreign_calls(
             watch = top.value("shadow.scratch", [i64(_WATCH_BYTES)], PTR)
             for memory, calls in memories.items():
                 is_for_replays = not any(memory in certain[call] for call in calls)
-                for added in ranges.add(watch, memory):
+                for builder, start, size in ranges.of(memory):
+                    added = _add(builder, watch, start, size)
                     added.access = Access(frozenset({memory}), Space.TAPE) if is_for_replays else None
             _ask(rewriter.before(op), "open", watch, i64(_allowance(op, program, order.tree)))
             builder = rewriter.after(op)
@@ -66,6 +75,23 @@ def watch_foreign_calls(
             first_call, *_ = next(iter(memories.values()))
             error = error_at(program.module, _PROBLEM, _ADVICE, first_call.location)
             builder.op("exit", [has_changed, error], error_path=OVERRUN)
+
+
+def keep_secrets(program: Program, points_to: PointsTo, secrets: Suspects) -> None:
+    """A read leaves no trace. So the front end is asked, before the function runs, what the foreign code can get at."""
+    error_at = program.request.runtime.error_at
+    if error_at is None or not any(secrets.values()):
+        return
+    markers = [(op.location, each.knows) for op in program.walk() if (each := program.external(op)) and each.knows]
+    with Rewriter(program.root.body) as rewriter:
+        ranges = _Ranges(program, points_to, rewriter)
+        for location, knows in markers:
+            memories = {memory for call in secrets if call.location == location for memory in secrets[call]}
+            for memory in sorted(memories, key=lambda each: each.name):
+                for builder, start, size in ranges.of(memory):
+                    is_known = builder.compare("ne", _ask(builder, "ask", knows(program.module), start, size), 0)
+                    error = error_at(program.module, _OVERHEARD, _OVERHEARD_ADVICE, location)
+                    builder.op("exit", [is_known, error], error_path=OVERRUN)
 
 
 def watched_for_replays(op: Op) -> frozenset[Memory]:
@@ -133,7 +159,7 @@ def _add(builder: Builder, watch: Value, start: Value, size: Value) -> Op:
 
 
 class _Ranges:
-    """Tells watches where memory lies: an argument once the root has marked it, and a global from the start."""
+    """Where memory lies: an argument once the root has marked it, and a global from the start."""
 
     def __init__(self, program: Program, points_to: PointsTo, rewriter: Rewriter) -> None:
         self.rewriter = rewriter
@@ -147,19 +173,20 @@ class _Ranges:
             sources[target].append(source)
         self.sources_of: Callable[[Value], list[Value]] = sources.__getitem__
 
-    def add(self, watch: Value, memory: Memory) -> Iterator[Op]:
+    def of(self, memory: Memory) -> Iterator[tuple[Builder, Value, Value]]:
+        """Where a range is first known, with its start and its size."""
         if memory.origin is Origin.CONSTANT and memory.site:
-            yield from self._add_global(watch, *memory.site.args)
+            yield from self._of_global(*memory.site.args)
         for view in self.views[memory]:
             builder = self.rewriter.after(view)
             ahead, size = span_of(view, builder)
-            yield _add(builder, watch, builder.offset(view.base, builder.sub(i64(0), ahead)), size)
+            yield builder, builder.offset(view.base, builder.sub(i64(0), ahead)), size
 
-    def _add_global(self, watch: Value, data: Value, low: Value, size: Value) -> Iterator[Op]:
+    def _of_global(self, data: Value, low: Value, size: Value) -> Iterator[tuple[Builder, Value, Value]]:
         """Its address is a constant, or is loaded from a variable of the module."""
         for source in reverse_postorder([data], self.sources_of) if isinstance(size, Const) else ():
             if (load := definition(source, "load")) and isinstance(load.address, Const):
                 source = self.top.load(PTR, load.address)
             elif not isinstance(source, Const):
                 continue
-            yield _add(self.top, watch, self.top.offset(source, low), size)
+            yield self.top, self.top.offset(source, low), size

@@ -29,6 +29,8 @@ class Activity:
     nodes: frozenset[Hashable]
     suspects: Mapping[Op, frozenset[Memory]] = field(default_factory=dict)
     """For each foreign call, or store to foreign memory: the caller's memory that it has to leave alone."""
+    secrets: Mapping[Op, frozenset[Memory]] = field(default_factory=dict)
+    """For each foreign call: the arguments that it must not read, since it would pass on what was stored there."""
 
     def __contains__(self, item: Value | Memory | Op) -> bool:
         return item in self.nodes
@@ -49,8 +51,9 @@ def analyze_activity(program: Program, points_to: PointsTo) -> Activity:
     flows = Flows(program, points_to)
     foreign = _ForeignFlows(flows) if points_to.foreign_calls or points_to.foreign_stores else None
     varied, useful = flows.varied(), flows.useful()
-    activity = Activity(varied & useful, foreign.suspects(varied, useful) if foreign else {})
+    activity = Activity(varied & useful)
     if foreign:
+        activity = Activity(activity.nodes, foreign.suspects(varied, useful), foreign.secrets(varied, useful))
         foreign.refuse_remembered(activity)
         foreign.refuse_solvers(activity, varied)
     _refuse_unknown(program, activity)
@@ -169,6 +172,17 @@ class _ForeignFlows:
                 *(memories for op, memories in rereads.items() if self.order.may_follow(call, op))
             )
             for call in (*self.calls, *self.points_to.foreign_stores)
+        }
+
+    def secrets(self, varied: frozenset[Hashable], useful: frozenset[Hashable]) -> dict[Op, frozenset[Memory]]:
+        """What an argument held on entry is none: another name for that has a partial derivative of its own."""
+        arguments = frozenset(self.points_to.arguments)
+        writers = [op for op in self.flows.program.walk() if (op.value if op.opcode == "store" else op) in varied]
+        return {
+            call: arguments
+            & {m for op in writers if self.order.may_follow(call, op) for m in self.points_to.written(op)}
+            for call in self.calls
+            if call in useful
         }
 
     def refuse_remembered(self, activity: Activity) -> None:

@@ -7,7 +7,7 @@ from ..ad.reverse import reverse
 from ..ad.shadows import add_shadows
 from ..ad.tangent import push_forward
 from ..ad.tape import keep_alive, take_snapshots, write_tape
-from ..ad.watches import share_snapshots, watch_foreign_calls
+from ..ad.watches import keep_secrets, share_snapshots, watch_foreign_calls
 from ..analysis.activity import analyze_activity
 from ..analysis.effects import is_repeatable
 from ..analysis.overwrites import find_overwrites
@@ -113,6 +113,7 @@ ACTIVITY = Pass("activity", _find_activity)
 CHECK = (
     Pass("report_activity", lambda c: note_activity(c.report, c.program, c.points_to, c.activity), only_if=_reports),
     Pass("watches", lambda c: watch_foreign_calls(c.program, c.points_to, c.activity.suspects, c.replayed_reads)),
+    Pass("secrets", lambda c: keep_secrets(c.program, c.points_to, c.activity.secrets)),
     Pass("bounds", lambda c: check_bounds(c.program, c.points_to, c.activity)),
     Pass("effects", _find_effects),
 )

@@ -59,6 +59,14 @@ end:
   ret i64 0
 }
 
+; `cell` holds the front end's function that tells whether some foreign code can get at these bytes.
+define i64 @irad_watch_ask(ptr %tape, ptr %cell, ptr %start, i64 %bytes) {
+entry:
+  %knows = load ptr, ptr %cell
+  %answer = call i64 %knows(ptr %start, i64 %bytes)
+  ret i64 %answer
+}
+
 define internal i64 @digest_of_watch(ptr %watch) {
 entry:
   br label %test

@@ -3,6 +3,7 @@
 import ctypes
 import ctypes.util
 import logging
+import types
 
 import numba
 import numpy as np
@@ -432,3 +433,77 @@ def test_a_logger_ahead_of_the_data():
         return k * data[0]
 
     assert (grad(f)(3.0, np.array([5.0])), history) == (5.0, [3.0])
+
+
+STATE = np.ones(2)
+
+
+def energy_of_state():
+    return (STATE**2).sum()
+
+
+def reader_in_object_mode():
+    @njit
+    def read(t):
+        with objmode(energy="float64"):
+            energy = energy_of_state()
+        return energy
+
+    return read
+
+
+def reader_as_callback():
+    model = types.SimpleNamespace(parts={"state": STATE[::-1]})
+    return callback(lambda t: (model.parts["state"] ** 2).sum(), ctypes.c_double)
+
+
+def reader_by_address():
+    address = STATE.ctypes.data
+    return callback(lambda t: ctypes.c_double.from_address(address).value ** 2 * 2, ctypes.c_double)
+
+
+@pytest.mark.parametrize(
+    ("reader", "derivative"),
+    [
+        (reader_in_object_mode, grad),
+        (reader_as_callback, grad),
+        pytest.param(reader_by_address, grad, marks=long),
+        pytest.param(reader_in_object_mode, lambda f: irad.jacobian(f, mode="forward"), marks=long),
+        pytest.param(reader_as_callback, lambda f: lambda *args: irad.vjp(f)(*args)[1](1.0), marks=long),
+    ],
+)
+def test_foreign_code_that_reads_the_state_by_another_name(reader, derivative):
+    read = reader()
+
+    @njit
+    def f(k, u):
+        for i in range(u.size):
+            u[i] *= k
+        return u[0] + k * read(0.0)
+
+    STATE.fill(1.0)
+    close(derivative(f)(3.0, np.ones(2)), 1 + 2)
+    with refused("knows an argument by another name", "test_foreign.py", "stop_gradient"):
+        derivative(f)(3.0, STATE)
+    close(STATE, [1, 1])
+
+
+@long
+def test_foreign_code_may_read_what_the_result_does_not_need():
+    read = reader_as_callback()
+
+    def stopped(k, u):
+        u[0] *= k
+        return u[0] * irad.stop_gradient(read(0.0)) if read(0.0) > 0 else 0.0
+
+    def second(k, u):
+        u[0] *= k
+        return u[0] * k * read(0.0)
+
+    STATE.fill(1.0)
+    close(grad(stopped)(3.0, STATE), 10.0)
+    STATE.fill(1.0)
+    close(grad(lambda u: u[0] * read(0.0))(STATE), [2, 0])  # each name has its partial derivative
+    close(irad.hvp(second)(3.0, 1.0, np.ones(2)), 4.0)
+    with refused("knows an argument by another name"):
+        irad.hvp(second)(3.0, 1.0, STATE)
