@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from numba import njit, prange
+from numba import float64, njit, prange, types
+from numba.experimental import jitclass
+from numba.extending import overload, overload_method
 from support import close, refused
 
 import irad
@@ -58,3 +60,33 @@ def test_through_a_callee_a_pullback_and_another_derivative():
     with refused("differs from the result in shape"):
         rows(X, last_is(1), 2)
     close(irad.grad(rows)(X, last_is(1), 3), [0, 128, 128])
+
+
+@long
+def test_through_methods_and_overloads():
+    @jitclass([("scale", float64)])
+    class Model:
+        def __init__(self):
+            self.scale = 1.0
+
+        def force(self, x, index):
+            return self.scale * slope(x, index)[1]
+
+    def force(x, index):
+        raise NotImplementedError
+
+    overload(force)(lambda x, index: lambda x, index: slope(x, index)[1])
+    overload_method(types.Array, "force_in_a_worker")(lambda x, index: lambda x, index: slope(x, index)[1])
+
+    @njit(parallel=True)
+    def total(model, x, first, second, third):
+        result = 0.0
+        for n in prange(len(first)):
+            result += model.force(x, first[n]) + force(x, second[n]) + x.force_in_a_worker(third[n])
+        return result
+
+    good, bad = last_is(1), last_is(7)
+    assert total(Model(), X, good, good, good) == 3 * 128
+    for indices in ((bad, good, good), (good, bad, good), (good, good, bad)):
+        with refused("outside|bounds", r"x\[index\]"):
+            total(Model(), X, *indices)

@@ -17,6 +17,7 @@ from numba.core.datamodel import models
 from numba.core.extending import intrinsic, lower_builtin, register_model
 from numba.core.imputils import impl_ret_borrowed
 
+from ..._compat.compiled import dispatchers_behind
 from ..._compat.libraries import dynamic_globals
 from ..._compat.lowering import set_definition
 from ..._compat.values import status_of, value_of
@@ -93,8 +94,9 @@ def _watched(typing_context: Any, cell: Any, callee: Any) -> Any:
 def _lower_watched(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
     callee, both = sig.args[0].callee, context.make_helper(builder, sig.args[0], args[0])
     own, values = sig.replace(args=sig.args[1:]), list(args[1:])
-    if isinstance(callee, PullbackType):
-        own, values = own.replace(args=(callee, *own.args)), [both.callee, *values]
+    if isinstance(callee, PullbackType | types.BoundFunction):
+        receiver = callee.this if isinstance(callee, types.BoundFunction) else callee
+        own, values = own.replace(args=(receiver, *own.args)), [both.callee, *values]
     call = context.get_function(callee, own)
     if not _is_in_worker(context):
         return call(builder, values)
@@ -135,10 +137,15 @@ def _raise_noted(typing_context: Any, cell: Any) -> Any:
 
 
 def _links_a_derivative(callee: Any, sig: Any) -> bool:
-    if not isinstance(callee, types.Dispatcher):
-        return isinstance(callee, PullbackType)
-    overload = callee.dispatcher.overloads.get(tuple(sig.args))
-    return overload is not None and any(name.startswith(LATE_PREFIX) for name in dynamic_globals(overload.library))
+    if isinstance(callee, PullbackType):
+        return True
+    overloads = (
+        dispatcher.overloads.get(args)
+        for dispatcher in dispatchers_behind(callee)
+        for args in (tuple(sig.args), (sig.recvr, *sig.args))
+    )
+    names = (name for overload in overloads if overload for name in dynamic_globals(overload.library))
+    return any(name.startswith(LATE_PREFIX) for name in names)
 
 
 @rewrites.register_rewrite("after-inference")
