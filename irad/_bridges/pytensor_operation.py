@@ -140,11 +140,11 @@ class FlatOp(Op):
         """An integer input counts as connected, with a zero gradient, as in PyTensor's own operations."""
         return [[n < len(self.flat.inputs)] * len(node.outputs) for n in range(len(node.inputs))]
 
-    def L_op(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
         flat, arrays = self.flat, inputs[: len(self.flat.inputs)]
         # PyTensor does not say which gradients it wants, but it never wants that of a constant.
         wrt = tuple(n for n, type in enumerate(flat.inputs) if has_floats(type) and not _is_constant(arrays[n]))
-        seeded = tuple(n for n in flat.float_outputs if not isinstance(cotangents[n].type, DisconnectedType))
+        seeded = tuple(n for n in flat.float_outputs if _is_connected(cotangents[n]))
         found = {}
         if wrt and seeded:
             seeds = [pt.cast(cotangents[n], outputs[n].dtype) for n in seeded]
@@ -155,15 +155,23 @@ class FlatOp(Op):
         gradients = [found[n] if n in found else _zeros_like(array) for n, array in enumerate(arrays)]
         return [*gradients, *(DisconnectedType()() for _ in inputs[len(arrays) :])]
 
-    def R_op(self, inputs: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
-        flat, arrays, outputs = self.flat, inputs[: len(self.flat.inputs)], self(*inputs, return_list=True)
-        wrt = tuple(n for n, type in enumerate(flat.inputs) if has_floats(type) and tangents[n] is not None)
+    def pushforward(self, inputs: Sequence[Any], outputs: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
+        flat, arrays = self.flat, inputs[: len(self.flat.inputs)]
+        wrt = tuple(n for n, type in enumerate(flat.inputs) if has_floats(type) and _is_connected(tangents[n]))
         found = {}
         if wrt and flat.float_outputs:
             given = [pt.cast(tangents[n], arrays[n].dtype) for n in wrt]
             slopes = self._derive(("tangent", wrt), arrays, outputs, given, [outputs[n] for n in flat.float_outputs])
             found = dict(zip(flat.float_outputs, slopes, strict=True))
-        return [found.get(n) for n in range(len(outputs))]
+        return [found[n] if n in found else DisconnectedType()() for n in range(len(outputs))]
+
+    L_op = pullback  # its name in PyTensor 2
+
+    def R_op(self, inputs: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
+        """PyTensor 2's `pushforward`, which has None for what is disconnected."""
+        given = [DisconnectedType()() if each is None else each for each in tangents]
+        found = self.pushforward(inputs, self(*inputs, return_list=True), given)
+        return [each if _is_connected(each) else None for each in found]
 
     def _derive(
         self, step: Step, arrays: Sequence[Any], outputs: Sequence[Any], given: Sequence[Any], models: Sequence[Any]
@@ -181,6 +189,10 @@ def _if_constant(extent: Variable) -> int | None:
         return int(pt.get_scalar_constant_value(extent))
     except NotScalarConstantError:
         return None
+
+
+def _is_connected(derivative: Variable) -> bool:
+    return not isinstance(derivative.type, DisconnectedType)
 
 
 def _is_constant(variable: Variable) -> bool:
