@@ -143,6 +143,28 @@ class TangentSweep(Sweep, Protocol):
     def set_tangent(self, result: Value, tangent: Value) -> None: ...
 
 
+class TrialMemory(Protocol):
+    """That of a trial: a run of the function at compile time, on small arrays of made-up numbers."""
+
+    def allocate(self) -> int:
+        """The address of a new block, of any size."""
+
+    def load(self, address: int, is_float: bool) -> float: ...
+
+    def store(self, address: int, value: float) -> None: ...
+
+    def copy(self, target: int, source: int, size: int) -> None: ...
+
+    def put(self, slot: int, scalars: Sequence[float]) -> None:
+        """Fills a slot on the stack with all the scalars of its type."""
+
+
+Imitation = Callable[[Sequence[Sequence[float]], TrialMemory], float]
+"""What a call does in a trial, given the scalars of each argument. Raises `ArithmeticError` where the call fails."""
+TRIAL_LENGTH = 3
+"""That of each axis in a trial."""
+
+
 @dataclass(frozen=True)
 class External:
     """Positions count from the call's first argument."""
@@ -171,6 +193,7 @@ class External:
     """Of a marker on the line of a foreign call: a cell with an `i64 (ptr, i64 bytes)`, nonzero if it can get there."""
     evaluate: Callable[[Callable[[int], float]], float] | None = None
     """For samples at compile time: the one float that it writes, given the number at each position."""
+    imitation: Imitation | None = None
 
 
 @dataclass(frozen=True)
@@ -256,6 +279,8 @@ class Request:
     """Whether the caller reads the floats that the root stores through its first parameter."""
     follow_path: bool = False
     """Whether to differentiate the path that ran as it stands, even where a decision on it hides the derivative."""
+    trial_sizes: Mapping[int, int] = field(default_factory=dict)
+    """For a trial, the root's parameters that describe arrays, by position. Other integers are `TRIAL_LENGTH`."""
 
     @property
     def forward(self) -> bool:

@@ -18,13 +18,14 @@ from .._compat.libraries import mark_finalized, set_codegen
 from .._compat.values import bound_lowering, status_of, value_of
 from .._compat.versions import restore_pointer_arithmetic
 from .._emit import markers
+from .._emit.imitations import zeros_of
 from .._emit.overrides import override_for, ufunc_overrides
 from .._emit.views import mark_arrays, mark_arrays_in_memory
 from .._tree.emitted.records import RecordLayouts, record_layouts
 from .._tree.emitted.strided import LAYOUT_ATTRIBUTES, LAYOUT_FUNCTIONS, is_strided
 from ..passes.analysis.views import REACH
 from ..passes.importer.protect import protect
-from ..passes.interface import Effect, External, ReplayPolicy
+from ..passes.interface import Effect, External, Imitation, ReplayPolicy
 from .typed_memory import expose_types
 
 PRINTER = ".printer"
@@ -180,6 +181,7 @@ class CaptureContext(cpu.CPUContext):
         writes: Sequence[int] | None,
         replay_policy: ReplayPolicy | Callable[[], ReplayPolicy] = ReplayPolicy.NEVER,
         label: str = "",
+        imitation: Imitation | None = None,
     ) -> Any:
         """Calls what `emit(builder, args)` writes, and returns as `type`, as a function that the passes leave shut.
 
@@ -195,7 +197,10 @@ class CaptureContext(cpu.CPUContext):
         self.call_conv.return_value(inner, self.get_return_value(inner, type, result))
         if writes is not None:
             library.externals[name] = External(
-                Effect.INERT, writes=(0, 1, *(2 + position for position in writes)), replay_policy=replay_policy
+                Effect.INERT,
+                writes=(0, 1, *(2 + position for position in writes)),
+                replay_policy=replay_policy,
+                imitation=imitation or zeros_of(type),
             )
         else:
             library.opaque.add(name)

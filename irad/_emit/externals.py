@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ..passes.interface import EXTENT, RANDOM_EXTENT, Effect, External, ReplayPolicy
+from .imitations import IMITATIONS
 
 _INERT = External(Effect.INERT)
 _CHANGE_CONTAINERS = (
@@ -42,6 +43,10 @@ _KNOWN = {
     **dict.fromkeys(("numba_signbit", "numba_signbitf", "printf", "memcmp", EXTENT, RANDOM_EXTENT), _INERT),
 }
 EXTERNALS = {
-    name: replace(each, replay_policy=ReplayPolicy.SKIPPED if name == "printf" else ReplayPolicy.RUNS)
+    name: replace(
+        each,
+        replay_policy=ReplayPolicy.SKIPPED if name == "printf" else ReplayPolicy.RUNS,
+        imitation=IMITATIONS.get(name),
+    )
     for name, each in _KNOWN.items()
 }

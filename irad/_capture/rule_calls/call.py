@@ -141,18 +141,17 @@ def _mark(
         is_for_all_orders=False,
         rereads=(first_cell,) if cells else (),
         singles=tuple(n for n, place in enumerate(inputs, first_input) if place.target.dtype in _SINGLE_PRECISION),
-        evaluate=_evaluation_of(callee),
+        evaluate=_evaluation_of(kept.real),
     )
     library.levels[name] = level
 
 
-def _evaluation_of(callee: Callee) -> Callable[[Callable[[int], float]], float] | None:
-    """Only of a library's function of real numbers, since the user's own must not run on made-up ones."""
-    overload = callee.compiled.result
+def _evaluation_of(real: RealCall) -> Callable[[Callable[[int], float]], float] | None:
+    """Only of a function of real numbers."""
+    overload = real.overload
     sig = overload.signature
     is_real = sig.return_type == types.float64 and all(type in _NUMBERS for type in sig.args)
-    has_wrapper = not callee.compiled.options.get("no_cpython_wrapper")
-    if not (callee.is_trusted and callee.rule.is_pure and is_real and has_wrapper):
+    if not (is_real and real.may_be_tried):
         return None
 
     def evaluate(operand: Callable[[int], float]) -> float:

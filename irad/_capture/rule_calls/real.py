@@ -6,13 +6,14 @@ from typing import Any
 from numba.core import cgutils, imputils, types
 
 from ..._emit import markers
+from ..._emit.imitations import running, some_function_of
 from ..._errors import definition_of, refusal
 from ..._functions.overloads import resolve_overload
 from ..._runtime.link import REAL_PREFIX
 from ..._tree.emitted.arrays import contiguous_copy
 from ..._tree.leaves import Typed, holds, map_leaves, member_of, pack
 from ...passes.analysis.points_to import HIDDEN_FOREIGN
-from ...passes.interface import ReplayPolicy
+from ...passes.interface import Imitation, ReplayPolicy
 from ..purity import again_of
 from . import contract
 from .callee import Callee
@@ -96,10 +97,23 @@ class RealCall:
         if self.replay is not ReplayPolicy.NEVER and any(holds(args[n][0], POINTERS) for n in passed):
             unchecked += written_pointers(context, self.overload)
         writes = [passed.index(position) for position in (*callee.rule.outputs, *unchecked)]
-        value = context.outline(callee.builder, type, [args[n][1] for n in passed], emit, writes, self.replay)
+        values = [args[n][1] for n in passed]
+        value = context.outline(callee.builder, type, values, emit, writes, self.replay, imitation=self._imitation())
         if self.replay is ReplayPolicy.NEVER and not callee.is_trusted:
             markers.call(callee.builder, HIDDEN_FOREIGN, [])
         return type, value
+
+    @property
+    def may_be_tried(self) -> bool:
+        """At compile time. Only a library's function may, since the user's own must not run on made-up numbers."""
+        dispatcher = self.forward or self.callee.compiled.dispatcher
+        has_wrapper = not dispatcher.targetoptions.get("no_cpython_wrapper")
+        return self.callee.is_trusted and self.callee.rule.is_pure and has_wrapper
+
+    def _imitation(self) -> Imitation:
+        if self.may_be_tried:
+            return running(self.overload, [type if value is not None else None for type, value in self.callee.args])
+        return some_function_of(self.overload.signature.return_type)
 
     def _in_known_memory(self, leaf: Typed) -> Typed:
         """The passes did not see the real function allocate its result, so it moves to memory that they know."""
