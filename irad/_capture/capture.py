@@ -20,6 +20,7 @@ from ..passes.ir.values import quote
 from .context import PRINTER, TextLibrary
 from .level import Level
 from .lowering import lower_again
+from .raising import only_raises, write_raising_call
 from .rule_calls.call import write_rule_call
 
 _ALL_FAST_MATH = frozenset(
@@ -150,6 +151,8 @@ def _text_of(compiled: Compiled, level: Level) -> TextLibrary:
         return write_rule_call(compiled, rule, level)
     if hasattr(compiled.dispatcher, "differentiated"):
         return cast(TextLibrary, compiled.dispatcher.as_text(compiled.result, level))
+    if only_raises(compiled):
+        return write_raising_call(compiled)
     library = _lower(compiled, True, ())
     inline = not hides_a_rule(compiled.dispatcher, library.source_lines)
     if not any(variable.name in library.outside_names for variable in captured):

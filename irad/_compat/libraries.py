@@ -21,6 +21,24 @@ class SelfOptimizedLibrary(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         self.optimize(self._final_module)
 
+    def _verify_declare_only_symbols(self) -> None:
+        """It may call functions of Numba's by name, if the engine has them."""
+        for function in self._final_module.functions:
+            name = function.name
+            if function.is_declaration and name.startswith("_ZN5numba"):
+                assert self._codegen._engine.is_symbol_defined(name), f"{name} is not linked"
+
+
+class AdjustedLibrary(JITCodeLibrary):
+    """Runs `adjust` after Numba's passes."""
+
+    def adjust(self, module: llvm.ModuleRef) -> None:
+        raise NotImplementedError
+
+    def _optimize_final_module(self) -> None:
+        super()._optimize_final_module()
+        self.adjust(self._final_module)
+
 
 def mark_finalized(library: CodeLibrary) -> None:
     library._finalized = True
