@@ -107,5 +107,5 @@ class SaltedCache(FunctionCache):
         return super()._index_key(sig, codegen), self._salt
 
 
-def set_cache(function: CFunc, cache: Any) -> None:
+def set_cache(function: CFunc | Dispatcher, cache: Any) -> None:
     function._cache = cache

@@ -2,9 +2,10 @@
 
 import ctypes
 import os
+import pickle
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -13,18 +14,21 @@ import llvmlite.binding as llvm
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
+from numba.extending import get_cython_function_address
 
 from .. import passes
 from .._compat.interrupts import safe_interrupts
 from .._compat.libraries import SelfOptimizedLibrary, cpu_features, dynamic_globals, global_address, target_machine
 from ..passes.runtime import read_runtime
 from .available import memory_bounds, native_table
+from .disk import own_file, read_pickle, write_pickle
 
 LATE_PREFIX = "numba.dynamic.globals.irad."  # Numba caches no function that has a global with such a name
 REAL_PREFIX = "real."
+ROUTINE_PREFIX = "routine."
 _FIXED_ADDRESS = re.compile(r"numba\.dynamic\.globals\.([0-9a-f]+)(\.\d+)*")  # a repeated address gets a number
 _late_cells: dict[str, ctypes.c_int64] = {}
-_runtime_code: list[object] = []
 
 
 def bind(name: str, address: int) -> None:
@@ -39,6 +43,13 @@ def late_address(builder: Any, name: str) -> Any:
     module, symbol = builder.module, LATE_PREFIX + name
     cell = module.globals.get(symbol) or cgutils.add_global_variable(module, cgutils.voidptr_t, symbol)
     return builder.load_atomic(cell, "acquire", 8)
+
+
+def routine_address(builder: Any, module: str, name: str) -> Any:
+    """The late address of a function that a Cython module exports."""
+    cell = f"{ROUTINE_PREFIX}{module}.{name}"
+    bind(cell, get_cython_function_address(module, name))
+    return late_address(builder, cell)
 
 
 def fixed_addresses(library: Any) -> set[int]:
@@ -114,20 +125,29 @@ def link(name: str, text: str, libraries: Iterable[Any] = (), owner: str = "") -
 
 @global_compiler_lock
 @safe_interrupts()
-def load_tape_runtime(compiled: Sequence[object] = ()) -> Sequence[object]:
-    """Returns its machine code. Given that from an earlier process, a start from the disk cache takes half as long."""
-    if not _runtime_code:
-        if compiled:
-            libraries = list(map(cpu_target.target_context.codegen().unserialize_library, compiled))
-        else:
-            system = resources.files(__package__).joinpath("system", f"{sys.platform}.ll").read_text()
-            libraries = [link("irad.runtime", read_runtime(passes)), link("irad.system", system)]
-        if sys.platform == "linux":
-            _connect_to_linux()
-        _cell("irad_available_memory").value = libraries[1].get_pointer_to_function("irad_least_bound")
-        _cell("irad_stack_finder").value = libraries[1].get_pointer_to_function("irad_find_stack")
-        _runtime_code.extend(compiled or [library.serialize_using_object_code() for library in libraries])
-    return _runtime_code
+def link_runtime(name: str, text: str) -> Any:
+    """As `link`, for a text of irad's own. Its machine code stays on disk for the next process."""
+    path = own_file(name, text)
+    if code := path and read_pickle(path):
+        return cpu_target.target_context.codegen().unserialize_library(code)
+    library = link(name, text)
+    if path:
+        write_pickle(path, pickle.dumps(library.serialize_using_object_code()))
+    return library
+
+
+@global_compiler_lock
+@cache
+@safe_interrupts()
+def _load_tape_runtime() -> None:
+    rtsys.initialize(cpu_target.target_context)
+    link_runtime("irad.runtime", read_runtime(passes))
+    text = resources.files(__package__).joinpath("system", f"{sys.platform}.ll").read_text()
+    system = link_runtime("irad.system", text)
+    if sys.platform == "linux":
+        _connect_to_linux()
+    _cell("irad_available_memory").value = system.get_pointer_to_function("irad_least_bound")
+    _cell("irad_stack_finder").value = system.get_pointer_to_function("irad_find_stack")
 
 
 def _connect_to_linux() -> None:
@@ -144,7 +164,7 @@ def _cell(symbol: str) -> ctypes.c_int64:
 @cache
 @global_compiler_lock
 def runtime_address(symbol: str) -> int:
-    load_tape_runtime()
+    _load_tape_runtime()
     return ctypes.addressof(_cell(symbol))
 
 
@@ -152,7 +172,7 @@ def runtime_address(symbol: str) -> int:
 @global_compiler_lock
 def sets_address() -> int:
     """That of the table in `sets.ll`, which this loads."""
-    link("irad.sets", resources.files(__package__).joinpath("sets.ll").read_text())
+    link_runtime("irad.sets", resources.files(__package__).joinpath("sets.ll").read_text())
     return global_address("irad_sets")
 
 

@@ -10,7 +10,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from .._compat.functions import launch_threads
 from ..passes import threads
 from ..passes.runtime import read_runtime
-from .link import link, runtime_address, runtime_counter
+from .link import link_runtime, runtime_address, runtime_counter
 
 _UNLIMITED = 1 << 40
 _WORKQUEUE_GRAIN = 1_000_000  # its threads sleep between launches, and take far longer to wake
@@ -27,7 +27,7 @@ def load_runtime(has_parallel_loops: bool) -> None:
 @cache
 def _thread_runtime() -> Any:
     launch_threads()
-    library = link("irad.threads", read_runtime(threads))
+    library = link_runtime("irad.threads", read_runtime(threads))
     layer, permits = numba.threading_layer(), runtime_counter("irad_thread_permits")
     # Workqueue ends the process if two launches overlap, and GNU OpenMP does so on any launch after a fork.
     permits.value = at_first = 1 if layer == "workqueue" else _UNLIMITED

@@ -82,12 +82,13 @@ class RuleSite:
             params = [*leading, *self.value_types, *[markers.POINTER] * sum(active)]
             function = ir.Function(library.create_ir_module(name), ir.FunctionType(markers.I32, params), name)
             with context.push_code_library(library):
-                self.writer(self, context, ir.IRBuilder(function.append_basic_block()), active).write(call)
+                writer = self.writer(self, context, ir.IRBuilder(function.append_basic_block()), active)
+                writer.write(call)
         if not self.level.outer:
             library.add_linking_library(rtsys.library)
         library.add_ir_module(function.module)
         library.finalize()
-        self.level.attachments.append(library)
+        self.level.attachments += [library, *writer.unlinked]  # a linker takes only what is called so far
         return name
 
 
@@ -112,6 +113,8 @@ class RuleWriter:
             self.shadows[target] = RuleShadow(context, builder, target, primal, address, steps, site.level.lanes)
         self.wanted = {t.position for t, shadow in self.shadows.items() if shadow.address and t.position is not None}
         self.held: list[Typed] = []
+        self.unlinked: list[Any] = []
+        """The libraries whose code it calls by name."""
 
     def _take(self, type: Any) -> Any:
         value = ir.Constant(type, ir.Undefined)
@@ -161,8 +164,11 @@ class RuleWriter:
 
     def call(self, dispatcher: Any, args: list[Typed]) -> Typed:
         part = self._part(dispatcher, args)
+        links = self.site.level.outer is not None or part.is_worth_linking
+        if not links:
+            self.unlinked.append(part.overload.library)
         with self.as_on_entry(dispatcher, args) as given:
-            status, returned = part.try_call(self.context, self.builder, given)
+            status, returned = part.try_call(self.context, self.builder, given, links)
         self.propagate(status)
         return returned
 

@@ -7,8 +7,10 @@ from typing import Any
 from numba.core import cgutils, errors, imputils, types
 
 from ..._errors import definition_of, refusal
+from ..._functions.captured import is_stable
 from ..._functions.overloads import resolve_overload
-from ..._tree.leaves import Typed
+from ..._runtime.link import fixed_addresses
+from ..._tree.leaves import Typed, holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +34,26 @@ class CompiledPart:
     def result_type(self) -> Any:
         return self.overload.signature.return_type
 
-    def try_call(self, context: Any, builder: Any, args: Sequence[Typed]) -> tuple[Any, Typed]:
-        """Numba's status, and unless that is an error a new reference to the result."""
+    @property
+    def is_worth_linking(self) -> bool:
+        """A library's rule for arrays is large, and gains nothing from being optimised again inside its caller."""
+        takes_arrays = any(holds(type, types.Array) for type in self.folded)
+        is_librarys = is_stable(self.dispatcher.py_func.__module__) and not fixed_addresses(self.overload.library)
+        return not (is_librarys and takes_arrays)
+
+    def try_call(self, context: Any, builder: Any, args: Sequence[Typed], links: bool = True) -> tuple[Any, Typed]:
+        """Numba's status, and unless that is an error a new reference to the result.
+
+        Unless it `links` a copy of the part, it calls the one that is compiled already.
+        """
         sig = self.overload.signature
         values = [value for _, value in args] + [None] * (len(self.folded) - len(args))
         if isinstance(self.folded[-1], types.StarArgTuple | types.StarArgUniTuple):
             named = len(self.folded) - 1
             values[named:] = [context.make_tuple(builder, self.folded[-1], values[named:])]
         cast = [context.cast(builder, *each) for each in zip(values, self.folded, sig.args, strict=True)]
-        context.add_linking_libs([self.overload.library])
+        if links:
+            context.add_linking_libs([self.overload.library])
         status, value = context.call_internal_no_propagate(builder, self.overload.fndesc, sig, cast)
         return status, (sig.return_type, imputils.fix_returning_optional(context, builder, sig, status, value))
 

@@ -15,7 +15,6 @@ from ..._compat.libraries import final_module
 from ..._functions.fingerprint import Fingerprint, Uncacheable
 from ..._functions.watch import note
 from ..._runtime.checkpoints import load_checkpoint_runtime
-from ..._runtime.link import load_tape_runtime
 from ..._runtime.threads import load_runtime
 from ..derivative import CompiledDerivative, compile_derivative
 from ..global_arrays import arrays_of_derivatives
@@ -39,7 +38,6 @@ class Stored:
 class _Content:
     derivative: CompiledDerivative
     code: object
-    runtime: Any
     has_checkpoints: bool
     has_threads: bool
     """Also if only a derivative that a rule calls has."""
@@ -100,7 +98,6 @@ def _loaded(content: _Content, fingerprint: Fingerprint, folder: str) -> Compile
     derivative, context = content.derivative, cpu_target.target_context
     if derivative.name not in _in_memory:
         rtsys.initialize(context)
-        load_tape_runtime(content.runtime)
         load_runtime(content.has_threads)
         if content.has_checkpoints:
             load_checkpoint_runtime()
@@ -130,6 +127,6 @@ def _save(problem: Problem, derivative: CompiledDerivative, file: CacheFile) -> 
     code, has_checkpoints = library.serialize_using_object_code(), problem.tape_limit is not None
     calls_threads = any(each.name.startswith("irad_threads") for each in final_module(library).functions)
     has_threads = calls_threads or bool(derivative.program.parallel_lines)
-    content = _Content(portable, code, load_tape_runtime(), has_checkpoints, has_threads, environments, relocations)
+    content = _Content(portable, code, has_checkpoints, has_threads, environments, relocations)
     file.write(content)
     return content

@@ -1,34 +1,24 @@
 """The files of the disk cache, which lie beside Numba's own.
 
-A file is named by a digest of all that went into it, and led by a checksum. It appears by an atomic rename, so
-processes may race to write it. One that fails its checksum is compiled again, and so is one that was made from other
-machine code than Numba's own cache now holds.
+One that was made from other machine code than Numba's own cache now holds is compiled again.
 """
 
 import contextlib
-import hashlib
 import inspect
-import os
 import pickle
-import sys
-import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import llvmlite
 import llvmlite.binding as llvm
 import numba
-import numpy as np
 from numba.core import serialize, types
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaWarning
-from numba.core.registry import cpu_target
 
-from ... import passes
 from ..._compat.compiled import Compiled
 from ..._compat.dispatchers import cache_folder, saved_overload
 from ..._compat.listing import Listing
@@ -40,15 +30,14 @@ from ..._functions.rule import source_lines
 from ..._functions.variables import watch_over
 from ..._functions.variant import Variant
 from ..._functions.watch import Watch
+from ..._runtime.disk import SOURCE_FOLDERS, environment, read_pickle, unpickled, write_pickle
 from ..._tree.leaves import parts_of
 from ..options import Options
 
 MadeFrom = list[tuple[int, tuple[Any, ...], str]]
 """Overloads in Numba's cache: a dispatcher by its place in a fingerprint, argument types, and a digest of the code."""
 
-_FOLDERS = [Path(__file__).parents[2], *(Path(package.__file__ or "").parent for package in (passes, numba))]
-_SETTINGS = ("IRAD_DISABLE", "NUMBA_BOUNDSCHECK", "NUMBA_OPT", "NUMBA_DEBUG_NRT")
-_CHECKSUM_BYTES = 32
+_FOLDERS = [*SOURCE_FOLDERS, Path(numba.__file__).parent]
 _enclosing: list[str] = []
 """The folders of the cached derivatives that are compiling. Those that they need are cached with them."""
 
@@ -91,14 +80,8 @@ def warn_uncacheable(dispatcher: Any, options: Options, reason: Uncacheable) -> 
 
 def read_file(path: Path) -> tuple[MadeFrom, Callable[[], Any] | None]:
     """The content is unpickled on demand, since that may bind addresses."""
-    try:
-        whole = path.read_bytes()
-    except OSError:
-        return [], None
-    if _checksum(path, whole[_CHECKSUM_BYTES:]) != whole[:_CHECKSUM_BYTES]:
-        return [], None
-    code, content = _unpickled(whole[_CHECKSUM_BYTES:]) or ([], None)
-    return code, content and partial(_unpickled, content)
+    code, content = read_pickle(path) or ([], None)
+    return code, content and partial(unpickled, content)
 
 
 @contextlib.contextmanager
@@ -107,17 +90,6 @@ def refusing_to_pickle() -> Iterator[None]:
         yield
     except (pickle.PicklingError, AttributeError, TypeError, ValueError) as error:
         raise Uncacheable(f"it holds something that cannot be pickled ({error})") from None
-
-
-def _unpickled(data: bytes) -> Any:
-    try:
-        return pickle.loads(data)
-    except Exception:  # it may name a class that the program no longer has, or has changed
-        return None
-
-
-def _checksum(path: Path, data: bytes) -> bytes:
-    return hashlib.sha256(path.name.encode() + data).digest()
 
 
 class CacheFile:
@@ -129,8 +101,7 @@ class CacheFile:
         passed: list[Any] = []
         signature = [_described(type, passed) for type in argument_types]
         self.fingerprint = Fingerprint(dispatcher, *passed)
-        settings = [os.environ.get(name) for name in _SETTINGS]
-        key = self.fingerprint.digest(_environment(), settings, signature, description)[:32]
+        key = self.fingerprint.digest(environment(), signature, description)[:32]
         self.path = Path(folder, f"{original_of(dispatcher).__name__.strip('<>')}.{key}.{suffix}")
         self.made_from: frozenset[str] = frozenset()
         """The digests of the code in Numba's cache, once the file has been read or written."""
@@ -153,12 +124,7 @@ class CacheFile:
         self.made_from = frozenset(digest for *_, digest in code)
         with refusing_to_pickle():
             data = serialize.dumps((code, serialize.dumps(content)))
-        with contextlib.suppress(OSError):  # a full or read-only disk only costs the next process its time
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self.path.parent, delete=False) as draft:
-                draft.write(_checksum(self.path, data) + data)
-            os.chmod(draft.name, 0o644)
-            os.replace(draft.name, self.path)
+        write_pickle(self.path, data)
 
     def watches(self) -> list[Watch]:
         """For loaded code, which has not been through the compilation that finds what to watch."""
@@ -242,12 +208,3 @@ def _described(type: Any, passed: list[Any]) -> object:
     if isinstance(type, types.BaseTuple):
         return getattr(type, "fields", None), [_described(member, passed) for member in type]
     raise Uncacheable("an argument brings code of its own")
-
-
-@cache
-def _environment() -> object:
-    """The versions, the CPU, and irad's own files, which change more often than its version."""
-    files = sorted(path for folder in _FOLDERS[:2] for pattern in ("*.py", "*.ll") for path in folder.rglob(pattern))
-    stamps = [(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in files]
-    versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
-    return versions, cpu_target.target_context.codegen().magic_tuple(), stamps

@@ -18,7 +18,7 @@ from numba.extending import get_cython_function_address
 
 from ..._compat.libraries import dynamic_globals
 from ..._functions.fingerprint import Fingerprint, Uncacheable
-from ..._runtime.link import LATE_PREFIX, bind
+from ..._runtime.link import LATE_PREFIX, ROUTINE_PREFIX, bind
 from ..dispatchers.guard import Guard, guard_named
 from .files import caching_in
 from .references import dumps, loads
@@ -109,7 +109,9 @@ def relocations_of(library: Any, owner: str, fingerprint: Fingerprint, provided:
             found.append(_Callee(guard.name, dumps((dispatcher, tuple(result.signature.args)), fingerprint)))
             behind_guards.update(_late_names(result.library))
     for name in names:
-        if name in behind_guards or name.endswith(OVERRULED):
+        if name.startswith(ROUTINE_PREFIX):
+            found.append(_Routine(name, *name.removeprefix(ROUTINE_PREFIX).rsplit(".", 1)))
+        elif name in behind_guards or name.endswith(OVERRULED):
             found.append(_Unused(name))
         elif owner and name.startswith(owner + "."):
             found.append(_fixed_address(name, int(name.removeprefix(owner + ".").partition(".")[0], 16), fingerprint))

@@ -11,12 +11,12 @@ from functools import partial
 from typing import Any
 
 from llvmlite import ir
-from numba import njit
 from numba.core import cgutils, types
 from numba.core.extending import intrinsic
 from numba.core.typing import signature
 
 from ..._capture.context import CaptureContext
+from ..._core.cache.library import library_jit
 from ..._emit import markers
 from ..._emit.overrides import Lowering, call_dispatcher, overrides
 from ..._errors import IradError, refusal
@@ -32,11 +32,11 @@ from ..registry import keeps_only_shapes as keeps_only_shapes
 
 Override = Callable[..., Any]
 
-jit = njit(fastmath=False, error_model="numpy")
+jit = library_jit(fastmath=False, error_model="numpy")
 """Without these a function inherits its first caller's options, and `fastmath` would erase the tests for NaN."""
-jit_inner = njit(fastmath=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+jit_inner = library_jit(fastmath=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 """For a function that only compiled code calls. Unboxing trees of arrays would take the longest to compile."""
-jit_wrapper = njit(fastmath=False, error_model="python")
+jit_wrapper = library_jit(fastmath=False, error_model="python")
 """For a thin wrapper. Numba has already spent seconds on what the user called, under these options."""
 
 # A library's functions depend on their arguments alone, though many call LAPACK or SciPy.
