@@ -52,6 +52,7 @@ from .ir.builder import Builder
 from .ir.memory import Access
 from .ir.ops import Location, Module, Op
 from .ir.values import Value
+from .runtime.layout import Record
 
 HANDLE_DATA = 24
 EXTENT, RANDOM_EXTENT = "irad.extent", "irad.extent.random"
@@ -66,6 +67,8 @@ LOGGER = ".logger"
 """In the name of foreign code that may remember what it is given, but writes no array."""
 JOIN_SETS = "irad_join_sets"
 """`i32 (i32, i32)`: the union of two sets of inputs, each known by a number. Zero is the empty set."""
+MOST_EDGES = 32
+"""Of one node in a `Structure.GRAPH`."""
 
 
 class Structure(Enum):
@@ -73,6 +76,22 @@ class Structure(Enum):
 
     SETS = auto()
     DIGEST = auto()  # a hash of how the sets would be joined, which tells cheaply whether they have changed
+    GRAPH = auto()  # the nodes of a graph whose edges have slopes, which gives the entries too
+
+
+class GraphField(Record):
+    """The words that the root's last parameter points to, for `Structure.GRAPH`.
+
+    Past the room the counts go on, and each array is written only just beyond it: by one node, or `MOST_EDGES` edges.
+    """
+
+    ENDS = auto()  # an i32 array: where the edges of each node end
+    SOURCES = auto()  # an i32 array: the number of the node that each edge comes from, less one
+    SLOPES = auto()  # a double array
+    INPUTS = auto()  # how many nodes are inputs, and so in no array
+    NODES = auto()  # on entry how many have room, and afterwards how many there are
+    EDGES = auto()  # likewise
+    IS_MATRIX = auto()  # afterwards, whether the edges of each node come from inputs, in ascending order
 
 
 class Role(Enum):
@@ -298,6 +317,11 @@ class Request:
     @property
     def structure(self) -> Structure | None:
         return self.mode.structure if isinstance(self.mode, Sparsity) else None
+
+    @property
+    def has_numbers(self) -> bool:
+        """Whether it computes a derivative, and not only where that is zero."""
+        return self.structure in (None, Structure.GRAPH)
 
     @property
     def traceable(self) -> bool:

@@ -8,12 +8,14 @@ from collections.abc import Callable
 from ..analysis.activity import Activity
 from ..analysis.overwrites import base_of
 from ..errors import Refusal
+from ..interface import Structure
 from ..ir.builder import Builder
 from ..ir.memory import Access, Space
 from ..ir.ops import Function, Op, Region, Var, definition
 from ..ir.values import Value, zero
 from ..program import Program
 from .algebra import algebra_for
+from .graph import Nodes
 from .linearize import slopes_of
 from .shadows import Shadows, has_memory_adjoint, only_marks
 
@@ -34,7 +36,7 @@ class _Pusher:
         self.request = program.request
         self.activity = activity
         self.shadows = shadows
-        self.algebra = algebra_for(program)
+        self.algebra = Nodes(program, shadows) if self.request.structure is Structure.GRAPH else algebra_for(program)
         self.builder = Builder([])
         self.tangents: dict[Value, Value] = {}
         self.operands: dict[Value, Access] = {}  # of the external at hand
