@@ -5,6 +5,7 @@ The front end writes a root function that returns an i32 status, and marks what 
     ptr  irad.argument(ptr data, ptr shadow, i64 n)   memory that `Request.arguments[n]` describes
     T    irad.input.T.LABEL(T x, ptr gradient)        an input; its derivative is added to `gradient`
     void irad.output.T(T y, ptr seed)                 an output; its cotangent is read from `seed`, or is `seed` if a T
+    void irad.export(ptr data, ptr cell)              memory that is an output; its shadow, or null, is put in `cell`
     void irad.rule.NAME(...)                          nothing, but an external of that name can give it an adjoint
     void irad.keep(ptr handle)                        keeps an allocation alive until the reverse sweep ends
     void irad.succeed()                               the end of a run without an error
@@ -278,6 +279,8 @@ class Goal(Enum):
     # Run it, and on a NaN one compiled for RUN. If the program is repeatable, only inner derivatives get strong zeros.
     TRY = auto()
     TRY_ALL = auto()  # the same, where a NaN of an inner derivative cannot go unseen, so that they get none either
+    # Run it once, but try its reverse sweep without strong zeros, which it leaves out under `Tape.IS_HOPEFUL`.
+    TRY_SWEEP = auto()
     EXPLAIN = auto()  # as RUN, and read the `Report`, for which a run counts what it tapes
     TRACE = auto()  # differentiate it again, which takes the pipeline of `traceable`
 
@@ -347,6 +350,8 @@ class Report:
     counters: str = ""
     decisions: dict[Location, str] = field(default_factory=dict)
     """The decisions that may hide a derivative, and what is done about each."""
+    runs_rules: bool = False
+    """Whether the derivative passes through an external."""
 
 
 @dataclass(frozen=True)

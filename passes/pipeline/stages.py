@@ -65,6 +65,7 @@ def _find_overwrites(c: Compilation) -> None:
 
 def _add_shadows(c: Compilation) -> None:
     c.shadows = add_shadows(c.program, c.points_to, c.activity)
+    c.report.runs_rules = bool(c.shadows.operands)
     if is_reverse(c):
         c.overwrites = c.overwrites.with_twins(c.shadows.loads)
 
