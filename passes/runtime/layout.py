@@ -49,6 +49,8 @@ class Tape(Record):
     ENOUGH = auto()
     CULPRIT = auto()
     FILL = auto()  # in a derivative that uses threads, `void (ptr, i8, i64)`: their `memset`
+    IS_HOPEFUL = auto()  # 1 while a reverse sweep may do without strong zeros
+    NEXT = auto()  # in the pool, a tape that waits in the same slot
     # The fields below outlast a call, since they are slow to find.
     STACK_FLOOR = auto()  # the lowest address that a frame may have on the stack where the tape was last used
     STACK_DEPTH = auto()  # the bytes of that stack above it

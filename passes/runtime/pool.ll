@@ -1,11 +1,61 @@
 ; Opens and closes tapes. Closed ones wait in a pool for the next call on any thread, since fresh pages cost more than
-; the derivative that fills them.
+; the derivative that fills them. A driver has a tape for each call, so once all slots are taken, the first holds a stack.
 
 @pool = internal global [64 x ptr] zeroinitializer
 @pool_bytes = internal global i64 0
 @irad_pool_limit = global i64 1073741824
 @irad_last_tape_bytes = global i64 0
 @irad_malloc_trim = global ptr null  ; glibc keeps freed chunks until this is called
+
+define internal i64 @weight(ptr %tape) alwaysinline {
+  %capacity = call i64 @number(ptr %tape, i64 $Tape.capacity)
+  %record = call i64 @bytes_in(i64 $Tape.words)
+  %bytes = add i64 %capacity, %record
+  ret i64 %bytes
+}
+
+; Whether a slot was free for this list of tapes.
+define internal i1 @offer(ptr %list) {
+entry:
+  br label %look
+look:
+  %slot = phi i64 [0, %entry], [%following, %next]
+  %address = call ptr @field(ptr @pool, i64 %slot)
+  %seen = load atomic ptr, ptr %address monotonic, align 8
+  %empty = icmp eq ptr %seen, null
+  br i1 %empty, label %claim, label %next
+claim:
+  %outcome = cmpxchg ptr %address, ptr null, ptr %list release monotonic
+  %placed = extractvalue { ptr, i1 } %outcome, 1
+  br i1 %placed, label %end, label %next
+next:
+  %following = add i64 %slot, 1
+  %more = icmp ult i64 %following, 64
+  br i1 %more, label %look, label %end
+end:
+  %is_placed = phi i1 [true, %claim], [false, %next]
+  ret i1 %is_placed
+}
+
+; If no slot is free, it takes the tapes out of the first, appends them, and tries again.
+define internal void @add_to_pool(ptr %list) {
+entry:
+  br label %try
+try:
+  %placed = call i1 @offer(ptr %list)
+  br i1 %placed, label %end, label %walk
+walk:
+  %last = phi ptr [%list, %try], [%next, %walk]
+  %next = call ptr @get(ptr %last, i64 $Tape.next)
+  %at_end = icmp eq ptr %next, null
+  br i1 %at_end, label %append, label %walk
+append:
+  %others = atomicrmw xchg ptr @pool, ptr null acquire
+  call void @set(ptr %last, i64 $Tape.next, ptr %others)
+  br label %try
+end:
+  ret void
+}
 
 define internal ptr @take_from_pool() {
 entry:
@@ -25,8 +75,16 @@ next:
   %more = icmp ult i64 %following, 64
   br i1 %more, label %look, label %none
 found:
-  %capacity = call i64 @number(ptr %tape, i64 $Tape.capacity)
-  %before = atomicrmw sub ptr @pool_bytes, i64 %capacity monotonic
+  %rest = call ptr @get(ptr %tape, i64 $Tape.next)
+  %alone = icmp eq ptr %rest, null
+  br i1 %alone, label %count, label %put_back
+put_back:
+  call void @set(ptr %tape, i64 $Tape.next, ptr null)
+  call void @add_to_pool(ptr %rest)
+  br label %count
+count:
+  %weight = call i64 @weight(ptr %tape)
+  %before = atomicrmw sub ptr @pool_bytes, i64 %weight monotonic
   ret ptr %tape
 none:
   ret ptr null
@@ -113,25 +171,19 @@ reset:
   call void @llvm.memset.p0.i64(ptr %tape, i8 0, i64 %cleared, i1 false)
   call void @set(ptr %tape, i64 $Tape.first_chunk, ptr %first)
   call void @set_number(ptr %tape, i64 $Tape.capacity, i64 %capacity)
-  %before = atomicrmw add ptr @pool_bytes, i64 %capacity monotonic
-  %after = add i64 %before, %capacity
+  %weight = call i64 @weight(ptr %tape)
+  %before = atomicrmw add ptr @pool_bytes, i64 %weight monotonic
+  %after = add i64 %before, %weight
   %limit = load i64, ptr @irad_pool_limit
   %small = icmp ule i64 %after, %limit
   %plenty = icmp eq i64 %scarcity, 0
   %fits = and i1 %small, %plenty
-  br i1 %fits, label %offer, label %discard
-offer:
-  %slot = phi i64 [0, %reset], [%following, %next]
-  %address = call ptr @field(ptr @pool, i64 %slot)
-  %outcome = cmpxchg ptr %address, ptr null, ptr %tape release monotonic
-  %placed = extractvalue { ptr, i1 } %outcome, 1
-  br i1 %placed, label %end, label %next
-next:
-  %following = add i64 %slot, 1
-  %more = icmp ult i64 %following, 64
-  br i1 %more, label %offer, label %discard
+  br i1 %fits, label %keep, label %discard
+keep:
+  call void @add_to_pool(ptr %tape)
+  br label %end
 discard:
-  %again = atomicrmw sub ptr @pool_bytes, i64 %capacity monotonic
+  %again = atomicrmw sub ptr @pool_bytes, i64 %weight monotonic
   call void @destroy(ptr %tape)
   br label %end
 end:
