@@ -22,8 +22,11 @@ _ODD = 0x9E3779B1
 
 
 class Numbers:
-    def __init__(self, program: Program) -> None:
+    """Where `is_hopeful` holds as the code runs, products do without their strong zeros."""
+
+    def __init__(self, program: Program, is_hopeful: Value | None = None) -> None:
         self.request = program.request
+        self.is_hopeful = is_hopeful
         self.has_strong_zeros = program.has_strong_zeros
         self.nan_sites = program.nan_sites
 
@@ -44,23 +47,27 @@ class Numbers:
 
     def scale(self, builder: Builder, amount: Value, slope: Slope) -> Value:
         """amount * slope."""
-        request = self.request
-        factors = slope.factors
-        divisor = slope.divisor
-        if divisor is not None and not (request.traceable and number_of(divisor) is None):
-            factors = factors_of(builder, factors[0], divisor, may_overflow=not self.has_strong_zeros)
-            divisor = None
-        if divisor is not None:
-            product: Value = builder.value("math", [amount, *factors, divisor], function=STRONG_RATIO, flags=RELAXED)
-        elif request.traceable:  # the derivative of a strong product is not zero just because a factor is
-            product = reduce(partial(_traceable_product, builder), factors, amount)
-        else:
-            product = multiply(builder, amount, factors, self.has_strong_zeros)
+        product = self._product(builder, amount, slope, self.has_strong_zeros)
+        if self.is_hopeful is not None:
+            hasty = self._product(builder, amount, slope, has_strong_zeros=False)
+            product = builder.select(self.is_hopeful, hasty, product)
         if slope.gate is not None:
             product = builder.select(slope.gate, product, zero(product.type))
         if self.nan_sites is not None and slope.op is not None:
             product = watch_product(builder, self.nan_sites, slope.op, amount, product)
         return product
+
+    def _product(self, builder: Builder, amount: Value, slope: Slope, has_strong_zeros: bool) -> Value:
+        is_traceable = self.request.traceable
+        factors = slope.factors
+        divisor = slope.divisor
+        if divisor is not None and is_traceable and number_of(divisor) is None:
+            return builder.value("math", [amount, *factors, divisor], function=STRONG_RATIO, flags=RELAXED)
+        if divisor is not None:
+            factors = factors_of(builder, factors[0], divisor, may_overflow=not has_strong_zeros)
+        if is_traceable:  # the derivative of a strong product is not zero just because a factor is
+            return reduce(partial(_traceable_product, builder), factors, amount)
+        return multiply(builder, amount, factors, has_strong_zeros)
 
 
 def _traceable_product(builder: Builder, amount: Value, factor: Value) -> Value:

@@ -12,11 +12,12 @@ from ..analysis.activity import Activity
 from ..analysis.effects import counts_references, touched
 from ..codegen.instructions import SUM_FLAGS
 from ..errors import Refusal
+from ..interface import Goal
 from ..ir.builder import Builder
 from ..ir.memory import Access, Space
 from ..ir.ops import Cell, Function, LongSum, Op, Region, Var
 from ..ir.rewrite import Rewriter, clone_region, erase_all, substitute
-from ..ir.types import F64, PTR
+from ..ir.types import BOOL, F64, PTR
 from ..ir.values import TRUE, Value, zero
 from ..loops.bodies import defined_in
 from ..program import Program, Sweeps
@@ -84,8 +85,10 @@ class _Reverser:
         self.adjoints = adjoints
         self.replayed = replayed
         self.slopes = linearize(function.body, activity, program.request)
-        self.algebra = Numbers(program)
         self.builder = Builder([])
+        # A rule may fail on a NaN, and a sweep that has failed cannot be tried again.
+        may_hope = self.request.goal is Goal.TRY_SWEEP and not shadows.operands
+        self.algebra = Numbers(program, self.builder.value("tape.is_hopeful", [], BOOL) if may_hope else None)
         self.rewriter = Rewriter(function.body)  # of the forward sweep
         self.is_in_one_pass = False
         self.cells: dict[Value, Cell] = {}

@@ -22,7 +22,7 @@ from ..ir.operations import LOOPS
 from ..ir.ops import Function, LongSum, Op, Region, Var
 from ..ir.rewrite import Rewriter
 from ..ir.types import I8, I64, PTR, Type
-from ..ir.values import Const, Value, const, i64, symbol, zero
+from ..ir.values import NULL, Const, Value, const, i64, symbol, zero
 from ..program import Program
 
 _ALLOCATIONS = (Effect.ALLOCATES, Effect.ALLOCATES_RESIZABLE)
@@ -118,6 +118,7 @@ class _Demand:
         self.memories: set[Memory] = set()
         self.containers: set[Memory] = set()  # memory that demanded pointers are loaded from
         self.mirrored: set[Op] = set()
+        self.exported: set[Op] = set()
         self.sources: dict[Value, list[Value]] = defaultdict(list)
         ops = program.walk()
         for op in ops:
@@ -130,6 +131,9 @@ class _Demand:
         for op in ops:
             if has_memory_adjoint(op, activity):
                 self._require_address(op.address, op)
+            elif op.opcode == "export" and any(memory in activity for memory in points_to(op.base)):
+                self._require_address(op.base, op)
+                self.exported.add(op)
             for pointer in active_operands(op, program, points_to, activity):
                 self._require_address(pointer, op)
         stores = [op for op in ops if op.opcode == "store" and op.value.type.is_pointer]
@@ -239,6 +243,9 @@ class _ShadowWriter:
                 op.args += [self._shadow(arguments[position]) for position in self.shadowed.get(op.invoked, ())]
             elif op.opcode == "store" and op in self.demand.mirrored:
                 self._mirror_store(op, rewriter.after(op))
+            elif op.opcode == "export":
+                shadow = self._shadow(op.base) if op in self.demand.exported else NULL
+                op.become("store", [shadow, op.target], alignment=PTR.size)
             elif op.results and op.result in self.demand.pointers:
                 self.shadows.pointers[op.result] = self._mirror(op, rewriter.after(op))
             if op.opcode == "argument":

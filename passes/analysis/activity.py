@@ -105,6 +105,8 @@ class Flows:
             self.link([op.value], op.results)
         elif op.opcode == "output":
             self.outputs.append(op.value)
+        elif op.opcode == "export":
+            self.outputs += self.points_to(op.base)
         elif op.opcode == "load":
             self.link(self._contents(self.points_to(op.address), op.result.type), op.results)
         elif op.opcode == "store":

@@ -304,6 +304,10 @@ class Lowering:
     def _load_error(self, op: Op) -> None:
         self.builder.op("load", [self._field(Tape.ERROR)]).results = op.results
 
+    def _load_hope(self, op: Op) -> None:
+        word = self.builder.load(I64, self._field(Tape.IS_HOPEFUL))
+        self.builder.op("trunc", [word]).results = op.results
+
     def _call_routine(self, op: Op) -> None:
         self.instructions.call(
             self.builder, op.routine, [self.tape, *op.arguments], op.result.type
@@ -352,6 +356,7 @@ _CASES: dict[str, Callable[[Lowering, Op], None]] = {
     "check": lambda lowering, op: lowering._check(op.status),
     "invoke": Lowering._invoke,
     "tape.error": Lowering._load_error,
+    "tape.is_hopeful": Lowering._load_hope,
     "tape.call": Lowering._call_routine,
     "tape.reserve": Lowering._reserve,
     **dict.fromkeys(_TOLD.split(), Lowering._tell_runtime),

@@ -10,6 +10,7 @@ from functools import partial
 
 from ..ad.wide_sums import widen_sums
 from ..analysis.exactness import observed_memory
+from ..interface import Goal
 from ..ir.memory import Memory
 from ..ir.ops import Region
 from ..loops.scratch import replayable_loops
@@ -24,6 +25,7 @@ from .dead_stores import discard_result, remove_dead_stores
 from .direction import ascend
 from .forwarding import forward_shadow_stores
 from .hoist_loads import hoist_loads
+from .hope import unswitch_on_hope
 from .long_sums import mark_long_sums
 from .noalias import annotate_noalias
 from .one_pass import reverse_sums_in_one_pass
@@ -132,6 +134,7 @@ REPLAY = _speed("replay", _find_replayed, only_if=lambda c: stages.is_reverse(c)
 
 REARRANGE = (
     Pass("wide_sums", lambda c: widen_sums(c.program)),
+    _speed_on_bodies("hope", unswitch_on_hope, simplifies=True, only_if=lambda c: c.request.goal is Goal.TRY_SWEEP),
     _speed("dead_stores", lambda c: remove_dead_stores(c.program, _observed(c))),
     _speed_on_bodies("forwarding", forward_shadow_stores),
     _speed_on_bodies("wraparound", remove_wraparound, simplifies=True),

@@ -56,7 +56,7 @@ def _recognize_marker(call: Op, kind: str, detail: str) -> None:
         call.become(kind, args, label=detail.partition(".")[2])
     elif kind == "note":
         call.become("store", args, is_noted=True, alignment=1)
-    elif kind in MARKERS or kind in ("output", "snapshot"):
+    elif kind in MARKERS or kind in ("output", "export", "snapshot"):
         call.become(kind, args)
     elif kind in _RUNTIME:
         call.become(_RUNTIME[kind], args)

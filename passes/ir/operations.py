@@ -147,6 +147,7 @@ MARKERS = (
 define("data", "base moved?", "layout", _REMOVABLE)  # the memory of the handle `base`, which is at `moved` if known
 define("input", "value seed", "label", linear_in="value")
 define("output", "value seed")
+define("export", "base target")  # the memory at `base` is an output, and its shadow's address is stored at `target`
 define("snapshot", "address size", traits=_READS | _REMOVABLE)
 define("view reach", "base size *rest")  # an array whose items have this size, then its shape and strides
 
@@ -177,6 +178,7 @@ define("tape.mark", traits=_REMOVABLE)  # the tape's position
 define("tape.rewind", "position")  # gives up all that was reserved since
 define("tape.keep", "handle")  # keeps an allocation alive until the reverse sweep ends
 define("tape.error", traits=_REMOVABLE)  # the pointer through which the running call reports an error
+define("tape.is_hopeful", traits=_REMOVABLE)  # whether this reverse sweep may do without strong zeros
 define("tape.call", "*rest", "routine is_fallible is_held")  # of a function of the runtime, which also gets the tape
 define("tape.launch", "job")  # runs a loop on threads
 define("tape.fill_with", "target")  # the function that clears shadows on threads

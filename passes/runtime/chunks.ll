@@ -15,6 +15,14 @@ define i64 @irad_tape_size(ptr %tape) {
   ret i64 %total
 }
 
+; With the shadows, and the allocations that it keeps alive.
+define i64 @irad_tape_footprint(ptr %tape) {
+  %taped = call i64 @irad_tape_size(ptr %tape)
+  %held = call i64 @number(ptr %tape, i64 $Tape.held)
+  %total = add i64 %taped, %held
+  ret i64 %total
+}
+
 define internal ptr @enter_chunk(ptr %tape, ptr %chunk) alwaysinline {
   %taped = call i64 @irad_tape_size(ptr %tape)
   call void @set_number(ptr %tape, i64 $Tape.earlier_bytes, i64 %taped)
