@@ -21,6 +21,7 @@ from .._compat.libraries import global_address, target_machine
 from .._compat.support import faults_refused
 from .._emit import builtin_markers  # noqa: F401
 from .._emit.externals import PLAIN_ALLOCATORS, RANDOM_STATES
+from .._emit.imitations import trial_sizes
 from .._emit.overruns import error_at
 from .._functions.captured import source_of
 from .._runtime.checkpoints import load_checkpoint_runtime
@@ -130,6 +131,7 @@ def _compile(problem: Problem, outer: Level | None, has_strong_zeros: bool, is_f
         fast_math="" if outer else " ".join(sorted(program.fast_math)),
         keeps_result=not isinstance(problem.mode, UnitSeed) or problem.mode.keeps_result,
         follow_path=problem.options.follow_path,
+        trial_sizes=trial_sizes(problem.inputs_type),
     )
     original = program.module.as_bitcode() if request.may_repeat else b""
     derivative, library = _build(program.module, request, pipeline, program, problem, level, is_for_disk)
