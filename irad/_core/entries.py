@@ -24,6 +24,7 @@ from .._once import once
 from .._runtime.link import bind
 from .._tree.emitted.arrays import fields_of
 from .._tree.leaves import Typed, gradient_type, member_of, pack
+from ..passes.interface import Structure
 from .cache.derivatives import cached_derivative
 from .cache.files import caching_in, folder_for
 from .cache.relocations import OVERRULED
@@ -243,16 +244,19 @@ class TangentEntry(_ImmediateEntry):
 
 
 class FlatTangentEntry(Entry):
-    leading = 1
+    def __init__(self, problem: Problem, outer: Level | None) -> None:
+        super().__init__(problem, outer)
+        self.leading = 2 if problem.structure is Structure.GRAPH else 1  # the words of `GraphField` come second
 
     @property
     def result_type(self) -> Any:
         return types.BaseTuple.from_types([self.problem.returned_type, FLAT_BUFFER])
 
     def _emit(self, context: Any, builder: Any, *operands: Typed) -> Any:
-        tangents, arguments = operands
+        tangents, *tables, arguments = operands
         call = CallEmitter(self.problem, self.derivative, context, builder)
-        results = call.run(call.admit(call.inputs(arguments)), _data(context, builder, tangents))
+        table = _data(context, builder, *tables) if tables else _NULL
+        results = call.run(call.admit(call.inputs(arguments)), _data(context, builder, tangents), tape=table)
         call.finish()
         return results[1]
 
