@@ -182,6 +182,8 @@ def _goal_of(problem: Problem, outer: Level | None, has_strong_zeros: bool) -> G
         return Goal.TRACE
     if problem.probe is Probe.TAPE_COUNTS:
         return Goal.EXPLAIN
+    if isinstance(problem.mode, InPlaceMode):
+        return Goal.TRY_SWEEP
     if (
         has_strong_zeros or problem.is_split or problem.structure or Role.DUPLICATED in problem.roles
     ):  # it runs only once

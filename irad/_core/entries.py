@@ -36,7 +36,6 @@ from .derivative import CompiledDerivative, compile_derivative
 from .dispatch import NewRule, follow_rules
 from .dispatchers.forwarding import model_with
 from .dispatchers.generated import Generated, Specialization
-from .modes import InPlaceMode
 from .nans.check import NanCheck
 from .problem import Problem
 from .selection import Selection, keep_only, members
@@ -125,12 +124,12 @@ class Entry:
         return self.dispatcher(*values)
 
     @once
-    def dispatcher(self) -> "_EntryDispatcher":
+    def dispatcher(self) -> "EntryDispatcher":
         """Calling this is calling the entry, a little sooner."""
-        return _EntryDispatcher(self, len(self.problem.argument_types))
+        return EntryDispatcher(self, len(self.problem.argument_types))
 
 
-class _EntryDispatcher(Generated):
+class EntryDispatcher(Generated):
     def __init__(self, entry: Entry, argument_count: int | None) -> None:
         self._entry, self._takes_arguments = entry, argument_count is not None
         names = [f"operand{number}" for number in range(entry.leading + (argument_count or 0))]
@@ -264,7 +263,6 @@ class FlatTangentEntry(Entry):
 class ForwardEntry(Entry):
     def __init__(self, problem: Problem, outer: Level | None) -> None:
         super().__init__(problem, outer)
-        self.leading = 1 if isinstance(problem.mode, InPlaceMode) else 0
         self._name = f"tapes.{uuid.uuid4().hex}"
         bind(self._name + OVERRULED, 0)
 
@@ -292,14 +290,13 @@ class ForwardEntry(Entry):
     def result_type(self) -> Any:
         return types.BaseTuple.from_types([self.problem.result_type, self.tape_type])
 
-    def recorder(self, lent_type: Any = types.none) -> Recorder:
+    def recorder(self) -> Recorder:
         if self.problem.is_replay:
             return ReplayedRecorder(self.problem, self.used(), self._name)
-        return TapedRecorder(self.problem, self.used(), self._name, lent_type)
+        return TapedRecorder(self.problem, self.used(), self._name)
 
     def _emit(self, context: Any, builder: Any, *operands: Typed) -> Any:
-        lent_type = types.BaseTuple.from_types([type for type, _ in operands]) if self.leading else types.none
-        return self.recorder(lent_type).record(context, builder, self.tape_type, None, *operands)
+        return self.recorder().record(context, builder, self.tape_type, None, *operands)
 
 
 class ReverseEntry(Entry):
@@ -320,8 +317,8 @@ class ReverseEntry(Entry):
         return FLAT_BUFFER if self.problem.is_flat else self.problem.gradients_type
 
     @once
-    def dispatcher(self) -> _EntryDispatcher:
-        return _EntryDispatcher(self, None)
+    def dispatcher(self) -> EntryDispatcher:
+        return EntryDispatcher(self, None)
 
     def _emit(self, context: Any, builder: Any, *operands: Typed) -> Any:
         tape, cotangent = operands

@@ -22,9 +22,10 @@ from typing import Any, TypeVar, cast
 
 from .._capture.level import Level
 from .._tree.leaves import Typed
-from ..passes.interface import Role, Structure
+from ..passes.interface import Structure
 from .calls.call_emitter import count_buffered, inputs_of_call
 from .entries import Entry, FlatFusedEntry, FlatTangentEntry, ForwardEntry, FusedEntry, ReverseEntry, TangentEntry
+from .in_place import InPlaceEntry
 from .modes import GivenSeeds, InPlaceMode, ReplayMode, SplitMode, SweepMode, TangentMode, UnitSeed
 from .problem import Probe, Problem
 from .selection import Selection
@@ -72,13 +73,11 @@ class Linearization:
     def forward(self) -> ForwardEntry:
         return self._forward(None)
 
-    def forward_in_place(self) -> ForwardEntry:
-        """It takes the shadows of duplicated arrays first, each with its array's strides. Its tapes update those."""
-        return self._entry(ForwardEntry, InPlaceMode())
+    def in_place(self) -> InPlaceEntry:
+        return self._entry(InPlaceEntry, InPlaceMode())
 
     def reverse(self) -> ReverseEntry:
-        is_in_place = Role.DUPLICATED in self.problem.roles
-        return self._reverse(self.forward_in_place() if is_in_place else self.forward())
+        return self._reverse(self.forward())
 
     def flat(self, lanes: int) -> "FlatLinearization":
         return FlatLinearization(self, lanes)

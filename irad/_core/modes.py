@@ -40,7 +40,10 @@ class SplitMode:
 
 @dataclass(frozen=True)
 class InPlaceMode:
-    """As `SplitMode`, but duplicated arrays use the caller's shadows, and the arguments are lent to the tape."""
+    """As `SplitMode`, but the arguments are lent to the tape, and only numbers pass through buffers.
+
+    Duplicated arrays use the caller's shadows, and the caller those of the arrays that are returned.
+    """
 
     lanes = None
 

@@ -59,6 +59,12 @@ class Problem:
     def returned_type(self) -> Any:
         return types.none if self.drops_result else self.result_type
 
+    @once
+    def exported(self) -> list[Leaf]:
+        """The arrays of floats in the result whose shadows the caller gets. `seeded` leaves them out."""
+        leaves = leaves_of(self.result_type, "the result") if isinstance(self.mode, InPlaceMode) else []
+        return [leaf for leaf in leaves if leaf.is_array and has_floats(leaf.type)]
+
     @property
     def outcome_types(self) -> list[Any]:
         """Those of the result and of the outputs."""

@@ -22,6 +22,7 @@ from .._tree.emitted.walk import FlatCursor
 from .._tree.leaves import Leaf, Path, Typed, extract, holds, insert, member_of, pack
 from ..passes.analysis.views import VIEW
 from ..passes.interface import HANDLE_DATA, Argument, Role
+from ..passes.runtime.layout import WORD
 from .calls.flat_values import FLAT_BUFFER, new_buffer
 from .calls.native import refuse_if
 from .extensions import EXTENSIONS
@@ -42,6 +43,8 @@ class RootFunction:
 def root_signature(problem: Problem) -> Any:
     """Takes the inputs, an address per leaf, the flat buffers of derivatives and of seeds, and one more word:
     the place for a split derivative's tape, or the number of a replay's seeds.
+
+    A split derivative has no seeds yet. In their place come cells for the shadows of the exported arrays.
 
     The result comes in a tuple, so that success is always status 0; Numba has another for a bare None.
     """
@@ -90,6 +93,9 @@ class _Writer:
             for n in problem.outputs
         ]
         watch_outputs(problem, context, builder, inputs, [output for _, output in outputs])
+        for number, leaf in enumerate(problem.exported):
+            data = markers.raw(builder, fields_of(context, builder, member_of(builder, result, leaf.path)).data)
+            markers.call(builder, "irad.export", [data, builder.gep(seeds, [markers.I64(WORD * number)])])
         returned = [result, *self._seed(result, outputs, builder.bitcast(seeds, _DOUBLE.as_pointer()), word)]
         for extension in EXTENSIONS:
             extension.before_return(context, builder)

@@ -75,9 +75,9 @@ class Recording:
             run.decisions.check_pushed(self._tangents, self._inputs.values)
             return
         limit = run.options.tape_limit
-        if limit is not None and run.tape.held_bytes > limit:
+        if limit is not None and run.tape.ledger.total > limit:
             problem = (
-                f"tape_limit is {limit:,} bytes, but a driver runs only once, and has to keep {run.tape.held_bytes:,}"
+                f"tape_limit is {limit:,} bytes, but a driver runs only once, and has to keep {run.tape.ledger.total:,}"
             )
             advice = "Raise the limit, or move the time loop into a compiled function, which irad can checkpoint."
             raise refusal(problem, advice, definition_of(function))

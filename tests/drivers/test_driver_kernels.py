@@ -8,12 +8,14 @@ import numba
 import numpy as np
 import pytest
 import scipy.integrate
-from driven import X, cases, check, check_refused, weighed
+import scipy.linalg
+from driven import X, cases, check, check_refused, differences, weighed
 from numba import njit
 from numba.experimental import jitclass
 from numba.typed import List
 
 import irad
+from irad._driver.kernels import in_place
 
 
 @njit
@@ -84,9 +86,80 @@ def calls_of_a_jitclass(x):
     return state.u.sum() * state.gain
 
 
+@njit
+def either(a, b, is_first):
+    return a if is_first else b * b
+
+
+def calls_that_return_new_arrays(x):
+    u = np.ones(6)
+    either(x, x * 2, False)
+    for _ in range(3):
+        u = either(x, u + x, False)
+        u[1:] *= either(x, u, True)[1:] * either(X, u, True)[1:]
+    return u.sum()
+
+
+@njit
+def area(radius, turn):
+    return radius * radius, radius * np.exp(1j * turn)
+
+
+def calls_on_numbers(x):
+    size, point = area(x[0], x[1])
+    return size * point.imag + area(size, x[2])[0]
+
+
 @cases(globals(), "calls_")
 def test_kernel_calls(f):
     check(f, forward=f in (calls_on_swapped_buffers, calls_of_a_jitclass))
+
+
+def test_each_sweep_starts_from_clean_shadows():
+    def f(x):
+        head, whole, _, total, _ = split(x, x[1])
+        return np.append(head * total, either(x, whole, False))
+
+    expected = [differences(lambda x, row=row: f(x)[row], X) for row in range(8)]
+    np.testing.assert_allclose(irad.jacobian(irad.driver(f))(X), expected, atol=1e-7)
+
+
+@njit
+def roots(out, x):
+    for i in range(x.size):
+        out[i] = np.sqrt(x[i])
+
+
+def checked(x):
+    return x * 1.0
+
+
+@irad.defvjp(checked)
+def _(x, result, cotangent):
+    return np.nan_to_num(cotangent, nan=100)
+
+
+@pytest.mark.parametrize("first", [checked, np.copy, lambda x: scipy.linalg.solve(np.eye(3), x)])
+def test_an_unused_infinite_slope_adds_zero(first, monkeypatch):
+    """The first sweep meets a NaN, which neither a rule nor SciPy may get to see."""
+    monkeypatch.setattr(in_place, "_hopes", {})
+
+    def f(x):
+        out = np.empty(3)
+        roots(out, first(x))
+        return out[1:].sum()
+
+    gradient = irad.grad(irad.driver(f))
+    for _ in range(2):
+        np.testing.assert_allclose(gradient(np.array([0.0, 4.0, 16.0])), [0, 0.25, 0.125])
+
+
+def test_a_later_rule_replaces_the_plan_of_earlier_runs():
+    double = njit(lambda t: 2 * t)
+    gradient = irad.grad(irad.driver(lambda t: double(t)))
+    assert gradient(1.0) == 2
+    irad.defvjp(double)(lambda t, result, cotangent: 3 * cotangent)
+    assert gradient(1.0) == 3
 
 
 @numba.vectorize(["float64(float64, float64)"])

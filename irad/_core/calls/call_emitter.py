@@ -179,7 +179,7 @@ class CallEmitter:
             elif not problem.is_direct(leaf):
                 pass
             elif isinstance(problem.mode, InPlaceMode):
-                address = fields_of(self.context, builder, member_of(builder, shadows, leaf.path)).data
+                address = builder.inttoptr(member_of(builder, shadows, leaf.path)[1], markers.POINTER)
             elif leaf.is_number:
                 address = self._number_shadow(leaf, value)
             elif role is Role.DUPLICATED:

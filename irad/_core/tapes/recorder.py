@@ -65,6 +65,11 @@ class Recorder:
     def _start_type(self) -> Any:
         return self.check.saved_type if self.check else types.none
 
+    def fields_in(self, context: Any, builder: Any, tape: Typed) -> TapeFields:
+        """Of a tape that this recorder has made. The first of its saved values is what the subclass has saved."""
+        mark_count = len(float_leaves_of(types.Tuple(self.problem.outcome_types)))
+        return TapeFields(context, builder, tape, mark_count, self._whole_type)
+
     def record(self, context: Any, builder: Any, type: TapeType, chosen: Selection | None, *operands: Typed) -> Any:
         """A new reference to the result and a tape, whose pulls return the `chosen` gradients. The last operand is the
         tuple of arguments."""
@@ -115,10 +120,9 @@ class Recorder:
         if not self.is_traced:
             is_overruled = cgutils.is_not_null(builder, late_address(builder, self.name + OVERRULED))
             markers.raise_if(context, builder, is_overruled, self.problem.refusal(*_OVERRULED))
-        mark_count = len(float_leaves_of(types.Tuple(self.problem.outcome_types)))
 
         def reverse(inner: Any, tape: Typed, seeds: Typed) -> Any:
-            fields = TapeFields(context, inner, tape, mark_count, self._whole_type)
+            fields = self.fields_in(context, inner, tape)
             saved, address = member_of(inner, fields.saved, (0,)), markers.member(inner, fields.saved_address, (0,))
             gradients = self.run_reverse(context, inner, saved, address, seeds)
             if self.check:
@@ -132,7 +136,7 @@ class Recorder:
 
         if self.globals is None:
             return reverse(builder, tape, seeds)
-        _, pinned = member_of(builder, TapeFields(context, builder, tape, mark_count, self._whole_type).saved, (2,))
+        _, pinned = member_of(builder, self.fields_in(context, builder, tape).saved, (2,))
         with _entered(
             context, builder, builder.ptrtoint(context.nrt.meminfo_data(builder, pinned), markers.I64)
         ) as leave:

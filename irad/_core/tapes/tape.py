@@ -23,7 +23,7 @@ from ..._tree.leaves import Typed
 from ..calls.flat_values import FLAT_BUFFER
 from ..calls.native import Cleanup, call_defined
 
-_HANDLE = types.MemInfoPointer(types.voidptr)
+HANDLE = types.MemInfoPointer(types.voidptr)
 _PULL, _SEED_COUNT, _DIGEST, _MARKS = range(4)
 
 Mark = tuple[Any, Any]
@@ -77,12 +77,12 @@ class BoxedTape:
 @register_model(TapeType)
 class TapeModel(models.StructModel):
     def __init__(self, manager: Any, type: TapeType) -> None:
-        super().__init__(manager, type, [("handle", _HANDLE)])
+        super().__init__(manager, type, [("handle", HANDLE)])
 
 
 @box(TapeType)
 def box_tape(type: TapeType, value: Any, c: Any) -> Any:
-    handle = c.box(_HANDLE, c.builder.extract_value(value, 0))
+    handle = c.box(HANDLE, c.builder.extract_value(value, 0))
     tape = c.pyapi.call_method(c.env_manager.read_const(c.env_manager.add_const(type)), "box", [handle])
     c.pyapi.decref(handle)
     return tape
@@ -91,9 +91,9 @@ def box_tape(type: TapeType, value: Any, c: Any) -> Any:
 @unbox(TapeType)
 def unbox_tape(type: TapeType, tape: Any, c: Any) -> Any:
     handle = c.pyapi.object_getattr_string(tape, "_handle")
-    native = c.unbox(_HANDLE, handle)
+    native = c.unbox(HANDLE, handle)
     c.pyapi.decref(handle)
-    return NativeValue(_from_handle(c.context, c.builder, type, native.value), is_error=native.is_error)
+    return NativeValue(from_handle(c.context, c.builder, type, native.value), is_error=native.is_error)
 
 
 @lower_constant(TapeType)
@@ -101,7 +101,7 @@ def _refuse_constant(*_: Any) -> Any:
     raise IradError("compiled code cannot hold a pullback in a global or a captured variable. Pass it as an argument.")
 
 
-def _from_handle(context: Any, builder: Any, type: TapeType, handle: Any) -> Any:
+def from_handle(context: Any, builder: Any, type: TapeType, handle: Any) -> Any:
     return builder.insert_value(context.get_constant_null(type), handle, 0)
 
 
@@ -163,7 +163,7 @@ def new_tape(
     handle = context.nrt.meminfo_alloc_dtor(
         builder, size, _destructor(context, builder.module, layout, saved[0], close)
     )
-    tape = type, _from_handle(context, builder, type, handle)
+    tape = type, from_handle(context, builder, type, handle)
     fields = TapeFields(context, builder, tape, len(marks), saved[0])
     address = markers.I64(0) if pull is None else builder.ptrtoint(pull, markers.I64)
     total = marks[-1] if marks else (markers.I64(0), markers.I64(0))

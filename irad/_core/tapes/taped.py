@@ -17,9 +17,7 @@ from ...passes.interface import Role
 from ..calls.call_emitter import CallEmitter
 from ..calls.flat_values import FLAT_BUFFER, FromFlat, new_buffer
 from ..calls.native import Cleanup, call_checked
-from ..derivative import CompiledDerivative
 from ..modes import InPlaceMode
-from ..problem import Problem
 from ..selection import members
 from .recorder import Recorder
 
@@ -31,11 +29,14 @@ class FailedTape(IradError):
 
 
 class TapedRecorder(Recorder):
-    """Saves its state, the runtime's tape, the seeds, the derivatives, models of the gradients, and what is lent."""
+    """Saves its state, the runtime's tape, the seeds, the derivatives, models of the gradients, and what is lent.
 
-    def __init__(self, problem: Problem, derivative: CompiledDerivative, name: str, lent_type: Any) -> None:
-        super().__init__(problem, derivative, name)
-        self.lent_type = lent_type
+    In place, the arguments are lent to the tape, and it lends the caller the shadows of the exported arrays.
+    """
+
+    @property
+    def _lent_type(self) -> Any:
+        return self.problem.inputs_type if isinstance(self.problem.mode, InPlaceMode) else types.none
 
     @property
     def _modelled(self) -> list[Leaf]:
@@ -44,7 +45,19 @@ class TapedRecorder(Recorder):
     @property
     def saved_type(self) -> Any:
         models = types.BaseTuple.from_types([gradient_type(leaf.type) for leaf in self._modelled])
-        return types.Tuple([types.int64, types.uintp, FLAT_BUFFER, FLAT_BUFFER, models, self.lent_type])
+        return types.Tuple([types.int64, types.uintp, FLAT_BUFFER, FLAT_BUFFER, models, self._lent_type, self._exports])
+
+    @property
+    def _exports(self) -> Any:
+        return types.BaseTuple.from_types([types.int64] * len(self.problem.exported))
+
+    def runtime_tape(self, context: Any, builder: Any, tape: Typed) -> Any:
+        _, address = member_of(builder, self.fields_in(context, builder, tape).saved, (0, 1))
+        return builder.inttoptr(address, markers.POINTER)
+
+    def exported_shadows(self, context: Any, builder: Any, tape: Typed) -> list[Typed]:
+        """Their addresses. That of a constant array is zero."""
+        return members(builder, member_of(builder, self.fields_in(context, builder, tape).saved, (0, 6)))
 
     def run_forward(self, context: Any, builder: Any, *operands: Typed) -> tuple[Typed, Typed]:
         *shadows, arguments = operands
@@ -55,22 +68,23 @@ class TapedRecorder(Recorder):
         derivatives = call.own(new_buffer(context, builder, call.count_floats(inputs)))
         clear_array(context, builder, derivatives)
         tape = cgutils.alloca_once(builder, markers.I64)
-        result, seeds = members(builder, call.run(admitted, fields_of(context, builder, derivatives).data, tape=tape))
-        lent: Typed = types.none, context.get_dummy_value()
-        if isinstance(self.problem.mode, InPlaceMode):
-            lent = pack(context, builder, operands)
+        exports = cgutils.alloca_once(builder, context.get_value_type(self._exports))
+        results = call.run(admitted, fields_of(context, builder, derivatives).data, exports, tape)
+        result, seeds = members(builder, results)
+        lent = (types.none, context.get_dummy_value()) if self._lent_type == types.none else inputs
         for kept in (derivatives, models, lent):
             context.nrt.incref(builder, *kept)
         call.finish()
         words = [(types.int64, _IDLE), (types.uintp, builder.load(tape))]
-        return result, pack(context, builder, [*words, seeds, derivatives, models, lent])
+        exported = self._exports, builder.load(exports)
+        return result, pack(context, builder, [*words, seeds, derivatives, models, lent, exported])
 
     def close(self, builder: Any, saved: Typed) -> None:
         _, tape = member_of(builder, saved, (1,))
         markers.call(builder, "irad_tape_close", [builder.inttoptr(tape, markers.POINTER)])
 
     def run_reverse(self, context: Any, builder: Any, saved: Typed, address: Any, seeds: Typed) -> Typed:
-        _, tape, own_seeds, derivatives, models, _ = members(builder, saved)
+        _, tape, own_seeds, derivatives, models, *_ = members(builder, saved)
         with _locked(context, builder, markers.member(builder, address, (0,))) as fail:
             copy_into(context, builder, own_seeds, seeds)
             clear_array(context, builder, derivatives)

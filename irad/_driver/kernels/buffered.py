@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.call import Call
+from ..._core.entries import Entry
 from ..._core.linearization import Linearization
 from ..._functions.captured import current_value
 from ..._tree.values import is_float_leaf
@@ -22,23 +23,31 @@ from ..run import Run, is_float
 from ..tape.memory import FLOATS
 from ..tape.places import Array, address_of
 from ..tape.steps import JointStep
+from ..tape.tape import Hope
+
+
+def first_sweep(linearization: Linearization, is_forward: bool) -> Entry:
+    flat = linearization.flat(1)
+    return flat.tangent() if is_forward else flat.forward()
 
 
 class BufferedCall:
-    def __init__(self, linearization: Linearization, is_forward: bool) -> None:
-        self._problem, flat = linearization.problem, linearization.flat(1)
-        self._entry = flat.tangent() if is_forward else flat.forward()
-        self._reverse = None if is_forward else flat.reverse()
-        self.written = set(self._entry.derivative.written_arguments)
+    def __init__(self, run: Run, linearization: Linearization) -> None:
+        is_forward = run.tape.is_forward
+        self._problem, self._entry = linearization.problem, first_sweep(linearization, is_forward)
+        self._reverse = None if is_forward else linearization.flat(1).reverse()
+        self._written = sorted(self._entry.derivative.written_arguments)
+        if self._entry.derivative.has_foreign_effects:
+            run.tape.hopes.append(Hope(False))
 
-    def __call__(self, run: Run, args: Sequence[Any], regions: Sequence[Any]) -> Any:
+    def call(self, run: Run, args: Sequence[Any], regions: Sequence[Any]) -> Any:
         problem = self._problem
         call = Call(problem.dispatcher, args, {})
         given = call.originals
         active = [value for value, role in zip(given, problem.roles, strict=True) if role is Role.INPUT]
         captured = [current_value(variable.readers[0], variable.name) for variable in problem.captured]
         inputs = Leaves.of(run.memory, (*active, *captured))
-        written = [given[position] for position in sorted(self.written)]
+        written = [given[position] for position in self._written]
         before = [leaf for leaf, _, _ in leaves_with_slots(written)]
         arrays = [leaf for leaf in before if isinstance(leaf, np.ndarray)]
         for array in arrays:

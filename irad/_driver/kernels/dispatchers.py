@@ -1,7 +1,7 @@
 """Chooses how a compiled function is called, once for each combination of types and differentiated arguments."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,48 +21,52 @@ from ..native_objects import leaves_with_slots
 from ..opaque import call_unfollowed, is_identical
 from ..reach import reaches_tracked
 from ..registry import handles_instances
-from ..run import Run, is_float
+from ..run import Quiet, Run, call_untraced, is_float, this_thread
 from ..tape.memory import FLOATS
 from .frozen_variables import frozen_variables
-from .planning import KernelPlan
-from .signatures import Concern, concern_of, describe, sharing_of
-
-Caller = Callable[[Run, Sequence[Any], Sequence[Any]], Any]
-"""Takes the run, the arguments and their regions."""
+from .planning import Caller, KernelPlan
+from .signatures import Concern, concern_of, describe, is_described_fully, sharing_of
 
 
 class Kernel:
     """What one run knows of a dispatcher."""
 
-    def __init__(self, dispatcher: Any) -> None:
-        self.dispatcher = dispatcher
+    def __init__(self, run: Run, dispatcher: Any) -> None:
+        self.dispatcher, self._memory = dispatcher, run.memory
         self.arrays: list[Any] = []
         """Its frozen variables that may yet be given differentiated data."""
-        self.callers: dict[Hashable, Caller] = {}
+        self._callers: dict[Hashable, Caller] = {}
 
-    def full_key(self, run: Run, key: Hashable) -> Hashable:
+    def call(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        run = this_thread.run
+        if run.memory is not self._memory:  # a follower has outlived its run
+            return follow(self.dispatcher)(*args, **keywords)
+        run.pauses += 1
+        try:
+            if keywords:
+                args = _positional(self.dispatcher, args, keywords)
+            key, regions = describe(run, args)
+            caller = self._callers.get(self._full_key(run, key) if self.arrays else key)
+            if caller is None:
+                caller = _choose(run, self, key, args, regions)
+                self._callers[self._full_key(run, key) if self.arrays else key] = caller
+            return caller(run, args, regions)
+        finally:
+            run.pauses -= 1
+
+    def _full_key(self, run: Run, key: Hashable) -> Hashable:
         return key, *(reaches_tracked(run, value) for value in self.arrays)
 
 
 @handles_instances(Dispatcher)
-def call_kernel(run: Run, dispatcher: Any, /, *args: Any, **keywords: Any) -> Any:
-    kernel = run.kernels.get(id(dispatcher))
-    if kernel is None:
-        if dispatcher.targetoptions.get("forceobj"):
-            return follow(dispatcher.py_func)(*args, **keywords)
-        kernel = run.kernels[id(dispatcher)] = Kernel(dispatcher)
-    run.pause()
-    try:
-        if keywords:
-            args = _positional(dispatcher, args, keywords)
-        key, regions = describe(run, args)
-        caller = kernel.callers.get(kernel.full_key(run, key) if kernel.arrays else key)
-        if caller is None:
-            caller = _choose(run, kernel, args, regions)
-            kernel.callers[kernel.full_key(run, key) if kernel.arrays else key] = caller
-        return caller(run, args, regions)
-    finally:
-        run.resume()
+def _call_first(run: Run, dispatcher: Any, /, *args: Any, **keywords: Any) -> Any:
+    """From then on, a shorter way leads to the kernel."""
+    if dispatcher.targetoptions.get("forceobj"):
+        return follow(dispatcher.py_func)(*args, **keywords)
+    if id(dispatcher) not in run.kernels:
+        run.kernels[id(dispatcher)] = Quiet(call_untraced, Kernel(run, dispatcher).call)
+        run.followers[id(dispatcher)] = dispatcher, run.kernels[id(dispatcher)]
+    return run.kernels[id(dispatcher)](*args, **keywords)
 
 
 def _positional(dispatcher: Any, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
@@ -71,13 +75,21 @@ def _positional(dispatcher: Any, args: Sequence[Any], keywords: dict[str, Any]) 
     return tuple(given[: last + 1])
 
 
-def _choose(run: Run, kernel: Kernel, args: Sequence[Any], regions: Sequence[Any]) -> Caller:
-    dispatcher, concern = kernel.dispatcher, concern_of(run, args)
-    with contextlib.suppress(IradError, NumbaError, TypeError, ValueError):  # the plain call will raise it again
-        resolve_overload(dispatcher, tuple(Call(dispatcher, args, {}).types))
+def _choose(run: Run, kernel: Kernel, key: Hashable, args: Sequence[Any], regions: Sequence[Any]) -> Caller:
+    dispatcher = kernel.dispatcher
+    plans: dict[Hashable, KernelPlan] = vars(dispatcher).setdefault("_irad_plans", {})  # of earlier runs too
+    key = key, run.options, run.tape.is_forward
+    if key in plans and not plans[key].linearization.is_current():
+        plans.pop(key, None)
+    if (plan := plans.get(key)) is None:
+        with contextlib.suppress(IradError, NumbaError, TypeError, ValueError):  # the plain call will raise it again
+            resolve_overload(dispatcher, tuple(Call(dispatcher, args, {}).types))
     variables = frozen_variables(dispatcher)
     kernel.arrays = [value for _, value in variables if not isinstance(value, FLOATS)]
     names = [name for name, value in variables if reaches_tracked(run, value)]
+    if plan and not names:
+        return plan.caller(run)
+    concern = concern_of(run, args)
     if (concern is Concern.NONE and not names) or _only_moves_arrays(dispatcher, args):
         return lambda run, args, regions: dispatcher(*args)
     if concern is Concern.GUARDED and not names:
@@ -86,10 +98,14 @@ def _choose(run: Run, kernel: Kernel, args: Sequence[Any], regions: Sequence[Any
         problem = "this kernel reads differentiated data as an attribute of a module, which Numba freezes"
         return _Refused(dispatcher, refusal(problem, "Pass it as an argument.", None))
     try:
-        return KernelPlan(run, dispatcher, args, sharing_of(regions), [name for name in names if name]).caller()
+        plan = KernelPlan(run, dispatcher, args, sharing_of(regions), [name for name in names if name])
+        caller = plan.caller(run)
     except (IradError, NumbaError, TypeError, ValueError) as error:
         # If the function itself does not compile, its plain call raises that.
         return _Refused(dispatcher, error if isinstance(error, IradError) else IradError(str(error)))
+    if not names and is_described_fully(args):
+        plans[key] = plan
+    return caller
 
 
 def _only_moves_arrays(dispatcher: Any, args: Sequence[Any]) -> bool:

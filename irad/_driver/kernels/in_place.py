@@ -3,18 +3,23 @@
 It copies nothing but what the call overwrites and an earlier step still needs.
 """
 
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Sequence
+from functools import reduce
+from operator import getitem, itemgetter
 from typing import Any
 
-import numpy as np
 from numba.core import types
 
-from ..._core.linearization import Linearization
-from ..._tree.leaves import has_floats
+from ..._core.in_place import InPlaceEntry
 from ...passes.interface import Role
 from ..run import Run
+from ..tape.memory import HostMemory
 from ..tape.places import Place, Region
 from ..tape.steps import Step
+from ..tape.tape import Hope
+
+_hopes: weakref.WeakKeyDictionary[InPlaceEntry, Hope] = weakref.WeakKeyDictionary()
 
 
 def is_simple(result_type: Any) -> bool:
@@ -25,87 +30,82 @@ def is_simple(result_type: Any) -> bool:
 
 
 class InPlaceCall:
-    def __init__(self, linearization: Linearization, omitted: int) -> None:
-        problem, entry = linearization.problem, linearization.forward_in_place()
-        self.written = set(entry.derivative.written_arguments)
-        self._forward, self._reverse = entry.dispatcher, linearization.reverse().dispatcher
-        self._padding = (None,) * omitted
+    """For one run. `tracked` are the positions of the arguments that are differentiated ahead of each call."""
+
+    def __init__(self, run: Run, entry: InPlaceEntry, tracked: set[int], omitted: int) -> None:
+        problem, derivative = entry.problem, entry.derivative
+        self.tape, self._duplicated = run.tape, entry.duplicated
+        self.written = set(derivative.written_arguments)
+        self._runs_rules = derivative.report.runs_rules
+        self.inputs = [n for n, role in enumerate(problem.roles) if role is Role.INPUT]
+        self._outputs = [n for n in entry.duplicated if n in self.written]
+        self._forward, self.reverse, self._padding = entry.dispatcher, entry.reverse, (None,) * omitted
         arrays = [n for n, type in enumerate(problem.argument_types) if isinstance(type, types.Array)]
-        self._shadowed = [n for n in arrays if problem.roles[n] is Role.DUPLICATED]
         self._read = [n for n in arrays if n not in self.written]
         self._overwritten = [n for n in arrays if n in self.written]
-        self._numbers = [n for n, role in enumerate(problem.roles) if role is Role.INPUT]
-        self._no_shadows: list[Any] = [None] * len(problem.roles)
-        self._track = _tracker(problem.result_type)
+        self._untracked = [n for n in self._outputs if n not in tracked]
+        self._exported = [leaf.path for leaf in problem.exported]
+        self._numbers = [leaf.path for leaf in entry.numbers]
+        # Foreign code, such as MPI's, may not expect a second sweep.
+        run.tape.hopes.append(_hopes.setdefault(entry, Hope(not derivative.has_foreign_effects)))
 
-    def __call__(self, run: Run, args: Sequence[Any], regions: Sequence[Any]) -> Any:
-        tape, shadows = run.tape, [*self._no_shadows]
+    def call(self, run: Run, args: Sequence[Any], regions: Sequence[Any]) -> Any:
+        tape, shadows = self.tape, []
         for position in self._overwritten:
             tape.before_write(regions[position], args[position])
-        for position in self._shadowed:
+        for position in self._untracked:
+            run.memory.track(args[position])
+        for position in self._duplicated:
             region = regions[position]
-            shadows[position] = region.bound_shadow()
-            if not region.buffer.is_tracked and position in self.written:
-                run.memory.track(args[position])
+            shadows.append(region.bound or run.memory.bind(region))
         for position in self._read:
             region = regions[position]
-            if region.buffer.pinned != region.extent:
+            if region.buffer.pinned is not region.extent:
                 tape.pin(region)
         try:
-            result, native_tape = self._forward(tuple(shadows), *args, *self._padding)
+            outcome = self._forward(*shadows, *args, *self._padding)
         except BaseException:
             run.abandon([args[position] for position in self._overwritten])
             raise
-        cells = [(n, run.cells[id(args[n])]) for n in self._numbers] if self._numbers else ()
-        places = None if result is None else self._track(run.memory.track, result)
-        tape.record(KernelStep(self._reverse, native_tape, places, cells, bool(self.written)))
+        result, native_tape, size = outcome[:3]
+        inputs = [run.cells[id(args[position])] for position in self.inputs] if self.inputs else ()
+        numbers, arrays = ((), ()) if result is None else self._places_of(run.memory, result, outcome[3:])
+        exposed = [*numbers, *arrays, *map(regions.__getitem__, self._outputs)] if self._runs_rules else ()
+        tape.record(KernelStep((exposed, self, native_tape, inputs, numbers, arrays)))
+        if tape.ledger.is_open:
+            tape.count(size, "the tapes of compiled functions")
         return result
 
+    def _places_of(self, memory: HostMemory, result: Any, offsets: Sequence[int]) -> tuple[list[Place], list[Region]]:
+        """Those of the numbers in the result, and of its new arrays."""
+        numbers, arrays = [], []
+        for path in self._numbers:
+            numbers.append(memory.track(reduce(getitem, path, result)))
+        for path, offset in zip(self._exported, offsets, strict=True):
+            if offset and (region := memory.adopt(reduce(getitem, path, result), offset)):
+                arrays.append(region)
+        return numbers, arrays
 
-class KernelStep(Step):
-    __slots__ = ("_cells", "_result", "_reverse", "_writes", "native_tape")
 
-    def __init__(
-        self, reverse: Any, native_tape: Any, result: Any, cells: Sequence[tuple[int, Place]], writes: bool
-    ) -> None:
-        self._reverse, self.native_tape, self._result, self._cells = reverse, native_tape, result, cells
-        self._writes = writes
+class KernelStep(tuple[Sequence[Place], InPlaceCall, Any, Sequence[Place], Sequence[Place], Sequence[Region]], Step):
+    """The exposed places, the call, its native tape, and the places of the numbers given, and of what is returned.
+
+    As a tuple, it is made without running any Python.
+    """
+
+    __slots__ = ()
+    exposed = property(itemgetter(0))  # type: ignore[assignment]
 
     def pull(self) -> None:
-        cotangent = None if self._result is None else _taken(self._result)
-        if cotangent is None and not self._writes:
+        _, call, native_tape, inputs, numbers, arrays = self
+        if not call.written and _are_unused(numbers, arrays):
             return
-        if cotangent is None and self._result is not None:
-            cotangent = _zeros(self._result)
-        derivatives = self._reverse(self.native_tape, (cotangent,))
-        for position, cell in self._cells:
-            cell.add(derivatives[position])
+        cotangents = [number.take() or 0.0 for number in numbers] if numbers else ()
+        derivatives = call.reverse(native_tape, call.tape.is_hopeful, *cotangents)
+        if inputs:
+            for position, cell in zip(call.inputs, inputs, strict=True):
+                cell.add(derivatives[position])
 
 
-def _tracker(result_type: Any) -> Callable[[Callable[[Any], Place], Any], Any]:
-    """Gives the places of a result, in its structure, with None for what holds no floats."""
-    if not has_floats(result_type):
-        return lambda track, result: None
-    if not isinstance(result_type, types.BaseTuple):
-        return lambda track, result: track(result)
-    members = list(map(_tracker, result_type))
-    return lambda track, result: tuple(each(track, part) for each, part in zip(members, result, strict=True))
-
-
-def _taken(places: Any) -> Any:
-    """None for zeros. Otherwise its type is always the same, so that one reverse entry serves."""
-    if not isinstance(places, tuple):
-        cotangent = places.take()
-        return np.asarray(cotangent, order="C") if isinstance(cotangent, np.ndarray) else cotangent
-    parts = [each and _taken(each) for each in places]
-    if all(part is None for part in parts):
-        return None
-    return tuple(_zeros(each) if part is None else part for each, part in zip(places, parts, strict=True))
-
-
-def _zeros(places: Any) -> Any:
-    if isinstance(places, tuple | None):
-        return places and tuple(map(_zeros, places))
-    if isinstance(places, Region):
-        return np.zeros(places.shape, places.dtype)
-    return 0j if places.is_complex else 0.0
+def _are_unused(numbers: Sequence[Place], arrays: Sequence[Region]) -> bool:
+    return all(region.buffer.is_blank for region in arrays) and all(number.get() is None for number in numbers)

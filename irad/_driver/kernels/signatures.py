@@ -10,7 +10,7 @@ from numba.core.errors import NumbaError
 
 from ..reach import Reach
 from ..run import Run
-from ..tape.places import Region
+from ..tape.places import Buffer, Region
 
 _WHOLE = frozenset({int, bool, str, type(None), np.int64, np.int32, np.bool_})
 _NUMBERS = frozenset({float, complex, np.float64, np.float32, np.complex128, np.complex64})
@@ -34,7 +34,9 @@ def describe(run: Run, args: Sequence[Any]) -> tuple[Hashable, list[Any]]:
     """A key, and for each argument its region if it is an array."""
     known = run.memory.regions
     key: list[object] = []
-    regions, buffers = [], []
+    regions: list[Region | None] = []
+    buffers: list[Buffer] = []
+    is_shared = False
     for value in args:
         kind, region = type(value), None
         if kind is np.ndarray:
@@ -42,18 +44,23 @@ def describe(run: Run, args: Sequence[Any]) -> tuple[Hashable, list[Any]]:
             if region is None or region.array() is not value:
                 region = run.memory.locate(value)
             buffer = region.buffer
-            key.append(region.kind)
-            key.append(True if buffer.is_tracked else None if buffer.is_guarded else False)
+            key.append(region.kind if buffer.is_tracked else (region.kind, buffer.is_guarded))
+            is_shared = is_shared or buffer in buffers
             buffers.append(buffer)
         elif kind in _NUMBERS:
             key.append((kind, id(value) in run.cells))
         else:
             key.append(kind if kind in _WHOLE else (_type_of(value), concern_of(run, value)))
         regions.append(region)
-    if len(set(buffers)) < len(buffers):
+    if is_shared:
         twins, is_tangled = sharing_of(regions)
         key.append((*twins.items(), is_tangled))
     return tuple(key), regions
+
+
+def is_described_fully(args: Sequence[Any]) -> bool:
+    """Whether their key means the same in any run, and keeps nothing alive."""
+    return all(type(value) is np.ndarray or type(value) in _NUMBERS or type(value) in _WHOLE for value in args)
 
 
 def _type_of(value: Any) -> Hashable:
@@ -71,12 +78,14 @@ def concern_of(run: Run, value: Any) -> Concern:
 
 
 def sharing_of(regions: Sequence[Region | None]) -> Sharing:
-    arrays = [(position, region) for position, region in enumerate(regions) if region]
     twins: dict[int, int] = {}
-    is_tangled = any(region.overlaps_itself for _, region in arrays)
-    for count, (position, region) in enumerate(arrays):
-        for earlier, other in arrays[:count]:
-            if other.start >= region.end or region.start >= other.end:
+    is_tangled = False
+    for position, region in enumerate(regions):
+        if region is None:
+            continue
+        is_tangled = is_tangled or region.overlaps_itself
+        for earlier, other in enumerate(regions[:position]):
+            if other is None or other.start >= region.end or region.start >= other.end:
                 continue
             if all(getattr(region, name) == getattr(other, name) for name in ("address", "shape", "strides", "kind")):
                 twins.setdefault(position, earlier)

@@ -5,12 +5,14 @@ puts it back in place as it passes the entry. So memory grows with what is overw
 addresses. When the sweep ends, every array has the contents that it had before.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from .ledger import Ledger
 from .places import Array, Buffer, Region
 from .pool import Arena
 from .steps import Step
@@ -19,49 +21,64 @@ SMALL = 2048
 """The bytes up to which a copy is cheaper than a pin."""
 
 
-class Restore(Step):
-    __slots__ = ("array", "contents", "index")
+class Restore(tuple[Array, Any, Any], Step):
+    """An array, an index and the contents there. As a tuple, it is made without running any Python."""
 
-    def __init__(self, array: Array, index: Any, contents: Any) -> None:
-        self.array, self.index, self.contents = array, index, contents
+    __slots__ = ()
 
     def pull(self) -> None:
-        self.array[self.index] = self.contents
+        array, index, contents = self
+        array[index] = contents
 
 
 class UndoLog:
-    def __init__(self) -> None:
+    """It puts its entries among the `steps`."""
+
+    def __init__(self, steps: deque[Step], ledger: Ledger) -> None:
+        self._steps, self._ledger = steps, ledger
         self._owners: dict[Buffer, Array | None] = {}
         self._arena = Arena()
         self._overwritten: set[Buffer] = set()
         self._final: dict[Buffer, Array] = {}
 
-    def pin(self, region: Region) -> int:
-        """Returns the bytes that it newly keeps alive."""
+    def pin(self, region: Region) -> None:
         buffer = region.buffer
         if buffer.pinned is not None:
             start, end = buffer.pinned
             if region.start < start or region.end > end:
                 buffer.pinned = min(start, region.start), max(end, region.end)
-            return 0
-        buffer.pinned = region.start, region.end
-        if buffer in self._owners:
-            return 0
-        self._owners[buffer] = buffer.owner()
-        return buffer.end - buffer.start
+            return
+        buffer.pinned = region.extent
+        if buffer not in self._owners:
+            self._owners[buffer] = buffer.owner()
+            self._ledger.count(buffer.end - buffer.start, "arrays that are held, not copied")
 
-    def entry(self, region: Region, array: Array, index: Any, earlier: Array | None) -> Restore | None:
-        """For a write to `array[index]`, if a step needs it. Without the `earlier` contents, they are still there."""
-        buffer, pinned = region.buffer, region.buffer.pinned
+    def before_write(self, region: Region, array: Array, index: Any = ..., earlier: Array | None = None) -> None:
+        """Logs `array[index]` if a step needs it. Or after the write, given a copy of all the `earlier` contents."""
+        buffer = region.buffer
+        if buffer.on_write:
+            buffer.on_write(region)
+        pinned = buffer.pinned
         if pinned is None or region.start >= pinned[1] or region.end <= pinned[0]:
-            return None
+            return
         self._overwritten.add(buffer)
-        view = np.ndarray.view(array, np.ndarray)  # of its own, since a shape can be assigned
+        if (view := region.view) is None:
+            view = region.view = np.ndarray.view(array, np.ndarray)
         if index is not ...:
-            return Restore(view, index, np.array(view[index]))
-        if region.is_dense and region.start <= pinned[0] and pinned[1] <= region.end:
-            buffer.pinned = None
-        return Restore(view, ..., self._arena.copy(view) if earlier is None else earlier)
+            earlier = np.array(view[index])
+        else:
+            if region.is_dense and region.start <= pinned[0] and pinned[1] <= region.end:
+                buffer.pinned = None
+            if earlier is None:
+                earlier = view.copy() if view.nbytes <= SMALL else self._arena.copy(view)
+        self._steps.append(Restore((view, index, earlier)))
+        if self._ledger.is_open:
+            self._ledger.count(earlier.nbytes, "contents that are overwritten")
+
+    def close(self) -> None:
+        self._arena = Arena()
+        for table in (self._owners, self._overwritten, self._final):
+            table.clear()
 
     def seal(self) -> None:
         """For a tape that outlives the call, after which anyone may write."""

@@ -1,8 +1,7 @@
 """Which values are differentiated. A number is known by its identity, and an array by its memory."""
 
-import contextlib
 import weakref
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any
 
@@ -35,6 +34,7 @@ class HostMemory:
         self._starts: list[int] = []
         self._buffers: list[Buffer] = []
         self._lent: list[Array] = []
+        self._bound: list[Buffer] = []
 
     def place(self, value: Any) -> Place | None:
         """None if the value is constant."""
@@ -63,6 +63,28 @@ class HostMemory:
             region.buffer.is_tracked = True
             self._tracked.append(weakref.ref(region.buffer))
         return region
+
+    def adopt(self, array: Array, shadow_offset: int) -> Region | None:
+        """Tracks new memory whose shadow a native tape owns. None if it is known already, as an argument's is."""
+        address = address_of(array)
+        start, end = _memory_around(array, address)
+        if not array.size or self._overlapping(start, end):
+            return None
+        buffer = self._new_buffer(array, start, end)
+        buffer.shadow_offset, buffer.is_tracked = shadow_offset, True
+        self._tracked.append(weakref.ref(buffer))
+        region = self.regions[id(array)] = Region(array, buffer, address)
+        return region
+
+    def bind(self, region: Region) -> int:
+        """The address of its shadow, for a native tape. That stays valid until the memory is closed."""
+        buffer = region.buffer
+        if not buffer.is_bound:
+            buffer.is_bound = True
+            buffer.shadow_offset = buffer.shadow_offset or address_of(buffer.whole_shadow()) - buffer.start
+            self._bound.append(buffer)
+        region.bound = region.address + buffer.shadow_offset
+        return region.bound
 
     def guarded(self, array: Array) -> Region | None:
         region = self.find(array)
@@ -106,20 +128,19 @@ class HostMemory:
             self.device.clear()
 
     def close(self) -> None:
-        for table in (self.cells, self.regions, self.extras, self._starts, self._buffers, self._lent):
+        for table in (self.cells, self.regions, self.extras, self._starts, self._buffers, self._lent, self._bound):
             table.clear()
         self.device = None
 
     def _buffer_of(self, owner: Array, address: int) -> Buffer:
-        start, end = extent_of(owner, address)
-        if owner.base is not None:
-            start, end = _allocation_around(owner.base, start, end)
+        start, end = _memory_around(owner, address)
         found = self._overlapping(start, end)
         if found and (start < found[0].start or end > found[0].end):
             _grow(found, start, end)
             self._starts[self._buffers.index(found[0])] = found[0].start
-        if found:
-            return found[0]
+        return found[0] if found else self._new_buffer(owner, start, end)
+
+    def _new_buffer(self, owner: Array, start: int, end: int) -> Buffer:
         if owner.base is not None:
             self._lent.append(owner)  # native code may hold the memory for longer than this array lives
         buffer = Buffer(owner, start, end)
@@ -131,12 +152,15 @@ class HostMemory:
 
     def _overlapping(self, start: int, end: int) -> list[Buffer]:
         """Drops those that have died on the way."""
-        first, last = max(bisect_right(self._starts, start) - 1, 0), bisect_left(self._starts, end)
-        alive = [buffer for buffer in self._buffers[first:last] if buffer.owner() is not None]
-        if len(alive) < last - first:
-            self._buffers[first:last] = alive
-            self._starts[first:last] = [buffer.start for buffer in alive]
-        return [buffer for buffer in alive if buffer.end > start and end > start]
+        found: list[Buffer] = []
+        position = bisect_left(self._starts, end) - 1 if end > start else -1
+        while position >= 0 and (buffer := self._buffers[position]).end > start:
+            if buffer.owner() is None:
+                del self._buffers[position], self._starts[position]
+            else:
+                found.insert(0, buffer)
+            position -= 1
+        return found
 
 
 def _owner_of(array: Array) -> Array:
@@ -145,20 +169,23 @@ def _owner_of(array: Array) -> Array:
     return array
 
 
-def _allocation_around(base: Any, start: int, end: int) -> tuple[int, int]:
+def _memory_around(owner: Array, address: int) -> tuple[int, int]:
     """Numba's allocations, like most, show their whole extent through the buffer protocol."""
-    with contextlib.suppress(TypeError, ValueError, BufferError):
-        whole = np.frombuffer(base, np.uint8)
-        low, high = extent_of(whole, address_of(whole))
-        if low <= start and end <= high:
-            return low, high
-    return start, end
+    start, end = extent_of(owner, address)
+    if owner.base is None:
+        return start, end
+    try:
+        whole = np.frombuffer(owner.base, np.uint8)
+    except (TypeError, ValueError, BufferError):
+        return start, end
+    low = address_of(whole)
+    return (low, low + whole.size) if low <= start and end <= low + whole.size else (start, end)
 
 
 def _grow(buffers: list[Buffer], start: int, end: int) -> None:
     """For memory that was first seen through a smaller view."""
     buffer = buffers[0]
-    if len(buffers) > 1 or buffer.is_bound:
+    if len(buffers) > 1 or buffer.shadow_offset:
         raise IradError(
             "this array overlaps memory that irad knows only in parts, as compiled code has handed it out\n\n"
             "Use the whole array in the driver before any part of it, or pass a copy."

@@ -16,6 +16,8 @@ from ..._tree.foreign_arrays import on_host
 
 Array = np.ndarray[Any, Any]
 _KINDS: dict[object, int] = {}
+_word_at = ctypes.c_size_t.from_address
+_DATA_FIELD = object.__basicsize__  # in NumPy's ABI, an array's address follows the header of every object
 
 
 class Place(Protocol):
@@ -69,13 +71,29 @@ class Cell:
 class Buffer:
     """A stretch of memory. Its shadow runs parallel to it byte for byte, so every view has a shadow like itself."""
 
+    __slots__ = (
+        "__weakref__",
+        "end",
+        "is_bound",
+        "is_tracked",
+        "on_write",
+        "owner",
+        "pinned",
+        "shadow",
+        "shadow_offset",
+        "shadow_views",
+        "start",
+    )
+
     def __init__(self, owner: Array, start: int, end: int) -> None:
         self.owner = weakref.ref(owner)
         self.start, self.end = start, end
         self.is_tracked = False
         """Whether differentiated data has ever been put here."""
         self.is_bound = False
-        """Whether a native tape has the shadow's address."""
+        """Whether a native tape has been given the shadow's address."""
+        self.shadow_offset = 0
+        """From an address to that of its shadow, once that has to stay where it is. A native tape may own it."""
         self.pinned: tuple[int, int] | None = None
         """The addresses between which a step will read these contents again."""
         self.on_write: Callable[[Region], None] | None = None
@@ -87,17 +105,31 @@ class Buffer:
         """Whether the tape has to hear of a write."""
         return self.is_tracked or self.pinned is not None or self.on_write is not None
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether the shadow is known to be zero, as nothing has asked for it."""
+        return self.shadow is None and not self.is_bound
+
     def contents(self) -> Array:
         """The caller sees to it that the owner is alive."""
-        memory = (ctypes.c_char * (self.end - self.start)).from_address(self.start)
-        return np.frombuffer(memoryview(memory), np.uint8)
+        return _bytes_at(self.start, self.end - self.start)
+
+    def whole_shadow(self) -> Array:
+        if self.shadow is None:
+            size, offset = self.end - self.start, self.shadow_offset
+            self.shadow = _bytes_at(self.start + offset, size) if offset else np.zeros(size, np.uint8)
+        return self.shadow
 
     def clear(self) -> None:
-        if not self.is_bound:
+        if not self.shadow_offset:
             self.shadow = None
             self.shadow_views.clear()
-        elif self.shadow is not None:
-            self.shadow.fill(0)
+        elif not self.is_blank:
+            self.whole_shadow().fill(0)
+
+
+def _bytes_at(address: int, size: int) -> Array:
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
 
 
 class Region:
@@ -118,17 +150,26 @@ class Region:
         "shape",
         "start",
         "strides",
+        "view",
     )
 
     def __init__(self, array: Array, buffer: Buffer, address: int) -> None:
         self.array, self.buffer, self.address = weakref.ref(array), buffer, address
         self.shape, self.strides, self.dtype = array.shape, array.strides, array.dtype
-        self.extent = self.start, self.end = extent_of(array, address)
-        self.overlaps_itself = may_overlap_itself(array)
-        self.is_dense = array.nbytes == self.end - self.start and not self.overlaps_itself
-        self.kind = _KINDS.setdefault((self.dtype, array.ndim, array.flags.num, self.overlaps_itself), len(_KINDS))
+        flags = array.flags
+        if flags.forc:
+            self.extent = self.start, self.end = address, address + array.nbytes
+            self.overlaps_itself, self.is_dense = False, True
+        else:
+            self.extent = self.start, self.end = extent_of(array, address)
+            self.overlaps_itself = may_overlap_itself(array)
+            self.is_dense = array.nbytes == self.end - self.start and not self.overlaps_itself
+        self.kind = _KINDS.setdefault((self.dtype, array.ndim, flags.num, self.overlaps_itself), len(_KINDS))
         """The same number for arrays of one type and layout."""
-        self.bound: Array | None = None
+        self.bound = 0
+        """The address of its shadow, once a native tape has been given that."""
+        self.view: Array | None = None
+        """For the undo log, which keeps the memory alive. It is one of its own, since a shape can be assigned."""
         self.key = object()  # the region itself would make a cycle, and keep a large shadow until the next collection
 
     @property
@@ -139,29 +180,20 @@ class Region:
         buffer = self.buffer
         view = buffer.shadow_views.get(self.key)
         if view is None:
-            if buffer.shadow is None:
-                buffer.shadow = np.zeros(buffer.end - buffer.start, np.uint8)
             offset = self.address - buffer.start if self.end > self.start else 0
-            view = np.ndarray(self.shape, self.dtype, buffer.shadow, offset, self.strides)
+            view = np.ndarray(self.shape, self.dtype, buffer.whole_shadow(), offset, self.strides)
             buffer.shadow_views[self.key] = view
         return view
 
-    def bound_shadow(self) -> Array:
-        """For a native tape. It stays where it is from now on."""
-        if self.bound is None:
-            self.buffer.is_bound = True
-            self.bound = self.shadow()
-        return self.bound
-
     def get(self) -> Any:
-        return None if self.buffer.shadow is None else self.shadow()
+        return None if self.buffer.is_blank else self.shadow()
 
     def take(self) -> Any:
         buffer = self.buffer
-        if buffer.shadow is None:
+        if buffer.is_blank:
             return None
         shadow = self.shadow()
-        if shadow.nbytes == buffer.end - buffer.start and not (buffer.is_bound or self.overlaps_itself):
+        if shadow.nbytes == buffer.end - buffer.start and not (buffer.shadow_offset or self.overlaps_itself):
             buffer.clear()
             return shadow
         derivative = shadow.copy()
@@ -193,7 +225,7 @@ class Region:
     def set(self, derivative: Any) -> None:
         if derivative is not None:
             self.shadow()[...] = derivative if self.is_complex or self.dtype.names else derivative.real
-        elif self.buffer.shadow is not None:
+        elif not self.buffer.is_blank:
             self.shadow()[...] = 0
 
     def _offsets(self) -> Array:
@@ -237,7 +269,7 @@ class Entries:
     def set(self, derivative: Any) -> None:
         if derivative is not None:
             self.region.shadow()[self.index] = derivative if self.region.dtype.kind != "f" else derivative.real
-        elif self.region.buffer.shadow is not None:
+        elif not self.region.buffer.is_blank:
             self.region.shadow()[self.index] = 0
 
 
@@ -277,7 +309,7 @@ def holds_floats(dtype: np.dtype[Any]) -> bool:
 
 
 def address_of(array: Array) -> int:
-    return int(np.ndarray.__array_interface__.__get__(array)["data"][0])
+    return _word_at(id(array) + _DATA_FIELD).value
 
 
 def extent_of(array: Array, address: int) -> tuple[int, int]:

@@ -11,6 +11,9 @@ LinearMap = Callable[[Any], Any]
 class Step:
     __slots__ = ()
 
+    exposed: Sequence[Place] = ()
+    """The places whose cotangents `pull` hands to code that need not pass a NaN on."""
+
     def push(self) -> None:
         """Forward mode, right after the operation has run: sets the tangents of what it has written."""
 
@@ -50,7 +53,7 @@ class LinearStep(Step):
 class JointStep(Step):
     """Maps the derivatives of all operands at once to those of all results. Each is None where it is zero."""
 
-    __slots__ = ("_pull", "_push", "operands", "results")
+    __slots__ = ("_pull", "_push", "exposed", "operands", "results")
 
     def __init__(
         self,
@@ -60,6 +63,7 @@ class JointStep(Step):
         pull: Callable[[list[Any]], Sequence[Any]],
     ) -> None:
         self.operands, self.results, self._push, self._pull = operands, results, push, pull
+        self.exposed = results
 
     def push(self) -> None:
         tangents = [operand and operand.get() for operand in self.operands]

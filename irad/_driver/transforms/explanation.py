@@ -28,9 +28,10 @@ def explain(posed: Posed, args: Sequence[Any]) -> Explanation:
             codes[id(frame.f_code)] = frame.f_code
             kept[frame.f_code.co_filename, frame.f_lineno][reason] += count if frame is frames[0] else 0
 
-    recording.run.tape.observer = observe
+    ledger = recording.run.tape.ledger
+    ledger.is_open, ledger.observer = True, observe
     outcome = posed.run(recording, bound)
-    recording.run.tape.observer = None
+    ledger.observer = None
     recording.finish(posed.f.function, outcome if float_leaves(outcome) else recording.copies)
     random = np.random.default_rng(0)
     seeds = list(recording.outputs.split(random.uniform(0.5, 1.5, recording.outputs.size)))

@@ -68,8 +68,8 @@ class DeviceTape:
             lead(stream, owners)
         if (step.is_active or self._keeps_all) and not self._host.is_forward:
             self._pending.append(step)
-        if step.is_active and self._host.observer:
-            self._host.observer(0, "")
+        if step.is_active:
+            self._host.count(0, "")
 
     def launch(self, step: Launch) -> None:
         plain = step.plain
