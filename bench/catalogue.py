@@ -58,4 +58,5 @@ WORKLOADS = WITH_PEERS | {
     "cholesky": Workload(simulations.cholesky, simulations.small_matrices),
     "burgers": Workload(simulations.burgers, simulations.wave_profile),
     "matmul": Workload(linalg.chain, linalg.square_matrices),
+    "kalman": Workload(linalg.kalman, linalg.state_space_model),
 }

@@ -25,5 +25,10 @@ class Level:
     """The linearizations that are written as text for this one."""
 
     @property
+    def is_plain_gradient(self) -> bool:
+        """Whether it is a reverse sweep with one seed that nothing traces, so that a shadow is an ordinary array."""
+        return not self.forward and self.lanes == 1 and self.outer is None
+
+    @property
     def outermost_first(self) -> list["Level"]:
         return [*self.outer.outermost_first, self] if self.outer else [self]

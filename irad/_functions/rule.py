@@ -39,12 +39,14 @@ class Rule:
     """The positions of the arrays whose contents the rule never reads, and so are not kept. None is the result."""
     root: Root | None = None
     """It serves both modes, in place of pullbacks and pushforwards."""
+    in_place: Any = None
+    """A library's faster form of the pullbacks, which adds straight to the shadows where `Level.is_plain_gradient`."""
 
     @property
     def parts(self) -> list[Any]:
         """Every dispatcher in the rule."""
         implicit = [self.root.residual, self.root.solve] if self.root else []
-        parts = [self.forward, *self.pullbacks.values(), *self.pushforwards.values(), *implicit]
+        parts = [self.forward, *self.pullbacks.values(), *self.pushforwards.values(), *implicit, self.in_place]
         return [part for part in parts if part is not None]
 
     @property

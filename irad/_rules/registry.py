@@ -123,6 +123,23 @@ def keeps_only_shapes(f: Callable[..., Any], *parameters: str) -> None:
     _adopt(function, replace(rule, shapes_only=frozenset({None, *positions_of(function, parameters)})))
 
 
+def pulls_in_place(f: Callable[..., Any]) -> Callable[[Function], Function]:
+    """For a library's function that has pullbacks: decorates a compiled form of them that needs no temporaries.
+
+    It takes the arguments, the result and its cotangent, and then the shadow of each array that is not constant, or
+    None. It adds to those, and may spoil the cotangent. The arguments that it does not mention are not kept for it.
+    """
+
+    def register(pullback: Function) -> Function:
+        function = as_dispatcher(f)
+        rule = rule_of(function)
+        assert rule is not None
+        _adopt(function, replace(rule, in_place=pullback))
+        return pullback
+
+    return register
+
+
 def _on_device(f: Any) -> Any:
     """The dispatcher of a CUDA kernel or device function, which holds its rule. None for any other function."""
     dispatcher = getattr(f, "dispatcher", f)

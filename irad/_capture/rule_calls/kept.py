@@ -84,12 +84,18 @@ class Kept:
 
     def keep(self, whole: Typed, position: int | None) -> Typed:
         """Of an argument, or with None of the result: as much as the rule reads."""
-        if position not in self.callee.rule.shapes_only or not isinstance(whole[0], types.Array):
+        if self._is_read(position) or not isinstance(whole[0], types.Array):
             return self.preserve(whole)
         array = fields_of(self.context, self.builder, whole)
         for field in ("data", "meminfo", "parent"):
             setattr(array, field, getattr(array, field).type(None))
         return whole[0], value_of(array)
+
+    def _is_read(self, position: int | None) -> bool:
+        rule = self.callee.rule
+        if rule.in_place and self.level.is_plain_gradient:
+            return uses_argument(rule.in_place, len(self.given) if position is None else position)
+        return position not in rule.shapes_only
 
     def preserve(self, whole: Typed, is_volatile: bool = False) -> Typed:
         """A value that stays as it is now until the rule runs."""

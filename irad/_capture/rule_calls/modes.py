@@ -12,6 +12,7 @@ from ..._tree.leaves import Path, Typed, assemble, gradient_type, is_group, memb
 from ...passes.interface import JOIN_SETS, Structure
 from ..level import Level
 from .native import RuleWriter
+from .search import any_float, is_nonzero
 from .seeds import Seeds
 
 
@@ -23,18 +24,40 @@ class _PullbackWriter(RuleWriter):
     decorator = "defvjp"
 
     def write_lane(self) -> None:
-        context, builder, rules = self.context, self.builder, self.site.rule.pullbacks
+        rules = self.site.rule.pullbacks
         self.require_rules(rules)
-        outputs = self.shadows_of(None)
-        type = gradient_type(self.seen[self.count][0])
-        self.held.append(cotangent := (type, assemble(context, builder, type, lambda p: outputs[p].read(self.lane))))
-        for shadow in outputs.values():  # the call overwrote them
-            shadow.clear(self.lane)
+        if self.wanted and self.site.rule.in_place and self.site.level.is_plain_gradient:
+            self._pull_in_place()
+            return
+        cotangent = self._take_cotangent()
         saved = self._saved() if self.wanted else []
         seeds = Seeds(self, [cotangent], saved)
         for position, dispatcher in rules.items():
             if position in self.wanted or (position is None and self.wanted):
                 seeds.apply(dispatcher, position)
+
+    def _take_cotangent(self) -> Typed:
+        """A copy. The call overwrote its outputs, so their shadows are cleared."""
+        outputs = self.shadows_of(None)
+        type = gradient_type(self.seen[self.count][0])
+        cotangent = type, assemble(self.context, self.builder, type, lambda path: outputs[path].read(self.lane))
+        self.held.append(cotangent)
+        for shadow in outputs.values():
+            shadow.clear(self.lane)
+        return cotangent
+
+    def _pull_in_place(self) -> None:
+        """The shadow of a new array serves as it is. That of an `out` may share memory with the others."""
+        context, builder, rule = self.context, self.builder, self.site.rule
+        result = self.shadows_of(None).get(())
+        lent = result if result and result.address and result.target.is_array and not rule.outputs else None
+        cotangent = lent.view if lent else self._take_cotangent()
+        inputs = [shadow for target, shadow in self.shadows.items() if target.position is not None]
+        shadows = [each.view if each.address else (types.none, context.get_dummy_value()) for each in inputs]
+        with builder.if_then(any_float(context, builder, [cotangent], is_nonzero)):
+            self.call(rule.in_place, [*map(_of_any_layout, (*self.seen, cotangent, *shadows))])
+            if lent:
+                lent.clear(self.lane)
 
     def _saved(self) -> list[Typed]:
         """An outer derivative has to know how what was saved depends on the arguments, so it is computed again."""
@@ -62,6 +85,12 @@ class _PullbackWriter(RuleWriter):
             f"It has to return a tuple of {self.count}: a derivative or None for each of ({', '.join(self.names)})."
         )
         raise self.refusal(f"returns {type}", advice)
+
+
+def _of_any_layout(value: Typed) -> Typed:
+    """So that a rule is compiled once for all layouts."""
+    type = value[0]
+    return (types.Array(type.dtype, type.ndim, "A") if isinstance(type, types.Array) else type), value[1]
 
 
 class _PushforwardWriter(RuleWriter):

@@ -4,9 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..routes import NoDerivativeError, defjvp, defvjp, jit, replaces
+from ...registry import pulls_in_place
+from ..routes import NoDerivativeError, defjvp, defvjp, jit, jit_inner, replaces
 from .fortran import blas, fortran_copy
+from .in_place import add_matrix, reverse_cholesky
 from .matrices import adjoint, adjoint_if, epsilon, from_lower_triangle, largest, onto_lower_triangle
+
+_LARGEST_UNBLOCKED = 32  # beyond this order BLAS is faster than loops
 
 
 @jit
@@ -43,13 +47,24 @@ def _cholesky(a: Any) -> Any:
     return np.linalg.cholesky(a)
 
 
-@defvjp(_cholesky)
-@jit
-def _(a: Any, lower: Any, cotangent: Any) -> Any:
+@jit_inner
+def _through_cholesky(lower: Any, cotangent: Any) -> Any:
     """L^-H M L^-1 / 2, where M mirrors the lower triangle of L^H dL."""
     upper = adjoint(lower)
     half = _divide(from_lower_triangle(upper @ np.tril(cotangent)), upper, True)
     return onto_lower_triangle(_divide(adjoint(half), upper, True)) / 2
+
+
+defvjp(_cholesky)(jit(lambda a, lower, cotangent: _through_cholesky(lower, cotangent)))
+
+
+@pulls_in_place(_cholesky)
+@jit_inner
+def _(a: Any, lower: Any, cotangent: Any, da: Any) -> None:
+    if len(lower) <= _LARGEST_UNBLOCKED:
+        reverse_cholesky(lower, cotangent, da)
+    else:
+        add_matrix(da, _through_cholesky(np.asfortranarray(lower), cotangent))
 
 
 @defjvp(_cholesky)

@@ -25,6 +25,8 @@ def _caller(library: str) -> Any:
                     return context.make_array(type)(context, builder, value).data
                 if isinstance(type, types.StringLiteral):
                     return context.insert_const_string(builder.module, type.literal_value)
+                if type == types.uint8:  # a letter that is chosen at run time
+                    return cgutils.alloca_once_value(builder, value)
                 wanted = F_INT_nbtype if isinstance(type, types.Integer) else dtype
                 return cgutils.alloca_once_value(builder, context.cast(builder, value, type, wanted))
 

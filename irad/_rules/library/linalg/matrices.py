@@ -34,6 +34,16 @@ def _columns(a: Any) -> Any:
     return (lambda a: a) if a.ndim == 2 else (lambda a: np.ascontiguousarray(a).reshape(a.size, 1))
 
 
+def as_column(a: Any) -> Any:
+    """The same as a view, whatever the strides."""
+    return a if a.ndim == 2 else a[:, None]
+
+
+@overload(as_column, strict=False)
+def _as_column(a: Any) -> Any:
+    return (lambda a: a) if a.ndim == 2 else (lambda a: a[:, None])
+
+
 def like(model: Any, a: Any) -> Any:
     """The part of `a` that `model` has room for: the real part, if `model` is real."""
     return a if np.iscomplexobj(model) else a.real

@@ -13,6 +13,7 @@ from numba.core import types
 
 from ...._compat.functions import vector_norm
 from ...._emit.overrides import Lowering, call_dispatcher, overrides
+from ...registry import pulls_in_place
 from ..routes import (
     amended,
     amended_foreign,
@@ -21,12 +22,14 @@ from ..routes import (
     defjvp,
     defvjp,
     jit,
+    jit_inner,
     jit_wrapper,
     proxy,
     weigh,
     zero_norm,
 )
-from .matrices import adjoint, columns, largest
+from .in_place import add_product
+from .matrices import adjoint, as_column, columns, largest
 
 
 @jit
@@ -93,6 +96,15 @@ def _push_right(a: Any, b: Any, result: Any, db: Any) -> Any:
     return times_seed(columns(a.T).T, columns(db)).reshape(result.shape)
 
 
+@pulls_in_place(_product)
+@jit_inner
+def _(a: Any, b: Any, result: Any, cotangent: Any, da: Any, db: Any) -> None:
+    if da is not None:
+        add_product(da, 1.0, cotangent, adjoint(b))
+    if db is not None:
+        add_product(db.T, 1.0, cotangent.T, adjoint(a.T))
+
+
 def _ignoring_out(rule: Any) -> Any:
     return jit(lambda a, b, out, result, seed: rule(a, b, result, seed))
 
@@ -101,6 +113,16 @@ for _operand, _pull, _push in (("a", _pull_left, _push_left), ("b", _pull_right,
     defvjp(_product_into, out="out", wrt=_operand)(_ignoring_out(_pull))
     defjvp(_product_into, out="out", wrt=_operand)(_ignoring_out(_push))
 constant_in(_product_into, "out")
+
+
+@pulls_in_place(_product_into)
+@jit_inner
+def _(a: Any, b: Any, out: Any, result: Any, cotangent: Any, da: Any, db: Any) -> None:
+    weights = as_column(cotangent).T if a.ndim == 1 else as_column(cotangent)
+    if da is not None:
+        add_product(as_column(da.T).T, 1.0, weights, adjoint(as_column(b)))
+    if db is not None:
+        add_product(as_column(db).T, 1.0, weights.T, adjoint(as_column(a.T)))
 
 
 @amended_foreign

@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from ...._tree.stop_gradient import stop_gradient
-from ..routes import NoDerivativeError, constant_in, defjvp, defvjp, is_traced, jit, jit_wrapper, replaces
+from ...registry import pulls_in_place
+from ..routes import NoDerivativeError, constant_in, defjvp, defvjp, is_traced, jit, jit_inner, jit_wrapper, replaces
 from .fortran import INTEGER, fortran_copy, lapack
-from .matrices import adjoint, adjoint_if, columns, epsilon, largest, like, scale_columns
+from .in_place import SMALL, add_cofactors, add_matrix, add_product, small_zeros, substitute_adjoint
+from .matrices import adjoint, adjoint_if, as_column, columns, epsilon, largest, like, scale_columns
 from .products import seed_times, times_seed
 
 
 @replaces(np.linalg.solve)
 def _solve(a: Any, b: Any) -> Any:
     """One factorisation serves every direction and every order."""
-    x, factors = _solve_and_factor(stop_gradient(a), stop_gradient(b))
+    x, factors = _solve_and_factor(a, b)
     return _solution(a, b, factors, False, x)
 
 
@@ -24,8 +25,8 @@ def _solve_and_factor(a: Any, b: Any) -> Any:
     n = len(a)
     lu = fortran_copy(a)
     x = fortran_copy(b)
-    pivots = np.empty(n, INTEGER)
-    status = np.ones(1, INTEGER)
+    pivots = np.ones(n + 1, INTEGER)
+    status = pivots[n:]
     if x.size and n == a.shape[1] == len(b) and np.isfinite(largest(a)) and np.isfinite(largest(b)):
         lapack("gesv", (n, x.size // n, lu, n, pivots, x, n, status))
     return np.linalg.solve(a, b) if status[0] else x, (lu, pivots)
@@ -35,10 +36,15 @@ def _solve_and_factor(a: Any, b: Any) -> Any:
 def _solution(a: Any, b: Any, factors: Any, is_adjoint: bool, known: Any) -> Any:
     """A^-1 B or A^-H B, from the factors of A unless it is known."""
     if known is not None:
-        return fortran_copy(known)
+        return known
+    return _substitute(factors, b, is_adjoint)
+
+
+@jit_inner
+def _substitute(factors: Any, b: Any, is_adjoint: bool) -> Any:
     lu, pivots = factors
     x = fortran_copy(b)
-    n = len(a)
+    n = len(lu)
     status = np.empty(1, INTEGER)
     if x.size and is_adjoint:
         lapack("getrs", ("C", n, x.size // n, lu, n, pivots, x, n, status))
@@ -77,6 +83,23 @@ constant_in(_solve_and_factor, "a", "b")
 constant_in(_solution, "factors", "known")
 
 
+@pulls_in_place(_solution)
+@jit_inner
+def _(a: Any, b: Any, factors: Any, is_adjoint: bool, known: Any, x: Any, dx: Any, da: Any, db: Any) -> None:
+    step = as_column(dx)
+    if is_adjoint or len(step) > SMALL:
+        step = _substitute(factors, step, not is_adjoint)
+    else:
+        substitute_adjoint(factors[0], factors[1], step)
+    if db is not None:
+        add_matrix(as_column(db), step)
+    if da is not None:
+        if is_adjoint:
+            add_product(da.T, -1.0, adjoint(step.T), as_column(x).T)
+        else:
+            add_product(da, -1.0, step, adjoint(as_column(x)))
+
+
 @replaces(np.linalg.inv)
 def _inverse(a: Any) -> Any:
     return np.linalg.inv(a)
@@ -84,6 +107,14 @@ def _inverse(a: Any) -> Any:
 
 defvjp(_inverse)(jit(lambda a, inverse, seed: times_seed(adjoint(inverse), seed_times(-seed, adjoint(inverse)))))
 defjvp(_inverse)(jit(lambda a, inverse, da: times_seed(inverse, seed_times(-da, inverse))))
+
+
+@pulls_in_place(_inverse)
+@jit_inner
+def _(a: Any, inverse: Any, cotangent: Any, da: Any) -> None:
+    half = small_zeros(da) if len(da) <= SMALL else np.zeros(da.shape, da.dtype)
+    add_product(half, 1.0, cotangent, adjoint(inverse))
+    add_product(da.T, -1.0, half.T, adjoint(inverse.T))
 
 
 @replaces(np.linalg.slogdet)
@@ -98,13 +129,28 @@ def _log_slopes(site: int, a: Any, sign: Any) -> Any:
     return adjoint(_inverse(a))
 
 
+@jit_inner
+def _log_weight(a: Any, sign: Any, cotangent: Any) -> Any:
+    """The cotangent of the complex logarithm, since the sign turns with the phase."""
+    return like(a, cotangent[1] + 1j * (np.conj(sign) * cotangent[0]).imag)
+
+
 @defvjp(_log_determinant, wrt="a")
 @jit
 def _(site: int, a: Any, result: Any, cotangent: Any) -> Any:
-    weight = cotangent[1] + 1j * (np.conj(result[0]) * cotangent[0]).imag  # the sign turns with the phase
+    weight = _log_weight(a, result[0], cotangent)
     if weight == 0 and not is_traced():
         return None
-    return like(a, weight) * _log_slopes(site, a, result[0])
+    return weight * _log_slopes(site, a, result[0])
+
+
+@pulls_in_place(_log_determinant)
+@jit_inner
+def _(site: int, a: Any, result: Any, cotangent: Any, da: Any) -> None:
+    sign = result[0]
+    weight = _log_weight(a, sign, cotangent)
+    if weight != 0 and (sign == 0 or not add_cofactors(da, weight, a, True)):
+        add_matrix(da, weight * _log_slopes(site, a, sign))
 
 
 @defjvp(_log_determinant, wrt="a")
@@ -162,3 +208,10 @@ def _cofactors_by_svd(a: Any) -> Any:
 defvjp(_determinant)(jit(lambda a, determinant, cotangent: cotangent * _cofactors(a, determinant)))
 defjvp(_determinant)(jit(lambda a, determinant, da: (np.conj(_cofactors(a, determinant)) * da).sum()))
 constant_in(_cofactors_by_svd, "a")  # an outer derivative never runs it, and need not read it
+
+
+@pulls_in_place(_determinant)
+@jit_inner
+def _(a: Any, determinant: Any, cotangent: Any, da: Any) -> None:
+    if not add_cofactors(da, cotangent, a, False):
+        add_matrix(da, cotangent * _cofactors(a, determinant))

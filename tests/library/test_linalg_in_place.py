@@ -1,0 +1,139 @@
+"""The pullbacks that add straight to shadows: on both sides of each size at which they change their method."""
+
+import numpy as np
+import pytest
+from numba import njit
+
+import irad
+
+ORDERS = (1, 2, 3, 4, 5, 8, 9, 33)
+DTYPES = [
+    np.float64,
+    pytest.param(np.complex128, marks=pytest.mark.long),
+    pytest.param(np.float32, marks=pytest.mark.long),
+]
+ALL_LONG = pytest.mark.parametrize("dtype", [np.float64, np.complex128, np.float32])
+pytestmark = pytest.mark.filterwarnings("ignore::numba.NumbaPerformanceWarning")
+
+
+def draw(rng, dtype, *shape):
+    values = rng.normal(size=shape) + 1j * rng.normal(size=shape)
+    return (values if np.dtype(dtype).kind == "c" else values.real).astype(dtype)
+
+
+def agrees_with_numpy(function, *args):
+    """Along a random direction, with central differences of the plain Python function in double precision."""
+    rng = np.random.default_rng(0)
+    value, slopes = irad.value_and_grad(function, tuple(range(len(args))))(*args)
+    assert value == function(*args)
+    wide = [arg.astype(np.result_type(arg, np.float64)) for arg in args]
+    for position, slope in enumerate(slopes):
+        direction = draw(rng, wide[position].dtype, *slope.shape)
+        ends = [
+            function.py_func(*wide[:position], wide[position] + step * direction, *wide[position + 1 :])
+            for step in (1e-6, -1e-6)
+        ]
+        tolerance = (1e-4 if slope.dtype == np.float32 else 1e-7) * (np.linalg.norm(slope) + abs(value))
+        assert np.vdot(slope, direction).real == pytest.approx((ends[0] - ends[1]) / 2e-6, abs=tolerance)
+
+
+@njit
+def energy(a):
+    total = 0.0
+    for entry in a.ravel():
+        total += entry.real * entry.real + entry.imag
+    return total
+
+
+@njit
+def products(a, b):
+    state = a.copy()
+    for _ in range(2):
+        state[:] = state @ state / len(a)  # both operands are one array, which then changes
+    return energy(state @ b) + energy(b.T @ a.T) + energy(a[::-1, ::2] @ b[::2]) + energy(a[:, 1:] @ b[1:])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_products_of_any_layout(dtype):
+    rng = np.random.default_rng(1)
+    for n in ORDERS:
+        for columns in (1, 6, 21):
+            agrees_with_numpy(products, draw(rng, dtype, n, n), draw(rng, dtype, n, columns))
+
+
+@pytest.mark.parametrize("n", [3, 4, 20])
+def test_a_zero_cotangent_spares_a_product_its_infinities(n):
+    corner = irad.grad(corner_of_product, (0, 1))
+    a, b = np.ones((n, n)), np.full((n, n), 2.0)
+    a[1:], b[:, 1:] = np.nan, np.inf
+    da, db = corner(a, b)
+    expected = np.zeros((n, n))
+    expected[0] = 1
+    np.testing.assert_array_equal(da, 2 * expected)
+    np.testing.assert_array_equal(db, expected.T)
+
+
+@njit
+def corner_of_product(a, b):
+    return (a @ b)[0, 0]
+
+
+@njit
+def into_buffers(a, v):
+    square, column, row = a.copy(), v.copy(), v.copy()
+    for _ in range(2):
+        np.dot(a, a.T, square)
+        np.dot(square, row, column)
+        np.dot(column, a, row)
+        row /= len(a) ** 2
+    return energy(square) + energy(row)
+
+
+@njit
+def broadcast_rows(a, v):
+    return energy(np.broadcast_to(v, a.shape) @ a)
+
+
+@njit
+def systems(a, b):
+    return energy(np.linalg.solve(a, b)) + energy(np.linalg.solve(a.T, b[:, 0])) + energy(np.linalg.inv(a))
+
+
+@njit
+def determinants(a):
+    sign, logarithm = np.linalg.slogdet(a.T)
+    determinant = np.linalg.det(a)
+    return logarithm + sign.imag + determinant.real + 2 * determinant.imag
+
+
+@njit
+def factor(a):
+    return energy(np.linalg.cholesky(a))
+
+
+@pytest.mark.long
+@ALL_LONG
+def test_products_into_buffers_and_of_broadcast_rows(dtype):
+    rng = np.random.default_rng(2)
+    for n in ORDERS:
+        agrees_with_numpy(into_buffers, draw(rng, dtype, n, n), draw(rng, dtype, n))
+        agrees_with_numpy(broadcast_rows, draw(rng, dtype, n, n), draw(rng, dtype, n))
+
+
+@pytest.mark.long
+@ALL_LONG
+def test_systems_and_factors(dtype):
+    rng = np.random.default_rng(3)
+    for n in ORDERS:
+        dominant = (np.eye(n) + draw(rng, dtype, n, n) / (4 * n)).astype(dtype)
+        shuffled = dominant[rng.permutation(n)]  # so that the elimination has to pivot
+        agrees_with_numpy(systems, shuffled, draw(rng, dtype, n, 2))
+        agrees_with_numpy(determinants, shuffled)
+        agrees_with_numpy(factor, dominant)
+
+
+@pytest.mark.long
+def test_cofactors_of_a_determinant_that_is_out_of_range():
+    slope = irad.grad(lambda a: np.linalg.det(a))
+    for scale in (1e-120, 1e120):
+        np.testing.assert_allclose(slope(scale * np.diag([1.0, 2, 3])) / scale**2, np.diag([6, 3, 2]), atol=1e-12)
