@@ -4,9 +4,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, errors, types
-from numba.extending import get_cython_function_address, intrinsic
+from numba.extending import intrinsic
 from numba.np.linalg import F_INT_nbtype, F_INT_nptype, get_blas_kind
 
+from ...._runtime.link import routine_address
 from ..routes import jit
 
 INTEGER = F_INT_nptype
@@ -17,7 +18,7 @@ def _caller(library: str) -> Any:
         if not isinstance(name, types.StringLiteral):
             raise errors.RequireLiteralValue(name)
         dtype = next(type.dtype for type in arguments if isinstance(type, types.Array))
-        address = get_cython_function_address(library, get_blas_kind(dtype) + name.literal_value)
+        routine = get_blas_kind(dtype) + name.literal_value
 
         def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
             def reference(type: Any, value: Any) -> Any:
@@ -32,9 +33,7 @@ def _caller(library: str) -> Any:
 
             pointers = list(map(reference, arguments, cgutils.unpack_tuple(builder, args[1])))
             function = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
-            builder.call(
-                builder.bitcast(context.add_dynamic_addr(builder, address, ""), function.as_pointer()), pointers
-            )
+            builder.call(builder.bitcast(routine_address(builder, library, routine), function.as_pointer()), pointers)
             return context.get_dummy_value()
 
         return types.none(name, arguments), emit
