@@ -181,6 +181,18 @@ class TrialMemory(Protocol):
 
 Imitation = Callable[[Sequence[Sequence[float]], TrialMemory], float]
 """What a call does in a trial, given the scalars of each argument. Raises `ArithmeticError` where the call fails."""
+
+
+@dataclass(frozen=True)
+class Guess:
+    """An imitation that knows nothing of its function."""
+
+    imitation: Imitation
+
+    def __call__(self, args: Sequence[Sequence[float]], memory: TrialMemory) -> float:
+        return self.imitation(args, memory)
+
+
 TRIAL_LENGTH = 3
 """That of each axis in a trial."""
 

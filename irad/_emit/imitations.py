@@ -11,7 +11,7 @@ from numba.core.registry import cpu_target
 from numba.np.numpy_support import as_dtype
 
 from .._tree.leaves import leaves_of
-from ..passes.interface import TRIAL_LENGTH, Imitation, TrialMemory
+from ..passes.interface import TRIAL_LENGTH, Guess, Imitation, TrialMemory
 
 Arguments = Sequence[Sequence[Any]]
 
@@ -65,7 +65,7 @@ def some_function_of(type: Any) -> Imitation:
         floats = [number for (number,) in args if isinstance(number, float)]
         return _return(type, 1 + math.atan(sum(x / (2 + n) for n, x in enumerate(floats))), args, memory)
 
-    return imitate
+    return Guess(imitate)
 
 
 def _return(type: Any, number: float, args: Arguments, memory: TrialMemory) -> int:

@@ -37,6 +37,11 @@ SPECIAL_CASE = Reason(
     "Write the special case as the first terms of a series in the tested value, such as `a + b * p` for `a` at "
     f"`p == 0`, or leave out a mere short cut. {_PATH}",
 )
+UNTOLD = Reason(
+    "this test takes a special case beside a function with a rule, and irad cannot compare their derivatives",
+    "Move the special case into that function and its rule, or let the sides hand on only numbers and declare the rule "
+    f"pure=True. {_PATH}",
+)
 RADIUS = Reason(
     "this norm is zero, and the second derivative through it is lost, although the result is smooth there",
     f"Write the formula in terms of the sum of squares, with a series near zero. {_PATH}",

@@ -11,6 +11,7 @@ from ..program import Program
 from ..scalar.promote import promote
 from ..scalar.simplify import simplify
 from .convergence import STEP_NOISE, Continuation, check_exit, check_guard, check_settled, check_step
+from .exact.treatment import ExactCases
 from .gaps import NEGLIGIBLE, ROUNDING, Gap, add_gap, route_from_inputs, route_through_loop
 from .kinks import Kinks, unfold_squares
 from .last_steps import is_final
@@ -18,19 +19,16 @@ from .narrowing import check_search, gaps_of
 from .normal_form import flatten_equalities, flatten_guard, keep_rolled, promote_entries
 from .probe import Probe, Route
 from .recursion import Halving, recursive_decisions
-from .refusals import RADIUS, SPECIAL_CASE, Verdicts
+from .refusals import RADIUS, Verdicts
 from .roots import Equation
-from .short_cuts import can_follow, follow
 from .suspects.dependences import Dependences, LoopScope
 from .suspects.magnitudes import magnitude_of
 from .suspects.searches import Search, search_in
-from .suspects.special_cases import SpecialCase, expose_selections, special_cases
+from .suspects.special_cases import SpecialCase, expose_selections
 from .suspects.tolerances import Form, Guard, Tolerance, exit_tests, guards_of, step_tests
-from .terms import all_of, truth
+from .terms import all_of
 from .warm_starts import check_warm_start
 
-_SHORT_CUT = "a short cut at an exact value, which gets the derivative of the general side"
-_SPECIAL_CASE = "a special case with another slope than its formula, which is refused where it is taken"
 _EQUATION = "a search, whose answer gets the derivative of the equation that it solves"
 _SEARCH = "a search, which is refused if its steps lack the derivative of its answer"
 _CONTINUED = "a tolerance: the loop goes on for the derivative alone, if that has not met it"
@@ -77,7 +75,7 @@ class _Settler:
         self.report = report
         self.dependences = Dependences(program)
         self.mended: set[Op] = set()
-        self.followed: set[Location] = set()
+        self.exact = ExactCases(report)
 
     def run(self) -> None:
         request = self.program.request
@@ -86,13 +84,14 @@ class _Settler:
         for normalize in (flatten_equalities, expose_selections):
             if normalize(self.dependences):
                 self._look_again()
-        cases = special_cases(self.dependences)
-        is_changed = self._follow_short_cuts(cases)
+        if self.exact.follow_short_cuts(self.dependences):
+            self._look_again()
+        while self.exact.follow_the_rest(self.dependences, self._solvers_comparisons):
+            self._look_again()
         while self._mend_innermost(solvers := self._solvers()):
-            is_changed = True
+            pass
         if request.runtime.error_at and not request.structure:
-            cases = special_cases(self.dependences) if is_changed else cases
-            self._check(solvers, [case for case in cases if not self._is_followed(case)])
+            self._check(solvers, self.exact.remaining(self.dependences, self._solvers_comparisons))
 
     def _note(self, location: Location | None, text: str) -> None:
         if location:
@@ -113,18 +112,11 @@ class _Settler:
         if Kinks(self.dependences).take_sides():
             self._look_again()
 
-    def _follow_short_cuts(self, cases: list[SpecialCase]) -> bool:
-        short_cuts = [case for case in cases if can_follow(case, self.dependences)]
-        for case in reversed(short_cuts):  # inner ones first, so that copies include them
-            follow(case, self.dependences)
-            self.followed.add(case.equality.comparison.location)
-            self._note(case.equality.comparison.location, _SHORT_CUT)
-        if short_cuts:
-            self._look_again()
-        return bool(short_cuts)
-
-    def _is_followed(self, case: SpecialCase) -> bool:
-        return case.is_short_cut and case.equality.comparison.location in self.followed
+    def _solvers_comparisons(self) -> set[Op]:
+        solvers = self._solvers()
+        tests = (test for each in solvers for test in (*each.tests, *(guard.tolerance for guard in each.guards)))
+        searching = (each for solver in solvers if solver.search for each in solver.search.comparisons)
+        return {each.op for each in (*searching, *(test.comparison for test in tests))}
 
     def _solvers(self) -> list[_Solver]:
         dependences, found = self.dependences, []
@@ -223,7 +215,7 @@ class _Settler:
                 for guard in (each for each in guards if each.branch in here):
                     check_guard(guard, probe, verdicts)
                 for case in (each for each in cases if each.branch in here):
-                    _check_case(case, probe, verdicts)
+                    self.exact.check(case, probe, verdicts)
                 for decision in (each for each in recursive if each.comparison.op in here):
                     decision.check(probe, verdicts)
                 for mark in (each for each in inner if each in here):
@@ -236,8 +228,6 @@ class _Settler:
             self._note(comparison.location, _SEARCH)
         for decision in recursive:
             self._note(decision.comparison.location, _SEARCH if isinstance(decision, Halving) else _CHECKED)
-        for case in cases:
-            self._note(case.equality.comparison.location, _SPECIAL_CASE)
         self._tidy()
 
     @staticmethod
@@ -249,18 +239,6 @@ class _Settler:
             check_warm_start(test, solver.guards, solver.scope, probe, verdicts)
         for test in solver.steps:
             check_step(test, probe, verdicts)
-
-
-def _check_case(case: SpecialCase, probe: Probe, verdicts: Verdicts) -> None:
-    """A gap without a derivative, as that of a point from itself, stays closed for nearby inputs too."""
-    equality = case.equality
-    place = case.branch if case.is_direct else equality.comparison.op
-    builder = verdicts.rewriter.before(place) if case.is_direct else verdicts.rewriter.after(place)
-    conditions = [equality.gap.size(builder).equals(0)]
-    if case.is_direct:
-        conditions.append(truth(builder, case.branch.condition, case.condition))
-    moves = equality.gap.derivative(builder, probe, ROUNDING) > 0
-    verdicts.refuse_if(all_of(*conditions, moves), place, SPECIAL_CASE, equality.comparison.location)
 
 
 def _check_radius(op: Op, gap: Gap, probe: Probe, verdicts: Verdicts) -> None:

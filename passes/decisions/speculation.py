@@ -14,10 +14,11 @@ from ..interface import Effect, ReplayPolicy
 from ..ir.builder import Builder
 from ..ir.memory import Memory, Origin
 from ..ir.operations import INT_DIVISIONS, LOOPS, MARKERS, PURE
-from ..ir.ops import Cell, Op, Region, definition
+from ..ir.ops import Cell, Declaration, Op, Region, definition
 from ..ir.rewrite import Rewriter, clone
 from ..ir.types import I64
 from ..ir.values import FALSE, TRUE, Value, const, i64, zero
+from ..program import Program
 from .suspects.dependences import Dependences, defined_by
 from .terms import all_of, negation, raise_flag, truth
 
@@ -31,8 +32,10 @@ Edit = Callable[[Op, Builder], None]
 class Speculation:
     """Of `ops`, which follow each other."""
 
-    def __init__(self, ops: Sequence[Op], dependences: Dependences) -> None:
+    def __init__(self, ops: Sequence[Op], dependences: Dependences, may_outgrow: bool = False) -> None:
+        """`may_outgrow` says that the copy may need more of its own arrays than it has allocated."""
         self.ops = ops
+        self.may_outgrow = may_outgrow
         self.dependences = dependences
         self.program = dependences.program
         self.inside = Region(ops=[*ops]).walk()
@@ -60,17 +63,21 @@ class Speculation:
 
     def hands_on_numbers(self) -> bool:
         """Whether nothing that has a derivative passes through memory that it writes, other than its own."""
+        results = (result for op in self.ops for result in op.results)
+        keeps_arrays = any(self.dependences.points_to(result) & self.own for result in results)
+        return self.is_possible() and not keeps_arrays and not self.passes_on_memory()
+
+    def passes_on_memory(self) -> bool:
+        """Whether it writes memory other than its own that has a derivative, or that it reads again."""
         dependences = self.dependences
         matters = any(memory in dependences.varied and memory in dependences.useful for memory in self.written)
-        results = (result for op in self.ops for result in op.results)
-        keeps_arrays = any(dependences.points_to(result) & self.own for result in results)
-        return self.is_possible() and not keeps_arrays and not matters and self.written.isdisjoint(self.read)
+        return matters or not self.written.isdisjoint(self.read)
 
     def _allows(self, op: Op) -> bool:
         if op.opcode == "load":
             return op.is_plain and (self._has_extent(op) or not self._relies_on_exits(op))
         if op.opcode in ("store", "fill"):
-            return op.opcode == "fill" or op.is_plain
+            return op.opcode == "fill" or op.is_plain or (op.is_noted and self._is_own(op))
         if counts_references(op, self.program):
             return not self.calls or not self._may_be_either(op.arguments[0])
         if op.opcode != "call":
@@ -78,10 +85,16 @@ class Speculation:
         external = self.program.external(op)
         if external is None or self.program.request.runtime.error_at is None:
             return False
-        is_rule = external.effect is Effect.DIFFERENTIABLE and (op.callee or "").startswith("irad.rule")
+        if (adopted := adopted_by(op)) and adopted not in defined_by(self.inside):
+            return False
+        is_rule = (op.callee or "").startswith("irad.rule")  # that of another derivative is inert to this one
         is_repeatable = is_rule or external.replay_policy is ReplayPolicy.RUNS
-        is_private = external.effect in (Effect.PRIVATE_STATE, Effect.ALLOCATES_RESIZABLE, Effect.ALLOCATES_RAW)
-        return is_repeatable and not is_private and self.dependences.points_to.changed(op) <= self.own
+        is_unshaped = external.effect in (Effect.ALLOCATES_RESIZABLE, Effect.ALLOCATES_RAW) and not self.may_outgrow
+        points_to = self.dependences.points_to
+        frees = external.effect is Effect.INERT and op.callee in self.program.request.runtime.bookkeeping
+        changed = points_to.changed(op).union(*map(points_to, op.arguments if frees else ()))
+        is_private = external.effect is Effect.PRIVATE_STATE
+        return is_repeatable and not (is_private or is_unshaped) and changed <= self.own
 
     def _may_be_either(self, handle: Value) -> bool:
         """Whether a branch or a loop inside gives a handle, which may then be its own or an older one."""
@@ -132,12 +145,15 @@ class Speculation:
                     rewriter.erase(op)
                     if on_store and op.opcode == "store":
                         self._within_bounds(op, rewriter.before(op), on_store)
+                elif op.opcode == "store" and self.may_outgrow and on_error and self._has_extent(op):
+                    builder = rewriter.before(op)
+                    on_error(Op("exit", [builder.negate(self._is_inside(builder, op))]), builder)
                 else:
                     self._make_safe(op, rewriter, abandoned)
         return region
 
     def _make_safe(self, op: Op, rewriter: Rewriter, abandoned: Cell) -> None:
-        if op.opcode == "load" and not op.result.type.is_pointer and not self._is_own(op):
+        if op.opcode == "load" and not op.result.type.is_pointer and (self.may_outgrow or not self._is_own(op)):
             self._guard_load(op, rewriter)
         elif op.opcode in INT_DIVISIONS:
             builder = rewriter.before(op)
@@ -171,6 +187,22 @@ class Speculation:
     def _within_bounds(self, store: Op, builder: Builder, edit: Edit) -> None:
         with builder.inside(builder.branch(self._is_inside(builder, store)).body):
             edit(store, builder)
+
+
+def adopted_by(op: Op) -> Value | None:
+    """The object that other code has made, such as a typed list, if this call only takes it for new memory."""
+    return op.arguments[-1] if op.callee == "irad.adopt" else None
+
+
+def keep_alive(ops: Sequence[Op], ahead: Builder, behind: Builder, program: Program) -> None:
+    """Holds the older arrays that these operations let go of, for a copy that runs after them."""
+    runtime, inside = program.request.runtime, Region(ops=[*ops]).walk()
+    own = defined_by(inside)
+    for handle in dict.fromkeys(op.arguments[0] for op in inside if op.callee == runtime.release):
+        if handle not in own:
+            program.module.declarations.setdefault(runtime.retain, Declaration(f"declare void @{runtime.retain}(ptr)"))
+            ahead.call(runtime.retain, [handle])
+            behind.call(runtime.release, [handle])
 
 
 def _tests_floats(condition: Value) -> bool:

@@ -10,7 +10,7 @@ from ...analysis.cfg import reverse_postorder
 from ...analysis.effects import touched
 from ...analysis.points_to import PointsTo
 from ...analysis.tree import Tree
-from ...ir.memory import Memory
+from ...ir.memory import Memory, Origin
 from ...ir.operations import LOOPS, PURE
 from ...ir.ops import Carried, Location, Op, Region, Var, definition
 from ...ir.types import BOOL
@@ -50,10 +50,10 @@ class Dependences:
 
     @cached_property
     def argument_slots(self) -> set[Memory]:
-        """Those that only hand a number to the rule of a library function which can be sampled."""
-        calls = (op for op in self.program.walk() if op.opcode == "call")
-        sampled = (op for op in calls if (external := self.program.external(op)) and external.evaluate)
-        return {memory for op in sampled for memory in self.points_to.read(op)}
+        """The places on the stack through which calls take numbers."""
+        calls = (op for op in self.program.walk() if op.opcode == "call" and self.program.external(op))
+        taken = (memory for op in calls for arg in op.arguments for memory in self.points_to(arg))
+        return {memory for memory in taken if memory.origin is Origin.STACK}
 
     def tree(self, item: Op | Value) -> Tree:
         return self._trees[item]

@@ -6,7 +6,6 @@ comes from this: it only picks the decisions that get a second look when the pro
 """
 
 import math
-import operator
 import random
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
@@ -14,49 +13,19 @@ from typing import Any
 
 from ...analysis.effects import touched
 from ...analysis.overwrites import base_of
-from ...calculus.partials import STRONG_PRODUCT, STRONG_RATIO
 from ...ir.memory import Memory
-from ...ir.operations import CASTS, LOOPS, PURE
+from ...ir.operations import LOOPS, PURE
 from ...ir.ops import Op, Var, definition
 from ...ir.types import BOOL
 from ...ir.values import Const, Value, is_undef
 from ..gaps import Gap
+from .arithmetic import compute, operand_for, stands_for
 from .dependences import Dependences
 
 RANGES = ((0.3, 0.9), (1.2, 2.5), (0.2, 3.0))
 """Where the unknowns lie, in one attempt after another, since a formula may be defined only for some."""
 STEPS = (2.0**-7, 2.0**-17)
 _DEEPEST = 12
-
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("fadd", "add"), operator.add),
-    **dict.fromkeys(("fsub", "sub"), operator.sub),
-    **dict.fromkeys(("fmul", "mul"), operator.mul),
-    **dict.fromkeys(("sdiv", "udiv"), operator.floordiv),
-    **dict.fromkeys(("srem", "urem"), operator.mod),
-    **dict.fromkeys(("lshr", "ashr"), operator.rshift),
-    "fdiv": operator.truediv,
-    "frem": math.fmod,
-    "fneg": operator.neg,
-    "shl": lambda x, n: x << min(n, 64),
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-}
-_FUNCTIONS: dict[str, Callable[..., float]] = {
-    **dict.fromkeys(("maxnum", "maximum"), max),
-    **dict.fromkeys(("minnum", "minimum"), min),
-    **dict.fromkeys(("rint", "nearbyint", "round", "roundeven"), round),
-    "tgamma": math.gamma,
-    "exp10": lambda x: 10.0**x,
-    "fma": lambda x, y, z: x * y + z,
-    "zeronorm": lambda _, squares: math.sqrt(squares),
-    STRONG_PRODUCT: lambda x, y: x * y if x and y else 0.0,
-    STRONG_RATIO: lambda x, y, z: x * y / z if x and y else 0.0,
-    "sech2": lambda x, tanh: 1 - tanh * tanh,
-    "direction": lambda x, y: x / math.hypot(x, y),
-}
-_RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
 
 @dataclass
@@ -138,16 +107,8 @@ class Sample:
             if op.opcode == "fmul" and op.right in self.dependences.varied:
                 is_left = is_left and self.setting.factor == 0
             unknown, other = (op.left, self(op.right)) if is_left else (op.right, self(op.left))
-            if op.opcode == "fadd":
-                self._solve(unknown, wanted - other)
-            elif op.opcode == "fsub":
-                self._solve(unknown, wanted + other if is_left else other - wanted)
-            elif op.opcode == "fdiv" and is_left:
-                self._solve(unknown, wanted * other)
-            elif op.opcode == "fdiv" and wanted:
-                self._solve(unknown, other / wanted)
-            elif op.opcode == "fmul" and other:
-                self._solve(unknown, wanted / other)
+            if (operand := operand_for(op.opcode, wanted, other, is_left)) is not None:
+                self._solve(unknown, operand)
         self.values[value] = wanted
 
     def __call__(self, value: Value) -> Any:
@@ -205,43 +166,12 @@ class Sample:
             return self(op.chosen if self(op.condition) else op.otherwise)
         if opcode == "load":
             return self._load(op)
-        if opcode == "offset":
-            return self(op.base) + self(op.index) * op.stride
-        if opcode in ("icmp", "fcmp"):
-            return self._compare(op)
-        if opcode == "math":
-            return self._call(op)
-        if opcode in _ARITHMETIC:
-            return _ARITHMETIC[opcode](*map(self, op.args))
-        if opcode in CASTS - {"bitcast"} or opcode in ("freeze", "input"):
-            return float(self(op.value)) if value.type.is_float else int(self(op.value))
+        if (operand := stands_for(op)) is not None:
+            return self(operand)
+        is_scalar = opcode in PURE and opcode not in ("bitcast", "pure_call", "extractvalue", "insertvalue")
+        if is_scalar and (result := compute(op, [*map(self, op.args)])) is not None:
+            return result
         return 1 if opcode in LOOPS else self._unknown(value)
-
-    def _compare(self, op: Op) -> bool:
-        if op.is_zero_check:  # the division then gives NaN, where the program would raise
-            return False
-        left, right = map(self, op.args)
-        if op.opcode == "icmp":
-            wrap = 1 << 64 if op.predicate[0] == "u" else 0
-            return bool(_RELATIONS[op.predicate[-2:]](*(n + wrap if n < 0 else n for n in (left, right))))
-        if math.isnan(left) or math.isnan(right):
-            return op.predicate[0] == "u"
-        return (
-            bool(_RELATIONS[op.predicate[1:]](left, right)) if op.predicate[1:] in _RELATIONS else op.predicate == "ord"
-        )
-
-    def _call(self, op: Op) -> float:
-        """A value counts as whatever gives it its derivative."""
-        if op.function == "proxy":
-            return float(self(op.rest[0]))
-        if op.function == "extremum":
-            return float(self(op.value))
-        if op.function == "inversepower":
-            return float(self(op.rest[0]) ** self(op.rest[1]))
-        if op.function in ("stop", "settled"):
-            return float(self(op.value))
-        function = _FUNCTIONS.get(op.function) or getattr(math, op.function, None)
-        return float(function(*map(self, op.args)) if function else self._unknown(op.result))
 
     def _load(self, load: Op) -> Any:
         if self(load.address) in self.contents:

@@ -53,7 +53,7 @@ class SpecialCase:
 
 
 def special_cases(dependences: Dependences) -> list[SpecialCase]:
-    equality_of = cache(partial(_equality, dependences=dependences))
+    equality_of = cache(partial(equality_in, dependences=dependences))
     ops = dependences.program.walk()
     exits: set[Comparison] = set()
     cases = []
@@ -95,7 +95,7 @@ def _three_way(comparison: Comparison, branch: Op, dependences: Dependences) -> 
     return None
 
 
-def _equality(comparison: Comparison, dependences: Dependences) -> Equality | None:
+def equality_in(comparison: Comparison, dependences: Dependences) -> Equality | None:
     left, right, relation = comparison.left, comparison.right, comparison.relation
     if number_of(left) is not None:
         left, right = right, left
@@ -113,7 +113,7 @@ def expose_selections(dependences: Dependences) -> bool:
 
     def is_exact(condition: Value) -> bool:
         stored = _stored_conditions(condition, dependences)
-        return any(_equality(each, dependences) for c in stored for each in direct_comparisons(c, dependences))
+        return any(equality_in(each, dependences) for c in stored for each in direct_comparisons(c, dependences))
 
     loads = (op for op in dependences.program.walk() if op.opcode == "load" and op.result in dependences.useful)
     choices = {op: each for op in loads if (each := definition(op.address, "select")) and is_exact(each.condition)}
@@ -176,7 +176,7 @@ def _examine(
         special = branch.regions[0 if condition else 1].walk() if branch.regions else []
         only_skips = not any(op.opcode in ("store", "fill") for op in special)
         orders = {outcome: sides.order(outcome, store is not None and only_skips) for outcome, store in outcomes}
-        lost = [outcome for outcome, order in orders.items() if _is_needed(order, dependences)]
+        lost = [outcome for outcome, order in orders.items() if is_needed(order, dependences)]
         is_short_cut = not equality.partner and all(math.isfinite(outcome(sides.general(0.0))) for outcome in lost)
         if lost and (is_short_cut or None not in orders.values()):
             return SpecialCase(equality, branch, condition, is_short_cut, is_direct)
@@ -197,12 +197,12 @@ def _examine_exit(equality: Equality, loop: Op, dependences: Dependences) -> Spe
             if sides.general(STEPS[0])(loop.body.yields[0]):
                 sides = _Sides(setting, equality, {count: not _Sides(setting, equality).general(STEPS[0])(count)})
         if all(math.isfinite(side(STEPS[0]).result()) for side in (sides.general, sides.special)):
-            is_lost = _is_needed(sides.order(Sample.result, is_skipped_store=False), dependences)
+            is_lost = is_needed(sides.order(Sample.result, is_skipped_store=False), dependences)
             return SpecialCase(equality, test, True, is_short_cut=False, is_direct=False) if is_lost else None
     return None
 
 
-def _is_needed(order: float | None, dependences: Dependences) -> bool:
+def is_needed(order: float | None, dependences: Dependences) -> bool:
     """Whether a term of this order counts for the derivative. Each outer one takes its own look at the result."""
     return order is not None and order <= (2 if dependences.program.request.traceable else 1)
 

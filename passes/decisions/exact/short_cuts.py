@@ -9,19 +9,21 @@ Each number and each entry keeps the short cut's value, and takes the other deri
 same value there, and so no NaN from data that a zero weight masks.
 """
 
-from ..analysis.effects import touched
-from ..calculus.formula import Term
-from ..ir.builder import Builder
-from ..ir.ops import Cell, Op, definition
-from ..ir.rewrite import Rewriter
-from ..ir.values import FALSE, Value, is_undef
-from .gaps import ROUNDING
+from functools import partial
+
+from ...analysis.effects import touched
+from ...calculus.formula import Term
+from ...ir.builder import Builder
+from ...ir.ops import Cell, Op, Region, definition
+from ...ir.rewrite import Rewriter
+from ...ir.values import FALSE, TRUE, Value, is_undef
+from ..gaps import ROUNDING
+from ..refusals import GENERAL_SIDE, refuse_if
+from ..speculation import Speculation, agrees, keep_alive
+from ..suspects.dependences import Dependences
+from ..suspects.special_cases import SpecialCase
+from ..terms import all_of, get, negation, proxy, raise_flag, reading, truth
 from .new_arrays import NewArray
-from .refusals import GENERAL_SIDE, refuse_if
-from .speculation import Speculation, agrees
-from .suspects.dependences import Dependences
-from .suspects.special_cases import SpecialCase
-from .terms import all_of, get, negation, proxy, reading, truth
 
 
 def can_follow(case: SpecialCase, dependences: Dependences) -> bool:
@@ -49,30 +51,50 @@ def _is_update(store: Op) -> bool:
     return any(load and touched(load) == touched(store) for load in loads)
 
 
-def follow(case: SpecialCase, dependences: Dependences) -> None:
-    branch = case.branch
+def follow(case: SpecialCase, dependences: Dependences, only_if: Cell | None = None) -> Cell:
+    """Returns a flag for the end of the special side: whether some value has had to keep the slope of its path."""
+    branch, missed = case.branch, Cell(FALSE)
     if branch.opcode == "select":
         with Rewriter(dependences.tree(branch).root) as rewriter:
             builder = rewriter.before(branch)
             special, general = (1, 2) if case.condition else (2, 1)
-            applies = _is_at_point(case, builder) if case.is_direct else None
-            branch.args[special] = _merged(builder, branch.args[special], branch.args[general], applies)
-        return
+            applies = _is_at_point(case, builder) if case.is_direct else truth(builder, TRUE)
+            branch.args[special] = _merged(builder, branch.args[special], branch.args[general], applies, missed)
+        return missed
 
-    special_side, general_side = case.sides
-    builder = Builder(special_side.ops, case.equality.comparison.location)
+    side, _ = case.sides
+    ahead, behind = (Builder([], case.equality.comparison.location) for _ in range(2))
+    keep_alive(side.ops, ahead, behind, dependences.program)
+    ahead.set(missed, FALSE)
+    addition = Region(yields=[*side.yields])
+    _write_general_side(case, addition, missed, dependences)
+    builder = Builder(side.ops, ahead.location)
+    if only_if:
+        gate = builder.op("if", [builder.get(only_if)], regions=(addition, Region(yields=side.yields)))
+        side.yields = [gate.add_result(each.type) for each in side.yields]
+    else:
+        side.ops += addition.ops
+        side.yields = addition.yields
+    side.ops = [*ahead.ops, *side.ops, *behind.ops]
+    return missed
+
+
+def _write_general_side(case: SpecialCase, region: Region, missed: Cell, dependences: Dependences) -> None:
+    """Into a region that yields what the special side does."""
+    branch, (_, general_side) = case.branch, case.sides
+    builder = Builder(region.ops, case.equality.comparison.location)
     abandoned = Cell(FALSE)
     copies: dict[Value, Value] = {}
 
-    def is_valid(inner: Builder) -> Term:
+    def merged(inner: Builder, special: Value, general: Value) -> Value:
         is_running = negation(get(inner, abandoned))
-        return all_of(_is_at_point(case, inner), is_running) if case.is_direct else is_running
+        is_valid = all_of(_is_at_point(case, inner), is_running) if case.is_direct else is_running
+        return _merged(inner, special, general, is_valid, missed)
 
     def on_store(store: Op, inner: Builder) -> None:
         if store.value.type.is_float and not dependences.useful.isdisjoint(touched(store)):
             old = inner.load(store.value.type, store.address, alignment=store.alignment, access=store.access)
-            merged = _merged(inner, old, store.value, is_valid(inner))
-            inner.store(merged, store.address, alignment=store.alignment, access=store.access)
+            inner.store(merged(inner, old, store.value), store.address, alignment=store.alignment, access=store.access)
 
     def on_error(exit: Op, inner: Builder) -> None:
         refuse_if(dependences.program, Term(exit.condition, inner), GENERAL_SIDE, builder.location)
@@ -80,21 +102,20 @@ def follow(case: SpecialCase, dependences: Dependences) -> None:
     speculation = Speculation(general_side.ops, dependences)
     array = NewArray.of(branch, *case.sides, dependences) if _makes_array(case, speculation) else None
     builder.ops += speculation.copy(copies, abandoned, on_store, on_error).ops
+    yields = [copies.get(value, value) for value in general_side.yields]
     if array:
-        yields = [copies.get(value, value) for value in general_side.yields]
-        applies = is_valid(builder)
-        array.hand_on(builder, special_side, yields, lambda old, new: _merged(builder, old, new, applies), dependences)
+        array.hand_on(builder, region, yields, partial(merged, builder), dependences)
     for place, result in enumerate(branch.results):
-        value, other = special_side.yields[place], general_side.yields[place]
+        value, other = region.yields[place], yields[place]
         if result.type.is_float and result in dependences.useful and not (is_undef(value) or is_undef(other)):
-            special_side.yields[place] = _merged(builder, value, copies.get(other, other), is_valid(builder))
+            region.yields[place] = merged(builder, value, other)
 
 
 def _is_at_point(case: SpecialCase, builder: Builder) -> Term:
     return truth(builder, case.equality.comparison.op.result, case.equality.outcome)
 
 
-def _merged(builder: Builder, special: Value, general: Value, applies: Term | None) -> Value:
-    is_same = agrees(reading(builder, special), reading(builder, general), ROUNDING.of(special))
-    condition = is_same if applies is None else all_of(applies, is_same)
-    return builder.select(condition.value, proxy(builder, special, general), special)
+def _merged(builder: Builder, special: Value, general: Value, applies: Term, missed: Cell) -> Value:
+    is_same = all_of(applies, agrees(reading(builder, special), reading(builder, general), ROUNDING.of(special)))
+    raise_flag(missed, negation(is_same))
+    return builder.select(is_same.value, proxy(builder, special, general), special)

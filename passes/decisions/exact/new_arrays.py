@@ -6,15 +6,15 @@ The short cut then hands on that array, filled with its own values, and lets go 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..analysis.effects import touched
-from ..calculus.formula import Term
-from ..ir.builder import Builder
-from ..ir.ops import Op, Region, definition
-from ..ir.types import Type
-from ..ir.values import Const, Value, i64, is_undef
-from .refusals import GENERAL_SIDE, refuse_if
-from .speculation import Speculation
-from .suspects.dependences import Dependences
+from ...analysis.effects import touched
+from ...calculus.formula import Term
+from ...ir.builder import Builder
+from ...ir.ops import Op, Region, definition
+from ...ir.types import Type
+from ...ir.values import Const, Value, i64, is_undef
+from ..refusals import GENERAL_SIDE, refuse_if
+from ..speculation import Speculation
+from ..suspects.dependences import Dependences
 
 
 @dataclass(frozen=True)

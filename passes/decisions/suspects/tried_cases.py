@@ -1,0 +1,203 @@
+"""Finds, by trials, the equalities whose path loses a derivative where samples cannot tell: masks, and matrices.
+
+A first trial shows how the two sides of a comparison come about, and so which inputs would make them equal. With those,
+a second one takes the path at the point. Beside the point, the function is then compared with what that path gives.
+"""
+
+import math
+from collections.abc import Callable, Collection, Hashable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cache, partial
+
+from ...interface import Guess
+from ...ir.ops import Location, Op
+from .arithmetic import operand_for
+from .dependences import Dependences, with_callees
+from .sampling import RANGES, STEPS, order_of
+from .special_cases import Equality, equality_in, is_needed
+from .trials import Stage, TooLong, Traced, Trial
+
+_MOST_STEPS = 400_000
+"""Of all the trials of one function."""
+_MOST_CHOICES = 8
+_KEEP_SIZE = ("sqrt", "zeronorm", "fadd")
+
+Pins = dict[Hashable, float]
+
+
+class Finding(Enum):
+    SHORT_CUT = auto()  # the path loses a derivative, and the general one gives the same result at the point itself
+    LOST = auto()  # it loses one, and the general path is 0/0 there
+    GUARD = auto()  # the function has a jump, a kink or a pole there
+    NOTHING = auto()
+    UNKNOWN = auto()
+
+
+@dataclass(frozen=True)
+class TriedCase:
+    equality: Equality
+    finding: Finding
+    tied: tuple[Equality, ...] = ()
+    """Of a short cut: all that hold at its point, such as the count of the entries that a mask keeps."""
+
+
+def tried_cases(
+    dependences: Dependences, is_wanted: Callable[[Location], bool], known: Callable[[], Collection[Op]]
+) -> list[TriedCase]:
+    """The `known` comparisons are dealt with in another way. Finding those takes time, so it waits for an equality."""
+    comparisons = filter(None, map(dependences.comparison, dependences.program.walk()))
+    equalities = [*filter(None, (equality_in(each, dependences) for each in comparisons))]
+    if not any(is_wanted(each.comparison.location) for each in equalities):
+        return []
+    judge = _Judge(dependences, equalities, frozenset(known()))
+    return [case for location in judge.copies if is_wanted(location) for case in judge.examine_line(location)]
+
+
+def has_guess(branch: Op, dependences: Dependences) -> bool:
+    """Whether its sides call a function that trials know nothing of."""
+    externals = (dependences.program.external(op) for op in with_callees(branch))
+    return any(each and isinstance(each.imitation, Guess) for each in externals)
+
+
+class _Judge:
+    def __init__(self, dependences: Dependences, equalities: list[Equality], known: frozenset[Op]) -> None:
+        self.dependences = dependences
+        self.known = known
+        self.copies: dict[Location, list[Equality]] = {}
+        for equality in (each for each in equalities if each.comparison.op not in known):
+            self.copies.setdefault(equality.comparison.location, []).append(equality)
+        self.stages: list[Stage] = []
+        self.scout = cache(self._scout)
+        self.has_given_up = False
+
+    def _scout(self, bounds: tuple[float, float], forced: tuple[tuple[Op, bool], ...] = ()) -> Trial:
+        self.stages.append(Stage(self.dependences, bounds, dict(forced)))
+        return Trial(self.stages[-1])
+
+    def examine_line(self, location: Location) -> list[TriedCase]:
+        """LLVM's copies of a comparison that no trial reaches share the finding of the others."""
+        equalities = self.copies[location]
+        try:
+            if not self.has_given_up:
+                reached = [each for each in equalities if each.comparison.op in self.scout(RANGES[0]).compared]
+                cases = {each: self._examine(each) for each in reached or equalities[-1:]}
+                worst = min(cases.values(), key=lambda case: case.finding.value)
+                return [cases.get(each) or replace(worst, equality=each) for each in equalities]
+        except TooLong:
+            self.has_given_up = True
+        return [TriedCase(each, Finding.UNKNOWN) for each in equalities]
+
+    def _examine(self, equality: Equality) -> TriedCase:
+        test = equality.comparison.op
+        way = tuple((op, arm is op.body) for op, arm in self.dependences.enclosing(test) if op.opcode == "if")
+        for bounds in RANGES:
+            if sum(stage.steps for stage in self.stages) > _MOST_STEPS:
+                raise TooLong
+            scout = self.scout(bounds) if test in self.scout(bounds).compared else self.scout(bounds, way)
+            cases = [self._try(point, equality) for point in _points(scout, equality) if scout.is_finite]
+            if cases := [case for case in cases if case.finding is not Finding.UNKNOWN]:
+                case = min(cases, key=lambda each: each.finding.value)
+                is_guess = scout.has_guessed and case.finding in (Finding.GUARD, Finding.NOTHING)
+                return TriedCase(equality, Finding.UNKNOWN) if is_guess else case
+        return TriedCase(equality, Finding.UNKNOWN)
+
+    def _try(self, point: "_Point", equality: Equality) -> TriedCase:
+        test = equality.comparison.op
+
+        @cache
+        def trial(offset: float, path: Trial | None = None, free: frozenset[Op] = self.known) -> Trial:
+            return Trial(point.stage, point.pins(offset), path, free)
+
+        def difference(place: int, offset: float) -> float:
+            beside = trial(offset).results
+            return beside[place] - trial(offset, special).results[place] if place < len(beside) else math.nan
+
+        special, general = trial(0.0), trial(STEPS[0])
+        along_path = trial(STEPS[0], special)
+        if not (general.is_finite and along_path.is_finite) or test not in special.ties():
+            return TriedCase(equality, Finding.UNKNOWN)
+        if len(general.results) != len(along_path.results):
+            return TriedCase(equality, Finding.GUARD)
+        scale = max(map(abs, general.results))
+        orders = [order_of(partial(difference, place), scale) for place in range(len(general.results))]
+        lost = [place for place, order in enumerate(orders) if is_needed(order, self.dependences)]
+        if not lost:
+            return TriedCase(equality, Finding.GUARD if None in orders else Finding.NOTHING)
+        if trial(STEPS[0], special, self.known | {test}).results == along_path.results:
+            return TriedCase(equality, Finding.NOTHING)  # another comparison at the same point is to blame
+        pairs = zip(trial(0.0, general).results, special.results, strict=False)
+        if not set(lost) <= {place for place, (one, other) in enumerate(pairs) if abs(one - other) <= 1e-9 * scale}:
+            return TriedCase(equality, Finding.LOST)
+        before = general.ties()
+        lines = {op.location: None for op, count in special.ties().items() if count > before[op] and op.location}
+        tied = (each for line in lines for each in self.copies.get(line, ()))
+        return TriedCase(equality, Finding.SHORT_CUT, (*self.copies[equality.comparison.location], *tied))
+
+
+def _points(scout: Trial, equality: Equality) -> Iterator["_Point"]:
+    """Where it first compares numbers that can be made equal, once for each factor that can make a product zero."""
+    test = equality.comparison.op
+    for left, right, _ in scout.compared.get(test, [])[:_MOST_CHOICES]:
+        left, right = (left, right) if equality.gap.left is test.left else (right, left)
+        if left != right and Traced in (type(left), type(right)):
+            is_product = isinstance(left, Traced) and left.op is not None and left.op.opcode == "fmul"
+            is_size = equality.gap.magnitude is not None
+            for factor in range(2 if is_product and not is_size else 1):
+                yield _Point(scout.stage, left, right, is_size, factor)
+            return
+
+
+@dataclass(frozen=True)
+class _Point:
+    stage: Stage
+    left: float
+    right: float
+    is_size: bool
+    factor: int
+
+    def pins(self, offset: float) -> Pins:
+        """Those that open the gap by about so much."""
+        pins: Pins = {}
+        if self.is_size:
+            self._scale(self.left, offset, pins)
+        elif isinstance(self.left, Traced):
+            self._solve(self.left, self.right + offset, pins)
+        else:
+            self._solve(self.right, self.left - offset, pins)
+        return pins
+
+    def _scale(self, size: float, factor: float, pins: Pins) -> None:
+        """Scales all that it measures."""
+        if not isinstance(size, Traced):
+            return
+        op, operands = size.op, [each for each in size.operands if isinstance(each, Traced)]
+        name = "" if op is None or not operands else op.function if op.opcode == "math" else op.opcode
+        is_square = name in ("fmul", "pow") and all(each.key == operands[0].key for each in operands)
+        if name in ("fabs", "hypot", "fneg") or (is_square and (name == "pow" or len(operands) == 2)):
+            for each in operands:
+                self._solve(each, factor * each, pins)
+        elif name in _KEEP_SIZE:
+            for each in operands:
+                self._scale(each, factor, pins)
+        elif name in ("fmul", "fdiv"):
+            self._scale(operands[0], factor, pins)
+        else:
+            self._solve(size, factor * size, pins)
+
+    def _solve(self, number: float, wanted: float, pins: Pins) -> None:
+        """Pins what lies behind it too, as far as that is easy, so that other uses of that fit."""
+        while isinstance(number, Traced):
+            pins[number.key] = wanted
+            opcode = number.op.opcode if number.op else ""
+            if opcode == "fneg":
+                number, wanted = number.operands[0], -wanted
+                continue
+            if opcode not in ("fadd", "fsub", "fmul", "fdiv"):
+                return
+            left, right = number.operands
+            is_left = isinstance(left, Traced) and not (opcode == "fmul" and self.factor and isinstance(right, Traced))
+            number, other = (left, right) if is_left else (right, left)
+            if (inverse := operand_for(opcode, wanted, other, is_left)) is None or left is right:
+                return
+            wanted = inverse

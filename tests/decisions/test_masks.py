@@ -1,0 +1,108 @@
+"""Masks that drop entries at an exact value, against the function that they stand for."""
+
+import masking
+import numpy as np
+import pytest
+from numba import njit, prange
+from support import close, leaks, refused
+
+import irad
+
+W, X = np.array([0.0, 2.0, 0.0, 1.0]), np.array([1.0, 2.0, 3.0, 4.0])
+
+
+def long(*values):
+    return [pytest.param(value, marks=pytest.mark.long) for value in values]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        masking.by_nonzero,
+        masking.by_a_list,
+        masking.by_a_typed_list,
+        masking.by_an_index_array,
+        *long(masking.by_two_masks, masking.by_flatnonzero, masking.by_where, masking.by_an_assignment),
+    ],
+)
+def test_a_dropped_weight_has_its_slope(f):
+    gradient = irad.grad(f)
+    close(gradient(W, X), X)
+    close(gradient(np.zeros(4), X), X)
+    assert not leaks(lambda: gradient(W, X))
+
+
+def test_a_mask_keeps_its_value_and_still_hides_bad_data():
+    both = irad.value_and_grad(masking.by_a_mask)
+    value, slopes = both(W, X)
+    assert (value, list(slopes)) == (8, list(X))
+    value, slopes = both(W, np.where(W == 0, np.nan, X))
+    assert (value, list(slopes)) == (8, [0, 2, 0, 4])
+
+
+@pytest.mark.long
+def test_a_mask_in_forward_mode_and_in_a_second_derivative():
+    total = njit(masking.by_nonzero)
+    close(irad.jvp(total)(W, np.ones(4), X)[1], X.sum())
+    close(irad.hessian(lambda w: total(w, X) ** 2)(W), 2 * np.outer(X, X))
+
+
+@pytest.mark.long
+def test_a_matrix_that_is_made_sparse():
+    a = np.array([[1.0, 0.0], [0.0, 2.0]])
+    close(irad.grad(masking.sparse_product)(a, X[:2]), 2 * np.outer(a @ X[:2], X[:2]))
+
+
+@pytest.mark.long
+def test_a_mask_in_a_parallel_loop():
+    row_total = njit(masking.by_nonzero)
+
+    @njit(parallel=True)
+    def total(rows, x):
+        result = 0.0
+        for i in prange(len(rows)):
+            result += row_total(rows[i], x)
+        return result
+
+    close(irad.grad(total)(np.array([W, X, 0 * X]), X), [X, X, X])
+
+
+def test_a_mask_whose_result_is_an_array_is_refused_only_where_the_zero_moves():
+    def scaled(t, w):
+        weights, out = t * w, np.zeros(w.size)
+        for i in np.nonzero(weights)[0]:
+            out[i] = 2 * weights[i]
+        return out
+
+    forward = irad.jvp(scaled)
+    close(forward(3.0, 1.0, W)[1], 2 * W)
+    with refused("np.nonzero", "follow_path=True"):
+        forward(0.0, 1.0, W)
+
+
+@pytest.mark.parametrize(
+    ("f", "slopes"),
+    [
+        (masking.mean, [0, 0.5, 0, 0.5]),
+        (masking.logarithms, [0, 0.5, 0, 1]),
+        *(
+            pytest.param(*each, marks=pytest.mark.long)
+            for each in (
+                (masking.entropy, [0, -1 - np.log(2), 0, -1]),
+                (masking.roots, [0, 0.5**1.5, 0, 0.5]),
+                (masking.positives, [0, 1, 0, 1]),
+                (masking.sinc, [0, np.cos(2) / 2 - np.sin(2) / 4, 0, np.cos(1) - np.sin(1)]),
+            )
+        ),
+    ],
+)
+def test_guards_jumps_and_thresholds_keep_their_path(f, slopes):
+    close(irad.grad(f)(W, X), slopes)
+
+
+@pytest.mark.long
+def test_a_masked_limit_with_the_wrong_slope_is_refused():
+    gradient = irad.grad(masking.exprel)
+    close(gradient(X, X), (np.exp(X) * X - np.expm1(X)) / X**2)
+    with refused("w == 0", "series"):
+        gradient(W, X)
