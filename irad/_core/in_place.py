@@ -1,14 +1,15 @@
-"""The two sweeps for a caller in Python that keeps a shadow beside each of its arrays, as a driver does.
+"""The sweeps for a caller in Python that keeps a shadow beside each of its arrays, as a driver does.
 
     entry      operands                                  result
     forward    the shadow of each duplicated array,      (result, tape, its bytes, *offsets)
                arguments
     reverse    tape, whether to try without strong       a gradient or None per input
                zeros, a cotangent per returned number
+    replay     seeds, shadows, arguments                 a gradient or None per input
 
-A shadow is an address, from which it has its array's strides. That of a returned array is the tape's own, and lies at
-its offset from the data, unless that is zero: then the array is constant. So no array's derivative is ever copied.
-All operands are of types that Numba converts without running Python.
+For the first two a shadow is an address, from which it has its array's strides. That of a returned array is the tape's
+own, and lies at its offset from the data, unless that is zero: then the array is constant. So no array's derivative is
+ever copied. `replay` is for a `tape_limit`: it runs both sweeps of a call that has run before.
 """
 
 from dataclasses import replace
@@ -24,6 +25,7 @@ from .._tree.emitted.arrays import fields_of
 from .._tree.leaves import Typed, leaves_of, member_of, pack
 from ..passes.interface import Role
 from ..passes.runtime.layout import Tape
+from .calls.call_emitter import replay
 from .calls.flat_values import ToFlat, new_buffer
 from .entries import Entry, EntryDispatcher, ForwardEntry
 from .problem import Problem
@@ -63,14 +65,25 @@ class InPlaceEntry(ForwardEntry):
         both = self.taped.record(context, builder, self.tape_type, None, shadows, arguments)
         result, tape = members(builder, (super().result_type, both))
 
-        runtime_tape = self.taped.runtime_tape(context, builder, tape)
-        words = [markers.call(builder, "irad_tape_footprint", [runtime_tape], markers.I64)]
+        words = [TapeFields(context, builder, tape).footprint]
         exports = zip(self.problem.exported, self.taped.exported_shadows(context, builder, tape), strict=True)
         for leaf, (_, shadow) in exports:
             data = fields_of(context, builder, member_of(builder, result, leaf.path)).data
             offset = builder.sub(shadow, builder.ptrtoint(data, markers.I64))
             words.append(builder.select(cgutils.is_null(builder, shadow), shadow, offset))
         return context.make_tuple(builder, self.result_type, [result[1], builder.extract_value(tape[1], 0), *words])
+
+
+class ReplayEntry(Entry):
+    leading = 2
+
+    @property
+    def result_type(self) -> Any:
+        return self.problem.gradients_type
+
+    def _emit(self, context: Any, builder: Any, *operands: Typed) -> Any:
+        seeds, shadows, arguments = operands
+        return replay(self.problem, self.derivative, context, builder, seeds, arguments, shadows)[1]
 
 
 class _ReverseEntry(Entry):

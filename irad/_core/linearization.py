@@ -14,6 +14,7 @@
     reverse          tape, seeds                     derivatives
 
 Only the seeds of `fused` have extents among them. Each entry compiles when first needed, or comes from the disk cache.
+`in_place.py` has those for a driver.
 """
 
 from collections.abc import Callable, Hashable
@@ -25,7 +26,7 @@ from .._tree.leaves import Typed
 from ..passes.interface import Structure
 from .calls.call_emitter import count_buffered, inputs_of_call
 from .entries import Entry, FlatFusedEntry, FlatTangentEntry, ForwardEntry, FusedEntry, ReverseEntry, TangentEntry
-from .in_place import InPlaceEntry
+from .in_place import InPlaceEntry, ReplayEntry
 from .modes import GivenSeeds, InPlaceMode, ReplayMode, SplitMode, SweepMode, TangentMode, UnitSeed
 from .problem import Probe, Problem
 from .selection import Selection
@@ -75,6 +76,9 @@ class Linearization:
 
     def in_place(self) -> InPlaceEntry:
         return self._entry(InPlaceEntry, InPlaceMode())
+
+    def replay(self) -> ReplayEntry:
+        return self._entry(ReplayEntry, ReplayMode())
 
     def reverse(self) -> ReverseEntry:
         return self._reverse(self.forward())

@@ -23,7 +23,7 @@ from .frames import is_library, name_of, package_of, refused
 from .opaque import block_if_parsed, call_opaquely, call_unfollowed
 from .reach import ATOMS
 from .registry import LOADERS, bound, handler_of, handler_of_instance, handler_of_method, is_bound_handler
-from .run import Quiet, Run, this_thread
+from .run import Run, this_thread
 from .tape.memory import FLOATS
 
 MISSING: Any = object()
@@ -105,7 +105,7 @@ def _follow_bound(method: Any) -> Any:
 
 def _follower_of(function: Any) -> Any:
     kind = type(function)
-    if kind is Quiet or is_bound_handler(function) or not callable(function):
+    if is_bound_handler(function) or not callable(function):
         return function
     for load in LOADERS:  # the driver itself may have imported the package
         load()

@@ -74,13 +74,7 @@ class Recording:
             run.tape.require_open_path([place and place.get() for place in self.outputs.places])
             run.decisions.check_pushed(self._tangents, self._inputs.values)
             return
-        limit = run.options.tape_limit
-        if limit is not None and run.tape.ledger.total > limit:
-            problem = (
-                f"tape_limit is {limit:,} bytes, but a driver runs only once, and has to keep {run.tape.ledger.total:,}"
-            )
-            advice = "Raise the limit, or move the time loop into a compiled function, which irad can checkpoint."
-            raise refusal(problem, advice, definition_of(function))
+        run.tape.ledger.require_room(definition_of(function))
         run.decisions.check_pulled(self._places, self._inputs.values)
         if is_kept:
             run.tape.undo_log.seal()

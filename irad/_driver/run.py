@@ -50,8 +50,7 @@ def numbers_in(text: str) -> set[float]:
 class Run:
     def __init__(self, is_forward: bool = False, options: Options = DEFAULTS) -> None:
         self.options = options
-        self.tape = HostTape(is_forward)
-        self.tape.ledger.is_open = options.tape_limit is not None
+        self.tape = HostTape(is_forward, None if is_forward else options.tape_limit)
         self.memory = self.tape.memory
         self.memory.open_device = partial(_open_device, weakref.proxy(self))  # a cycle would hold on to its memory
         self.cells = self.memory.cells
@@ -158,12 +157,8 @@ class _ThisThread(threading.local):
 this_thread = _ThisThread()
 
 
-class Quiet(partial[Any]):
-    """`Quiet(call_untraced, handler)` is a follower that calls `handler(args, keywords)`, which has to pause itself."""
-
-
 def call_untraced(handler: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-    """It does little else, since each call and instruction that the tracer hears of is slow."""
+    """The handler still has to count its pause. This does no more, since all that the tracer hears of is slow."""
     if not _SWITCHES_TRACER:
         return handler(args, keywords)
     tracer = sys.gettrace()

@@ -100,6 +100,16 @@ def calls_that_return_new_arrays(x):
     return u.sum()
 
 
+class Field(np.ndarray):
+    pass
+
+
+def calls_on_a_subclass(x):
+    new = np.zeros(6).view(Field)
+    step(new, np.ones(6), x, x[0])
+    return np.asarray(new).sum()
+
+
 @njit
 def area(radius, turn):
     return radius * radius, radius * np.exp(1j * turn)

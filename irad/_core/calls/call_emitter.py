@@ -289,13 +289,19 @@ class CallEmitter:
 
 
 def replay(
-    problem: Problem, derivative: CompiledDerivative, context: Any, builder: Any, seeds: Typed, arguments: Typed
+    problem: Problem,
+    derivative: CompiledDerivative,
+    context: Any,
+    builder: Any,
+    seeds: Typed,
+    arguments: Typed,
+    shadows: Typed = _NO_SHADOWS,
 ) -> Typed:
     """Both sweeps, for seeds without extents. A new reference to the gradients, or to their flat buffer."""
     call, fields = CallEmitter(problem, derivative, context, builder), fields_of(context, builder, seeds)
     count = cgutils.alloca_once_value(builder, fields.nitems)
     if not problem.is_flat:
-        gradients, results = call.call(arguments, fields.data, tape=count)
+        gradients, results = call.call(arguments, fields.data, shadows, count)
         context.nrt.decref(builder, *results)
         return gradients
     inputs = call.inputs(arguments)

@@ -53,6 +53,10 @@ class Recorder:
         """A new reference to the gradients. `address` is that of `saved`."""
         raise NotImplementedError
 
+    def footprint(self, context: Any, builder: Any, saved: Typed) -> Any:
+        """The bytes that the forward sweep has left in `saved`."""
+        return markers.I64(0)
+
     def close(self, builder: Any, saved: Typed) -> None:
         """Gives up what `saved` holds beside references."""
 
@@ -101,7 +105,8 @@ class Recorder:
         def close(inner: Any, whole: Typed) -> None:
             self.close(inner, member_of(inner, whole, (0,)))
 
-        tape = new_tape(context, builder, type, pull, marks, pack(context, builder, [saved, start, pinned]), close)
+        whole = pack(context, builder, [saved, start, pinned])
+        tape = new_tape(context, builder, type, pull, self.footprint(context, builder, saved), marks, whole, close)
         return pack(context, builder, [result, tape])[1]
 
     def pull_traced(

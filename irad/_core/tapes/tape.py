@@ -1,6 +1,6 @@
 """The tape's Numba type: one counted reference to a closure, from a flat buffer of seeds to the gradients.
 
-    [ pull function | number of seeds | digest of the outputs' extents | the same after each output | saved values ]
+    [ pull function | bytes | number of seeds, digest of the outputs' extents | these after each output | saved values ]
 
 Only the function that made a tape knows what it has saved. So compiled code can hold and pull any tape of one type,
 though a later rule has replaced the derivative meanwhile.
@@ -24,7 +24,7 @@ from ..calls.flat_values import FLAT_BUFFER
 from ..calls.native import Cleanup, call_defined
 
 HANDLE = types.MemInfoPointer(types.voidptr)
-_PULL, _SEED_COUNT, _DIGEST, _MARKS = range(4)
+_PULL, _BYTES, _SEED_COUNT, _DIGEST, _MARKS = range(5)
 
 Mark = tuple[Any, Any]
 """The number of floats, and a digest of the extents, in all outputs up to some point."""
@@ -65,6 +65,11 @@ class BoxedTape:
     @property
     def seed_count(self) -> int:
         return self._word(_SEED_COUNT)
+
+    @property
+    def footprint(self) -> int:
+        """Its bytes, unless it is a copy of the arguments."""
+        return self._word(_BYTES)
 
     @property
     def digest(self) -> int:
@@ -121,6 +126,10 @@ class TapeFields:
         return self.builder.load(self.word(_SEED_COUNT))
 
     @property
+    def footprint(self) -> Any:
+        return self.builder.load(self.word(_BYTES))
+
+    @property
     def is_traced(self) -> Any:
         """Whether it was made inside an outer derivative, which writes its own code for each pull."""
         return cgutils.is_null(self.builder, self.builder.load(self.word(_PULL)))
@@ -153,6 +162,7 @@ def new_tape(
     builder: Any,
     type: TapeType,
     pull: Any,
+    footprint: Any,
     marks: Sequence[Mark],
     saved: Typed,
     close: Callable[[Any, Typed], None],
@@ -167,7 +177,7 @@ def new_tape(
     fields = TapeFields(context, builder, tape, len(marks), saved[0])
     address = markers.I64(0) if pull is None else builder.ptrtoint(pull, markers.I64)
     total = marks[-1] if marks else (markers.I64(0), markers.I64(0))
-    for index, word in enumerate([address, *total, *(word for mark in marks for word in mark)]):
+    for index, word in enumerate([address, footprint, *total, *(word for mark in marks for word in mark)]):
         builder.store(word, fields.word(index))
     context.pack_value(builder, *saved, fields.saved_address)
     return tape

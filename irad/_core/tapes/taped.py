@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 from numba.core import cgutils, types
@@ -10,7 +11,7 @@ from ..._compat.values import value_of
 from ..._emit import markers
 from ..._errors import IradError
 from ..._runtime.link import late_address
-from ..._tree.emitted.arrays import allocate_like, clear_array, contiguous_copy, copy_into, fields_of
+from ..._tree.emitted.arrays import allocate_like, byte_count, clear_array, contiguous_copy, copy_into, fields_of
 from ..._tree.emitted.clone import clone
 from ..._tree.leaves import Leaf, Typed, assemble, gradient_type, member_of, pack
 from ...passes.interface import Role
@@ -36,7 +37,9 @@ class TapedRecorder(Recorder):
 
     @property
     def _lent_type(self) -> Any:
-        return self.problem.inputs_type if isinstance(self.problem.mode, InPlaceMode) else types.none
+        """The caller keeps the memory alive, but rules also count references to it."""
+        is_held = isinstance(self.problem.mode, InPlaceMode) and self.derivative.report.runs_rules
+        return self.problem.inputs_type if is_held else types.none
 
     @property
     def _modelled(self) -> list[Leaf]:
@@ -78,6 +81,11 @@ class TapedRecorder(Recorder):
         words = [(types.int64, _IDLE), (types.uintp, builder.load(tape))]
         exported = self._exports, builder.load(exports)
         return result, pack(context, builder, [*words, seeds, derivatives, models, lent, exported])
+
+    def footprint(self, context: Any, builder: Any, saved: Typed) -> Any:
+        _, (_, tape), seeds, derivatives, *_ = members(builder, saved)
+        taped = markers.call(builder, "irad_tape_footprint", [builder.inttoptr(tape, markers.POINTER)], markers.I64)
+        return reduce(builder.add, [byte_count(context, builder, buffer) for buffer in (seeds, derivatives)], taped)
 
     def close(self, builder: Any, saved: Typed) -> None:
         _, tape = member_of(builder, saved, (1,))

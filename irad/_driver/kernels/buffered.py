@@ -67,6 +67,10 @@ class BufferedCall:
         except BaseException:
             run.abandon(written)
             raise
+        if self._reverse is not None and run.tape.ledger.is_open:
+            copied = [leaf for leaf, _, _ in leaves_with_slots(given)] if problem.tape_limit is not None else []
+            size = native_tape.footprint + sum(getattr(leaf, "nbytes", 8) for leaf in copied)
+            run.tape.count(size, "the tapes of compiled functions")
         outcome = result, *(given[position] for position in problem.outputs)
         outputs = _track(run, outcome, {id(leaf) for leaf in before})
         kept = [n for n, place in enumerate(outputs.places) if place]

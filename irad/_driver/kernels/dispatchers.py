@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Hashable, Sequence
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,8 @@ from ..frames import here
 from ..native_objects import leaves_with_slots
 from ..opaque import call_unfollowed, is_identical
 from ..reach import reaches_tracked
-from ..registry import handles_instances
-from ..run import Quiet, Run, call_untraced, is_float, this_thread
+from ..registry import handles, handles_instances, harmless
+from ..run import Run, call_untraced, is_float, this_thread
 from ..tape.memory import FLOATS
 from .frozen_variables import frozen_variables
 from .planning import Caller, KernelPlan
@@ -58,13 +59,16 @@ class Kernel:
         return key, *(reaches_tracked(run, value) for value in self.arrays)
 
 
+handles(call_untraced)(harmless)
+
+
 @handles_instances(Dispatcher)
 def _call_first(run: Run, dispatcher: Any, /, *args: Any, **keywords: Any) -> Any:
     """From then on, a shorter way leads to the kernel."""
     if dispatcher.targetoptions.get("forceobj"):
         return follow(dispatcher.py_func)(*args, **keywords)
     if id(dispatcher) not in run.kernels:
-        run.kernels[id(dispatcher)] = Quiet(call_untraced, Kernel(run, dispatcher).call)
+        run.kernels[id(dispatcher)] = MethodType(call_untraced, Kernel(run, dispatcher).call)
         run.followers[id(dispatcher)] = dispatcher, run.kernels[id(dispatcher)]
     return run.kernels[id(dispatcher)](*args, **keywords)
 

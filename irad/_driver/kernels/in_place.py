@@ -14,7 +14,6 @@ from numba.core import types
 from ..._core.in_place import InPlaceEntry
 from ...passes.interface import Role
 from ..run import Run
-from ..tape.memory import HostMemory
 from ..tape.places import Place, Region
 from ..tape.steps import Step
 from ..tape.tape import Hope
@@ -46,6 +45,8 @@ class InPlaceCall:
         self._untracked = [n for n in self._outputs if n not in tracked]
         self._exported = [leaf.path for leaf in problem.exported]
         self._numbers = [leaf.path for leaf in entry.numbers]
+        has_places = self._untracked or self.inputs or self._numbers or self._exported or self._runs_rules
+        self._only_updates = not (has_places or run.tape.ledger.is_open)
         # Foreign code, such as MPI's, may not expect a second sweep.
         run.tape.hopes.append(_hopes.setdefault(entry, Hope(not derivative.has_foreign_effects)))
 
@@ -53,11 +54,8 @@ class InPlaceCall:
         tape, shadows = self.tape, []
         for position in self._overwritten:
             tape.before_write(regions[position], args[position])
-        for position in self._untracked:
-            run.memory.track(args[position])
         for position in self._duplicated:
-            region = regions[position]
-            shadows.append(region.bound or run.memory.bind(region))
+            shadows.append(regions[position].bound or run.memory.bind(regions[position]))
         for position in self._read:
             region = regions[position]
             if region.buffer.pinned is not region.extent:
@@ -67,24 +65,35 @@ class InPlaceCall:
         except BaseException:
             run.abandon([args[position] for position in self._overwritten])
             raise
-        result, native_tape, size = outcome[:3]
-        inputs = [run.cells[id(args[position])] for position in self.inputs] if self.inputs else ()
-        numbers, arrays = ((), ()) if result is None else self._places_of(run.memory, result, outcome[3:])
-        exposed = [*numbers, *arrays, *map(regions.__getitem__, self._outputs)] if self._runs_rules else ()
-        tape.record(KernelStep((exposed, self, native_tape, inputs, numbers, arrays)))
-        if tape.ledger.is_open:
-            tape.count(size, "the tapes of compiled functions")
-        return result
+        if self._only_updates:
+            tape.record(KernelStep(((), self, outcome[1], (), (), ())))
+            return outcome[0]
+        return self._record(run, args, regions, *outcome)
 
-    def _places_of(self, memory: HostMemory, result: Any, offsets: Sequence[int]) -> tuple[list[Place], list[Region]]:
-        """Those of the numbers in the result, and of its new arrays."""
-        numbers, arrays = [], []
+    def _record(
+        self,
+        run: Run,
+        args: Sequence[Any],
+        regions: Sequence[Any],
+        result: Any,
+        native_tape: Any,
+        size: int,
+        *offsets: int,
+    ) -> Any:
+        memory, inputs, numbers, arrays = run.memory, [], [], []
+        for position in self._untracked:
+            memory.track(args[position])
+        for position in self.inputs:
+            inputs.append(run.cells[id(args[position])])
         for path in self._numbers:
             numbers.append(memory.track(reduce(getitem, path, result)))
         for path, offset in zip(self._exported, offsets, strict=True):
             if offset and (region := memory.adopt(reduce(getitem, path, result), offset)):
                 arrays.append(region)
-        return numbers, arrays
+        exposed = [*numbers, *arrays, *map(regions.__getitem__, self._outputs)] if self._runs_rules else ()
+        self.tape.record(KernelStep((exposed, self, native_tape, inputs, numbers, arrays)))
+        self.tape.count(size, "the tapes of compiled functions")
+        return result
 
 
 class KernelStep(tuple[Sequence[Place], InPlaceCall, Any, Sequence[Place], Sequence[Place], Sequence[Region]], Step):

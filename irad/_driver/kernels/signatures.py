@@ -12,6 +12,7 @@ from ..reach import Reach
 from ..run import Run
 from ..tape.places import Buffer, Region
 
+_ARRAY = np.ndarray  # an attribute of NumPy is slow to read
 _WHOLE = frozenset({int, bool, str, type(None), np.int64, np.int32, np.bool_})
 _NUMBERS = frozenset({float, complex, np.float64, np.float32, np.complex128, np.complex64})
 
@@ -38,8 +39,8 @@ def describe(run: Run, args: Sequence[Any]) -> tuple[Hashable, list[Any]]:
     buffers: list[Buffer] = []
     is_shared = False
     for value in args:
-        kind, region = type(value), None
-        if kind is np.ndarray:
+        region = None
+        if isinstance(value, _ARRAY):
             region = known.get(id(value))
             if region is None or region.array() is not value:
                 region = run.memory.locate(value)
@@ -47,7 +48,7 @@ def describe(run: Run, args: Sequence[Any]) -> tuple[Hashable, list[Any]]:
             key.append(region.kind if buffer.is_tracked else (region.kind, buffer.is_guarded))
             is_shared = is_shared or buffer in buffers
             buffers.append(buffer)
-        elif kind in _NUMBERS:
+        elif (kind := type(value)) in _NUMBERS:
             key.append((kind, id(value) in run.cells))
         else:
             key.append(kind if kind in _WHOLE else (_type_of(value), concern_of(run, value)))

@@ -19,6 +19,15 @@ from .steps import Step
 
 SMALL = 2048
 """The bytes up to which a copy is cheaper than a pin."""
+_EVERYWHERE = 0, 1 << 64
+"""The pin of memory that a checkpoint may take back in time, and so has to bring forward again."""
+
+
+def own_view(region: Region, array: Array) -> Array:
+    """The array as it is now, since its shape can be assigned."""
+    if region.view is None:
+        region.view = np.ndarray.view(array, np.ndarray)
+    return region.view
 
 
 class Restore(tuple[Array, Any, Any], Step):
@@ -40,6 +49,8 @@ class UndoLog:
         self._arena = Arena()
         self._overwritten: set[Buffer] = set()
         self._final: dict[Buffer, Array] = {}
+        self.recent: list[Restore] | None = None
+        """Once there are checkpoints, the entries since the last call that can run again."""
 
     def pin(self, region: Region) -> None:
         buffer = region.buffer
@@ -49,6 +60,11 @@ class UndoLog:
                 buffer.pinned = min(start, region.start), max(end, region.end)
             return
         buffer.pinned = region.extent
+        if buffer not in self._owners:
+            self.hold(buffer)
+
+    def hold(self, buffer: Buffer) -> None:
+        """Keeps it alive."""
         if buffer not in self._owners:
             self._owners[buffer] = buffer.owner()
             self._ledger.count(buffer.end - buffer.start, "arrays that are held, not copied")
@@ -62,8 +78,7 @@ class UndoLog:
         if pinned is None or region.start >= pinned[1] or region.end <= pinned[0]:
             return
         self._overwritten.add(buffer)
-        if (view := region.view) is None:
-            view = region.view = np.ndarray.view(array, np.ndarray)
+        view = own_view(region, array) if region.view is None else region.view
         if index is not ...:
             earlier = np.array(view[index])
         else:
@@ -71,12 +86,24 @@ class UndoLog:
                 buffer.pinned = None
             if earlier is None:
                 earlier = view.copy() if view.nbytes <= SMALL else self._arena.copy(view)
-        self._steps.append(Restore((view, index, earlier)))
+        self._steps.append(restore := Restore((view, index, earlier)))
+        if self.recent is not None:
+            self.recent.append(restore)
+            buffer.pinned = _EVERYWHERE
         if self._ledger.is_open:
             self._ledger.count(earlier.nbytes, "contents that are overwritten")
 
+    def before_repeatable_write(self, region: Region) -> None:
+        """It is not logged, but every other write to that buffer will be."""
+        buffer = region.buffer
+        if buffer.on_write:
+            buffer.on_write(region)
+        self.pin(region)
+        buffer.pinned = _EVERYWHERE
+        self._overwritten.add(buffer)
+
     def close(self) -> None:
-        self._arena = Arena()
+        self._arena, self.recent = Arena(), None
         for table in (self._owners, self._overwritten, self._final):
             table.clear()
 

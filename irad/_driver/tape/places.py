@@ -164,12 +164,13 @@ class Region:
             self.extent = self.start, self.end = extent_of(array, address)
             self.overlaps_itself = may_overlap_itself(array)
             self.is_dense = array.nbytes == self.end - self.start and not self.overlaps_itself
-        self.kind = _KINDS.setdefault((self.dtype, array.ndim, flags.num, self.overlaps_itself), len(_KINDS))
+        kind = type(array), self.dtype, array.ndim, flags.num, self.overlaps_itself
+        self.kind = _KINDS.setdefault(kind, len(_KINDS))
         """The same number for arrays of one type and layout."""
         self.bound = 0
         """The address of its shadow, once a native tape has been given that."""
         self.view: Array | None = None
-        """For the undo log, which keeps the memory alive. It is one of its own, since a shape can be assigned."""
+        """For the undo log, which keeps the memory alive in any case."""
         self.key = object()  # the region itself would make a cycle, and keep a large shadow until the next collection
 
     @property

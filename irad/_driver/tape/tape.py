@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..._errors import IradError
+from .checkpoints import Checkpoints
 from .history import SMALL, UndoLog
 from .ledger import Ledger
 from .memory import HostMemory
@@ -32,11 +33,12 @@ class Hope:
 class HostTape:
     """In forward mode a step runs as soon as it is recorded, and nothing is kept."""
 
-    def __init__(self, is_forward: bool) -> None:
+    def __init__(self, is_forward: bool, limit: int | None = None) -> None:
         self.is_forward = is_forward
-        self.memory, self.ledger = HostMemory(), Ledger()
+        self.memory, self.ledger = HostMemory(), Ledger(limit)
         self.steps: deque[Step] = deque(maxlen=RECENT if is_forward else None)
         self.undo_log = UndoLog(self.steps, self.ledger)
+        self.checkpoints = Checkpoints(self.undo_log, self.ledger)
         self.pin, self.before_write, self.count = self.undo_log.pin, self.undo_log.before_write, self.ledger.count
         self.is_probing = False
         """Whether the sweep only asks how a decision depends on the inputs."""
@@ -45,7 +47,10 @@ class HostTape:
         """Whether the sweep goes without strong zeros."""
         self.dead_ends: list[DeadEnd] = []
         self.recorded = 0
-        self.sweeps: list[Callable[[], AbstractContextManager[object]]] = [self.undo_log.rewinding]
+        self.sweeps: list[Callable[[], AbstractContextManager[object]]] = [
+            self.undo_log.rewinding,
+            self.checkpoints.sweeping,
+        ]
         """Each is entered around a reverse sweep, to put memory as the last step left it and to restore it after."""
         self._has_pulled = False
 
@@ -128,6 +133,7 @@ class HostTape:
         self.sweeps.clear()
         self.memory.close()
         self.undo_log.close()
+        self.checkpoints.close()
 
     def require_open_path(self, tangents: Sequence[Any]) -> None:
         """Forward mode marks what comes from a dead end by NaN, which only a zero slope stops."""
