@@ -2,7 +2,8 @@
 
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,9 +34,41 @@ def attract(new: Any, old: Any, k: Any) -> None:
         new[i] = old[i] + 1e-4 * pull
 
 
-def simulation(step: Any) -> Callable[..., Any]:
+@njit
+def advected(old: Any, k: Any) -> Any:
+    new = np.empty_like(old)
+    new[0] = old[0]
+    for i in range(1, old.size):
+        new[i] = old[i] - k[i] * old[i] * (old[i] - old[i - 1])
+    return new
+
+
+@njit
+def propagate(earlier: Any, now: Any, k: Any) -> None:
+    for i in range(1, now.shape[0] - 1):
+        for j in range(1, now.shape[1] - 1):
+            around = now[i - 1, j] + now[i + 1, j] + now[i, j - 1] + now[i, j + 1]
+            earlier[i, j] = 2 * now[i, j] - earlier[i, j] + k[i, j] * (around - 4 * now[i, j])
+
+
+@njit
+def leap(x: Any, v: Any, mass: Any) -> None:
+    for i in range(mass.size):
+        ax = ay = az = 0.0
+        for j in range(mass.size):
+            dx, dy, dz = x[j, 0] - x[i, 0], x[j, 1] - x[i, 1], x[j, 2] - x[i, 2]
+            square = dx * dx + dy * dy + dz * dz + 0.01
+            pull = mass[j] / (square * np.sqrt(square))
+            ax, ay, az = ax + pull * dx, ay + pull * dy, az + pull * dz
+        v[i, 0] += 1e-4 * ax
+        v[i, 1] += 1e-4 * ay
+        v[i, 2] += 1e-4 * az
+    x += 1e-2 * v
+
+
+def swapping(step: Any) -> Callable[..., Any]:
     def simulate(k: Any, steps: int) -> Any:
-        old, new = np.linspace(0, 1, k.size) ** 2, np.zeros(k.size)
+        old, new = np.linspace(0, 1, k.size).reshape(k.shape) ** 2, np.zeros(k.shape)
         for _ in range(steps):
             step(new, old, k)
             old, new = new, old
@@ -44,16 +77,47 @@ def simulation(step: Any) -> Callable[..., Any]:
     return simulate
 
 
-def seconds(function: Callable[..., Any], *args: Any) -> float:
-    times = []
-    for _ in range(6):  # the first compiles
+def returning(k: Any, steps: int) -> Any:
+    u = np.linspace(0, 1, k.size) ** 2
+    for _ in range(steps):
+        u = advected(u, k)
+    return (u * u).sum()
+
+
+def orbiting(mass: Any, steps: int) -> Any:
+    x, v = np.sin(np.arange(3.0 * mass.size) ** 2).reshape(mass.size, 3), np.zeros((mass.size, 3))
+    for _ in range(steps):
+        leap(x, v, mass)
+    return (x * x).sum()
+
+
+LARGE = {
+    "stencil": (swapping(diffuse), (100_000,), 200),
+    "wave in 2D": (swapping(propagate), (300, 300), 200),
+    "stencil that returns": (returning, (100_000,), 200),
+    "sin and exp": (swapping(react), (20_000,), 100),
+    "all pairs": (swapping(attract), (600,), 30),
+    "N bodies in place": (orbiting, (500,), 30),
+}
+
+
+def seconds(functions: Sequence[Callable[..., Any]], *args: Any) -> list[float]:
+    """The best of each, taking turns. The first turn compiles."""
+    times = np.empty((8, len(functions)))
+    for turn, number in np.ndindex(times.shape):
         start = time.process_time()
-        function(*args)
-        times.append(time.process_time() - start)
-    return min(times)
+        functions[number](*args)
+        times[turn, number] = time.process_time() - start
+    return list(times.min(axis=0))
+
+
+def kept_bytes(program: Callable[..., Any], *args: Any) -> Counter[str]:
+    """By reason."""
+    return sum((Counter(line.taped) for line in irad.explain(irad.driver(program), *args).lines), Counter())
 
 
 def peak_bytes(function: Callable[..., Any], *args: Any) -> int:
+    """Those of Python, NumPy and Numba, which leaves out the tapes of compiled functions."""
     tracemalloc.start()
     function(*args)
     peak = tracemalloc.get_traced_memory()[1]
@@ -61,18 +125,32 @@ def peak_bytes(function: Callable[..., Any], *args: Any) -> int:
     return peak
 
 
-def main() -> None:
-    simulate, k = simulation(diffuse), np.full(8, 0.2)
-    gradient = irad.grad(irad.driver(simulate))
-    added = seconds(gradient, k, 1000) - seconds(simulate, k, 1000)
-    print(f"1,000 small calls: {added * 1e3:.1f} microseconds more a call, for both sweeps")
-    for step, size, steps in ((diffuse, 100_000, 200), (react, 20_000, 100), (attract, 600, 30)):
-        simulate, k = simulation(step), np.full(size, 0.2)
-        driven, whole = (seconds(irad.grad(mark(simulate)), k, steps) for mark in (irad.driver, njit))
-        print(f"{step.__name__}: {driven * 1e3:.0f} ms, {driven / whole:.2f} times the gradient of one @njit")
-    short, long = (peak_bytes(gradient, np.full(1000, 0.2), steps) for steps in (100, 1000))
-    print(f"Python's and NumPy's memory at ten times the steps: {long / short:.1f} times")
+def time_small_calls() -> None:
+    for name, program in (("write", swapping(diffuse)), ("return", returning)):
+        driven, plain = seconds([irad.grad(irad.driver(program)), program], np.full(8, 0.2), 1000)
+        print(f"1,000 small calls that {name} an array: {(driven - plain) * 1e3:.1f} microseconds more a call")
+
+
+def time_large_calls() -> None:
+    """`grad` of one @njit shows no value, so it may use vector math where a driver has to compute bit for bit."""
+    print(f"{'':22}{'driver, ms':>12}{'/ value_and_grad':>18}{'/ grad':>8} of one @njit")
+    for name, (program, shape, steps) in LARGE.items():
+        whole = njit(program)
+        derivatives = irad.value_and_grad(irad.driver(program)), irad.value_and_grad(whole), irad.grad(whole)
+        driven, both, gradient = seconds(derivatives, np.full(shape, 0.2), steps)
+        print(f"{name:22}{driven * 1e3:12.0f}{driven / both:18.2f}{driven / gradient:8.2f}")
+
+
+def measure_memory() -> None:
+    program, k = swapping(diffuse), np.full(1000, 0.2)
+    short, long = (peak_bytes(irad.grad(irad.driver(program)), k, steps) for steps in (100, 1000))
+    print(f"peak memory at ten times the steps: {long / short:.1f} times")
+    few, many = (kept_bytes(program, k, steps) for steps in (100, 1000))
+    for reason in many:
+        print(f"  {reason}: {few[reason] / k.nbytes:.1f} and {many[reason] / k.nbytes:.1f} times the size of an array")
 
 
 if __name__ == "__main__":
-    main()
+    time_small_calls()
+    time_large_calls()
+    measure_memory()
