@@ -226,6 +226,8 @@ class External:
     evaluate: Callable[[Callable[[int], float]], float] | None = None
     """For samples at compile time: the one float that it writes, given the number at each position."""
     imitation: Imitation | None = None
+    is_sum: bool = False
+    """Whether it only adds its second argument to the float at its first, as an atomic does."""
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 from numba.core import types
+from numba.core.datamodel.models import StructModel
 from numba.core.registry import cpu_target
 from numba.np.numpy_support import as_dtype
 
-from .._tree.leaves import leaves_of
 from ..passes.interface import TRIAL_LENGTH, Guess, Imitation, TrialMemory
 
 Arguments = Sequence[Sequence[Any]]
@@ -22,14 +22,21 @@ _LENGTH, _ITEM_SIZE, _ITEMS = 0, 8, 48
 
 def trial_sizes(inputs: Any) -> dict[int, int]:
     """Those of the root's parameters into which Numba spreads out the arrays among its inputs."""
-    context, sizes, start = cpu_target.target_context, {}, 2
-    for leaf in leaves_of(inputs, ""):
-        if isinstance(leaf.type, types.Array):
-            itemsize = context.get_abi_sizeof(context.get_data_type(leaf.type.dtype))
-            fields = _fields(0, (TRIAL_LENGTH,) * leaf.type.ndim, itemsize, leaf.type.layout)
-            sizes |= {start + place: field for place, field in enumerate(fields) if field}
-        start += len(context.get_arg_packer([leaf.type]).argument_types)
-    return sizes
+    return {position: field for position, field in enumerate(_parameters(inputs), 2) if field}
+
+
+def _parameters(type: Any) -> list[int]:
+    """Zero for one that may be anything."""
+    context = cpu_target.target_context
+    if isinstance(type, types.Array):
+        itemsize = context.get_abi_sizeof(context.get_data_type(type.dtype))
+        return _fields(0, (TRIAL_LENGTH,) * type.ndim, itemsize, type.layout)
+    if isinstance(type, types.BaseTuple):
+        return [field for member in type for field in _parameters(member)]
+    model = context.data_model_manager[type]
+    if isinstance(model, StructModel):
+        return [field for member in model.inner_models() for field in _parameters(member.fe_type)]
+    return [0] * len(context.get_arg_packer([type]).argument_types)
 
 
 def running(overload: Any, argument_types: Sequence[Any]) -> Imitation:

@@ -40,7 +40,9 @@ class Speculation:
         self.program = dependences.program
         self.inside = Region(ops=[*ops]).walk()
         self.views = {op.base: op for op in self.program.root.body.ops if op.opcode == "view"}
-        self.calls = [op for op in self.inside if op.opcode == "call" and not counts_references(op, self.program)]
+        calls = [op for op in self.inside if op.opcode == "call" and not counts_references(op, self.program)]
+        self.sums = [op for op in calls if is_sum(op, self.program) and op.result not in dependences.useful]
+        self.calls = [op for op in calls if op not in self.sums]
         made = {memory for op in self.calls for result in op.results for memory in dependences.points_to(result)}
         filled = {memory for op in self.calls for memory in dependences.points_to.changed(op)}
         self.own = {memory for memory in made if memory.site in self.calls}
@@ -48,7 +50,9 @@ class Speculation:
         self.own |= {memory for op in self.inside for memory in touched(op) & dependences.argument_slots}
         self.own |= {memory for memory in filled if memory.origin is Origin.STACK}
         self.stores = [op for op in self.inside if op.opcode in ("store", "fill") and not self._is_own(op)]
-        self.written = frozenset[Memory]().union(*map(touched, self.stores))
+        self.written = frozenset[Memory]().union(
+            *map(touched, self.stores), *map(dependences.points_to.changed, self.sums)
+        )
         self.read = frozenset[Memory]().union(*(touched(op) for op in self.inside if op.opcode == "load"))
 
     def _is_own(self, access: Op) -> bool:
@@ -80,10 +84,12 @@ class Speculation:
             return op.opcode == "fill" or op.is_plain or (op.is_noted and self._is_own(op))
         if counts_references(op, self.program):
             return not self.calls or not self._may_be_either(op.arguments[0])
+        if op in self.sums:
+            return True
         if op.opcode != "call":
             return op.opcode in _HARMLESS or (op.opcode in ("snapshot", "tape.keep") and bool(self.calls))
         external = self.program.external(op)
-        if external is None or self.program.request.runtime.error_at is None:
+        if external is None or not self.program.request.runtime.allocator:
             return False
         if (adopted := adopted_by(op)) and adopted not in defined_by(self.inside):
             return False
@@ -126,7 +132,7 @@ class Speculation:
     def copy(
         self, copies: dict[Value, Value], abandoned: Cell, on_store: Edit | None = None, on_error: Edit | None = None
     ) -> Region:
-        """Its loops end once `abandoned` is set. Stores are left out, or replaced by `on_store`.
+        """Its loops end once `abandoned` is set. Stores and sums are left out, or replaced by `on_store`.
 
         Code with calls cannot go on after an error, such as a failed allocation, and is left to `on_error` there.
         """
@@ -145,6 +151,10 @@ class Speculation:
                     rewriter.erase(op)
                     if on_store and op.opcode == "store":
                         self._within_bounds(op, rewriter.before(op), on_store)
+                elif is_sum(op, self.program):
+                    rewriter.erase(op)
+                    if on_store:
+                        on_store(op, rewriter.before(op))
                 elif op.opcode == "store" and self.may_outgrow and on_error and self._has_extent(op):
                     builder = rewriter.before(op)
                     on_error(Op("exit", [builder.negate(self._is_inside(builder, op))]), builder)
@@ -187,6 +197,11 @@ class Speculation:
     def _within_bounds(self, store: Op, builder: Builder, edit: Edit) -> None:
         with builder.inside(builder.branch(self._is_inside(builder, store)).body):
             edit(store, builder)
+
+
+def is_sum(op: Op, program: Program) -> bool:
+    external = program.external(op)
+    return external is not None and external.is_sum
 
 
 def adopted_by(op: Op) -> Value | None:

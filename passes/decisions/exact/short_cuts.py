@@ -16,7 +16,7 @@ from ...calculus.formula import Term
 from ...ir.builder import Builder
 from ...ir.ops import Cell, Op, Region, definition
 from ...ir.rewrite import Rewriter
-from ...ir.values import FALSE, TRUE, Value, is_undef
+from ...ir.values import FALSE, TRUE, Value, is_undef, zero
 from ..gaps import ROUNDING
 from ..refusals import GENERAL_SIDE, refuse_if
 from ..speculation import Speculation, agrees, keep_alive
@@ -34,7 +34,8 @@ def can_follow(case: SpecialCase, dependences: Dependences) -> bool:
         return False
     if _makes_array(case, general) and not NewArray.of(case.branch, *case.sides, dependences):
         return False
-    if general.stores and dependences.program.request.runtime.error_at is None:  # in a kernel, they could race
+    is_kernel = not dependences.program.request.runtime.allocator
+    if is_kernel and not all(map(_is_update, general.stores)):  # a thread would read what others may write
         return False
     rereads = (op for op in general.stores if not general.read.isdisjoint(touched(op)))
     return special.written.isdisjoint(general.read) and all(map(_is_update, rereads))
@@ -92,7 +93,10 @@ def _write_general_side(case: SpecialCase, region: Region, missed: Cell, depende
         return _merged(inner, special, general, is_valid, missed)
 
     def on_store(store: Op, inner: Builder) -> None:
-        if store.value.type.is_float and not dependences.useful.isdisjoint(touched(store)):
+        if store.opcode == "call":
+            address, term = store.arguments
+            inner.call(store.callee or "", [address, merged(inner, zero(term.type), term)], term.type)
+        elif store.value.type.is_float and not dependences.useful.isdisjoint(touched(store)):
             old = inner.load(store.value.type, store.address, alignment=store.alignment, access=store.access)
             inner.store(merged(inner, old, store.value), store.address, alignment=store.alignment, access=store.access)
 

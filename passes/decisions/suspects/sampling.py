@@ -217,13 +217,13 @@ class Sample:
         setting, tree = self.setting, self.setting.tree
         stores = [op for memory in memories for op in self.dependences.writers[memory] if op.opcode == "store"]
         stores = [op for op in stores if setting.covers(op) and tree.start[op] < before and not op.is_noted]
-        stores = sorted(filter(self._runs, stores), key=tree.start.__getitem__, reverse=True)
+        stores = sorted(filter(self.runs, stores), key=tree.start.__getitem__, reverse=True)
         exact = (op for op in stores if self(op.address) == address)
         made = (op for op in stores if (site := definition(base_of(op.address), "call")) and setting.covers(site))
         store = next(exact, None) or next(made, None)
         return store.value if store else None
 
-    def _runs(self, op: Op) -> bool:
+    def runs(self, op: Op) -> bool:
         branches = ((outer, arm) for outer, arm in self.dependences.enclosing(op) if outer.opcode == "if")
         return all(
             bool(self(outer.condition)) == (arm is outer.body) for outer, arm in branches if self.setting.covers(outer)

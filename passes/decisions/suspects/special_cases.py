@@ -16,6 +16,7 @@ from ...ir.ops import Op, Region, definition
 from ...ir.rewrite import Rewriter
 from ...ir.values import Value, is_undef, number_of
 from ..gaps import Gap
+from ..speculation import is_sum
 from .dependences import Comparison, Dependences, LoopScope, direct_comparisons, moved_from
 from .magnitudes import magnitude_of
 from .sampling import RANGES, STEPS, Sample, Setting, order_of
@@ -147,6 +148,9 @@ def _outcomes(branch: Op, dependences: Dependences) -> Iterator[tuple[Outcome, O
     def number(value: Value, sample: Sample) -> float:
         return float(sample(value))
 
+    def term(sum: Op, sample: Sample) -> float:
+        return float(sample(sum.arguments[1])) if sample.runs(sum) else 0.0
+
     for result in branch.results:
         arms = moved_from(result)
         if result.type.is_float and result in dependences.useful and not any(map(is_undef, arms)):
@@ -154,7 +158,9 @@ def _outcomes(branch: Op, dependences: Dependences) -> Iterator[tuple[Outcome, O
         elif any(definition(arm, "data") for arm in arms) and dependences.points_to(result) & dependences.useful:
             yield partial(content, result), None
     for op in (op for region in branch.regions for op in region.walk()):
-        if op.opcode == "store" and op.value.type.is_float:
+        if is_sum(op, dependences.program) and op in dependences.useful:
+            yield partial(term, op), None
+        elif op.opcode == "store" and op.value.type.is_float:
             outer = [m for m in touched(op) if not (m.site and m.site in tree.start and tree.contains(branch, m.site))]
             if not dependences.useful.isdisjoint(set(outer) - dependences.argument_slots):
                 yield partial(content, op.address), op

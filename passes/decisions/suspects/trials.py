@@ -257,6 +257,8 @@ class Trial:
             return parts.get((), parts)
         if opcode in PURE:
             if (result := compute(op, operands)) is None:
+                if opcode == "pure_call" and len(operands) == 1:  # such as the number of a thread
+                    return 1
                 raise ArithmeticError
             return self._pinned(op, result, operands) if op.result.type.is_float else result
         return self._pointer(op, operands) if opcode != "call" else self._call(op, operands[1:])
