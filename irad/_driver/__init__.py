@@ -6,17 +6,18 @@ The parts, from the top:
     code/         rewrites a function's bytecode, so that its operations call hooks
     python/       those hooks: operators, attributes, iteration, builtins
     calls.py      what runs in place of each callable; `opaque.py` and `watch.py` cover all that is not followed
-    arrays/       NumPy, `math` and SciPy
+    libraries/    SciPy and pandas
+    arrays/       NumPy and `math`
     kernels/      compiled functions
     tape/         what all of these record
 """
 
 from .._core.front_ends import front_end_of
-from . import arrays, python, roots
+from . import arrays, libraries, python, roots
 from .function import Driver, driver
 from .kernels import dispatchers, vectorized
 from .transforms import DriverFrontEnd
 
 front_end_of.register(Driver, lambda f: DriverFrontEnd())
 
-__all__ = ["Driver", "arrays", "dispatchers", "driver", "python", "roots", "vectorized"]
+__all__ = ["Driver", "arrays", "dispatchers", "driver", "libraries", "python", "roots", "vectorized"]

@@ -48,7 +48,11 @@ def refused(problem: str, advice: str = GIVE_A_RULE) -> IradError:
 
 
 def name_of(function: object) -> str:
+    if isinstance(function, str):
+        return function
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    if isinstance(name, str) and name.startswith("pybind11_"):
+        name = name.rpartition(".")[2]
     module = getattr(function, "__module__", None)
     if not isinstance(name, str):
         return f"an object of type {type(function).__name__}"

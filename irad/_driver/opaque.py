@@ -16,12 +16,16 @@ import numpy as np
 
 from .._errors import IradError
 from .._tree.values import is_float_leaf
+from .addresses import is_foreign, takes_address
 from .frames import name_of, refused
 from .native_objects import NATIVE_OBJECTS, track_native_numbers
-from .reach import ATOMS, CLOSED, COMPILED, Reach
+from .reach import ATOMS, CLOSED, COMPILED, Reach, is_cython_function
 from .run import Run, is_float, numbers_in
 from .tape.memory import FLOATS, is_device_array
 from .tape.places import Array, float_fields, has_same_floats
+
+OPEN_MODULES: set[str] = set()
+"""Extension modules that hide nothing: all that their functions and classes hold, they hold as references."""
 
 _RAW = (str, bytes, bytearray, memoryview, io.IOBase, mmap.mmap)
 _READERS = ("loadtxt", "_load_from_filelike", "fromfile", "read", "read_low_memory")
@@ -113,14 +117,30 @@ def is_identical(array: Array, copy: Array) -> bool:
 
 
 def call_opaquely(run: Run, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-    return call_unfollowed(run, function, args, keywords)
+    return call_unfollowed(run, function, args, keywords, is_open=run.quietly(_is_open, function))
+
+
+def _is_open(function: Any) -> bool:
+    if is_cython_function(function):  # its `__module__` may be the public one
+        return function.__globals__.get("__name__") in OPEN_MODULES
+    is_static = isinstance(getattr(function, "__self__", None), type)
+    owner = function.__self__ if is_static else getattr(function, "__objclass__", function)
+    definitions = owner.__mro__ if isinstance(owner, type) else [owner]
+    return any(str(getattr(each, "__module__", None)) in OPEN_MODULES for each in definitions)
 
 
 def call_unfollowed(
-    run: Run, function: Any, args: Sequence[Any], keywords: dict[str, Any], reason: IradError | None = None
+    run: Run,
+    function: Any,
+    args: Sequence[Any],
+    keywords: dict[str, Any],
+    reason: IradError | None = None,
+    is_open: bool = False,
 ) -> Any:
     """With a `reason`, the code is known to hide data nowhere but in its outputs, and that is the refusal for those."""
-    by_address = run.addressed if type(function).__module__.lstrip("_").startswith(("ctypes", "cffi")) else ()
+    by_address = run.addressed if is_foreign(function) else ()
+    if run.quietly(takes_address, run, function, args):
+        raise run.fail(refused("this is given the address of differentiated data, where irad cannot follow it"))
     exposure = run.quietly(Exposure, run, [function, *args, *keywords.values(), *by_address])
     try:
         result = function(*args, **keywords)
@@ -129,6 +149,8 @@ def call_unfollowed(
         raise
     count = run.quietly(exposure.finish, result, lambda: reason or _error_for(run, exposure, function))
     if exposure.error:
+        run.printed.texts += _texts_in(result) if isinstance(result, np.ndarray) or is_open else []
+    if exposure.error and not is_open:
         owner = getattr(function, "__self__", args[0] if args and hasattr(function, "__objclass__") else None)
         _mark_hiding_places(run, exposure.error, result, None if reason else owner)
         if not reason and _has_escaped(run, result, owner, count):

@@ -30,6 +30,7 @@ ATOMS = frozenset({int, bool, str, bytes, type(None), range, type(...), np.int64
 COMPILED = (Dispatcher, DUFunc, GUFunc)
 CLOSED = (ModuleType, CodeType, FrameType, TracebackType, Run, IradError, np.dtype, np.ufunc, Type)
 _ALSO_CLOSED: list[type] = []
+_WITHOUT_BUFFER: weakref.WeakSet[type] = weakref.WeakSet()
 _SEQUENCES = (list, tuple)
 _ARRAYS = (np.ndarray, np.void)
 _DEFINITIONS = (FunctionType, type)
@@ -81,8 +82,12 @@ class Reach:
                 return ()
         if family is NATIVE_OBJECTS:
             return run.quietly(self._visit_native, value)  # type: ignore[no-any-return]
+        if family is None and (exported := exported_by(value)) is not None and (region := run.memory.find(exported)):
+            self.is_tracked |= region.buffer.is_tracked
         if family is _DEFINITIONS:
             return _variables_of(value, self._into_methods)
+        if is_cython_function(value):  # without its whole module, like any function of C's
+            return [each for each in gc.get_referents(value) if each is not value.__globals__]
         return _wrapped_by(value) if family is _WRAPPERS else gc.get_referents(value)
 
     def _visit_array(self, array: Array) -> Iterable[Any]:
@@ -102,6 +107,28 @@ class Reach:
         self.is_tracked |= address in native_numbers(self._run.memory).holders
         children = (children_of(container) or {}).values()
         return [child for child in children if not isinstance(child, FLOATS)]
+
+
+def is_cython_function(value: Any) -> bool:
+    return type(value).__name__ in ("cython_function_or_method", "fused_cython_function")
+
+
+def exported_by(value: Any) -> Array | None:
+    """The memory that an object shows by the buffer protocol, as an `array.array` or one of ctypes does."""
+    if type(value) in _WITHOUT_BUFFER:
+        return None
+    try:
+        view = memoryview(value)
+    except TypeError:
+        _WITHOUT_BUFFER.add(type(value))
+        return None
+    except (ValueError, BufferError):  # closed
+        return None
+    return (
+        np.asarray(view)
+        if view.format.lstrip("<=") in ("f", "d") or not view.c_contiguous
+        else np.frombuffer(view, np.uint8)
+    )
 
 
 def close(*kinds: type) -> None:

@@ -15,6 +15,7 @@ from .._errors import IradError, refusal
 from ..passes.ir.ops import Location
 from .code.sites import sites_of
 from .frames import GIVE_A_RULE, here, package_of
+from .neighbours import neighbours_of
 from .opaque import Exposure
 from .reach import named_globals
 from .run import Run, Tracer
@@ -30,6 +31,7 @@ _LOOKS_INSIDE = frozenset({"real", "imag", "T", "data"})
 def tracer_for(run: Run) -> Tracer:
     cleared: dict[int, CodeType] = {}
     began_in_compiler = global_compiler_lock.is_locked()
+    neighbours_of(run).look_around()
 
     def on_call(frame: FrameType, event: str, argument: Any) -> Tracer | None:
         if run.pauses or id(frame.f_code) in cleared:

@@ -25,6 +25,14 @@ def weighed(f):
     return total
 
 
+def function_of(expression, prelude, names):
+    """It has no source, which a driver does not need."""
+    namespace = dict(names)
+    body = "".join(f"    {line}\n" for line in [*prelude.strip().splitlines(), f"return {expression.strip()}"])
+    exec(f"def f(x):\n{body}", namespace)
+    return weighed(namespace["f"])
+
+
 def check(f, x=X, rtol=2e-6, forward=True, step=1e-6, **options):
     expected = differences(f, x, step)
     assert np.any(expected)

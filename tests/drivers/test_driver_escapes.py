@@ -12,9 +12,11 @@ import operator
 import pickle
 import struct
 import threading
+import time
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.ndimage
 import scipy.sparse
 import scipy.spatial
@@ -124,16 +126,16 @@ def escapes_into_a_subclass_of_float(x):
 def escapes_into_an_array_of_objects(x):
     objects = np.empty(2, object)
     objects[0], objects[1] = x[0], x[1]
-    return (objects * objects)[0]  # here
+    return objects @ objects  # here
 
 
 def escapes_into_a_c_extension(x):
-    return scipy.ndimage.gaussian_filter1d(x, 1.0)[0]  # here
+    return scipy.ndimage.fourier_gaussian(x, 1.0)[0]  # here
 
 
 def escapes_into_an_output_that_held_the_same_numbers(x):
     out = np.array([float(str(each)) for each in irad.stop_gradient(x)])
-    scipy.ndimage.maximum_filter1d(x, 1, output=out)  # here
+    scipy.ndimage.fourier_gaussian(x, 0.0, output=out)  # here
     return out.sum()
 
 
@@ -147,8 +149,7 @@ def escapes_through_an_unknown_ufunc(x):
 
 
 def escapes_through_a_callback_of_c(x):
-    square = np.frompyfunc(lambda n: x[n] ** 2, 1, 1)
-    return square(1)  # here
+    return scipy.integrate.quad(lambda t: t * x[1] ** 2, 0, 1)[0]  # here
 
 
 def escapes_through_an_iterator_of_c(x):
@@ -193,6 +194,35 @@ def escapes_through_an_address_that_was_taken_earlier(x):
     source[:] = x
     ctypes.memmove(*addresses, 48)  # here
     return target.sum()
+
+
+def escapes_through_another_view_of_its_memory(x):
+    numbers = array.array("d", [0.0] * 6)
+    np.frombuffer(numbers)[:] = x
+    return numbers[0]  # here
+
+
+def escapes_through_a_c_number_over_its_memory(x):
+    shared = np.zeros(6)
+    first = ctypes.c_double.from_buffer(shared)
+    shared[:] = x
+    return first.value  # here
+
+
+SOURCE, TARGET = np.zeros(6), np.zeros(6)
+ADDRESSES = ctypes.c_void_p(TARGET.ctypes.data), SOURCE.ctypes.data
+
+
+def escapes_through_an_address_from_before_the_driver(x):
+    SOURCE[:] = x
+    ctypes.memmove(*ADDRESSES, 48)  # here
+    return TARGET.sum()
+
+
+def escapes_by_growing_in_place(x):
+    grown = x.copy()
+    grown.resize(8, refcheck=False)  # here
+    return grown.sum()
 
 
 def escapes_as_a_view_of_bytes(x):
@@ -247,12 +277,40 @@ def test_escape_is_refused_with_its_line(f):
 
 def test_code_off_the_path_is_no_reason_to_refuse():
     def f(x):
-        smooth = scipy.ndimage.gaussian_filter1d(x, 1.0)
+        smooth = scipy.ndimage.fourier_gaussian(x, 1.0)
         print(smooth.max(), scipy.special.struve(1, x), file=io.StringIO())
         pairs = scipy.spatial.cKDTree(x[:, None]).query_pairs(0.3, output_type="ndarray")
         return np.sum((x[pairs[:, 0]] - x[pairs[:, 1]]) ** 2)
 
     check(f)
+
+
+@pytest.mark.parametrize("starts_inside", [False, True])
+def test_a_thread_that_polls_is_refused_only_if_it_can_reach_the_data(starts_inside):
+    def gradient(is_shared):
+        shared, flags = np.zeros(6), {"asked": False}
+
+        def poll():
+            while not flags["asked"]:
+                time.sleep(0.001)
+            shared[0] = shared.sum()
+
+        def f(x):
+            if starts_inside:
+                thread.start()
+            shared[:] = x if is_shared else 1.0
+            flags["asked"] = True
+            thread.join()
+            return shared[0] * x[0]
+
+        thread = threading.Thread(target=poll, daemon=True)
+        if not starts_inside:
+            thread.start()
+        return irad.grad(irad.driver(f))(X)
+
+    assert gradient(is_shared=False)[0] == 6
+    with pytest.raises(irad.IradError, match=r"thread\.join"):
+        gradient(is_shared=True)
 
 
 def test_stop_gradient_is_a_way_out():

@@ -2,6 +2,8 @@
 
 import cmath
 import math
+import types
+import typing
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 import scipy.special
 import scipy.stats
-from driven import X, cases, check, weighed
+from driven import X, cases, check, function_of, weighed
 
 import irad
 
@@ -23,6 +25,8 @@ NAMES = {
     "np": np,
     "math": math,
     "cmath": cmath,
+    "types": types,
+    "typing": typing,
     "scipy": scipy,
     "sp": scipy.sparse,
     "sl": scipy.sparse.linalg,
@@ -103,6 +107,16 @@ EXPRESSIONS = [
     scipy.interpolate.CubicSpline(np.cumsum(x), x ** 2)(x + 1) + scipy.interpolate.interp1d(y, x)(x)
     scipy.interpolate.PchipInterpolator(y, x)(x, 1)
     np.apply_along_axis(lambda row: row[0] * row[1], 1, m)
+    np.vectorize(lambda t, k: t * t * k[0], excluded=["k"])(x, k=x) + np.frompyfunc(math.sin, 1, 1)(x).astype(float)
+    (m.astype(object) ** 2).sum(0).astype(float) + np.array([x[0], None, x[1]], object)[::2].astype(float).prod()
+    np.einsum(m, [0, 1], m, [2, 1]) + np.einsum(m, [..., 1], x[:3], [1], [...]) + np.vecdot(m.T, m.T ** 2, axis=0)
+    [np.sum(x, initial=x[0]), np.prod(x, initial=2), np.divide.reduce(x), *np.subtract.accumulate(x)]
+    np.sign(z) + np.arcsinh(z) + np.exp.__call__(z) + x[0].reshape(1) + x[1].squeeze()
+    np.linalg.solve(np.stack([a, a.T]), x[:3])
+    np.random.default_rng(1).permutation(x) + np.random.RandomState(2).choice(x, 6)
+    np.random.default_rng(3).gamma(2, x)
+    np.random.default_rng(1).multivariate_normal(x[:2], np.eye(2)) + np.ma.masked_invalid(x).std()
+    x * (2 if np.iterable(x[0]) else 3) + typing.cast(object, types.SimpleNamespace(y=x[1])).y
     np.ma.masked_less(x, 0.5).mean() + np.asarray(np.asmatrix(a) * np.asmatrix(a))
     """.strip().splitlines(),
 ]
@@ -133,29 +147,21 @@ COMPILED = """
 """.strip().splitlines()
 
 
-def function_of(expression, prelude=PRELUDE):
-    """It has no source, which a driver does not need."""
-    namespace = dict(NAMES)
-    body = "".join(f"    {line}\n" for line in [*prelude.strip().splitlines(), f"return {expression.strip()}"])
-    exec(f"def f(x):\n{body}", namespace)
-    return weighed(namespace["f"])
-
-
 @pytest.mark.filterwarnings("ignore:invalid value", "ignore:the matrix subclass")
 @pytest.mark.parametrize("expression", EXPRESSIONS, ids=str.strip)
 def test_expression(expression):
-    check(function_of(expression))
+    check(function_of(expression, PRELUDE, NAMES))
 
 
 @pytest.mark.parametrize("expression", SPARSE_EXPRESSIONS, ids=str.strip)
 def test_sparse_expression(expression):
-    check(function_of(expression, PRELUDE + SPARSE))
+    check(function_of(expression, PRELUDE + SPARSE, NAMES))
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("expression", COMPILED, ids=str.strip)
 def test_expression_with_compiled_rules(expression):
-    check(function_of(expression))
+    check(function_of(expression, PRELUDE, NAMES))
 
 
 def writes_slices_that_overlap(x):
@@ -204,6 +210,38 @@ def writes_parts_and_fields(x):
     points[2] = 7, x[0] * x[1], x[5]
     points[1]["speed"] = x[4] * points[0]["at"]
     return z * points["at"] + points.copy()[[1, 2, 0]]["speed"]
+
+
+def writes_rows_of_records(x):
+    kind = [("mass", float), ("id", int), ("at", float, 2)]
+    bodies = np.array([(x[0], 1, x[1:3]), (2.0, 2, (x[3], 1))] * 2, kind).reshape(2, 2)
+    bodies[0, 1] = x[4] ** 2, 3, x[:2]
+    bodies[1] = [(x[5], 4, x[2]), bodies[0, 0]]
+    more = np.sort(np.concatenate([bodies.ravel(), bodies[0, 1:]]), order="mass")
+    return more["mass"][:, None] * more["at"]
+
+
+def writes_attributes_of_records(x):
+    table = np.zeros(2, [("u", float), ("v", float)]).view(np.recarray)
+    table[0].u = x[0]
+    table[1] = x[1]
+    return table.u * table[1].v
+
+
+def writes_arrays_of_objects(x):
+    table, u = np.empty((6, 2), object), np.zeros(6)
+    table[:, 0], table[:, 1] = x, "name"
+    table[2, 0] = x[0] * x[1]
+    u[:] = table[:, 0] * table[::-1, 0]
+    return u
+
+
+def writes_by_other_ufuncs_and_shuffles(x):
+    u = np.full(3, 0.6)
+    np.multiply.at(u, [0, 0, 1], x[:3])
+    np.maximum.at(u, [2, 2, 0], x[3:])
+    np.random.default_rng(0).shuffle(u)
+    return u
 
 
 def writes_a_large_constant_after_use(x):

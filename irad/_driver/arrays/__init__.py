@@ -1,17 +1,5 @@
-"""The handlers of NumPy, `math` and SciPy. Their Python code is followed, so these cover only what is written in C."""
+"""The handlers of NumPy and `math`. NumPy's Python code is followed, so these cover only what is written in C."""
 
-from . import contractions, fft, formulas, inert, linalg, moves, reductions, signals, sparse_solves, special, ufuncs
+from . import contractions, fft, formulas, inert, linalg, moves, objects, reductions, ufuncs
 
-__all__ = [
-    "contractions",
-    "fft",
-    "formulas",
-    "inert",
-    "linalg",
-    "moves",
-    "reductions",
-    "signals",
-    "sparse_solves",
-    "special",
-    "ufuncs",
-]
+__all__ = ["contractions", "fft", "formulas", "inert", "linalg", "moves", "objects", "reductions", "ufuncs"]

@@ -17,7 +17,7 @@ from .slopes import bilinear
 from .ufuncs import RULES
 
 
-def _adjoint(matrix: Array) -> Array:
+def adjoint(matrix: Array) -> Array:
     return matrix.conj().swapaxes(-1, -2)
 
 
@@ -31,10 +31,10 @@ def _matmul(run: Run, result: Any, left: Array, right: Array) -> Any:
     b = run.tape.keep(right) if run.memory.place(left) else None
 
     def pull_left(cotangent: Any) -> Any:
-        return bilinear(lambda c, b: np.reshape(c, shape) @ _adjoint(b.reshape(right_shape)), cotangent, b)
+        return bilinear(lambda c, b: np.reshape(c, shape) @ adjoint(b.reshape(right_shape)), cotangent, b)
 
     def pull_right(cotangent: Any) -> Any:
-        product = bilinear(lambda c, a: _adjoint(a.reshape(left_shape)) @ np.reshape(c, shape), cotangent, a)
+        product = bilinear(lambda c, a: adjoint(a.reshape(left_shape)) @ np.reshape(c, shape), cotangent, a)
         return product[..., 0] if is_column else product
 
     along_left = left, lambda tangent: bilinear(np.matmul, tangent, b), pull_left
@@ -62,7 +62,7 @@ def _dot(run: Run, function: Any, a: Any, b: Any, out: Any = None) -> Any:
 @numeric(np.einsum)
 def _einsum(run: Run, function: Any, subscripts: Any, *operands: Any, out: Any = None, **options: Any) -> Any:
     if not isinstance(subscripts, str):
-        return NotImplemented
+        subscripts, operands = _spelt_out(subscripts, *operands)
     operands = tuple(as_operand(run, operand) for operand in operands)
     result = function(subscripts, *operands, **options)
     if is_float(result) and run.memory.place(result) is None:
@@ -70,6 +70,17 @@ def _einsum(run: Run, function: Any, subscripts: Any, *operands: Any, out: Any =
         contraction = _Contraction(run, operands, inputs, output)
         result = run.link(result, [(operand, *contraction.along(n)) for n, operand in enumerate(operands)], "dot")
     return deliver(run, result, out)
+
+
+def _spelt_out(*args: Any) -> tuple[str, tuple[Any, ...]]:
+    """From operands that alternate with lists of numbers."""
+    letters = string.ascii_uppercase + string.ascii_lowercase
+
+    def term(numbers: Any) -> str:
+        return "".join("..." if number is ... else letters[number] for number in numbers)
+
+    output = "->" + term(args[-1]) if len(args) % 2 else ""
+    return ",".join(map(term, args[1::2])) + output, args[:-1:2]
 
 
 def _labels(subscripts: str, ranks: Sequence[int]) -> list[str]:

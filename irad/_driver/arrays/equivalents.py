@@ -8,11 +8,15 @@ import numpy as np
 
 from ..code.rewrite import rewritten
 from ..frames import name_of, refused
+from ..opaque import may_hide_data
+from ..reach import exported_by, reaches_tracked
 from ..registry import Decorated, handles, harmless
 from ..run import Run, is_float, this_thread
 from ..tape.steps import same
+from .indexing import store
 from .screening import numeric, numeric_methods
 
+_UNKNOWN = "irad cannot follow {} with these arguments"
 _DIFFERS = "irad follows {} by another formula, which gives another value here"
 
 
@@ -40,6 +44,31 @@ def _by_formula(formula: Any, takes_result: bool, run: Run, function: Any, /, *a
     return relabelled(run, function, result, evaluate(formula, *given, **allowed))
 
 
+def formula_writing(position: int, *functions: object, takes_result: bool = False) -> Callable[[Decorated], Decorated]:
+    """For routines that fill the argument at `position`. The formula lacks that parameter, and returns its contents."""
+
+    def register(formula: Decorated) -> Decorated:
+        numeric(*functions)(functools.partial(_written_by_formula, formula, position, takes_result))
+        return formula
+
+    return register
+
+
+def _written_by_formula(
+    formula: Any, position: int, takes_result: bool, run: Run, function: Any, /, *args: Any, **keywords: Any
+) -> Any:
+    if len(args) == position and "out" in keywords:
+        args = (*args, keywords.pop("out"))
+    if len(args) <= position:
+        return NotImplemented
+    before, out, after = args[:position], args[position], args[position + 1 :]
+    result = np.array(out)
+    returned = function(*before, result, *after, **keywords)
+    given = (result, *before, *after) if takes_result else (*before, *after)
+    store(run, out, ..., relabelled(run, function, result, evaluate(formula, *given, **keywords)))
+    return returned if returned is None else out
+
+
 def evaluate(formula: Any, /, *args: Any, **keywords: Any) -> Any:
     """Follows a function of irad's own. None if it does not take these arguments."""
     run = this_thread.run
@@ -62,8 +91,10 @@ def relabelled(run: Run, function: Any, result: Any, twin: Any) -> Any:
         twins = twin if isinstance(twin, tuple) and len(twin) == len(result) else [None] * len(result)
         parts = [relabelled(run, function, *pair) for pair in zip(result, twins, strict=True)]
         return type(result)(*parts) if hasattr(result, "_fields") else tuple(parts)
-    if not is_float(result) or twin is result:
+    if twin is result:
         return result
+    if not is_float(result):
+        return _relabelled_inside(run, function, result, twin)
     if twin is not None and _agrees(result, twin):
         if run.memory.place(twin) is None and (old := run.memory.place(result)) and np.ndim(result):
             run.tape.overwrite([old])
@@ -71,13 +102,20 @@ def relabelled(run: Run, function: Any, result: Any, twin: Any) -> Any:
         if shapes[0] == shapes[1]:
             return run.link(result, [(twin, same, same)], "copy")
         return run.link(result, [(twin, lambda d: np.reshape(d, shapes[0]), lambda d: np.reshape(d, shapes[1]))])
-    problem = (
-        f"irad cannot follow {name_of(function)} with these arguments"
-        if twin is None
-        else _DIFFERS.format(name_of(function))
-    )
+    problem = (_UNKNOWN if twin is None else _DIFFERS).format(name_of(function))
     result, place = run.new_place(result)
     run.tape.block([place], refused(problem))
+    return result
+
+
+def _relabelled_inside(run: Run, function: Any, result: Any, twin: Any) -> Any:
+    if isinstance(result, list):
+        return list(relabelled(run, function, tuple(result), tuple(twin) if isinstance(twin, list) else None))
+    if may_hide_data(result):
+        if (exported := exported_by(result)) is not None and is_float(exported):  # a view of Cython's
+            relabelled(run, function, exported, twin)
+        else:
+            run.strangers[id(result)] = result, refused(_UNKNOWN.format(name_of(function)))
     return result
 
 
@@ -98,4 +136,9 @@ def constant(value: Any) -> Any:
     return np.array(value)
 
 
-handles(constant)(harmless)
+def varies(value: Any) -> bool:
+    """For formulas that do not cover a parameter: whether it is differentiated."""
+    return reaches_tracked(this_thread.run, value)
+
+
+handles(constant, varies)(harmless)

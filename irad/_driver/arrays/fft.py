@@ -1,4 +1,4 @@
-"""Fourier transforms. NumPy writes the others in terms of these four, and SciPy's are NumPy's."""
+"""Fourier transforms. NumPy writes the others in terms of these four."""
 
 from typing import Any
 
@@ -7,11 +7,9 @@ import numpy as np
 from ..calls import follow
 from ..run import Run
 from ..tape.places import Array
-from .equivalents import formula_for
 from .indexing import deliver
 from .screening import numeric
 
-_TRANSFORMS = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
 _DUAL_NORMS = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
@@ -36,14 +34,3 @@ def _transform(
         return np.moveaxis(np.pad(derivative[..., :given], padding), -1, axis)
 
     return deliver(run, run.link(result, [(a, lambda tangent: function(tangent, n, axis, norm), pull)]), out)
-
-
-def _as_numpy(name: str) -> Any:
-    def transform(x: Any, *args: Any, workers: Any = None, plan: None = None, **options: Any) -> Any:
-        return getattr(np.fft, name)(x, *args[:3], **options)
-
-    return transform
-
-
-for _name in _TRANSFORMS.split():
-    formula_for(f"scipy.fft:{_name}")(_as_numpy(_name))

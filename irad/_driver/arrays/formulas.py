@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .equivalents import constant, formula_for
+from .equivalents import constant, formula_for, varies
 from .ufuncs import RULES, by_formula
 
 _CLIP = (np._core if hasattr(np, "_core") else np.core).umath.clip
@@ -29,7 +29,7 @@ _RECENT_UFUNCS = {
     "vecmat": lambda x, a: (np.conj(x)[..., None, :] @ a)[..., 0, :],
 }
 _UFUNCS |= {getattr(np, name): formula for name, formula in _RECENT_UFUNCS.items() if hasattr(np, name)}
-RULES.update({ufunc: by_formula(formula) for ufunc, formula in _UFUNCS.items()})
+RULES.update({ufunc: by_formula(ufunc.__name__, formula) for ufunc, formula in _UFUNCS.items()})
 
 formula_for(complex)(lambda real, imag=0.0: real + 1j * imag)
 formula_for(math.log, cmath.log)(lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base))
@@ -92,3 +92,13 @@ def _lognormal(result: Any, generator: Any, mean: Any = 0.0, sigma: Any = 1.0, s
 @formula_for(_draws("exponential rayleigh"), takes_result=True)
 def _scaled(result: Any, generator: Any, scale: Any = 1.0, size: Any = None) -> Any:
     return _located(result, generator, 0.0, scale)
+
+
+@formula_for(_draws("gamma"), takes_result=True)
+def _gamma(result: Any, generator: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
+    return None if varies(shape) else _scaled(result, generator, scale)
+
+
+@formula_for(_draws("multivariate_normal"), takes_result=True)
+def _correlated(result: Any, generator: Any, mean: Any, cov: Any, *options: Any, **keywords: Any) -> Any:
+    return None if varies(cov) else _located(result, generator, mean)

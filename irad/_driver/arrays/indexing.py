@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..calls import follow, is_plain
+from ..opaque import call_opaquely
 from ..registry import handles_methods
 from ..run import Run, is_float
 from ..tape.memory import FLOATS
@@ -51,22 +52,51 @@ def get_entries(run: Run, function: Any, array: Array, index: Any) -> Any:
 
 @handles_methods([np.ndarray], "__setitem__")
 def _set_item(run: Run, function: Any, array: Array, index: Any, value: Any) -> None:
-    if array.dtype.kind == "O" and not isinstance(value, np.ndarray | list | tuple):
-        function(array, index, value)  # it holds the object itself
-    else:
+    if array.dtype.kind != "O":
         screen(_set_entries, run, function, array, index, value)
+        return
+    if isinstance(value, np.ndarray) and not _is_one_entry(array, index):
+        value = follow(np.ndarray.astype)(value, object)
+    if isinstance(value, list | tuple) and _has_arrays(value) and not _is_one_entry(array, index):
+        screen(_set_entries, run, function, array, index, value)
+    else:
+        function(array, index, value)  # it holds the objects themselves
+
+
+def _is_one_entry(array: Array, index: Any) -> bool:
+    parts = index if isinstance(index, tuple) else [index]
+    return len(parts) == array.ndim and all(isinstance(part, int | np.integer) for part in parts)
+
+
+def _has_arrays(values: list[Any] | tuple[Any, ...]) -> bool:
+    return any(_has_arrays(each) if isinstance(each, list | tuple) else hasattr(each, "__len__") for each in values)
 
 
 def _set_entries(run: Run, function: Any, array: Array, index: Any, value: Any) -> Any:
-    is_constant = is_plain(run, [value])
-    has_fields = bool(array.dtype.names) and not isinstance(index, str)
-    if has_fields and not is_constant and type(value) is tuple and len(value) == len(array.dtype.names or ()):
-        for name, part in zip(array.dtype.names or (), value, strict=True):
-            _set_item(run, function, np.asarray(array)[name], index, part)
-        return None
-    if not is_constant and (array.dtype.kind in "OSUT" or (has_fields and not isinstance(value, np.ndarray | np.void))):
+    if is_plain(run, [value]):
+        return store(run, array, index, value)
+    if array.dtype.kind in "OSUT":
         return NotImplemented
-    return store(run, array, index, value if is_constant else as_operand(run, value))
+    if not array.dtype.names or isinstance(index, str) or getattr(value, "dtype", None) == array.dtype:
+        return store(run, array, index, as_operand(run, value))
+    if isinstance(index, list) and index and isinstance(index[0], str):
+        array, index = array[index], ...
+    records = np.array(np.asarray(array)[index])
+    function(records, ..., value)  # for NumPy's own errors
+    for position, name in enumerate(array.dtype.names or ()):
+        _set_item(run, function, records[name], ..., _column(value, position, array.dtype[name].shape))
+    return store(run, array, index, records)
+
+
+def _column(rows: Any, position: int, shape: tuple[int, ...]) -> Any:
+    """What one field is assigned. A tuple is a record, and a number goes to every field."""
+    if isinstance(rows, list):
+        return [_column(row, position, shape) for row in rows]
+    if isinstance(rows, tuple):
+        return follow(np.broadcast_to)(rows[position], shape) if shape else rows[position]
+    if names := np.asarray(rows).dtype.names:
+        return np.asarray(rows)[names[position]]
+    return follow(np.reshape)(rows, np.shape(rows) + (1,) * len(shape))
 
 
 def store(run: Run, array: Array, index: Any, value: Any) -> None:
@@ -148,9 +178,8 @@ class Scatter(Step):
             self._source.add(np.array(cotangent))
 
 
-def add_at(run: Run, ufunc: np.ufunc, array: Array, index: Any, value: Any) -> Any:
-    if ufunc not in (np.add, np.subtract):
-        return NotImplemented
+def add_at(run: Run, ufunc: np.ufunc, array: Array, index: Any, value: Any) -> None:
+    """`np.add.at` or `np.subtract.at`."""
     value, index = as_operand(run, value), _kept_index(run, index)
     source = run.memory.place(value if ufunc is np.add else follow(operator.neg)(value))
     if region := run.memory.guarded(array):
@@ -160,7 +189,6 @@ def add_at(run: Run, ufunc: np.ufunc, array: Array, index: Any, value: Any) -> A
         target = run.memory.track(array)
         assert isinstance(target, Region)
         run.tape.record(Scatter(Entries(target, index, np.shape(array[index])), source))
-    return None
 
 
 @handles_methods([np.flatiter], "__getitem__")
@@ -199,7 +227,34 @@ def _get_field(run: Run, function: Any, record: np.void, field: Any) -> Any:
 
 @handles_methods([np.void], "__setitem__")
 def _set_field(run: Run, function: Any, record: np.void, field: Any, value: Any) -> None:
+    if isinstance(record.base, np.ndarray):
+        run.memory.locate(record.base)  # or this one record would count as all the memory that there is
     _set_item(run, np.ndarray.__setitem__, _field_of(record, field), ..., value)
+
+
+@handles_methods([np.void], "getfield")
+def _get_field_at(run: Run, function: Any, record: np.void, dtype: Any, offset: int = 0) -> Any:
+    """This is how an `np.record` reads its attributes."""
+    name = _name_at(record, dtype, offset)
+    return (
+        _get_field(run, np.void.__getitem__, record, name)
+        if name
+        else call_opaquely(run, function, record, dtype, offset)
+    )
+
+
+@handles_methods([np.void], "setfield")
+def _set_field_at(run: Run, function: Any, record: np.void, value: Any, dtype: Any, offset: int = 0) -> Any:
+    name = _name_at(record, dtype, offset)
+    return (
+        _set_field(run, None, record, name, value)
+        if name
+        else call_opaquely(run, function, record, value, dtype, offset)
+    )
+
+
+def _name_at(record: np.void, dtype: Any, offset: int) -> str | None:
+    return next((name for name, field in (record.dtype.fields or {}).items() if field[:2] == (dtype, offset)), None)
 
 
 def _field_of(record: np.void, field: str | int) -> Array:

@@ -18,7 +18,7 @@ _FUNCTIONS = (
 )
 _METHODS = (
     "argmax argmin argsort argpartition searchsorted setflags is_integer __len__ __int__ __index__ __hash__ "
-    "__contains__ __floor__ __ceil__ __trunc__ __round__ __array_finalize__ __array_namespace__ __invert__"
+    "__contains__ __floor__ __ceil__ __trunc__ __round__ __array_finalize__ __array_namespace__"
 )
 
 handles(*(getattr(np, name) for name in _FUNCTIONS.split()))(harmless)

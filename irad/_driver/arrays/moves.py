@@ -1,7 +1,7 @@
 """Operations that only move entries. Each is transposed by running it again on the numbers of its operands' entries."""
 
+import copy
 import functools
-import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -9,12 +9,14 @@ import numpy as np
 
 from ..calls import call_special, follow, written_in_python
 from ..frames import refused
+from ..opaque import block_if_parsed
+from ..reach import reaches_tracked
 from ..registry import handles, handles_methods, harmless
 from ..run import Run, is_float
-from ..tape.places import Array, Place, has_same_floats
+from ..tape.places import Array, Place, float_fields, has_same_floats
 from ..tape.steps import JointStep, same
 from .indexing import as_operand, deliver, store
-from .screening import NUMERIC_TYPES, numeric, numeric_methods, screen, screened
+from .screening import NUMERIC_TYPES, is_object_array, numeric, numeric_methods, screen, screened
 
 _CONVERSIONS = ("dtype", "casting", "copy", "subok", "like")
 _TEXT = "SUT"
@@ -47,6 +49,8 @@ class Numbering:
         result, target = self._run.new_place(result)
         places, ends, numbers = self._places, self._ends, np.asarray(numbers, np.intp).reshape(target.shape)
         dtype = complex if target.is_complex or any(place.is_complex for place in places) else float
+        if np.asarray(result).dtype.names:
+            dtype = result.dtype
 
         def push(tangents: list[Any]) -> list[Any]:
             flat = np.zeros(ends[-1], dtype)
@@ -56,7 +60,8 @@ class Numbering:
 
         def pull(cotangents: list[Any]) -> list[Any]:
             flat = np.zeros(ends[-1], dtype)
-            np.add.at(flat, numbers.ravel(), np.ravel(cotangents[0]))
+            for total, part in zip(float_fields(flat), float_fields(np.ravel(cotangents[0])), strict=True):
+                np.add.at(total, numbers.ravel(), part)
             return [
                 flat[start:end].reshape(each.shape) for each, start, end in zip(places, ends, ends[1:], strict=False)
             ]
@@ -68,16 +73,19 @@ class Numbering:
 def _moved(data: Collection[int | str], run: Run, function: Any, /, *args: Any, **keywords: Any) -> Any:
     """`data` has the positions and names of the parameters whose entries are moved."""
     out = keywords.pop("out", None)
-    if any(isinstance(arg, np.ndarray) and arg.dtype.names for arg in args):
-        return _viewed(run, function, *args, **keywords) if out is None else NotImplemented
     result = function(*args, **keywords)
     if _needs_step(run, function, result):
         numbering = Numbering(run)
         numbered = [numbering.of(arg) if position in data else arg for position, arg in enumerate(args)]
         options = {name: numbering.of(arg) if name in data else arg for name, arg in keywords.items()}
-        numbers = function(*numbered, **{name: arg for name, arg in options.items() if name not in _CONVERSIONS})
+        mover = getattr(np.ndarray, function.__name__) if _is_method_of_number(function) else function
+        numbers = mover(*numbered, **{name: arg for name, arg in options.items() if name not in _CONVERSIONS})
         result = numbering.link(result, numbers)
     return deliver(run, result, out)
+
+
+def _is_method_of_number(function: Any) -> bool:
+    return issubclass(getattr(function, "__objclass__", object), np.generic)
 
 
 def _needs_step(run: Run, function: Any, result: Any) -> bool:
@@ -117,11 +125,16 @@ def _where(run: Run, function: Any, condition: Any, *choices: Any) -> Any:
 @numeric_methods("copy astype __copy__ __deepcopy__ __array__ __float__ __complex__ __pos__")
 def converted(run: Run, function: Any, value: Any, *options: Any, **keywords: Any) -> Any:
     result = function(value, *options, **keywords)
+    if is_object_array(result) and run.memory.place(value) and not np.asarray(value).dtype.names:
+        _link_numbers(run, [each for each in result.flat if each is not value], value)
     if not _needs_step(run, function, result):
         return result
+    if run.printed.texts and is_object_array(value):
+        return block_if_parsed(run, function, [value], result)
     if isinstance(value, list | tuple):
         if getattr(result, "dtype", np.dtype(float)).names:
-            return _blocked(run, result)
+            follow(np.ndarray.__setitem__)(result, ..., value)
+            return result
         numbering = Numbering(run)
         return numbering.link(result, np.array(numbering.of(value)))
     if getattr(result, "dtype", np.dtype(float)).names != getattr(value, "dtype", np.dtype(float)).names:
@@ -150,8 +163,8 @@ def _viewed(run: Run, function: Any, array: Any, *options: Any, **keywords: Any)
         result = function(array, *options, **keywords)
         return run.link(result, [(options[0], same, same)]) if _needs_step(run, function, result) else result
     if not isinstance(array, np.ndarray):
-        if inspect.ismethoddescriptor(function):
-            return _moved([0], run, lambda number, *rest: getattr(number, function.__name__)(*rest), array, *options)
+        if _is_method_of_number(function):
+            return _moved([0], run, function, array, *options)
         array = follow(np.array)(array)
     result = function(array, *options, **keywords)
     return _blocked(run, result) if run.memory.place(array) and _needs_step(run, function, result) else result
@@ -160,23 +173,23 @@ def _viewed(run: Run, function: Any, array: Any, *options: Any, **keywords: Any)
 @numeric_methods("view")
 def _reinterpreted(run: Run, function: Any, array: Any, *options: Any, **keywords: Any) -> Any:
     result = function(array, *options, **keywords)
-    if run.memory.place(array) and not (isinstance(array, np.ndarray) and has_same_floats(array, result)):
+    if run.memory.place(array) is None or (isinstance(array, np.ndarray) and has_same_floats(array, result)):
+        return result
+    if result.dtype != array.dtype:
         raise run.fail(refused("this takes the bits of differentiated floats for another type"))
-    return result
+    return run.link(result, [(array, same, same)], "copy")
 
 
 @numeric_methods("sort partition")
 def _sorted_in_place(run: Run, function: Any, array: Array, *options: Any, **keywords: Any) -> Any:
     """Both orders are matched by rank."""
-    if array.dtype.names:
-        return NotImplemented
     result = np.array(array)
     function(result, *options, **keywords)
     given = options[1:] if function.__name__ == "partition" else options
     axis = keywords.get("axis", given[0] if given else -1)
     numbering, numbers = Numbering(run), np.empty(array.shape, np.intp)
-    ranked = np.take_along_axis(numbering.of(array), np.argsort(array, axis, kind="stable"), axis)
-    np.put_along_axis(numbers, np.argsort(result, axis, kind="stable"), ranked, axis)
+    before, after = (np.argsort(each, axis, kind="stable") for each in (array, result))
+    np.put_along_axis(numbers, after, np.take_along_axis(numbering.of(array), before, axis), axis)
     return store(run, array, ..., numbering.link(result, numbers))
 
 
@@ -190,6 +203,36 @@ def _put(run: Run, function: Any, array: Array, selection: Any, values: Any, *op
     store(run, array, ..., numbering.link(result, numbers) if is_float(result) else result)
 
 
+@handles_methods([np.ndarray], "resize")
+def _resized(run: Run, function: Any, array: Array, *shape: Any, **options: Any) -> None:
+    """NumPy asks who else refers to the array, and irad does."""
+    try:
+        function(array, *shape, **options)
+    except ValueError as error:
+        problem = "irad cannot follow an array that changes its size in place"
+        raise run.fail(refused(problem, "Use np.resize or np.pad, which make a new one.")) from error
+    run.memory.forget_layout(array)
+
+
+@numeric("numpy.random:Generator.permutation Generator.choice RandomState.permutation RandomState.choice")
+def _drawn_from(run: Run, function: Any, generator: Any, values: Any, *options: Any, **keywords: Any) -> Any:
+    """A copy of the generator draws the same positions."""
+    if not reaches_tracked(run, values):
+        return function(generator, values, *options, **keywords)
+    replay, numbering = copy.deepcopy(generator), Numbering(run)
+    result = function(generator, values, *options, **keywords)
+    return numbering.link(result, function(replay, numbering.of(values), *options, **keywords))
+
+
+@numeric("numpy.random:Generator.shuffle RandomState.shuffle")
+def _shuffled(run: Run, function: Any, generator: Any, values: Any, *options: Any, **keywords: Any) -> None:
+    if not isinstance(values, np.ndarray):
+        return function(generator, values, *options, **keywords)  # type: ignore[no-any-return]
+    positions = np.arange(values.size).reshape(values.shape)
+    function(generator, positions, *options, **keywords)
+    return store(run, values, ..., follow(np.take)(values, positions))
+
+
 def _as_python(run: Run, function: Any, array: Any, *position: Any) -> Any:
     result = function(array, *position)
     if run.memory.place(array) is None:
@@ -200,17 +243,22 @@ def _as_python(run: Run, function: Any, array: Any, *position: Any) -> Any:
         array = follow(follow(np.asarray)(array).flat.__getitem__)(_flat_position(array, position))
     if not isinstance(result, list):
         return run.link(result, [(array, same, same)], "copy")
-    numbers = list(np.array(result, object).flat)
+    _link_numbers(run, list(np.array(result, object).flat), array)
+    return result
+
+
+def _link_numbers(run: Run, numbers: list[Any], array: Any) -> None:
+    """They are new objects, one for each entry."""
 
     def pull(cotangents: list[Any]) -> list[Any]:
         return [np.reshape([0 if each is None else each for each in cotangents], shape)]
 
     def push(tangents: list[Any]) -> Any:
-        return [None] * len(numbers) if tangents[0] is None else tangents[0].ravel()
+        return [None] * len(numbers) if tangents[0] is None else np.ravel(tangents[0])
 
-    shape = array.shape
-    run.tape.record(JointStep([run.memory.place(array)], list(map(run.memory.track, numbers)), push, pull))
-    return result
+    shape = np.shape(array)
+    if numbers:
+        run.tape.record(JointStep([run.memory.place(array)], list(map(run.memory.track, numbers)), push, pull))
 
 
 def _flat_position(array: Array, position: tuple[Any, ...]) -> int:

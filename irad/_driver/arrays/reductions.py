@@ -1,6 +1,7 @@
 """The methods of ufuncs, and those of arrays that reduce."""
 
 import importlib
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,7 @@ from ..registry import handles_methods
 from ..run import Run, is_float
 from ..tape.places import Array
 from .equivalents import evaluate, relabelled
-from .indexing import add_at, as_operand, deliver
+from .indexing import add_at, as_operand, deliver, store
 from .screening import NUMERIC_TYPES, numeric, numeric_methods
 from .slopes import scaled
 from .ufuncs import call_ufunc_method
@@ -47,6 +48,7 @@ _WEIGHTS: dict[Any, Callable[[Array, Array, Axes, Any], Array]] = {
     np.logaddexp: lambda array, result, axes, where: np.exp(array - result),
     np.hypot: lambda array, result, axes, where: np.where(result == 0, 0, array / result),
 }
+_ASSOCIATIVE = (*_WEIGHTS, np.add, np.logaddexp2)
 
 
 def _reduce(
@@ -67,7 +69,8 @@ def _reduce(
         return deliver(run, result, out)
     has_factor = ufunc is np.multiply and initial is not np._NoValue
     if run.memory.place(initial) or has_factor or not (ufunc is np.add or ufunc in _WEIGHTS):
-        return deliver(run, relabelled(run, method, result, None), out)
+        twin = evaluate(_folded, ufunc, array, axis, initial) if where is True else None
+        return deliver(run, relabelled(run, method, result, twin), out)
     shape, result_shape = np.shape(array), np.shape(result)
     axes = tuple(range(len(shape))) if axis is None or not shape else tuple(np.atleast_1d(axis) % len(shape))
     kept_shape = tuple(1 if n in axes else length for n, length in enumerate(shape))
@@ -90,6 +93,14 @@ def _reduce(
     return deliver(run, run.link(result, [(array, push, pull)], f"{ufunc.__name__}.reduce"), out)
 
 
+def _folded(ufunc: Any, array: Array, axis: Any, initial: Any) -> Any:
+    if isinstance(axis, tuple) or not np.size(array):
+        return None
+    if initial is not np._NoValue and initial is not None:
+        return ufunc(initial, ufunc.reduce(array, axis)) if ufunc in _ASSOCIATIVE else None
+    return _scan(ufunc, np.ravel(array), 0)[-1] if axis is None else np.take(_scan(ufunc, array, axis), -1, axis)
+
+
 def _accumulate(run: Run, method: Any, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
     ufunc, array = method.__self__, as_operand(run, array)
     result = method(array, axis, dtype)
@@ -100,8 +111,10 @@ def _accumulate(run: Run, method: Any, array: Any, axis: int = 0, dtype: Any = N
 
 
 def _scan(ufunc: Any, array: Array, axis: int) -> Array:
-    """In a logarithmic number of passes, for an associative function."""
+    """In a logarithmic number of passes, if the function is associative."""
     array, step = np.moveaxis(array, axis, 0), 1
+    if ufunc not in _ASSOCIATIVE:
+        return np.stack(list(itertools.accumulate(array, ufunc)), axis)
     while step < len(array):
         array = np.concatenate([array[:step], ufunc(array[:-step], array[step:])])
         step *= 2
@@ -123,6 +136,26 @@ def _reduce_at(ufunc: Any, array: Any, indices: Any, axis: int = 0, dtype: Any =
     return np.moveaxis(total, 0, axis)
 
 
+def _at(run: Run, method: Any, array: Array, index: Any, value: Any) -> Any:
+    ufunc = method.__self__
+    if ufunc in (np.add, np.subtract):
+        return add_at(run, ufunc, array, index, value)
+    result = np.array(array)
+    method(result, index, value)
+    return store(run, array, ..., relabelled(run, method, result, evaluate(_in_rounds, ufunc, array, index, value)))
+
+
+def _in_rounds(ufunc: Any, array: Array, index: Any, value: Any) -> Array:
+    """Each round updates an entry at most once."""
+    targets = np.arange(array.size).reshape(array.shape)[index]
+    entries, values, targets = array.flatten(), np.broadcast_to(value, targets.shape).ravel(), targets.ravel()
+    while targets.size:
+        distinct, first = np.unique(targets, return_index=True)
+        entries[distinct] = ufunc(entries[distinct], values[first])
+        values, targets = np.delete(values, first), np.delete(targets, first)
+    return entries
+
+
 def _by_formula(formula: Any) -> Any:
     def handle(run: Run, method: Any, *args: Any, out: Any = None, **keywords: Any) -> Any:
         result = method(*args, **keywords)
@@ -138,7 +171,7 @@ _HANDLERS = {
     "accumulate": _accumulate,
     "outer": _by_formula(_outer),
     "reduceat": _by_formula(_reduce_at),
-    "at": lambda run, method, array, index, value: add_at(run, method.__self__, array, index, value),
+    "at": _at,
 }
 
 

@@ -2,7 +2,7 @@
 
 A handler sees only numbers, arrays, sequences of them, and objects without differentiated data. It is not called where
 everything is constant. It may return `NotImplemented` before it has had any effect, and the call is then opaque, as it
-is if the handler's parameters do not fit.
+is if the handler's parameters do not fit. Calls with arrays of objects go to `OBJECT_HANDLERS` instead.
 """
 
 import functools
@@ -13,12 +13,14 @@ import numpy as np
 
 from ..calls import ARRAY_FUNCTION, call_override, call_special, is_plain, written_in_python
 from ..opaque import block_if_parsed, call_opaquely
-from ..reach import ATOMS, Reach
+from ..reach import ATOMS, Reach, exported_by
 from ..registry import Decorated, Handler, handles, handles_methods
 from ..run import Run
 from ..tape.memory import FLOATS
 
 NUMERIC_TYPES = (np.ndarray, np.generic, float, complex)
+OBJECT_HANDLERS: list[Handler] = []
+"""Holds the handler of all calls with differentiated data in an array of objects."""
 _OPTIONS = (np.generic, np.dtype, np.ufunc, type, slice)
 
 
@@ -68,12 +70,17 @@ def _attempt(handler: Handler, run: Run, function: Any, args: tuple[Any, ...], k
         keywords = {name: _opened(run, value) for name, value in keywords.items()}
         return handler(run, function, *args, **keywords)
     except _Hidden:
-        return NotImplemented
+        has_objects = any(map(is_object_array, args))
+        return OBJECT_HANDLERS[0](run, function, *args, **keywords) if has_objects else NotImplemented
     except TypeError as error:
         assert error.__traceback__ is not None
         if error.__traceback__.tb_next is None:  # from binding the parameters
             return NotImplemented
         raise
+
+
+def is_object_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "O"
 
 
 def _opened(run: Run, value: Any) -> Any:
@@ -95,4 +102,6 @@ def _opened(run: Run, value: Any) -> Any:
         return value
     if method := written_in_python(kind, "__float__"):
         return run.watching(call_special, method, value)
+    if (exported := exported_by(value)) is not None and run.memory.place(exported):
+        return exported
     raise _Hidden

@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 
 from ..calls import call_special, follow, written_in_python
-from ..code.rewrite import rewritten
 from ..opaque import call_opaquely
-from ..registry import handles, handles_instances, handles_methods
+from ..registry import handles_instances, handles_methods
 from ..run import Run, is_float
 from ..tape.steps import same
 from .elementwise import elementwise, is_complex_value
 from .equivalents import evaluate, relabelled
 from .indexing import as_operand, deliver
-from .screening import NUMERIC_TYPES, numeric, screen, screened
+from .screening import NUMERIC_TYPES, OBJECT_HANDLERS, numeric, screen, screened
 from .slopes import HOLOMORPHIC
 
 UfuncRule = Callable[..., Any]
@@ -36,6 +35,11 @@ _PARTIALS = {
     **{np.power: "pow", np.float_power: "pow", np.fmod: "frem", np.remainder: "frem", np.absolute: "fabs"},
     **{np.maximum: "maximum", np.minimum: "minimum", np.fmax: "maxnum", np.fmin: "minnum"},
 }
+_OF_COMPLEX: dict[str, Callable[[Any], Any]] = {
+    "fabs": lambda z: np.hypot(z.real, z.imag),
+    "asinh": lambda z: -1j * np.arcsin(1j * z),
+    "sign": lambda z: z / abs(z),
+}
 _STEPWISE = (np.floor, np.ceil, np.trunc, np.rint, np.floor_divide, np.spacing, np.isnan, np.isinf, np.isfinite)
 _LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
 _BITWISE = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift, np.invert)
@@ -47,24 +51,19 @@ BINARY_OPERATORS = {
 }
 OTHER_OPERATORS = {
     **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal},
-    **{"ne": np.not_equal, "neg": np.negative, "pos": np.positive, "abs": np.absolute},
+    **{"ne": np.not_equal, "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert},
 }
 
 
 def from_table(name: str, run: Run, result: Any, *operands: Any) -> Any:
     if name in HOLOMORPHIC or not any(map(is_complex_value, operands)):
         return elementwise(name, run, result, *operands)
-    if name == "fabs":
-        return relabelled(run, abs, result, evaluate(_modulus, *operands))
-    return relabelled(run, name, result, None)
+    formula = _OF_COMPLEX.get(name)
+    return relabelled(run, name, result, formula and evaluate(formula, *operands))
 
 
-def _modulus(z: Any) -> Any:
-    return np.hypot(z.real, z.imag)
-
-
-def by_formula(formula: Callable[..., Any]) -> UfuncRule:
-    return lambda run, result, *operands: relabelled(run, formula, result, evaluate(formula, *operands))
+def by_formula(name: str, formula: Callable[..., Any]) -> UfuncRule:
+    return lambda run, result, *operands: relabelled(run, name, result, evaluate(formula, *operands))
 
 
 def _constant(run: Run, result: Any, *operands: Any) -> Any:
@@ -82,7 +81,7 @@ def _equated(run: Run, result: Any, left: Any, right: Any) -> Any:
 
 
 def _sign(run: Run, result: Any, x: Any) -> Any:
-    return relabelled(run, np.sign, result, None) if is_complex_value(x) else _ordered(run, result, x)
+    return from_table("sign", run, result, x) if is_complex_value(x) else _ordered(run, result, x)
 
 
 RULES.update({ufunc: functools.partial(from_table, name) for ufunc, name in _PARTIALS.items()})
@@ -121,7 +120,9 @@ def call_ufunc_method(handler: Any, run: Run, ufunc: Any, name: str, /, *args: A
     if name == "__call__" and len(args) > ufunc.nin:
         args, keywords = args[: ufunc.nin], {**keywords, "out": args[ufunc.nin :]}
     if ufunc.ntypes == 1 and "O" in ufunc.types[0]:  # it calls a Python function
-        return call_opaquely(run, ufunc if name == "__call__" else getattr(ufunc, name), *args, **keywords)
+        function = ufunc if name == "__call__" else getattr(ufunc, name)
+        result = run.quietly(OBJECT_HANDLERS[0], run, function, *args, **keywords)
+        return call_opaquely(run, function, *args, **keywords) if result is NotImplemented else result
     out = keywords.pop("out", None)
     outputs = tuple(each for each in (out if isinstance(out, tuple) else [out]) if each is not None)
     if outputs:
@@ -139,14 +140,30 @@ def call_ufunc(run: Run, ufunc: Any, /, *args: Any, **keywords: Any) -> Any:
     return call_ufunc_method(_call, run, ufunc, "__call__", *args, **keywords)
 
 
+handles_methods([np.ufunc], "__call__")(lambda run, method, /, *args, **keywords: call_ufunc(run, *args, **keywords))
+
+
 def _call(run: Run, ufunc: Any, /, *operands: Any, out: Any = None, where: Any = True, **keywords: Any) -> Any:
-    if not keywords.keys() <= {"dtype", "casting", "order", "subok"} or (isinstance(out, tuple) and ufunc.nout > 1):
+    if ufunc.signature and keywords.keys() & {"axis", "keepdims"} and out is None:
+        return _along_axis(run, ufunc, *operands, **keywords)
+    if not keywords.keys() <= {"dtype", "signature", "casting", "order", "subok"} or (
+        isinstance(out, tuple) and ufunc.nout > 1
+    ):
         return NotImplemented
     with np.errstate(**({} if where is True else {"all": "ignore"})):  # type: ignore[arg-type]
         result = apply_rule(run, ufunc, ufunc, operands, **keywords)
     if isinstance(out, tuple) and result is not NotImplemented and not _fits(result, out[0], keywords.get("casting")):
         return NotImplemented
     return result if result is NotImplemented else deliver(run, result, out, where)
+
+
+def _along_axis(run: Run, ufunc: Any, *operands: Any, axis: int = -1, keepdims: bool = False, **keywords: Any) -> Any:
+    """For those that make a number of vectors, such as `vecdot`."""
+    result = ufunc(*operands, axis=axis, keepdims=keepdims, **keywords)
+    twin = _call(run, ufunc, *(follow(np.moveaxis)(operand, axis, -1) for operand in operands), **keywords)
+    return relabelled(
+        run, ufunc, result, twin if twin is not NotImplemented and ufunc.signature.endswith("()") else None
+    )
 
 
 def _fits(result: Any, out: Any, casting: Any = None) -> bool:
@@ -235,20 +252,3 @@ def part_of(run: Run, number: Any, name: str, part: Any) -> Any:
     return (
         run.link(part, [(number, operator.attrgetter("imag"), lambda d: 1j * d)]) if is_complex_value(number) else part
     )
-
-
-@handles(np.vectorize.__call__)
-def _call_vectorized(run: Run, function: Any, vectorized: Any, /, *args: Any, **keywords: Any) -> Any:
-    """NumPy would call the Python function from C."""
-    if vectorized.signature or vectorized.excluded or keywords or not args or not callable(vectorized.pyfunc):
-        return run.quietly(rewritten, function)(vectorized, *args, **keywords)
-    return run.quietly(rewritten, _mapped)(vectorized.pyfunc, vectorized.otypes, args)
-
-
-def _mapped(function: Any, types: Any, args: Sequence[Any]) -> Any:
-    arrays = np.broadcast_arrays(*args)
-    results = [function(*row) for row in zip(*(array.ravel().tolist() for array in arrays), strict=True)]
-    columns = list(zip(*results, strict=True)) if results and isinstance(results[0], tuple) else [results]
-    dtypes = types or [np.asarray(column[0]).dtype for column in columns]
-    outputs = [np.array(column, dtype).reshape(arrays[0].shape) for column, dtype in zip(columns, dtypes, strict=True)]
-    return tuple(outputs) if len(outputs) > 1 else outputs[0]

@@ -1,5 +1,6 @@
 """Reads and writes of attributes, and `with`."""
 
+import ctypes
 import threading
 from collections import namedtuple
 from types import (
@@ -22,7 +23,7 @@ from ..code.rewrite import hook
 from ..frames import refused
 from ..kernels.fields import read_field, write_field
 from ..native_objects import is_field
-from ..opaque import call_opaquely
+from ..opaque import OPEN_MODULES, call_opaquely
 from ..registry import handles, handles_methods
 from ..run import Run, is_float, this_thread
 from ..tape.memory import FLOATS
@@ -37,6 +38,8 @@ _BINDERS = (
 )
 _TUPLE_FIELD = type(lookup(namedtuple("Pair", "first"), "first"))
 _ADDRESSES = frozenset({"data", "ctypes", "__array_interface__", "__array_struct__"})
+_OF_ANY_OBJECT = ("__dict__", "__class__")
+_C_NUMBER = ctypes.c_double.__base__
 _LAYOUT = frozenset({"shape", "strides", "dtype"})
 _PYTHON_OBJECTS = (BaseException, FunctionType, type, ModuleType, property, threading.local)
 
@@ -64,6 +67,8 @@ def get_attribute(owner: Any, name: str) -> Any:
 def _is_plain(kind: type, name: str) -> bool:
     """Whether reading it runs no Python code, and makes no new floats."""
     descriptor = lookup(kind, name)
+    if issubclass(kind, _C_NUMBER):
+        return False
     if type(descriptor) in (GetSetDescriptorType, MemberDescriptorType):
         return not issubclass(kind, (*FLOATS, np.void)) and not (issubclass(kind, np.ndarray) and name in _ADDRESSES)
     return type(descriptor) in (*_BINDERS, _TUPLE_FIELD) or lookup(type(descriptor), "__get__") is MISSING
@@ -77,7 +82,8 @@ def _get(run: Run, default: Any, owner: Any, name: str) -> Any:
         is_data = any(lookup(type(descriptor), each) is not MISSING for each in ("__set__", "__delete__"))
         if is_data or name not in _own_attributes(owner):
             return _through(run, descriptor, owner, kind, name)
-    if id(owner) in run.strangers and type(descriptor) not in _BINDERS:
+    is_stranger = id(owner) in run.strangers or isinstance(owner, _C_NUMBER)
+    if is_stranger and type(descriptor) not in _BINDERS:
         return call_opaquely(run, lambda stranger: (default(stranger, name), True), owner)[0]
     return _checked(run, owner, name, default(owner, name))
 
@@ -157,7 +163,8 @@ def _holds_references(owner: Any, descriptor: Any) -> bool:
     if isinstance(owner, _PYTHON_OBJECTS):
         return True
     if type(descriptor) in (MemberDescriptorType, GetSetDescriptorType):
-        return "__slots__" in vars(descriptor.__objclass__) or descriptor.__name__ in ("__dict__", "__class__")
+        kind = descriptor.__objclass__
+        return "__slots__" in vars(kind) or kind.__module__ in OPEN_MODULES or descriptor.__name__ in _OF_ANY_OBJECT
     return bool(type(owner).__dictoffset__) or hasattr(type(owner), "__slots__")
 
 

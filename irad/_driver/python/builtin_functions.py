@@ -37,7 +37,7 @@ handles(vars, locals, globals, dir, property, classmethod, staticmethod, breakpo
 handles(types.SimpleNamespace, types.MethodType, types.MappingProxyType, functools.partial, weakref.ref)(harmless)
 handles(itertools.repeat, operator.itemgetter, operator.attrgetter, operator.methodcaller, operator.index)(harmless)
 handles(operator.is_, operator.is_not, operator.not_, operator.delitem, operator.length_hint, sys.getsizeof)(harmless)
-handles("warnings:warn", "weakref:proxy", "sys:exc_info")(harmless)
+handles("warnings:warn", "weakref:proxy", "sys:exc_info getrefcount", "typing:cast")(harmless)
 handles("heapq:heappush heappop heapify heapreplace heappushpop", "bisect:bisect_left bisect_right insort")(harmless)
 handles("functools:lru_cache cache cmp_to_key", "time:time perf_counter monotonic process_time")(harmless)
 handles_methods([list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict, str, int, slice, range])(harmless)

@@ -56,9 +56,15 @@ def _foreign(value: Any) -> Any:
 
 
 def _foreign_steps(value: Any) -> Iterator[Any]:
-    iterator = call_opaquely(this_thread.run, iter, value)
-    while found := call_opaquely(this_thread.run, lambda: list(itertools.islice(iterator, 1))):
-        yield found[0]
+    """Raises at once if the value is not iterable, since that is how code asks."""
+    run = this_thread.run
+    iterator = call_opaquely(run, iter, value)
+
+    def steps() -> Iterator[Any]:
+        while found := call_opaquely(run, lambda: list(itertools.islice(iterator, 1))):
+            yield found[0]
+
+    return steps()
 
 
 def _stepped(iterator: Any) -> Any:

@@ -165,8 +165,9 @@ def _unary(function: Any, value: Any) -> Any:
     return call_opaquely(this_thread.run, function, value)
 
 
-HOOKS["negative"], HOOKS["positive"] = functools.partial(_unary, operator.neg), functools.partial(_unary, operator.pos)
-handles(operator.neg, operator.pos, operator.abs, abs)(lambda run, function, value: _unary(function, value))
+_UNARY = {"negative": operator.neg, "positive": operator.pos, "invert": operator.invert}
+HOOKS.update({name: functools.partial(_unary, function) for name, function in _UNARY.items()})
+handles(*_UNARY.values(), operator.abs, abs)(lambda run, function, value: _unary(function, value))
 
 
 @hook("getitem")

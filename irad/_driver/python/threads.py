@@ -1,16 +1,17 @@
 """Refuses to hand differentiated data to another thread or process, where no hook runs."""
 
 import threading
+import time
 from typing import Any
 
-from ..frames import GIVE_A_RULE, refused
-from ..reach import Reach
+from ..frames import GIVE_A_RULE, followed_frames, is_library, package_of, refused
+from ..neighbours import neighbours_of
+from ..reach import Reach, named_globals
 from ..registry import handles
 from ..run import Run
 
 
 @handles(
-    threading.Thread.start,
     "concurrent.futures.thread:ThreadPoolExecutor.submit",
     "concurrent.futures.process:ProcessPoolExecutor.submit",
     "multiprocessing.process:BaseProcess.start",
@@ -20,6 +21,29 @@ from ..run import Run
 def _hand_over(run: Run, function: Any, /, *args: Any, **keywords: Any) -> Any:
     _require_untracked(run, [args, keywords])
     return run.quietly(function, *args, **keywords)
+
+
+@handles(threading.Thread.start)
+def _start(run: Run, function: Any, thread: Any) -> Any:
+    neighbours_of(run).add(thread)
+    return _hand_over(run, function, thread)
+
+
+@handles(time.sleep, threading.Thread.join, threading.Condition.wait)
+def _wait(run: Run, function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """A thread that polls needs no signal, but the driver has to wait for its answer.
+
+    Only threads of the packages that wait count. Those of a notebook or a progress bar can reach almost anything.
+    """
+    run.quietly(_require_unwatched, run)
+    return run.quietly(function, *args, **keywords)
+
+
+def _require_unwatched(run: Run) -> None:
+    packages = {package_of(frame.f_globals) for frame in followed_frames() if not is_library(frame.f_globals)}
+    frames = neighbours_of(run).frames(packages)
+    variables = [[*frame.f_locals.values(), *named_globals(frame.f_code, frame.f_globals)] for frame in frames]
+    _require_untracked(run, [variables, neighbours_of(run).started(packages)])
 
 
 @handles(threading.Condition.notify)

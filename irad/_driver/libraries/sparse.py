@@ -9,6 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays.equivalents import evaluate, relabelled
+from ..arrays.indexing import store
+from ..arrays.moves import Numbering
+from ..arrays.screening import numeric
+from ..arrays.slopes import bilinear, scaled
 from ..calls import follow
 from ..code.rewrite import rewritten
 from ..decisions import EQUAL
@@ -18,11 +23,6 @@ from ..reach import reaches_tracked
 from ..registry import handles, harmless
 from ..run import Run, is_float
 from ..tape.places import Array
-from .equivalents import evaluate, relabelled
-from .indexing import store
-from .moves import Numbering
-from .screening import numeric
-from .slopes import bilinear, scaled
 
 Entries = tuple[Array, Array, Array]
 """Rows, columns and values. Values at the same place add up."""

@@ -9,10 +9,10 @@ import numba
 import numpy as np
 
 from ..._rules.library.special.partials import HOLOMORPHIC, PARTIALS
+from ..arrays.elementwise import elementwise, is_complex_value, kept, with_transpose
+from ..arrays.slopes import scaled
+from ..arrays.ufuncs import RULE_FINDERS, UfuncRule
 from ..run import Run
-from .elementwise import elementwise, is_complex_value, kept, with_transpose
-from .slopes import scaled
-from .ufuncs import RULE_FINDERS, UfuncRule
 
 # These need no compilation.
 _IN_THE_TABLE = {"gamma": "tgamma", "gammaln": "lgamma", **{name: name for name in ("erf", "erfc", "expm1", "log1p")}}

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..._solvers.sparse import spsolve
+from ..arrays.equivalents import evaluate, formula_for
+from ..arrays.linalg import Solver, as_solution
 from ..calls import call_library, follow
 from ..frames import refused
 from ..opaque import call_opaquely
@@ -14,8 +16,6 @@ from ..reach import reaches_tracked
 from ..registry import handles
 from ..run import Run
 from ..tape.places import Array
-from .equivalents import evaluate, formula_for
-from .linalg import Solver, as_solution
 from .sparse import is_stored, kept_matrix
 
 
@@ -109,20 +109,34 @@ def _transposed(matrix: Any, trans: str) -> Any:
 def _banded_solve(l_and_u: Any, ab: Any, b: Any, check_finite: bool = True) -> Any:
     sparse, (below, above), ab = importlib.import_module("scipy.sparse"), l_and_u, np.asarray(ab)
     matrix = sparse.dia_array((ab, np.arange(above, -below - 1, -1)), shape=(ab.shape[1],) * 2)
-    return _solved(matrix, b)
+    return solved(matrix, b)
+
+
+@formula_for("scipy.linalg.lapack:dgbsv")
+def _banded_routine(below: int, above: int, bands: Array, b: Array) -> Any:
+    """The first rows are room for the factors."""
+    return None, None, _banded_solve((below, above), bands[below:], b), None
+
+
+@formula_for("scipy.linalg:solveh_banded")
+def _hermitian_banded_solve(ab: Any, b: Any, lower: bool = False, check_finite: bool = True) -> Any:
+    half = np.asarray(ab) if lower else np.asarray(ab)[::-1]
+    mirrored = [np.roll(band, n if lower else -n).conj() for n, band in enumerate(half)][:0:-1]
+    bands = np.array([*mirrored, *half])
+    return _banded_solve((len(mirrored), len(mirrored)), bands if lower else bands[::-1], b)
 
 
 @formula_for(spsolve)
 def _solve_rows(data: Any, indices: Any, indptr: Any, b: Any) -> Any:
     sparse, size = importlib.import_module("scipy.sparse"), len(indptr) - 1
-    return _solved(sparse.csr_array((data, indices, indptr), shape=(size, size)), b)
+    return solved(sparse.csr_array((data, indices, indptr), shape=(size, size)), b)
 
 
-def _solved(matrix: Any, b: Any) -> Any:
+def solved(matrix: Any, b: Any) -> Any:
     return importlib.import_module("scipy.sparse.linalg").spsolve(matrix.tocsc(copy=True), b)
 
 
-@handles(_solved)
+@handles(solved)
 def _solve_any_format(run: Run, function: Any, matrix: Any, b: Any) -> Any:
     """A conversion that is followed would drop zeros."""
     x = function(matrix, b)
