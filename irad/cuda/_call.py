@@ -42,15 +42,22 @@ class KernelCall:
     def among(self, memories: frozenset[int]) -> list[int]:
         return [number for number in self.arrays if self.problem.memory(number) in memories]
 
-    def meets_premises(self, configuration: Configuration) -> bool:
+    def fallback(self, configuration: Configuration) -> DeviceProblem | None:
+        """A problem whose code assumes less, unless the launch meets the premises of this one's."""
+
         def value(name: int | str) -> int:
             if isinstance(name, int):
                 return int(self._arguments[name].item())
             return (configuration.block if name.startswith("ntid") else configuration.grid)[AXES.index(name[-1])]
 
         code = self.compiled.code
-        grid = code.gather_grid(configuration.grid, configuration.block) if code.gather_margins else ()
-        return all(premise.holds(value) for premise in code.premises) and all(map(operator.le, grid, LARGEST_GRID))
+        grids = code.gather_grids(configuration.grid, configuration.block)
+        fits = all(all(map(operator.le, grid, LARGEST_GRID)) for grid in grids)
+        if not fits or not all(premise.holds(value) for premise in code.premises):
+            return replace(self.problem, may_assume=False)
+        if not all(premise.holds(value) for premise in code.premises_of_sums):
+            return replace(self.problem, may_gather_sums=False)
+        return None
 
     @once
     def _arguments(self) -> list[np.generic]:

@@ -57,7 +57,7 @@ class PlainLaunch:
             return
         # Only irad's own build of the kernel can keep quiet.
         report = zeros(device, KernelCall.REPORT)
-        controls = Controls(configuration.shared_bytes, 0, 0, report.address, int(LaunchOptions.QUIET))
+        controls = Controls(configuration.shared_bytes, 0, 0, report.address, int(LaunchOptions.QUIET), 0)
         slots = KernelCall(call.problem, call.args, arrays, {}).slots({}, controls)
         written = [*(arrays[number] for number in self.written), report]
         device.run(call.compiled, configuration, slots, list(arrays.values()), written)

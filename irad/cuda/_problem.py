@@ -24,6 +24,7 @@ class DeviceProblem:
     forward: bool = False
     may_assume: bool = True
     """Whether the code may rest on premises about the shapes of a launch."""
+    may_gather_sums: bool = True
 
     @once
     def leaves(self) -> list[KernelLeaf]:

@@ -28,14 +28,14 @@ class KernelSweep(Operands):
 
     def _prepare(self) -> None:
         self.call = KernelCall(self.problem, self.values, self.arrays, self.shadows)
-        if not self.call.meets_premises(self.configuration):
-            self.call = KernelCall(replace(self.problem, may_assume=False), self.values, self.arrays, self.shadows)
+        while fallback := self.call.fallback(self.configuration):
+            self.call = KernelCall(fallback, self.values, self.arrays, self.shadows)
         self.code = self.call.compiled.code
         self.written, self.depends_on_order = self.call.written, self.code.depends_on_order
 
     def _run(self, options: LaunchOptions) -> None:
-        if self.code.gather_margins:
-            self._launch(0, LaunchOptions.GATHER, wants_report=False)
+        for number in range(len(self.code.gathers)):
+            self._launch(0, LaunchOptions.NONE, wants_report=False, gather=number + 1)
         if self.code.settled:
             self._settle_extrema(options)
         self._launch_until_the_tape_fits(LaunchOptions.QUIET if self.code.settled else options)
@@ -122,7 +122,9 @@ class KernelSweep(Operands):
             view = self.arrays.get(number)
             yield (view.shape, view.strides) if view else repr(leaf.of(self.values))
 
-    def _launch(self, rows: int, options: LaunchOptions, wants_report: bool, may_defer: bool = False) -> int:
+    def _launch(
+        self, rows: int, options: LaunchOptions, wants_report: bool, may_defer: bool = False, gather: int = 0
+    ) -> int:
         """Returns the rows of tape that it lacked, if asked. That waits for the kernel, unless `checks` asks later."""
         device, configuration = self.device, self.configuration
         may_raise = bool(configuration.kernel.targetoptions.get("debug"))
@@ -135,13 +137,14 @@ class KernelSweep(Operands):
             report = checks.report_of(device, self.call)
         else:
             report = zeros(device, KernelCall.REPORT) if rows or wants_report else nothing
-        controls = Controls(configuration.shared_bytes, tape.address, rows, report.address, int(options))
+        controls = Controls(configuration.shared_bytes, tape.address, rows, report.address, int(options), gather)
         read = [*self.arrays.values(), *self.shadows.values()]
         written = [*(self.arrays[number] for number in self.call.written), tape.as_array(np.uint64), report]
         only_read = self.given.keys() - self.updated
         written += [shadow for number, shadow in self.shadows.items() if number not in only_read]
-        if LaunchOptions.GATHER in options:
-            configuration = replace(configuration, grid=self.code.gather_grid(configuration.grid, configuration.block))
+        if gather:
+            grids = self.code.gather_grids(configuration.grid, configuration.block)
+            configuration = replace(configuration, grid=grids[gather - 1])
         slots = self.call.slots(self.shadows | self.tangents, controls)
         device.run(self.call.compiled, configuration, slots, read, written)
         if not wants_report:

@@ -153,8 +153,19 @@ def _attend_barriers(body: Region) -> None:
         builder.op("gpu.wait")
 
 
+def _merge_idle_barriers(body: Region) -> None:
+    """A loop of nothing but barriers, as a gather leaves of a tiled one, orders no more than one of them."""
+    with Rewriter(body) as rewriter:
+        for loop in (op for op in body.walk() if op.opcode == "for" and not op.rest and op.body.ops):
+            if all(op.callee == BARRIER for op in loop.body.ops):
+                rewriter.before(loop).call(BARRIER, [])
+                rewriter.replace(loop, loop.count)
+
+
 def lower_barriers(body: Region, aligned: bool) -> None:
     """An aligned barrier is faster, but all threads must reach the same one."""
+    if aligned:
+        _merge_idle_barriers(body)
     suffix = ".aligned.all" if aligned else ".all"
 
     def emit(op: Op, builder: Builder) -> Value | None:

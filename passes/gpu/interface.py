@@ -20,6 +20,7 @@ from typing import Generic, NamedTuple, TypeVar
 from ..interface import Argument, Report
 from ..ir.ops import Location, Module
 from ..ir.types import Type, round_up
+from .premises import Premise
 
 SHARED, SHUFFLE, ATOMIC = "irad.gpu.shared.", "irad.gpu.shuffle.", "irad.gpu.atomic."
 BARRIER, COUNT, DYNAMIC_BYTES = "irad.gpu.barrier", "irad.gpu.count", "irad.gpu.dynamic_bytes"
@@ -28,7 +29,7 @@ PRINT = "vprintf"
 WARP = 32
 MOST_IN_BLOCK = 1024
 LARGEST_GRID = (2**31 - 1, 65_535, 65_535)
-_WITH_ALL_REGISTERS = 256  # the largest block in which a thread can have all 255
+WITH_ALL_REGISTERS = 256  # the largest block in which a thread can have all 255
 TAPE_WORD = 8
 """A row of the tape holds this many bytes for each thread."""
 SHARED_ALIGNMENT = 128
@@ -45,6 +46,8 @@ class Controls(NamedTuple, Generic[T]):
     report: T
     """Points to a zeroed `DeviceReport`."""
     options: T
+    gather: T
+    """The number of the gather to run in place of the kernel, counted from one, or zero."""
 
 
 class DeviceReport(NamedTuple):
@@ -62,7 +65,6 @@ class LaunchOptions(IntFlag):
     NONE = 0
     QUIET = 1  # print nothing
     FORWARD_ONLY = 2
-    GATHER = 4  # only add what stencils pass to their neighbours; see `gather`
 
 
 class Purpose(Enum):
@@ -83,8 +85,8 @@ class Geometry:
 
     def widened(self) -> "Geometry":
         """For all blocks that leave a thread about as many registers."""
-        is_small = self.block is not None and math.prod(self.block) <= _WITH_ALL_REGISTERS
-        return Geometry(self.rank, most_threads=_WITH_ALL_REGISTERS if is_small else MOST_IN_BLOCK)
+        is_small = self.block is not None and math.prod(self.block) <= WITH_ALL_REGISTERS
+        return Geometry(self.rank, most_threads=WITH_ALL_REGISTERS if is_small else MOST_IN_BLOCK)
 
 
 @dataclass(frozen=True)
@@ -100,22 +102,6 @@ class ArrayLayout:
     count: int
     strided: tuple[tuple[int, int], ...] = ()
     """The extent and stride of each axis, unless the array is contiguous."""
-
-
-Formula = tuple[tuple[int, tuple[int | str, ...]], ...]
-"""A sum of products, of a number with parameters by position and with registers such as `nctaid.x`."""
-
-
-@dataclass(frozen=True)
-class Premise:
-    """At least one of `bounds` lies between zero and the parameter `extent`."""
-
-    extent: int
-    bounds: tuple[Formula, ...]
-
-    def holds(self, value: Callable[[int | str], int]) -> bool:
-        totals = (sum(factor * math.prod(map(value, names)) for factor, names in bound) for bound in self.bounds)
-        return any(0 <= total <= value(self.extent) for total in totals)
 
 
 @dataclass(frozen=True)
@@ -152,6 +138,8 @@ class DeviceRequest:
     layouts: tuple[ArrayLayout, ...] = ()
     may_assume: bool = False
     """Whether the code may rest on premises."""
+    may_gather_sums: bool = False
+    """Whether it may also rest on `DeviceCode.premises_of_sums`."""
     fast_math: bool = False
     forward: bool = False
     traceable: bool = False
@@ -199,20 +187,20 @@ class DeviceCode:
     """Whether the user's code has any."""
     premises: frozenset[Premise]
     """What a launch has to meet."""
+    premises_of_sums: frozenset[Premise]
+    """Likewise, for the sums that it gathers."""
     checked: tuple[Location | None, ...]
     """The line of each access that is checked against its array's extent."""
     indexes_by_data: bool
     """If not, a launch stays within bounds if an earlier one with the same shapes and scalars has."""
     report: Report
     """Only its account of what is active is filled in."""
-    gather_margins: tuple[int, ...]
-    """If any, a launch with `LaunchOptions.GATHER` comes first, with so many more threads along each axis."""
+    gathers: tuple[tuple[int, ...], ...]
+    """The launches that come first, each with so many more threads along each axis."""
 
-    def gather_grid(self, grid: Sequence[int], block: Sequence[int]) -> tuple[int, ...]:
-        margins = (*self.gather_margins, 0, 0, 0)
-        return tuple(
-            blocks + math.ceil(margin / threads) for blocks, threads, margin in zip(grid, block, margins, strict=False)
-        )
+    def gather_grids(self, grid: Sequence[int], block: Sequence[int]) -> list[tuple[int, ...]]:
+        axes = [zip(grid, block, (*margins, 0, 0, 0), strict=False) for margins in self.gathers]
+        return [tuple(blocks + math.ceil(margin / threads) for blocks, threads, margin in each) for each in axes]
 
     @property
     def parameter_bytes(self) -> int:

@@ -1,5 +1,6 @@
 """From device code to PTX, through LLVM's own NVPTX target: NVIDIA's libNVVM cannot read this LLVM's IR."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -7,7 +8,7 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from ..ir.printer import print_module
-from .interface import DeviceCode, Purpose
+from .interface import WITH_ALL_REGISTERS, DeviceCode, Purpose
 from .libdevice import PREFIX
 
 TRIPLE = "nvptx64-nvidia-cuda"
@@ -135,10 +136,14 @@ def optimize(module: llvm.ModuleRef, dialect: Dialect) -> None:
 
 
 def _entry(code: DeviceCode, attributes: str) -> str:
-    """Told the size of the block, ptxas keeps to the registers that such a block can have."""
+    """Told the size of a large block, ptxas keeps to the registers that it can have.
+
+    It would also spill to fit a second block beside that, unless it is told that one is enough.
+    """
     root, geometry = code.module.graphs[code.request.root], code.request.geometry
     params = ", ".join(f"{param.type} %p{position}" for position, param in enumerate(root.params))
-    if block := geometry.block or (geometry.most_threads and (geometry.most_threads,)):
-        attributes += f' "nvvm.maxntid"="{",".join(map(str, block))}"'
+    block = geometry.block or (geometry.most_threads or 1,)
+    if math.prod(block) > WITH_ALL_REGISTERS:
+        attributes += f' "nvvm.maxntid"="{",".join(map(str, block))}" "nvvm.minctasm"="1"'
     header = f"define ptx_kernel void @{entry_name(code)}({params}){attributes}"
     return f"{header} {{\n  call i32 @{root.name}({params})\n  ret void\n}}\n"

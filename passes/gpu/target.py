@@ -1,37 +1,46 @@
 """The GPU as a target: its passes, in order, and the facts that they leave for each other."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import llvmlite.binding as llvm
 
+from ..analysis.effects import touched
 from ..analysis.plan import plan_tape
 from ..errors import Refusal
 from ..importer.attributes import with_attributes
 from ..interface import Fused, Goal, Request, Tangent
 from ..ir.builder import Builder
-from ..ir.memory import Memory
+from ..ir.memory import Memory, Space
+from ..ir.operations import LOOPS
 from ..ir.ops import Declaration, Location, Op, Region
+from ..ir.rewrite import erase_all
 from ..ir.types import VOID
 from ..ir.values import Value, i64, quote
 from ..pipeline import Compilation, Pass, Pipeline, on_bodies, run_pipeline, stages
 from ..pipeline.report import note_activity
+from ..scalar.dead_code import remove_dead_code
 from ..scalar.simplify import simplify
 from ..traceable import LOWER_WITH_MARKERS
 from . import atomics, convergence, fusion, libdevice, rules, warp
 from .bounds import Bounds
 from .emit import FENCE, calls, expand, when
 from .externals import TRAP, externals_for
-from .interface import SHARED, Controls, DeviceCode, DeviceRequest, Premise, Purpose, SharedLayout, TapeKind
+from .interface import SHARED, Controls, DeviceCode, DeviceRequest, Purpose, SharedLayout, TapeKind
 from .plan import DearMemory, with_delayed_writes, with_rollback
+from .premises import Premise
 from .ptx import target_machine
 from .shared import SharedMemory
-from .sharing.gather import Gather, extract_gather
+from .sharing.gather import Gather, Scatter, attach
 from .sharing.hazards import ThreadHazards, order_dependent
 from .sharing.ownership import Ownership
-from .sharing.stencils import Stencils
+from .sharing.stencils import gather_stencils
+from .sharing.sums import gather_sums
+from .sharing.tiles import Tiles, forward_tiles
 from .tape import lower_tape
 from .variance import data_dependent
 
@@ -62,19 +71,36 @@ class _Sharing:
     settling: list[Op]
     """The atomic extrema into `settled`."""
     premises: frozenset[Premise]
+    starts: dict[Memory, Op]
+    """The marker of each array that shares no memory with another."""
 
 
 @dataclass(frozen=True)
 class _Checks:
     lines: tuple[Location | None, ...]
     index_by_data: bool
-    starts: dict[Memory, Op]
-    """The marker of each array that shares no memory with another."""
+
+
+@dataclass(frozen=True)
+class _Gathers:
+    stencils: list[Gather] = field(default_factory=list)
+    sums: list[Gather] = field(default_factory=list)
+
+
+class _NotGathered(Exception):
+    """Tiles have been forwarded in vain, which would leave an atomic for every load."""
 
 
 def compile_device_code(module: llvm.ModuleRef, request: DeviceRequest) -> DeviceCode:
     """Consumes `module`. Raises `Refusal` if something on the derivative's path has no derivative."""
     module = _inline_everything(module, request.root)
+    if request.may_gather_sums and any(function.name.startswith(SHARED) for function in module.functions):
+        with suppress(_NotGathered):
+            return _compile(module.clone(), request, forwards_tiles=True)
+    return _compile(module, request, forwards_tiles=False)
+
+
+def _compile(module: llvm.ModuleRef, request: DeviceRequest, forwards_tiles: bool) -> DeviceCode:
     names = (function.name for function in module.functions)
     custom = rules.Rules(request.ruled_calls)
     engine_request = Request(
@@ -85,8 +111,9 @@ def compile_device_code(module: llvm.ModuleRef, request: DeviceRequest) -> Devic
         goal=Goal.TRACE if request.traceable else Goal.RUN,
         fast_math=_FAST_MATH if request.fast_math else "",
     )
-    c = run_pipeline(module, engine_request, target_machine(), device(request, custom))
+    c = run_pipeline(module, engine_request, target_machine(), device(request, custom, forwards_tiles))
     source, sharing, checks = c.facts[_Source], c.facts[_Sharing], c.facts[_Checks]
+    gathers = c.facts[_Gathers]
 
     def numbers(memories: Collection[Memory]) -> frozenset[int]:
         arguments = enumerate(c.points_to.arguments)
@@ -102,15 +129,16 @@ def compile_device_code(module: llvm.ModuleRef, request: DeviceRequest) -> Devic
         shared=c.facts[SharedLayout],
         depends_on_order=source.depends_on_order,
         has_fences=source.has_fences,
-        premises=sharing.premises | c.facts[Gather].premises,
+        premises=sharing.premises.union(*(gather.premises for gather in gathers.stencils)),
+        premises_of_sums=c.facts[Tiles].premises.union(*(gather.premises for gather in gathers.sums)),
         checked=checks.lines,
         indexes_by_data=checks.index_by_data,
         report=c.report,
-        gather_margins=c.facts[Gather].margins,
+        gathers=tuple(gather.margins for gather in (*gathers.stencils, *gathers.sums)),
     )
 
 
-def device(request: DeviceRequest, custom: rules.Rules) -> Pipeline:
+def device(request: DeviceRequest, custom: rules.Rules, forwards_tiles: bool) -> Pipeline:
     """All is inlined, so the root is the only function."""
 
     def reverses_threads(c: Compilation) -> bool:
@@ -155,6 +183,7 @@ def device(request: DeviceRequest, custom: rules.Rules) -> Pipeline:
             Pass("hazards", partial(_find_sharing, request)),
             Pass("device_bounds", partial(_check_bounds, request)),
             stages.ACTIVITY,  # the checks have rebuilt the loops' variables
+            Pass("tiles", partial(_forward_tiles, request), only_if=lambda c: forwards_tiles and reverses_threads(c)),
             *stages.CHECK,
             Pass("choose_rules", choose_rules),
             Pass("note_activity", lambda c: note_activity(c.report, c.program, c.points_to, c.activity)),
@@ -162,17 +191,17 @@ def device(request: DeviceRequest, custom: rules.Rules) -> Pipeline:
             Pass("thread_overwrites", _adjust_overwrites, only_if=stages.is_reverse),
             *stages.DIFFERENTIATE,
             on_bodies("drop_rules", rules.drop_markers, only_if=lambda c: not request.traceable),
+            Pass(
+                "gather",
+                partial(_extract_gathers, request),
+                only_if=lambda c: reverses_threads(c) and request.may_assume,
+            ),
             stages.tape(lambda c, sweeps: plan_tape(sweeps, c.overwrites, DearMemory())),
             *stages.CLEAN_UP,
             on_bodies("sink_atomics", atomics.sum_outside_loops),
-            Pass(
-                "gather",
-                partial(_extract_gather, request),
-                only_if=lambda c: reverses_threads(c) and request.may_assume,
-            ),
             Pass("share_shadows", _share_shadows, only_if=reverses_threads),
             Pass("device_tape", _lower_tape),
-            Pass("attach_gather", _attach_gather),
+            Pass("attach_gathers", _attach_gathers),
             Pass("rolls", lambda c: convergence.lower_rolls(_body(c), c.facts[SharedMemory])),
             Pass("shared_layout", lambda c: c.facts.add(c.facts[SharedMemory].place())),
             *(for_outer_derivative if request.traceable else for_launch),
@@ -228,7 +257,8 @@ def _read_source(request: DeviceRequest, c: Compilation) -> None:
         invertible_shuffles=warp.invertible_shuffles(body),
     )
     c.facts.add(source)
-    c.facts.add(Gather())
+    c.facts.add(_Gathers())
+    c.facts.add(Tiles())
 
 
 def _find_sharing(request: DeviceRequest, c: Compilation) -> None:
@@ -240,17 +270,20 @@ def _find_sharing(request: DeviceRequest, c: Compilation) -> None:
     one_writer = ownership.owned(op for op in accesses if op.opcode != "load")
     in_shared = frozenset(points_to.arguments[number] for number in shared)
     packed = frozenset(points_to.arguments[number] for number in request.packed)
+    markers = [op for op in body.walk() if op.opcode == "argument"]
+    counts = Counter(op.number for op in markers)
+    starts = {points_to.arguments[op.number]: op for op in markers if counts[op.number] == 1}
     hazards = ThreadHazards(body, points_to, c.activity, in_shared)
     hazards.check_results()
     if request.forward:
         for op in hazards.mixed_atomics():
             op.is_serial = True
-        c.facts.add(_Sharing(one_reader, one_writer, in_shared, packed, frozenset(), [], frozenset()))
+        c.facts.add(_Sharing(one_reader, one_writer, in_shared, packed, frozenset(), [], frozenset(), starts))
         return
     settled = hazards.check_reversal(ownership.owned(accesses))
     settling = [op for op in body.walk() if atomics.is_extremum(op) and points_to.written(op) <= settled]
     premises = frozenset(each for memory, found in ownership.premises.items() if memory in c.activity for each in found)
-    c.facts.add(_Sharing(one_reader, one_writer, in_shared, packed, settled, settling, premises))
+    c.facts.add(_Sharing(one_reader, one_writer, in_shared, packed, settled, settling, premises, starts))
 
 
 def _check_bounds(request: DeviceRequest, c: Compilation) -> None:
@@ -258,10 +291,21 @@ def _check_bounds(request: DeviceRequest, c: Compilation) -> None:
     lines = Bounds(body, request, c.facts[SharedMemory], c.points_to).check(c.activity)
     unknown = data_dependent(body)
     index_by_data = any(op.value in unknown for op in body.ops if op.opcode == "gpu.strayed")
-    markers = [op for op in body.walk() if op.opcode == "argument"]
-    counts = Counter(op.number for op in markers)
-    starts = {c.points_to.arguments[op.number]: op for op in markers if counts[op.number] == 1}
-    c.facts.add(_Checks(tuple(lines), index_by_data, starts))
+    c.facts.add(_Checks(tuple(lines), index_by_data))
+
+
+def _forward_tiles(request: DeviceRequest, c: Compilation) -> None:
+    """After the checks of bounds, which thus stay with the accesses that the kernel makes."""
+    sharing = c.facts[_Sharing]
+    if not c.facts[_Source].has_aligned_barriers:
+        return
+    contended = {memory for memory in sharing.starts if memory in c.activity} - sharing.one_reader
+    shared = [memory for memory in c.points_to.arguments if memory in sharing.in_shared]
+    c.facts.add(tiles := forward_tiles(_body(c), request.geometry, c.points_to, shared, contended))
+    if tiles.loaded:
+        for stage in (stages.POINTS_TO, stages.ACTIVITY):
+            stage.run(c)
+        _find_sharing(request, c)
 
 
 def _adjust_overwrites(c: Compilation) -> None:
@@ -270,17 +314,42 @@ def _adjust_overwrites(c: Compilation) -> None:
     c.overwrites = with_rollback(overwrites, body, c.points_to, sharing.in_shared & sharing.one_writer)
 
 
-def _extract_gather(request: DeviceRequest, c: Compilation) -> None:
-    body, sharing = _body(c), c.facts[_Sharing]
-    bounds = Bounds(body, request, c.facts[SharedMemory], c.points_to)
-    stencils = Stencils(body, request, c.facts[_Checks].starts)
-    c.facts.add(extract_gather(stencils, bounds, sharing.one_writer, sharing.one_reader | sharing.packed))
+def _extract_gathers(request: DeviceRequest, c: Compilation) -> None:
+    body, sharing, tiles, (sweeps,) = _body(c), c.facts[_Sharing], c.facts[Tiles], c.sweeps
+    _hoist_cotangents(body)
+    with tiles.seen_through(body):
+        bounds = Bounds(body, request, c.facts[SharedMemory], c.points_to)
+        scatter = Scatter(sweeps, request, c.points_to, bounds, sharing.starts, sharing.one_writer)
+        shadows = scatter.updates(excluded=sharing.one_reader | sharing.packed)
+        stencils = gather_stencils(scatter, shadows.values())
+        gathered = {update for gather in stencils for update in gather.updates}
+        others = {memory: updates for memory, updates in shadows.items() if updates[0].op not in gathered}
+        sums = gather_sums(scatter, others if request.may_gather_sums else {})
+    gathered.update(update for gather in sums.gathers for update in gather.updates)
+    if gathered:
+        erase_all(body, gathered.__contains__)
+        remove_dead_code(body)
+    owned = sharing.one_reader | sums.owned
+    scattered = {c.points_to.arguments[number] for number in tiles.sources} - owned
+    is_scattered = any(op.opcode == "accumulate" and touched(op, Space.SHADOW) & scattered for op in body.walk())
+    if is_scattered or tiles.are_needed_after(body, sweeps.turn):
+        raise _NotGathered
+    c.facts.add(replace(sharing, one_reader=owned))
+    c.facts.add(_Gathers(stencils, sums.gathers))
 
 
-def _attach_gather(c: Compilation) -> None:
-    gather, controls = c.facts[Gather], c.facts[_Source].controls
-    if gather.ops and controls:
-        gather.attach(_body(c), controls.options)
+def _hoist_cotangents(body: Region) -> None:
+    """That of a sum is the same in each iteration. One round of `simplify` finds that out for one level of loops."""
+    before = math.inf
+    while 0 < (carried := sum(len(op.rest) for op in body.walk() if op.opcode in LOOPS)) < before:
+        simplify(body)
+        before = carried
+
+
+def _attach_gathers(c: Compilation) -> None:
+    gathers, controls = c.facts[_Gathers], c.facts[_Source].controls
+    if controls and (gathers.stencils or gathers.sums):
+        attach([*gathers.stencils, *gathers.sums], _body(c), controls.gather)
 
 
 def _share_shadows(c: Compilation) -> None:

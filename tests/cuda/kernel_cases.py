@@ -258,6 +258,23 @@ def tiled_product(c, a, b):
     c[i, j] = total
 
 
+@case(
+    ((2, 2), (2, 2)),
+    lambda r: (np.zeros((4, 4)), r.random((4, 6)), r.random((6, 4))),
+    lambda c, a, b: put(c, np.sin(a @ b)),
+)
+def tiled_layer(c, a, b):
+    """The cotangent of the sum depends on the sum, so this one scatters, through the shadows of its tiles."""
+    tile_a, tile_b = cuda.shared.array((2, 2), float64), cuda.shared.array((2, 2), float64)
+    (i, j), x, y, total = cuda.grid(2), cuda.threadIdx.x, cuda.threadIdx.y, 0.0
+    for start in range(0, a.shape[1], 2):
+        tile_a[x, y], tile_b[x, y] = a[i, start + y], b[start + x, j]
+        cuda.syncthreads()
+        total += tile_a[x, 0] * tile_b[0, y] + tile_a[x, 1] * tile_b[1, y]
+        cuda.syncthreads()
+    c[i, j] = math.sin(total)
+
+
 def ring_steps(x, rounds):
     for _ in range(rounds):
         x[...] = np.sin(x * np.roll(x, -1)) + 0.5

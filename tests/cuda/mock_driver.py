@@ -138,6 +138,7 @@ class Driver:
         from irad.cuda._emulator.device import Emulator
         from irad.cuda._numba.configuration import Configuration
         from irad.cuda._views import View
+        from irad.passes.gpu.interface import Controls
 
         (entry, sizes, registers), numbers = self.kernels[kernel - 1], tuple((c_uint * 7).from_address(configuration))
         if registers * -(-math.prod(numbers[3:6]) // 32) * 32 > REGISTER_FILE:
@@ -149,11 +150,11 @@ class Driver:
         layout, dynamic = compiled.code.shared, numbers[6]
         assert dynamic <= self.allowed.get(kernel, ALWAYS_ALLOWED - layout.static_bytes)
         if entry.startswith("irad_"):
-            requested = int(slots[-5].view(np.int64))
+            requested = int(slots[-len(Controls._fields)].view(np.int64))
             assert dynamic == layout.dynamic_bytes(requested)
         else:  # the emulator's code for a plain kernel takes unused shadows and controls too
             requested, unused = dynamic, sum(leaf.has_shadow for leaf in compiled.problem.leaves)
-            slots += map(np.int64, [*[0] * unused, dynamic, 0, 0, 0, 0])
+            slots += map(np.int64, [*[0] * unused, *Controls(dynamic, 0, 0, 0, 0, 0)])
         shape = Configuration(None, None, numbers[:3], numbers[3:6], None, requested)
         Emulator(True, 0).run(compiled, shape, slots, [], list(map(View.of_host, list(self.memory.values()))))
 

@@ -20,7 +20,7 @@ def compiled_afresh(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["gather_and_scatter", "overlapping_triples", "same_index_in_every_block", "tiled_product"]
+    "name", ["gather_and_scatter", "overlapping_triples", "same_index_in_every_block", "tiled_layer"]
 )
 def test_a_dropped_atomic_is_caught(name, emulator, monkeypatch):
     monkeypatch.setattr(atomics, "_is_contended", lambda op, owned: False)
@@ -28,7 +28,7 @@ def test_a_dropped_atomic_is_caught(name, emulator, monkeypatch):
         check_adjoint(compiled_afresh(name))
 
 
-@pytest.mark.parametrize(("adjoint", "name"), [("_barrier", "tiled_product"), ("_warp_barrier", "warp_barrier")])
+@pytest.mark.parametrize(("adjoint", "name"), [("_barrier", "tiled_layer"), ("_warp_barrier", "warp_barrier")])
 def test_a_dropped_barrier_is_caught(adjoint, name, emulator, monkeypatch):
     monkeypatch.setattr(externals, adjoint, lambda op, sweep: None)
     with pytest.raises(RaceError):

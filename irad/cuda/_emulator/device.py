@@ -121,7 +121,7 @@ class Emulator:
         problem = problem_of(configuration, args)
         arrays = {number: self.view(leaf.of(args)) for number, leaf in enumerate(problem.leaves) if leaf.is_array}
         call, report = KernelCall(problem, args, arrays, {}), np.zeros(len(DeviceReport._fields), np.int64)
-        slots = call.slots({}, Controls(configuration.shared_bytes, 0, 0, report.ctypes.data, 0))
+        slots = call.slots({}, Controls(configuration.shared_bytes, 0, 0, report.ctypes.data, 0, 0))
         written = [*(arrays[number] for number in call.written), View.of_host(report)]
         self.on(configuration.stream).run(call.compiled, configuration, slots, list(arrays.values()), written)
         call.raise_reported(DeviceReport(*report.tolist()))

@@ -19,7 +19,7 @@ from .._parameters import DATA_SLOT, SIZE_SLOT, KernelLeaf
 from .._problem import DeviceProblem
 from .rule_calls import MarkedCall, mark, rule_behind
 
-_CONTROLS = Controls(dynamic_bytes=I64, tape=POINTER, tape_rows=I64, report=I64.as_pointer(), options=I64)
+_CONTROLS = Controls(dynamic_bytes=I64, tape=POINTER, tape_rows=I64, report=I64.as_pointer(), options=I64, gather=I64)
 
 
 def root_type(problem: DeviceProblem, compiled: Any) -> Any:
@@ -79,6 +79,7 @@ def write_root(problem: DeviceProblem, compiled: Any, name: str) -> tuple[str, D
         problem.geometry,
         tuple(layouts),
         problem.may_assume,
+        problem.may_assume and problem.may_gather_sums,
         fast_math,
         problem.forward,
         packed=frozenset(problem.memory(number) for number, leaf in enumerate(problem.leaves) if leaf.is_packed),

@@ -4,21 +4,24 @@ Whether a guard such as `j < y.shape[1]` does that for another array is known on
 premise, which the host checks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ...analysis.polynomials import Monomial, Polynomial
 from ...analysis.tree import Tree
-from ...ir.ops import Op, Region, definition
+from ...ir.ops import Op, Region
 from ...ir.types import I64
-from ...ir.values import Value, integer_of
+from ...ir.values import integer_of
 from ...loops.comparisons import NEGATED, guards_of, implied_comparisons
-from ..interface import ArrayLayout, Formula, Premise
+from ..interface import ArrayLayout
+from ..premises import Premise
 from .coordinates import Register, ThreadPolynomials
+from .formulas import Formulas
 
 
 class Axes:
     def __init__(self, body: Region, tree: Tree, polynomials: ThreadPolynomials) -> None:
         self.params, self.tree, self.polynomials = body.params, tree, polynomials
+        self.formulas = Formulas(body)
 
     def indices(self, offset: Polynomial, size: int, layout: ArrayLayout) -> list[Polynomial] | None:
         """For an access of `size` bytes, if that lies within one entry."""
@@ -33,13 +36,26 @@ class Axes:
             indices.append(index)
         return None if rest else indices
 
-    def premise(self, op: Op, index: Polynomial, extent: int) -> Premise | None:
-        """That `index` is natural and below the root's parameter `extent` wherever `op` runs. It must be linear."""
+    def premises(self, rows: Iterable[tuple[Op, list[Polynomial]]], layout: ArrayLayout) -> list[Premise] | None:
+        """That the indices of each access stay within their axes."""
+        needed = [
+            self.premise(op, index, Polynomial.of(self.params[extent]))
+            for op, indices in rows
+            for index, extent in zip(indices, layout.extents, strict=True)
+            if extent is not None
+        ]
+        return list(filter(None, needed)) if all(needed) else None
+
+    def premise(self, op: Op, index: Polynomial, extent: Polynomial) -> Premise | None:
+        """That `index` is natural and below `extent` wherever `op` runs. It must be linear."""
         if not any(self.polynomials.is_natural(index - least) for least in (Polynomial(), *self._naturals(op))):
             return None
-        bounds = [self._beyond_all_values(index), *self._guards(op, index)]
-        formulas = tuple(formula for bound in bounds if (formula := self._formula(bound)) is not None)
-        return Premise(extent, formulas) if formulas else None
+        return self.at_most(extent, self._beyond_all_values(index), *self._guards(op, index))
+
+    def at_most(self, limit: Polynomial, *bounds: Polynomial) -> Premise | None:
+        """That one of the bounds is, if the host can tell."""
+        formula, known = self.formulas(limit), tuple(filter(None, map(self.formulas, bounds)))
+        return Premise(formula, known) if formula and known else None
 
     def _naturals(self, op: Op) -> Iterator[Polynomial]:
         """What the guards keep from being negative, where they compare a natural number with a constant."""
@@ -78,18 +94,3 @@ class Axes:
         if shift.terms:
             return None
         return larger - shift if is_strict else larger - shift + 1
-
-    def _formula(self, bound: Polynomial) -> Formula | None:
-        terms = []
-        for monomial, factor in bound.items():
-            names = [self._name(atom) for atom in monomial.factors]
-            if None in names:
-                return None
-            terms.append((factor, tuple(name for name in names if name is not None)))
-        return tuple(terms)
-
-    def _name(self, atom: Value) -> int | str | None:
-        if isinstance(atom, Register):
-            return atom.name if atom.is_extent else None
-        value = widening.value if (widening := definition(atom, "sext")) else atom
-        return next((position for position, param in enumerate(self.params) if param is value), None)

@@ -10,6 +10,8 @@ from ...ir.values import Value, integer_of
 from ..emit import AXES, REGISTER, calls
 from ..interface import Geometry
 
+_REGISTER_BITS = 31
+
 
 class Register(Value):
     """The atom for a special register such as `tid.x`, however often it is read."""
@@ -30,7 +32,7 @@ class Register(Value):
         return self.kind.startswith("n")
 
 
-_register = cache(Register)
+special_register = cache(Register)
 
 
 class ThreadPolynomials(Polynomials):
@@ -42,7 +44,7 @@ class ThreadPolynomials(Polynomials):
         self.block = geometry.block
 
     def register(self, kind: str, axis: str) -> Polynomial:
-        register, extent = _register(kind, axis), None
+        register, extent = special_register(kind, axis), None
         if axis not in self.axes:
             extent = 1
         elif self.block and kind in ("tid", "ntid"):
@@ -54,6 +56,10 @@ class ThreadPolynomials(Polynomials):
     def position(self, axis: str) -> Polynomial:
         """That of the thread in the grid."""
         return self.register("ctaid", axis) * self.register("ntid", axis) + self.register("tid", axis)
+
+    def coordinates(self, *kinds: str) -> list[Value]:
+        """The registers of these kinds in which two threads may differ, axis by axis."""
+        return [atom for axis in self.axes for kind in kinds for atom in self.register(kind, axis).atoms]
 
     def unsigned(self, value: Value) -> Polynomial | None:
         """Of an integer of any width."""
@@ -76,11 +82,27 @@ class ThreadPolynomials(Polynomials):
             return self.register(register.kind, register.axis)
         if (number := integer_of(value)) is not None:
             return Polynomial(number) if (signed or number >= 0) and value.type.bits > 1 else None
+        if (narrowing := definition(value, "trunc")) and self._fits(narrowing.value, value.type.bits - signed):
+            return self(narrowing.value)
         op = definition(value, "add", "mul", "shl")
         if op is None or ("nsw" if signed else "nuw") not in op.flags.split():
             return None
         left, right = (self._widened(arg, signed) for arg in op.args)
         return None if left is None or right is None else apply(op, left, right)
+
+    def _fits(self, value: Value, bits: int) -> bool:
+        """Whether it is a coordinate or the index of a loop, and never needs more bits."""
+        number = self(value)
+        index = next((atom for atom in number.atoms if number == Polynomial.of(atom)), None)
+        if isinstance(index, Register):
+            return bits >= _REGISTER_BITS
+        if index not in self.loops or self.loops[index].opcode != "for":
+            return False
+        last = self.count(index) - 1
+        if last.number is not None:
+            return last.number < 1 << bits
+        widening = definition(last.atoms[0], "zext")
+        return widening is not None and last == Polynomial.of(widening.result) and widening.value.type.bits <= bits
 
     def is_natural(self, number: Polynomial) -> bool:
         counted = [atom for atom in number.atoms if isinstance(atom, Register) or atom in self.loops]
@@ -95,4 +117,4 @@ class ThreadPolynomials(Polynomials):
 
 def read_register(op: Op) -> Register | None:
     kind, _, axis = (op.callee or "").removeprefix(REGISTER).partition(".")
-    return _register(kind, axis) if calls(op, REGISTER) and axis in tuple(AXES) else None
+    return special_register(kind, axis) if calls(op, REGISTER) and axis in tuple(AXES) else None

@@ -1,258 +1,239 @@
-"""Turns the scatter of a stencil's adjoint into a gather, which needs no atomics.
+"""Turns updates that threads scatter with atomics into gathers, which need none. `stencils` and `sums` are the kinds.
 
-    thread i:                              first launch, thread i:
-        w = k[i] * dv[i]                       du[i] += k[i + 1] * dv[i + 1] + k[i - 1] * dv[i - 1]
-        dv[i] = 0                  =>      second launch, thread i:
-        du[i - 1] += w                         dv[i] = 0
-        du[i + 1] += w
-
-A thread of the first launch computes again what each of its neighbours would have added to its entry: the backward
-slice of that update, with the conditions around it, at the neighbour's coordinates. It writes nothing else, so all its
-loads see what memory held before the kernel. So would the neighbour's, as long as none follows a write of its own
-there: the kernel has no barrier or atomic, so another thread's write would be a race. Nothing reads the gathered
+A gather is a launch ahead of the adjoint, in which each thread owns some entries of a shadow. It computes again what
+other threads would have added there: the backward slice of each update, with the conditions around it, at the other
+thread's coordinates. It writes nothing else, so all its loads see what memory held before the kernel. So would the
+other thread's, as long as none follows a write of its own there. A third thread's write would be a race, unless the
+kernel has barriers or atomics, and then a slice may load nothing that is written at all. Nothing reads the gathered
 shadow, so adding to it early only reorders additions.
+
+This runs ahead of the tape's plan, so nothing is saved for the sake of a gathered update.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
+from typing import NamedTuple
 
 from ...analysis.effects import touched
-from ...analysis.plan import recomputation_cost
+from ...analysis.points_to import PointsTo
 from ...analysis.polynomials import Polynomial, Polynomials
+from ...analysis.tree import Tree
 from ...codegen.instructions import SUM_FLAGS
 from ...ir.builder import Builder
 from ...ir.memory import Memory, Space
 from ...ir.operations import LOOPS, MARKERS, PURE
-from ...ir.ops import Cell, Op, Region, Var
-from ...ir.rewrite import erase_all
-from ...ir.types import I64
-from ...ir.values import FALSE, TRUE, Const, Value, i64, zero
+from ...ir.ops import Cell, Op, Region
+from ...ir.values import FALSE, TRUE, Const, Value, zero
+from ...program import Sweeps
 from ...scalar.promote import promote
 from ..bounds import Bounds
-from ..emit import register, when
-from ..interface import LaunchOptions, Premise
-from .coordinates import read_register
-from .stencils import Stencil, Stencils, Tap
+from ..emit import calls, when
+from ..interface import ATOMIC, BARRIER, ArrayLayout, DeviceRequest
+from ..premises import Premise
+from .axes import Axes
+from .coordinates import ThreadPolynomials, special_register
+from .hazards import order_dependent
+from .slices import Copier, Slice, Slicer
 
-_BUDGET = 3000
-"""For all that one thread computes again, in the units of the tape's plan. Beyond it, atomics are the lesser cost."""
-_REPEATABLE = frozenset({"load", "if", "input"})
-_UNDERSTOOD = _REPEATABLE | LOOPS | {"store", "accumulate", "gpu.turn", "gpu.strayed"}
-Shift = tuple[int, ...]
+_MARKS = MARKERS | {"input", "turn", "undo", "gpu.shared", "gpu.turn", "gpu.strayed"}
+_UNDERSTOOD = LOOPS | _MARKS | {"load", "store", "accumulate", "if"}
+
+
+class Update(NamedTuple):
+    """An addition to the shadow of an argument."""
+
+    op: Op
+    base: Value
+    offset: Polynomial
+    """In bytes from `base`."""
+    indices: list[Polynomial]
+    """One for each axis of the array."""
+    layout: ArrayLayout
+
+    @property
+    def form(self) -> tuple[object, ...]:
+        """The same for updates whose indices differ by constants."""
+        return self.base, *(index.symbolic for index in self.indices)
 
 
 @dataclass(frozen=True)
 class Gather:
-    ops: list[Op] = field(default_factory=list)
-    premises: frozenset[Premise] = frozenset()
+    """The code of one launch."""
+
+    ops: list[Op]
+    updates: list[Op]
+    """Those that it stands for."""
+    premises: list[Premise]
     margins: tuple[int, ...] = ()
+    """It takes so many more threads along each axis than the kernel."""
 
-    def attach(self, body: Region, options: Value) -> None:
-        """Makes the kernel do this in place of all else, when a launch asks for it."""
+
+def attach(gathers: list[Gather], body: Region, chosen: Value) -> None:
+    """Makes the kernel run one of them in place of all else, when a launch asks for it by its number."""
+    for number, gather in enumerate(gathers, 1):
         ops, builder = body.detach(), Builder(body.ops)
-        branch = builder.branch(builder.compare("ne", builder.value("and", [options, i64(LaunchOptions.GATHER)]), 0))
-        gathering, usual = branch.regions
-        gathering.ops += self.ops
+        gathering, usual = builder.branch(builder.compare("eq", chosen, number)).regions
+        gathering.ops += gather.ops
         usual.ops += ops
-        promote(body)
+    promote(body)
 
 
-def extract_gather(
-    stencils: Stencils, bounds: Bounds, one_writer: Collection[Memory], excluded: Collection[Memory]
-) -> Gather:
-    """Takes the updates that it gathers out of the body."""
-    body = stencils.body
-    is_understood = all(op.opcode in _UNDERSTOOD or op.opcode in PURE or op.opcode in MARKERS for op in body.walk())
-    if not is_understood or not all(isinstance(value, Const) for value in body.yields):
-        return Gather()
-    slicer = _Slicer(stencils, one_writer)
-    chosen: list[Stencil] = []
-    for stencil in stencils.find(excluded):
-        if slicer.slices([*chosen, stencil]):
-            chosen.append(stencil)
-    if not chosen:
-        return Gather()
-    writer = _Writer(slicer, bounds, chosen)
-    writer.write()
-    erase_all(body, {tap.update for stencil in chosen for tap in stencil.taps}.__contains__)
-    premises = frozenset(premise for stencil in chosen for premise in stencil.premises)
-    return Gather(writer.builder.ops, premises, tuple(writer.margins))
+def is_understood(op: Op) -> bool:
+    return op.opcode in _UNDERSTOOD or op.opcode in PURE or calls(op, BARRIER, ATOMIC + "add")
 
 
-class _Slicer:
-    def __init__(self, stencils: Stencils, one_writer: Collection[Memory]) -> None:
-        self.stencils, self.tree, self.one_writer = stencils, stencils.tree, one_writer
-        ops = stencils.body.walk()
-        self.writes = [op for op in ops if op.opcode in ("store", "accumulate")]
-        self.coordinates: dict[Value, int] = {
-            op.result: stencils.positions.index(number)
-            for op in ops
-            if op.opcode in PURE and (number := stencils.polynomials.unsigned(op.result)) in stencils.positions
-        }
-        """The values that hold the thread's position, with their axis. A slice ends there."""
+class Scatter:
+    """The updates of a reverse sweep, and what a gather may take for granted about it."""
 
-    def slices(self, stencils: list[Stencil]) -> dict[Shift, set[Op | Value]] | None:
-        """For each neighbour, all that is behind its updates, if computing that again is right and cheap."""
-        updates: dict[Shift, list[Op]] = defaultdict(list)
-        for tap in (tap for stencil in stencils for tap in stencil.taps):
-            updates[tap.shift].append(tap.update)
-        slices = {shift: self._slice(ops) for shift, ops in updates.items()}
-        ops = [op for shift, items in slices.items() for op in items if isinstance(op, Op) and op not in updates[shift]]
-        is_cheap = sum(map(recomputation_cost, ops)) <= _BUDGET
-        return slices if is_cheap and all(map(self._can_repeat, ops)) else None
+    def __init__(
+        self,
+        sweeps: Sweeps,
+        request: DeviceRequest,
+        points_to: PointsTo,
+        bounds: Bounds,
+        starts: Mapping[Memory, Op],
+        one_writer: Collection[Memory],
+    ) -> None:
+        """`starts` has the marker of each memory that is reached through only one argument."""
+        self.body = body = sweeps.function.body
+        self.bounds, self.starts, self.one_writer = bounds, starts, one_writer
+        self.tree, self.ops = Tree(body), body.walk()
+        self.polynomials = ThreadPolynomials(body, request.geometry)
+        self.axes = Axes(body, self.tree, self.polynomials)
+        self.slicer = Slicer(self.tree, self._can_reload, sweeps.mirrors)
+        self.layouts: dict[Value, ArrayLayout] = {body.params[layout.data]: layout for layout in request.layouts}
+        self.writes = [op for op in self.ops if op.opcode in ("store", "accumulate")]
+        self.has_barriers = any(op.callee == BARRIER for op in self.ops)
+        self.summed = {memory for op in self.ops if calls(op, ATOMIC) for memory in points_to.written(op)}
+        self.positions: dict[str, list[Value]] = {axis: [] for axis in self.polynomials.axes}
+        """For each axis of the grid, the values that hold the thread's position along it."""
+        axis_of = {self.polynomials.position(axis): axis for axis in self.polynomials.axes}
+        for op in self.ops:
+            if op.opcode in PURE and (number := self.polynomials.unsigned(op.result)) and number in axis_of:
+                self.positions[axis_of[number]].append(op.result)
 
-    def _slice(self, updates: list[Op]) -> set[Op | Value]:
-        found: set[Op | Value] = set()
-        pending: list[Op | Value] = [*updates]
-        while pending:
-            if (item := pending.pop()) in found:
-                continue
-            found.add(item)
-            if isinstance(item, Op):
-                pending += [item.value] if item.opcode == "accumulate" else item.args
-                pending += self.tree.enclosing(self.tree.region[item])
-            elif isinstance(item, Var) and item.op and item not in self.coordinates:
-                pending.append(item.op)
-                if item.op.opcode == "if":
-                    pending += [arm.yields[item.op.results.index(item)] for arm in item.op.regions]
+    def thread_at(self, builder: Builder, axis: str, position: Value, threads: Value) -> dict[Value, Value]:
+        """What a slice has to know of the thread at a position along one axis, in blocks of so many `threads`."""
+        known = {value: builder.resize(position, value.type) for value in self.positions[axis]}
+        known[special_register("tid", axis)] = builder.value("urem", [position, threads])
+        known[special_register("ctaid", axis)] = builder.value("udiv", [position, threads])
+        return known
+
+    def updates(self, excluded: Collection[Memory]) -> dict[Memory, list[Update]]:
+        """Of each shadow that is only added to, at addresses that can be read as indices."""
+        is_simple = all(map(is_understood, self.ops)) and all(isinstance(value, Const) for value in self.body.yields)
+        if not is_simple or order_dependent(self.body):
+            return {}
+        accesses: dict[Memory, list[Op]] = defaultdict(list)
+        for op in self.ops:
+            for memory in touched(op, Space.SHADOW):
+                accesses[memory].append(op)
+        found = {}
+        for memory, ops in accesses.items():
+            layout = self.layouts.get(self.starts[memory].base) if memory in self.starts else None
+            if layout and memory not in excluded:
+                updates = [update for op in ops if (update := self._read(op, layout))]
+                if len(updates) == len(ops):
+                    found[memory] = updates
         return found
 
-    def _can_repeat(self, op: Op) -> bool:
-        if op.opcode != "load":
-            is_foreign = op.opcode == "pure_call" and not (op.callee or "").startswith(("llvm.", "__nv_"))
-            is_lane = "sreg.lane" in (op.callee or "")
-            return not (is_foreign or is_lane) and (op.opcode in _REPEATABLE | PURE | MARKERS)
-        if op.access is None or not op.is_plain:
-            return False
-        rivals = [write for write in self.writes if write.access and write.access.may_alias(op.access)]
-        if op.access.space is Space.SHADOW:
-            is_only_taken = all(write.opcode == "store" for write in rivals)
-            if not is_only_taken or not self._is_own_argument(op):
-                return False
-        return not any(self._may_precede(write, op) for write in rivals)
+    def _read(self, op: Op, layout: ArrayLayout) -> Update | None:
+        if op.opcode != "accumulate" or len(touched(op, Space.SHADOW)) > 1:
+            return None
+        address = self.polynomials(op.address)
+        if address.base is None or address.base not in self.body.params:
+            return None
+        offset = address - Polynomial.of(address.base)
+        indices = self.axes.indices(offset, op.accessed_type.size, layout)
+        return Update(op, address.base, offset, indices, layout) if indices else None
 
-    def _is_own_argument(self, load: Op) -> bool:
+    def within_axes(self, updates: list[Update]) -> list[Premise] | None:
+        """That no index runs into a neighbouring row."""
+        return self.axes.premises([(update.op, update.indices) for update in updates], updates[0].layout)
+
+    def is_inside(self, builder: Builder, access: Op, offset: Polynomial) -> Value:
+        """The adjoint reports an access that strays. A gather only has to keep it from the shadows."""
+        (memory,) = touched(access, Space.SHADOW)
+        return self.bounds.contains(builder, self.starts[memory], offset, access.accessed_type.size)
+
+    def _can_reload(self, load: Op) -> bool:
+        assert load.access is not None
+        rivals = [write for write in self.writes if write.access and write.access.may_alias(load.access)]
+        if load.access.space is Space.SHADOW:
+            if not self._is_own_cotangent(load, rivals):
+                return False
+        elif (rivals and self.has_barriers) or not self.summed.isdisjoint(load.access.memories):
+            return False
+        return not any(self._may_precede(write, load) for write in rivals)
+
+    def _is_own_cotangent(self, load: Op, rivals: list[Op]) -> bool:
         """Threads that store to one entry would share its cotangent, and each claim all of it here."""
         memory, *others = touched(load, Space.SHADOW)
-        is_direct = self.stencils.polynomials(load.address).base in self.stencils.body.params
-        return not others and is_direct and memory in self.stencils.starts and memory in self.one_writer
+        if others or memory not in self.starts or self.polynomials(load.address).base not in self.body.params:
+            return False
+        if memory in self.summed:
+            return not rivals
+        return memory in self.one_writer and all(write.opcode == "store" for write in rivals)
 
     def _may_precede(self, write: Op, load: Op) -> bool:
-        polynomials = self.stencils.polynomials
-        distance = (polynomials(write.address) - polynomials(load.address)).number
+        tree = self.tree
+        if tree.loops_around(tree.common(tree.region[write], tree.region[load])):
+            return True
+        distance = (self.polynomials(write.address) - self.polynomials(load.address)).number
         is_apart = distance is not None and not -write.accessed_type.size < distance < load.accessed_type.size
-        return self.tree.may_follow(load, write) and not is_apart
+        return tree.may_follow(load, write) and not is_apart
 
 
-@dataclass(frozen=True)
-class _Sum:
-    """Of the updates of one entry."""
+@dataclass(eq=False)
+class Entry:
+    """The sum of the updates of one address."""
 
-    tap: Tap
-    total: Cell
-    is_reached: Cell
+    model: Update
+    total: Cell = field(init=False)
+    is_reached: Cell = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.total, self.is_reached = Cell(zero(self.model.op.accessed_type)), Cell(FALSE)
+
+    def write_back(self, scatter: Scatter, builder: Builder, offset: Polynomial) -> None:
+        update = self.model.op
+        builder.location = update.location
+        with when(builder, builder.get(self.is_reached)), when(builder, scatter.is_inside(builder, update, offset)):
+            address = builder.offset(self.model.base, offset.build(builder))
+            old = builder.load(update.accessed_type, address, access=update.access)
+            total = builder.value("fadd", [old, builder.get(self.total)], flags=SUM_FLAGS)
+            builder.store(total, address, access=update.access)
 
 
-class _Writer:
-    def __init__(self, slicer: _Slicer, bounds: Bounds, stencils: list[Stencil]) -> None:
-        self.slicer, self.bounds, self.stencils = slicer, bounds, slicer.stencils
-        self.slices = slicer.slices(stencils) or {}
-        self.builder = builder = Builder([])
-        self.place: list[Value] = []
-        """Of the thread's entry. The entries reach past the user's grid, and so this launch has more blocks."""
-        self.margins: list[int] = []
-        self.threads: list[Value] = []
-        self.blocks: list[Value] = []
-        """In the user's grid."""
-        for axis, shifts in zip(self.stencils.polynomials.axes, zip(*self.slices, strict=True), strict=True):
-            thread, threads, block, blocks = (self._register(kind, axis) for kind in ("tid", "ntid", "ctaid", "nctaid"))
-            self.place.append(builder.add(builder.add(builder.mul(block, threads), thread), min(shifts)))
-            self.margins.append(margin := max(shifts) - min(shifts))
-            self.threads.append(threads)
-            self.blocks.append(builder.sub(blocks, builder.value("udiv", [builder.add(threads, margin - 1), threads])))
-        by_entry: dict[object, _Sum] = {}
-        self.sums: dict[Op, _Sum] = {}
-        for tap in (tap for stencil in stencils for tap in stencil.taps):
-            type = tap.update.accessed_type
-            entry = tap.base, type, self._offset(tap, self.stencils.positions)
-            self.sums[tap.update] = by_entry.setdefault(entry, _Sum(tap, Cell(zero(type)), Cell(FALSE)))
+def entries_of(updates: Iterable[tuple[Update, Polynomial]]) -> dict[Op, Entry]:
+    """Of each update, given with the offset that it has for the entry's owner."""
+    at: dict[object, Entry] = {}
+    return {
+        update.op: at.setdefault((update.base, update.op.accessed_type, offset), Entry(update))
+        for update, offset in updates
+    }
 
-    def _register(self, kind: str, axis: str) -> Value:
-        if (known := self.stencils.polynomials.register(kind, axis).number) is not None:
-            return i64(known)
-        return self.builder.resize(register(self.builder, f"{kind}.{axis}"), I64, signed=False)
 
-    def _offset(self, tap: Tap, place: Iterable[Polynomial]) -> Polynomial:
-        """That of the entry at a place of the grid."""
-        offset = tap.offset
-        for position, shift, coordinate in zip(self.stencils.positions, tap.shift, place, strict=True):
-            stride, rest = divmod(offset, position)
-            offset = rest + stride * (coordinate - shift)
-        return offset
+class Collector(Copier):
+    """Adds another thread's updates to their entries."""
 
-    def write(self) -> None:
-        builder, place = self.builder, self.place
-        extents = list(map(builder.mul, self.blocks, self.threads))
-        for shift, wanted in self.slices.items():
-            neighbour = [builder.sub(here, step) for here, step in zip(place, shift, strict=True)]
-            exists = [builder.compare("ult", here, end) for here, end in zip(neighbour, extents, strict=True)]
-            with when(builder, reduce(lambda left, right: builder.value("and", [left, right]), exists)):
-                coordinates = self.slicer.coordinates.items()
-                copies = {old: builder.resize(neighbour[axis], old.type) for old, axis in coordinates if old in wanted}
-                self._copy(self.stencils.body, wanted, neighbour, copies)
-        for each in dict.fromkeys(self.sums.values()):
-            update, offset = each.tap.update, self._offset(each.tap, map(Polynomial.of, place))
-            builder.location = update.location
-            with when(builder, builder.get(each.is_reached)), when(builder, self._is_inside(update, offset)):
-                address = builder.offset(each.tap.base, offset.build(builder))
-                old = builder.load(update.accessed_type, address, access=update.access)
-                total = builder.value("fadd", [old, builder.get(each.total)], flags=SUM_FLAGS)
-                builder.store(total, address, access=update.access)
-
-    def _is_inside(self, access: Op, offset: Polynomial) -> Value:
-        """The second launch reports an access that strays. This one only has to keep it from the shadows."""
-        (memory,) = touched(access, Space.SHADOW)
-        return self.bounds.contains(self.builder, self.stencils.starts[memory], offset, access.accessed_type.size)
-
-    def _copy(
-        self, region: Region, wanted: set[Op | Value], neighbour: list[Value], copies: dict[Value, Value]
+    def __init__(
+        self, scatter: Scatter, builder: Builder, wanted: Slice, known: Mapping[Value, Value], entries: dict[Op, Entry]
     ) -> None:
-        builder = self.builder
-        for op in (op for op in region.ops if op in wanted):
-            builder.location = op.location
-            args = [copies.get(arg, arg) for arg in op.args]
-            if op.opcode == "accumulate":
-                each, amount = self.sums[op], copies.get(op.value, op.value)
-                builder.set(each.total, builder.value("fadd", [builder.get(each.total), amount], flags=SUM_FLAGS))
-                builder.set(each.is_reached, TRUE)
-            elif op.opcode == "if":
-                places = [place for place, result in enumerate(op.results) if result in wanted]
-                branch = builder.branch(*args)
-                for arm, twin in zip(op.regions, branch.regions, strict=True):
-                    with builder.inside(twin):
-                        self._copy(arm, wanted, neighbour, copies)
-                    twin.yields = [copies.get(arm.yields[place], arm.yields[place]) for place in places]
-                copies |= {op.results[place]: branch.add_result(op.results[place].type) for place in places}
-            else:
-                copies[op.result] = self._value(op, args, neighbour)
+        super().__init__(scatter.slicer, builder, wanted, known)
+        self.scatter, self.entries = scatter, entries
 
-    def _value(self, op: Op, args: list[Value], neighbour: list[Value]) -> Value:
-        builder, axes = self.builder, self.stencils.polynomials.axes
-        if (read := read_register(op)) and read.kind != "ntid" and read.axis in axes:
-            axis = axes.index(read.axis)
-            if read.kind == "nctaid":
-                return builder.resize(self.blocks[axis], op.result.type)
-            part = builder.value("urem" if read.kind == "tid" else "udiv", [neighbour[axis], self.threads[axis]])
-            return builder.resize(part, op.result.type)
-        copy = op.copy(args)
-        if not touched(op, Space.SHADOW):
-            builder.ops.append(copy)
-            return copy.result
-        address, cotangent = Polynomials()(copy.address), Cell(zero(op.result.type))
+    def write(self, op: Op, value: Value) -> None:
+        builder, entry = self.builder, self.entries[op]
+        builder.set(entry.total, builder.value("fadd", [builder.get(entry.total), value], flags=SUM_FLAGS))
+        builder.set(entry.is_reached, TRUE)
+
+    def load(self, copy: Op) -> Value:
+        if not touched(copy, Space.SHADOW):
+            return super().load(copy)
+        builder, address, cotangent = self.builder, Polynomials()(copy.address), Cell(zero(copy.result.type))
         assert address.base is not None
-        with when(builder, self._is_inside(op, address - Polynomial.of(address.base))):
-            builder.ops.append(copy)
-            builder.set(cotangent, copy.result)
+        with when(builder, self.scatter.is_inside(builder, copy, address - Polynomial.of(address.base))):
+            builder.set(cotangent, super().load(copy))
         return builder.get(cotangent)

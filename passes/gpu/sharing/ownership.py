@@ -16,7 +16,8 @@ from ...analysis.tree import Tree
 from ...ir.memory import Memory
 from ...ir.ops import Op, Region, definition
 from ...ir.values import Value
-from ..interface import ArrayLayout, DeviceRequest, Premise
+from ..interface import ArrayLayout, DeviceRequest
+from ..premises import Premise
 from ..variance import varying_in_block, varying_in_grid
 from .axes import Axes
 from .coordinates import Register, ThreadPolynomials
@@ -78,14 +79,8 @@ class Ownership:
         rows = [row for access in accesses if (row := self.axes.indices(access.offset, access.size, layout))]
         if len(rows) < len(accesses) or not self._tell_thread(list(zip(*rows, strict=True)), [1] * len(rows), False):
             return None
-        needed = [
-            self.axes.premise(access.op, index, extent)
-            for access, row in zip(accesses, rows, strict=True)
-            for index, extent in zip(row, layout.extents, strict=True)
-            if extent is not None
-        ]
-        premises = [premise for premise in needed if premise]
-        return premises if len(premises) == len(needed) and (self.may_assume or not needed) else None
+        premises = self.axes.premises(zip((access.op for access in accesses), rows, strict=True), layout)
+        return premises if self.may_assume or not premises else None
 
     def _access(self, op: Op) -> _Access | None:
         if op.opcode not in ("load", "store"):
@@ -105,15 +100,13 @@ class Ownership:
             width = max(start + size for start, size in zip(starts, sizes, strict=True)) - min(starts)
             if len({(common, frozenset(digits)) for common, digits in forms}) == 1:
                 _, digits = forms[0]
-                if _are_told_apart([digit.axis for digit in digits], width):
+                if are_told_apart([digit.axis for digit in digits], width):
                     told.update(digit.coordinate for digit in digits)
         return told.issuperset(self._coordinates(in_shared))
 
     def _coordinates(self, in_shared: bool) -> list[Value]:
         """Those in which two threads that share the memory may differ."""
-        kinds = ["tid"] if in_shared else ["tid", "ctaid"]
-        registers = [self.polynomials.register(kind, axis) for kind in kinds for axis in self.polynomials.axes]
-        return [atom for register in registers for atom in register.atoms]
+        return self.polynomials.coordinates("tid") if in_shared else self.polynomials.coordinates("tid", "ctaid")
 
     def _decompose(self, number: Polynomial, in_shared: bool) -> tuple[Polynomial, list[_Digit]] | None:
         """The part that all threads share, less its constant, and the digits."""
@@ -139,7 +132,7 @@ class Ownership:
         return region is not None and atom not in self.varying[in_shared] and not self.tree.loops_around(region)
 
 
-def _are_told_apart(axes: Sequence[Axis], width: int) -> bool:
+def are_told_apart(axes: Sequence[Axis], width: int) -> bool:
     """Wherever an access runs, the loops around it have at least one iteration, and the launch has a thread."""
     extents = [atom for axis in axes for atom in axis.stride.atoms if isinstance(atom, Register) and atom.is_extent]
     counts = [axis.count for axis in axes if axis.count]

@@ -1,91 +1,120 @@
-"""Finds the shadows that threads update as a stencil does: at their own position in the grid, plus constants."""
+"""Gathers the shadows that threads update as a stencil does: at their own position in the grid, plus constants.
+
+    thread i:                              first launch, thread i:
+        w = k[i] * dv[i]                       du[i] += k[i + 1] * dv[i + 1] + k[i - 1] * dv[i - 1]
+        dv[i] = 0                  =>      second launch, thread i:
+        du[i - 1] += w                         dv[i] = 0
+        du[i + 1] += w
+
+On the premise that indices stay within their axes, different sums of position and shift lead to different addresses.
+So each entry has one owner. `gather` has the rest of the argument.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from functools import reduce
+from typing import NamedTuple
 
-from ...analysis.effects import touched
 from ...analysis.polynomials import Polynomial
-from ...analysis.tree import Tree
-from ...ir.memory import Memory, Space
-from ...ir.ops import Op, Region
+from ...ir.builder import Builder
+from ...ir.ops import Op
 from ...ir.values import Value
-from ..interface import ArrayLayout, DeviceRequest, Premise
-from .axes import Axes
-from .coordinates import ThreadPolynomials
+from ..emit import when
+from ..premises import Premise
+from .coordinates import special_register
+from .gather import Collector, Gather, Scatter, Update, entries_of
+from .slices import Slice, are_cheap, build
+
+Shift = tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Tap:
+class _Tap(NamedTuple):
     """An update of the entry that lies `shift` after the thread's position, along each axis of the grid."""
 
-    update: Op
-    shift: tuple[int, ...]
-    offset: Polynomial
-    """In bytes from the start of the array, for a thread at `Stencils.positions`."""
-    base: Value
+    update: Update
+    shift: Shift
 
 
-@dataclass(frozen=True)
-class Stencil:
-    """On its premises, taps with different sums of position and shift lead to different addresses."""
+def gather_stencils(scatter: Scatter, shadows: Iterable[list[Update]]) -> list[Gather]:
+    """One launch for all of them, or none."""
+    stencils = _Stencils(scatter)
+    chosen: list[_Tap] = []
+    premises: list[Premise] = []
+    slices: dict[Shift, Slice] = {}
+    for updates in shadows:
+        taps = stencils.match(updates)
+        needed = scatter.within_axes(updates) if taps else None
+        if needed is not None and (with_these := stencils.slices([*chosen, *taps])):
+            chosen += taps
+            premises += needed
+            slices = with_these
+    if not chosen:
+        return []
+    margins = tuple(max(shifts) - min(shifts) for shifts in zip(*slices, strict=True))
+    return [Gather(stencils.write(chosen, slices), [tap.update.op for tap in chosen], premises, margins)]
 
-    taps: list[Tap]
-    premises: list[Premise]
 
-
-class Stencils:
-    def __init__(self, body: Region, request: DeviceRequest, starts: Mapping[Memory, Op]) -> None:
-        """`starts` has the marker of each memory that is reached through only one argument."""
-        self.body, self.tree, self.starts = body, Tree(body), starts
-        self.polynomials = ThreadPolynomials(body, request.geometry)
-        self.axes = Axes(body, self.tree, self.polynomials)
-        self.layouts: dict[Value, ArrayLayout] = {body.params[layout.data]: layout for layout in request.layouts}
+class _Stencils:
+    def __init__(self, scatter: Scatter) -> None:
+        self.scatter, self.polynomials = scatter, scatter.polynomials
         self.positions = [self.polynomials.position(axis) for axis in self.polynomials.axes]
 
-    def find(self, excluded: Collection[Memory]) -> Iterator[Stencil]:
-        accesses: dict[Memory, list[Op]] = defaultdict(list)
-        for op in self.body.walk():
-            for memory in touched(op, Space.SHADOW):
-                accesses[memory].append(op)
-        for memory, ops in accesses.items():
-            if memory in self.starts and memory not in excluded and (stencil := self._match(memory, ops)):
-                yield stencil
+    def match(self, updates: list[Update]) -> list[_Tap]:
+        """None at all unless they are a stencil."""
+        taps = [_Tap(update, shift) for update in updates if (shift := self._shift(update))]
+        forms = {update.form for update in updates}
+        is_stencil = len(taps) == len(updates) and len(forms) == 1 and len({tap.shift for tap in taps}) > 1
+        return taps if is_stencil else []
 
-    def _match(self, memory: Memory, ops: list[Op]) -> Stencil | None:
-        layout = self.layouts.get(self.starts[memory].base)
-        if layout is None or any(op.opcode != "accumulate" or touched(op, Space.SHADOW) != {memory} for op in ops):
-            return None
-        taps, premises, forms = [], list[Premise](), set()
-        for op in ops:
-            address = self.polynomials(op.address)
-            if address.base is None or address.base not in self.body.params:
-                return None
-            offset = address - Polynomial.of(address.base)
-            indices = self.axes.indices(offset, op.accessed_type.size, layout)
-            shift = self._shift(indices) if indices else None
-            if indices is None or shift is None or (needed := self._premises(op, indices, layout)) is None:
-                return None
-            taps.append(Tap(op, shift, offset, address.base))
-            premises += needed
-            forms.add((address.base, *(index.symbolic for index in indices)))
-        is_stencil = len(forms) == 1 and len({tap.shift for tap in taps}) > 1
-        return Stencil(taps, premises) if is_stencil else None
-
-    def _shift(self, indices: list[Polynomial]) -> tuple[int, ...] | None:
+    def _shift(self, update: Update) -> Shift | None:
         """Each axis of the grid has to move one index, and the others be constants."""
+        tree, indices = self.scatter.tree, update.indices
         moving = {index.symbolic: index.constant for index in indices if index.terms}
         if moving.keys() != set(self.positions) or len(moving) < sum(bool(index.terms) for index in indices):
             return None
-        return tuple(moving[position] for position in self.positions)
+        return None if tree.loops_around(tree.region[update.op]) else tuple(map(moving.__getitem__, self.positions))
 
-    def _premises(self, op: Op, indices: list[Polynomial], layout: ArrayLayout) -> list[Premise] | None:
-        """That no index runs into a neighbouring row."""
-        found = []
-        for index, extent in zip(indices, layout.extents, strict=True):
-            if extent is not None:
-                premise = self.axes.premise(op, index, extent)
-                if premise is None:
-                    return None
-                found.append(premise)
-        return found
+    def slices(self, taps: list[_Tap]) -> dict[Shift, Slice] | None:
+        """For each neighbour, all that is behind its updates, if computing that again is right and cheap."""
+        updates: dict[Shift, list[Op]] = defaultdict(list)
+        for tap in taps:
+            updates[tap.shift].append(tap.update.op)
+        slicer, ends = self.scatter.slicer, set[Value]().union(*self.scatter.positions.values())
+        slices = {shift: found for shift, ops in updates.items() if (found := slicer.slice(ops, ends))}
+        return slices if len(slices) == len(updates) and are_cheap(slices.values()) else None
+
+    def write(self, taps: list[_Tap], slices: dict[Shift, Slice]) -> list[Op]:
+        builder, polynomials = Builder([]), self.polynomials
+        place: list[Value] = []  # of the thread's entry, which may lie outside the user's grid
+        sizes: list[tuple[Value, Value]] = []  # the threads in a block, and the blocks in the user's grid
+        for axis, shifts in zip(polynomials.axes, zip(*slices, strict=True), strict=True):
+            threads, blocks = (build(builder, polynomials.register(kind, axis)) for kind in ("ntid", "nctaid"))
+            extra = builder.value("udiv", [builder.add(threads, max(shifts) - min(shifts) - 1), threads])
+            place.append(build(builder, polynomials.position(axis) + min(shifts)))
+            sizes.append((threads, builder.sub(blocks, extra)))
+        entries = entries_of((tap.update, self._offset(tap, self.positions)) for tap in taps)
+        for shift, wanted in slices.items():
+            neighbour = [builder.sub(here, step) for here, step in zip(place, shift, strict=True)]
+            ends = [builder.mul(threads, blocks) for threads, blocks in sizes]
+            exists = [builder.compare("ult", here, end) for here, end in zip(neighbour, ends, strict=True)]
+            with when(builder, reduce(lambda left, right: builder.value("and", [left, right]), exists)):
+                known = self._thread_at(builder, neighbour, sizes)
+                Collector(self.scatter, builder, wanted, known, entries).copy(self.scatter.body.ops)
+        for entry, tap in {entries[tap.update.op]: tap for tap in taps}.items():
+            entry.write_back(self.scatter, builder, self._offset(tap, map(Polynomial.of, place)))
+        return builder.ops
+
+    def _thread_at(self, builder: Builder, place: list[Value], sizes: list[tuple[Value, Value]]) -> dict[Value, Value]:
+        known: dict[Value, Value] = {}
+        for axis, here, (threads, blocks) in zip(self.polynomials.axes, place, sizes, strict=True):
+            known |= self.scatter.thread_at(builder, axis, here, threads)
+            known[special_register("nctaid", axis)] = blocks
+        return known
+
+    def _offset(self, tap: _Tap, place: Iterable[Polynomial]) -> Polynomial:
+        """That of the entry at a place of the grid."""
+        offset = tap.update.offset
+        for position, shift, coordinate in zip(self.positions, tap.shift, place, strict=True):
+            stride, rest = divmod(offset, position)
+            offset = rest + stride * (coordinate - shift)
+        return offset
