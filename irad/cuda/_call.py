@@ -80,6 +80,9 @@ class KernelCall:
         if report.status:  # only a kernel compiled with `debug=True` has one
             kind, details, _ = self.compiled.capture.compiled.call_helper.get_exception(report.status)
             raise kind(*(details or ()))
+        if report.stray < 0:
+            error = self.compiled.code.refusals[-report.stray - 1]
+            raise refusal(error.problem, error.advice, error.location)
         if report.stray:
             location = self.compiled.code.checked[report.stray - 1] or definition_of(self.problem.function.py_func)
             advice = "Guard the access, as with `if i < x.size`. The shadows of this call are incomplete."

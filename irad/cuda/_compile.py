@@ -117,7 +117,8 @@ def _compile(problem: DeviceProblem, traceable_as: str = "") -> CompiledKernel:
         if (call := MARKED.get(function.name))
     }
     try:
-        code = compile_device_code(module, replace(request, traceable=bool(traceable_as), ruled_calls=ruled_calls))
+        request = replace(request, traceable=bool(traceable_as), follow_path=problem.follow_path)
+        code = compile_device_code(module, replace(request, ruled_calls=ruled_calls))
     except Refusal as error:
         raise _reworded(error, problem) from None
     except ParseError as error:

@@ -1,6 +1,7 @@
 """Where `irad.autodiff` and `irad.grad` send what belongs to numba-cuda, and the decorator that goes with them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from numba import cuda
@@ -34,14 +35,16 @@ class CudaFrontEnd(FrontEnd):
 
     def grad(self, f: Any, wrt: Selector, options: Options, has_aux: bool) -> Any:
         _require_no_limit(options)
-        return gradient(f, wrt, with_value=False, has_aux=has_aux)
+        return gradient(f, wrt, with_value=False, has_aux=has_aux, follow_path=options.follow_path)
 
     def value_and_grad(self, f: Any, wrt: Selector, options: Options, has_aux: bool) -> Any:
         _require_no_limit(options)
-        return gradient(f, wrt, with_value=True, has_aux=has_aux)
+        return gradient(f, wrt, with_value=True, has_aux=has_aux, follow_path=options.follow_path)
 
     def jvp(self, f: Any, wrt: Selector, options: Options, out: Selector | None) -> Any:
-        return _DRIVERS.jvp(as_driver(f), wrt, options, out) if is_configured(f) else jvp(f, wrt, out)
+        if is_configured(f):
+            return _DRIVERS.jvp(as_driver(f), wrt, options, out)
+        return jvp(f, wrt, out, options.follow_path)
 
     def vjp(self, f: Any, wrt: Selector, options: Options, out: Selector | None) -> Any:
         return _DRIVERS.vjp(self._as_driver(f, "vjp"), wrt, options, out)
@@ -57,10 +60,10 @@ class CudaFrontEnd(FrontEnd):
         return explain(f, args, wrt)
 
     def hvp(self, f: Any, wrt: Selector, options: Options) -> Any:
-        return hvp(f, wrt)
+        return hvp(f, wrt, options.follow_path)
 
     def autodiff(self, mode: Mode, f: Any, args: Sequence[Any], options: Options, seed: Any) -> Any:
-        return autodiff(mode, f, args, seed)
+        return autodiff(mode, f, args, seed, options.follow_path)
 
     def _as_driver(self, f: Any, transform: str) -> Any:
         self._require_kernel(f, transform)
@@ -76,8 +79,8 @@ def _require_no_limit(options: Options) -> None:
         raise TypeError("a device function takes no tape_limit; irad.driver does")
 
 
-def autodiff(mode: Mode, target: Any, args: Sequence[Any], seed: Any) -> Any:
-    configuration = Configuration.of(target)
+def autodiff(mode: Mode, target: Any, args: Sequence[Any], seed: Any, follow_path: bool = False) -> Any:
+    configuration = replace(Configuration.of(target), follow_path=follow_path)
     if not (seed is None or (isinstance(seed, int | float) and seed == 0)):
         advice = "Put the cotangents into the shadows of the arrays that it writes."
         raise refusal(
@@ -108,15 +111,17 @@ def _batch(configuration: Configuration, directions: list[list[Any]], forward: b
 class _KernelGradient:
     """`kernel.grad[grid, block](*annotated)` is `autodiff(Reverse, kernel[grid, block], *annotated)`."""
 
-    def __init__(self, kernel: Any) -> None:
-        self._kernel = kernel
+    def __init__(self, kernel: Any, follow_path: bool) -> None:
+        self._kernel, self._follow_path = kernel, follow_path
 
     def __getitem__(self, shape: Any) -> Callable[..., tuple[Any, ...]]:
         configured = self._kernel[shape]
-        return lambda *args: autodiff(Reverse, configured, args, None)
+        return lambda *args: autodiff(Reverse, configured, args, None, self._follow_path)
 
 
-def grad_jit(target: Any = None, /, *, wrt: Selector = 0, has_aux: bool = False, **options: Any) -> Any:
+def grad_jit(
+    target: Any = None, /, *, wrt: Selector = 0, has_aux: bool = False, follow_path: bool = False, **options: Any
+) -> Any:
     """`cuda.jit`, with its signatures and options, plus derivatives as attributes.
 
     A kernel gets `grad[grid, block](*annotated)`. A device function gets `grad`, `value_and_grad`, `jvp` and `hvp`,
@@ -128,11 +133,11 @@ def grad_jit(target: Any = None, /, *, wrt: Selector = 0, has_aux: bool = False,
         if not hasattr(function, "py_func"):
             function = cuda.jit(None if is_function else target, **options)(function)
         if function.targetoptions.get("device"):
-            function.grad = gradient(function, wrt, False, has_aux)
-            function.value_and_grad = gradient(function, wrt, True, has_aux)
-            function.jvp, function.hvp = jvp(function, wrt), hvp(function, wrt)
+            function.grad = gradient(function, wrt, False, has_aux, follow_path)
+            function.value_and_grad = gradient(function, wrt, True, has_aux, follow_path)
+            function.jvp, function.hvp = jvp(function, wrt, None, follow_path), hvp(function, wrt, follow_path)
         else:
-            function.grad = _KernelGradient(function)
+            function.grad = _KernelGradient(function, follow_path)
         return function
 
     return decorate(target) if is_function else decorate

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -48,9 +49,8 @@ class Operands:
         self.values = [arg.value for arg in annotated]
         self.checks, self.models = checks, models or self.values
         signature, roles = configuration.signature_for(self.values), tuple(_ROLES[type(arg)] for arg in annotated)
-        self.problem = DeviceProblem(
-            configuration.kernel, signature, Purpose.KERNEL, roles, configuration.geometry, forward=forward
-        )
+        problem = DeviceProblem(configuration.kernel, signature, Purpose.KERNEL, roles, configuration.geometry)
+        self.problem = replace(problem, forward=forward, follow_path=configuration.follow_path)
         self.problem.require_floats()
         self.leaves = self.problem.leaves
         given = {(n, False): leaf.of(self.values) for n, leaf in enumerate(self.leaves) if leaf.is_array}

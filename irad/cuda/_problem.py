@@ -22,6 +22,7 @@ class DeviceProblem:
     aliases: tuple[tuple[int, int], ...] = ()
     """Leaves that share memory with an earlier leaf, by number, each with the first of those."""
     forward: bool = False
+    follow_path: bool = False
     may_assume: bool = True
     """Whether the code may rest on premises about the shapes of a launch."""
     may_gather_sums: bool = True

@@ -90,8 +90,9 @@ class KernelSweep(Operands):
     def _launch_until_the_tape_fits(self, options: LaunchOptions) -> None:
         """Waits for the kernel's report, unless an earlier launch has shown what that would be."""
         has_tape = self.code.tape is not TapeKind.NONE
-        if not has_tape and (self.checks or not self.code.checked):
-            self._launch(0, options, wants_report=bool(self.code.checked), may_defer=True)
+        may_report = bool(self.code.checked or self.code.refusals)
+        if not has_tape and (self.checks or not may_report):
+            self._launch(0, options, wants_report=may_report, may_defer=True)
             return
         enough: dict[object, int] = self.call.compiled.loaded.setdefault("tape rows", {})
         key = None if self.code.tape is TapeKind.DATA_DEPENDENT else tuple(self._sizes())

@@ -3,6 +3,7 @@
 import inspect
 import linecache
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,9 @@ def explain(configured: Any, args: Sequence[Any], wrt: Selector) -> Explanation:
 
     given = [annotated(position, value) for position, value in enumerate(copy_tree(tuple(args)))]
     sweep = sweep_of(configuration, given)
+    decisions = sweep.code.report.decisions if isinstance(sweep, KernelSweep) else {}
+    if isinstance(sweep, KernelSweep) and sweep.code.refusals:  # those are to be marked, not raised
+        sweep = sweep_of(replace(configuration, follow_path=True), given)
     returned = sweep.run(LaunchOptions.QUIET)
     derivatives = {n: given[n].shadow if n in outputs else returned[n] for n in inputs}
     unused = [
@@ -73,7 +77,11 @@ def explain(configured: Any, args: Sequence[Any], wrt: Selector) -> Explanation:
     title = f"{kernel.__name__} with respect to {', '.join(names[position] for position in inputs)}"
     if not isinstance(sweep, KernelSweep):
         return Explanation(f"{title}, by its rule", _lines(kernel, set(), 0), notes)
-    return Explanation(title, _lines(kernel, sweep.code.report.active, sweep.tape_bytes), notes)
+    marks = {(each.file, each.line): text for each, text in decisions.items()}
+    lines = _lines(kernel, sweep.code.report.active | decisions.keys(), sweep.tape_bytes)
+    return Explanation(
+        title, [replace(each, decision=marks.get((each.file, each.number), "")) for each in lines], notes
+    )
 
 
 def _written_positions(configuration: Configuration, args: Sequence[Any]) -> set[int]:

@@ -5,6 +5,7 @@ gpu.claim      args [value, pointer, shadow]: the shadow, which is cleared, if `
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ..interface import Effect, External, ReverseSweep
 from ..ir.ops import Op
@@ -19,7 +20,7 @@ RESHAPE = "numba_attempt_nocopy_reshape"
 def externals_for(symbols: Iterable[str], with_rules: bool) -> dict[str, External]:
     found = {
         name: external
-        for name in {*symbols, BALLOT, BARRIER, COUNT, ROLL, TALLY, TRAP}
+        for name in {*symbols, BALLOT, BARRIER, COUNT, PRINT, ROLL, TALLY, TRAP}
         if (external := _external(name))
     }
     return found if with_rules else {name: External(e.effect, e.writes, e.reads) for name, e in found.items()}
@@ -34,7 +35,8 @@ def _external(name: str) -> External | None:
         return External(Effect.DIFFERENTIABLE, adjoint=_shuffle, tangent=tangents.shuffle)
     if name.startswith(ATOMIC):
         adjoint = _add if name.startswith(ATOMIC + "add") else _extremum
-        return External(Effect.DIFFERENTIABLE, writes=(0,), reads=(0,), adjoint=adjoint, tangent=tangents.update)
+        update = External(Effect.DIFFERENTIABLE, writes=(0,), reads=(0,), adjoint=adjoint, tangent=tangents.update)
+        return replace(update, is_sum=adjoint is _add)
     if name == RESHAPE:
         return External(Effect.INERT, writes=(5,))
     if name.startswith("__nv_frexp"):

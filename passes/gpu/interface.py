@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from enum import Enum, IntFlag, auto
 from typing import Generic, NamedTuple, TypeVar
 
+from ..errors import Refusal
 from ..interface import Argument, Report
 from ..ir.ops import Location, Module
 from ..ir.types import Type, round_up
@@ -58,7 +59,7 @@ class DeviceReport(NamedTuple):
     status: int
     """That of an exception."""
     stray: int
-    """The number of an access out of bounds, counted from one."""
+    """The number of an access out of bounds, counted from one, or minus that of a refused decision."""
 
 
 class LaunchOptions(IntFlag):
@@ -148,6 +149,7 @@ class DeviceRequest:
     """The arguments whose numbers may be misaligned."""
     ruled_calls: Mapping[str, RuledCall] = field(default_factory=dict)
     """By the name of their marker."""
+    follow_path: bool = False
 
 
 class TapeKind(Enum):
@@ -191,8 +193,10 @@ class DeviceCode:
     """Likewise, for the sums that it gathers."""
     checked: tuple[Location | None, ...]
     """The line of each access that is checked against its array's extent."""
+    refusals: tuple[Refusal, ...]
+    """Those of decisions, which a launch may report."""
     indexes_by_data: bool
-    """If not, a launch stays within bounds if an earlier one with the same shapes and scalars has."""
+    """Or decides by it. If not, launches with the same shapes and scalars all report the same."""
     report: Report
     """Only its account of what is active is filled in."""
     gathers: tuple[tuple[int, ...], ...]

@@ -13,7 +13,7 @@ from ..analysis.effects import touched
 from ..analysis.plan import plan_tape
 from ..errors import Refusal
 from ..importer.attributes import with_attributes
-from ..interface import Fused, Goal, Request, Tangent
+from ..interface import Fused, Goal, Request, Runtime, Tangent
 from ..ir.builder import Builder
 from ..ir.memory import Memory, Space
 from ..ir.operations import LOOPS
@@ -34,6 +34,7 @@ from .interface import SHARED, Controls, DeviceCode, DeviceRequest, Purpose, Sha
 from .plan import DearMemory, with_delayed_writes, with_rollback
 from .premises import Premise
 from .ptx import target_machine
+from .refusals import DeviceRefusals
 from .shared import SharedMemory
 from .sharing.gather import Gather, Scatter, attach
 from .sharing.hazards import ThreadHazards, order_dependent
@@ -103,6 +104,7 @@ def compile_device_code(module: llvm.ModuleRef, request: DeviceRequest) -> Devic
 def _compile(module: llvm.ModuleRef, request: DeviceRequest, forwards_tiles: bool) -> DeviceCode:
     names = (function.name for function in module.functions)
     custom = rules.Rules(request.ruled_calls)
+    refusals = DeviceRefusals()
     engine_request = Request(
         request.root,
         request.arguments,
@@ -110,8 +112,10 @@ def _compile(module: llvm.ModuleRef, request: DeviceRequest, forwards_tiles: boo
         mode=Tangent() if request.forward else Fused(),
         goal=Goal.TRACE if request.traceable else Goal.RUN,
         fast_math=_FAST_MATH if request.fast_math else "",
+        runtime=Runtime(error_at=refusals.error_at),
+        follow_path=request.follow_path,
     )
-    c = run_pipeline(module, engine_request, target_machine(), device(request, custom, forwards_tiles))
+    c = run_pipeline(module, engine_request, target_machine(), device(request, custom, refusals, forwards_tiles))
     source, sharing, checks = c.facts[_Source], c.facts[_Sharing], c.facts[_Checks]
     gathers = c.facts[_Gathers]
 
@@ -132,13 +136,14 @@ def _compile(module: llvm.ModuleRef, request: DeviceRequest, forwards_tiles: boo
         premises=sharing.premises.union(*(gather.premises for gather in gathers.stencils)),
         premises_of_sums=c.facts[Tiles].premises.union(*(gather.premises for gather in gathers.sums)),
         checked=checks.lines,
+        refusals=tuple(refusals.made),
         indexes_by_data=checks.index_by_data,
         report=c.report,
         gathers=tuple(gather.margins for gather in (*gathers.stencils, *gathers.sums)),
     )
 
 
-def device(request: DeviceRequest, custom: rules.Rules, forwards_tiles: bool) -> Pipeline:
+def device(request: DeviceRequest, custom: rules.Rules, refusals: DeviceRefusals, forwards_tiles: bool) -> Pipeline:
     """All is inlined, so the root is the only function."""
 
     def reverses_threads(c: Compilation) -> bool:
@@ -167,6 +172,7 @@ def device(request: DeviceRequest, custom: rules.Rules, forwards_tiles: bool) ->
             on_bodies("split_rules", rules.split),
             *stages.CANONICALIZE,
             Pass("support", partial(_refuse_unsupported, request)),
+            Pass("refusals", lambda c: refusals.lower(c.program, request.purpose)),
             Pass("shared_arguments", partial(_read_source, request)),
             on_bodies("traps", lambda body: expand(body, lambda op: op.opcode == "exit", _trap)),
             on_bodies("convergence", convergence.keep_in_step, only_if=reverses_threads),
@@ -184,7 +190,7 @@ def device(request: DeviceRequest, custom: rules.Rules, forwards_tiles: bool) ->
             Pass("device_bounds", partial(_check_bounds, request)),
             stages.ACTIVITY,  # the checks have rebuilt the loops' variables
             Pass("tiles", partial(_forward_tiles, request), only_if=lambda c: forwards_tiles and reverses_threads(c)),
-            *stages.CHECK,
+            *(each for each in stages.CHECK if each.name not in ("watches", "bounds")),
             Pass("choose_rules", choose_rules),
             Pass("note_activity", lambda c: note_activity(c.report, c.program, c.points_to, c.activity)),
             stages.OVERWRITES,

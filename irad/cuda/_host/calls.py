@@ -4,6 +4,7 @@ Ufuncs and reductions need nothing here: their Python code is followed down to i
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
@@ -101,7 +102,7 @@ def _step_of(run: Run, configuration: Configuration, args: Sequence[Any]) -> tup
         staged = Mirror([view for view in views.values() if not view.overlaps_itself], device.upload)
         for number, view in views.items():
             arrays[number] = uploaded(device, np.array(on_host[number])) if view.overlaps_itself else staged[view]
-    plain = PlainLaunch(configuration, args, dict(sorted(arrays.items())))
+    plain = PlainLaunch(replace(configuration, follow_path=run.options.follow_path), args, dict(sorted(arrays.items())))
     for number, array in on_host.items():
         link_upload(run, arrays[number], array)
     numbers = {n: cell for n, value in values.items() if leaves[n].has_floats and (cell := run.cells.get(id(value)))}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numba.cuda.dispatcher import CUDADispatcher, ForAll, _LaunchConfiguration
@@ -26,6 +26,8 @@ class Configuration:
     block: tuple[int, ...]
     stream: Any
     shared_bytes: int
+    follow_path: bool = False
+    """The option, for the derivative of this launch."""
 
     @classmethod
     def of(cls, configured: Any) -> "Configuration":
@@ -53,7 +55,10 @@ class Configuration:
 
     @property
     def on_default_stream(self) -> "Configuration":
-        return Configuration.of(self.kernel[self.grid, self.block, 0, self.shared_bytes]) if self.stream else self
+        if not self.stream:
+            return self
+        moved = Configuration.of(self.kernel[self.grid, self.block, 0, self.shared_bytes])
+        return replace(moved, follow_path=self.follow_path)
 
     @property
     def geometry(self) -> Geometry:

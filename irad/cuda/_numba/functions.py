@@ -26,19 +26,20 @@ from .root import root_type
 _USE_AUTODIFF = "Use irad.autodiff(mode, kernel[grid, block], ...)."
 
 
-def gradient(function: Any, wrt: Selector, with_value: bool, has_aux: bool) -> Any:
-    return _Gradient(*_inputs(function, wrt), with_value, has_aux).device_function()
+def gradient(function: Any, wrt: Selector, with_value: bool, has_aux: bool, follow_path: bool = False) -> Any:
+    return _Gradient(*_inputs(function, wrt), follow_path, with_value, has_aux).device_function()
 
 
-def jvp(function: Any, wrt: Selector, out: Selector | None = None) -> Any:
+def jvp(function: Any, wrt: Selector, out: Selector | None = None, follow_path: bool = False) -> Any:
     inputs = _inputs(function, wrt)
     if out is not None:
         raise refusal("the jvp of a device function has no `out`", _USE_AUTODIFF, definition_of(function.py_func))
-    return _Directional(*inputs, with_value=True).device_function()
+    return _Directional(*inputs, follow_path, with_value=True).device_function()
 
 
-def hvp(function: Any, wrt: Selector) -> Any:
-    return _Directional(*_inputs(gradient(function, wrt, False, False), wrt), with_value=False).device_function()
+def hvp(function: Any, wrt: Selector, follow_path: bool = False) -> Any:
+    inputs = _inputs(gradient(function, wrt, False, False, follow_path), wrt)
+    return _Directional(*inputs, follow_path, with_value=False).device_function()
 
 
 def _inputs(function: Any, wrt: Selector) -> tuple[Any, tuple[int, ...], bool]:
@@ -55,6 +56,7 @@ class _Derivative:
     function: Any
     positions: tuple[int, ...]
     is_tuple: bool
+    follow_path: bool
     with_value: bool
 
     def device_function(self) -> Any:
@@ -76,7 +78,9 @@ class _Derivative:
     def _problem(self, signature: tuple[Any, ...], forward: bool) -> tuple[DeviceProblem, Any]:
         """With the type of the function's result."""
         roles = tuple(Role.INPUT if place in self.positions else Role.CONSTANT for place in range(len(signature)))
-        problem = DeviceProblem(self.function, signature, Purpose.FUNCTION, roles, forward=forward)
+        problem = DeviceProblem(
+            self.function, signature, Purpose.FUNCTION, roles, forward=forward, follow_path=self.follow_path
+        )
         for leaf in problem.leaves:
             if leaf.path[0] in self.positions and not isinstance(leaf.type, types.Float | types.Complex):
                 advice = "Pass floats, or a tuple of them. For an array, differentiate the kernel with irad.autodiff."
