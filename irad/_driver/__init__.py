@@ -15,9 +15,9 @@ The parts, from the top:
 from .._core.front_ends import front_end_of
 from . import arrays, libraries, python, roots
 from .function import Driver, driver
-from .kernels import dispatchers, vectorized
+from .kernels import dispatchers, parallel_ufuncs, vectorized
 from .transforms import DriverFrontEnd
 
 front_end_of.register(Driver, lambda f: DriverFrontEnd())
 
-__all__ = ["Driver", "arrays", "dispatchers", "driver", "libraries", "python", "roots", "vectorized"]
+__all__ = ["Driver", "arrays", "dispatchers", "driver", "libraries", "parallel_ufuncs", "python", "roots", "vectorized"]

@@ -95,7 +95,7 @@ def relabelled(run: Run, function: Any, result: Any, twin: Any) -> Any:
         return result
     if not is_float(result):
         return _relabelled_inside(run, function, result, twin)
-    if twin is not None and _agrees(result, twin):
+    if twin is not None and agrees(result, twin):
         if run.memory.place(twin) is None and (old := run.memory.place(result)) and np.ndim(result):
             run.tape.overwrite([old])
         shapes = np.shape(result), np.shape(twin)
@@ -119,7 +119,7 @@ def _relabelled_inside(run: Run, function: Any, result: Any, twin: Any) -> Any:
     return result
 
 
-def _agrees(result: Any, twin: Any) -> bool:
+def agrees(result: Any, twin: Any) -> bool:
     """Loosely, since this looks for a misread option and not for rounding."""
     result, twin = np.asarray(result).ravel(), np.asarray(twin).ravel()
     if result.size != twin.size:

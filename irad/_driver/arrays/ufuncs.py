@@ -11,7 +11,7 @@ import numpy as np
 
 from ..calls import call_special, follow, written_in_python
 from ..opaque import call_opaquely
-from ..registry import handles_instances, handles_methods
+from ..registry import Handler, handles_instances, handles_methods
 from ..run import Run, is_float
 from ..tape.steps import same
 from .elementwise import elementwise, is_complex_value
@@ -26,6 +26,8 @@ UfuncRule = Callable[..., Any]
 RULES: dict[Any, UfuncRule] = {}
 RULE_FINDERS: list[Callable[[Run, Any, Sequence[Any]], UfuncRule | None]] = []
 """For the ufuncs of other packages. Each takes the run, the ufunc and its operands."""
+UFUNC_FINDERS: list[Callable[[np.ufunc], Handler | None]] = []
+"""For ufuncs that need a handler of their own."""
 
 _SAME_NAME = "sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh fabs copysign nextafter"
 _PARTIALS = {
@@ -144,6 +146,12 @@ handles_methods([np.ufunc], "__call__")(lambda run, method, /, *args, **keywords
 
 
 def _call(run: Run, ufunc: Any, /, *operands: Any, out: Any = None, where: Any = True, **keywords: Any) -> Any:
+    if (
+        ufunc not in RULES
+        and where is True
+        and (handler := next(filter(None, (f(ufunc) for f in UFUNC_FINDERS)), None))
+    ):
+        return handler(run, ufunc, *operands, out=out, **keywords)
     if ufunc.signature and keywords.keys() & {"axis", "keepdims"} and out is None:
         return _along_axis(run, ufunc, *operands, **keywords)
     if not keywords.keys() <= {"dtype", "signature", "casting", "order", "subok"} or (
