@@ -81,6 +81,8 @@ def expand_products(program: Program) -> None:
     has_strong_zeros = program.has_strong_zeros or program.request.goal is not Goal.TRY_ALL
 
     def spell(op: Op, builder: Builder) -> Value | None:
+        if op.opcode == "math" and op.function == "proxy":  # so that the work of its surrogate is seen to be dead
+            return op.value
         if op.opcode != "math" or op.function not in (STRONG_PRODUCT, STRONG_RATIO):
             return define(op, builder)
         amount, factor, *divisors = op.args

@@ -1,6 +1,6 @@
 """What operations do beside giving their results."""
 
-from ..interface import Split
+from ..interface import Effect, ReplayPolicy, Split
 from ..ir.memory import Memory, Origin, Space
 from ..ir.ops import Op
 from ..program import Program
@@ -10,12 +10,20 @@ from .points_to import OPAQUE_EFFECTS, PointsTo
 def is_repeatable(program: Program, points_to: PointsTo) -> bool:
     """Whether nobody could tell that it ran twice."""
     for op in program.walk():
-        if op.opcode in OPAQUE_EFFECTS and op.callee not in program.request.runtime.bookkeeping:
+        if op.opcode in OPAQUE_EFFECTS and not leaves_no_trace(op, program):
             return False
         for memory in points_to.written(op):
             if memory.origin in (Origin.ARGUMENT, Origin.FOREIGN) and memory not in points_to.parameters[:2]:
                 return False
     return True
+
+
+def leaves_no_trace(call: Op, program: Program) -> bool:
+    """Beyond the memory that it is known to write. The front end shuts such code away in functions, as it does BLAS."""
+    if call.callee in program.request.runtime.bookkeeping:
+        return True
+    external = program.external(call) if call.callee in program.module.graphs else None
+    return external is not None and external.effect is Effect.INERT and external.replay_policy is ReplayPolicy.RUNS
 
 
 def lent_arguments(program: Program, points_to: PointsTo) -> frozenset[Memory]:

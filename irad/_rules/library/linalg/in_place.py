@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 from ...._compat.values import value_of
 from ..routes import jit_inner
 from .fortran import blas
+from .matrices import lies_by_rows
 
 SMALL = 8
 """The order up to which loops are faster."""
@@ -51,10 +52,10 @@ def add_product(total: Any, sign: float, seed: Any, slopes: Any) -> None:
     """total += sign * seed @ slopes, in which a zero in the seed gives zero even where a slope is infinite or NaN."""
     if total.size * len(slopes) <= SMALL**3 or not _is_finite(slopes):
         _add_by_loops(total, sign, seed, slopes)
-    elif _is_by_columns(total):
-        _add_by_blas(total.T, sign, slopes.T, seed.T)
-    else:
+    elif lies_by_rows(total):
         _add_by_blas(total, sign, seed, slopes)
+    else:
+        _add_by_blas(total.T, sign, slopes.T, seed.T)
 
 
 @jit_inner
@@ -101,16 +102,11 @@ def _add_by_blas(total: Any, sign: float, left: Any, right: Any) -> None:
 
 
 @jit_inner
-def _is_by_columns(a: Any) -> bool:
-    return bool(a.strides[0] < a.strides[1])
-
-
-@jit_inner
 def _stored(a: Any) -> Any:
     """The matrix or its transpose, whichever lies by rows, and the letter that tells BLAS which."""
-    if _is_by_columns(a):
-        return np.ascontiguousarray(a.T), _TRANSPOSED
-    return np.ascontiguousarray(a), _PLAIN
+    if lies_by_rows(a):
+        return np.ascontiguousarray(a), _PLAIN
+    return np.ascontiguousarray(a.T), _TRANSPOSED
 
 
 @jit_inner

@@ -44,6 +44,16 @@ def _as_column(a: Any) -> Any:
     return (lambda a: a) if a.ndim == 2 else (lambda a: a[:, None])
 
 
+def lies_by_rows(a: Any) -> bool:
+    """Whether the entries of a row are closer in memory than those of a column."""
+    return bool(a.strides[1] <= a.strides[0])
+
+
+@overload(lies_by_rows, strict=False)
+def _lies_by_rows(a: Any) -> Any:
+    return {"C": lambda a: True, "F": lambda a: False}.get(a.layout, lies_by_rows)
+
+
 def like(model: Any, a: Any) -> Any:
     """The part of `a` that `model` has room for: the real part, if `model` is real."""
     return a if np.iscomplexobj(model) else a.real

@@ -29,7 +29,7 @@ from ..routes import (
     zero_norm,
 )
 from .in_place import add_product
-from .matrices import adjoint, as_column, columns, largest
+from .matrices import adjoint, as_column, columns, largest, lies_by_rows
 
 
 @jit
@@ -133,11 +133,11 @@ def _inner_product(value: Any, a: Any, b: Any) -> Any:
     return proxy(value, total)
 
 
-@jit
+@jit_inner
 def _trace_rows(value: Any, matrix: Any, vector: Any) -> Any:
     """`value` with the derivative of `matrix @ vector`, which then adds to both shadows in one pass."""
     result, vector = np.empty_like(value), vector.copy()  # or one that changes later would be taped for every row
-    if matrix.strides[1] <= matrix.strides[0]:
+    if lies_by_rows(matrix):
         for i in range(matrix.shape[0]):
             total = value[i]
             for j in range(matrix.shape[1]):
@@ -146,8 +146,9 @@ def _trace_rows(value: Any, matrix: Any, vector: Any) -> Any:
         return result
     totals = np.zeros_like(value)
     for j in range(matrix.shape[1]):
+        weight = vector[j]
         for i in range(matrix.shape[0]):
-            totals[i] += matrix[i, j] * vector[j]
+            totals[i] += matrix[i, j] * weight
     for i in range(result.size):
         result[i] = proxy(value[i], totals[i])
     return result
