@@ -114,6 +114,17 @@ class AccessPattern:
         """Whether no two iterations touch the same byte."""
         return is_injective(self.axes, self.width, self.bounds)
 
+    def ascending(self) -> "AccessPattern":
+        """The same bytes in another order: a counted loop that seems to go downwards is turned around."""
+        start, axes = self.start, []
+        for axis in self.axes:
+            if axis.count is not None and axis.stride.leading[1] < 0:
+                start += axis.stride * (axis.count - 1)
+                axes.append(Axis(-axis.stride, axis.count))
+            else:
+                axes.append(axis)
+        return AccessPattern(self.base, start, tuple(axes), self.width)
+
     def dense_size(self) -> Polynomial | None:
         """The bytes from `start` on, if it touches each of them once and no others."""
         size = Polynomial(self.width)

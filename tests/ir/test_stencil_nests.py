@@ -27,12 +27,12 @@ def energy(x):
 energy_and_forces = irad.value_and_grad(energy)
 
 
-def check(seed):
-    source, random = GridWriter(seed).source(), np.random.default_rng(seed)
+def check(seed, writer=GridWriter, sizes=SIZES):
+    source, random = writer(seed).source(), np.random.default_rng(seed)
     f = njit(define(source, math=math, np=np))
     has_value = seed % 2
     derivative, checked = (irad.value_and_grad if has_value else irad.grad)(f, (0, 1)), 0
-    for n, k in SIZES:
+    for n, k in sizes:
         x, c = random.uniform(-1, 1, (2, n))
         try:
             want = expected_gradient(source, x, 0.7, c, k)

@@ -1,0 +1,45 @@
+"""Loops whose outer iterations run several at a time keep the plain call's value, errors and the gradient of duals."""
+
+import math
+
+import numpy as np
+import pytest
+from contraction_nests import ContractionWriter
+from numba import njit
+from test_stencil_nests import check
+
+import irad
+
+SIZES = ((2, 0), (9, 2), (35, 3), (45, 4), (57, 2), (54, 8))
+pytestmark = pytest.mark.filterwarnings("ignore::numba.NumbaPerformanceWarning")
+
+
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.long] * (n >= 4)) for n in range(200)])
+def test_a_contraction_with_every_pass(seed):
+    check(seed, ContractionWriter, SIZES)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(20))
+def test_a_contraction_with_no_pass(seed, monkeypatch):
+    monkeypatch.setenv("IRAD_DISABLE", "all")
+    check(seed, ContractionWriter, SIZES)
+
+
+def test_the_first_sample_that_fails_names_the_error():
+    @njit
+    def paths(rate, shocks, limits):
+        total = 0.0
+        for i in range(len(shocks)):
+            if limits[i] < 0:
+                raise ValueError("no limit")
+            level = 1.0
+            for t in range(shocks.shape[1]):
+                level = math.sin(level) * rate + shocks[i, t]
+            total += level / limits[i]
+        return total
+
+    limits = np.ones(16)
+    limits[2], limits[5] = 0, -1
+    with pytest.raises(ZeroDivisionError):
+        irad.grad(paths)(0.5, np.ones((16, 3)), limits)
