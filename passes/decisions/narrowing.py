@@ -25,6 +25,8 @@ def gaps_of(search: Search) -> list[tuple[Comparison, Gap]]:
     """An interpolating search makes many comparisons, of which only those of its function's values count."""
     if search.is_blind or not search.evaluations:
         return [(each, Gap(each.left, each.right)) for each in search.comparisons]
+    if search.interpolates_extremum:
+        return [(test, Gap(test.left, test.right)) for test in {each.comparison: None for each in search.evaluations}]
     return [(each.comparison, Gap(each.left, each.right)) for each in search.evaluations if each.is_root]
 
 
@@ -47,7 +49,7 @@ def check_search(search: Search, probe: Probe, verdicts: Verdicts) -> None:
     end = rewriter.after(loop.body.ops[-1])
     size, derivative = get(end, closest), get(end, its_derivative)
     is_known = size < math.inf
-    if search.is_blind:
+    if search.is_blind or search.interpolates_extremum:
         # Near an extremum both end as rounding noise. So any iteration counts, but not one small gap alone.
         last, before_last, widest = (started(ahead, _ZERO) for _ in range(3))
         latest = where(is_known, size, get(end, last))
@@ -55,7 +57,11 @@ def check_search(search: Search, probe: Probe, verdicts: Verdicts) -> None:
         put(before_last, get(end, last))
         put(last, latest)
         has_narrowed = at_most(size, 1e-3 * put(widest, largest(get(end, widest), size)))
-        raise_flag(doubt, all_of(has_narrowed, derivative > 30 * size))
+        is_open = all_of(has_narrowed, derivative > 30 * size)
+        if search.is_blind:
+            raise_flag(doubt, is_open)
+        else:  # a later interpolation may still bring the slope
+            put(doubt, where(derivative > 0, is_open, get(end, doubt)))
     else:
         highest = get(end, peak)
         allowed = largest(1e3 * size, call("sqrt", size * highest), 10 * NEGLIGIBLE.of(gaps[0][1].left) * highest)

@@ -13,6 +13,7 @@ from ..scalar.simplify import simplify
 from .convergence import STEP_NOISE, Continuation, check_exit, check_guard, check_settled, check_step
 from .exact.treatment import ExactCases
 from .gaps import NEGLIGIBLE, ROUNDING, Gap, add_gap, route_from_inputs, route_through_loop
+from .inlining import inline_into_searches
 from .kinks import Kinks, unfold_squares
 from .last_steps import is_final
 from .narrowing import check_search, gaps_of
@@ -79,6 +80,8 @@ class _Settler:
 
     def run(self) -> None:
         request = self.program.request
+        while inline_into_searches(self.dependences):
+            self._look_again()
         if request.traceable:
             self._mend_kinks()
         for normalize in (flatten_equalities, expose_selections):

@@ -5,7 +5,7 @@ trial points, which it keeps or drops: the ends of a bracket, a point and a shri
 """
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...analysis.cfg import reverse_postorder
 from ...analysis.effects import touched
@@ -50,6 +50,13 @@ class Search:
         return [each for each in self.variables if each.param in self.scope.alternatives(each.following)]
 
     @property
+    def interpolates_extremum(self) -> bool:
+        """And hands on where that lies."""
+        is_extremum = bool(self.evaluations) and not any(each.is_root for each in self.evaluations)
+        useful = self.scope.dependences.useful
+        return is_extremum and not self.is_blind and any(each.final in useful for each in self.variables)
+
+    @property
     def points(self) -> set[Value]:
         return _points(self.variables, self.scope)
 
@@ -83,10 +90,14 @@ def _groups(scope: LoopScope) -> Iterator[tuple[Carried, ...]]:
         yield tuple(each for each in scope.floats if each in group)
 
 
-def _scalar_searches(scope: LoopScope) -> Iterator[Search]:
-    dependences = scope.dependences
+def narrows(scope: LoopScope) -> bool:
+    """Whether its variables have the shape of a search's, whatever decides between them."""
+    return any(_shapes(scope))
+
+
+def _shapes(scope: LoopScope) -> Iterator[Search]:
+    """A bracket, or a point with a shrinking step. They have no comparisons yet."""
     steps = [each for each in scope.floats if _shrinks(each, scope)]
-    found = []
     for variables in _groups(scope):
         points = _points(variables, scope)
         made_of = scope.iteration_slice(points)
@@ -95,9 +106,16 @@ def _scalar_searches(scope: LoopScope) -> Iterator[Search]:
         is_blind = not scope.parameters(scope.slice(points))
         step = next((each for each in steps if each.param in made_of and each not in variables), None)
         is_bracket = len(used) >= 2 and len(kept) >= (1 if len(used) >= 3 and not is_blind else 2)
-        if not is_bracket and not (step and used and is_blind):
-            continue
-        choices = points if is_bracket else made_of
+        if is_bracket or (step and used and is_blind):
+            yield Search(scope, [], is_blind, variables, None if is_bracket else step)
+
+
+def _scalar_searches(scope: LoopScope) -> Iterator[Search]:
+    dependences = scope.dependences
+    found = []
+    for shape in _shapes(scope):
+        points = shape.points
+        choices = scope.iteration_slice(points) if shape.step else points
         comparisons = [
             each
             for each in scope.comparisons(scope.conditions(choices))
@@ -108,15 +126,15 @@ def _scalar_searches(scope: LoopScope) -> Iterator[Search]:
         is_useful = any(each.final in dependences.useful for each in scope.floats) or not scope.written.isdisjoint(
             dependences.useful
         )
-        if not evaluations and not is_blind:
+        if not evaluations and not shape.is_blind:
             comparisons = [each for each in comparisons if _tests_sign_of_call(each, scope)]
         if is_useful and (evaluations or comparisons):
-            found.append(Search(scope, comparisons, is_blind, variables, None if is_bracket else step, evaluations))
+            found.append(replace(shape, comparisons=comparisons, evaluations=evaluations))
     yield from sorted(found, key=lambda search: not search.evaluations)
 
 
 def _tests_sign_of_call(comparison: Comparison, scope: LoopScope) -> bool:
-    """Of a function that is too large to inline, whose calls all look alike and so cannot be tied to their points."""
+    """Of a function that cannot be inlined, whose calls all look alike and so cannot be tied to their points."""
 
     def sources(each: Value) -> list[Value]:
         return [scope.following[each]] if each in scope.following else moved_from(each)
