@@ -19,6 +19,7 @@ from .._errors import IradError, refusal
 from ..passes.ir.ops import Location
 from .code.sites import site_of
 from .frames import followed_frames, here, package_of
+from .sizes import measured_by
 from .tape.places import Entries, Place, Region, float_fields
 from .tape.steps import LinearStep, Step
 from .tape.tape import RECENT, HostTape
@@ -35,6 +36,7 @@ _TOLERANCE = (
 )
 _SEARCH = "this search narrows its answer by comparisons, which pass on no derivative", _ROOT
 
+_NUMBERS = (int, float, np.number)
 _ROUNDING = 1e-10
 _LOOSEST_TOLERANCE = 1e-2
 _AT_REST = 1e-2
@@ -84,13 +86,17 @@ class Decisions:
         if np.any(is_equal) and not site_of(_deciding_frame()).only_validates:
             size = np.where(is_equal & np.not_equal(left, 0), np.abs(left), 1)
             self._suspect(sides, is_equal / (_ROUNDING * np.asarray(size, float)), wording)
+            self._zero_size(left, right, sides)
 
     def order(self, left: Any, right: Any) -> None:
         if not (sides := self._sides(left, right)):
             return
         frame = _deciding_frame()
         site = site_of(frame)
-        if not site.is_in_loop or site.only_validates:
+        if site.only_validates:
+            return
+        self._zero_size(left, right, sides)
+        if not site.is_in_loop:
             return
         if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
             with np.errstate(all="ignore"):
@@ -129,6 +135,17 @@ class Decisions:
         )
         self._suspects.append(Suspect(sides, weights * signs, wording))
         self._tape.record(self._suspects[-1])
+
+    def _zero_size(self, left: Any, right: Any, sides: Sequence[Place | None]) -> None:
+        """`norm(v) == 0` and `abs(w) > 0` are equalities of what they measure."""
+        size, place, other = (left, sides[0], right) if sides[1] is None else (right, sides[1], left)
+        if place is None or all(sides) or not (isinstance(other, _NUMBERS) and other == 0):
+            return
+        is_zero = size == 0 if isinstance(size, _NUMBERS) else np.equal(size, 0)
+        if is_zero is not False and np.any(is_zero):
+            for measured, mask in measured_by(place, is_zero, self._tape.steps):
+                shape = np.broadcast_shapes(np.shape(mask), measured.shape)
+                self._suspect([measured], np.broadcast_to(mask, shape) / _ROUNDING, EQUAL)
 
     def _tolerance(self, error: Any, tolerance: Any, place: Place | None) -> None:
         """A converged derivative is within a modest multiple of the tolerance. Its square root is a generous one."""
