@@ -4,14 +4,19 @@ The dual numbers of `oracle` follow the path, so they would be as wrong about th
 """
 
 import math
+import re
+from contextlib import nullcontext
 from dataclasses import dataclass
 from textwrap import dedent, indent
 from types import SimpleNamespace
+from unittest import mock
 
 import mpmath
 import numpy as np
+from numba import njit
 
 import irad
+from irad.passes.importer import prepare
 
 from .check import WrongGradient, WrongPrimal, load
 
@@ -97,6 +102,7 @@ METHODS = {
                 entries[i] -= F(entries[i], a, b) / {divisor}
         x = entries[1]""",
 }
+_ITERATIONS = ("test first", "test last", "flag")
 # The general side in `t`, which is zero at the point, the special side, and whether that is more than a short cut.
 SPECIALS = (
     ("b + t * math.cos(b)", "b", False),
@@ -113,11 +119,47 @@ BRANCHES = (
     "x = 0.0\nfor _ in range(int(start * 0) + 4):\n    if {equal}:\n        x += ({special}) / 4\n        continue\n"
     "    x += ({general}) / 4",
 )
+# Each leaves the entries of `w` that are not zero in `kept`.
+MASKS = (
+    "kept = w[w != 0]",
+    "kept = w[np.nonzero(w)[0]]",
+    "kept = w[np.abs(w) > 0]",
+    "kept = [entry for entry in w if entry != 0]",
+    "kept, count = np.empty(w.size), 0\nfor i in range(w.size):\n    if w[i] != 0:\n        kept[count] = w[i]\n"
+    "        count += 1\nkept = kept[:count]",
+)
+# A term in the entry `t`, what the sum is divided by, and what becomes of a zero: a limit has the wrong slope.
+MASKED_TERMS = (
+    ("t * math.cos(b)", "1", "short cut"),
+    ("math.sin(t * b) + t * t", "1", "short cut"),
+    ("(math.exp(t) - 1) / t - 1", "1", "limit"),
+    ("t * b", "len(kept)", "guard"),
+    ("math.log(t * t)", "1", "guard"),
+    ("t * math.log(t * t)", "1", "guard"),
+)
+# Other ways to write a function of `math`, with the source that they need.
+CALLS = {
+    "own rule": """
+        @njit
+        def sin(x):
+            return math.sin(x)
+
+
+        irad.defvjp(sin)(lambda x, result, cotangent: cotangent * math.cos(x))""",
+    "linalg": """
+        @njit
+        def sin(x):
+            return np.linalg.det(np.array([[math.sin(x), 0.0], [0.5, 1.0]]))""",
+}
+KINDS = (*METHODS, "special", "mask", *CALLS)
 MODES = {
     "grad": lambda f, a, b, start: irad.grad(f, (0, 1))(a, b, start),
     "jvp": lambda f, a, b, start: irad.jvp(f, (0, 1))(a, b, (1.0, 0.5), start)[1],
     "hvp": lambda f, a, b, start: irad.hvp(f, (0, 1))(a, b, (1.0, 0.5), start),
+    "compiled": lambda f, a, b, start: _called_from_compiled_code(irad.grad(f, (0, 1)))(a, b, start),
+    "driver": lambda f, a, b, start: irad.grad(irad.driver(f.py_func), (0, 1))(a, b, start),
 }
+_MODE_WEIGHTS = (4, 2, 1, 1, 2)
 
 
 @dataclass(frozen=True)
@@ -131,24 +173,32 @@ class SolverProgram:
     mode: str
     may_be_refused: bool
     tolerance: float = 1e-7
+    is_large: bool = False  # irad is to treat its helpers as too large to inline
 
     def __str__(self):
-        return f"import math\n\nimport numpy as np\nfrom numba import njit\n\n\n{self.source}\n\n# {self.details}\n"
+        imports = "import math\n\nimport numpy as np\nfrom numba import njit\n\nimport irad"
+        return f"{imports}\n\n\n{self.source}\n\n# {self.details}\n"
 
     @property
     def details(self):
-        return f"{self.mode} at {self.point}, from {self.start}"
+        return f"{self.mode} at {self.point}, from {self.start}{', with calls' * self.is_large}"
 
 
 def generate(rng, kind=None):
-    """`kind` is one of METHODS, or `special`."""
-    kind = kind or rng.choice([*METHODS, "special", "special"])
+    """`kind` is one of KINDS."""
+    kind = kind or rng.choice([*KINDS, "special", "mask", "mask", "own rule"])
     common = {
         "result": rng.choice(RESULTS),
         "point": (rng.choice((0.5, 1.0, round(rng.uniform(0.3, 2), 3))), round(rng.uniform(0.4, 1.6), 3)),
-        "mode": rng.choices(list(MODES), (3, 1, 1))[0],
+        "mode": rng.choices(list(MODES), _MODE_WEIGHTS)[0],
     }
-    return _special_case(rng, common) if kind == "special" else _solver(rng, kind, common)
+    if kind in METHODS:
+        return _solver(rng, kind, common)
+    return _mask(rng, common) if kind == "mask" else _special_case(rng, kind, common)
+
+
+def _called_from_compiled_code(gradient):
+    return njit(lambda a, b, start: gradient(a, b, start))
 
 
 def _main(body, result):
@@ -172,26 +222,50 @@ def _solver(rng, kind, common):
     )
     functions = [f"@njit\ndef {name}(x, a, b):\n    return {text}" for name, text in helpers.items()]
     start = rng.choice(("3.0", "exact", "exact", "exact + 1e-11"))
+    is_large = rng.random() < 0.3
     return SolverProgram(
         "\n\n\n".join([*functions, _main(body, common["result"])]),
         answer="root(a, b)",
         residual=residual,
         start=start,
-        may_be_refused=kind == "array" and start != "3.0",
+        may_be_refused=(kind == "array" or (is_large and kind in _ITERATIONS)) and start != "3.0",
+        is_large=is_large,
         tolerance=1e-5 if kind == "thirds" else 1e-7,
         **common,
     )
 
 
-def _special_case(rng, common):
-    general, special, is_singular = rng.choice(SPECIALS)
+def _mask(rng, common):
+    term, divisor, kind = rng.choice(MASKED_TERMS)
+    gap = f"a - {common['point'][0]}"
+    entries = ["b", gap, "a + b", f"b * ({gap})"]
+    rng.shuffle(entries)
+    lines = ["w = np.empty(int(start * 0) + 4)", *(f"w[{n}] = {entry}" for n, entry in enumerate(entries))]
+    lines += [rng.choice(MASKS), "x = 0.0", "for t in kept:", f"    x += {term}", f"x /= {divisor}"]
+    counted = [entry for entry in entries if kind != "guard" or gap not in entry]
+    return SolverProgram(
+        _main("\n".join(lines), common["result"]),
+        answer=f"(lambda kept: sum({term} for t in kept) / {divisor})([{', '.join(counted)}])",
+        residual="x",
+        start="3.0",
+        may_be_refused=kind == "limit",
+        **common,
+    )
+
+
+def _special_case(rng, kind, common):
+    general, special, is_singular = rng.choice([each for each in SPECIALS if kind == "special" or "sin" in each[0]])
     at = common["point"][0]
     gap, test = rng.choice(((f"a - {at}", f"a {{}} {at}"), (f"a - {at}", "t {} 0"), (f"b * ({at} - a)", "t {} 0")))
     branch = rng.choice(BRANCHES).format(
-        general=general, special=special, equal=test.format("=="), unequal=test.format("!=")
+        general=general if kind == "special" else general.replace("math.sin", "sin"),
+        special=special,
+        equal=test.format("=="),
+        unequal=test.format("!="),
     )
+    body = f"t = {gap}\n{branch}"
     return SolverProgram(
-        _main(f"t = {gap}\n{branch}", common["result"]),
+        f"{dedent(CALLS.get(kind, ''))}\n\n\n{_main(body, common['result'])}".strip(),
         answer=f"(lambda t: {general})({gap})",
         residual="x",
         start="3.0",
@@ -227,14 +301,22 @@ def _expected(program):
         return exact, gradient @ [1.0, 0.5] if program.mode == "jvp" else gradient
 
 
+def _helpers_as_calls():
+    def too_large(defined, *rest):
+        return {name for name in defined if re.search(r"^_ZN.*(1F|5slope|4cost)B", name)}
+
+    return mock.patch.object(prepare, "_not_inlined", too_large)
+
+
 def check_solver(program, folder):
     """Returns whether it was refused, as only some may be."""
     exact, want = _expected(program)
     f, args = load(program, folder), (*program.point, eval(program.start, {"exact": exact}))
     try:
-        got = MODES[program.mode](f, *args)
+        with _helpers_as_calls() if program.is_large else nullcontext():
+            got = MODES[program.mode](f, *args)
     except irad.IradError as error:
-        if program.may_be_refused and "follow_path=True" in str(error):
+        if (program.may_be_refused or program.mode == "driver") and "follow_path=True" in str(error):
             return True
         raise
     if not np.allclose(got, want, rtol=program.tolerance, atol=program.tolerance):

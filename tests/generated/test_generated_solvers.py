@@ -1,5 +1,6 @@
 """irad's derivatives of random solver loops and special cases against their equations."""
 
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -9,7 +10,9 @@ from fuzz.check import WrongGradient
 from irad.passes.pipeline import stages
 
 
-@pytest.mark.parametrize("kind", [*solvers.METHODS, "special"])
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[pytest.mark.long] * (kind == "linalg")) for kind in solvers.KINDS]
+)
 def test_solver(kind, pytestconfig, tmp_path):
     for number in range(max(pytestconfig.getoption("programs") // 12, 1)):
         program = solvers.generate(Random(f"{kind}/{pytestconfig.getoption('program_seed')}/{number}"), kind)
@@ -22,4 +25,4 @@ def test_solver(kind, pytestconfig, tmp_path):
 def test_the_slope_of_a_path_is_caught(monkeypatch, tmp_path):
     monkeypatch.setattr(stages, "settle_decisions", lambda program, report: None)
     with pytest.raises(WrongGradient):
-        solvers.check_solver(solvers.generate(Random(0), "steps"), tmp_path)
+        solvers.check_solver(replace(solvers.generate(Random(0), "steps"), mode="grad"), tmp_path)
