@@ -20,8 +20,8 @@ from ..passes.ir.values import quote
 from .context import PRINTER, TextLibrary
 from .level import Level
 from .lowering import lower_again
-from .raising import only_raises, write_raising_call
 from .rule_calls.call import write_rule_call
+from .uncaptured import only_raises, write_raising_call
 
 _ALL_FAST_MATH = frozenset(
     {"nsz", "arcp", "contract", "afn", "reassoc"}

@@ -29,17 +29,6 @@ class SelfOptimizedLibrary(JITCodeLibrary):
                 assert self._codegen._engine.is_symbol_defined(name), f"{name} is not linked"
 
 
-class AdjustedLibrary(JITCodeLibrary):
-    """Runs `adjust` after Numba's passes."""
-
-    def adjust(self, module: llvm.ModuleRef) -> None:
-        raise NotImplementedError
-
-    def _optimize_final_module(self) -> None:
-        super()._optimize_final_module()
-        self.adjust(self._final_module)
-
-
 def mark_finalized(library: CodeLibrary) -> None:
     library._finalized = True
 

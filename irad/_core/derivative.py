@@ -1,10 +1,12 @@
 """From a problem to machine code: capture, differentiate, link."""
 
 import ctypes
+import gc
 import os
 import re
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,6 +19,7 @@ from numba.core.registry import cpu_target
 from .._capture.capture import Capture, capture
 from .._capture.fallback import FALLBACK, bind_fallback
 from .._capture.level import Level
+from .._compat.deferred import load
 from .._compat.libraries import global_address, target_machine
 from .._compat.support import faults_refused
 from .._emit import builtin_markers  # noqa: F401
@@ -42,6 +45,7 @@ from .root import write_root
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _LIBRARY_FOLDERS = tuple(os.path.join(_PACKAGE, name, "") for name in ("_rules", "_solvers", "_mpi"))
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _BOOKKEEPING = re.compile(
     r"NRT_|numba_attempt_nocopy_reshape|numba_frexp|numba_signbit|irad_|irad\.(adopt|resized|claim|extent)"
 )
@@ -95,8 +99,19 @@ def compile_derivative(
     problem: Problem, outer: Level | None = None, has_strong_zeros: bool = False, is_for_disk: bool = False
 ) -> CompiledDerivative:
     """With `outer`, the library is text for that derivative to capture."""
-    with faults_refused(source_of(problem.dispatcher)):
+    with faults_refused(source_of(problem.dispatcher)), _fewer_collections():
         return _compile(problem, outer, has_strong_zeros, is_for_disk)
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """Nearly all that a compilation allocates lives until its end, so the garbage collector would search in vain."""
+    young, *older = gc.get_threshold()
+    gc.set_threshold(young and max(young, _OBJECTS_BETWEEN_COLLECTIONS), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)
 
 
 def _compile(problem: Problem, outer: Level | None, has_strong_zeros: bool, is_for_disk: bool) -> CompiledDerivative:
@@ -253,6 +268,8 @@ def _build(
         return derivative, library
     load_runtime(bool(program.parallel_lines))
     native = [*program.real_functions.values(), *level.attachments]
+    for library in native:
+        load(library)
     copied = [library for library in native if is_for_disk or (level.owner and fixed_addresses(library))]
     return derivative, link(request.root, derivative.text, [*program.libraries, *copied], level.owner)
 

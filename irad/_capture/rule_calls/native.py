@@ -11,6 +11,7 @@ from numba.core import cgutils, types
 from numba.core.runtime import rtsys
 
 from ..._compat.compiled import Compiled, plain_context
+from ..._compat.deferred import load
 from ..._emit import markers
 from ..._errors import IradError, MissingRuleError, definition_of, refusal
 from ..._functions.arguments import parameters_of
@@ -166,6 +167,7 @@ class RuleWriter:
         part = self._part(dispatcher, args)
         links = self.site.level.outer is not None or part.is_worth_linking
         if not links:
+            load(part.overload.library)
             self.unlinked.append(part.overload.library)
         with self.as_on_entry(dispatcher, args) as given:
             status, returned = part.try_call(self.context, self.builder, given, links)

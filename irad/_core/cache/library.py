@@ -1,24 +1,24 @@
 """Keeps irad's own jitted functions on disk, such as the rules for linear algebra, without being asked.
 
-Only an overload that holds nothing of the user's is kept: no type, no function and no address.
+An overload is saved once it has machine code, which one that is only traced or linked never gets. Only one that holds
+nothing of the user's is kept: no type, no function and no address.
 """
 
 import copy
-import secrets
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba import njit
-from numba.core import compiler, serialize, sigutils, types
+from numba.core import config, serialize, sigutils, types
 from numba.core.caching import NullCache
 
 from ..._compat.compiled import compiled_into
+from ..._compat.deferred import DeferredDispatcher, EntryPoint
 from ..._compat.dispatchers import rebuild_overload, reduce_overload, set_cache
-from ..._compat.libraries import AdjustedLibrary, final_module
+from ..._compat.libraries import final_module
 from ..._functions.captured import is_stable
 from ..._functions.fingerprint import Fingerprint, Uncacheable
 from ..._runtime.disk import own_file, read_pickle, write_pickle
@@ -26,44 +26,15 @@ from .files import refusing_to_pickle
 from .relocations import Relocation, relocations_of
 
 _SCALARS = (types.Number, types.Boolean, types.NoneType, types.StringLiteral, types.UnicodeType)
-_OWN_COPY = ".in."
 
 
-def library_jit(**options: Any) -> Callable[[Any], Any]:
-    """As `njit`."""
-
-    def decorate(function: Any) -> Any:
-        dispatcher = njit(function, pipeline_class=_Compiler, **options)
-        if dispatcher is not function:  # as it is under NUMBA_DISABLE_JIT
-            set_cache(dispatcher, _Cache(dispatcher))
-        return dispatcher
-
-    return decorate
-
-
-class _Compiler(compiler.Compiler):
-    """Numba tells closures apart by a counter, which means something else in the next process.
-
-    So the function gets a random number in its place, and its callees get that as a suffix.
-    """
-
-    def define_pipelines(self) -> list[Any]:
-        identity = self.state.func_id
-        identity.unique_id = secrets.randbits(62)
-        library = self.state.library = _Library(self.state.targetctx.codegen(), identity.func_qualname)
-        library.number = identity.unique_id
-        library.enable_object_caching()
-        return list(super().define_pipelines())
-
-
-class _Library(AdjustedLibrary):
-    number: int
-
-    def adjust(self, module: llvm.ModuleRef) -> None:
-        for function in module.functions:
-            is_callee = function.linkage == llvm.Linkage.linkonce_odr and function.name.startswith("_ZN")
-            if is_callee and _OWN_COPY not in function.name:
-                function.name += f"{_OWN_COPY}{self.number}"
+def library_jit(function: Any, **options: Any) -> Any:
+    """As `njit`, whose defaults it has so that both share what Numba compiles for `np.empty` and the like."""
+    if config.DISABLE_JIT:
+        return function
+    dispatcher = DeferredDispatcher(function, targetoptions={"nopython": True, "boundscheck": None, **options})
+    set_cache(dispatcher, _Cache(dispatcher))
+    return dispatcher
 
 
 @dataclass(frozen=True)
@@ -88,9 +59,12 @@ class _Cache(NullCache):
             return None
         for relocation in stored.relocations:
             relocation.apply(Fingerprint(), "")
-        return rebuild_overload(stored.compiled)
+        return rebuild_overload(stored.compiled)._replace(entry_point=EntryPoint())
 
     def save_overload(self, sig: Any, result: Any) -> None:
+        result.library.when_loaded = partial(self._save, sig, result)
+
+    def _save(self, sig: Any, result: Any) -> None:
         if (path := self._file(sig)) and _holds_only_library_code(result):
             with suppress(Uncacheable), refusing_to_pickle():
                 write_pickle(path, serialize.dumps(_portable(result)))
@@ -118,7 +92,7 @@ def _is_builtin(type: Any) -> bool:
 def _holds_only_library_code(result: Any) -> bool:
     """The key has no version of another package. What Numba generates from text belongs to no module."""
     modules = {compiled.py_func.__module__ for compiled in compiled_into([result.library])}
-    return not result.lifted and all(module is None or is_stable(module) for module in modules)
+    return all(module is None or is_stable(module) for module in modules)
 
 
 def _portable(result: Any) -> _Stored:

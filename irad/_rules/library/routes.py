@@ -16,6 +16,7 @@ from numba.core.extending import intrinsic
 from numba.core.typing import signature
 
 from ..._capture.context import CaptureContext
+from ..._capture.uncaptured import callees_left_compiled
 from ..._core.cache.library import library_jit
 from ..._emit import markers
 from ..._emit.overrides import Lowering, call_dispatcher, overrides
@@ -32,11 +33,10 @@ from ..registry import keeps_only_shapes as keeps_only_shapes
 
 Override = Callable[..., Any]
 
-jit = library_jit(fastmath=False, error_model="numpy")
+jit = partial(library_jit, fastmath=False, error_model="numpy")
 """Without these a function inherits its first caller's options, and `fastmath` would erase the tests for NaN."""
-jit_inner = library_jit(fastmath=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-"""For a function that only compiled code calls. Unboxing trees of arrays would take the longest to compile."""
-jit_wrapper = library_jit(fastmath=False, error_model="python")
+jit_inner = jit
+jit_wrapper = partial(library_jit, fastmath=False, error_model="python")
 """For a thin wrapper. Numba has already spent seconds on what the user called, under these options."""
 
 # A library's functions depend on their arguments alone, though many call LAPACK or SciPy.
@@ -152,9 +152,14 @@ def untraced(
     replay_policy: ReplayPolicy = ReplayPolicy.RUNS,
 ) -> Any:
     """An override whose result is constant, and whose foreign calls the passes do not see."""
-    return context.outline(
-        builder, sig.return_type, args, lambda inner, own: original(context, inner, sig, own), [], replay_policy
-    )
+
+    def emit(inner: Any, values: Sequence[Any]) -> Any:
+        if replay_policy is not ReplayPolicy.RUNS:  # checkpoints have to see which generators it draws from
+            return original(context, inner, sig, values)
+        with callees_left_compiled(context, inner.function):
+            return original(context, inner, sig, values)
+
+    return context.outline(builder, sig.return_type, args, emit, [], replay_policy)
 
 
 def amended(amend: Callable[..., Any], foreign: bool = False) -> Override:
