@@ -1,5 +1,8 @@
 """Masks that drop entries at an exact value, against the function that they stand for."""
 
+import subprocess
+import sys
+
 import masking
 import numpy as np
 import pytest
@@ -38,6 +41,37 @@ def test_a_mask_keeps_its_value_and_still_hides_bad_data():
     assert (value, list(slopes)) == (8, list(X))
     value, slopes = both(W, np.where(W == 0, np.nan, X))
     assert (value, list(slopes)) == (8, [0, 2, 0, 4])
+
+
+def test_a_mask_is_found_in_a_function_that_is_defined_only_for_large_sums():
+    total = njit(masking.by_an_index_array)
+    close(irad.grad(lambda w: np.log(total(w, 100 * X) - 700))(W), X)
+
+
+@pytest.mark.long
+def test_a_mask_and_its_refusal_come_back_from_the_disk_cache(tmp_path):
+    (tmp_path / "program.py").write_text(
+        """
+import numpy as np
+import irad
+from irad.passes.pipeline import stages
+
+def f(w):
+    places = np.nonzero(w)[0]
+    return w[places].sum() + (1.0 if w[0] == 1 else np.log(w[0] ** 2) / (w[0] - 1) / 2)
+
+gradient, settle = irad.grad(f, cache=True), stages.settle_decisions
+stages.settle_decisions = lambda *args: (print("compiled"), settle(*args))
+print(gradient(np.array([2.0, 0.0]))[1])
+try:
+    gradient(np.array([1.0, 0.0]))
+except irad.IradError as error:
+    print("w[0] == 1" in str(error))
+"""
+    )
+    command = [sys.executable, str(tmp_path / "program.py")]
+    first, second = (subprocess.run(command, capture_output=True, text=True, check=True).stdout for _ in range(2))
+    assert (first.split(), second.split()) == (["compiled", "1.0", "True"], ["1.0", "True"])
 
 
 @pytest.mark.long

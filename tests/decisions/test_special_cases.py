@@ -92,6 +92,21 @@ def test_a_short_cut_that_returns_an_array(special):
     assert not leaks(lambda: both(0.0, ROWS[0], ROWS[1]))
 
 
+def test_a_general_side_reads_an_array_that_the_short_cut_lets_go_of():
+    def scaled(t, x):
+        doubled = 2 * x
+        if t == 0:
+            return np.ones(x.size).max()  # it may get the same memory
+        return 1 + t * doubled.sum()
+
+    assert irad.jvp(scaled)(0.0, 1.0, ROWS[0]) == (1, 6)
+
+
+def test_a_short_cut_keeps_its_slope_beside_a_kink_at_the_same_point():
+    total = njit(skips_terms)
+    close(irad.grad(lambda w: total(w, ROWS) + (w[0] if w[0] > 0 else 0.0))(WEIGHTS), ROWS.sum(axis=1))
+
+
 def test_short_cuts_of_powers():
     def power(p, x):
         if p == 0:

@@ -58,6 +58,9 @@ class Stage:
     bounds: tuple[float, float]
     forced: Mapping[Op, bool] = field(default_factory=dict)
     """Branches that go this way whatever their condition is."""
+    is_lenient: bool = False
+    """Whether an operation that is undefined for the made-up numbers is replaced by some smooth function."""
+    undefined: set[Op] = field(default_factory=set)
     draws: dict[Hashable, float] = field(default_factory=dict)
     blocks: dict[Hashable, int] = field(default_factory=dict)
     steps: int = 0
@@ -228,7 +231,10 @@ class Trial:
             return results
         count, *carried = operands
         longest = _LONGEST_NEST if op in self.stage.nests else _LONGEST_LOOP
-        count = longest if op.opcode == "while" else max(count, 1) if count <= longest else TRIAL_LENGTH
+        if op.opcode == "while":
+            count = longest
+        elif not 0 < count <= longest:
+            count = TRIAL_LENGTH if count > 0 else 1
         for index in range(count):
             again, *carried = self._run(op.body, [index, *carried])
             if not again:
@@ -260,7 +266,9 @@ class Trial:
                 if opcode == "pure_call" and len(operands) == 1:  # such as the number of a thread
                     return 1
                 raise ArithmeticError
-            return self._pinned(op, result, operands) if op.result.type.is_float else result
+            return (
+                self._pinned(op, self._defined(op, result, operands), operands) if op.result.type.is_float else result
+            )
         return self._pointer(op, operands) if opcode != "call" else self._call(op, operands[1:])
 
     def _pointer(self, op: Op, operands: list[Any]) -> Any:
@@ -275,6 +283,14 @@ class Trial:
         if op.opcode == "alloca":
             self.memory.slots[address] = op.element
         return address
+
+    def _defined(self, op: Op, number: float, operands: list[Any]) -> float:
+        if not (self.stage.is_lenient and op.opcode == "math" and math.isnan(number)):
+            return number
+        if self.is_tracing:
+            self.stage.undefined.add(op)
+        self.has_guessed = True
+        return 2 + math.atan(sum(operands)) if op in self.stage.undefined else number
 
     def _pinned(self, op: Op, number: float, operands: Sequence[Any] = ()) -> float:
         if op.result not in self.dependences.varied:

@@ -5,12 +5,13 @@ a second one takes the path at the point. Beside the point, the function is then
 """
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache, partial
+from itertools import islice
 
-from ...interface import Guess
+from ...interface import TRIAL_LENGTH, Guess
 from ...ir.ops import Location, Op
 from .arithmetic import operand_for
 from .dependences import Dependences, with_callees
@@ -20,7 +21,7 @@ from .trials import Stage, TooLong, Traced, Trial
 
 _MOST_STEPS = 400_000
 """Of all the trials of one function."""
-_MOST_CHOICES = 8
+_ROUNDING = 1e-9
 _KEEP_SIZE = ("sqrt", "zeronorm", "fadd")
 
 Pins = dict[Hashable, float]
@@ -46,11 +47,12 @@ def tried_cases(
     dependences: Dependences, is_wanted: Callable[[Location], bool], known: Callable[[], Collection[Op]]
 ) -> list[TriedCase]:
     """The `known` comparisons are dealt with in another way. Finding those takes time, so it waits for an equality."""
-    comparisons = filter(None, map(dependences.comparison, dependences.program.walk()))
+    comparisons = [*filter(None, map(dependences.comparison, dependences.program.walk()))]
     equalities = [*filter(None, (equality_in(each, dependences) for each in comparisons))]
     if not any(is_wanted(each.comparison.location) for each in equalities):
         return []
-    judge = _Judge(dependences, equalities, frozenset(known()))
+    thresholds = {each.op for each in comparisons} - {each.comparison.op for each in equalities}
+    judge = _Judge(dependences, equalities, frozenset({*known(), *thresholds}))
     return [case for location in judge.copies if is_wanted(location) for case in judge.examine_line(location)]
 
 
@@ -61,18 +63,19 @@ def has_guess(branch: Op, dependences: Dependences) -> bool:
 
 
 class _Judge:
-    def __init__(self, dependences: Dependences, equalities: list[Equality], known: frozenset[Op]) -> None:
+    def __init__(self, dependences: Dependences, equalities: list[Equality], others: frozenset[Op]) -> None:
+        """The `others` go their own way in every trial, so that a kink at the same point hides nothing."""
         self.dependences = dependences
-        self.known = known
+        self.others = others
         self.copies: dict[Location, list[Equality]] = {}
-        for equality in (each for each in equalities if each.comparison.op not in known):
+        for equality in (each for each in equalities if each.comparison.op not in others):
             self.copies.setdefault(equality.comparison.location, []).append(equality)
         self.stages: list[Stage] = []
         self.scout = cache(self._scout)
         self.has_given_up = False
 
     def _scout(self, bounds: tuple[float, float], forced: tuple[tuple[Op, bool], ...] = ()) -> Trial:
-        self.stages.append(Stage(self.dependences, bounds, dict(forced)))
+        self.stages.append(Stage(self.dependences, bounds, dict(forced), is_lenient=bounds is RANGES[-1]))
         return Trial(self.stages[-1])
 
     def examine_line(self, location: Location) -> list[TriedCase]:
@@ -82,7 +85,7 @@ class _Judge:
             if not self.has_given_up:
                 reached = [each for each in equalities if each.comparison.op in self.scout(RANGES[0]).compared]
                 cases = {each: self._examine(each) for each in reached or equalities[-1:]}
-                worst = min(cases.values(), key=lambda case: case.finding.value)
+                worst = _gravest(cases.values())
                 return [cases.get(each) or replace(worst, equality=each) for each in equalities]
         except TooLong:
             self.has_given_up = True
@@ -95,9 +98,12 @@ class _Judge:
             if sum(stage.steps for stage in self.stages) > _MOST_STEPS:
                 raise TooLong
             scout = self.scout(bounds) if test in self.scout(bounds).compared else self.scout(bounds, way)
-            cases = [self._try(point, equality) for point in _points(scout, equality) if scout.is_finite]
-            if cases := [case for case in cases if case.finding is not Finding.UNKNOWN]:
-                case = min(cases, key=lambda each: each.finding.value)
+            cases = []
+            for points in islice(_points(scout, equality), TRIAL_LENGTH) if scout.is_finite else ():
+                cases += [self._try(point, equality) for point in points]
+                if _gravest(cases).finding not in (Finding.NOTHING, Finding.UNKNOWN):
+                    break
+            if cases and (case := _gravest(cases)).finding is not Finding.UNKNOWN:
                 is_guess = scout.has_guessed and case.finding in (Finding.GUARD, Finding.NOTHING)
                 return TriedCase(equality, Finding.UNKNOWN) if is_guess else case
         return TriedCase(equality, Finding.UNKNOWN)
@@ -106,7 +112,7 @@ class _Judge:
         test = equality.comparison.op
 
         @cache
-        def trial(offset: float, path: Trial | None = None, free: frozenset[Op] = self.known) -> Trial:
+        def trial(offset: float, path: Trial | None = None, free: frozenset[Op] = self.others) -> Trial:
             return Trial(point.stage, point.pins(offset), path, free)
 
         def difference(place: int, offset: float) -> float:
@@ -115,7 +121,7 @@ class _Judge:
 
         special, general = trial(0.0), trial(STEPS[0])
         along_path = trial(STEPS[0], special)
-        if not (general.is_finite and along_path.is_finite) or test not in special.ties():
+        if not (special.is_finite and general.is_finite and along_path.is_finite) or test not in special.ties():
             return TriedCase(equality, Finding.UNKNOWN)
         if len(general.results) != len(along_path.results):
             return TriedCase(equality, Finding.GUARD)
@@ -123,11 +129,15 @@ class _Judge:
         orders = [order_of(partial(difference, place), scale) for place in range(len(general.results))]
         lost = [place for place, order in enumerate(orders) if is_needed(order, self.dependences)]
         if not lost:
-            return TriedCase(equality, Finding.GUARD if None in orders else Finding.NOTHING)
-        if trial(STEPS[0], special, self.known | {test}).results == along_path.results:
+            odd = (difference(place, STEPS[1]) for place, order in enumerate(orders) if order is None)
+            is_guard = any(abs(each) > _ROUNDING * scale for each in odd)
+            return TriedCase(equality, Finding.GUARD if is_guard else Finding.NOTHING)
+        if trial(STEPS[0], special, self.others | {test}).results == along_path.results:
             return TriedCase(equality, Finding.NOTHING)  # another comparison at the same point is to blame
         pairs = zip(trial(0.0, general).results, special.results, strict=False)
-        if not set(lost) <= {place for place, (one, other) in enumerate(pairs) if abs(one - other) <= 1e-9 * scale}:
+        if not set(lost) <= {
+            place for place, (one, other) in enumerate(pairs) if abs(one - other) <= _ROUNDING * scale
+        }:
             return TriedCase(equality, Finding.LOST)
         before = general.ties()
         lines = {op.location: None for op, count in special.ties().items() if count > before[op] and op.location}
@@ -135,17 +145,20 @@ class _Judge:
         return TriedCase(equality, Finding.SHORT_CUT, (*self.copies[equality.comparison.location], *tied))
 
 
-def _points(scout: Trial, equality: Equality) -> Iterator["_Point"]:
-    """Where it first compares numbers that can be made equal, once for each factor that can make a product zero."""
+def _gravest(cases: Iterable[TriedCase]) -> TriedCase:
+    return min(cases, key=lambda case: case.finding.value)
+
+
+def _points(scout: Trial, equality: Equality) -> Iterator[list["_Point"]]:
+    """For each time that it compares numbers which can be made equal: one for each factor that can make them so."""
     test = equality.comparison.op
-    for left, right, _ in scout.compared.get(test, [])[:_MOST_CHOICES]:
+    for left, right, _ in scout.compared.get(test, []):
         left, right = (left, right) if equality.gap.left is test.left else (right, left)
         if left != right and Traced in (type(left), type(right)):
             is_product = isinstance(left, Traced) and left.op is not None and left.op.opcode == "fmul"
             is_size = equality.gap.magnitude is not None
-            for factor in range(2 if is_product and not is_size else 1):
-                yield _Point(scout.stage, left, right, is_size, factor)
-            return
+            factors = range(2 if is_product and not is_size else 1)
+            yield [_Point(scout.stage, left, right, is_size, factor) for factor in factors]
 
 
 @dataclass(frozen=True)
