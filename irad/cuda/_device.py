@@ -1,6 +1,6 @@
 """What irad needs of a device, and which one is in use."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol
@@ -70,6 +70,7 @@ class Device(Protocol):
         """The code touches no memory but `read` and `written`."""
 
 
+_SINGLE = np.dtype(np.float32)
 _emulators: list[Emulator] = []
 
 
@@ -108,6 +109,19 @@ def duplicate(device: Device, span: View) -> View:
 
 def zeros_like(device: Device, view: View) -> View:
     return Mirror([view], partial(zeros, device))[view]
+
+
+def widened(device: Device, halves: Mapping[int, View]) -> dict[int, View]:
+    """Copies in float32 of arrays of float16, with all distances doubled, so that they overlap alike."""
+    mirror = Mirror(halves.values(), lambda span: device.allocate(2 * span.size))
+    singles = {}
+    for key, half in halves.items():
+        if half.size:
+            twin = mirror.twins[mirror.span_number(half)]
+            strides = tuple(2 * stride for stride in half.strides)
+            singles[key] = View(2 * mirror[half].address - twin.address, half.shape, strides, _SINGLE, twin.owner)
+            device.copy(singles[key], half)
+    return singles
 
 
 def uploaded(device: Device, array: Any) -> View:

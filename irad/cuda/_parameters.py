@@ -43,6 +43,10 @@ class KernelLeaf:
         return "float16" in str(getattr(self.type, "dtype", self.type))
 
     @once
+    def is_half_array(self) -> bool:
+        return self.is_array and str(self.type.dtype) == "float16"
+
+    @once
     def has_shadow(self) -> bool:
         """Whether a root takes a pointer for its derivative."""
         return self.is_array or self.has_floats
@@ -56,7 +60,7 @@ class KernelLeaf:
     @once
     def itemsize(self) -> int:
         """Of an array."""
-        return 2 if self.is_half else int(as_dtype(self.type.dtype).itemsize)
+        return 2 if self.is_half_array else int(as_dtype(self.type.dtype).itemsize)
 
     @once
     def is_packed(self) -> bool:

@@ -52,5 +52,5 @@ class DeviceProblem:
                 raise self.refusal(
                     f"`{name}` holds no floats, so it has no derivative", "Pass it as Const, or as floats."
                 )
-            if any(leaf.is_half for leaf in leaves):
-                raise self.refusal(f"`{name}` holds float16, which cannot carry a derivative", "Use float32.")
+            if any(leaf.is_half and not leaf.is_half_array for leaf in leaves):
+                raise self.refusal(f"`{name}` holds float16, which has a derivative only in an array", "Use float32.")

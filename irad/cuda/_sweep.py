@@ -11,7 +11,7 @@ import numpy as np
 from ..passes.gpu.interface import TAPE_WORD, Controls, LaunchOptions, TapeKind
 from ._call import KernelCall
 from ._checks import read_report
-from ._device import zeros
+from ._device import widened, zeros
 from ._operands import Operands
 from ._views import Mirror, View
 
@@ -34,6 +34,18 @@ class KernelSweep(Operands):
         self.written, self.depends_on_order = self.call.written, self.code.depends_on_order
 
     def _run(self, options: LaunchOptions) -> None:
+        halves = {number: self.shadows[number] for number in self.call.among(self.code.widened)}
+        singles = widened(self.device, halves)
+        self.shadows |= singles
+        try:
+            self._launch_all(options)
+        finally:
+            self.shadows |= halves
+        for number, single in singles.items():
+            if number in self.updated or number not in self.given:
+                self.device.copy(halves[number], single)
+
+    def _launch_all(self, options: LaunchOptions) -> None:
         for number in range(len(self.code.gathers)):
             self._launch(0, LaunchOptions.NONE, wants_report=False, gather=number + 1)
         if self.code.settled:

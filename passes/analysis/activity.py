@@ -10,7 +10,7 @@ from ..interface import LOGGER, Effect, Role
 from ..ir.memory import Memory, Origin
 from ..ir.operations import CASTS, INT_ARITHMETIC, PURE, VECTOR_OPS
 from ..ir.ops import Carried, Op, definition
-from ..ir.types import F32, F64, Type
+from ..ir.types import F16, F32, F64, Type
 from ..ir.values import Const, Value
 from ..program import Program
 from .cfg import reverse_postorder
@@ -272,7 +272,7 @@ def _check_result(op: Op, type: Type) -> None:
     if type.is_int or op.opcode == "bitcast":
         problem = "the bits of a float are used as an integer here, which has no derivative"
         raise Refusal(problem, "Use float arithmetic instead. " + _STOP_ADVICE.replace("Give", "Or give"), op.location)
-    if type not in (F32, F64):
+    if type not in (F32, F64) and not (type is F16 and op.opcode in ("load", "fptrunc")):  # as a kernel stores it
         problem = f"values of type {'float16' if type.is_float else type} cannot carry a derivative"
         raise Refusal(problem, "Compute with float32 or float64 scalars instead.", op.location)
     if op.opcode != "load" and not op.operation.linear_in and partials_of(op) is None:

@@ -8,6 +8,7 @@ a request there, and switches to the scheduler. The runtime that the result is l
     void emulator.access(i64 site, ptr, i64 bytes, i64 use, i64 bits)
     void emulator.aligned(i64 site, ptr, i64 alignment)
     void emulator.within(i64 site, ptr, i64 bytes, ptr array, i64 bytes)
+    double emulator.from_half(i64 bits), and i64 emulator.to_half(double)
 """
 
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from ..ir.builder import Builder
 from ..ir.ops import Graph, Location, Module, Op
 from ..ir.printer import print_module
 from ..ir.rewrite import Rewriter, clone_graph
-from ..ir.types import I64, PTR, integer
+from ..ir.types import F16, F64, I64, PTR, integer
 from ..ir.values import Value, i64, integer_of, symbol
 from .emit import FENCE, REGISTER, calls
 from .externals import TRAP
@@ -71,6 +72,8 @@ _RUNTIME = """
 @emulator.thread = external global ptr
 declare i64 @emulator.request(i64, i64, i64, i64, i64)
 declare void @emulator.access(i64, ptr, i64, i64, i64)
+declare double @emulator.from_half(i64)
+declare i64 @emulator.to_half(double)
 declare void @emulator.aligned(i64, ptr, i64)
 declare void @emulator.within(i64, ptr, i64, ptr, i64)
 """
@@ -93,6 +96,8 @@ class _Instrumenter:
                     self._request(op, [])
                 elif calls(op, "llvm.nvvm.", PRINT, TRAP):
                     self._request(op, op.arguments)
+                elif op.opcode in ("fpext", "fptrunc") and F16 in (op.value.type, op.result.type):
+                    self._convert(op)
                 else:
                     self._check(op)
                     continue
@@ -117,6 +122,14 @@ class _Instrumenter:
         if value.type.is_float:
             value = self.builder.value("bitcast", [value], integer(value.type.bits))
         return self.builder.resize(value, I64, signed=False) if value.type.is_int else i64(0)
+
+    def _convert(self, op: Op) -> None:
+        builder = self.builder
+        if op.opcode == "fpext":
+            self._define(op, builder.call("emulator.from_half", [self._word(op.value)], F64).result)
+        else:
+            bits = builder.call("emulator.to_half", [builder.resize(op.value, F64)], I64).result
+            builder.op("bitcast", [builder.resize(bits, integer(F16.bits))]).results = op.results
 
     def _request(self, op: Op, operands: list[Value]) -> None:
         words = [*map(self._word, operands), *[i64(0)] * OPERANDS][:OPERANDS]

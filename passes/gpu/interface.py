@@ -8,6 +8,8 @@ The root of a kernel ends with the parameters of `Controls`. Its code may hold N
     i32  irad.gpu.count(i1)                          a barrier that counts the threads that pass true
     T    irad.gpu.shuffle.MODE.T(i32 mask, T, i32)   MODE is idx, up, down or bfly
     T    irad.gpu.atomic.KIND.T(ptr, T)              of floats; KIND is add, max, min, nanmax or nanmin
+    float irad.gpu.half.widen(i16)                   from the bits of a float16
+    i16  irad.gpu.half.narrow.T(T)                   to them
     {T…} irad.gpu.rule.N(...)                        after a call of a function that has a rule; see `rules`
 """
 
@@ -25,6 +27,7 @@ from .premises import Premise
 
 SHARED, SHUFFLE, ATOMIC = "irad.gpu.shared.", "irad.gpu.shuffle.", "irad.gpu.atomic."
 BARRIER, COUNT, DYNAMIC_BYTES = "irad.gpu.barrier", "irad.gpu.count", "irad.gpu.dynamic_bytes"
+WIDEN, NARROW = "irad.gpu.half.widen", "irad.gpu.half.narrow."
 RULE = "irad.gpu.rule."
 PRINT = "vprintf"
 WARP = 32
@@ -147,6 +150,8 @@ class DeviceRequest:
     """Whether the code, that of a device function, is for another derivative to be taken of."""
     packed: frozenset[int] = frozenset()
     """The arguments whose numbers may be misaligned."""
+    halves: frozenset[int] = frozenset()
+    """The arrays of float16."""
     ruled_calls: Mapping[str, RuledCall] = field(default_factory=dict)
     """By the name of their marker."""
     follow_path: bool = False
@@ -178,6 +183,8 @@ class DeviceCode:
     request: DeviceRequest
     module: Module
     shadowed: frozenset[int]
+    widened: frozenset[int]
+    """The arrays of float16 whose shadows have to be of float32, with twice the strides."""
     written: frozenset[int]
     settled: frozenset[int]
     """Targets of atomic maxima and minima, which must hold their final contents when the kernel starts."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ..errors import Refusal
 from ..interface import Argument, Role
 from ..ir.builder import Builder
 from ..ir.ops import Global, Op, Var
@@ -30,6 +31,7 @@ class SharedMemory:
         """Replaces the front end's calls by arguments. Where they lie is left open until `place`."""
         self.program, self.body, self.dynamic_bytes = program, program.root.body, dynamic_bytes
         self.arrays: list[_Array] = []
+        self.doubled: set[Op] = set()
         self.scratches: dict[Op, int] = {}
         arguments, top = list(program.request.arguments), Builder([])
         names = list(dict.fromkeys(op.callee or "" for op in self.body.walk() if calls(op, SHARED)))
@@ -51,6 +53,12 @@ class SharedMemory:
     def size_of(self, number: int) -> Value:
         (size,) = [each.size for each in self.arrays if each.number == number]
         return i64(size) if size else self.dynamic_bytes
+
+    def double_shadow(self, shadow: Op) -> None:
+        if not next(each.size for each in self.arrays if each.shadow is shadow):
+            problem = "a derivative passes through float16 in dynamic shared memory"
+            raise Refusal(problem, "Give that array a constant shape, or make it float32.", None)
+        self.doubled.add(shadow)
 
     def scratch(self, size: int) -> Value:
         """Memory for a pass's own use, which starts as zeros."""
@@ -74,7 +82,8 @@ class SharedMemory:
         for each in static:
             addresses[each.data] = self._declare(builder, f"{STATIC}{each.number}", each.size)
             addresses[each.shadow] = builder.offset(start, used)
-            used += round_up(each.size, _STATIC_ALIGNMENT) if each.number in shadowed else 0
+            size = 2 * each.size if each.shadow in self.doubled else each.size
+            used += round_up(size, _STATIC_ALIGNMENT) if each.number in shadowed else 0
         # The padding up to each array, and up to the dynamic memory, counts towards the driver's limits.
         reserved = sum(round_up(each.size, _STATIC_ALIGNMENT) for each in static)
         layout = SharedLayout(round_up(reserved, SHARED_ALIGNMENT), round_up(used, SHARED_ALIGNMENT))

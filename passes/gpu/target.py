@@ -26,7 +26,7 @@ from ..pipeline.report import note_activity
 from ..scalar.dead_code import remove_dead_code
 from ..scalar.simplify import simplify
 from ..traceable import LOWER_WITH_MARKERS
-from . import atomics, convergence, fusion, libdevice, rules, warp
+from . import atomics, convergence, fusion, halves, libdevice, rules, warp
 from .bounds import Bounds
 from .emit import FENCE, calls, expand, when
 from .externals import TRAP, externals_for
@@ -88,6 +88,11 @@ class _Gathers:
     sums: list[Gather] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class _Widened:
+    memories: frozenset[Memory]
+
+
 class _NotGathered(Exception):
     """Tiles have been forwarded in vain, which would leave an atomic for every load."""
 
@@ -127,6 +132,7 @@ def _compile(module: llvm.ModuleRef, request: DeviceRequest, forwards_tiles: boo
         request,
         c.program.module,
         shadowed=numbers(c.shadows.memories),
+        widened=numbers(c.facts[_Widened].memories),
         written=numbers(c.written),
         settled=numbers(sharing.settled),
         tape=c.facts[TapeKind],
@@ -149,6 +155,9 @@ def device(request: DeviceRequest, custom: rules.Rules, refusals: DeviceRefusals
     def reverses_threads(c: Compilation) -> bool:
         return request.purpose is Purpose.KERNEL and not request.forward
 
+    def is_outermost(c: Compilation) -> bool:
+        return not request.traceable
+
     def choose_rules(c: Compilation) -> None:
         custom.choose_parts(_body(c), c.points_to, c.activity, c.written, request.forward)
 
@@ -170,6 +179,7 @@ def device(request: DeviceRequest, custom: rules.Rules, refusals: DeviceRefusals
     return Pipeline(
         [
             on_bodies("split_rules", rules.split),
+            on_bodies("halves", lambda body: halves.expose_halves(body, request.halves), only_if=is_outermost),
             *stages.CANONICALIZE,
             Pass("support", partial(_refuse_unsupported, request)),
             Pass("refusals", lambda c: refusals.lower(c.program, request.purpose)),
@@ -196,12 +206,13 @@ def device(request: DeviceRequest, custom: rules.Rules, refusals: DeviceRefusals
             stages.OVERWRITES,
             Pass("thread_overwrites", _adjust_overwrites, only_if=stages.is_reverse),
             *stages.DIFFERENTIATE,
-            on_bodies("drop_rules", rules.drop_markers, only_if=lambda c: not request.traceable),
+            on_bodies("drop_rules", rules.drop_markers, only_if=is_outermost),
             Pass(
                 "gather",
                 partial(_extract_gathers, request),
                 only_if=lambda c: reverses_threads(c) and request.may_assume,
             ),
+            Pass("wide_shadows", _widen_shadows),
             stages.tape(lambda c, sweeps: plan_tape(sweeps, c.overwrites, DearMemory())),
             *stages.CLEAN_UP,
             on_bodies("sink_atomics", atomics.sum_outside_loops),
@@ -350,6 +361,18 @@ def _hoist_cotangents(body: Region) -> None:
     while 0 < (carried := sum(len(op.rest) for op in body.walk() if op.opcode in LOOPS)) < before:
         simplify(body)
         before = carried
+
+
+def _widen_shadows(c: Compilation) -> None:
+    """Each gather has copies of the pointers that it uses."""
+    body, gathers = _body(c), c.facts[_Gathers]
+    parts = [Region(ops=gather.ops) for gather in (*gathers.stencils, *gathers.sums)]
+    memories = frozenset[Memory]().union(
+        *(halves.widen_shadows(each, c.facts[SharedMemory]) for each in (body, *parts))
+    )
+    for gather, part in zip((*gathers.stencils, *gathers.sums), parts, strict=True):
+        gather.ops[:] = part.ops
+    c.facts.add(_Widened(memories))
 
 
 def _attach_gathers(c: Compilation) -> None:

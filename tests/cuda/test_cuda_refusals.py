@@ -157,7 +157,7 @@ def test_bad_annotations():
     y, x, spare = np.zeros(2), np.ones(2), np.zeros(2)
     for reason, args in {
         "holds no floats": (y, Active(np.ones(2, int))),
-        "float16": (y, Active(np.ones(2, np.float16))),
+        "float16": (y, Active(np.float16(1))),
         r"float32\(2,\), not float64": (Duplicated(y, np.ones(2, np.float32)), x),
         "is a list": (Duplicated(y, [1.0, 1.0]), x),
         "overlaps the argument": (Duplicated(y, x), x),

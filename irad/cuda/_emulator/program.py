@@ -18,7 +18,7 @@ from ...passes.gpu.interface import DeviceCode
 from ...passes.gpu.libdevice import PREFIX
 from ...passes.gpu.shared import DYNAMIC, STATIC
 from ...passes.ir.ops import Module, Op
-from ...passes.ir.types import I8, array
+from ...passes.ir.types import F16, I8, array
 from .._templates import read_ir
 from .._views import View
 from .libdevice import libdevice_on_host
@@ -40,6 +40,8 @@ class HostProgram:
             linked.link_in(self._parse(self._entry()))
             if any((op.callee or "").startswith(PREFIX) for op in self.ops):
                 linked.link_in(self._parse(libdevice_on_host()))
+            if any(result.type is F16 for op in self.ops for result in op.results):
+                linked.link_in(self._parse(read_ir(__package__, "halves.ll")))
             self.sizes: dict[str, int] = {}
             for number, module in enumerate(modules):
                 linked.link_in(self._parse_device_module(module, number))

@@ -18,6 +18,7 @@ from ...passes.gpu.libdevice import PREFIX
 from ...passes.gpu.ptx import target_machine
 from ...passes.importer.protect import become_call, declare_pure
 from .._templates import read_ir
+from .halves import half_stand_ins
 from .stop import IDENTITY
 
 _SHARED_SPACE = 3
@@ -34,7 +35,7 @@ _ASSEMBLY = {
 
 @cache
 def prelude() -> str:
-    return read_ir(__package__, "intrinsics.ll")
+    return read_ir(__package__, "intrinsics.ll") + half_stand_ins()
 
 
 def standardize(module: Any) -> dict[str, str]:
@@ -67,15 +68,20 @@ def _redirect(module: Any, instruction: Any, name: str, operands: Any) -> None:
 
 def _new_callee(call: Any, outlined: dict[str, str]) -> str | None:
     if isinstance(call.callee, ir.InlineAsm):
-        return _ASSEMBLY.get(call.callee.asm) or _outline(call.callee, outlined)
+        text = call.callee.asm
+        return _ASSEMBLY.get(text) or _stand_in(text.removesuffix(" $0, $1;")) or _outline(call.callee, outlined)
     name = call.callee.name
-    if f"@standard.{name}(" in prelude():
-        return f"standard.{name}"
+    if stand_in := _stand_in(name):
+        return stand_in
     if name.startswith(IDENTITY):
         return f"{_STOP}{call.type.intrinsic_name}"
     if found := _FLOAT_ATOMIC.fullmatch(name):
         return f"{ATOMIC}{found[1] or found[2]}.{call.type.intrinsic_name}"
     return str(name) if name.startswith(PREFIX) and not function_of(name) else None
+
+
+def _stand_in(name: str) -> str | None:
+    return f"standard.{name}" if f"@standard.{name}(" in prelude() else None
 
 
 def _outline(assembly: Any, outlined: dict[str, str]) -> str:

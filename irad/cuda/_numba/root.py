@@ -83,6 +83,7 @@ def write_root(problem: DeviceProblem, compiled: Any, name: str) -> tuple[str, D
         fast_math,
         problem.forward,
         packed=frozenset(problem.memory(number) for number, leaf in enumerate(problem.leaves) if leaf.is_packed),
+        halves=frozenset(problem.memory(number) for number, leaf in enumerate(problem.leaves) if leaf.is_half_array),
     )
     return str(module), request
 

@@ -24,11 +24,13 @@ from ...ir.builder import Builder
 from ...ir.memory import Memory, Space
 from ...ir.operations import LOOPS, MARKERS, PURE
 from ...ir.ops import Cell, Op, Region
+from ...ir.types import F16, F32
 from ...ir.values import FALSE, TRUE, Const, Value, zero
 from ...program import Sweeps
 from ...scalar.promote import promote
 from ..bounds import Bounds
 from ..emit import calls, when
+from ..halves import unrounded
 from ..interface import ATOMIC, BARRIER, ArrayLayout, DeviceRequest
 from ..premises import Premise
 from .axes import Axes
@@ -194,7 +196,8 @@ class Entry:
     is_reached: Cell = field(init=False)
 
     def __post_init__(self) -> None:
-        self.total, self.is_reached = Cell(zero(self.model.op.accessed_type)), Cell(FALSE)
+        type = self.model.op.accessed_type
+        self.total, self.is_reached = Cell(zero(F32 if type is F16 else type)), Cell(FALSE)
 
     def write_back(self, scatter: Scatter, builder: Builder, offset: Polynomial) -> None:
         update = self.model.op
@@ -202,8 +205,9 @@ class Entry:
         with when(builder, builder.get(self.is_reached)), when(builder, scatter.is_inside(builder, update, offset)):
             address = builder.offset(self.model.base, offset.build(builder))
             old = builder.load(update.accessed_type, address, access=update.access)
-            total = builder.value("fadd", [old, builder.get(self.total)], flags=SUM_FLAGS)
-            builder.store(total, address, access=update.access)
+            amount = builder.get(self.total)
+            total = builder.value("fadd", [builder.resize(old, amount.type), amount], flags=SUM_FLAGS)
+            builder.store(builder.resize(total, old.type), address, access=update.access)
 
 
 def entries_of(updates: Iterable[tuple[Update, Polynomial]]) -> dict[Op, Entry]:
@@ -226,6 +230,7 @@ class Collector(Copier):
 
     def write(self, op: Op, value: Value) -> None:
         builder, entry = self.builder, self.entries[op]
+        value = unrounded(builder, value)
         builder.set(entry.total, builder.value("fadd", [builder.get(entry.total), value], flags=SUM_FLAGS))
         builder.set(entry.is_reached, TRUE)
 
