@@ -1,7 +1,9 @@
-"""What `to_torch` returns for a CUDA kernel. Both launches go to PyTorch's current stream, on its memory."""
+"""What `to_torch` returns for a CUDA kernel. All launches go to PyTorch's current stream, on its memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import torch
@@ -16,11 +18,10 @@ from ..cuda._device import current_device, snapshot
 from ..cuda._launch import launch
 from ..cuda._numba.configuration import Configuration
 from ..cuda._numba.streams import follow
+from ..cuda._numba.tangent_kernels import tangent_kernel
 from ..cuda._rules import sweep_of
 from ..passes.gpu.interface import DeviceCode, Geometry
 from .operation import Wrapper
-
-_Call = tuple[Configuration, Sequence[int], torch.device]
 
 
 class KernelOperation(Wrapper):
@@ -40,7 +41,7 @@ class KernelOperation(Wrapper):
             raise TypeError(f"{self!r} needs tensors for the arguments that out names")
         if len(devices := {arg.device for arg in given if isinstance(arg, torch.Tensor) and arg.ndim}) != 1:
             raise TypeError(f"{self!r} needs all its arrays on one device, not on {sorted(map(str, devices))}")
-        results = _Launch.apply((self.configuration, self._outputs, devices.pop()), *given)
+        results = _Launch.apply(self.configuration, self._outputs, devices.pop(), *given)
         return results if self._outputs_as_tuple else results[0]
 
 
@@ -72,14 +73,6 @@ class _AnyBlock(Configuration):
         return super().geometry.widened()
 
 
-def _sweep(configured: Any, plain: DeviceCode, annotated: Sequence[Any], forward: bool = False) -> tuple[Any, ...]:
-    """A kernel with shared memory is written for one shape of block, and its adjoint gains from knowing that."""
-    configuration = Configuration.of(configured)
-    if not plain.shared.static_bytes and not configuration.shared_bytes:
-        configuration = _AnyBlock.of(configured)
-    return sweep_of(configuration, annotated, forward).run()
-
-
 def _copy_of_state(configured: Any, state: Any) -> Any:
     device = current_device(Configuration.of(configured).stream)
     follow(device.handle, [state])
@@ -91,48 +84,105 @@ def _dense(args: Sequence[Any]) -> list[Any]:
     return [arg.resolve_conj().resolve_neg().contiguous() if isinstance(arg, torch.Tensor) else arg for arg in args]
 
 
-def _effects(shape: Configuration, args: Sequence[Any], outputs: Sequence[int]) -> tuple[DeviceCode, set[int]]:
-    """The plain kernel, and the arguments that it writes. Those that are no tensors are states, as of a generator."""
+@dataclass(frozen=True)
+class _Call:
+    """A kernel, or its tangent kernel of some order, at the shape of one launch."""
+
+    shape: Configuration
+    device: torch.device
+    plain: DeviceCode
+    written: frozenset[int]
+    """Those of them that are no tensors are states, as of a generator."""
+    outputs: tuple[int, ...]
+    orders: tuple[tuple[int, ...], ...] = ()
+    """For each order, the arguments that it gives a tangent."""
+
+    def with_tangents(self, count: int, varied: tuple[int, ...]) -> "_Call":
+        """The tangents follow the `count` arguments, and those of the outputs are its outputs."""
+        place = {position: count + number for number, position in enumerate(varied)}
+        written = self.written | {place[position] for position in self.written & place.keys()}
+        outputs = tuple(place[position] for position in self.outputs if position in place)
+        return replace(self, written=written, outputs=outputs, orders=(*self.orders, varied))
+
+    def sweep(self, args: Sequence[Any], annotate: Callable[[int, Any], Any], forward: bool) -> tuple[Any, ...]:
+        """Runs a derivative on copies of what the kernel writes."""
+        with _on_current_stream(self.shape, self.device) as configured:
+            private = _dense(args)
+            for position in self.written:
+                arg = private[position]
+                private[position] = arg.clone() if isinstance(arg, torch.Tensor) else _copy_of_state(configured, arg)
+            # A kernel with shared memory is written for one shape of block, and its adjoint gains from knowing that.
+            has_shared = self.plain.shared.static_bytes or self.shape.shared_bytes
+            configuration = (Configuration if has_shared else _AnyBlock).of(configured)
+            configuration = replace(configuration, kernel=reduce(tangent_kernel, self.orders, configuration.kernel))
+            annotated = [annotate(position, _for_numba(arg)) for position, arg in enumerate(private)]
+            return sweep_of(configuration, annotated, forward).run()
+
+
+def _call_of(shape: Configuration, device: torch.device, args: Sequence[Any], outputs: Sequence[int]) -> _Call:
     problem = problem_of(shape, list(map(_for_numba, args)))
     code = compiled_for(problem).code
     written = [problem.leaves[number] for number in code.written]
     for leaf in written:
         if not isinstance(args[leaf.path[0]], torch.Tensor) and (leaf.has_floats or len(leaf.path) > 1):
             raise problem.refusal("this kernel writes an argument that is no tensor", "Pass it as a tensor of its own.")
-    return code, {*outputs, *(leaf.path[0] for leaf in written)}
+    floats = tuple(position for position in outputs if _has_floats(args[position]))
+    return _Call(shape, device, code, frozenset({*outputs, *(leaf.path[0] for leaf in written)}), floats)
 
 
-def _replayed(configured: Any, args: Sequence[Any], outputs: Sequence[int]) -> tuple[DeviceCode, list[Any]]:
-    """The plain kernel, and arguments on which it can run once more and leave no trace."""
-    private = _dense(args)
-    code, written = _effects(Configuration.of(configured), private, outputs)
-    for position in written:
-        arg = private[position]
-        private[position] = arg.clone() if isinstance(arg, torch.Tensor) else _copy_of_state(configured, arg)
-    return code, private
+def _has_floats(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and bool(value.is_floating_point() or value.is_complex())
 
 
-def _saved_arguments(ctx: Any) -> list[Any]:
+def _save(ctx: Any, args: Sequence[Any]) -> None:
+    ctx.others = [None if isinstance(arg, torch.Tensor) else arg for arg in args]
+    tensors = [arg if isinstance(arg, torch.Tensor) else None for arg in args]
+    ctx.save_for_backward(*tensors)
+    ctx.save_for_forward(*tensors)
+
+
+def _saved(ctx: Any) -> list[Any]:
     return [other if tensor is None else tensor for tensor, other in zip(ctx.saved_tensors, ctx.others, strict=True)]
 
 
-def _has_floats(tensor: torch.Tensor) -> bool:
-    return bool(tensor.is_floating_point() or tensor.is_complex())
+def _tangents_of(call: _Call, args: Sequence[Any], given: Sequence[Any]) -> dict[int, Any]:
+    """By position, from one entry for each argument. All the floats that the kernel writes need one."""
+    return {
+        position: torch.zeros_like(arg) if tangent is None else tangent
+        for position, (arg, tangent) in enumerate(zip(args, given, strict=True))
+        if _has_floats(arg) and (tangent is not None or position in call.written)
+    }
+
+
+def _push(call: _Call, args: Sequence[Any], given: Sequence[Any]) -> Any:
+    """The tangents of the outputs."""
+    tangents = _tangents_of(call, args, given)
+    return _Tangent.apply(call, tuple(tangents), *args, *tangents.values())
+
+
+def _pull(call: _Call, needed: Sequence[bool], args: Sequence[Any], cotangents: Sequence[Any]) -> Any:
+    """One entry for each argument: its gradient if that is needed, and otherwise None."""
+    return _Adjoint.apply(call, tuple(needed), *args, *cotangents)
+
+
+def _curvature(
+    call: _Call, needed: Sequence[bool], args: Sequence[Any], given: Sequence[Any], cotangents: Sequence[Any]
+) -> Any:
+    """The Hessian of the outputs, weighted by the cotangents, times the directions that are given."""
+    tangents = _tangents_of(call, args, given)
+    inner = call.with_tangents(len(args), tuple(tangents))
+    return _pull(inner, [*needed, *[False] * len(tangents)], [*args, *tangents.values()], cotangents)[: len(args)]
 
 
 class _Launch(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: _Call, *args: Any) -> Any:
+    def forward(ctx: Any, shape: Configuration, outputs: Sequence[int], device: torch.device, *args: Any) -> Any:
         """Tensors stay as they are. States advance as in a plain launch, and derivatives start from a copy."""
-        shape, outputs, device = ctx.call = call
-        ctx.others = [None if isinstance(arg, torch.Tensor) else arg for arg in args]
-        tensors = [arg if isinstance(arg, torch.Tensor) else None for arg in args]
-        ctx.save_for_backward(*tensors)
-        ctx.save_for_forward(*tensors)
+        _save(ctx, args)
         with _on_current_stream(shape, device) as configured:
             private = _dense(args)
-            _, written = _effects(shape, private, outputs)
-            for position in written:
+            ctx.call, ctx.outputs = _call_of(shape, device, private, outputs), outputs
+            for position in ctx.call.written:
                 if isinstance(args[position], torch.Tensor):
                     private[position] = private[position].clone()
                 else:
@@ -142,58 +192,75 @@ class _Launch(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
-        return None, *_Adjoint.apply(ctx.call, ctx.needs_input_grad[1:], *_saved_arguments(ctx), *cotangents)
+        at = dict(zip(ctx.outputs, cotangents, strict=True))
+        weights = [at[position] for position in ctx.call.outputs]
+        return None, None, None, *_pull(ctx.call, ctx.needs_input_grad[3:], _saved(ctx), weights)
 
     @staticmethod
-    def jvp(ctx: Any, _: None, *tangents: Any) -> Any:
-        return _Tangent.apply(ctx.call, *_saved_arguments(ctx), *tangents)
+    def jvp(ctx: Any, _shape: None, _outputs: None, _device: None, *tangents: Any) -> Any:
+        at = dict(zip(ctx.call.outputs, _push(ctx.call, _saved(ctx), tangents), strict=True))
+        return tuple(map(at.get, ctx.outputs))
 
 
-class _Derivative(torch.autograd.Function):
-    """Takes the kernel's arguments too, or PyTorch would take a derivative to be constant in them."""
+class _Tangent(torch.autograd.Function):
+    """A launch of the tangent kernel, by the forward mode of the kernel itself."""
 
     @staticmethod
-    def backward(ctx: Any, *derivatives: torch.Tensor) -> Any:
-        raise refusal(
-            "as an operation of PyTorch, a kernel has no second derivative",
-            "Compute the first derivative in a kernel, with irad.grad of a device function, and differentiate that.",
-            definition_of(ctx.shape.kernel.py_func),
-        )
+    def forward(ctx: Any, call: _Call, varied: tuple[int, ...], *given: Any) -> Any:
+        count = len(given) - len(varied)
+        ctx.call = call.with_tangents(count, varied)
+        _save(ctx, given)
+        shadows = {n: tangent.clone() for n, tangent in zip(varied, _dense(given[count:]), strict=True)}
 
-    jvp = backward
+        def annotate(position: int, view: Any) -> Any:
+            return Duplicated(view, _for_numba(shadows[position])) if position in shadows else view
 
+        call.sweep(given[:count], annotate, forward=True)
+        return tuple(shadows[position] for position in call.outputs)
 
-class _Adjoint(_Derivative):
     @staticmethod
-    def forward(ctx: Any, call: _Call, needed: Sequence[bool], *given: Any) -> Any:
-        ctx.shape, outputs, device = call
+    def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
+        return None, None, *_pull(ctx.call, ctx.needs_input_grad[2:], _saved(ctx), cotangents)
+
+    @staticmethod
+    def jvp(ctx: Any, _call: None, _varied: None, *tangents: Any) -> Any:
+        return _push(ctx.call, _saved(ctx), tangents)
+
+
+class _Adjoint(torch.autograd.Function):
+    """J(x)' c  is linear in the cotangents c, and its slope in x is a Hessian, which is its own transpose."""
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, needed: tuple[bool, ...], *given: Any) -> Any:
+        ctx.call, ctx.needed = call, needed
+        _save(ctx, given)
         args, cotangents = given[: len(needed)], given[len(needed) :]
         shadows = {n: torch.zeros_like(arg.contiguous()) for n, arg in enumerate(args) if needed[n] and arg.ndim}
-        for position, cotangent in zip(outputs, cotangents, strict=True):
-            if _has_floats(args[position]):
-                shadows[position] = cotangent.clone(memory_format=torch.contiguous_format)
-        with _on_current_stream(ctx.shape, device) as configured:
-            plain, private = _replayed(configured, args, outputs)
-            annotated = [
-                Duplicated(view, _for_numba(shadows[n])) if n in shadows else Active(view) if needed[n] else view
-                for n, view in enumerate(map(_for_numba, private))
-            ]
-            numbers = _sweep(configured, plain, annotated)
+        shadows |= {n: cotangent.clone() for n, cotangent in zip(call.outputs, _dense(cotangents), strict=True)}
+
+        def annotate(position: int, view: Any) -> Any:
+            if position in shadows:
+                return Duplicated(view, _for_numba(shadows[position]))
+            return Active(view) if needed[position] else view
+
+        numbers = call.sweep(args, annotate, forward=False)
         found = [shadows.get(n) if number is None else args[n].new_tensor(number) for n, number in enumerate(numbers)]
         return tuple(each if is_needed else None for each, is_needed in zip(found, needed, strict=True))
 
-
-class _Tangent(_Derivative):
     @staticmethod
-    def forward(ctx: Any, call: _Call, *given: Any) -> Any:
-        ctx.shape, outputs, device = call
-        args, tangents = given[: len(given) // 2], _dense(given[len(given) // 2 :])
-        shadows = {n: each.clone() for n, each in enumerate(tangents) if each is not None and _has_floats(args[n])}
-        with _on_current_stream(ctx.shape, device) as configured:
-            plain, private = _replayed(configured, args, outputs)
-            annotated = [
-                Duplicated(view, _for_numba(shadows[n])) if n in shadows else view
-                for n, view in enumerate(map(_for_numba, private))
-            ]
-            _sweep(configured, plain, annotated, forward=True)
-        return tuple(shadows.get(position) for position in outputs)
+    def backward(ctx: Any, *directions: Any) -> Any:
+        call, count, saved, wanted = ctx.call, len(ctx.needed), _saved(ctx), ctx.needs_input_grad[2:]
+        args, cotangents = saved[:count], saved[count:]
+        of_args = (
+            _curvature(call, wanted[:count], args, directions, cotangents) if any(wanted[:count]) else [None] * count
+        )
+        of_cotangents = _push(call, args, directions) if any(wanted[count:]) else [None] * len(cotangents)
+        return None, None, *of_args, *of_cotangents
+
+    @staticmethod
+    def jvp(ctx: Any, _call: None, _needed: None, *tangents: Any) -> Any:
+        call, count, saved = ctx.call, len(ctx.needed), _saved(ctx)
+        args, cotangents = saved[:count], saved[count:]
+        linear = _pull(call, ctx.needed, args, tangents[count:])
+        curved = _curvature(call, ctx.needed, args, tangents[:count], cotangents)
+        return tuple(None if first is None else first + second for first, second in zip(linear, curved, strict=True))

@@ -60,6 +60,8 @@ class CompiledKernel:
 
     @property
     def traceable(self) -> "CompiledKernel":
+        if self.code.request.traceable and self.is_current:
+            return self
         if self._traceable is None or not self._traceable.is_current:
             self._traceable = _compile(self.problem, traceable_as=self.code.request.root)
         return self._traceable
@@ -92,7 +94,8 @@ def compiled_for(problem: DeviceProblem) -> CompiledKernel:
 
 def _compile(problem: DeviceProblem, traceable_as: str = "") -> CompiledKernel:
     problem.require_floats()
-    is_kernel = problem.purpose is not Purpose.FUNCTION
+    # To numba-cuda, a tangent kernel is a device function.
+    is_kernel = problem.purpose is not Purpose.FUNCTION and not problem.function.targetoptions.get("device")
     captured = capture(problem.function, problem.signature, is_kernel)
     if captured.library.use_cooperative:
         advice = "Split the kernel at each grid.sync(), and launch the parts through irad.cuda.Tape."
@@ -117,7 +120,8 @@ def _compile(problem: DeviceProblem, traceable_as: str = "") -> CompiledKernel:
         if (call := MARKED.get(function.name))
     }
     try:
-        request = replace(request, traceable=bool(traceable_as), follow_path=problem.follow_path)
+        traceable = bool(traceable_as) or problem.purpose is Purpose.THREAD
+        request = replace(request, traceable=traceable, follow_path=problem.follow_path)
         code = compile_device_code(module, replace(request, ruled_calls=ruled_calls))
     except Refusal as error:
         raise _reworded(error, problem) from None
@@ -131,7 +135,7 @@ def _compile(problem: DeviceProblem, traceable_as: str = "") -> CompiledKernel:
             "Stack arrays of one shape into a single array.",
         )
     compiled = CompiledKernel(problem, captured, code, assembly, inlined)
-    if not is_kernel:
+    if not problem.purpose.is_launched:
         _functions.setdefault(name, compiled)
     return compiled
 

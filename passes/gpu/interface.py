@@ -75,6 +75,12 @@ class Purpose(Enum):
     PLAIN = auto()  # a kernel as it is
     KERNEL = auto()  # a kernel with its tangents, or followed by its reverse sweep
     FUNCTION = auto()  # the same for a device function, which has no `Controls`
+    THREAD = auto()  # one thread of a kernel with its tangents, only for another derivative to be taken of
+
+    @property
+    def is_launched(self) -> bool:
+        """Whether the root has `Controls`."""
+        return self in (Purpose.PLAIN, Purpose.KERNEL)
 
 
 @dataclass(frozen=True)
@@ -147,7 +153,7 @@ class DeviceRequest:
     fast_math: bool = False
     forward: bool = False
     traceable: bool = False
-    """Whether the code, that of a device function, is for another derivative to be taken of."""
+    """Whether the code, that of a device function or a thread, is for another derivative to be taken of."""
     packed: frozenset[int] = frozenset()
     """The arguments whose numbers may be misaligned."""
     halves: frozenset[int] = frozenset()

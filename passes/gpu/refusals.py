@@ -38,7 +38,7 @@ class DeviceRefusals:
     def lower(self, program: Program, purpose: Purpose) -> None:
         if not any(map(is_overrun, program.walk())):
             self.made.clear()
-        elif purpose is Purpose.FUNCTION:
+        elif not purpose.is_launched:
             self._trap(program)
         else:
             self._report(program)

@@ -20,10 +20,15 @@ _STATIC_ALIGNMENT = 16
 
 @dataclass(frozen=True)
 class _Array:
+    name: str
     number: int
     size: int  # 0 for all the dynamic arrays together, which start at one address
     data: Op
     shadow: Op
+
+
+def declared_bytes(name: str) -> int:
+    return int(name.removeprefix(SHARED).split(".")[1])
 
 
 class SharedMemory:
@@ -35,12 +40,12 @@ class SharedMemory:
         self.scratches: dict[Op, int] = {}
         arguments, top = list(program.request.arguments), Builder([])
         names = list(dict.fromkeys(op.callee or "" for op in self.body.walk() if calls(op, SHARED)))
-        sizes = {name: int(name.removeprefix(SHARED).split(".")[1]) for name in names}
+        sizes = {name: declared_bytes(name) for name in names}
         dynamic = [name for name in names if not sizes[name]]
         markers: dict[str | None, Var] = {}
         for group in filter(None, [dynamic, *([name] for name in names if sizes[name])]):
             data, shadow = top.op("gpu.shared", [], [PTR]), top.op("gpu.shared", [], [PTR])
-            self.arrays.append(_Array(len(arguments), sizes[group[0]], data, shadow))
+            self.arrays.append(_Array(group[0], len(arguments), sizes[group[0]], data, shadow))
             marker = top.value("argument", [data.result, shadow.result], number=len(arguments))
             markers.update(dict.fromkeys(group, marker))
             arguments.append(Argument(Role.CONSTANT, mixed=any(name.startswith(SHARED + "mixed") for name in group)))
@@ -65,6 +70,12 @@ class SharedMemory:
         self.body.ops.insert(0, start := Op("gpu.shared", [], [PTR]))
         self.scratches[start] = size
         return start.result
+
+    def leave_to_outer(self, suffix: str) -> None:
+        """In place of `place`: arrays and their tangents become the front end's calls again."""
+        names = {each.data: each.name for each in self.arrays}
+        names |= {each.shadow: f"{each.name}.{suffix}" for each in self.arrays}
+        expand(self.body, names.__contains__, lambda op, builder: builder.call(names[op], [], PTR).result)
 
     def place(self) -> SharedLayout:
         """Shadows stay out of static shared memory, which is limited to 48 KB."""

@@ -33,7 +33,7 @@ def update(op: Op, sweep: TangentSweep) -> None:
     if op.is_serial:
         op.args += [tangent, shadow]
     elif kind_of(op) == "add":
-        atomic(builder, "fadd", shadow, tangent)
+        builder.ops.append(op.copy([op.target, shadow, tangent]))
     else:
         with when(builder, _takes_lead(builder, kind_of(op), value, op.result)):
             builder.op("gpu.offer", [value, tangent, pointer, shadow])

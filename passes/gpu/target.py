@@ -30,12 +30,12 @@ from . import atomics, convergence, fusion, halves, libdevice, rules, warp
 from .bounds import Bounds
 from .emit import FENCE, calls, expand, when
 from .externals import TRAP, externals_for
-from .interface import SHARED, Controls, DeviceCode, DeviceRequest, Purpose, SharedLayout, TapeKind
+from .interface import DYNAMIC_BYTES, SHARED, Controls, DeviceCode, DeviceRequest, Purpose, SharedLayout, TapeKind
 from .plan import DearMemory, with_delayed_writes, with_rollback
 from .premises import Premise
 from .ptx import target_machine
 from .refusals import DeviceRefusals
-from .shared import SharedMemory
+from .shared import SharedMemory, declared_bytes
 from .sharing.gather import Gather, Scatter, attach
 from .sharing.hazards import ThreadHazards, order_dependent
 from .sharing.ownership import Ownership
@@ -220,7 +220,7 @@ def device(request: DeviceRequest, custom: rules.Rules, refusals: DeviceRefusals
             Pass("device_tape", _lower_tape),
             Pass("attach_gathers", _attach_gathers),
             Pass("rolls", lambda c: convergence.lower_rolls(_body(c), c.facts[SharedMemory])),
-            Pass("shared_layout", lambda c: c.facts.add(c.facts[SharedMemory].place())),
+            Pass("shared_layout", partial(_place_shared, request)),
             *(for_outer_derivative if request.traceable else for_launch),
             Pass(
                 "declare",
@@ -258,12 +258,22 @@ def _refuse_unsupported(request: DeviceRequest, c: Compilation) -> None:
         if request.purpose is Purpose.FUNCTION and (convergence.is_collective(op) or calls(op, SHARED)):
             problem = "the derivative of a device function is one thread's own, but this line involves others"
             raise Refusal(problem, "Differentiate the kernel with irad.autodiff instead.", op.location)
+        if request.purpose is Purpose.THREAD and (uses := _only_first_order(op, request)):
+            problem = f"a kernel that uses {uses} has only first derivatives"
+            raise Refusal(problem, "Move that part to a kernel of its own, or do without it.", op.location)
+
+
+def _only_first_order(op: Op, request: DeviceRequest) -> str | None:
+    if atomics.is_extremum(op):
+        return "an atomic maximum or minimum of floats"
+    if op.callee == DYNAMIC_BYTES or (calls(op, SHARED) and not declared_bytes(op.callee or "")):
+        return "dynamic shared memory"
+    return "float16" if request.halves and op.opcode == "load" else None
 
 
 def _read_source(request: DeviceRequest, c: Compilation) -> None:
     body = _body(c)
-    is_kernel = request.purpose is not Purpose.FUNCTION
-    controls = Controls[Value](*body.params[-len(Controls._fields) :]) if is_kernel else None
+    controls = Controls[Value](*body.params[-len(Controls._fields) :]) if request.purpose.is_launched else None
     c.facts.add(SharedMemory(c.program, controls.dynamic_bytes if controls else i64(0)))
     source = _Source(
         controls,
@@ -305,7 +315,8 @@ def _find_sharing(request: DeviceRequest, c: Compilation) -> None:
 
 def _check_bounds(request: DeviceRequest, c: Compilation) -> None:
     body = _body(c)
-    lines = Bounds(body, request, c.facts[SharedMemory], c.points_to).check(c.activity)
+    bounds = Bounds(body, request, c.facts[SharedMemory], c.points_to)
+    lines = [] if request.purpose is Purpose.THREAD else bounds.check(c.activity)  # the outer derivative checks it
     unknown = data_dependent(body)
     index_by_data = any(op.value in unknown for op in body.ops if op.opcode == "gpu.strayed")
     c.facts.add(_Checks(tuple(lines), index_by_data))
@@ -379,6 +390,13 @@ def _attach_gathers(c: Compilation) -> None:
     gathers, controls = c.facts[_Gathers], c.facts[_Source].controls
     if controls and (gathers.stencils or gathers.sums):
         attach([*gathers.stencils, *gathers.sums], _body(c), controls.gather)
+
+
+def _place_shared(request: DeviceRequest, c: Compilation) -> None:
+    shared = c.facts[SharedMemory]
+    if request.purpose is Purpose.THREAD:
+        shared.leave_to_outer(request.root)
+    c.facts.add(SharedLayout() if request.purpose is Purpose.THREAD else shared.place())
 
 
 def _share_shadows(c: Compilation) -> None:

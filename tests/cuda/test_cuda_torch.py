@@ -1,7 +1,8 @@
 import math
+from itertools import islice
 
 import pytest
-from numba import cuda
+from numba import cuda, float64
 from numba.cuda.random import create_xoroshiro128p_states, xoroshiro128p_uniform_float64
 
 import irad
@@ -32,20 +33,58 @@ def test_a_kernel_as_a_pytorch_operation(device):
         irad.to_torch(update[1, 8])
 
 
-def test_forward_mode_works_and_second_derivatives_are_refused(device):
-    x = torch.rand(5, dtype=torch.float64, device="cuda" if torch.cuda.is_available() else "cpu", requires_grad=True)
+def tensor(*shape):
+    place = "cuda" if torch.cuda.is_available() else "cpu"
+    return torch.rand(shape, dtype=torch.float64, device=place, requires_grad=True)
 
-    def total(x):
-        return irad.to_torch(update[1, 8], out="y")(torch.zeros_like(x), x, torch.ones_like(x), 1.5, 5).sum()
 
-    (gradient,) = torch.autograd.grad(total(x), x, create_graph=True)
-    torch.testing.assert_close(gradient, 3 * x)
-    with pytest.raises(irad.IradError, match="second derivative"):
-        (gradient.square().sum() + x.sum()).backward()
-    with pytest.raises(irad.IradError, match="second derivative"):
-        torch.autograd.functional.hessian(total, x)
+def higher_derivatives(f, x, direction):
+    """Reverse over reverse, forward over reverse, reverse over forward, and a third."""
+    (first,) = torch.autograd.grad(f(x).square().sum(), x, create_graph=True)
+    (second,) = torch.autograd.grad(first.square().sum(), x, create_graph=True)
     with forward_ad.dual_level():
-        torch.testing.assert_close(forward_ad.unpack_dual(total(forward_ad.make_dual(x, 2 * x))).tangent, 6 * x @ x)
+        result = f(dual := forward_ad.make_dual(x, direction))
+        (gradient,) = torch.autograd.grad(result.square().sum(), dual, retain_graph=True)
+        product, tangent = (forward_ad.unpack_dual(each).tangent for each in (gradient, result))
+    yield from (first, second, product, tangent)
+    yield torch.autograd.grad(tangent.square().sum(), x)
+    yield torch.autograd.grad(second.sum(), x)
+
+
+@pytest.mark.parametrize("count", [2, pytest.param(6, marks=pytest.mark.long)])
+def test_higher_derivatives(count, device):
+    def by_irad(x):
+        return irad.to_torch(update[1, 8], out="y")(2 * x, x, torch.ones_like(x), x[0], 5)
+
+    def by_torch(x):
+        return 2 * x * (1 + x.sin()) + x[0] * x.flip(0) ** 2
+
+    x, direction = tensor(5), tensor(5).detach()
+    found = ([*islice(higher_derivatives(f, x, direction), count)] for f in (by_irad, by_torch))
+    torch.testing.assert_close(*found, rtol=1e-11, atol=1e-11)
+
+
+def test_second_derivatives_through_shared_memory_shuffles_and_atomics(device):
+    @cuda.jit
+    def kernel(total, x):
+        ring, t = cuda.shared.array(4, float64), cuda.threadIdx.x
+        ring[t] = math.exp(x[t])
+        cuda.syncthreads()
+        cuda.atomic.add(total, 0, ring[(t + 1) % 4] * cuda.shfl_xor_sync(0xF, x[t], 2))
+
+    x, operation = tensor(4), irad.to_torch(kernel[1, 4], out="total")
+    got = torch.autograd.functional.hessian(lambda x: operation(x.new_zeros(1), x)[0], x)
+    torch.testing.assert_close(got, torch.autograd.functional.hessian(lambda x: x.exp().roll(-1) @ x.roll(2), x))
+
+
+def test_the_second_derivative_of_an_atomic_maximum_is_refused(device):
+    @cuda.jit
+    def kernel(top, x):
+        cuda.atomic.max(top, 0, x[cuda.grid(1)] ** 2)
+
+    x, operation = tensor(2), irad.to_torch(kernel[1, 2], out="top")
+    with pytest.raises(irad.IradError, match=r"(?s)only first derivatives.*cuda\.atomic\.max"):
+        torch.autograd.functional.hessian(lambda x: operation(x.new_zeros(1), x)[0], x)
 
 
 def test_dropout_with_random_states_and_many_sizes_of_block(device):

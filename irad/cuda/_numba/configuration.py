@@ -66,12 +66,14 @@ class Configuration:
         return Geometry(max(used, default=1), self.block)
 
     def signature_for(self, args: Sequence[Any]) -> tuple[Any, ...]:
-        """A kernel with declared signatures converts its arguments to one of those."""
-        kernel = self.kernel
-        signature = tuple(map(kernel.typeof_pyval, args))
-        if kernel._can_compile or signature in kernel.overloads:
-            return signature
-        declared = [overload.signature for overload in kernel.overloads.values()]
-        if (chosen := kernel.typingctx.resolve_overload(kernel.__name__, declared, signature, {})) is None:
-            raise TypeError(f"{kernel.__name__} has no signature for the arguments {signature}")
-        return tuple(chosen.args)
+        return accepted_signature(self.kernel, tuple(map(self.kernel.typeof_pyval, args)))
+
+
+def accepted_signature(kernel: Any, signature: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A kernel with declared signatures converts its arguments to one of those."""
+    if kernel._can_compile or signature in kernel.overloads:
+        return signature
+    declared = [overload.signature for overload in kernel.overloads.values()]
+    if (chosen := kernel.typingctx.resolve_overload(kernel.__name__, declared, signature, {})) is None:
+        raise TypeError(f"{kernel.__name__} has no signature for the arguments {signature}")
+    return tuple(chosen.args)

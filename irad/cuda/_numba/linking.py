@@ -29,6 +29,12 @@ def link(compiled: CompiledKernel, context: Any, type: Any) -> None:
         library.add_linking_file(definition)
     else:
         library.add_linking_library(definition)
+    link_files(compiled, context)
+
+
+def link_files(compiled: CompiledKernel, context: Any) -> None:
+    """Hands the caller what the user's code links, and the global arrays that it keeps alive."""
+    library = context.active_code_library
     for each in (compiled, *compiled.callees):
         for file in each.capture.library._linking_files:
             library.add_linking_file(file)

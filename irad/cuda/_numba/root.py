@@ -29,7 +29,9 @@ def root_type(problem: DeviceProblem, compiled: Any) -> Any:
     for leaf in problem.leaves:
         own = list(islice(remaining, leaf.slot_count))
         shadows += own if problem.takes_tangent(leaf) else [POINTER] * leaf.has_shadow
-    last = [*[result] * (1 + problem.forward), I32.as_pointer()] if problem.purpose is Purpose.FUNCTION else _CONTROLS
+    last: list[Any] = [*_CONTROLS] if problem.purpose.is_launched else []
+    if problem.purpose is Purpose.FUNCTION:
+        last = [*[result] * (1 + problem.forward), I32.as_pointer()]
     return ir.FunctionType(I32, [*slots, *shadows, *last])
 
 
@@ -63,7 +65,7 @@ def write_root(problem: DeviceProblem, compiled: Any, name: str) -> tuple[str, D
             builder.store(mark(builder, call, slots, builder.load(result)), result)
         _hand_over(builder, result, root.args[-2], root.args[-3] if problem.forward else None)
         builder.store(status, root.args[-1])
-    elif problem.function.targetoptions.get("debug"):  # any other kernel drops its exceptions
+    elif problem.purpose.is_launched and problem.function.targetoptions.get("debug"):  # others drop their exceptions
         with builder.if_then(builder.icmp_signed(">", status, I32(0))):
             word = builder.gep(
                 Controls(*root.args[-len(_CONTROLS) :]).report, [I32(DeviceReport._fields.index("status"))]
