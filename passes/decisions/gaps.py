@@ -12,10 +12,10 @@ from ..ir.ops import Op, Var, definition
 from ..ir.types import F64
 from ..ir.values import Value, zero
 from .probe import Probe, Route
+from .program_twins import ProgramTwins
 from .suspects.dependences import Dependences, LoopScope, defined_by
 from .suspects.magnitudes import Magnitude, differences_in
 from .terms import reading
-from .twins import ProgramTwins
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ def add_gap(route: Route, gap: Gap, noise: Noise | None, dependences: Dependence
     if gap.magnitude:
         route.gauged |= gap.magnitude.chain
     leaves = gap.magnitude.leaves if gap.magnitude else [gap.left] if gap.right is zero(gap.right.type) else []
+    route.measured |= {*gap.magnitude.leaves} if gap.magnitude else {gap.left, gap.right}
     if noise:
         route.noise |= {op: noise.of(op.result) for op in differences_in(leaves, dependences)}
     return [side for side in (gap.left, gap.right) if side in dependences.varied]
@@ -125,10 +126,13 @@ def route_from_inputs(route: Route, targets: list[Value], dependences: Dependenc
     )
     route.twins = ProgramTwins(dependences, reached)
     route.followed = {node for node in reached if not is_lost(node)}
+    if doubled := route.gauged & route.twins.memories & feeding(route.measured):
+        route.gauge_twins = ProgramTwins(dependences, doubled | {each for each in reached if isinstance(each, Var)})
+    route.has_rules = not reached.isdisjoint(route.twins.rules)
     lost = [node for node in reached - route.followed if isinstance(node, Var) and node.type.is_float]
     read = {memory for value in lost if value.op for memory in touched(value.op)}
     for value in lost:
-        # What a rule makes of other values may be seeded afresh, unless those also reach the gap by another way.
+        # What unknown code makes of other values may be seeded afresh, unless those also reach the gap by another way.
         made_of = feeding(each for source in varied_sources(value) for each in varied_sources(source))
         is_tied = not (made_of.isdisjoint(reached) and made_of.isdisjoint(read))
         (route.unknown if is_tied else route.seeded).add(value)

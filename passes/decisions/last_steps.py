@@ -11,12 +11,11 @@ have none, so the test is no suspect for a first derivative.
 import math
 from collections.abc import Hashable
 
-from ..analysis.cfg import reverse_postorder
 from ..analysis.effects import touched
 from ..ir.memory import Memory
 from ..ir.ops import Op, Var, definition
 from ..ir.values import Value
-from .suspects.dependences import LoopScope, moved_from
+from .suspects.dependences import LoopScope
 from .suspects.sampling import RANGES, Sample, Setting
 from .suspects.tolerances import Tolerance
 
@@ -54,30 +53,18 @@ def _follows_newton_step(test: Tolerance, scope: LoopScope) -> bool:
     stores = [op for op in scope.dependences.writers[memory] if op in scope.inside]
     if not all(op.opcode == "store" and tree.start.get(op, math.inf) < tree.start[test.comparison.op] for op in stores):
         return False
-    steps = [_step_of(each, state, scope) for store in stores for each in _origins(store.value, state, scope)]
-    tested = [each for leaf in magnitude.leaves for each in _origins(leaf, state, scope)]
+    steps = [_step_of(each, state, scope) for store in stores for each in scope.origins(store.value, state)]
+    tested = [each for leaf in magnitude.leaves for each in scope.origins(leaf, state)]
     quotients = [definition(each, "fdiv") for step in steps for each in step]
     is_tested = all(any(each in step for step in steps) for each in tested)
     return all(steps) and is_tested and all(op and _divides_by_slope(op, memory, scope) for op in quotients)
-
-
-def _origins(value: Value, state: set[Hashable], scope: LoopScope) -> list[Value]:
-    """The values of which it is a copy, up to its sign, through temporary arrays too."""
-
-    def sources(each: Value) -> list[Value]:
-        load = definition(each, "load")
-        if load and state.isdisjoint(touched(load)):
-            return [op.value for op in scope.dependences.stores_to(load) if op in scope.inside]
-        return negation.args if (negation := definition(each, "fneg")) else moved_from(each)
-
-    return [each for each in reverse_postorder([value], sources) if not sources(each)]
 
 
 def _step_of(value: Value, state: set[Hashable], scope: LoopScope) -> list[Value]:
     """What it adds to an entry of the state, if it is such a sum."""
     update = definition(value, "fadd", "fsub")
     old = definition(update.left, "load") if update else None
-    return _origins(update.right, state, scope) if update and old and touched(old) <= state else []
+    return scope.origins(update.right, state) if update and old and touched(old) <= state else []
 
 
 def _divides_by_slope(quotient: Op, memory: Memory, scope: LoopScope) -> bool:

@@ -41,9 +41,22 @@ class Route:
     unknown: set[Value] = field(default_factory=set)
     """Those whose tangent cannot be had. It is NaN."""
     gauged: set[Hashable] = field(default_factory=set)
+    measured: set[Value] = field(default_factory=set)
+    """The values whose own tangents the gaps take, as opposed to their gauges."""
     noise: dict[Op, float] = field(default_factory=dict)
     """For a sum, the share of its terms' tangents below which its own counts as zero."""
     twins: Twins | None = None
+    gauge_twins: Twins | None = None
+    """The twin of an array of magnitudes holds their gauges. Where their tangents are needed too, this one does."""
+    has_rules: bool = False
+
+    @property
+    def all_twins(self) -> list[Twins]:
+        return [each for each in (self.twins, self.gauge_twins) if each]
+
+    @property
+    def may_be_lost(self) -> bool:
+        return self.has_rules or bool(self.unknown)
 
 
 class Probe:
@@ -85,10 +98,8 @@ class Probe:
     def _kinds(self, value: Value) -> list[dict[Value, Value]]:
         """The tables in which `value` is to have a companion."""
         route = self.route
-        if route.twins and value in route.twins.demanded:
-            return [route.twins.pointers]
         if value not in route.followed or not value.type.is_float:
-            return []
+            return [twins.pointers for twins in route.all_twins if value in twins.demanded]
         return [self.tangents, self.gauges] if value in route.gauged else [self.tangents]
 
     def _region(self, region: Region) -> None:
@@ -142,10 +153,10 @@ class Probe:
 
     def _operation(self, op: Op) -> None:
         route = self.route
-        if route.twins:
-            route.twins.mirror(op, self.rewriter)
-            if op in route.twins:
-                self._access(op, route.twins)
+        for twins in route.all_twins:
+            twins.mirror(op, self.rewriter)
+            if op in twins:
+                self._access(op, twins)
         if not op.results or op.result not in route.followed:
             return
         if op.opcode in _COPIES or partials_of(op) is not None:
@@ -154,19 +165,16 @@ class Probe:
                 self.gauges[op.result] = self._gauge_of(op, self.rewriter.after(op)).value
 
     def _access(self, op: Op, twins: Twins) -> None:
-        """The twin of an array of magnitudes holds their gauges."""
-        builder = self.rewriter.after(op)
+        builder, second = self.rewriter.after(op), self.route.gauge_twins
         address = twins.of(op.address)
-        holds_gauges = touched(op) <= self.route.gauged
+        holds_gauges = twins is second if second and op in second else touched(op) <= self.route.gauged
+        companions = self.gauges if holds_gauges else self.tangents
         if op.opcode == "fill":
-            builder.op("fill", [address, zero(I8), op.size])
+            builder.op("fill", [address, op.byte if all(each.mixed for each in touched(op)) else zero(I8), op.size])
         elif op.opcode == "store" and op.value.type.is_float and not op.is_noted:
-            companion = self._companion(op.value, self.gauges if holds_gauges else self.tangents)
-            builder.store(companion, address, alignment=op.alignment)
+            builder.store(self._companion(op.value, companions), address, alignment=op.alignment)
         elif op.opcode == "load" and op.result in self.route.followed and op.result.type.is_float:
-            self.tangents[op.result] = builder.load(op.result.type, address, alignment=op.alignment)
-            if holds_gauges:
-                self.gauges[op.result] = self.tangents[op.result]
+            companions[op.result] = builder.load(op.result.type, address, alignment=op.alignment)
 
     def _push(self, op: Op, builder: Builder) -> None:
         varied = Activity(frozenset(arg for arg in op.args if arg in self.tangents))
@@ -230,4 +238,4 @@ class Probe:
 
     def _higher(self, left: Term, right: Term) -> Term:
         """The second function is the cheaper, but passes over what is unknown."""
-        return call("maximum" if self.route.unknown else "maxnum", left, right)
+        return call("maximum" if self.route.may_be_lost else "maxnum", left, right)

@@ -28,8 +28,8 @@ UNCONVERGED = Reason(
     _SOLVER,
 )
 IDLE_CONTROL = Reason(
-    "this test accepts a step that is too long for the derivative, as it does for a system at rest",
-    f"Bound the step size, or give a steady state its equation with @irad.defroot. {_PATH}",
+    "this test accepts a step that is too long for the derivative, as for a system at rest or below the tolerance",
+    f"Bound the step size or lower the tolerance, or give a steady state its equation with @irad.defroot. {_PATH}",
 )
 SEARCH = Reason("this comparison narrows a search, whose steps do not have the derivative of its answer", _SOLVER)
 SPECIAL_CASE = Reason(

@@ -10,7 +10,10 @@ from ..ir.rewrite import Rewriter
 from ..program import Program
 from ..scalar.promote import promote
 from ..scalar.simplify import simplify
-from .convergence import STEP_NOISE, Continuation, check_exit, check_guard, check_settled, check_step
+from .continuation.arrays import Extension
+from .continuation.numbers import Continuation
+from .continuation.snapshots import Extents
+from .convergence import check_exit, check_guard, check_settled
 from .exact.treatment import ExactCases
 from .gaps import NEGLIGIBLE, ROUNDING, Gap, add_gap, route_from_inputs, route_through_loop
 from .inlining import inline_into_searches
@@ -18,22 +21,23 @@ from .kinks import Kinks, unfold_squares
 from .last_steps import is_final
 from .narrowing import check_search, gaps_of
 from .normal_form import flatten_equalities, flatten_guard, keep_rolled, promote_entries
+from .objectives import sharpen
 from .probe import Probe, Route
 from .recursion import Halving, recursive_decisions
 from .refusals import RADIUS, Verdicts
 from .roots import Equation
+from .step_control import STEP_NOISE, check_step
 from .suspects.dependences import Dependences, LoopScope
 from .suspects.magnitudes import magnitude_of
 from .suspects.searches import Search, search_in
 from .suspects.special_cases import SpecialCase, expose_selections
-from .suspects.tolerances import Form, Guard, Tolerance, exit_tests, guards_of, step_tests
+from .suspects.tolerances import Form, Guard, StepTest, Tolerance, exit_tests, guards_of, step_tests
 from .terms import all_of
-from .warm_starts import check_warm_start
 
 _EQUATION = "a search, whose answer gets the derivative of the equation that it solves"
 _SEARCH = "a search, which is refused if its steps lack the derivative of its answer"
 _CONTINUED = "a tolerance: the loop goes on for the derivative alone, if that has not met it"
-_CHECKED = "a tolerance: it is refused if the derivative has not met it"
+_CHECKED = "a tolerance: if the derivative has not met it, the loop goes on for that alone, or is refused"
 
 
 def settle_decisions(program: Program, report: Report) -> None:
@@ -60,7 +64,7 @@ class _Solver:
     scope: LoopScope
     search: Search | None
     tests: list[Tolerance]
-    steps: list[Tolerance]
+    steps: list[StepTest]
     guards: list[Guard] = field(default_factory=list)
 
     def mending(self) -> Equation | Continuation | None:
@@ -93,7 +97,7 @@ class _Settler:
             self._look_again()
         while self._mend_innermost(solvers := self._solvers()):
             pass
-        if request.runtime.error_at and not request.structure:
+        if request.runtime.error_at and request.has_numbers:
             self._check(solvers, self.exact.remaining(self.dependences, self._solvers_comparisons))
 
     def _note(self, location: Location | None, text: str) -> None:
@@ -205,14 +209,18 @@ class _Settler:
         route_from_inputs(
             route, [v for gap, noise in gaps for v in add_gap(route, gap, noise, dependences)], dependences
         )
+        iterating = {each.scope.loop for each in solvers if each.search or each.tests} | self.mended
+        extensions = self._extensions(solvers, iterating)
         probe = Probe(self.program, route)
         probe.write_program(self.program.functions)
 
-        iterating = {each.scope.loop for each in solvers if each.search or each.tests} | self.mended
+        extents = Extents()
         for function in self.program.functions:
             here = set(function.body.walk())
             with Rewriter(function.body) as rewriter:
                 verdicts = Verdicts(dependences, iterating, rewriter)
+                for loop in (each for each in extensions if each in here):
+                    extensions[loop].write(probe, verdicts, extents)
                 for solver in (each for each in solvers if each.scope.loop in here):
                     self._check_solver(solver, probe, verdicts)
                 for guard in (each for each in guards if each.branch in here):
@@ -225,6 +233,7 @@ class _Settler:
                     check_settled(mark, inner[mark], probe, verdicts)
                 for op, gap in (each for each in radii if each[0] in here):
                     _check_radius(op, gap, probe, verdicts)
+        extents.answer(self.program)
         for test in (*tolerances, *steps):
             self._note(test.comparison.location, _CHECKED)
         for comparison, _ in searched:
@@ -233,15 +242,25 @@ class _Settler:
             self._note(decision.comparison.location, _SEARCH if isinstance(decision, Halving) else _CHECKED)
         self._tidy()
 
+    def _extensions(self, solvers: list[_Solver], iterating: set[Op]) -> dict[Op, Extension]:
+        """They rely on refusals, for which a run that is only to be explained does not stop."""
+        found: dict[Op, Extension] = {}
+        request = self.program.request
+        for solver in solvers if request.runtime.allocator and not request.reports else ():
+            tests = [] if solver.search else solver.tests
+            if extension := Extension.of(solver.scope, tests, solver.guards, iterating, found):
+                found[solver.scope.loop] = extension
+        return found
+
     @staticmethod
     def _check_solver(solver: _Solver, probe: Probe, verdicts: Verdicts) -> None:
         if solver.search:
             check_search(solver.search, probe, verdicts)
         for test in solver.tests:
+            sharpen(test, solver.scope, probe, verdicts.rewriter)
             check_exit(test, solver.scope, probe, verdicts)
-            check_warm_start(test, solver.guards, solver.scope, probe, verdicts)
         for test in solver.steps:
-            check_step(test, probe, verdicts)
+            check_step(test, solver.scope, probe, verdicts)
 
 
 def _check_radius(op: Op, gap: Gap, probe: Probe, verdicts: Verdicts) -> None:

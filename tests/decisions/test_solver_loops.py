@@ -14,9 +14,7 @@ from support import close, leaks, refused
 import irad
 from irad.passes.importer import prepare
 
-MATRIX = np.array([[4.0, 1.0, 0.0], [1.0, 3.0, 0.5], [0.0, 0.5, 2.0]])
 RIGHT_SIDE = np.array([1.0, -2.0, 0.5])
-ANSWER = np.linalg.solve(MATRIX, RIGHT_SIDE)
 SEARCHES = [deciding.bisect, deciding.short_bisect, deciding.bisect_by_signs, deciding.halving_steps, deciding.illinois]
 ITERATIONS = [deciding.newton, deciding.newton_by_steps, deciding.newton_to_a_zero, deciding.relaxation]
 
@@ -159,41 +157,6 @@ def test_series_and_products_go_on_past_a_zero():
 
 
 @pytest.mark.parametrize(
-    ("solver", "line"),
-    [
-        pytest.param(deciding.conjugate_gradients, r"math.sqrt\(size\) <", marks=pytest.mark.long),
-        (deciding.jacobi, "change < 1e-12"),
-        (deciding.richardson, "np.linalg.norm"),
-        pytest.param(deciding.richardson_by_entries, "np.max", marks=pytest.mark.long),
-        pytest.param(deciding.richardson_until_close, "np.allclose", marks=pytest.mark.long),
-    ],
-)
-def test_a_linear_solver_is_right_from_afar_and_refused_from_the_answer(solver, line):
-    pullback_of = irad.vjp(solver)
-    close(pullback_of(RIGHT_SIDE, MATRIX, np.zeros(3))[1](np.ones(3)), np.linalg.solve(MATRIX, np.ones(3)), 1e-8)
-    for start in (ANSWER, ANSWER + 1e-11)[: 1 if solver is deciding.conjugate_gradients else 2]:
-        with refused(line, "defroot", "follow_path=True"):
-            pullback_of(RIGHT_SIDE, MATRIX, start.copy())
-
-
-@pytest.mark.long
-def test_a_krylov_method_that_ends_early_is_refused_in_every_mode():
-    solve = njit(deciding.conjugate_gradients)
-
-    def total(b, start):
-        return solve(b, MATRIX, start).sum()
-
-    eigenvector, zeros = np.linalg.eigh(MATRIX)[1][:, 0].copy(), np.zeros(3)
-    limited, tangent = irad.grad(total, tape_limit="1MB"), irad.jvp(total)
-    close(limited(RIGHT_SIDE, zeros), np.linalg.solve(MATRIX, np.ones(3)), 1e-9)
-    assert not leaks(lambda: limited(RIGHT_SIDE, zeros))
-    assert not leaks(lambda: tangent(RIGHT_SIDE, RIGHT_SIDE, zeros))
-    for call in (lambda: limited(eigenvector, zeros), lambda: tangent(eigenvector, np.ones(3), zeros)):
-        with refused("has not converged"):
-            call()
-
-
-@pytest.mark.parametrize(
     ("search", "args", "line"),
     [
         (deciding.simplex_search, (np.array([0.3, 0.6]),), "trial - target"),
@@ -240,6 +203,27 @@ def test_one_newton_step_on_arrays_is_refused_only_for_a_second_derivative():
     close(second(8.0, 1.0, np.ones(2)), -2 / 9 * 8 ** (-5 / 3), 1e-8)
     with refused("has not converged", "worst < 1e-12"):
         second(8.0, 1.0, np.full(2, 2 + 1e-9))
+
+
+def test_step_control_is_refused_for_a_state_below_its_tolerance():
+    def decay(y):
+        t, step = 0.0, 1e-3
+        while t < 2.0:
+            step = min(step, 2.0 - t)
+            first = -y
+            second = -(y + step * first)
+            error = np.sqrt(np.mean((0.5 * step * (second - first) / (1e-8 + 1e-6 * np.abs(y))) ** 2))
+            if error <= 1:
+                t, y = t + step, y + 0.5 * step * (first + second)
+            step *= min(4.0, 0.9 / math.sqrt(error + 1e-300))
+        return y.sum()
+
+    gradient = irad.grad(decay)
+    for size in (1.0, 1e-3):
+        close(gradient(np.full(2, size)), np.full(2, math.exp(-2)), 1e-4)
+    for size in (1e-8, 1e-12, 1e-100):
+        with refused("below the tolerance", "error <= 1"):
+            gradient(np.full(2, size))
 
 
 def test_step_control_is_refused_only_at_rest():

@@ -30,6 +30,7 @@ from .kept import Kept
 from .modes import writer_for
 from .native import RuleSite
 from .overlap import harmful_overlaps
+from .probing import ProbeSite
 from .providers import PROVIDERS
 from .real import RealCall
 from .references import arrays_read_in_place
@@ -142,6 +143,7 @@ def _mark(
         rereads=(first_cell,) if cells else (),
         singles=tuple(n for n, place in enumerate(inputs, first_input) if place.target.dtype in _SINGLE_PRECISION),
         evaluate=_evaluation_of(kept.real),
+        probe=ProbeSite.beside(site).write,
     )
     library.levels[name] = level
 

@@ -17,7 +17,7 @@ from .seeds import Seeds
 
 
 def writer_for(level: Level) -> type[RuleWriter]:
-    return _DependenceWriter if level.structure else _PushforwardWriter if level.forward else _PullbackWriter
+    return _DependenceWriter if level.structure else PushforwardWriter if level.forward else _PullbackWriter
 
 
 class _PullbackWriter(RuleWriter):
@@ -93,14 +93,14 @@ def _of_any_layout(value: Typed) -> Typed:
     return (types.Array(type.dtype, type.ndim, "A") if isinstance(type, types.Array) else type), value[1]
 
 
-class _PushforwardWriter(RuleWriter):
+class PushforwardWriter(RuleWriter):
     decorator = "defjvp"
 
     def write_lane(self) -> None:
         rules = self.site.rule.pushforwards
         self.require_rules(rules)
         needed = range(self.count) if None in rules and self.wanted else sorted(self.wanted)
-        tangents = {position: self._tangent(position, self.seen[position], ()) for position in needed}
+        tangents = {position: self.tangent(position, self.seen[position], ()) for position in needed}
         self.held += tangents.values()
         for shadow in self.shadows_of(None).values():
             shadow.clear(self.lane)
@@ -112,11 +112,11 @@ class _PushforwardWriter(RuleWriter):
     def parts(self, returned: Typed, position: int | None) -> dict[int | None, Typed]:
         return {None: returned}
 
-    def _tangent(self, position: int, whole: Typed, path: Path) -> Typed:
+    def tangent(self, position: int, whole: Typed, path: Path) -> Typed:
         context, builder, (type, _) = self.context, self.builder, whole
         if is_group(type):
             members = [member_of(builder, whole, (n,)) for n in range(len(type.types))]
-            return pack(context, builder, [self._tangent(position, m, (*path, n)) for n, m in enumerate(members)], type)
+            return pack(context, builder, [self.tangent(position, m, (*path, n)) for n, m in enumerate(members)], type)
         if shadow := self.shadows_of(position).get(path):
             return gradient_type(type), shadow.read(self.lane)
         if isinstance(type, types.Integer):

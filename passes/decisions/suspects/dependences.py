@@ -8,6 +8,7 @@ from functools import cached_property
 from ...analysis.activity import Flows
 from ...analysis.cfg import reverse_postorder
 from ...analysis.effects import touched
+from ...analysis.flow import moves
 from ...analysis.points_to import PointsTo
 from ...analysis.tree import Tree
 from ...ir.memory import Memory, Origin
@@ -16,6 +17,9 @@ from ...ir.ops import Carried, Location, Op, Region, Var, definition
 from ...ir.types import BOOL
 from ...ir.values import FALSE, TRUE, Const, Value, is_undef, zero
 from ...program import Program
+
+DERIVED = ("offset", "data", "pun", "field")
+"""The operations whose pointer lies in the memory of their base."""
 
 
 class Dependences:
@@ -55,6 +59,29 @@ class Dependences:
         taken = (memory for op in calls for arg in op.arguments for memory in self.points_to(arg))
         return {memory for memory in taken if memory.origin is Origin.STACK}
 
+    @cached_property
+    def moved_into(self) -> dict[Value, list[Value]]:
+        """For a value that a branch, a loop or a call passes on unchanged, those that it may be."""
+        found: dict[Value, list[Value]] = {}
+        for source, target in (pair for op in self.program.walk() for pair in moves(op)):
+            found.setdefault(target, []).append(source)
+        return found
+
+    def behind(self, pointers: Iterable[Value]) -> set[Value]:
+        """These, and all from which they are derived without passing through memory."""
+
+        def sources(pointer: Value) -> list[Value]:
+            if pointer in self.carried:
+                _, variable = self.carried[pointer]
+                return [*variable]
+            return [op.base] if (op := definition(pointer, *DERIVED)) else self.moved_into.get(pointer, [])
+
+        return {each for each in reverse_postorder(pointers, sources) if not isinstance(each, Const)}
+
+    def is_data(self, pointer: Value) -> bool:
+        """As opposed to a handle."""
+        return any(definition(each, "data", "argument", "alloca") for each in self.behind([pointer]))
+
     def tree(self, item: Op | Value) -> Tree:
         return self._trees[item]
 
@@ -64,6 +91,19 @@ class Dependences:
         regions = [tree.region[op]]
         regions += [tree.region[outer] for outer in tree.enclosing(regions[0])]
         return [(tree.owner[region], region) for region in regions[:-1]]
+
+    def after(self, op: Op) -> list[Op]:
+        """The operations that come later in its function, and those of the functions that it does not call."""
+        tree, inside = self.tree(op), set(with_callees(op))
+        end = tree.end[op]
+        return [each for each in self.program.walk() if each not in inside and tree.start.get(each, end) >= end]
+
+    def is_read_after(self, op: Op, memories: set[Memory]) -> bool:
+        """Whether later code, or the caller, takes a derivative from them."""
+        active = {memory for memory in memories if memory in self.varied and memory in self.useful}
+        users = (each for each in self.after(op) if not self.useful.isdisjoint([each, *each.results]))
+        is_read = any(active & (touched(each) | self.points_to.read(each)) for each in users)
+        return is_read or not active.isdisjoint(self.flows.outputs)
 
     def sources(self, node: Hashable) -> list[Hashable]:
         return self.flows.backward.get(node, [])
@@ -118,12 +158,13 @@ def moved_from(value: Value) -> list[Value]:
 
 
 def with_callees(op: Op) -> list[Op]:
-    """Every operation that running the regions of `op` may run."""
+    """Every operation that running the regions of `op`, or the function that it calls, may run."""
 
     def callees(region: Region) -> list[Region]:
         return [each.invoked.body for each in region.walk() if each.opcode == "invoke"]
 
-    return [each for region in reverse_postorder(op.regions, callees) for each in region.walk()]
+    regions = [op.invoked.body] if op.opcode == "invoke" else op.regions
+    return [each for region in reverse_postorder(regions, callees) for each in region.walk()]
 
 
 def defined_by(ops: Iterable[Op]) -> set[Value]:
@@ -199,6 +240,17 @@ class LoopScope:
         """The values of this iteration that `value` may be a copy of, with the copies between them."""
         found = reverse_postorder([value], lambda each: moved_from(each) if each in self.inside else [])
         return [each for each in found if not is_undef(each)]
+
+    def origins(self, value: Value, state: set[Hashable]) -> list[Value]:
+        """The values of which it is a copy, up to its sign, through arrays too that are no part of `state`."""
+
+        def sources(each: Value) -> list[Value]:
+            load = definition(each, "load")
+            if load and state.isdisjoint(touched(load)):
+                return [op.value for op in self.dependences.stores_to(load) if op in self.inside]
+            return negation.args if (negation := definition(each, "fneg")) else moved_from(each)
+
+        return [each for each in reverse_postorder([value], sources) if not sources(each)]
 
     def conditions(self, values: Iterable[Hashable]) -> list[Value]:
         """Those of the branches in the loop that yield these values."""

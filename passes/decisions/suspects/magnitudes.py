@@ -103,7 +103,7 @@ class _Finder:
         if op.opcode == "load":
             return self._of_all(touched(op))
         if op.opcode == "fadd":
-            products = [term for arg in op.args if (term := self._inner_product_term(arg))]
+            products = [term for arg in op.args for term in self._inner_product_terms(arg)]
             for term in products:
                 self.degrees[term.result] = self._measure(term.left) + self._measure(term.right)
             return self._of_all(op.args) if all(map(self._may_add, op.args)) else None
@@ -124,12 +124,23 @@ class _Finder:
         is_argument = isinstance(term, Var) and term.op is None and term not in self.dependences.carried
         return term in self.dependences.varied or is_square or not (op or is_argument)
 
-    def _inner_product_term(self, value: Value) -> Op | None:
-        """As of `r @ z`, for a residual and its preconditioned form."""
-        op = definition(value, "fmul")
-        factors = op.args if op and op.left is not op.right else []
-        is_term = all(definition(each, "load") and each in self.dependences.varied for each in factors)
-        return op if factors and is_term else None
+    def _inner_product_terms(self, value: Value) -> list[Op]:
+        """As of `r @ z` or `np.sum(r * z)`, for a residual and its preconditioned form."""
+        load = definition(value, "load")
+        values = [store.value for store in self.dependences.stores_to(load)] if load else [value]
+        products = [op for each in values if (op := definition(each, "fmul")) and op.left is not op.right]
+        return products if all(map(self._is_term, products)) and len(products) == len(values) else []
+
+    def _is_term(self, product: Op) -> bool:
+        """Of two entries, or of one with itself and a weight."""
+        for entry, other in (product.args, product.args[::-1]):
+            load, weighted = definition(entry, "load"), definition(other, "fmul", "fdiv")
+            if load and entry in self.dependences.varied and other in self.dependences.varied:
+                factors = [] if weighted is None else weighted.args if weighted.opcode == "fmul" else [weighted.left]
+                again = (each for factor in factors if (each := definition(factor, "load")))
+                if definition(other, "load") or any(each.address is load.address for each in again):
+                    return True
+        return False
 
     def _measure(self, value: Value) -> float:
         """The degree of its absolute value. A sum under it may cancel, whatever its terms are."""
@@ -139,8 +150,9 @@ class _Finder:
         return 1.0
 
     def _of_product(self, op: Op) -> float | None:
-        if op.left is op.right:
-            return 2 * self._measure(op.left)
+        loads = [load for arg in op.args if (load := definition(arg, "load"))]
+        if op.left is op.right or (len(loads) == 2 and loads[0].address is loads[1].address):
+            return self._measure(op.left) + self._measure(op.right)
         return self.degree(op.left) or self.degree(op.right) or None
 
     def _of_function(self, op: Op) -> float | None:

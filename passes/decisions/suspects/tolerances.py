@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ...analysis.cfg import reverse_postorder
+from ...analysis.overwrites import base_of
 from ...ir.operations import LOOPS
 from ...ir.ops import Op, Region, definition
 from ...ir.values import Value, number_of, zero
@@ -34,6 +35,12 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
+class StepTest(Tolerance):
+    state: frozenset[Hashable]
+    """The variables and arrays that are integrated."""
+
+
+@dataclass(frozen=True)
 class Guard:
     """A test ahead of a loop that skips it."""
 
@@ -57,7 +64,8 @@ def exit_tests(scope: LoopScope) -> list[Tolerance]:
 def _may_end_iteration(tolerance: Tolerance, scope: LoopScope) -> bool:
     gap = tolerance.gap
     if not scope.state(scope.slice([gap.left, gap.right])):
-        return False
+        leaves = gap.magnitude.leaves if gap.magnitude else ()
+        return any(_is_change(op, scope) for op in differences_in(leaves, scope.dependences) if op in scope.inside)
     if tolerance.form is Form.ONE_SIDED and not scope.is_invariant(tolerance.threshold):
         return False
     # A test of a pivot or a slope only keeps the next line from dividing by zero.
@@ -65,6 +73,14 @@ def _may_end_iteration(tolerance: Tolerance, scope: LoopScope) -> bool:
     tested = size.value if size and size.function == "fabs" else gap.left
     is_one_number = gap.right is zero(gap.right.type) and (gap.magnitude is None or gap.magnitude.leaves == (tested,))
     return not (is_one_number and _is_divisor(tested, scope))
+
+
+def _is_change(difference: Op, scope: LoopScope) -> bool:
+    """Of an array from the last iteration's, which may have shaped it only through decisions, as in k-means."""
+    loads = [op for arg in difference.args if (op := definition(arg, "load"))]
+    are_apart = len({base_of(op.address) for op in loads}) == len(loads)
+    left, right = ({*scope.origins(arg, set())} for arg in difference.args)
+    return difference.opcode == "fsub" and bool(loads) and are_apart and not left.isdisjoint(right)
 
 
 def _is_divisor(value: Value, scope: LoopScope) -> bool:
@@ -131,7 +147,7 @@ def _tests_residual(tolerance: Tolerance, skip: Region, dependences: Dependences
     return is_norm or bool(differences_in(leaves, dependences))
 
 
-def step_tests(scope: LoopScope) -> list[Tolerance]:
+def step_tests(scope: LoopScope) -> list[StepTest]:
     """Those that accept a step, and so advance the time, where the step is only ever scaled up and down."""
     loop = scope.loop
     steps = {each.param for each in scope.floats if scalings_of(each.param, scope)}
@@ -149,8 +165,8 @@ def step_tests(scope: LoopScope) -> list[Tolerance]:
         if tolerance is None or tolerance.gap.magnitude is None:
             continue
         estimate = scope.iteration_slice(tolerance.gap.magnitude.leaves)
-        if not steps.isdisjoint(estimate) and scope.state(estimate) - steps - _times(scope, ending):
-            found.append(tolerance)
+        if not steps.isdisjoint(estimate) and (state := scope.state(estimate) - steps - _times(scope, ending)):
+            found.append(StepTest(**vars(tolerance), state=frozenset(state)))
     return found
 
 

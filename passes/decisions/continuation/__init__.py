@@ -1,0 +1,1 @@
+"""Further iterations, for the derivative alone, of a loop that meets its tolerance too soon."""
