@@ -355,6 +355,13 @@ class Request:
         return self.goal in (Goal.TRY, Goal.TRY_ALL)
 
 
+class Loan(Enum):
+    """What has to stay as it is until a reverse sweep."""
+
+    ITSELF = auto()
+    CONTENTS = auto()  # the function cannot tell the array from a copy
+
+
 @dataclass
 class Report:
     active: set[Location] = field(default_factory=set)
@@ -368,6 +375,8 @@ class Report:
     """The decisions that may hide a derivative, and what is done about each."""
     runs_rules: bool = False
     """Whether the derivative passes through an external."""
+    loans: dict[int, Loan] = field(default_factory=dict)
+    """Of the arguments that are lent to a split derivative, those that it needs."""
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ from ..passes import interface
 from ..passes.ad.nan_origins import NOTE, watch_values
 from ..passes.checkpoint.target import Budget, limited
 from ..passes.cpu.host import host
-from ..passes.interface import Derivative, Effect, External, Goal, ReplayPolicy, Report, Request, Role, Runtime
+from ..passes.interface import Derivative, Effect, External, Goal, Loan, ReplayPolicy, Report, Request, Role, Runtime
 from ..passes.pipeline import Pass, Pipeline, differentiate
 from ..passes.traceable import traceable
 from .extensions import EXTENSIONS
@@ -75,6 +75,8 @@ class CompiledDerivative:
     draws: bool
     """Whether it may draw from the generators of `random` or `np.random`."""
     written_arguments: frozenset[int]
+    loans: dict[int, Loan]
+    """What a split derivative needs of the leaves that are lent to it."""
     compile_fallback: Callable[[], int] | None = None
     """Gives the address of the fallback."""
     nan_sites: Sequence[object] = ()
@@ -177,6 +179,7 @@ def _compile(problem: Problem, outer: Level | None, has_strong_zeros: bool, is_f
         derivative.has_foreign_effects,
         draws=derivative.calls_foreign_code or any(symbol in symbols for symbol, _ in RANDOM_STATES),
         written_arguments=frozenset(problem.leaves[number].path[0] for number, _ in written),
+        loans={root.memories[number][0]: loan for number, loan in report.loans.items()},
         compile_fallback=compile_fallback,
         nan_sites=nan_sites,
     )

@@ -10,6 +10,7 @@ from ..ad.tape import keep_alive, take_snapshots, write_tape
 from ..ad.watches import keep_secrets, share_snapshots, watch_foreign_calls
 from ..analysis.activity import analyze_activity
 from ..analysis.effects import is_repeatable
+from ..analysis.loans import find_loans
 from ..analysis.overwrites import find_overwrites
 from ..analysis.plan import Plan, plan_tape
 from ..analysis.points_to import PointsTo
@@ -99,6 +100,8 @@ def tape(planner: Planner = plan_by_cost) -> Pass:
             write_tape(sweeps, plans[-1])
         c.program.functions += [sweeps.adjoint for sweeps in c.sweeps if sweeps.adjoint]
         keep_alive(c.program, plans, [sweeps.function.body for sweeps in c.sweeps if sweeps.is_iteration])
+        if c.request.split:
+            c.report.loans = find_loans(c.program, c.points_to, plans, c.report.runs_rules)
         c.sweeps = []
 
     return Pass("tape", run, only_if=is_reverse)

@@ -282,6 +282,44 @@ def test_arrays_that_nothing_overwrites_are_not_copied():
     assert peak_bytes(lambda x: sum(dot(x, table) for _ in range(20)), X) < table.nbytes / 10
 
 
+@njit
+def smooth(new, old):
+    new[1:] = 0.5 * (old[1:] + old[:-1])
+
+
+def test_a_linear_kernel_keeps_no_contents():
+    def f(x, steps=50):
+        old, new = np.resize(x, 5000), x[0] * np.zeros(5000)
+        for _ in range(steps):
+            smooth(new, old)
+            old, new = new, old
+        return old[:99].sum()
+
+    check(f, forward=False)
+    assert peak_bytes(f, X, 100) < 20 * 8 * 5000
+
+
+@njit
+def scaled_view(out, a):
+    out[:] = a * a
+    return a[1:]
+
+
+def test_an_array_that_is_overwritten_after_each_call():
+    """It is lent as a copy, unless the kernel could tell."""
+
+    def f(x):
+        u, v, total = x * 1, x * 2, 0.0
+        for _ in range(4):
+            step(v, u, x, x[0])
+            u[:] = v / 2
+            scaled_view(u, v)[0] = total
+            total += v[1] * u[2] + x[3]
+        return total
+
+    check(f, forward=False)
+
+
 def test_memory_is_linear_in_the_steps():
     def f(x, steps):
         history, k = np.ones((steps + 1, 600)), np.resize(x, 600)

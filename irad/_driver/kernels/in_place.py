@@ -1,6 +1,6 @@
 """The usual call of a kernel: on numbers and arrays, whose shadows the native sweeps update where they are.
 
-It copies nothing but what the call overwrites and an earlier step still needs.
+It copies nothing but arrays that the reverse sweep reads again, and that are overwritten before then.
 """
 
 import weakref
@@ -12,7 +12,7 @@ from typing import Any
 from numba.core import types
 
 from ..._core.in_place import InPlaceEntry
-from ...passes.interface import Role
+from ...passes.interface import Loan, Role
 from ..run import Run
 from ..tape.places import Place, Region
 from ..tape.steps import Step
@@ -40,7 +40,10 @@ class InPlaceCall:
         self._outputs = [n for n in entry.duplicated if n in self.written]
         self._forward, self.reverse, self._padding = entry.dispatcher, entry.reverse, (None,) * omitted
         arrays = [n for n, type in enumerate(problem.argument_types) if isinstance(type, types.Array)]
-        self._read = [n for n in arrays if n not in self.written]
+        loans = {problem.leaves[number].path[0]: loan for number, loan in derivative.loans.items()}
+        self._lent = [
+            (n, loan is Loan.CONTENTS and not problem.twins) for n, loan in loans.items() if n not in self.written
+        ]
         self._overwritten = [n for n in arrays if n in self.written]
         self._untracked = [n for n in self._outputs if n not in tracked]
         self._exported = [leaf.path for leaf in problem.exported]
@@ -56,12 +59,11 @@ class InPlaceCall:
             tape.before_write(regions[position], args[position])
         for position in self._duplicated:
             shadows.append(regions[position].bound or run.memory.bind(regions[position]))
-        for position in self._read:
-            region = regions[position]
-            if region.buffer.pinned is not region.extent:
-                tape.pin(region)
+        given = [*args]
+        for position, may_copy in self._lent:
+            given[position] = tape.undo_log.lend(regions[position], args[position], may_copy)
         try:
-            outcome = self._forward(*shadows, *args, *self._padding)
+            outcome = self._forward(*shadows, *given, *self._padding)
         except BaseException:
             run.abandon([args[position] for position in self._overwritten])
             raise

@@ -47,6 +47,7 @@ class UndoLog:
         self._steps, self._ledger = steps, ledger
         self._owners: dict[Buffer, Array | None] = {}
         self._arena = Arena()
+        self._copies: list[Array] = []
         self._overwritten: set[Buffer] = set()
         self._final: dict[Buffer, Array] = {}
         self.recent: list[Restore] | None = None
@@ -54,6 +55,8 @@ class UndoLog:
 
     def pin(self, region: Region) -> None:
         buffer = region.buffer
+        buffer.is_fleeting = False
+        buffer.readers += 1
         if buffer.pinned is not None:
             start, end = buffer.pinned
             if region.start < start or region.end > end:
@@ -62,6 +65,21 @@ class UndoLog:
         buffer.pinned = region.extent
         if buffer not in self._owners:
             self.hold(buffer)
+
+    def lend(self, region: Region, array: Array, may_copy: bool) -> Array:
+        """The array, or a copy, for a native tape to read again.
+
+        One that is overwritten after each use, as a time step's is, is copied at once. That saves copying it back.
+        """
+        buffer = region.buffer
+        if not (buffer.is_fleeting and may_copy and array.flags.forc):
+            self.pin(region)
+            return array
+        buffer.is_fleeting, buffer.readers = False, 1
+        self._copies.append(copy := array.copy("A") if array.nbytes <= SMALL else self._arena.copy(array))
+        if self._ledger.is_open:
+            self._ledger.count(copy.nbytes, "contents that are overwritten")
+        return copy
 
     def hold(self, buffer: Buffer) -> None:
         """Keeps it alive."""
@@ -74,6 +92,8 @@ class UndoLog:
         buffer = region.buffer
         if buffer.on_write:
             buffer.on_write(region)
+        if index is ... and 2 * (region.end - region.start) > buffer.end - buffer.start and buffer.readers:
+            buffer.is_fleeting, buffer.readers = buffer.readers == 1, 0
         pinned = buffer.pinned
         if pinned is None or region.start >= pinned[1] or region.end <= pinned[0]:
             return
@@ -104,7 +124,7 @@ class UndoLog:
 
     def close(self) -> None:
         self._arena, self.recent = Arena(), None
-        for table in (self._owners, self._overwritten, self._final):
+        for table in (self._owners, self._copies, self._overwritten, self._final):
             table.clear()
 
     def seal(self) -> None:

@@ -75,10 +75,12 @@ class Buffer:
         "__weakref__",
         "end",
         "is_bound",
+        "is_fleeting",
         "is_tracked",
         "on_write",
         "owner",
         "pinned",
+        "readers",
         "shadow",
         "shadow_offset",
         "shadow_views",
@@ -96,6 +98,10 @@ class Buffer:
         """From an address to that of its shadow, once that has to stay where it is. A native tape may own it."""
         self.pinned: tuple[int, int] | None = None
         """The addresses between which a step will read these contents again."""
+        self.readers = 0
+        """The steps that have needed these contents since most of them were overwritten."""
+        self.is_fleeting = False
+        """Whether just one had needed the contents before that, and none has come since."""
         self.on_write: Callable[[Region], None] | None = None
         self.shadow: Array | None = None
         self.shadow_views: dict[object, Array] = {}
