@@ -268,7 +268,10 @@ class Split:
 
     lanes: int = 1
     lends_arguments: bool = False
-    """Whether the arguments that the function does not write keep their contents and their place until then."""
+    """Whether the arguments that the function does not write keep their contents and their place until then.
+
+    The caller then lends free shadows too: their list, or null, starts in the cell that gets the tape's address.
+    """
 
 
 @dataclass(frozen=True)

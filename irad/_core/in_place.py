@@ -1,15 +1,16 @@
 """The sweeps for a caller in Python that keeps a shadow beside each of its arrays, as a driver does.
 
     entry      operands                                  result
-    forward    the shadow of each duplicated array,      (result, tape, its bytes, *offsets)
-               arguments
+    forward    free blocks, the shadow of each           (result, tape, free blocks, the tape's bytes, *offsets)
+               duplicated array, arguments
     reverse    tape, whether to try without strong       a gradient or None per input
                zeros, a cotangent per returned number
     replay     seeds, shadows, arguments                 a gradient or None per input
 
 For the first two a shadow is an address, from which it has its array's strides. That of a returned array is the tape's
 own, and lies at its offset from the data, unless that is zero: then the array is constant. So no array's derivative is
-ever copied. `replay` is for a `tape_limit`: it runs both sweeps of a call that has run before.
+ever copied. The free blocks are a list of shadows of allocations that have ended, which each call hands on to the next.
+`replay` is for a `tape_limit`: it runs both sweeps of a call that has run before.
 """
 
 from dataclasses import replace
@@ -40,11 +41,11 @@ class InPlaceEntry(ForwardEntry):
         """Those that it returns."""
         super().__init__(replace(problem, seeded=tuple(leaf.path for leaf in self.numbers)), outer)
         self.duplicated = [position for position, role in enumerate(problem.roles) if role is Role.DUPLICATED]
-        self.leading = len(self.duplicated)
+        self.leading = 1 + len(self.duplicated)
 
     @property
     def result_type(self) -> Any:
-        words = [types.int64] * (1 + len(self.problem.exported))
+        words = [types.int64] * (2 + len(self.problem.exported))
         return types.Tuple([self.problem.result_type, HANDLE, *words])
 
     @once
@@ -58,14 +59,16 @@ class InPlaceEntry(ForwardEntry):
         return EntryDispatcher(_ReverseEntry(self), None).compile(signature)
 
     def _emit(self, context: Any, builder: Any, *operands: Typed) -> Any:
-        *addresses, arguments = operands
+        free_blocks, *addresses, arguments = operands
         given = dict(zip(self.duplicated, addresses, strict=True))
         nothing: Typed = types.none, context.get_dummy_value()
         shadows = pack(context, builder, [given.get(position, nothing) for position in range(len(arguments[0]))])
-        both = self.taped.record(context, builder, self.tape_type, None, shadows, arguments)
+        both = self.taped.record(context, builder, self.tape_type, None, shadows, free_blocks, arguments)
         result, tape = members(builder, (super().result_type, both))
 
-        words = [TapeFields(context, builder, tape).footprint]
+        runtime_tape = self.taped.runtime_tape(context, builder, tape)
+        bequeathed = markers.call(builder, "irad_tape_bequeath", [runtime_tape], markers.POINTER)
+        words = [builder.ptrtoint(bequeathed, markers.I64), TapeFields(context, builder, tape).footprint]
         exports = zip(self.problem.exported, self.taped.exported_shadows(context, builder, tape), strict=True)
         for leaf, (_, shadow) in exports:
             data = fields_of(context, builder, member_of(builder, result, leaf.path)).data

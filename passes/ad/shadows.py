@@ -15,7 +15,7 @@ from ..analysis.effects import touched
 from ..analysis.flow import moves
 from ..analysis.points_to import PointsTo
 from ..errors import Refusal
-from ..interface import Effect
+from ..interface import Effect, Split
 from ..ir.builder import Builder
 from ..ir.memory import Access, Memory, Origin, Space
 from ..ir.operations import LOOPS
@@ -95,6 +95,9 @@ def add_shadows(program: Program, points_to: PointsTo, activity: Activity) -> Sh
     writer = _ShadowWriter(program, demand)
     for function in program.functions:
         writer.run(function)
+    if isinstance(mode := program.request.mode, Split) and mode.lends_arguments:
+        body = program.root.body
+        body.ops.insert(0, Op("tape.call", [body.params[-1]], [PTR], routine="irad_tape_inherit"))
     if program.request.split:  # reversing a fill erases shadow pointers too, which the next reverse sweep needs
         fills = [op for op in program.walk() if op.opcode == "fill" and has_memory_adjoint(op, activity)]
         erased = {memory for op in fills for memory in touched(op)}

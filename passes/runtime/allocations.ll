@@ -218,6 +218,23 @@ fail:
   ret ptr null
 }
 
+; Starts with the free blocks that an earlier forward sweep has bequeathed, from the cell that the caller has put them in.
+define ptr @irad_tape_inherit(ptr %tape, ptr %cell) {
+  %blocks = load ptr, ptr %cell
+  call void @set(ptr %tape, i64 $Tape.free_blocks, ptr %blocks)
+  ret ptr %tape
+}
+
+; Ends a forward sweep whose reverse sweep comes later: lets go of its allocations, and returns the free blocks. A later
+; tape may use these, if it is reversed first and this one lasts as long.
+define ptr @irad_tape_bequeath(ptr %tape) {
+  call void @set_number(ptr %tape, i64 $Tape.collect_at, i64 0)
+  call void @collect(ptr %tape)
+  %blocks = call ptr @get(ptr %tape, i64 $Tape.free_blocks)
+  call void @irad_tape_forget(ptr %tape)
+  ret ptr %blocks
+}
+
 ; Lets no later allocation have the shadow of an earlier one.
 define void @irad_tape_forget(ptr %tape) {
   call void @irad_tape_release(ptr %tape, i64 $Tape.live_blocks)

@@ -6,6 +6,8 @@ The `.ll` files spell a field as `$Tape.cursor`, and the words of a whole record
 from enum import IntEnum, auto
 
 WORD = 8
+BLOCK_HEADER = 64
+"""The bytes from a `Block` to the memory that it starts with."""
 
 
 class Record(IntEnum):

@@ -300,6 +300,46 @@ def test_a_linear_kernel_keeps_no_contents():
 
 
 @njit
+def blended(u, k):
+    both = 0.5 * (u + u[::-1])
+    new = both + 0.1 * np.sin(k * both)
+    return new[:], new[1:]
+
+
+def test_shadows_of_arrays_that_have_ended_are_used_again():
+    """Some results live on: by a view, by another result on their memory, or by the memory itself."""
+
+    def f(x, steps=12):
+        u, k, kept = np.linspace(0, 1, 600), np.resize(x, 600), []
+        for n in range(steps):
+            u, tail = blended(u * 1 if n == 0 else u, k)
+            kept += {1: [u[:5]], 3: [tail], 5: [u.base]}.get(n, [])
+            blended(u, k)
+            del tail
+        return u.sum() + kept[0].sum() + kept[1].sum()
+
+    check(f, forward=False)
+    _, pullback = irad.vjp(irad.driver(f))(X)
+    np.testing.assert_allclose(pullback(1.0), pullback(2.0) / 2)
+
+
+@njit
+def averaged(u):
+    return 0.5 * (u + u[::-1])
+
+
+def test_linear_kernels_that_return_need_no_memory_for_each_step():
+    def f(x, steps):
+        u = np.resize(x, 5000)
+        for _ in range(steps):
+            u = averaged(u)
+        return u[0]
+
+    lines = irad.explain(irad.driver(f), X, 100).lines
+    assert sum(sum(line.taped.values()) for line in lines) + peak_bytes(f, X, 100) < 30 * 8 * 5000
+
+
+@njit
 def scaled_view(out, a):
     out[:] = a * a
     return a[1:]

@@ -63,14 +63,15 @@ class TapedRecorder(Recorder):
         return members(builder, member_of(builder, self.fields_in(context, builder, tape).saved, (0, 6)))
 
     def run_forward(self, context: Any, builder: Any, *operands: Typed) -> tuple[Typed, Typed]:
-        *shadows, arguments = operands
+        """In place, the shadows and the list of free blocks come ahead of the arguments."""
+        *loans, arguments = operands
         call = CallEmitter(self.problem, self.derivative, context, builder)
         inputs = call.inputs(arguments)
-        admitted = call.admit(inputs, *shadows)
+        admitted = call.admit(inputs, *loans[:1])
         models = call.own(pack(context, builder, [_model(context, builder, inputs, leaf) for leaf in self._modelled]))
         derivatives = call.own(new_buffer(context, builder, call.count_floats(inputs)))
         clear_array(context, builder, derivatives)
-        tape = cgutils.alloca_once(builder, markers.I64)
+        tape = cgutils.alloca_once_value(builder, loans[1][1] if loans else markers.I64(0))
         exports = cgutils.alloca_once(builder, context.get_value_type(self._exports))
         results = call.run(admitted, fields_of(context, builder, derivatives).data, exports, tape)
         result, seeds = members(builder, results)

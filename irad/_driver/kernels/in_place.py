@@ -15,6 +15,7 @@ from ..._core.in_place import InPlaceEntry
 from ...passes.interface import Loan, Role
 from ..run import Run
 from ..tape.places import Place, Region
+from ..tape.spares import SpareShadows
 from ..tape.steps import Step
 from ..tape.tape import Hope
 
@@ -50,6 +51,8 @@ class InPlaceCall:
         self._numbers = [leaf.path for leaf in entry.numbers]
         has_places = self._untracked or self.inputs or self._numbers or self._exported or self._runs_rules
         self._only_updates = not (has_places or run.tape.ledger.is_open)
+        # A rule may fail halfway through a reverse sweep, and leave shadows that are not zero.
+        self._spares = None if self._runs_rules else run.tape.spares
         # Foreign code, such as MPI's, may not expect a second sweep.
         run.tape.hopes.append(_hopes.setdefault(entry, Hope(not derivative.has_foreign_effects)))
 
@@ -62,26 +65,26 @@ class InPlaceCall:
         given = [*args]
         for position, may_copy in self._lent:
             given[position] = tape.undo_log.lend(regions[position], args[position], may_copy)
+        spares = self._spares or SpareShadows(run.memory)
+        if spares.results:
+            spares.collect()
+        free_blocks, spares.first = spares.first, 0  # a call that fails may leave the list broken
         try:
-            outcome = self._forward(*shadows, *given, *self._padding)
+            outcome = self._forward(free_blocks, *shadows, *given, *self._padding)
         except BaseException:
             run.abandon([args[position] for position in self._overwritten])
             raise
         if self._only_updates:
             tape.record(KernelStep(((), self, outcome[1], (), (), ())))
-            return outcome[0]
-        return self._record(run, args, regions, *outcome)
+        else:
+            self._record(run, args, regions, outcome, spares)
+        spares.first = outcome[2]
+        return outcome[0]
 
     def _record(
-        self,
-        run: Run,
-        args: Sequence[Any],
-        regions: Sequence[Any],
-        result: Any,
-        native_tape: Any,
-        size: int,
-        *offsets: int,
-    ) -> Any:
+        self, run: Run, args: Sequence[Any], regions: Sequence[Any], outcome: Sequence[Any], spares: SpareShadows
+    ) -> None:
+        result, native_tape, _, size, *offsets = outcome
         memory, inputs, numbers, arrays = run.memory, [], [], []
         for position in self._untracked:
             memory.track(args[position])
@@ -90,12 +93,13 @@ class InPlaceCall:
         for path in self._numbers:
             numbers.append(memory.track(reduce(getitem, path, result)))
         for path, offset in zip(self._exported, offsets, strict=True):
-            if offset and (region := memory.adopt(reduce(getitem, path, result), offset)):
+            array = reduce(getitem, path, result)
+            if offset and (region := memory.adopt(array, offset)):
                 arrays.append(region)
+                spares.watch(region, array)
         exposed = [*numbers, *arrays, *map(regions.__getitem__, self._outputs)] if self._runs_rules else ()
         self.tape.record(KernelStep((exposed, self, native_tape, inputs, numbers, arrays)))
         self.tape.count(size, "the tapes of compiled functions")
-        return result
 
 
 class KernelStep(tuple[Sequence[Place], InPlaceCall, Any, Sequence[Place], Sequence[Place], Sequence[Region]], Step):

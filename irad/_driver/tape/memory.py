@@ -33,7 +33,7 @@ class HostMemory:
         self._tracked: list[weakref.ref[Buffer]] = []
         self._starts: list[int] = []
         self._buffers: list[Buffer] = []
-        self._lent: list[Array] = []
+        self._lent: dict[Buffer, Array] = {}
         self._bound: list[Buffer] = []
 
     def place(self, value: Any) -> Place | None:
@@ -67,14 +67,18 @@ class HostMemory:
     def adopt(self, array: Array, shadow_offset: int) -> Region | None:
         """Tracks new memory whose shadow a native tape owns. None if it is known already, as an argument's is."""
         address = address_of(array)
-        start, end = _memory_around(array, address)
+        whole, start, end = _memory_around(array, address)
         if not array.size or self._overlapping(start, end):
             return None
-        buffer = self._new_buffer(array, start, end)
+        buffer = self._new_buffer(whole, start, end)  # so that nothing here keeps the array itself alive
         buffer.shadow_offset, buffer.is_tracked = shadow_offset, True
         self._tracked.append(weakref.ref(buffer))
         region = self.regions[id(array)] = Region(array, buffer, address)
         return region
+
+    def release(self, buffer: Buffer) -> None:
+        """For adopted memory that the program no longer has."""
+        del self._lent[buffer]
 
     def bind(self, region: Region) -> int:
         """The address of its shadow, for a native tape. That stays valid until the memory is closed."""
@@ -133,7 +137,7 @@ class HostMemory:
         self.device = None
 
     def _buffer_of(self, owner: Array, address: int) -> Buffer:
-        start, end = _memory_around(owner, address)
+        _, start, end = _memory_around(owner, address)
         found = self._overlapping(start, end)
         if found and (start < found[0].start or end > found[0].end):
             _grow(found, start, end)
@@ -141,9 +145,9 @@ class HostMemory:
         return found[0] if found else self._new_buffer(owner, start, end)
 
     def _new_buffer(self, owner: Array, start: int, end: int) -> Buffer:
-        if owner.base is not None:
-            self._lent.append(owner)  # native code may hold the memory for longer than this array lives
         buffer = Buffer(owner, start, end)
+        if owner.base is not None:
+            self._lent[buffer] = owner  # native code may hold the memory for longer than this array lives
         if end > start:
             position = bisect_left(self._starts, start)
             self._starts.insert(position, start)
@@ -169,17 +173,17 @@ def _owner_of(array: Array) -> Array:
     return array
 
 
-def _memory_around(owner: Array, address: int) -> tuple[int, int]:
-    """Numba's allocations, like most, show their whole extent through the buffer protocol."""
+def _memory_around(owner: Array, address: int) -> tuple[Array, int, int]:
+    """An array on all of it, and its extent. Numba's allocations, like most, show that through the buffer protocol."""
     start, end = extent_of(owner, address)
     if owner.base is None:
-        return start, end
+        return owner, start, end
     try:
         whole = np.frombuffer(owner.base, np.uint8)
     except (TypeError, ValueError, BufferError):
-        return start, end
+        return owner, start, end
     low = address_of(whole)
-    return (low, low + whole.size) if low <= start and end <= low + whole.size else (start, end)
+    return (whole, low, low + whole.size) if low <= start and end <= low + whole.size else (owner, start, end)
 
 
 def _grow(buffers: list[Buffer], start: int, end: int) -> None:

@@ -17,6 +17,7 @@ from .history import SMALL, UndoLog
 from .ledger import Ledger
 from .memory import HostMemory
 from .places import Place, Region, float_fields
+from .spares import SpareShadows
 from .steps import LinearStep, Step
 
 RECENT = 16
@@ -39,6 +40,7 @@ class HostTape:
         self.steps: deque[Step] = deque(maxlen=RECENT if is_forward else None)
         self.undo_log = UndoLog(self.steps, self.ledger)
         self.checkpoints = Checkpoints(self.undo_log, self.ledger)
+        self.spares = SpareShadows(self.memory)
         self.pin, self.before_write, self.count = self.undo_log.pin, self.undo_log.before_write, self.ledger.count
         self.is_probing = False
         """Whether the sweep only asks how a decision depends on the inputs."""
@@ -131,6 +133,7 @@ class HostTape:
         while self.steps:  # from the last, so that in the next run each kernel call finds its own tape in the pool
             self.steps.pop()
         self.sweeps.clear()
+        self.spares.results.clear()
         self.memory.close()
         self.undo_log.close()
         self.checkpoints.close()
