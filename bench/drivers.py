@@ -44,6 +44,13 @@ def advected(old: Any, k: Any) -> Any:
 
 
 @njit
+def burn(new: Any, old: Any, k: Any) -> None:
+    flux = k * old * old
+    slope = flux[1:] - flux[:-1]
+    new[1:] = old[1:] - 0.5 * slope / (1 + slope * slope)
+
+
+@njit
 def propagate(earlier: Any, now: Any, k: Any) -> None:
     for i in range(1, now.shape[0] - 1):
         for j in range(1, now.shape[1] - 1):
@@ -95,6 +102,7 @@ LARGE = {
     "stencil": (swapping(diffuse), (100_000,), 200),
     "wave in 2D": (swapping(propagate), (300, 300), 200),
     "stencil that returns": (returning, (100_000,), 200),
+    "array expressions": (swapping(burn), (50_000,), 100),
     "sin and exp": (swapping(react), (20_000,), 100),
     "all pairs": (swapping(attract), (600,), 30),
     "N bodies in place": (orbiting, (500,), 30),

@@ -96,7 +96,7 @@ class InPlaceCall:
             array = reduce(getitem, path, result)
             if offset and (region := memory.adopt(array, offset)):
                 arrays.append(region)
-                spares.watch(region, array)
+                spares.watch(region, array, (id(self), path))
         exposed = [*numbers, *arrays, *map(regions.__getitem__, self._outputs)] if self._runs_rules else ()
         self.tape.record(KernelStep((exposed, self, native_tape, inputs, numbers, arrays)))
         self.tape.count(size, "the tapes of compiled functions")

@@ -69,7 +69,8 @@ class UndoLog:
     def lend(self, region: Region, array: Array, may_copy: bool) -> Array:
         """The array, or a copy, for a native tape to read again.
 
-        One that is overwritten after each use, as a time step's is, is copied at once. That saves copying it back.
+        One that is overwritten or freed after a single use, as a time step's is, is copied at once. That saves copying
+        it back, or the fresh pages that each of its successors would need.
         """
         buffer = region.buffer
         if not (buffer.is_fleeting and may_copy and array.flags.forc):
@@ -78,7 +79,7 @@ class UndoLog:
         buffer.is_fleeting, buffer.readers = False, 1
         self._copies.append(copy := array.copy("A") if array.nbytes <= SMALL else self._arena.copy(array))
         if self._ledger.is_open:
-            self._ledger.count(copy.nbytes, "contents that are overwritten")
+            self._ledger.count(copy.nbytes, "contents that do not last")
         return copy
 
     def hold(self, buffer: Buffer) -> None:

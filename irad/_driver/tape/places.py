@@ -101,7 +101,7 @@ class Buffer:
         self.readers = 0
         """The steps that have needed these contents since most of them were overwritten."""
         self.is_fleeting = False
-        """Whether just one had needed the contents before that, and none has come since."""
+        """Whether none has come yet, and just one is expected."""
         self.on_write: Callable[[Region], None] | None = None
         self.shadow: Array | None = None
         self.shadow_views: dict[object, Array] = {}

@@ -7,6 +7,7 @@ shadow zero. A call lists the shadows of its temporaries by itself. Those of its
 import ctypes
 import sys
 from collections import deque
+from collections.abc import Hashable
 
 from ...passes.runtime.layout import BLOCK_HEADER, Block
 from .history import SMALL
@@ -17,8 +18,8 @@ _MOST_WATCHED = 16
 
 
 class _Result:
-    def __init__(self, region: Region, array: Array) -> None:
-        self.region, self._allocation = region, array.base
+    def __init__(self, region: Region, array: Array, source: Hashable) -> None:
+        self.region, self.source, self._allocation = region, source, array.base
         self._references = sys.getrefcount(self._allocation)
 
     def has_ended(self) -> bool:
@@ -33,16 +34,19 @@ class SpareShadows:
         self.first = 0
         """The address of the first block of their list. It lies in a native tape, which a step has to hold."""
         self.results: deque[_Result] = deque(maxlen=_MOST_WATCHED)
+        self._were_fleeting: dict[Hashable, bool] = {}
 
-    def watch(self, region: Region, array: Array) -> None:
-        """For a result that the memory has adopted."""
+    def watch(self, region: Region, array: Array, source: Hashable) -> None:
+        """For a result that the memory has adopted. It is expected to last as long as the last one from its source."""
         if array.nbytes > SMALL and hasattr(array.base, "refcount"):
-            self.results.append(_Result(region, array))
+            self.results.append(_Result(region, array, source))
+            region.buffer.is_fleeting = self._were_fleeting.get(source, False)
 
     def collect(self) -> None:
         for result in [each for each in self.results if each.has_ended()]:
             self.results.remove(result)
             buffer = result.region.buffer
+            self._were_fleeting[result.source] = buffer.readers == 1
             block = buffer.start + buffer.shadow_offset - BLOCK_HEADER
             ctypes.c_size_t.from_address(block + Block.NEXT.offset).value = self.first
             self.first = block
