@@ -33,7 +33,7 @@ _UNCHANGED = re.compile(
     r"|RETURN_\w+|YIELD_VALUE|SEND|END_(FOR|SEND|ASYNC_FOR)|CLEANUP_THROW|FOR_ITER|GET_(AITER|ANEXT|AWAITABLE|LEN)"
     r"|RAISE_VARARGS|RERAISE|CHECK_(EXC|EG)_MATCH|PREP_RERAISE_STAR|WITH_EXCEPT_START|BEFORE_ASYNC_WITH|ASYNC_GEN_WRAP"
     r"|LIST_(APPEND|TO_TUPLE)|SET_ADD|MAP_ADD|DICT_(MERGE|UPDATE)|MAKE_(CELL|FUNCTION)|SET_FUNCTION_ATTRIBUTE"
-    r"|IMPORT_\w+|MATCH_(MAPPING|SEQUENCE|KEYS|CLASS)|IS_OP|UNARY_(NOT|INVERT)|TO_BOOL|SETUP_ANNOTATIONS"
+    r"|IMPORT_\w+|MATCH_(MAPPING|SEQUENCE|KEYS|CLASS)|IS_OP|UNARY_NOT|TO_BOOL|SETUP_ANNOTATIONS"
     r"|KW_NAMES|PRECALL|CALL(_KW|_FUNCTION_EX|_INTRINSIC_[12])?"
 )
 _ITERATES = ("GET_ITER", "GET_YIELD_FROM_ITER", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET_UPDATE")
@@ -121,6 +121,8 @@ class _Rewriter:
                 return [*self._call(original.value, 2), *converts]
             case "CONTAINS_OP":
                 return self._call("not in" if original.arg else "in", 2)
+            case "UNARY_INVERT":
+                return self._call("invert", 1)
             case "UNARY_NEGATIVE":
                 return self._call("negative", 1)
             case "UNARY_POSITIVE" | "CALL_INTRINSIC_1" if "POSITIVE" in original.name + original.text:
