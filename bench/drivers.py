@@ -1,15 +1,17 @@
 """What a driver costs beyond its kernels: `python -m bench.drivers`. Times are CPU times."""
 
-import time
 import tracemalloc
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numba import njit
 
 import irad
+
+from .measure import best_times
 
 
 @njit
@@ -110,13 +112,10 @@ LARGE = {
 
 
 def seconds(functions: Sequence[Callable[..., Any]], *args: Any) -> list[float]:
-    """The best of each, taking turns. The first turn compiles."""
-    times = np.empty((8, len(functions)))
-    for turn, number in np.ndindex(times.shape):
-        start = time.process_time()
-        functions[number](*args)
-        times[turn, number] = time.process_time() - start
-    return list(times.min(axis=0))
+    calls = {str(number): partial(function, *args) for number, function in enumerate(functions)}
+    for call in calls.values():
+        call()  # compiles
+    return list(best_times(calls).values())
 
 
 def kept_bytes(program: Callable[..., Any], *args: Any) -> Counter[str]:

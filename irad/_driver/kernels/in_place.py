@@ -109,7 +109,7 @@ class KernelStep(tuple[Sequence[Place], InPlaceCall, Any, Sequence[Place], Seque
     """
 
     __slots__ = ()
-    exposed = property(itemgetter(0))  # type: ignore[assignment]
+    exposed = property(itemgetter(0))
 
     def pull(self) -> None:
         _, call, native_tape, inputs, numbers, arrays = self

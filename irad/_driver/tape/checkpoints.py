@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numba import NumbaPerformanceWarning
@@ -99,7 +100,7 @@ class Checkpoints:
         self._segments.clear()
         self._state.clear()
 
-    def _saved(self, array: Array, index: object) -> Restore:
+    def _saved(self, array: Array, index: Any) -> Restore:
         contents = np.array(array[index])
         self._ledger.count(contents.nbytes, "contents from which kernels run again")
         return Restore((array, index, contents))

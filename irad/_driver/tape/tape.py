@@ -123,8 +123,8 @@ class HostTape:
                 _require_finite(step.exposed)
             try:
                 step.pull()
-            except ValueError:  # as SciPy raises on a NaN
-                if step.exposed:
+            except Exception as error:  # a library may raise on a NaN
+                if step.exposed or isinstance(error, MemoryError):
                     raise
                 raise _NotFinite from None
 
