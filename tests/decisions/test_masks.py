@@ -48,6 +48,13 @@ def test_a_mask_is_found_in_a_function_that_is_defined_only_for_large_sums():
     close(irad.grad(lambda w: np.log(total(w, 100 * X) - 700))(W), X)
 
 
+def test_a_mask_is_found_in_a_function_that_cannot_be_tried_as_a_whole():
+    doubled, total, guarded = njit(lambda w: 2 * w), njit(masking.by_nonzero), njit(masking.logarithms)
+    irad.defvjp(doubled)(lambda w, result, cotangent: 2 * cotangent)
+    gradient = irad.grad(lambda w, v: total(doubled(w), X) + guarded(v, X), wrt=(0, 1))
+    close(gradient(W, W), (2 * X, [0, 0.5, 0, 1]))
+
+
 @pytest.mark.long
 def test_a_mask_and_its_refusal_come_back_from_the_disk_cache(tmp_path):
     (tmp_path / "program.py").write_text(

@@ -83,3 +83,12 @@ def test_a_search_around_a_large_function_has_the_slope_of_its_answer(search, mo
     monkeypatch.setattr(prepare, "_not_inlined", too_large)
     close(irad.grad(search)(2.0), 0.5, 1e-6)  # the answer is log(a)
     assert kept
+
+
+def test_an_interpolating_search_for_the_minimum_of_a_function_with_a_rule_is_right_or_refused():
+    cost = njit(lambda x, a: math.exp(x) - a * x)
+    irad.defvjp(cost)(lambda x, a, result, cotangent: (cotangent * (math.exp(x) - a), -cotangent * x))
+    try:
+        close(irad.grad(parabolic_search(cost))(2.0), 0.5, 1e-6)
+    except irad.IradError as error:
+        assert "narrows a search" in str(error) and "value < at_best" in str(error)

@@ -13,22 +13,19 @@ the first run. If the second one ends in NaN, as for data that a zero weight mas
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 
-from ...analysis.effects import touched
 from ...calculus.formula import Term
 from ...ir.builder import Builder
-from ...ir.memory import Origin
-from ...ir.operations import PURE
-from ...ir.ops import Cell, Op, Region, Var, definition
-from ...ir.rewrite import Rewriter, substitute, uses
+from ...ir.ops import Cell, Op, Region, Var
+from ...ir.rewrite import Rewriter, substitute
 from ...ir.types import BOOL
 from ...ir.values import FALSE, Value, const
 from ..gaps import NEGLIGIBLE
 from ..refusals import GENERAL_SIDE, SPECIAL_CASE, refuse_if
-from ..speculation import Speculation, adopted_by, agrees, keep_alive
+from ..speculation import Speculation, agrees, keep_alive
 from ..suspects.dependences import Dependences
 from ..suspects.special_cases import Equality
+from ..suspects.stretches import Stretch
 from ..terms import all_of, get, negation, proxy, raise_flag, reading, redefine, set_aside, started
 from .movements import Movements
 
@@ -36,38 +33,24 @@ from .movements import Movements
 @dataclass(frozen=True)
 class Rerun:
     equalities: Sequence[Equality]
-    region: Region
+    stretch: Stretch
     speculation: Speculation
 
     @classmethod
     def of(cls, equalities: Sequence[Equality], dependences: Dependences) -> "Rerun | None":
         """None if the stretch has effects, or hands on an array."""
-        tests = [each.comparison.op for each in equalities]
-        tree = dependences.tree(tests[0])
-        if any(op not in tree.region for op in tests):
+        if (stretch := Stretch.around([each.comparison.op for each in equalities], dependences)) is None:
             return None
-        members = tests
-        while True:
-            region = reduce(tree.common, (tree.region[op] for op in members))
-            places = [region.ops.index(tree.ancestor_in(region, op)) for op in members]
-            stretch = region.ops[min(places) : max(places) + 1]
-            if not (more := _further(stretch, tests, dependences)):
-                break
-            if any(op not in tree.region for op in more):
-                return None
-            members = [*members, *more]
-        speculation = Speculation(stretch, dependences, may_outgrow=True)
+        speculation = Speculation(stretch.ops, dependences, may_outgrow=True)
         is_apart = speculation.is_possible() and not speculation.passes_on_memory()
-        return cls(equalities, region, speculation) if is_apart else None
+        return cls(equalities, stretch, speculation) if is_apart else None
 
     def write(self, movements: Movements) -> None:
-        dependences, stretch = self.speculation.dependences, self.speculation.ops
+        dependences, region, ops = self.speculation.dependences, self.stretch.region, self.stretch.ops
         location = self.equalities[0].comparison.location
-        first, last = (self.region.ops.index(op) for op in (stretch[0], stretch[-1]))
-        rest = Region(ops=self.region.ops[last + 1 :], yields=self.region.yields)
-        used = {*rest.yields, *(value for op in rest.ops for value in uses(op))}
-        results = [each for op in stretch for each in op.results if each.type.is_float and each in used]
-        results = [each for each in results if each in dependences.varied and each in dependences.useful]
+        earlier = region.ops[: region.ops.index(ops[0])]
+        rest = Region(ops=[*self.stretch.later], yields=region.yields)
+        results = [each for each in self.stretch.results(dependences) if each in dependences.varied]
 
         ahead, behind = Builder([], location), Builder([], location)
         is_met = started(ahead, FALSE)
@@ -76,10 +59,10 @@ class Rerun:
             branch.body.yields = self._run_again(results, behind, movements)
         branch.regions[1].yields = [*results]
         substitute(rest, {result: branch.add_result(result.type) for result in results})
-        keep_alive(stretch, ahead, behind, dependences.program)
-        self.region.ops = [*self.region.ops[:first], *ahead.ops, *stretch, *behind.ops, *rest.ops]
-        self.region.yields = rest.yields
-        with Rewriter(self.region) as rewriter:
+        keep_alive(ops, ahead, behind, dependences.program)
+        region.ops = [*earlier, *ahead.ops, *ops, *behind.ops, *rest.ops]
+        region.yields = rest.yields
+        with Rewriter(region) as rewriter:
             for test in (each.comparison.op for each in self.equalities):
                 raise_flag(is_met, movements.ask(rewriter.after(test), test))
 
@@ -109,25 +92,3 @@ class Rerun:
         differs = negation(agrees(value, other, NEGLIGIBLE.of(first)))
         refuse_if(self.speculation.program, all_of(is_finite, differs), SPECIAL_CASE, builder.location)
         return builder.select(is_finite.value, proxy(builder, first, second), first)
-
-
-def _further(stretch: list[Op], tests: list[Op], dependences: Dependences) -> list[Op]:
-    """What a stretch has to take in: the makers of the memory that it writes, and the users of what is no float."""
-    tree = dependences.tree(stretch[0])
-    region, inside = tree.region[stretch[0]], set(Region(ops=stretch).walk())
-    written = {memory for op in inside for memory in dependences.points_to.changed(op)}
-    makers = [memory.site for memory in written if memory.origin is Origin.HEAP and memory.site not in inside]
-    slots = [load for op in inside if (load := definition(adopted_by(op) or FALSE, "load"))]
-    makers += [op for load in slots for each in touched(load) for op in dependences.writers[each] if op not in inside]
-
-    affected: set[Value] = set()
-    for op in stretch:
-        if op in tests or op.opcode not in PURE or not affected.isdisjoint(op.args):
-            affected.update(each for each in op.results if not each.type.is_float)
-    later = region.ops[region.ops.index(stretch[-1]) + 1 :]
-    users = [op for op in later if not affected.isdisjoint(uses(op))]
-    if region in tree.owner:
-        return [*makers, *users, *([] if affected.isdisjoint(region.yields) else [tree.owner[region]])]
-    outputs = [op for op in later if any(each.opcode == "output" for each in Region(ops=[op]).walk())]
-    end = tree.end[outputs[-1]] if outputs else math.inf  # what the root then hands its caller has no derivative
-    return [*makers, *(op for op in users if tree.start[op] < end)]

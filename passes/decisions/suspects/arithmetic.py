@@ -37,8 +37,10 @@ _ON_INTEGERS: dict[str, Callable[..., int]] = {
 }
 _UNSIGNED = ("udiv", "urem", "lshr", "zext", "uitofp")
 _INTRINSICS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("smax", "umax"), max),
-    **dict.fromkeys(("smin", "umin"), min),
+    "smax": max,
+    "umax": max,
+    "smin": min,
+    "umin": min,
     **dict.fromkeys(("sadd.with.overflow", "uadd.with.overflow"), lambda x, y: {(0,): x + y, (1,): 0}),
     **dict.fromkeys(("smul.with.overflow", "umul.with.overflow"), lambda x, y: {(0,): x * y, (1,): 0}),
     "usub.sat": lambda x, y: max(x - y, 0),

@@ -1,7 +1,7 @@
-"""Runs the whole function as it is compiled, on short arrays of made-up numbers.
+"""Runs the function as it is compiled, or a stretch of it, on short arrays of made-up numbers.
 
 A `Sample` takes one entry for all, and so cannot see what a mask drops or what a matrix does. A trial can, but costs
-more, and gives up on a large function. Errors are ignored and long loops cut short; what that leaves unwritten reads as
+more, and gives up on large code. Errors are ignored and long loops cut short; what that leaves unwritten reads as
 NaN. As with samples, no derivative comes from this.
 """
 
@@ -16,11 +16,12 @@ from typing import Any
 from ...analysis.effects import touched
 from ...interface import TRIAL_LENGTH, Effect, Guess
 from ...ir.operations import LOOPS, MARKERS, PURE
-from ...ir.ops import Op, Region
+from ...ir.ops import Op, Region, definition
 from ...ir.types import Type
 from ...ir.values import Const, Value, is_undef
 from .arithmetic import compute, stands_for
 from .dependences import Dependences
+from .stretches import Stretch
 
 _MOST_STEPS = 30_000
 _LONGEST_LOOP, _LONGEST_NEST = 64, 9
@@ -58,6 +59,8 @@ class Stage:
     bounds: tuple[float, float]
     forced: Mapping[Op, bool] = field(default_factory=dict)
     """Branches that go this way whatever their condition is."""
+    stretch: Stretch | None = None
+    """The part to run, if not the whole function. What it takes from the rest is made up too."""
     is_lenient: bool = False
     """Whether an operation that is undefined for the made-up numbers is replaced by some smooth function."""
     undefined: set[Op] = field(default_factory=set)
@@ -67,7 +70,10 @@ class Stage:
 
     def __post_init__(self) -> None:
         self.random = random.Random(0)
-        self.nests = {op for op in self.dependences.program.walk() if op.opcode in LOOPS and _holds_loops(op)}
+        self.results = self.stretch.results(self.dependences) if self.stretch else []
+        loops = [op for op in self.dependences.program.walk() if op.opcode in LOOPS]
+        self.nests = {op for op in loops if _holds_loops(op)}
+        self.indices = {op.loop_index for op in loops}
 
     def draw(self, key: Hashable) -> float:
         if key not in self.draws:
@@ -160,8 +166,10 @@ class Trial:
         self._values: dict[Value, Any] = {}
         self._last_step, self._depth = stage.steps + _MOST_STEPS, 0
         body = self.dependences.program.root.body
+        self._values.update((param, self._parameter(place, param)) for place, param in enumerate(body.params))
         try:
-            self._run(body, [self._parameter(place, param) for place, param in enumerate(body.params)])
+            ops = stage.stretch.ops if stage.stretch else body.ops
+            self.outputs += self._run(Region(ops=ops, yields=[*stage.results]), ())
         except (ArithmeticError, LookupError, TypeError, ValueError):  # a call has failed, or has been given garbage
             self.outputs.append(math.nan)
 
@@ -188,9 +196,24 @@ class Trial:
 
     def _get(self, value: Value) -> Any:
         if value not in self._values:
-            assert isinstance(value, Const)
-            self._values[value] = self._constant(value)
+            self._values[value] = self._constant(value) if isinstance(value, Const) else self._outside(value)
         return self._values[value]
+
+    def _outside(self, value: Value) -> Any:
+        """Arithmetic ahead of the stretch is followed, so that sizes and addresses fit each other."""
+        op = definition(value, *PURE, *MARKERS, "input", "alloca", "load")
+        is_cut = op is None or (op.opcode == "load" and not value.type.is_float) or self._depth > _DEEPEST // 2
+        if op is not None and not is_cut:
+            self._depth += 1
+            result = self._result(op, [*map(self._get, op.args)])
+            self._depth -= 1
+            return result
+        if value in self.stage.indices:
+            return 1
+        if not value.type.is_float:
+            return self.stage.block(value) if value.type.is_pointer else _integer(value.type)
+        number = self.pins.get(value, self.stage.draw(value))
+        return Traced.of(number, value) if self.is_tracing and value in self.dependences.varied else number
 
     def _constant(self, value: Const) -> Any:
         if value.number is not None:

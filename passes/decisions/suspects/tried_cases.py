@@ -12,11 +12,12 @@ from functools import cache, partial
 from itertools import islice
 
 from ...interface import TRIAL_LENGTH, Guess
-from ...ir.ops import Location, Op
+from ...ir.ops import Location, Op, Var
 from .arithmetic import operand_for
 from .dependences import Dependences, with_callees
 from .sampling import RANGES, STEPS, order_of
 from .special_cases import Equality, equality_in, is_needed
+from .stretches import Stretch
 from .trials import Stage, TooLong, Traced, Trial
 
 _MOST_STEPS = 400_000
@@ -24,6 +25,7 @@ _MOST_STEPS = 400_000
 _ROUNDING = 1e-9
 _KEEP_SIZE = ("sqrt", "zeronorm", "fadd")
 
+Way = tuple[tuple[Op, bool], ...]
 Pins = dict[Hashable, float]
 
 
@@ -72,32 +74,49 @@ class _Judge:
             self.copies.setdefault(equality.comparison.location, []).append(equality)
         self.stages: list[Stage] = []
         self.scout = cache(self._scout)
-        self.has_given_up = False
+        self.too_long: set[Stretch | None] = set()
+        self.effort = 0
 
-    def _scout(self, bounds: tuple[float, float], forced: tuple[tuple[Op, bool], ...] = ()) -> Trial:
-        self.stages.append(Stage(self.dependences, bounds, dict(forced), is_lenient=bounds is RANGES[-1]))
+    def _scout(self, stretch: Stretch | None, bounds: tuple[float, float], forced: Way = ()) -> Trial:
+        self.stages.append(Stage(self.dependences, bounds, dict(forced), stretch, is_lenient=bounds is RANGES[-1]))
         return Trial(self.stages[-1])
 
+    def _is_spent(self) -> bool:
+        return self.effort + sum(stage.steps for stage in self.stages) > _MOST_STEPS
+
     def examine_line(self, location: Location) -> list[TriedCase]:
-        """LLVM's copies of a comparison that no trial reaches share the finding of the others."""
+        """The whole function tells best. Failing that, the stretch around a comparison may still show a loss."""
         equalities = self.copies[location]
+        cases = self._examine_copies(equalities, None)
+        if _gravest(cases).finding is not Finding.UNKNOWN or self._is_spent():
+            return cases
+        starts = [each.comparison.op for each in equalities]
+        tree = self.dependences.tree(starts[0])
+        self.effort += len(tree.region)
+        sizes = (node for each in equalities if each.gap.magnitude for node in each.gap.magnitude.chain)
+        starts += [node.op for node in sizes if isinstance(node, Var) and node.op and node.op in tree.region]
+        stretch = Stretch.around(starts, self.dependences)
+        local = self._examine_copies(equalities, stretch) if stretch else cases
+        return local if _gravest(local).finding in (Finding.SHORT_CUT, Finding.LOST) else cases
+
+    def _examine_copies(self, equalities: list[Equality], stretch: Stretch | None) -> list[TriedCase]:
+        """LLVM's copies of a comparison that no trial reaches share the finding of the others."""
         try:
-            if not self.has_given_up:
-                reached = [each for each in equalities if each.comparison.op in self.scout(RANGES[0]).compared]
-                cases = {each: self._examine(each) for each in reached or equalities[-1:]}
-                worst = _gravest(cases.values())
-                return [cases.get(each) or replace(worst, equality=each) for each in equalities]
+            if stretch not in self.too_long:
+                reached = [each for each in equalities if each.comparison.op in self.scout(stretch, RANGES[0]).compared]
+                cases = {each: self._examine(each, stretch) for each in reached or equalities[-1:]}
+                gravest = _gravest(cases.values())
+                return [cases.get(each) or replace(gravest, equality=each) for each in equalities]
         except TooLong:
-            self.has_given_up = True
+            self.too_long.add(stretch)
         return [TriedCase(each, Finding.UNKNOWN) for each in equalities]
 
-    def _examine(self, equality: Equality) -> TriedCase:
+    def _examine(self, equality: Equality, stretch: Stretch | None) -> TriedCase:
         test = equality.comparison.op
         way = tuple((op, arm is op.body) for op, arm in self.dependences.enclosing(test) if op.opcode == "if")
         for bounds in RANGES:
-            if sum(stage.steps for stage in self.stages) > _MOST_STEPS:
-                raise TooLong
-            scout = self.scout(bounds) if test in self.scout(bounds).compared else self.scout(bounds, way)
+            scout = self.scout(stretch, bounds)
+            scout = scout if test in scout.compared else self.scout(stretch, bounds, way)
             cases = []
             for points in islice(_points(scout, equality), TRIAL_LENGTH) if scout.is_finite else ():
                 cases += [self._try(point, equality) for point in points]
@@ -110,6 +129,8 @@ class _Judge:
 
     def _try(self, point: "_Point", equality: Equality) -> TriedCase:
         test = equality.comparison.op
+        if self._is_spent():
+            raise TooLong
 
         @cache
         def trial(offset: float, path: Trial | None = None, free: frozenset[Op] = self.others) -> Trial:
@@ -128,7 +149,7 @@ class _Judge:
         scale = max(map(abs, general.results))
         orders = [order_of(partial(difference, place), scale) for place in range(len(general.results))]
         lost = [place for place, order in enumerate(orders) if is_needed(order, self.dependences)]
-        if not lost:
+        if not lost or (point.stage.stretch and None in orders):  # what follows a stretch may join its results
             odd = (difference(place, STEPS[1]) for place, order in enumerate(orders) if order is None)
             is_guard = any(abs(each) > _ROUNDING * scale for each in odd)
             return TriedCase(equality, Finding.GUARD if is_guard else Finding.NOTHING)
