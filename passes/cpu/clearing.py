@@ -6,21 +6,22 @@
         dx[a + i] += g(i)                   dx[a + i] = g(i)
 
 Nothing ahead of the first access that may alias a shadow can tell whether it is clear; a call counts as such an
-access. An update may become a store if it is the loop's only access to that shadow, runs in every iteration, and
-meets each entry of a dense range once.
+access, unless it only manages memory or computes a value. An update may become a store if it is the only access to
+that shadow in a nest of loops, runs in every iteration, and meets each entry of a dense range once.
 """
 
 from collections.abc import Mapping
 
+from ..analysis.addresses import AccessPattern
+from ..analysis.effects import leaves_no_trace
 from ..analysis.polynomials import Polynomials
+from ..analysis.tree import Tree
 from ..ir.builder import Builder
 from ..ir.memory import Access, Memory, Space
 from ..ir.ops import Op, Region
 from ..ir.rewrite import Rewriter
 from ..ir.types import I8, I64
 from ..ir.values import Value, zero
-from ..loops.bodies import is_innermost
-from ..loops.inner_loops import InnerLoop
 from ..program import Program
 from .prefetch import PREFETCH
 
@@ -42,7 +43,7 @@ def clear_shadows(program: Program, shadows: Uncleared, is_lazy: bool) -> None:
 
 class _Clearing:
     def __init__(self, program: Program, rewriter: Rewriter, memory: Memory, pointer: Value, size: Value) -> None:
-        self.bookkeeping = program.request.runtime.bookkeeping
+        self.program = program
         self.rewriter = rewriter
         self.access = Access(frozenset({memory}), Space.SHADOW)
         self.pointer = pointer
@@ -68,22 +69,24 @@ class _Clearing:
     def _users(self, outer: Op) -> list[Op]:
         def is_user(op: Op) -> bool:
             if op.opcode in ("call", "invoke"):
-                return op.callee not in self.bookkeeping and op.callee != PREFETCH
+                return not leaves_no_trace(op, self.program) and op.callee != PREFETCH
             return op.access is not None and op.access.may_alias(self.access)
 
         return list(filter(is_user, Region([], [outer]).walk()))
 
     def _merge_into(self, op: Op) -> bool:
         update, *others = self._users(op)
-        if op.opcode != "for" or not is_innermost(op):
+        tree = Tree(Region([], [op]))
+        nest = [*tree.enclosing(tree.region[update])][::-1]
+        if others or update.opcode != "accumulate" or not nest or any(each.opcode != "for" for each in nest):
             return False
-        if others or update.opcode != "accumulate" or update not in op.body.ops:
+        pattern = AccessPattern.of(update, nest, Polynomials(), lambda value: not tree.contains(op, value))
+        if pattern is None or pattern.base is not self.pointer:
             return False
-        loop = InnerLoop(op, self.rewriter, Polynomials())
-        pattern = loop.pattern(update)
-        if pattern is None or pattern.base is not self.pointer or (length := pattern.dense_size()) is None:
+        pattern = pattern.ascending()
+        if (length := pattern.dense_size()) is None:
             return False
-        before = loop.before
+        before = self.rewriter.before(op)
         ends = pattern.start.build(before), (pattern.start + length).build(before)
         # A loop that overruns its array by mistake must not turn these into fills of all memory.
         start, stop = (before.select(before.compare("ult", end, self.size), end, self.size) for end in ends)

@@ -29,6 +29,8 @@ from .hope import unswitch_on_hope
 from .long_sums import mark_long_sums
 from .noalias import annotate_noalias
 from .one_pass import reverse_sums_in_one_pass
+from .outer_loops.jam import unroll_and_jam
+from .outer_loops.lockstep import ScratchArrays, run_sums_in_lockstep
 from .prefetch import prefetch_tape
 from .relax import relax_arithmetic
 from .selection import select_by_index
@@ -88,6 +90,7 @@ def _observed(c: Compilation) -> frozenset[Memory]:
 
 def _find_replayed(c: Compilation) -> None:
     c.replayed = replayable_loops(c.program, c.overwrites, _observed(c))
+    c.facts.add(ScratchArrays.of(c.replayed))
 
 
 def _is_one_gradient(c: Compilation) -> bool:
@@ -99,6 +102,10 @@ def _is_one_gradient(c: Compilation) -> bool:
 def _clear(c: Compilation, is_lazy: bool) -> None:
     arguments = zip(c.points_to.arguments, c.request.arguments, strict=True)
     clear_shadows(c.program, {memory: each.uncleared for memory, each in arguments if each.uncleared}, is_lazy)
+
+
+def _run_in_lockstep(c: Compilation) -> None:
+    run_sums_in_lockstep(c.program, c.facts[ScratchArrays] if ScratchArrays in c.facts else ScratchArrays({}))
 
 
 def _has_threads(c: Compilation) -> bool:
@@ -158,6 +165,8 @@ def finish(vector_bytes: int) -> tuple[Pass, ...]:
         Pass("clear_at_entry", partial(_clear, is_lazy=False), only_if=lambda c: not is_enabled("clearing")),
         Pass("outline", lambda c: thread_loops(c.program), only_if=_has_threads),
         _speed_on_bodies("accumulators", merge_accumulations, only_if=_has_threads),
+        _speed("lockstep", _run_in_lockstep),
+        _speed_on_bodies("jam", unroll_and_jam),
         _speed_on_bodies("ordered_sums", distribute_ordered_sums),
         _speed_on_bodies("prefetch", prefetch_tape),
         _speed_on_bodies("addresses", straighten_addresses, simplifies=True),
