@@ -10,6 +10,8 @@ UNBOUNDED = 1 << 400
 class Network:
     def __init__(self) -> None:
         self._capacity: dict[Hashable, dict[Hashable, int]] = defaultdict(dict)
+        self.flow = 0
+        """After `sink_side`, the cost of its cut."""
 
     def connect(self, source: Hashable, target: Hashable, capacity: int = UNBOUNDED) -> None:
         self._capacity[source][target] = self._capacity[source].get(target, 0) + capacity
@@ -50,6 +52,7 @@ class Network:
                 choices.pop()
         edges = list(pairwise(path))
         flow = min((capacity[start][end] for start, end in edges), default=0)
+        self.flow += flow
         for start, end in edges:
             capacity[start][end] -= flow
             capacity[end][start] += flow

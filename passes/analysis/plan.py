@@ -7,8 +7,9 @@ loads can be repeated.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..calculus.partials import FIRST_OPERAND
 from ..ir.memory import Memory
@@ -35,20 +36,36 @@ class Plan:
     saved: list[Var]
     recomputed: set[Var]
     undone: list[Op]
+    stand_ins: dict[Var, Op]
+    """What gives a recomputed value, where that is not its own operation."""
+    cost: int
+
+    def recipe(self, value: Var) -> Op:
+        assert value.op is not None
+        return self.stand_ins.get(value, value.op)
 
 
-def plan_tape(sweeps: Sweeps, overwrites: Overwrites, network: Network | None = None) -> Plan:
+class StandIn(NamedTuple):
+    """Reads what a load did, from a copy. Those that share one pay for it once, as for one saved value."""
+
+    op: Op
+    copy: Hashable
+
+
+def plan_tape(
+    sweeps: Sweeps, overwrites: Overwrites, network: Network | None = None, stand_ins: Mapping[Op, StandIn] = {}
+) -> Plan:
     """A target with other costs passes an empty network that weighs the edges its own way."""
     if network:
-        return _Planner(sweeps, overwrites, network, recomputation_cost).run()
-    planner = _Planner(sweeps, overwrites, Network(), _cost_on_cpu)
+        return _Planner(sweeps, overwrites, network, recomputation_cost, stand_ins).run()
+    planner = _Planner(sweeps, overwrites, Network(), _cost_on_cpu, stand_ins)
     plan = planner.run()
     # Where a loop needs a tape in any case, one more value does not make it outgrow the data.
     taped = {planner.innermost_loop(value) for value in plan.saved} - {None}
     dear = [value for value in plan.recomputed if value.op and _cost_on_cpu(value.op) >= _TRANSCENDENTAL]
     if taped.isdisjoint(map(planner.innermost_loop, dear)):
         return plan
-    return _Planner(sweeps, overwrites, Network(), _cost_on_cpu, frozenset(taped)).run()
+    return _Planner(sweeps, overwrites, Network(), _cost_on_cpu, stand_ins, frozenset(taped)).run()
 
 
 class _Planner:
@@ -58,9 +75,11 @@ class _Planner:
         overwrites: Overwrites,
         network: Network,
         cost: Callable[[Op], int],
+        stand_ins: Mapping[Op, StandIn],
         taped: frozenset[Op | None] = frozenset(),
     ) -> None:
         self.cost = cost
+        self.stand_ins = stand_ins
         self.taped = taped  # the loops that are known to save something in each iteration
         self.whole = sweeps.function.body
         self.turn = sweeps.turn
@@ -74,7 +93,7 @@ class _Planner:
         self.reverse_ops = [op for op in self.whole.walk() if self.tree.start[op] > self.tree.start[self.turn]]
         self.undo_points = {op.original: op for op in self.reverse_ops if op.opcode == "undo"}
         self.free: dict[Value, bool] = {}
-        self.priced: set[Op] = set()
+        self.priced: set[Hashable] = set()
         self.first_use = self._find_first_uses()
 
     def run(self) -> Plan:
@@ -88,7 +107,9 @@ class _Planner:
         needed = sorted((value for value in self.seen if ("needed", value) in chosen), key=self.tree.start.__getitem__)
         recomputed = {value for value in needed if ("recomputed", value) in chosen}
         undone = [store for store in self.undo_points if store in chosen]
-        return Plan([value for value in needed if value not in recomputed], recomputed, undone)
+        stand_ins = {load.result: each.op for load, each in self.stand_ins.items() if load.result in recomputed}
+        saved = [value for value in needed if value not in recomputed]
+        return Plan(saved, recomputed, undone, stand_ins, self.network.flow)
 
     def innermost_loop(self, value: Var) -> Op | None:
         return next(iter(self.tree.loops_around(self.tree.region[value])), None)
@@ -126,10 +147,15 @@ class _Planner:
         percent = _DEEP_PERCENT if len(loops) >= _DEEP_NEST else 100
         saving = (_SAVE + _SAVE_PER_BYTE * value.type.size) * percent // 100
         self.network.connect(node, ("needed", value), penalty * frequency * saving)
-        if op is None or not self._can_repeat(op):
+        if op is None or not (op in self.stand_ins or self._can_repeat(op)):
             self.network.connect("source", node, UNBOUNDED)
             return
         self.network.connect("source", node, frequency * self.cost(op))
+        if stand_in := self.stand_ins.get(op):
+            self._require(stand_in.op.address, node)
+            self.network.connect(stand_in.copy, node)
+            self._price(stand_in.copy, frequency * (_SAVE + _SAVE_PER_BYTE * value.type.size))
+            return
         for arg in op.args:
             self._require(arg, node)
         if op.access and op not in self.overwrites.stable:
@@ -144,18 +170,22 @@ class _Planner:
             op = value.op if isinstance(value, Var) else None
             memories = op.access.memories if op and op.access and op not in self.overwrites.stable else frozenset()
             stores = [store for memory in memories for store in self.overwrites.stores.get(memory, ())]
-            is_free = op is not None and self._can_repeat(op) and not any(self.tree.contains(loop, s) for s in stores)
+            is_free = op is not None and op not in self.stand_ins and self._can_repeat(op)
+            is_free = is_free and not any(self.tree.contains(loop, store) for store in stores)
             self.free[value] = is_free and op is not None and all(self._needs_no_tape_in(loop, a) for a in op.args)
         return self.free[value]
 
     def _add_memory(self, memory: Memory) -> None:
         for store in self.overwrites.stores[memory]:
             self.network.connect(store, memory)
-            if store not in self.priced:
-                self.priced.add(store)
-                cost = 2 * _SAVE + _SAVE_PER_BYTE * store.value.type.size
-                self.network.connect("source", store, self._frequency(self.tree.region[store]) * cost)
-                self._require(store.address, store)
+            cost = 2 * _SAVE + _SAVE_PER_BYTE * store.value.type.size
+            self._price(store, self._frequency(self.tree.region[store]) * cost)
+            self._require(store.address, store)
+
+    def _price(self, shared: Hashable, cost: int) -> None:
+        if shared not in self.priced:
+            self.priced.add(shared)
+            self.network.connect("source", shared, cost)
 
     def _can_repeat(self, op: Op) -> bool:
         if op.opcode != "load":
