@@ -66,7 +66,7 @@ class Reach:
         if family is FLOATS:
             self.numbers.append(value)
             self.is_tracked |= id(value) in run.cells
-            return ()
+            return getattr(value, "__dict__", {}).values()
         if family is _ARRAYS:
             return self._visit_array(value if isinstance(value, np.ndarray) else np.asarray(value))
         if family is CLOSED:

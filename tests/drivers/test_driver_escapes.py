@@ -6,9 +6,7 @@ import ctypes
 import decimal
 import fractions
 import io
-import itertools
 import json
-import operator
 import pickle
 import struct
 import threading
@@ -153,7 +151,7 @@ def escapes_through_a_callback_of_c(x):
 
 
 def escapes_through_an_iterator_of_c(x):
-    return operator.methodcaller("__mul__", 2)(x[0])  # here
+    return sum(p * q for p, q in np.broadcast(x, x[0]))  # here
 
 
 def escapes_through_a_special_method_that_c_calls(x):
@@ -227,11 +225,6 @@ def escapes_by_growing_in_place(x):
 
 def escapes_as_a_view_of_bytes(x):
     return np.frombuffer(x, np.uint8).copy().view(float).sum()  # here
-
-
-def escapes_through_a_counter(x):
-    counter = itertools.count(x[0], x[1])  # here
-    return sum(itertools.islice(counter, 3))
 
 
 def escapes_to_a_pool(x):

@@ -11,12 +11,13 @@ import scipy.linalg
 import scipy.ndimage
 import scipy.signal
 import scipy.spatial
+import scipy.special
 from driven import check, function_of
 
 import irad
 
 NAMES = {
-    **{name: getattr(scipy, name) for name in ("fft", "fftpack", "linalg", "ndimage", "signal")},
+    **{name: getattr(scipy, name) for name in ("fft", "fftpack", "linalg", "ndimage", "signal", "special")},
     "np": np,
     "math": math,
     "splines": scipy.interpolate,
@@ -67,6 +68,9 @@ EXPRESSIONS = [
     distance.cdist(m, a, "cosine") + distance.pdist(a, "minkowski", p=3) + distance.cdist(m, m).sum()
     distance.squareform(distance.pdist(a)) + distance.squareform(s - np.diag(np.diag(s)))
     (Rotation.from_quat(x[:4]) * Rotation.from_rotvec(x[3:]).inv()).as_euler("zyx")
+    special.eval_legendre([[0], [3]], x) + special.eval_chebyt(3, x) + special.eval_chebyu(2, x) + special.lambertw(x)
+    special.eval_hermite(3, x) + special.eval_hermitenorm(4, x) + special.eval_genlaguerre(3, x[0], x)
+    special.eval_laguerre(3, x)
     Rotation.from_euler("xyz", x[:3]).apply(x[3:])
     """.strip().splitlines(),
 ]

@@ -22,7 +22,7 @@ _METHODS = (
 )
 
 handles(*(getattr(np, name) for name in _FUNCTIONS.split()))(harmless)
-handles(math.floor, math.ceil, math.trunc, math.isnan, math.isinf, math.isfinite)(harmless)
+handles(math.isnan, math.isinf, math.isfinite)(harmless)
 handles(cmath.isnan, cmath.isinf, cmath.isfinite)(harmless)
 handles_methods(NUMERIC_TYPES, _METHODS)(harmless)
 handles_methods([np.dtype])(harmless)

@@ -6,12 +6,12 @@ is if the handler's parameters do not fit. Calls with arrays of objects go to `O
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..calls import ARRAY_FUNCTION, call_override, call_special, is_plain, written_in_python
+from ..calls import ARRAY_FUNCTION, call_override, call_special, follow, is_plain, written_in_python
 from ..opaque import block_if_parsed, call_opaquely
 from ..reach import ATOMS, Reach, exported_by
 from ..registry import Decorated, Handler, handles, handles_methods
@@ -21,6 +21,7 @@ from ..tape.memory import FLOATS
 NUMERIC_TYPES = (np.ndarray, np.generic, float, complex)
 OBJECT_HANDLERS: list[Handler] = []
 """Holds the handler of all calls with differentiated data in an array of objects."""
+_CONVERSIONS = ("__float__", "__complex__", "__getitem__")
 _OPTIONS = (np.generic, np.dtype, np.ufunc, type, slice)
 
 
@@ -98,10 +99,13 @@ def _opened(run: Run, value: Any) -> Any:
         return _opened(run, call_special(np.ndarray.flatten, value.base))
     if method := written_in_python(kind, "__array__"):
         return _opened(run, run.watching(call_special, method, value))
-    if not Reach(run, [value]).is_tracked:
+    converts_itself = any(written_in_python(kind, name) for name in _CONVERSIONS)  # perhaps from a closure or a global
+    if not Reach(run, [value], into_methods=converts_itself).is_tracked:
         return value
-    if method := written_in_python(kind, "__float__"):
+    if method := written_in_python(kind, "__float__") or written_in_python(kind, "__complex__"):
         return run.watching(call_special, method, value)
+    if isinstance(value, Sequence) and exported_by(value) is None:
+        return _opened(run, run.watching(follow(list), value))
     if (exported := exported_by(value)) is not None and run.memory.place(exported):
         return exported
     raise _Hidden

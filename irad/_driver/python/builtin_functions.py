@@ -1,11 +1,13 @@
 """Python's builtins, and the parts of its standard library that are written in C."""
 
+import contextvars
 import functools
 import itertools
 import math
 import operator
 import sys
 import types
+import typing
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from typing import Any
@@ -27,12 +29,13 @@ from ..reach import reaches_tracked
 from ..registry import handles, handles_instances, handles_methods, harmless
 from ..run import Run
 from ..tape.memory import FLOATS, fresh
+from ..tape.steps import Dependence, LinearStep, same
 from .attributes import get_attribute
 from .iteration import iterable
 from .operators import get_item
 
 # These move references, or look at no more than a type. Some need their caller's frame.
-handles(type, isinstance, issubclass, id, hash, callable, range, slice, int, round, super, object, delattr)(harmless)
+handles(type, isinstance, issubclass, id, hash, callable, range, slice, int, super, object, delattr)(harmless)
 handles(vars, locals, globals, dir, property, classmethod, staticmethod, breakpoint, sys._getframe)(harmless)
 handles(types.SimpleNamespace, types.MethodType, types.MappingProxyType, functools.partial, weakref.ref)(harmless)
 handles(itertools.repeat, operator.itemgetter, operator.attrgetter, operator.methodcaller, operator.index)(harmless)
@@ -43,6 +46,7 @@ handles("functools:lru_cache cache cmp_to_key", "time:time perf_counter monotoni
 handles_methods([list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict, str, int, slice, range])(harmless)
 handles_methods([object, type, BaseException, property, types.GeneratorType, types.CoroutineType])(harmless)
 handles_methods([types.FunctionType, types.MappingProxyType, types.MemberDescriptorType, weakref.ref])(harmless)
+handles_methods([contextvars.ContextVar])(harmless)
 handles_methods(NUMERIC_TYPES, "__reduce__ __reduce_ex__")(call_opaquely)
 handles_methods([type], "__call__")(lambda run, function, kind, /, *args, **named: construct(run, kind, *args, **named))
 
@@ -56,6 +60,34 @@ def _asked(run: Run, function: Any, *values: Any) -> Any:
     if function is bool:
         HOOKS["tested"](*values)
     return function(*values)
+
+
+@handles(round, math.floor, math.ceil, math.trunc)
+def _rounded(run: Run, function: Any, /, *args: Any, **keywords: Any) -> Any:
+    if method := args and written_in_python(type(args[0]), f"__{function.__name__}__"):
+        return call_special(method, *args, *keywords.values())
+    return function(*args, **keywords)
+
+
+@handles(float.__new__)
+def _new_float(run: Run, function: Any, kind: type, value: Any = 0.0) -> Any:
+    """For a subclass, such as a number with a unit."""
+    value = follow(float)(value)
+    number = function(kind, value)
+    if number is not value and (source := run.memory.place(value)):
+        run.tape.record(LinearStep(run.memory.track(number), [Dependence(source, same, same)], "copy"))
+    return number
+
+
+@handles("typing:_BaseGenericAlias.__call__")
+def _construct_generic(run: Run, function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """`Model[float](...)`, whose constructor is the user's."""
+    return run.quietly(rewritten, function)(*args, **keywords)
+
+
+@handles_instances(typing.NewType)
+def _as_new_type(run: Run, kind: Any, value: Any) -> Any:
+    return value
 
 
 @handles("builtins:__build_class__")
@@ -91,6 +123,13 @@ def _folded(run: Run, function: Any, values: Any, /, *args: Any, **keywords: Any
 @handles(itertools.accumulate)
 def _accumulated(run: Run, function: Any, values: Any, func: Any = None, **keywords: Any) -> Any:
     return function(iterable(values), follow(func or operator.add), **keywords)
+
+
+@handles(itertools.count)
+def _counted(run: Run, function: Any, start: Any = 0, step: Any = 1) -> Any:
+    if is_plain(run, [start, step]):
+        return function(start, step)
+    return itertools.accumulate(itertools.repeat(step), HOOKS["+"], initial=start)
 
 
 @handles(max, min)
@@ -162,6 +201,13 @@ def _call_getter(run: Run, getter: Any, value: Any) -> Any:
     else:
         found = [functools.reduce(get_attribute, key.split("."), value) for key in keys]
     return found[0] if len(found) == 1 else tuple(found)
+
+
+@handles_instances(operator.methodcaller)
+def _call_method(run: Run, caller: Any, value: Any) -> Any:
+    maker, args = caller.__reduce__()
+    name, *args = (*getattr(maker, "args", ()), *args)  # with keywords, the maker is a `partial`
+    return follow(get_attribute(value, name))(*args, **getattr(maker, "keywords", {}))
 
 
 @handles(make_zero)
