@@ -29,6 +29,12 @@ def rotated(w):
         lambda w: 0.0 if np.abs(w[::2]).max() == 0 else w[0],
         lambda w: 0.0 if math.hypot(w[0], w[2]) == 0 else w[0],
         rotated,
+        lambda w: w[w.astype(bool)].sum(),
+        lambda w: w[~np.logical_not(w)].sum(),
+        lambda w: w[~np.isin(w, [0.0])].sum(),
+        lambda w: w[0] if w[::2].any() else 0.0,
+        lambda w: np.compress(w, w).sum(),
+        lambda w: sum(filter(None, w)),
     ],
 )
 def test_a_zero_that_moves_is_refused_in_both_modes(f):

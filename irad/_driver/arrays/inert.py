@@ -28,10 +28,17 @@ handles_methods(NUMERIC_TYPES, _METHODS)(harmless)
 handles_methods([np.dtype])(harmless)
 
 
-@numeric(np.digitize, np.linalg.matrix_rank, np.isin)
+@numeric(np.digitize, np.linalg.matrix_rank)
 @numeric_methods("round")
 def _stepwise(run: Run, function: Any, *args: Any, **keywords: Any) -> Any:
     return function(*args, **keywords) if keywords.get("out") is None else NotImplemented
+
+
+@numeric(np.isin)
+def _is_among(run: Run, function: Any, element: Any, test_elements: Any, *args: Any, **keywords: Any) -> Any:
+    if is_float(element) and run.memory.place(test_elements) is None:
+        run.decisions.equality(element, np.where(function(element, test_elements), element, np.nan))
+    return function(element, test_elements, *args, **keywords)
 
 
 @numeric(np.count_nonzero)

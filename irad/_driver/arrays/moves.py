@@ -103,7 +103,7 @@ def _mover(*data: int | str) -> Callable[..., Any]:
 
 
 numeric(np.concatenate)(_mover(0))
-numeric_methods("reshape ravel flatten repeat take compress")(_mover(0))
+numeric_methods("reshape ravel flatten repeat take")(_mover(0))
 numeric_methods("choose")(
     lambda run, function, index, choices, **options: _moved([1], run, function, index, choices, **options)
 )
@@ -112,6 +112,12 @@ numeric_methods("choose")(
 @handles_methods([np.generic], "__getitem__")
 def _index_number(run: Run, function: Any, number: Any, index: Any) -> Any:
     return run.link(function(number, index), [(number, same, same)], "copy")
+
+
+@numeric_methods("compress")
+def _compress(run: Run, function: Any, array: Any, condition: Any, *args: Any, **keywords: Any) -> Any:
+    run.decisions.equality(condition, 0)
+    return _moved([0], run, function, array, condition, *args, **keywords)
 
 
 @numeric(np.where)
@@ -125,6 +131,8 @@ def _where(run: Run, function: Any, condition: Any, *choices: Any) -> Any:
 @numeric_methods("copy astype __copy__ __deepcopy__ __array__ __float__ __complex__ __pos__")
 def converted(run: Run, function: Any, value: Any, *options: Any, **keywords: Any) -> Any:
     result = function(value, *options, **keywords)
+    if isinstance(result, np.ndarray | np.generic) and result.dtype == bool:
+        run.decisions.equality(value, 0)
     if is_object_array(result) and run.memory.place(value) and not np.asarray(value).dtype.names:
         _link_numbers(run, [each for each in result.flat if each is not value], value)
     if not _needs_step(run, function, result):

@@ -65,6 +65,8 @@ def _reduce(
     ufunc, array = method.__self__, as_operand(run, array)
     dtype = out[0].dtype if dtype is None and isinstance(out, tuple) else getattr(out, "dtype", dtype)
     result = method(array, axis, dtype, None, keepdims, initial, where)
+    if ufunc in (np.logical_or, np.logical_and) and not np.all(result):  # a zero has decided `any` or `all`
+        run.decisions.equality(array, 0)
     if not is_float(result) or not (run.memory.place(array) or run.memory.place(initial)):
         return deliver(run, result, out)
     has_factor = ufunc is np.multiply and initial is not np._NoValue

@@ -82,12 +82,19 @@ def _equated(run: Run, result: Any, left: Any, right: Any) -> Any:
     return result
 
 
+def _tested(run: Run, result: Any, *operands: Any) -> Any:
+    for operand in operands:
+        run.decisions.equality(operand, 0)
+    return result
+
+
 def _sign(run: Run, result: Any, x: Any) -> Any:
     return from_table("sign", run, result, x) if is_complex_value(x) else _ordered(run, result, x)
 
 
 RULES.update({ufunc: functools.partial(from_table, name) for ufunc, name in _PARTIALS.items()})
-RULES.update(dict.fromkeys((*_STEPWISE, *_LOGICAL, *_BITWISE), _constant))
+RULES.update(dict.fromkeys((*_STEPWISE, *_BITWISE), _constant))
+RULES.update(dict.fromkeys(_LOGICAL, _tested))
 RULES.update(dict.fromkeys((np.less, np.less_equal, np.greater, np.greater_equal, np.signbit), _ordered))
 RULES.update({np.equal: _equated, np.not_equal: _equated, np.sign: _sign})
 RULES[np.square] = lambda run, result, x: elementwise("pow", run, result, x, 2)

@@ -125,12 +125,18 @@ def _reversed(run: Run, function: Any, value: Any) -> Any:
     return map(functools.partial(call_special, lookup(type(value), "__getitem__"), value), reversed(range(len(value))))
 
 
+def _is_true(value: Any) -> bool:
+    return bool(value)
+
+
 def _consumer(iterables: slice, functions: slice = slice(0)) -> Any:
     """The handler of a function with iterables and callbacks at these positions."""
 
     def consume(run: Run, function: Any, /, *args: Any, **keywords: Any) -> Any:
         given = list(args)
         given[iterables] = map(iterable, given[iterables])
+        if function in (filter, itertools.filterfalse) and given[:1] == [None]:
+            given[0] = _is_true
         given[functions] = (each if each is None else follow(each) for each in given[functions])
         for name in keywords.keys() & {"key", "func"}:
             keywords[name] = keywords[name] and follow(keywords[name])
