@@ -34,5 +34,6 @@ def _address_in(value: Any) -> int | None:
 
 
 def _is_tracked(run: Run, address: int) -> bool:
-    region = run.memory.find(np.frombuffer((ctypes.c_char * 1).from_address(address), np.uint8))  # which reads nothing
+    byte = memoryview((ctypes.c_char * 1).from_address(address))  # it is never read
+    region = run.memory.find(np.frombuffer(byte, np.uint8))
     return region is not None and region.buffer.is_tracked

@@ -112,6 +112,15 @@ def test_what_pandas_computes_in_c_is_refused(method):
         check(function_of(f"pd.Series(x).{method}", PRELUDE, {**NAMES, "pd": pytest.importorskip("pandas")}))
 
 
+def test_constants_need_no_formula():
+    def f(x):
+        data = np.sin(np.arange(2000.0))
+        used = x[0] * data  # so that the tape holds it
+        return used.sum() + x[1] * scipy.ndimage.geometric_transform(data, lambda at: (at[0] / 2,), (3,)).sum()
+
+    check(f)
+
+
 @pytest.mark.parametrize(
     "expression",
     ["splines.UnivariateSpline(y, x, s=0.01)(y)", "distance.pdist(a, w=x[:3])", "np.random.default_rng(0).gamma(x)"],

@@ -41,7 +41,7 @@ def _by_formula(formula: Any, takes_result: bool, run: Run, function: Any, /, *a
     allowed = {name: value for name, value in keywords.items() if not name.startswith("overwrite_")}
     result = function(*args, **allowed)
     given = (result, *args) if takes_result else args
-    return relabelled(run, function, result, evaluate(formula, *given, **allowed))
+    return _described(run, function, result, formula, given, allowed)
 
 
 def formula_writing(position: int, *functions: object, takes_result: bool = False) -> Callable[[Decorated], Decorated]:
@@ -65,8 +65,19 @@ def _written_by_formula(
     result = np.array(out)
     returned = function(*before, result, *after, **keywords)
     given = (result, *before, *after) if takes_result else (*before, *after)
-    store(run, out, ..., relabelled(run, function, result, evaluate(formula, *given, **keywords)))
+    store(run, out, ..., _described(run, function, result, formula, given, keywords))
     return returned if returned is None else out
+
+
+def _described(run: Run, function: Any, result: Any, formula: Any, args: Any, keywords: dict[str, Any]) -> Any:
+    """The real call has accepted the arguments, so a formula that does not has met a case that it lacks."""
+    if not reaches_tracked(run, args, keywords):
+        return result
+    try:
+        twin = evaluate(formula, *args, **keywords)
+    except (LookupError, TypeError, ValueError):
+        twin = None
+    return relabelled(run, function, result, twin)
 
 
 def evaluate(formula: Any, /, *args: Any, **keywords: Any) -> Any:

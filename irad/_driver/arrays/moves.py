@@ -232,13 +232,14 @@ def _drawn_from(run: Run, function: Any, generator: Any, values: Any, *options: 
     return numbering.link(result, function(replay, numbering.of(values), *options, **keywords))
 
 
-@numeric("numpy.random:Generator.shuffle RandomState.shuffle")
+@handles("numpy.random:Generator.shuffle RandomState.shuffle")
 def _shuffled(run: Run, function: Any, generator: Any, values: Any, *options: Any, **keywords: Any) -> None:
-    if not isinstance(values, np.ndarray):
-        return function(generator, values, *options, **keywords)  # type: ignore[no-any-return]
+    if not (isinstance(values, np.ndarray) and run.memory.guarded(values)):
+        function(generator, values, *options, **keywords)
+        return
     positions = np.arange(values.size).reshape(values.shape)
     function(generator, positions, *options, **keywords)
-    return store(run, values, ..., follow(np.take)(values, positions))
+    follow(np.copyto)(values, follow(np.take)(values, positions))
 
 
 def _as_python(run: Run, function: Any, array: Any, *position: Any) -> Any:

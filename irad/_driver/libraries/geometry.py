@@ -9,12 +9,17 @@ import numpy as np
 from ..arrays.equivalents import formula_for, formula_writing
 from ..tape.places import Array
 
+
+def _minkowski(gaps: Array, p: float = 2.0) -> Any:
+    return np.sum(abs(gaps) ** p, -1) ** (1 / p)
+
+
 _METRICS: dict[str, Callable[..., Any]] = {
     "euclidean": lambda gaps: np.sqrt(np.sum(gaps**2, -1)),
     "sqeuclidean": lambda gaps: np.sum(gaps**2, -1),
     "cityblock": lambda gaps: np.sum(abs(gaps), -1),
     "chebyshev": lambda gaps: np.max(abs(gaps), -1),
-    "minkowski": lambda gaps, p=2.0: np.sum(abs(gaps) ** p, -1) ** (1 / p),
+    "minkowski": _minkowski,
 }
 _ROTATIONS = (
     "from_quat from_matrix from_rotvec from_mrp from_euler as_quat as_matrix as_rotvec as_mrp as_euler inv magnitude "

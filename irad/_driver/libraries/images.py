@@ -1,6 +1,5 @@
 """`scipy.ndimage`. Its many functions end in a few routines, which filter or interpolate."""
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from ..arrays.screening import numeric
 from ..run import Run
 from ..tape.places import Array
 from .signals import linear_along
-from .splines import basis
+from .splines import basis, tensor_product
 from .windows import correlated, extended, shifts
 
 _ROUTINES = "scipy.ndimage._nd_image:"
@@ -49,7 +48,7 @@ def _average_along(image: Array, size: int, axis: int, mode: int, fill: Any, ori
 
 def _selected(result: Array, image: Array, footprint: Array, mode: int, fill: Any, origins: Any) -> Any:
     """A filter by rank picks an entry of its window. Ties split equally."""
-    total, count = 0, 0
+    total, count = np.zeros(result.shape), np.zeros(result.shape, int)
     for _, shifted in shifts(_around(image, footprint.shape, mode, fill, origins), footprint):
         is_picked = constant(shifted) == result
         total, count = total + np.where(is_picked, shifted, 0), count + is_picked
@@ -118,8 +117,8 @@ def _zoomed(
     result: Array, image: Array, zoom: Any, shift: Any, order: int, mode: int, fill: Any, margin: int, by_cells: bool
 ) -> Any:
     half, points = 0.5 if by_cells else 0.0, []
-    for axis, steps in enumerate(np.indices(result.shape, sparse=True)):
-        steps = steps + half + (0 if shift is None else shift[axis])
+    for axis, indices in enumerate(np.ix_(*map(np.arange, result.shape))):
+        steps = indices + half + (0 if shift is None else shift[axis])
         points.append(steps * (1 if zoom is None else zoom[axis]) - half + margin)
     return _sampled(image, points, order, mode, fill)
 
@@ -129,12 +128,7 @@ def _sampled(coefficients: Array, points: list[Array], order: int, mode: int, fi
     axes = list(zip(points, coefficients.shape, strict=True))
     if mode == _GRID_CONSTANT:
         coefficients = extended(coefficients, [(0, 1)] * coefficients.ndim, "constant", fill)
-    total = 0
-    for taps in itertools.product(*(_taps(x, length, order, mode) for x, length in axes)):
-        term = coefficients[tuple(index for index, _ in taps)]
-        for _, weight in taps:
-            term = term * weight
-        total = total + term
+    total = tensor_product(coefficients[..., None], [_taps(x, length, order, mode) for x, length in axes])[..., 0]
     for x, length in axes if mode == _CONSTANT else ():
         total = np.where((constant(x) < 0) | (constant(x) > length - 1), fill, total)
     return total

@@ -130,7 +130,8 @@ def _resampled(
     x, taps = np.moveaxis(x, axis, -1), -(-len(h) // up)
     latest, phase = np.divmod(np.arange(result.shape[axis]) * down, up)
     x, h = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(taps, taps)]), np.pad(h, (0, up))
-    return np.moveaxis(sum(h[phase + n * up] * x[..., latest + taps - n] for n in range(taps)), -1, axis)
+    total: Any = sum(h[phase + n * up] * x[..., latest + taps - n] for n in range(taps))
+    return np.moveaxis(total, -1, axis)
 
 
 @formula_writing(2, "scipy.signal._sigtools:_correlateND", takes_result=True)

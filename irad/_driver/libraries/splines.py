@@ -39,8 +39,8 @@ def _integral(c: Array, knots: Array, start: Any, end: Any, extrapolates: bool) 
 
 def _joined(c: Array, knots: Array) -> Array:
     """With the constant terms that make each piece start where the one before ends."""
-    rises = sum(row * np.diff(knots)[:, None] ** (len(c) - 1 - n) for n, row in enumerate(c[:-1]))
-    return np.concatenate([c[:-1], [np.cumsum(np.concatenate([c[-1, :1], rises[:-1]]), 0)]])  # type: ignore[index]
+    rises: Any = sum(row * np.diff(knots)[:, None] ** (len(c) - 1 - n) for n, row in enumerate(c[:-1]))
+    return np.concatenate([c[:-1], [np.cumsum(np.concatenate([c[-1, :1], rises[:-1]]), 0)]])
 
 
 @numeric("scipy.interpolate._ppoly:fix_continuity")
@@ -145,12 +145,12 @@ def _fitted_surface(x: Array, y: Array, z: Array, *options: Any) -> Any:
     return None, x_knots, None, y_knots, c.T, None, None
 
 
-def _tensor_product(c: Array, axes: Sequence[list[tuple[Array, Any]]]) -> Any:
+def tensor_product(c: Array, axes: Sequence[list[tuple[Array, Any]]]) -> Any:
     """`c` has one more axis than there are `axes`."""
-    total = 0
+    total: Any = 0
     for terms in itertools.product(*axes):
         indices, weights = zip(*terms, strict=True)
-        total = total + c[indices] * math.prod(weights)[..., None]
+        total = total + c[indices] * np.expand_dims(math.prod(weights), -1)
     return total
 
 
@@ -158,7 +158,7 @@ def _tensor_product(c: Array, axes: Sequence[list[tuple[Array, Any]]]) -> Any:
 def _surface(tx: Array, ty: Array, c: Array, kx: int, ky: int, dx: int, dy: int, x: Array, y: Array) -> Any:
     """The parameters are FITPACK's: knots, coefficients, degrees, orders of derivatives, and points."""
     axes = [_terms(t, k, np.clip(at, t[k], t[-k - 1]), d) for t, k, at, d in ((tx, kx, x, dx), (ty, ky, y, dy))]
-    return _tensor_product(c.reshape(len(tx) - kx - 1, -1, 1), axes), None
+    return tensor_product(c.reshape(len(tx) - kx - 1, -1, 1), axes), None
 
 
 formula_for(_FITPACK + "bispeu")(lambda tx, ty, c, kx, ky, x, y: _surface(tx, ty, c, kx, ky, 0, 0, x, y))
@@ -176,4 +176,4 @@ def _located(result: Any, grid: Sequence[Array], points: Array) -> Any:
 @formula_writing(4, "scipy.interpolate._rgi_cython:evaluate_linear_2d")
 def _bilinear(values: Array, cells: Array, shares: Array, grid: Any) -> Any:
     axes = [[(cell, 1 - share), (cell + 1, share)] for cell, share in zip(cells, shares, strict=True)]
-    return _tensor_product(values[..., None], axes)
+    return tensor_product(values[..., None], axes)

@@ -12,7 +12,7 @@ from ..registry import handles
 from ..run import Run, is_float
 from ..tape.places import Array
 
-_OPEN = "algos arrays index indexing internals lib missing properties"
+_OPEN = "arrays index indexing internals lib missing properties"
 OPEN_MODULES.update(f"pandas._libs.{name}" for name in _OPEN.split())
 _OPERATORS = {ufunc: name for name, ufunc in BINARY_OPERATORS.items()}
 

@@ -14,7 +14,7 @@ Widths = Sequence[tuple[int, int]]
 def extended(array: Any, widths: Widths, mode: Any, fill: Any) -> Array:
     """`mode` is one of `np.pad`."""
     if mode != "constant":
-        return np.pad(array, widths, mode)  # type: ignore[no-any-return]
+        return np.pad(array, widths, mode)
     return np.where(np.pad(np.ones(np.shape(array), bool), widths), np.pad(array, widths), fill)
 
 

@@ -39,7 +39,7 @@ _BINDERS = (
 _TUPLE_FIELD = type(lookup(namedtuple("Pair", "first"), "first"))
 _ADDRESSES = frozenset({"data", "ctypes", "__array_interface__", "__array_struct__"})
 _OF_ANY_OBJECT = ("__dict__", "__class__")
-_C_NUMBER = ctypes.c_double.__base__
+_C_NUMBER = ctypes.c_double.__mro__[1]
 _LAYOUT = frozenset({"shape", "strides", "dtype"})
 _PYTHON_OBJECTS = (BaseException, FunctionType, type, ModuleType, property, threading.local)
 

@@ -206,8 +206,8 @@ def _call_getter(run: Run, getter: Any, value: Any) -> Any:
 @handles_instances(operator.methodcaller)
 def _call_method(run: Run, caller: Any, value: Any) -> Any:
     maker, args = caller.__reduce__()
-    name, *args = (*getattr(maker, "args", ()), *args)  # with keywords, the maker is a `partial`
-    return follow(get_attribute(value, name))(*args, **getattr(maker, "keywords", {}))
+    made = functools.partial(maker, *args)  # with keywords, the maker is itself a partial, and the two are merged
+    return follow(get_attribute(value, made.args[0]))(*made.args[1:], **made.keywords)
 
 
 @handles(make_zero)
