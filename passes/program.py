@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from .interface import External, Request
-from .ir.ops import Function, Module, Op, Region
+from .ir.ops import Function, Module, Op, Region, Var
 from .ir.values import Value
 
 
@@ -45,3 +45,5 @@ class Sweeps:
     and gives the derivatives of the parameters."""
     is_iteration: bool = False
     """Whether the function is only the body of a loop, which reverses each of its iterations by itself."""
+    repeated: dict[Var, Var] = field(default_factory=dict)
+    """The function's parameters that `adjoint` is given too, and its own for each."""

@@ -6,7 +6,7 @@ forward sweep's values as if they were in scope; `tape` makes that true.
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..analysis.activity import Activity
 from ..analysis.effects import counts_references, touched
@@ -28,10 +28,35 @@ from .linearize import linearize
 from .shadows import Shadows, has_memory_adjoint, only_marks
 
 
+@dataclass(frozen=True)
+class _Adjoint:
+    """The reverse sweep of a function, as one of its own. It takes the frame, and then these two groups in order."""
+
+    function: Function
+    cotangents: dict[int, Var]
+    """By the position of the result."""
+    repeated: dict[int, Var]
+    """By position, the arguments that a recursion passes on unchanged. They need no room in each call's frame."""
+
+    @staticmethod
+    def of(primal: Function, algebra: Numbers) -> "_Adjoint":
+        body = primal.body
+        results = enumerate(body.yields)
+        cotangents = {place: Var(algebra.type(result.type)) for place, result in results if result.type.is_float}
+        calls = [op for op in body.walk() if op.opcode == "invoke" and op.invoked is primal]
+        repeated = {
+            place: Var(param.type)
+            for place, param in enumerate(body.params)
+            if calls and all(call.args[place] is param for call in calls)
+        }
+        params = [Var(PTR), *cotangents.values(), *repeated.values()]
+        return _Adjoint(Function(primal.name + ".reverse", Region(params)), cotangents, repeated)
+
+
 def reverse(program: Program, activity: Activity, shadows: Shadows, replayed: set[Op]) -> list[Sweeps]:
     """The iterations of `replayed` loops come first in the result, as sweeps of their own inside the root's."""
     functions = _with_adjoints(program, activity, shadows)
-    adjoints = {function: Function(function.name + ".reverse", Region([Var(PTR)])) for function in functions}
+    adjoints = {function: _Adjoint.of(function, Numbers(program)) for function in functions}
     if not program.request.split:
         del adjoints[program.root]
     return [
@@ -50,6 +75,7 @@ def _with_adjoints(program: Program, activity: Activity, shadows: Shadows) -> li
         return has_memory_adjoint(op, activity) or op.opcode.startswith("shadow.") or op in shadows.operands
 
     found = [program.root]
+    found += [f for f in program.functions[1:] if any(result in activity for result in f.body.yields)]
     while more := [f for f in program.functions if f not in found and any(map(is_active, f.body.walk()))]:
         found += more
     return found
@@ -74,7 +100,7 @@ class _Reverser:
         function: Function,
         activity: Activity,
         shadows: Shadows,
-        adjoints: dict[Function, Function],
+        adjoints: dict[Function, _Adjoint],
         replayed: set[Op],
     ) -> None:
         self.program = program
@@ -100,6 +126,9 @@ class _Reverser:
     def run(self) -> list[Sweeps]:
         body = self.function.body
         turn = Op("turn", body.yields)
+        adjoint = self.adjoints.get(self.function)
+        for place, cotangent in adjoint.cotangents.items() if adjoint else ():
+            self.add_cotangent(body.yields[place], cotangent)
         with self.rewriter:
             self._region(body)
         body.yields = [self.cotangent(param) for param in self._inputs(self.function)]
@@ -110,7 +139,10 @@ class _Reverser:
         simplify(body)
         remaining = set(body.regions())
         iterations = [each for each in self.iterations if each.function.body in remaining]
-        return [*iterations, Sweeps(self.function, turn, self.mirrors, self.adjoints.get(self.function))]
+        if adjoint is None:
+            return [*iterations, Sweeps(self.function, turn, self.mirrors, None)]
+        repeated = {body.params[place]: param for place, param in adjoint.repeated.items()}
+        return [*iterations, Sweeps(self.function, turn, self.mirrors, adjoint.function, repeated=repeated)]
 
     def cotangent(self, value: Value) -> Value:
         if value not in self.cells:
@@ -208,13 +240,15 @@ class _Reverser:
             self.builder.op("spill", long_sum=long_sum)
 
     def _invoke(self, call: Op) -> None:
-        """f(x)  becomes  frame = f(x),  and reverses to  dx += f.reverse(frame)."""
-        if call.invoked not in self.adjoints:
+        """r = f(x)  becomes  r, frame = f(x),  and reverses to  dx += f.reverse(frame, dr)."""
+        if (adjoint := self.adjoints.get(call.invoked)) is None:
             return
         arguments = dict(zip(call.invoked.body.params, call.arguments, strict=True))
         inputs = self._inputs(call.invoked)
         types = [self.algebra.type(param.type) for param in inputs]
-        mirror = self.builder.op("invoke", [call.add_result(PTR)], types, invoked=self.adjoints[call.invoked])
+        given = [self.cotangent(call.results[place]) for place in adjoint.cotangents]
+        given += [call.args[place] for place in adjoint.repeated]
+        mirror = self.builder.op("invoke", [call.add_result(PTR), *given], types, invoked=adjoint.function)
         for param, derivative in zip(inputs, mirror.results, strict=True):
             self.add_cotangent(arguments[param], derivative)
         self._spill(call)

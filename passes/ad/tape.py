@@ -126,7 +126,7 @@ class _Taper:
         self.originals = {mirror: region for region, mirror in sweeps.mirrors.items() if region in forward}
         self.builders: dict[Region, Builder] = {}
         self.cursors: dict[_Frame, _Cursor] = {}
-        self.fetched: dict[Value, Value] = {}
+        self.fetched: dict[Value, Value] = dict(sweeps.repeated.items())
 
     def run(self) -> None:
         body = self.body
@@ -156,7 +156,8 @@ class _Taper:
 
     def _assign_frames(self) -> None:
         for value in self.plan.saved:
-            self._save(value, self.tree.region[value])
+            if value not in self.sweeps.repeated:
+                self._save(value, self.tree.region[value])
         for store in self.plan.undone:
             builder = Builder(self.before[store], store.location)
             old = builder.load(store.value.type, store.address, alignment=store.alignment, access=store.access)
