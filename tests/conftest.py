@@ -1,8 +1,10 @@
+import gc
 import os
 
 import pytest
 
 os.environ.setdefault("IRAD_VERIFY", "1")  # the verifier runs after every pass
+gc.set_threshold(20_000)  # Numba's compiler allocates so much that the default spends a twentieth of the time here
 
 
 def pytest_addoption(parser):

@@ -28,6 +28,7 @@ LATE_PREFIX = "numba.dynamic.globals.irad."  # Numba caches no function that has
 REAL_PREFIX = "real."
 ROUTINE_PREFIX = "routine."
 _FIXED_ADDRESS = re.compile(r"numba\.dynamic\.globals\.([0-9a-f]+)(\.\d+)*")  # a repeated address gets a number
+_ENTRY = re.compile(r"^define i32 @derivative\..*", re.MULTILINE)
 _late_cells: dict[str, ctypes.c_int64] = {}
 
 
@@ -102,11 +103,16 @@ class _Library(SelfOptimizedLibrary):
                 function.name += f".{self.name}"
 
 
+def _with_defined_parameters(text: str) -> str:
+    """What machine code passes to an entry is never `undef`. LLVM would spend long trying to prove that."""
+    return _ENTRY.sub(lambda entry: entry[0].replace("i64 %", "i64 noundef %"), text)
+
+
 @global_compiler_lock
 @safe_interrupts()
 def link(name: str, text: str, libraries: Iterable[Any] = (), owner: str = "") -> Any:
     """With an `owner`, the fixed addresses in the text and in the libraries can be redirected."""
-    module = llvm.parse_assembly(text)
+    module = llvm.parse_assembly(_with_defined_parameters(text))
     for function in [each for each in module.functions if each.name.startswith(REAL_PREFIX)]:
         symbol = function.name.removeprefix(REAL_PREFIX)
         for namesake in [each for each in module.functions if each.name == symbol]:

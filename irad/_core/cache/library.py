@@ -5,6 +5,7 @@ nothing of the user's is kept: no type, no function and no address.
 """
 
 import copy
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
+import numpy as np
 from numba.core import config, serialize, sigutils, types
 from numba.core.caching import NullCache
 
@@ -77,7 +79,8 @@ class _Cache(NullCache):
             function = Fingerprint(self._dispatcher).digest()
         except Uncacheable:
             return None
-        return own_file(self._dispatcher.py_func.__name__.strip("<>"), function, arguments, result)
+        constants = math.pi, math.e, np.pi, np.e  # which a program may have redefined
+        return own_file(self._dispatcher.py_func.__name__.strip("<>"), function, arguments, result, constants)
 
 
 def _is_builtin(type: Any) -> bool:
