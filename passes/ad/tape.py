@@ -80,7 +80,7 @@ def take_snapshots(program: Program, overwrites: Overwrites) -> None:
 
 def keep_alive(program: Program, plans: list[Plan], iterations: list[Region]) -> None:
     """Holds on to the allocations that the reverse sweep reads or restores. `iterations` are those that it replays."""
-    users = [value.op for plan in plans for value in plan.recomputed if value.op]
+    users = [plan.recipe(value) for plan in plans for value in plan.recomputed if value.op]
     users += [store for plan in plans for store in plan.undone]
     users += [op for op in program.walk() if op.opcode == "snapshot"]
     users += [op for body in iterations for op in body.walk()]
@@ -266,8 +266,9 @@ class _Taper:
             address = frame.address(builder, value, self.cursors[frame])
             self.fetched[value] = builder.value("tape.load", [address], value.type, access=frame.accesses[value])
         else:
-            assert isinstance(value, Var) and value.op is not None
-            copy = value.op.copy([self._fetch(arg) for arg in value.op.args])
+            assert isinstance(value, Var)
+            recipe = self.plan.recipe(value)
+            copy = recipe.copy([self._fetch(arg) for arg in recipe.args])
             builder.ops.append(copy)
             self.fetched[value] = copy.result
         return self.fetched[value]
