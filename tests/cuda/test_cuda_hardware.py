@@ -1,7 +1,11 @@
 """What a GPU would not forgive. Those that need a driver run on the mock too, which counts registers and parameters."""
 
+import importlib.metadata
 import math
+import re
 import sys
+import tomllib
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -11,9 +15,29 @@ from numpy.testing import assert_allclose
 
 import irad
 from bench.cuda_registers import assemble
-from irad import Duplicated, IradError, Reverse, autodiff
+from irad import Active, Duplicated, IradError, Reverse, autodiff
 
 needs_a_driver = pytest.mark.skipif(not cuda.is_available(), reason="needs a GPU or the mock driver")
+
+
+def test_an_extra_takes_the_cuda_of_pytorch():
+    """PyTorch's CUDA builds pin the libraries of one major version, and numba-cuda's extra has to ask for the same."""
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    wanted = {name: project["optional-dependencies"][name][0] for name in ("cuda", "cuda13")}
+    assert [re.findall(r"\[(\w+)\]", each) for each in wanted.values()] == [["cu12"], ["cu13"]]
+    assert {"cu12", "cu13"} <= set(importlib.metadata.metadata("numba-cuda").get_all("Provides-Extra"))
+
+
+@needs_a_driver
+def test_a_result_names_no_stream_that_may_be_gone():
+    @cuda.jit
+    def double(y, x):
+        y[0] = 2 * x[0]
+
+    y, dy, x = (cuda.to_device(np.ones(1)) for _ in range(3))
+    _, dx = autodiff(Reverse, double[1, 1, cuda.stream()], Duplicated(y, dy), Active(x))
+    assert dx.__cuda_array_interface__["stream"] is None
+    assert dx[0] == 2
 
 
 def sines(count):

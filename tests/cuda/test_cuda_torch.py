@@ -1,5 +1,6 @@
 import math
 from itertools import islice
+from types import SimpleNamespace
 
 import pytest
 from numba import cuda, float64
@@ -85,6 +86,26 @@ def test_the_second_derivative_of_an_atomic_maximum_is_refused(device):
     x, operation = tensor(2), irad.to_torch(kernel[1, 2], out="top")
     with pytest.raises(irad.IradError, match=r"(?s)only first derivatives.*cuda\.atomic\.max"):
         torch.autograd.functional.hessian(lambda x: operation(x.new_zeros(1), x)[0], x)
+
+
+def test_a_derivative_waits_for_pytorchs_current_stream(emulator, monkeypatch):
+    """The interface of a tensor names no stream."""
+    handle = 0x7F00_0000_2000  # non-blocking, as PyTorch's are
+
+    class OnDevice(torch.Tensor):
+        is_cuda = True
+        __cuda_array_interface__ = property(lambda _: x.__cuda_array_interface__ | {"stream": None})
+
+    @cuda.jit
+    def double(x):
+        x[0] *= 2
+
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=handle))
+    x, dx = cuda.to_device([1.0]), cuda.to_device([1.0])
+    double[1, 1, cuda.external_stream(handle)](x)
+    irad.autodiff(irad.Reverse, double[1, 1], irad.Duplicated(torch.zeros(1).double().as_subclass(OnDevice), dx))
+    cuda.synchronize()
+    assert (x[0], dx[0]) == (4, 2)
 
 
 def test_dropout_with_random_states_and_many_sizes_of_block(device):
