@@ -5,16 +5,15 @@ way back then runs steps again from checkpoints, which it places by Griewank's b
 """
 
 import math
-import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from numba import NumbaPerformanceWarning
 
+from ..._driver.tape.checkpoints import FEW_RUNS, warn_if_slow
 from ..._errors import IradError
-from ..._runtime.schedule import advance, repetitions, snapshots_for
+from ..._runtime.schedule import advance, snapshots_for
 from .._device import snapshot
 from .._views import View
 from .replay import Replay
@@ -23,7 +22,6 @@ from .steps import DeviceStep
 Saved = dict[View, View]
 """Copies of arrays, oldest first. Where arrays overlap, the oldest copy counts."""
 Wanted = Callable[[DeviceStep], bool]
-_TOLERABLE_RUNS, _FEW_RUNS = 50, 5
 
 
 class History:
@@ -59,11 +57,11 @@ class History:
     def _require_room(self) -> None:
         if self._first is None:
             least = _Writes(self.steps).distinct(0, len(self.steps))
-            enough = least * snapshots_for(len(self.steps), _FEW_RUNS)
+            enough = least * snapshots_for(len(self.steps), FEW_RUNS)
             raise IradError(
                 f"tape_limit is {self._limit:,} bytes, but one copy of the arrays that the steps write takes {least:,}"
                 f"\n\nRecord again with tape_limit={least} or more. "
-                f"With {enough}, no step would run again more than {_FEW_RUNS} times."
+                f"With {enough}, no step would run again more than {FEW_RUNS} times."
             )
 
     def cursor(self, replay: Replay) -> "HistoryCursor":
@@ -72,7 +70,7 @@ class History:
             return HistoryCursor(replay, partial(_undo, replay, self.steps, self._log))
         assert self._first is not None
         writes, room, count = _Writes(self.steps), int(self._limit) - self._first_bytes, len(self.steps)
-        _warn_if_slow(count, self._first_bytes, writes.distinct(count // 2, count), room)
+        warn_if_slow(count, self._first_bytes, writes.distinct(count // 2, count), room, stacklevel=7)
         return HistoryCursor(replay, partial(_recompute, replay, self.steps, writes, self._first, room))
 
 
@@ -172,10 +170,3 @@ class _Writes:
         """Each array counts once."""
         events = slice(self.starts[start], self.starts[end])
         return int(self.sizes[events][self.last_written[events] < start].sum())
-
-
-def _warn_if_slow(steps: int, first: int, checkpoint: int, room: int) -> None:
-    if checkpoint and (runs := repetitions(steps, 1 + room // checkpoint)) > _TOLERABLE_RUNS:
-        enough = first + checkpoint * (snapshots_for(steps, _FEW_RUNS) - 1)
-        message = f"within its tape_limit, this tape runs each step up to {runs:,} times again"
-        warnings.warn(NumbaPerformanceWarning(f"{message}; tape_limit={enough} makes that {_FEW_RUNS}"), stacklevel=7)
