@@ -256,7 +256,7 @@ def _refuse_unknown(program: Program, activity: Activity) -> None:
     float_types: dict[Memory, Type] = {}
     for op in ops:
         for result in op.results:
-            if result in activity and not op.regions and op not in activity:
+            if result in activity and not op.regions and op.opcode != "invoke" and op not in activity:
                 _check_result(op, result.type)
         if op.opcode in ("load", "store") and op.access and activity.touches(op):
             type = op.accessed_type
