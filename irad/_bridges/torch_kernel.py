@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -41,7 +41,9 @@ class KernelOperation(Wrapper):
             raise TypeError(f"{self!r} needs tensors for the arguments that out names")
         if len(devices := {arg.device for arg in given if isinstance(arg, torch.Tensor) and arg.ndim}) != 1:
             raise TypeError(f"{self!r} needs all its arrays on one device, not on {sorted(map(str, devices))}")
-        results = _Launch.apply(self.configuration, self._outputs, devices.pop(), *given)
+        if any(isinstance(arg, torch.Tensor) and arg.dtype is torch.bfloat16 for arg in given):
+            raise TypeError(f"{self!r} takes no tensor of bfloat16. Convert it to float16 or float32.")
+        results = _Launch.apply(_Record(self.configuration, self._outputs, devices.pop()), *given)
         return results if self._outputs_as_tuple else results[0]
 
 
@@ -174,30 +176,47 @@ def _curvature(
     return _pull(inner, [*needed, *[False] * len(tangents)], [*args, *tangents.values()], cotangents)[: len(args)]
 
 
+@dataclass
+class _Record:
+    """Of a launch. `torch.func` wants a `forward` without a context, so that leaves here what it has found."""
+
+    shape: Configuration
+    outputs: Sequence[int]
+    device: torch.device
+    call: _Call = field(init=False)
+    states: dict[int, Any] = field(default_factory=dict)
+    """As they were before it."""
+
+
 class _Launch(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, shape: Configuration, outputs: Sequence[int], device: torch.device, *args: Any) -> Any:
+    def forward(record: _Record, *args: Any) -> Any:
         """Tensors stay as they are. States advance as in a plain launch, and derivatives start from a copy."""
-        _save(ctx, args)
-        with _on_current_stream(shape, device) as configured:
+        with _on_current_stream(record.shape, record.device) as configured:
             private = _dense(args)
-            ctx.call, ctx.outputs = _call_of(shape, device, private, outputs), outputs
-            for position in ctx.call.written:
+            record.call = _call_of(record.shape, record.device, private, record.outputs)
+            for position in record.call.written:
                 if isinstance(args[position], torch.Tensor):
                     private[position] = private[position].clone()
                 else:
-                    ctx.others[position] = _copy_of_state(configured, args[position])
+                    record.states[position] = _copy_of_state(configured, args[position])
             launch(configured, *map(_for_numba, private))
-        return tuple(private[position] for position in outputs)
+        return tuple(private[position] for position in record.outputs)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        record, *args = inputs
+        ctx.call, ctx.outputs = record.call, record.outputs
+        _save(ctx, [record.states.get(position, arg) for position, arg in enumerate(args)])
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
         at = dict(zip(ctx.outputs, cotangents, strict=True))
         weights = [at[position] for position in ctx.call.outputs]
-        return None, None, None, *_pull(ctx.call, ctx.needs_input_grad[3:], _saved(ctx), weights)
+        return None, *_pull(ctx.call, ctx.needs_input_grad[1:], _saved(ctx), weights)
 
     @staticmethod
-    def jvp(ctx: Any, _shape: None, _outputs: None, _device: None, *tangents: Any) -> Any:
+    def jvp(ctx: Any, _record: None, *tangents: Any) -> Any:
         at = dict(zip(ctx.call.outputs, _push(ctx.call, _saved(ctx), tangents), strict=True))
         return tuple(map(at.get, ctx.outputs))
 
@@ -206,10 +225,8 @@ class _Tangent(torch.autograd.Function):
     """A launch of the tangent kernel, by the forward mode of the kernel itself."""
 
     @staticmethod
-    def forward(ctx: Any, call: _Call, varied: tuple[int, ...], *given: Any) -> Any:
+    def forward(call: _Call, varied: tuple[int, ...], *given: Any) -> Any:
         count = len(given) - len(varied)
-        ctx.call = call.with_tangents(count, varied)
-        _save(ctx, given)
         shadows = {n: tangent.clone() for n, tangent in zip(varied, _dense(given[count:]), strict=True)}
 
         def annotate(position: int, view: Any) -> Any:
@@ -217,6 +234,12 @@ class _Tangent(torch.autograd.Function):
 
         call.sweep(given[:count], annotate, forward=True)
         return tuple(shadows[position] for position in call.outputs)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        call, varied, *given = inputs
+        ctx.call = call.with_tangents(len(given) - len(varied), varied)
+        _save(ctx, given)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
@@ -231,9 +254,7 @@ class _Adjoint(torch.autograd.Function):
     """J(x)' c  is linear in the cotangents c, and its slope in x is a Hessian, which is its own transpose."""
 
     @staticmethod
-    def forward(ctx: Any, call: _Call, needed: tuple[bool, ...], *given: Any) -> Any:
-        ctx.call, ctx.needed = call, needed
-        _save(ctx, given)
+    def forward(call: _Call, needed: tuple[bool, ...], *given: Any) -> Any:
         args, cotangents = given[: len(needed)], given[len(needed) :]
         shadows = {n: torch.zeros_like(arg.contiguous()) for n, arg in enumerate(args) if needed[n] and arg.ndim}
         shadows |= {n: cotangent.clone() for n, cotangent in zip(call.outputs, _dense(cotangents), strict=True)}
@@ -246,6 +267,11 @@ class _Adjoint(torch.autograd.Function):
         numbers = call.sweep(args, annotate, forward=False)
         found = [shadows.get(n) if number is None else args[n].new_tensor(number) for n, number in enumerate(numbers)]
         return tuple(each if is_needed else None for each, is_needed in zip(found, needed, strict=True))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        ctx.call, ctx.needed, *given = inputs
+        _save(ctx, given)
 
     @staticmethod
     def backward(ctx: Any, *directions: Any) -> Any:

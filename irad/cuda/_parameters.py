@@ -60,7 +60,8 @@ class KernelLeaf:
     @once
     def itemsize(self) -> int:
         """Of an array."""
-        return 2 if self.is_half_array else int(as_dtype(self.type.dtype).itemsize)
+        is_record = isinstance(self.type.dtype, types.Record)
+        return 2 if self.is_half and not is_record else int(as_dtype(self.type.dtype).itemsize)
 
     @once
     def is_packed(self) -> bool:

@@ -53,4 +53,5 @@ class DeviceProblem:
                     f"`{name}` holds no floats, so it has no derivative", "Pass it as Const, or as floats."
                 )
             if any(leaf.is_half and not leaf.is_half_array for leaf in leaves):
-                raise self.refusal(f"`{name}` holds float16, which has a derivative only in an array", "Use float32.")
+                problem = f"`{name}` holds 16-bit floats, which have a derivative only in an array of float16"
+                raise self.refusal(problem, "Use float32.")

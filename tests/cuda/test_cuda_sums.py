@@ -71,10 +71,10 @@ def squared_sum(y, x):
 @cuda.jit
 def sums_what_it_overwrote(y, x):
     i, total = cuda.grid(1), 0.0
-    y[i] = 3 * y[i]
+    y[2 * i] = 3 * y[2 * i]
     for j in range(x.size):
-        total += x[j] * y[i]
-    y[i] = total
+        total += x[j] * y[2 * i + j % 2]
+    y[2 * i + 1] = total
 
 
 @cuda.jit
@@ -140,6 +140,21 @@ def test_an_energy_that_is_summed_with_atomics(device):
     x, dx = np.random.default_rng(0).random(7), np.zeros(7)
     autodiff(Reverse, pair_energy[2, 4], Duplicated(np.zeros(1), np.full(1, 0.5)), Duplicated(x, dx))
     assert_allclose(dx, 2 * ((x[:, None] - x) ** 3).sum(1))
+
+
+def test_forces_that_update_velocities_in_place(device):
+    @cuda.jit
+    def kick(velocity, x, mass):
+        i = cuda.grid(1)
+        if i < x.size:
+            force = 0.0
+            for j in range(x.size):
+                if j != i:
+                    force += mass[j] * (x[j] - x[i]) * ((x[j] - x[i]) ** 2 + 0.1) ** -1.5
+            velocity[i] += 0.5 * force
+
+    assert not has_atomics(adjoint_ptx(kick, float64[::1], 4))
+    irad.check_grad(kick[2, 4], *np.random.default_rng(0).random((3, 7)), wrt=(0, 1, 2), out="velocity")
 
 
 def test_many_threads_and_few_entries_scatter(emulator):

@@ -63,6 +63,9 @@ def test_higher_derivatives(count, device):
     x, direction = tensor(5), tensor(5).detach()
     found = ([*islice(higher_derivatives(f, x, direction), count)] for f in (by_irad, by_torch))
     torch.testing.assert_close(*found, rtol=1e-11, atol=1e-11)
+    if count > 2:
+        slopes = (torch.func.grad(lambda x, f=f: f(x).square().sum()) for f in (by_irad, by_torch))
+        torch.testing.assert_close(*(torch.func.jvp(slope, (x,), (direction,)) for slope in slopes))
 
 
 def test_second_derivatives_through_shared_memory_shuffles_and_atomics(device):

@@ -174,9 +174,7 @@ class Scatter:
         memory, *others = touched(load, Space.SHADOW)
         if others or memory not in self.starts or self.polynomials(load.address).base not in self.body.params:
             return False
-        if memory in self.summed:
-            return not rivals
-        return memory in self.one_writer and all(write.opcode == "store" for write in rivals)
+        return not rivals if memory in self.summed else memory in self.one_writer
 
     def _may_precede(self, write: Op, load: Op) -> bool:
         tree = self.tree
