@@ -41,7 +41,7 @@ These describe memory that other code manages. Each returns its last operand, or
 
 In forward mode an input's tangent is read from `gradient`, or is that if a T, and an output's is stored to `seed`.
 The shadow of an argument may be `ptr irad.scratch(i64 bytes)`, or for a handle `ptr irad.block(i64 bytes)`.
-An allocator's handle points to a reference count, and has its data pointer `HANDLE_DATA` bytes in.
+An allocator's handle points to a reference count, and has its data pointer and size at `HANDLE_DATA` and `HANDLE_SIZE`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -55,7 +55,7 @@ from .ir.ops import Location, Module, Op
 from .ir.values import Value
 from .runtime.layout import Record
 
-HANDLE_DATA = 24
+HANDLE_DATA, HANDLE_SIZE = 24, 32
 EXTENT, RANDOM_EXTENT = "irad.extent", "irad.extent.random"
 """`void (ptr data, i64 low, i64 bytes)`: for checkpoints, all that may be written of an argument, or of a generator."""
 OUT_OF_MEMORY = -100

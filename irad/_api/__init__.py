@@ -1,7 +1,8 @@
 """The public transforms."""
 
-from .._capture.rule_calls.providers import PROVIDERS
-from .._core.options import Options
-from .gradient import GradientDispatcher
+from functools import partial
 
-PROVIDERS.grad = lambda function: GradientDispatcher(function, 0, Options(follow_path=True), False, False)
+from .._capture.rule_calls.providers import PROVIDERS
+from .transforms import grad
+
+PROVIDERS.grad = partial(grad, follow_path=True)

@@ -19,7 +19,7 @@ from ..ir.ops import Op, Var, definition
 from ..ir.rewrite import Rewriter
 from ..ir.types import F32, F64, I8, I64, Type
 from ..ir.values import Value, const, i64, zero
-from .refusals import OUT_OF_ROOM, refuse_if
+from .refusals import FAILED_RULE, refuse_if
 from .suspects.dependences import DERIVED, Dependences
 from .terms import stopped
 from .twins import Twins, allocate, seed_for
@@ -169,7 +169,7 @@ class ProgramTwins(Twins):
         twins = {each: self.of(each) for each in self._operands_of_rule(marker) if self.points_to(each) & self.memories}
         call, described = probe(marker, builder, twins)
         self.program.request = replace(request, externals={**request.externals, str(call.callee): described})
-        refuse_if(self.program, Term(builder.compare("ne", call.result, 0), builder), OUT_OF_ROOM, builder.location)
+        refuse_if(self.program, Term(builder.compare("ne", call.result, 0), builder), FAILED_RULE, builder.location)
 
     def _float_type(self, memory: Memory) -> Type | None:
         types = [op.accessed_type for op in self.ops if op.opcode in ("load", "store") and memory in touched(op)]

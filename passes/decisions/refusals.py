@@ -49,6 +49,9 @@ RADIUS = Reason(
 OUT_OF_ROOM = Reason(
     "there is no memory left for checking that a loop's derivative has converged", _PATH, is_fatal=True
 )
+FAILED_RULE = Reason(
+    "the rule of this function fails on the tangent with which irad checks a later decision", _PATH, is_fatal=True
+)
 FAILED_AT_ANSWER = Reason("the function of a search fails here, at the search's answer", _SOLVER, is_fatal=True)
 GENERAL_SIDE = Reason(
     "this short cut needs the derivative of its general side, which fails here or has another shape",

@@ -10,7 +10,7 @@ from ..ir.rewrite import Rewriter
 from ..program import Program
 from ..scalar.promote import promote
 from ..scalar.simplify import simplify
-from .continuation.arrays import Extension
+from .continuation.arrays import Extension, silence
 from .continuation.numbers import Continuation
 from .continuation.snapshots import Extents
 from .convergence import check_exit, check_guard, check_settled
@@ -219,8 +219,10 @@ class _Settler:
             here = set(function.body.walk())
             with Rewriter(function.body) as rewriter:
                 verdicts = Verdicts(dependences, iterating, rewriter)
-                for loop in (each for each in extensions if each in here):
-                    extensions[loop].write(probe, verdicts, extents)
+                extended = [extension for loop, extension in extensions.items() if loop in here]
+                for extension in extended:
+                    extension.write(probe, verdicts, extents)
+                silence(extended, rewriter)
                 for solver in (each for each in solvers if each.scope.loop in here):
                     self._check_solver(solver, probe, verdicts)
                 for guard in (each for each in guards if each.branch in here):

@@ -67,11 +67,64 @@ def test_arrays_and_counts_are_left_as_the_function_leaves_them():
     np.testing.assert_equal(ours, theirs)
 
 
-def test_a_loop_that_runs_out_of_iterations_or_would_print_is_refused(capfd):
-    for arguments in (warm_arguments(limit=5), warm_arguments(verbose=True)):
-        with refused("has not converged", "change > 1e-12", "defroot", "follow_path=True"):
-            irad.value_and_grad(sweeps)(*arguments)
+def test_the_further_iterations_print_nothing(capfd):
+    close(irad.value_and_grad(sweeps)(*warm_arguments(verbose=True))[1], np.full(3, 2 / 3), 1e-10)
     assert capfd.readouterr().out == "1\n"
+
+
+def test_a_loop_that_runs_out_of_iterations_is_refused():
+    with refused("has not converged", "change > 1e-12", "defroot", "follow_path=True"):
+        irad.value_and_grad(sweeps)(*warm_arguments(limit=5))
+
+
+@pytest.mark.long
+def test_a_history_in_a_list_keeps_its_length():
+    def halve(b, x):
+        changes = [1.0]
+        while changes[-1] > 1e-12:
+            step = (b - 2 * x) / 4
+            x = x + step
+            changes.append(np.abs(step).max())
+        return x.sum() + len(changes)
+
+    both = irad.value_and_grad(halve)
+    for offset in (1.0, 1e-11, 0.0):
+        value, gradient = both(RIGHT_SIDE, RIGHT_SIDE / 2 + offset)
+        assert value == halve(RIGHT_SIDE, RIGHT_SIDE / 2 + offset)
+        close(gradient, np.full(3, 0.5), 1e-9)
+    assert not leaks(lambda: both(RIGHT_SIDE, RIGHT_SIDE / 2))
+
+
+@pytest.mark.long
+def test_conjugate_gradients_within_newtons_method():
+    @njit
+    def newton_step(x, residual):
+        step, direction, size = np.zeros(3), residual.copy(), np.sum(residual * residual)
+        small = 1e-20 * size
+        while size > small:
+            image = MATRIX @ direction + 3 * x * x * direction
+            length = size / (direction @ image)
+            step += length * direction
+            residual -= length * image
+            size, before = np.sum(residual * residual), size
+            direction = residual + size / before * direction
+        return step
+
+    @njit
+    def total(b, start):
+        x = start.copy()
+        for _ in range(30):
+            residual = b - MATRIX @ x - x**3
+            if np.linalg.norm(residual) < 1e-10:
+                break
+            x += newton_step(x, residual)
+        return x.sum()
+
+    b, expected = RIGHT_SIDE + ANSWER**3, np.linalg.solve(MATRIX + np.diag(3 * ANSWER**2), np.ones(3))
+    for start in (np.zeros(3), ANSWER + 1e-7, ANSWER + 1e-12):
+        value, gradient = irad.value_and_grad(total)(b, start)
+        assert value == total(b, start)
+        close(gradient, expected, 1e-6)
 
 
 @pytest.mark.long

@@ -63,7 +63,7 @@ class ProbeSite(RuleSite):
 
 
 class _Forward(PushforwardWriter):
-    """It reports no error of the rule's, and leaves those of the call to the derivative itself."""
+    """It passes over the rule's errors, and leaves those of the call to the derivative itself."""
 
     def __init__(self, site: RuleSite, context: Any, builder: Any, active: tuple[bool, ...]) -> None:
         super().__init__(site, context, builder, active)
@@ -82,7 +82,9 @@ class _Forward(PushforwardWriter):
             self.builder.ret(markers.I32(0))
 
     def propagate(self, status: Any) -> None:
-        self.give_up_if(status.is_error)
+        """One that Python has raised stays pending there, and so cannot be passed over."""
+        self.give_up_if(self.builder.and_(status.is_error, self.builder.not_(status.is_python_exc)))
+        super().propagate(status)
 
     def refuse_if(self, condition: Any, problem: str, advice: str) -> None:
         self.give_up_if(condition)

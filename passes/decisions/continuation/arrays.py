@@ -22,8 +22,9 @@ from ...calculus.formula import Term, call, where
 from ...ir.builder import Builder
 from ...ir.operations import LOOPS, PURE
 from ...ir.ops import Cell, Op, Var, definition
+from ...ir.rewrite import Rewriter
 from ...ir.types import F64
-from ...ir.values import FALSE, TRUE, Value, const, i64, undef
+from ...ir.values import FALSE, TRUE, Value, const, i64, undef, zero
 from ..convergence import SPARE_ITERATIONS, Reading, longest_run
 from ..gaps import NEGLIGIBLE, ROUNDING, Noise
 from ..probe import Probe
@@ -271,6 +272,21 @@ class _Writer:
         sources = reverse_postorder([op.condition], operands)
         is_status = any(each.type.is_int and definition(each, "call", "invoke") for each in sources)
         return is_status or self.loop.loop_index in sources or any(each.type.is_float for each in sources)
+
+
+def silence(extensions: Collection[Extension], rewriter: Rewriter) -> None:
+    """Has them skip what they would print."""
+    around: dict[Op, list[Extension]] = {}
+    for extension in extensions:
+        for op in extension.snapshots[0].footprint.prints:
+            around.setdefault(op, []).append(extension)
+    for op, outer in around.items():
+        builder = rewriter.before(op)
+        branch = builder.branch(any_of(*(_is_running(builder, each) for each in outer)).value)
+        skipped, made = branch.regions
+        made.ops.append(copy := op.copy(op.args))
+        skipped.yields, made.yields = [zero(each.type) for each in copy.results], [*copy.results]
+        rewriter.replace(op, *(branch.add_result(each.type) for each in copy.results))
 
 
 def _is_running(builder: Builder, extension: Extension) -> Term:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from ...analysis.cfg import reverse_postorder
 from ...analysis.effects import counts_references, touched
+from ...analysis.overwrites import base_of
 from ...analysis.views import rank_of
 from ...interface import ReplayPolicy
 from ...ir.memory import Memory, Origin
@@ -32,7 +33,10 @@ class Footprint:
         self.outer_loops = self.tree.loops_around(self.tree.region[top])
         self.bases: dict[Value, None] = {}
         """The pointers from outside through which it writes."""
-        self.irreversible = [op for op in self.ops if not self._can_undo(op)]
+        self.logs: dict[Value, None] = {}
+        """The handles of the lists of numbers without a derivative that it changes, such as a history of residuals."""
+        self.prints = [op for op in self.ops if self._only_prints(op) and op in self.tree.region]
+        self.irreversible = [op for op in self.ops if op not in self.prints and not self._can_undo(op)]
         self.arrays = [base for base in self.bases if not self._may_be_freed(base)]
         """Those of `bases` that are still there afterwards."""
 
@@ -71,6 +75,10 @@ class Footprint:
     def _is_made_in(self, memory: Memory, loop: Op) -> bool:
         return memory.site is not None and self.dependences.tree(loop).contains(loop, memory.site)
 
+    def _only_prints(self, op: Op) -> bool:
+        external = self.program.external(op)
+        return external is not None and external.replay_policy is ReplayPolicy.SKIPPED
+
     def _can_undo(self, op: Op) -> bool:
         if op.opcode in ("store", "fill"):
             return not (op.opcode == "store" and not op.is_plain) and self._can_restore(op.address)
@@ -87,13 +95,27 @@ class Footprint:
         """Notes the bases that this takes."""
         memories = [memory for memory in self.points_to(address) if self._matters(memory)]
         older = [memory for memory in memories if memory.site not in self.inside]
-        if not all(map(self._is_plain, memories)) or any(self._may_be_shared(address, memory) for memory in older):
+        if any(self._may_be_shared(address, memory) for memory in older):
             return False
+        if not all(map(self._is_plain, memories)):
+            return self._note_log(address)
         bases = [each for each in self._origins(address) if not self.points_to(each).isdisjoint(memories)]
         bases = [each for each in bases if each not in self.inside and self.dependences.is_data(each)]
         if not all(map(self.type_at, bases)) or not {m for base in bases for m in self.points_to(base)} >= {*older}:
             return False
         self.bases.update(dict.fromkeys(bases))
+        return True
+
+    def _note_log(self, address: Value) -> bool:
+        """False if that is not where it leads."""
+        handle, memories = base_of(address), self.points_to(address)
+        are_lists = all(each.origin is Origin.HEAP and each.transient for each in memories)
+        is_flat = self.points_to.reachable(memories) == memories and self.dependences.useful.isdisjoint(memories)
+        allocation = definition(handle, "call")
+        is_own = allocation is not None and not (allocation.callee or "").startswith("irad.")  # unlike a typed list
+        if not (are_lists and is_flat and is_own) or handle in self.inside or self._may_be_freed(handle):
+            return False
+        self.logs[handle] = None
         return True
 
     def _is_plain(self, memory: Memory) -> bool:
@@ -134,6 +156,16 @@ class Footprint:
             older = (each for each in self._origins(handle) if each not in self.inside)
             return any(self.points_to(each) & self.points_to(base) for each in older)
 
+        variables = (self._origins(each) for each in self.dependences.carried if each in self.inside)
+        if any(base in origins and not self.inside.isdisjoint(origins) for origins in variables):
+            return True  # the loop replaces it by a new one
+        later = (op for op in self.dependences.after(self.top) if op.opcode != "select")
+        if (
+            self.top.opcode in LOOPS
+            or base in self.tree.region[self.top].yields
+            or any(base in op.args for op in later)
+        ):
+            return False
         return any(self._references_gained(region.ops, may_be_its_handle) < 0 for region in self.top.regions)
 
     def _references_gained(self, ops: list[Op], is_counted: Callable[[Value], bool]) -> int:

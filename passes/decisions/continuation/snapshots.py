@@ -8,11 +8,12 @@ from ...analysis.cfg import reverse_postorder
 from ...analysis.points_to import PointsTo
 from ...bounds.extents import trace_extents
 from ...calculus.formula import Term
+from ...interface import HANDLE_SIZE
 from ...ir.builder import Builder
 from ...ir.operations import LOOPS, PURE
 from ...ir.ops import Cell, Op, Var, definition
 from ...ir.rewrite import Rewriter
-from ...ir.types import BOOL, F64, Type
+from ...ir.types import BOOL, F64, I8, I64, Type
 from ...ir.values import FALSE, NULL, Const, Value, const, i64, is_undef, zero
 from ...program import Program
 from ..speculation import agrees
@@ -59,9 +60,19 @@ class _Array:
     """Where it is at the gate, and after the loop. The two differ if the loop makes new arrays."""
     type: Type
     is_answer: bool
+    is_log: bool = False
+    """Then the two are its handle. Its length is among its bytes, so putting those back cuts off what was added."""
     copy: Cell = field(default_factory=lambda: Cell(NULL))
     position: Cell = field(default_factory=lambda: Cell(i64(0)))
     size: Cell = field(default_factory=lambda: Cell(i64(0)))
+
+    def locate(self, pointer: Value, builder: Builder, extents: Extents) -> tuple[Value, Value, Value]:
+        """The start of its memory, the pointer's position there, and the size."""
+        if self.is_log:
+            size = builder.load(I64, builder.offset(builder.value("opaque", [pointer]), HANDLE_SIZE))
+            return builder.value("data", [pointer], layout="mixed"), i64(0), size
+        position, size = extents.ask(builder, pointer)
+        return builder.offset(pointer, builder.sub(i64(0), position)), position, size
 
 
 class Snapshot:
@@ -82,6 +93,7 @@ class Snapshot:
             for (then, now), type in zip(pointers, types, strict=True)
             if type
         ]
+        self.arrays += [_Array(each, each, I8, is_answer=False, is_log=True) for each in footprint.logs]
         self.counts = {result for result in self.numbers if result.type.is_int and self._is_count(result)}
         self._narrowed: dict[Value, Value] = {}
 
@@ -123,11 +135,10 @@ class Snapshot:
             value = builder.value("freeze", [self.gate.results[result]])
             builder.set(cell, stopped(builder, value) if value.type.is_float else value)
         for array in self.arrays:
-            position, size = extents.ask(builder, array.then)
+            source, position, size = array.locate(array.then, builder, extents)
             handle = allocate(self.dependences.program, builder, size)
             for cell, value in ((array.copy, handle), (array.position, position), (array.size, size)):
                 builder.set(cell, value)
-            source = builder.offset(array.then, builder.sub(i64(0), position))
             copy = builder.value("data", [handle], layout="uniform")
             with _each_entry(builder, size, array.type) as entry:
                 value = builder.load(array.type, entry(source), alignment=1)
@@ -166,13 +177,16 @@ class Snapshot:
         array: _Array, target: Value, builder: Builder, slack: Term, extents: Extents, has_failed: Cell
     ) -> None:
         """At the gate it may have been a part of a larger one, such as a row."""
-        position, size = extents.ask(builder, target)
+        target, position, size = array.locate(target, builder, extents)
+        if array.is_log:
+            size = builder.select(
+                builder.compare("ult", size, builder.get(array.size)), i64(0), builder.get(array.size)
+            )
         start = builder.sub(builder.get(array.position), position)
         is_short = builder.compare("sgt", builder.add(start, size), builder.get(array.size))
         misfits = [builder.compare("slt", start, 0), builder.compare("eq", size, 0), is_short]
         fails = raise_flag(has_failed, any_of(*(truth(builder, each) for each in misfits)))
         copy = builder.offset(builder.value("data", [builder.get(array.copy)], layout="uniform"), start)
-        target = builder.offset(target, builder.sub(i64(0), position))
         highest, change = (started(builder, const(F64, 0)) for _ in range(2))
         with _each_entry(builder, builder.select(fails.value, i64(0), size), array.type) as entry:
             then, now = (builder.load(array.type, entry(each), alignment=1) for each in (copy, target))

@@ -84,9 +84,10 @@ class _Finder:
 
     def _of_memory(self, memory: Memory) -> float | None:
         writers = [op for op in self.dependences.writers[memory] if op.opcode != "fill"]
-        if memory.origin is not Origin.HEAP or any(op.opcode != "store" for op in writers):
+        resizes = self.dependences.program.request.runtime.bookkeeping  # of a list
+        if memory.origin is not Origin.HEAP or any(op.opcode != "store" and op.callee not in resizes for op in writers):
             return None
-        return self._of_all(op.value for op in writers)
+        return self._of_all(op.value for op in writers if op.opcode == "store")
 
     def _of_value(self, value: Value) -> float | None:
         if value in self.dependences.carried:
