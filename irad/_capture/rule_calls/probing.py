@@ -37,7 +37,7 @@ class ProbeSite(RuleSite):
     def beside(cls, site: RuleSite) -> "ProbeSite":
         same = {each.name: getattr(site, each.name) for each in fields(site)}
         level = replace(site.level, forward=True, lanes=1, structure=None)
-        return cls(**same | {"level": level, "symbols": {}})
+        return replace(cls(**same), level=level, symbols={})
 
     def write(self, marker: Op, builder: Builder, twins: Mapping[Value, Value]) -> tuple[Op, External]:
         values = marker.arguments[: len(self.value_types)]

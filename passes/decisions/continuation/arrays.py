@@ -21,7 +21,7 @@ from ...analysis.views import is_overrun
 from ...calculus.formula import Term, call, where
 from ...ir.builder import Builder
 from ...ir.operations import LOOPS, PURE
-from ...ir.ops import Cell, Op, Var, definition
+from ...ir.ops import Cell, Op, definition
 from ...ir.rewrite import Rewriter
 from ...ir.types import F64
 from ...ir.values import FALSE, TRUE, Value, const, i64, undef, zero
@@ -221,7 +221,7 @@ class _Writer:
     def _swaps_arrays(self) -> bool:
         """Then it has to end with each under its own name."""
         scope = self.extension.scope
-        pointers = {param for param in scope.following if isinstance(param, Var) and param.type.is_pointer}
+        pointers: set[Value] = {each.param for each in self.loop.carried() if each.param.type.is_pointer}
         followers = {param: {*scope.alternatives(scope.following[param])} & pointers - {param} for param in pointers}
         return any(param in followers[other] for param in pointers for other in followers[param])
 

@@ -103,8 +103,9 @@ class Gate:
     def detach(self) -> dict[Var, Var]:
         """Gives the operation new variables for its verdicts. `hold_if` defines the old ones again."""
         verdicts = {old: set_aside(self.op, old) for old in [*self.op.results] if old.type is BOOL}
-        substitute(self.outlook.region, dict[Value, Value](verdicts))
-        self.results = {result: verdicts.get(value, value) for result, value in self.results.items()}
+        renamed = dict[Value, Value](verdicts.items())
+        substitute(self.outlook.region, renamed)
+        self.results = {result: renamed.get(value, value) for result, value in self.results.items()}
         return verdicts
 
     def hold_if(self, condition: Term, verdicts: dict[Var, Var]) -> None:

@@ -137,8 +137,9 @@ class Snapshot:
         for array in self.arrays:
             source, position, size = array.locate(array.then, builder, extents)
             handle = allocate(self.dependences.program, builder, size)
-            for cell, value in ((array.copy, handle), (array.position, position), (array.size, size)):
-                builder.set(cell, value)
+            builder.set(array.copy, handle)
+            builder.set(array.position, position)
+            builder.set(array.size, size)
             copy = builder.value("data", [handle], layout="uniform")
             with _each_entry(builder, size, array.type) as entry:
                 value = builder.load(array.type, entry(source), alignment=1)
@@ -159,10 +160,9 @@ class Snapshot:
         """Gives whether that has failed, or the answer had moved on, so that the derivative is that of another one."""
         has_failed = started(builder, FALSE)
         for result, cell in self.numbers.items():
-            then, now = builder.get(cell), builder.get(results[result])
+            then, now = (builder.value("freeze", [builder.get(each)]) for each in (cell, results[result]))
             builder.set(results[result], proxy(builder, then, now) if result.type.is_float else then)
             if result.type.is_float and result in self.dependences.varied and result in self.dependences.useful:
-                then, now = (builder.value("freeze", [each]) for each in (then, now))
                 is_same = agrees(reading(builder, then), reading(builder, now), _AGREEMENT, slack)
                 raise_flag(has_failed, negation(is_same))
         for array in self.arrays:
