@@ -43,6 +43,14 @@ def test_a_mask_keeps_its_value_and_still_hides_bad_data():
     assert (value, list(slopes)) == (8, [0, 2, 0, 4])
 
 
+def test_a_mean_keeps_its_path_though_it_is_continuous_where_its_first_entry_is_zero():
+    def scaled_mean(w):
+        kept = [entry for entry in w if entry != 0]
+        return w[0] * sum(kept) / len(kept)
+
+    close(irad.grad(scaled_mean)(np.array([2.0, 0.0, 4.0])), [4, 0, 1])
+
+
 def test_a_mask_is_found_in_a_function_that_is_defined_only_for_large_sums():
     total = njit(masking.by_an_index_array)
     close(irad.grad(lambda w: np.log(total(w, 100 * X) - 700))(W), X)

@@ -145,7 +145,8 @@ CALLS = {
             return math.sin(x)
 
 
-        irad.defvjp(sin)(lambda x, result, cotangent: cotangent * math.cos(x))""",
+        irad.defvjp(sin)(lambda x, result, cotangent: cotangent * math.cos(x))
+        irad.defjvp(sin)(lambda x, result, tangent: tangent * math.cos(x))""",
     "linalg": """
         @njit
         def sin(x):

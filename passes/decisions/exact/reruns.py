@@ -45,20 +45,26 @@ class Rerun:
         is_apart = speculation.is_possible() and not speculation.passes_on_memory()
         return cls(equalities, stretch, speculation) if is_apart else None
 
-    def write(self, movements: Movements) -> None:
+    def write(self, movements: Movements, may_jump: bool) -> None:
+        """If the runs differ after all, that is refused, unless the function `may_jump` there."""
         dependences, region, ops = self.speculation.dependences, self.stretch.region, self.stretch.ops
         location = self.equalities[0].comparison.location
         earlier = region.ops[: region.ops.index(ops[0])]
         rest = Region(ops=[*self.stretch.later], yields=region.yields)
-        results = [each for each in self.stretch.results(dependences) if each in dependences.varied]
+        results = self.stretch.results(dependences)
 
         ahead, behind = Builder([], location), Builder([], location)
         is_met = started(ahead, FALSE)
         branch = behind.branch(behind.get(is_met))
         with behind.inside(branch.body):
-            branch.body.yields = self._run_again(results, behind, movements)
-        branch.regions[1].yields = [*results]
-        substitute(rest, {result: branch.add_result(result.type) for result in results})
+            abandoned = started(behind, FALSE)
+            copies = self._run_again(abandoned, behind, movements)
+            is_same = self._is_same({each: copies[each] for each in results}, abandoned, behind, may_jump)
+            varied = [each for each in results if each in dependences.varied]
+            proxies = [proxy(behind, each, copies[each]) for each in varied]
+            branch.body.yields = [behind.select(is_same.value, *pair) for pair in zip(proxies, varied, strict=True)]
+        branch.regions[1].yields = [*varied]
+        substitute(rest, {result: branch.add_result(result.type) for result in varied})
         keep_alive(ops, ahead, behind, dependences.program)
         region.ops = [*earlier, *ahead.ops, *ops, *behind.ops, *rest.ops]
         region.yields = rest.yields
@@ -66,9 +72,8 @@ class Rerun:
             for test in (each.comparison.op for each in self.equalities):
                 raise_flag(is_met, movements.ask(rewriter.after(test), test))
 
-    def _run_again(self, results: list[Var], builder: Builder, movements: Movements) -> list[Value]:
+    def _run_again(self, abandoned: Cell, builder: Builder, movements: Movements) -> dict[Value, Value]:
         program = self.speculation.program
-        abandoned = started(builder, FALSE)
         copies: dict[Value, Value] = {}
 
         def on_error(exit: Op, inner: Builder) -> None:
@@ -84,11 +89,15 @@ class Rerun:
                 general = const(BOOL, not equality.outcome)
                 redefine(inner, result, inner.select(movements.ask(inner, test).value, general, written))
         builder.ops += copy.ops
-        return [self._merged(builder, each, copies[each], abandoned) for each in results]
+        return copies
 
-    def _merged(self, builder: Builder, first: Value, second: Value, abandoned: Cell) -> Value:
-        value, other = reading(builder, first), reading(builder, second)
-        is_finite = all_of(abs(value) < math.inf, abs(other) < math.inf, negation(get(builder, abandoned)))
-        differs = negation(agrees(value, other, NEGLIGIBLE.of(first)))
-        refuse_if(self.speculation.program, all_of(is_finite, differs), SPECIAL_CASE, builder.location)
-        return builder.select(is_finite.value, proxy(builder, first, second), first)
+    def _is_same(self, results: dict[Var, Value], abandoned: Cell, builder: Builder, may_jump: bool) -> Term:
+        """All have to agree, or a mean would take the slope of the longer sum and keep its count."""
+        is_finite = is_same = negation(get(builder, abandoned))
+        for first, second in results.items():
+            value, other = reading(builder, first), reading(builder, second)
+            is_finite = all_of(is_finite, abs(value) < math.inf, abs(other) < math.inf)
+            is_same = all_of(is_same, agrees(value, other, NEGLIGIBLE.of(first)))
+        if not may_jump:
+            refuse_if(self.speculation.program, all_of(is_finite, negation(is_same)), SPECIAL_CASE, builder.location)
+        return all_of(is_finite, is_same)

@@ -54,7 +54,7 @@ class ExactCases:
         short_cuts = [case for case in tried if case.finding is Finding.SHORT_CUT]
         tied = list(dict.fromkeys(each for case in short_cuts for each in case.tied))
         if tied and (rerun := Rerun.of(tied, dependences)):
-            rerun.write(movements)
+            rerun.write(movements, may_jump=not all(case.is_sure for case in short_cuts))
             for equality in tied:
                 self._note(equality, _SHORT_CUT, self.settled)
         else:
@@ -76,10 +76,9 @@ class ExactCases:
 
     def remaining(self, dependences: Dependences, of_solvers: Callable[[], Collection[Op]]) -> list[SpecialCase]:
         """Those that have to be refused where they are taken."""
-        is_lost = (Finding.SHORT_CUT, Finding.LOST)
-        suspected = any(case.finding in is_lost for case in self._tried[1]) if self._tried else False
+        suspected = self._tried is not None and any(map(_is_lost, self._tried[1]))
         tried = self._try(dependences, of_solvers) if suspected or self.untold else []
-        found = [case.equality for case in tried if case.finding in is_lost or self._is_untold(case.equality)]
+        found = [case.equality for case in tried if _is_lost(case) or self._is_untold(case.equality)]
         cases = self._unmended(dependences)
         sampled = {case.equality.comparison for case in cases}
         for equality in (each for each in found if each.comparison not in sampled):
@@ -124,6 +123,10 @@ class ExactCases:
         if self._tried is None or self._tried[0] is not dependences:
             self._tried = dependences, tried_cases(dependences, lambda line: line not in self.settled, known)
         return self._tried[1]
+
+
+def _is_lost(case: TriedCase) -> bool:
+    return case.finding is Finding.LOST or (case.finding is Finding.SHORT_CUT and case.is_sure)
 
 
 def _branches_of(equality: Equality, dependences: Dependences) -> list[SpecialCase]:

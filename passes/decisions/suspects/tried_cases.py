@@ -43,6 +43,8 @@ class TriedCase:
     finding: Finding
     tied: tuple[Equality, ...] = ()
     """Of a short cut: all that hold at its point, such as the count of the entries that a mask keeps."""
+    is_sure: bool = True
+    """Not if the function jumps at another entry. The input that makes this one zero may just scale that jump."""
 
 
 def tried_cases(
@@ -105,6 +107,8 @@ class _Judge:
             if stretch not in self.too_long:
                 reached = [each for each in equalities if each.comparison.op in self.scout(stretch, RANGES[0]).compared]
                 cases = {each: self._examine(each, stretch) for each in reached or equalities[-1:]}
+                if any(case.finding is Finding.GUARD for case in cases.values()):  # in an unrolled loop
+                    cases = {each: replace(case, is_sure=False) for each, case in cases.items()}
                 gravest = _gravest(cases.values())
                 return [cases.get(each) or replace(gravest, equality=each) for each in equalities]
         except TooLong:
@@ -119,12 +123,13 @@ class _Judge:
             scout = scout if test in scout.compared else self.scout(stretch, bounds, way)
             cases = []
             for points in islice(_points(scout, equality), TRIAL_LENGTH) if scout.is_finite else ():
-                cases += [self._try(point, equality) for point in points]
-                if _gravest(cases).finding not in (Finding.NOTHING, Finding.UNKNOWN):
+                cases.append(_gravest(self._try(point, equality) for point in points))
+                if cases[-1].finding in (Finding.GUARD, Finding.LOST):
                     break
             if cases and (case := _gravest(cases)).finding is not Finding.UNKNOWN:
                 is_guess = scout.has_guessed and case.finding in (Finding.GUARD, Finding.NOTHING)
-                return TriedCase(equality, Finding.UNKNOWN) if is_guess else case
+                is_sure = all(each.finding is not Finding.GUARD for each in cases)
+                return TriedCase(equality, Finding.UNKNOWN) if is_guess else replace(case, is_sure=is_sure)
         return TriedCase(equality, Finding.UNKNOWN)
 
     def _try(self, point: "_Point", equality: Equality) -> TriedCase:
