@@ -137,6 +137,8 @@ class Speculation:
         Code with calls cannot go on after an error, such as a failed allocation, and is left to `on_error` there.
         """
         region = Region(ops=[clone(op, copies) for op in self.ops])
+        results = [result for op in self.ops for result in op.results]
+        region.yields = [copies[result] for result in results]  # so that they follow a load into its guard
         own_values = defined_by(region.walk())
         with Rewriter(region) as rewriter:
             for op in region.walk():
@@ -160,6 +162,8 @@ class Speculation:
                     on_error(Op("exit", [builder.negate(self._is_inside(builder, op))]), builder)
                 else:
                     self._make_safe(op, rewriter, abandoned)
+        copies.update(zip(results, region.yields, strict=True))
+        region.yields = []
         return region
 
     def _make_safe(self, op: Op, rewriter: Rewriter, abandoned: Cell) -> None:
