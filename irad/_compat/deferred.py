@@ -128,8 +128,8 @@ class DeferredLibrary(JITCodeLibrary):
         if not self._is_loaded:
             self._get_module_for_linking()  # so that callers get the same, whether or not code generation has run
             self._dynamic_globals.clear()  # Numba lists them again
-            self._is_loaded = True
             self._final_module.verify()
+            self._is_loaded = True
             self._finalize_final_module()
             self.when_loaded()
 

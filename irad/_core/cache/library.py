@@ -5,6 +5,7 @@ nothing of the user's is kept: no type, no function and no address.
 """
 
 import copy
+import inspect
 import math
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from ..._compat.compiled import compiled_into
 from ..._compat.deferred import DeferredDispatcher, EntryPoint
 from ..._compat.dispatchers import rebuild_overload, reduce_overload, set_cache
 from ..._compat.libraries import final_module
-from ..._functions.captured import is_stable
+from ..._functions.captured import current_value, is_stable
 from ..._functions.fingerprint import Fingerprint, Uncacheable
 from ..._runtime.disk import own_file, read_pickle, write_pickle
 from .files import refusing_to_pickle
@@ -76,11 +77,20 @@ class _Cache(NullCache):
         if not all(map(_is_builtin, arguments)):
             return None
         try:
-            function = Fingerprint(self._dispatcher).digest()
+            fingerprint = Fingerprint(self._dispatcher)
         except Uncacheable:
             return None
+        if any(map(_captures_a_closure, fingerprint.functions)):
+            return None
         constants = math.pi, math.e, np.pi, np.e  # which a program may have redefined
-        return own_file(self._dispatcher.py_func.__name__.strip("<>"), function, arguments, result, constants)
+        name = self._dispatcher.py_func.__name__.strip("<>")
+        return own_file(name, fingerprint.digest(), arguments, result, constants)
+
+
+def _captures_a_closure(function: Any) -> bool:
+    """A fingerprint knows a library's Python function by its name, which several closures may share."""
+    captured = (current_value(function, name) for name in function.__code__.co_freevars)
+    return any(inspect.isfunction(each) and "<" in each.__qualname__ for each in captured)
 
 
 def _is_builtin(type: Any) -> bool:
