@@ -60,5 +60,11 @@ class NanSearch(Walk):
         self._note(markers.call(self.builder, "irad_threads_find_nan", details, markers.I64))
         return value
 
+    def visit_first_entry(self, type: Any, value: Any) -> None:
+        """Of a contiguous array."""
+        array = self.context.make_array(type)(self.context, self.builder, value)
+        with self.builder.if_then(cgutils.is_not_null(self.builder, array.nitems)):
+            self.visit(type.dtype, self.context.unpack_value(self.builder, type.dtype, array.data))
+
     def _note(self, is_nan: Any) -> None:
         self.builder.store(self.builder.or_(self.builder.load(self.found), is_nan), self.found)

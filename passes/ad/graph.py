@@ -27,6 +27,7 @@ from .algebra import Numbers
 from .linearize import Slope
 from .shadows import Shadows
 
+_Edge = tuple[Value, Value]
 _Edges = dict[Value, Value]
 """The slope for each source."""
 
@@ -68,7 +69,7 @@ def _edges_of(tangent: Value, type: Type) -> _Edges:
     return dict(_pairs(node)) if node else {tangent: const(type, 1)}
 
 
-def _pairs(node: Op) -> list[tuple[Value, Value]]:
+def _pairs(node: Op) -> list[_Edge]:
     return list(zip(node.args[::2], node.args[1::2], strict=True))
 
 
@@ -103,7 +104,7 @@ class _Writer:
         self.polynomials = _WithoutWraparound()
 
     def append(self, builder: Builder, node: Op) -> Value:
-        edges = sorted(_pairs(node), key=cmp_to_key(lambda left, right: self._likely_gap(left[0], right[0])))
+        edges = sorted(_pairs(node), key=cmp_to_key(self._likely_gap))
         nodes, first = builder.get(self.nodes), builder.get(self.edges)
         start = _at_most(builder, first, self.edge_room)
         sources, slopes = builder.offset(self.sources, start, I32.size), builder.offset(self.slopes, start, F64.size)
@@ -130,9 +131,9 @@ class _Writer:
     def _expect(self, builder: Builder, condition: Value) -> None:
         builder.set(self.is_matrix, builder.value("and", [builder.get(self.is_matrix), condition]))
 
-    def _likely_gap(self, left: Value, right: Value) -> int:
+    def _likely_gap(self, left: _Edge, right: _Edge) -> int:
         """The inputs are numbered in the order of their addresses, where a row counts for more than an entry."""
-        one, other = definition(left, "load"), definition(right, "load")
+        one, other = (definition(source, "load") for source, _ in (left, right))
         if one is None or other is None:
             return 0
         return (self.polynomials(one.address) - self.polynomials(other.address)).leading[1]

@@ -4,12 +4,14 @@ Lengths are unknown until the call, so inner loops qualify too. Most begin by ta
 checkpoints if they run long.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..analysis.order import Order
 from ..analysis.plan import Plan
 from ..analysis.tree import Tree
 from ..codegen.shortage import Site
+from ..cpu.grids.copies import Stencil
 from ..ir.memory import Memory, Space
 from ..ir.operations import LOOPS
 from ..ir.ops import Op, Region
@@ -74,17 +76,21 @@ class Chooser:
         earlier = [each for loop, each in self.surveys.items() if not each.obstacle and order.may_follow(call, loop)]
         return effects.points_to.unseen(call) & {memory for each in earlier for memory in effects.given_reads(each.ops)}
 
-    def choose(self, sweeps: Sweeps, plan: Plan) -> list[Choice]:
+    def choose(self, sweeps: Sweeps, plan: Plan, copied: Sequence[Stencil]) -> list[Choice]:
         self.sweeps = sweeps
         self.tree = Tree(sweeps.function.body)
         first = len(self.chosen)
         self.taped = [(self.tree.region[value], value.type.size) for value in plan.saved]
         self.taped += [(self.tree.region[store], store.value.type.size) for store in plan.undone]
+        self.taped += [(stencil.nest[-1].body, stencil.centre.result.type.size) for stencil in copied]
+        self.whole = {stencil.nest[0] for stencil in copied}
         self._visit(sweeps.function.body, 0)
         return self.chosen[first:]
 
     def _visit(self, region: Region, depth: int) -> None:
         for op in region.ops:
+            if op in self.whole:
+                continue
             if op.opcode == "if" or (op in self.surveys and is_short(op, _STAGES)):
                 for inner in op.regions:
                     self._visit(inner, depth)

@@ -1,17 +1,20 @@
 """The host, for a derivative whose tape has a limit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from ..analysis.exactness import exact_values
 from ..analysis.plan import Plan
+from ..analysis.tree import Tree
 from ..codegen.references import inherit_mark
 from ..cpu import host
+from ..cpu.grids.copies import Stencil, plan_with_copies
 from ..errors import Refusal
 from ..ir.memory import Origin
 from ..ir.ops import Declaration, Op
 from ..ir.rewrite import Rewriter
-from ..ir.values import NULL, symbol
+from ..ir.values import NULL, Value, symbol
 from ..pipeline import Compilation, Pass, Pipeline, on_bodies, stages
 from ..program import Sweeps
 from ..scalar.promote import promote, repair_scopes
@@ -63,6 +66,7 @@ def limited(budget: Budget, is_rerun: bool, vector_bytes: int, parallel_lines: P
         stages.OVERWRITES,
         Pass("spare_objects", _spare_objects, only_if=stages.is_reverse),
         *stages.DIFFERENTIATE,
+        host.GRID_COPIES,
         stages.tape(partial(_plan, budget)),
         *stages.CLEAN_UP,
         Pass("checkpoints", partial(_write_checkpoints, budget, is_rerun)),
@@ -114,13 +118,23 @@ def _spare_objects(c: Compilation) -> None:
 
 
 def _plan(budget: Budget, c: Compilation, sweeps: Sweeps) -> Plan:
-    plan = stages.plan_by_cost(c, sweeps)
-    for choice in c.facts[Chooser].choose(sweeps, plan):
+    plan, copied = plan_with_copies(sweeps, c.overwrites, host.stencils_of(c), partial(_need_no_cuts, sweeps))
+    for choice in c.facts[Chooser].choose(sweeps, plan, copied):
         link_iterations(choice, sweeps, plan, budget.batch_bytes)
     if sweeps.adjoint is None:
         with Rewriter(sweeps.function.body) as rewriter:
             require(rewriter.before(sweeps.turn), "turn")
     return plan
+
+
+def _need_no_cuts(sweeps: Sweeps, plan: Plan, copied: Sequence[Stencil]) -> bool:
+    """A copy of a grid is made as a whole. So its nest has to tape nothing else, and lie in a loop that can be cut."""
+    tree = Tree(sweeps.function.body)
+    nests = [stencil.nest[0] for stencil in copied]
+    taped: list[Op | Value] = [*plan.saved, *plan.undone]
+    return all(
+        tree.loops_around(tree.region[nest]) and not any(tree.contains(nest, t) for t in taped) for nest in nests
+    )
 
 
 def _write_checkpoints(budget: Budget, is_rerun: bool, c: Compilation) -> None:

@@ -25,6 +25,7 @@ from .shortage import Site
 
 _UNLIKELY = ", !prof !0"
 _COLD, _MASKED, _INTERLEAVED = ", !llvm.loop !1", ", !llvm.loop !4", ", !llvm.loop !6"
+_WITH_LANES = {2: ", !llvm.loop !8", 4: ", !llvm.loop !9"}
 _METADATA = [
     '!0 = !{!"branch_weights", i32 1, i32 100000}',
     "!1 = distinct !{!1, !2, !3}",
@@ -34,6 +35,8 @@ _METADATA = [
     '!5 = !{!"llvm.loop.vectorize.predicate.enable", i1 true}',
     "!6 = distinct !{!6, !7}",
     '!7 = !{!"llvm.loop.interleave.count", i32 2}',
+    '!8 = distinct !{!8, !{!"llvm.loop.vectorize.width", i32 2}}',
+    '!9 = distinct !{!9, !{!"llvm.loop.vectorize.width", i32 4}}',
 ]
 _NEED_TAPE = ("tape.", "shadow.", "invoke")
 _MOST_RECORDS = 1 << 44  # more than any memory holds, yet too few to overflow a size
@@ -336,6 +339,8 @@ class Lowering:
 def _hints(loop: Op) -> str:
     if loop.is_cold:
         return _COLD
+    if loop.vector_lanes:
+        return _WITH_LANES[loop.vector_lanes]
     if loop.is_masked:
         return _MASKED
     return _INTERLEAVED if loop.is_interleaved else ""

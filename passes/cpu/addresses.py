@@ -10,6 +10,7 @@ it would test once for the whole of the outer loop, where the rows of a stencil 
 Each address keeps its value, since it is computed from the same polynomial.
 """
 
+from ..ir.operations import READS, WRITES
 from ..ir.ops import Op, Region
 from ..ir.types import PTR
 from ..loops.inner_loops import InnerLoop, for_each_inner_loop
@@ -36,6 +37,6 @@ def _straighten(loop: InnerLoop) -> None:
 
 
 def _needs_test(left: Op, right: Op) -> bool:
-    if left is right or not left.access or not right.access or left.opcode == right.opcode == "load":
+    if left is right or not left.access or not right.access or {left.opcode, right.opcode} <= READS - WRITES:
         return False
     return left.access.space is right.access.space and not left.access.memories.isdisjoint(right.access.memories)

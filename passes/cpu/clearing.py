@@ -41,6 +41,15 @@ def clear_shadows(program: Program, shadows: Uncleared, is_lazy: bool) -> None:
                 clearing.fill_all(top)
 
 
+def users_of(shadow: Access, region: Region, program: Program) -> list[Op]:
+    def is_user(op: Op) -> bool:
+        if op.opcode in ("call", "invoke"):
+            return not leaves_no_trace(op, program) and op.callee != PREFETCH
+        return op.access is not None and op.access.may_alias(shadow)
+
+    return list(filter(is_user, region.walk()))
+
+
 class _Clearing:
     def __init__(self, program: Program, rewriter: Rewriter, memory: Memory, pointer: Value, size: Value) -> None:
         self.program = program
@@ -67,12 +76,7 @@ class _Clearing:
         builder.op("fill", args, access=self.access)
 
     def _users(self, outer: Op) -> list[Op]:
-        def is_user(op: Op) -> bool:
-            if op.opcode in ("call", "invoke"):
-                return not leaves_no_trace(op, self.program) and op.callee != PREFETCH
-            return op.access is not None and op.access.may_alias(self.access)
-
-        return list(filter(is_user, Region([], [outer]).walk()))
+        return users_of(self.access, Region([], [outer]), self.program)
 
     def _merge_into(self, op: Op) -> bool:
         update, *others = self._users(op)

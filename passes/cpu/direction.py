@@ -23,7 +23,9 @@ from ..loops.inner_loops import InnerLoop, for_each_inner_loop
 from ..loops.noalias import may_alias
 from .vectors.vector_calls import calls_vector_math
 
-_ACCESSES = ("load", "store", "accumulate")
+ACCESSES = ("load", "store", "accumulate")
+UNORDERED = PURE | {"if", "for", "tape.load", *ACCESSES}
+"""The operations that ask for no order of the iterations, unless through memory."""
 _MOST_TESTS = 8
 
 
@@ -32,10 +34,12 @@ def ascend(body: Region) -> None:
 
 
 def _turn(loop: InnerLoop) -> None:
-    if not _mostly_descends(loop) or not _carries_only_sums(loop):
+    if not _mostly_descends(loop) or any(op.opcode not in UNORDERED for op in loop.inside):
+        return
+    if not carries_only_sums(loop.op):
         return
     op = loop.op
-    accesses = [inner for inner in loop.inside if inner.opcode in _ACCESSES]
+    accesses = [inner for inner in loop.inside if inner.opcode in ACCESSES]
     if dependences := [pair for pair in combinations_with_replacement(accesses, 2) if _may_depend(loop, *pair)]:
         is_dear = calls_vector_math(loop) or _is_stencil(loop)
         if not is_dear or (are_disjoint := _test_disjoint(loop, dependences)) is None:
@@ -46,7 +50,7 @@ def _turn(loop: InnerLoop) -> None:
 
 
 def _mostly_descends(loop: InnerLoop) -> bool:
-    strides = [loop.stride(op) or 0 for op in loop.inside if op.opcode in (*_ACCESSES, "tape.load")]
+    strides = [loop.stride(op) or 0 for op in loop.inside if op.opcode in (*ACCESSES, "tape.load")]
     return sum(stride < 0 for stride in strides) > sum(stride > 0 for stride in strides)
 
 
@@ -65,11 +69,9 @@ def _note_disjoint(accesses: list[Op], tested: list[tuple[Op, Op]]) -> None:
         op.access = op.access and replace(op.access, base=op, noalias=others)
 
 
-def _carries_only_sums(loop: InnerLoop) -> bool:
-    if not all(op.opcode in PURE or op.opcode in ("if", "tape.load", *_ACCESSES) for op in loop.inside):
-        return False
-    reductions = Reductions(loop.op)
-    return all(reductions.is_reassociable(variable.param) for variable in loop.op.carried())
+def carries_only_sums(loop: Op) -> bool:
+    reductions = Reductions(loop)
+    return all(reductions.is_reassociable(variable.param) for variable in loop.carried())
 
 
 def _may_depend(loop: InnerLoop, left: Op, right: Op) -> bool:

@@ -4,13 +4,14 @@ The groups are for the targets that build on this one, `traceable` and `checkpoi
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from ..ad.graph import write_graph
 from ..ad.wide_sums import widen_sums
 from ..analysis.exactness import observed_memory
-from ..interface import Goal
+from ..interface import Goal, Structure
 from ..ir.memory import Memory
 from ..ir.ops import Region
 from ..loops.scratch import replayable_loops
@@ -20,13 +21,16 @@ from ..threads.nesting import InnerParallelLoops, take_markers
 from ..threads.outline import thread_loops
 from .accumulators import merge_accumulations
 from .addresses import straighten_addresses
-from .clearing import clear_shadows
+from .clearing import Uncleared, clear_shadows
 from .dead_stores import discard_result, remove_dead_stores
 from .direction import ascend
 from .forwarding import forward_shadow_stores
+from .grids.copies import Stencil, Stencils, find_stencils, plan_with_copies
+from .grids.rows import ascend_rows
 from .hoist_loads import hoist_loads
 from .hope import unswitch_on_hope
 from .long_sums import mark_long_sums
+from .nan_marks import mark_nans
 from .noalias import annotate_noalias
 from .one_pass import reverse_sums_in_one_pass
 from .outer_loops.jam import unroll_and_jam
@@ -34,10 +38,11 @@ from .outer_loops.lockstep import ScratchArrays, run_sums_in_lockstep
 from .prefetch import prefetch_tape
 from .relax import relax_arithmetic
 from .selection import select_by_index
+from .vectors.narrow_queues import narrow_queues, splits_vectors
 from .vectors.ordered_sums import distribute_ordered_sums
 from .vectors.strides import specialize_strides
 from .vectors.vector_calls import WITH_MASKS, interleave_long_loops, mask_remainders, offer_vector_math
-from .wraparound import remove_wraparound
+from .wraparound import fold_natural_indices, remove_wraparound
 from .zero_checks import postpone_zero_checks
 from .zero_cotangents import skip_zero_cotangents
 
@@ -64,7 +69,8 @@ def host(vector_bytes: int = 32, parallel_lines: ParallelLines | None = None) ->
         REPLAY,
         _speed("one_pass", reverse_sums_in_one_pass, only_if=_is_one_gradient),
         *stages.DIFFERENTIATE,
-        stages.tape(),
+        GRID_COPIES,
+        stages.tape(lambda c, sweeps: plan_with_copies(sweeps, c.overwrites, stencils_of(c))[0]),
         *stages.CLEAN_UP,
         *REARRANGE,
         *finish(vector_bytes),
@@ -93,15 +99,28 @@ def _find_replayed(c: Compilation) -> None:
     c.facts.add(ScratchArrays.of(c.replayed))
 
 
+def stencils_of(c: Compilation) -> Sequence[Stencil]:
+    return c.facts[Stencils].found if Stencils in c.facts else ()
+
+
 def _is_one_gradient(c: Compilation) -> bool:
     """Whether both sweeps run in one call, with one seed, and no search for a NaN follows their order."""
     request = c.request
     return stages.is_reverse(c) and not request.split and request.lanes == 1 and c.program.nan_sites is None
 
 
-def _clear(c: Compilation, is_lazy: bool) -> None:
+def _uncleared(c: Compilation) -> Uncleared:
     arguments = zip(c.points_to.arguments, c.request.arguments, strict=True)
-    clear_shadows(c.program, {memory: each.uncleared for memory, each in arguments if each.uncleared}, is_lazy)
+    return {memory: each.uncleared for memory, each in arguments if each.uncleared}
+
+
+def _clear(c: Compilation, is_lazy: bool) -> None:
+    clear_shadows(c.program, _uncleared(c), is_lazy)
+
+
+def _mark_nans(c: Compilation) -> None:
+    if c.request.may_repeat and not c.program.has_strong_zeros and not _has_threads(c):
+        c.report.marks_nans = mark_nans(c.program, _uncleared(c))
 
 
 def _run_in_lockstep(c: Compilation) -> None:
@@ -115,6 +134,7 @@ def _has_threads(c: Compilation) -> bool:
 ADAPT = (
     Pass("inner_threads", lambda c: c.facts.add(take_markers(c.program))),
     Pass("discard_result", lambda c: discard_result(c.program), only_if=lambda c: not c.request.keeps_result),
+    _speed_on_bodies("natural_indices", fold_natural_indices, simplifies=True),
     _speed_on_bodies("selection", select_by_index, simplifies=True),
 )
 """On the function, ahead of all analysis."""
@@ -139,11 +159,16 @@ def refine(parallel_lines: ParallelLines | None) -> tuple[Pass, ...]:
 
 REPLAY = _speed("replay", _find_replayed, only_if=lambda c: stages.is_reverse(c) and not c.request.split)
 
+GRID_COPIES = _speed(
+    "grid_copies", lambda c: c.facts.add(find_stencils(c.program, c.overwrites)), only_if=stages.is_reverse
+)
+
 REARRANGE = (
     Pass("wide_sums", lambda c: widen_sums(c.program)),
     _speed_on_bodies("hope", unswitch_on_hope, simplifies=True, only_if=lambda c: c.request.goal is Goal.TRY_SWEEP),
     _speed("dead_stores", lambda c: remove_dead_stores(c.program, _observed(c))),
     _speed_on_bodies("forwarding", forward_shadow_stores),
+    _speed_on_bodies("rows", ascend_rows, simplifies=True, only_if=lambda c: not c.request.traceable),
     _speed_on_bodies("wraparound", remove_wraparound, simplifies=True),
     _speed_on_bodies("strides", specialize_strides, only_if=lambda c: not c.request.traceable),
     _speed_on_bodies("direction", ascend),
@@ -158,6 +183,7 @@ def finish(vector_bytes: int) -> tuple[Pass, ...]:
         return vector_bytes >= WITH_MASKS and is_enabled("vector_math")
 
     return (
+        Pass("graph", lambda c: write_graph(c.program), only_if=lambda c: c.request.structure is Structure.GRAPH),
         _speed_on_bodies("zero_cotangents", skip_zero_cotangents),
         # A queue of partial sums ties iterations together, so with threads it has to wait until they are cut in blocks.
         _speed_on_bodies("accumulators", merge_accumulations, only_if=lambda c: not _has_threads(c)),
@@ -168,11 +194,13 @@ def finish(vector_bytes: int) -> tuple[Pass, ...]:
         _speed("lockstep", _run_in_lockstep),
         _speed_on_bodies("jam", unroll_and_jam),
         _speed_on_bodies("ordered_sums", distribute_ordered_sums),
+        _speed("nan_marks", _mark_nans),
         _speed_on_bodies("prefetch", prefetch_tape),
         _speed_on_bodies("addresses", straighten_addresses, simplifies=True),
         stages.DROP_CHECKS,
         stages.VERIFY,
         _speed_on_bodies("masks", mask_remainders, only_if=has_masks),
+        _speed_on_bodies("narrow_queues", narrow_queues, only_if=lambda c: splits_vectors()),
         _speed("interleave", lambda c: interleave_long_loops(c.program.root.body)),
         stages.LOWER,
         _speed("vector_math", lambda c: offer_vector_math(c.program.module, vector_bytes)),

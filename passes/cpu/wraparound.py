@@ -9,14 +9,16 @@ The copy's addresses are add-recurrences, so it can vectorise. It runs only wher
 every iteration would choose as it assumes: an add-recurrence that cannot wrap has the sign that both its ends have.
 """
 
+from typing import NamedTuple
+
 from ..analysis.addresses import AddRecurrence
-from ..analysis.polynomials import Polynomial
+from ..analysis.polynomials import Polynomial, Polynomials
+from ..analysis.tree import Tree
 from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import substitute
-from ..ir.types import BOOL, I64
-from ..ir.values import FALSE, TRUE, Value, const, i64, integer_of
+from ..ir.types import I64
+from ..ir.values import FALSE, TRUE, Value, i64, integer_of
 from ..loops.bodies import version_loop
-from ..loops.comparisons import sign_test
 from ..loops.inner_loops import InnerLoop, for_each_inner_loop
 
 _LONGEST_STEP = 1 << 12  # no loop runs long enough for such steps to wrap around
@@ -26,10 +28,26 @@ def remove_wraparound(body: Region) -> None:
     for_each_inner_loop(body, lambda loop: _Specialization(loop).apply())
 
 
+def fold_natural_indices(body: Region) -> None:
+    """In any loop, for an index that is known not to be negative. Ahead of analysis, that makes whole nests affine."""
+    tree, polynomials = Tree(body), Polynomials()
+    known: dict[Value, Value] = {}
+    for op in body.walk():
+        if (test := _SignTest.of(op)) is None:
+            continue
+        lowest = polynomials(op.left) - test.least
+        for loop in tree.loops_around(tree.region[op]):
+            rest, step = lowest.linear_in(loop.loop_index) or (lowest, Polynomial())
+            if step.number and abs(step.number) <= _LONGEST_STEP:
+                lowest = rest if step.number > 0 else rest + step * (polynomials(loop.count) - 1)
+        if lowest.number is not None and 0 <= lowest.number < 1 << 32:
+            known[op.result] = test.outcome
+    substitute(body, known)
+
+
 class _Specialization:
     def __init__(self, loop: InnerLoop) -> None:
         self.loop = loop
-        self.always: dict[Value, Value] = {}
         self.usually: dict[Value, Value] = {}
         self.is_usual: Value = TRUE
 
@@ -38,12 +56,12 @@ class _Specialization:
         for suspicion in dict.fromkeys(arg for op in loop.inside for arg in op.args if _is_suspicion(arg)):
             self.usually[suspicion] = FALSE
             self._require(loop.before.negate(suspicion))
+        wrapping = {op.condition for op in loop.inside if op.opcode == "select" and i64(0) in op.args}
         for op in loop.inside:
             if op.opcode == "select":
                 self._assume_no_broadcast(op)
-            elif (outcome := _outcome_if_natural(op)) and (index := loop.recurrence(op.left)):
-                self._assume_natural(index, op.result, outcome)
-        substitute(loop.op.body, self.always)
+            elif (test := _SignTest.of(op)) and (not test.least or op.result in wrapping):
+                self._assume_natural(loop.recurrence(loop.polynomials(op.left) - test.least), op.result, test.outcome)
         if self.usually:
             substitute(version_loop(loop.op, self.is_usual).body, self.usually)
 
@@ -62,9 +80,9 @@ class _Specialization:
             self.usually[choice.result] = choice.otherwise
             self._require(self.loop.before.negate(choice.condition))
 
-    def _assume_natural(self, index: AddRecurrence, test: Value, outcome: Value) -> None:
-        loop, step = self.loop, index.step.number
-        if not step or abs(step) > _LONGEST_STEP:
+    def _assume_natural(self, index: AddRecurrence | None, test: Value, outcome: Value) -> None:
+        loop = self.loop
+        if index is None or not (step := index.step.number) or abs(step) > _LONGEST_STEP:
             return
         first, last = index.at(Polynomial()), index.at(loop.polynomials(loop.count) - 1)
         lowest, highest = (first, last) if step > 0 else (last, first)
@@ -72,8 +90,6 @@ class _Specialization:
             self.usually[test] = outcome
             for end in (lowest, highest):
                 self._require(loop.before.compare("sge", end.build(loop.before), 0))
-        elif 0 <= lowest.constant < 1 << 32:
-            self.always[test] = outcome
 
 
 def _is_suspicion(value: Value) -> bool:
@@ -81,11 +97,18 @@ def _is_suspicion(value: Value) -> bool:
     return op is not None and op.is_suspicion
 
 
-def _outcome_if_natural(op: Op) -> Value | None:
-    """The result of an operation that only looks at the sign of its left operand."""
-    if op.opcode not in ("icmp", "ashr") or op.left.type is not I64:
-        return None
-    if op.opcode == "ashr":
-        return i64(0) if integer_of(op.right) == 63 else None
-    holds = sign_test(op)
-    return None if holds is None else const(BOOL, holds)
+class _SignTest(NamedTuple):
+    """An operation has the result `outcome` if its left operand is at least `least`."""
+
+    least: int
+    outcome: Value
+
+    @staticmethod
+    def of(op: Op) -> "_SignTest | None":
+        """LLVM writes `j - 2 < 0` as `j < 2`."""
+        if op.opcode not in ("icmp", "ashr") or op.left.type is not I64 or (bound := integer_of(op.right)) is None:
+            return None
+        if op.opcode == "ashr":
+            return _SignTest(0, i64(0)) if bound == 63 else None
+        tests = {"slt": _SignTest(bound, FALSE), "sgt": _SignTest(bound + 1, TRUE)}
+        return tests.get(op.predicate) if abs(bound) <= _LONGEST_STEP else None

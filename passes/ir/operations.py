@@ -123,7 +123,11 @@ define("if", "condition", "is_repeat is_mirror", _REMOVABLE, regions=2)
 # The body takes [index, *carried], starting from `rest`, and yields [again, *next]. The results are [count, *final].
 # A `for` runs `count >= 1` times. A `while` has an undefined count, and runs until `again` is false.
 LOOPS = define(
-    "for while", "count *rest", "parallel is_cold is_masked is_interleaved is_one_pass", _REMOVABLE, regions=1
+    "for while",
+    "count *rest",
+    "parallel is_cold is_masked is_interleaved is_turned vector_lanes is_one_pass",
+    _REMOVABLE,
+    regions=1,
 )
 define("exit", "condition *rest", "error_path")  # if the condition holds, leaves through that graph, which gets `rest`
 define("check", "status")  # ends the sweep with that status, unless it is zero
@@ -159,6 +163,9 @@ define("undo", "address", "original")  # where to restore what the original stor
 define("long_sum", "base *rest", "readers memories")
 define("widen", "base size is_wanted is_allowed", "long_sum")  # the same ahead of the loop's mirror, for the shadow
 define("spill", "", "long_sum")  # after the adjoint of a call that has added to that shadow
+
+# Forward mode. A new node of the linearised graph, from the source and the slope of each of its edges in turn.
+define("graph.node", "*rest", traits=_REMOVABLE)
 
 # Shadows. All their memory starts as zeros.
 define("shadow.allocate", "handle size", "is_pooled is_kept")  # the handle of the shadow of an allocation

@@ -31,6 +31,21 @@ class GridWriter(Writer):
         endings = ["u, v = v, u", "u, v = v, u", "w, u, v = u, v, w", "u = v", "u[:] = v", "s += u[0, 0] * v[-1, -1]"]
         return ["for _ in range(k):", *indented([*body, self.pick(endings)])]
 
+    def diffusion(self):
+        """Nonlinear steps between swapped buffers, whose taps stay within the grid."""
+        reach, shift = self.pick([1, 1, 2]), self.random.randint
+        taps = [f"u[i + {shift(-1, 1)}, j + {shift(-reach, reach)}]" for _ in range(3)]
+        taps += [f"u[i, j - {reach}]", f"u[i, j + {reach}]"]
+        self.random.shuffle(taps)
+        rows = self.pick(["range(1, rows - 1)", "range(1, rows - 1)", "range(rows - 2, 0, -1)"])
+        columns = self.pick([f"range({reach}, m - {reach})", f"range(m - {reach + 1}, {reach - 1}, -1)"])
+        value = f"{taps[0]} * {self.term(taps[1:3], 1)} - {taps[3]} * {taps[4]} * {self.pick(['a', 'w[i, j]'])}"
+        row = [f"for j in {columns}:", f"    v[i, j] {self.pick(['=', '=', '+='])} 0.3 * ({value})"]
+        row += self.pick([[], [], ["v[i, 0] = v[i, m // 2]"], ["s += u[i, 0] * a"], ["u[i, m - 1] *= 0.9"]])
+        ending = self.pick(["u, v = v, u", "u, v = v, u", "w, u, v = u, v, w", "u[:] = v"])
+        step = [f"for i in {rows}:", *indented(row), ending]
+        return ["for _ in range(1 + rows % 3):", *indented(step), "s += (u * v).sum()"]
+
     def ring(self):
         """Time levels as rows of one array, which may be the same row, or as stretches of it that may overlap."""
         old, new = self.pick([("t % rows", "(t + 1) % rows"), ("t", "t + 1"), ("t % 2", "t // 2")])
@@ -84,7 +99,7 @@ class GridWriter(Writer):
         lines = ["m, s = k + 1, 0.0", "rows = x.size // m"]
         lines += [f"{name} = {of}[: rows * m].copy().reshape(rows, m)" for name, of in zip("uvw", "xcx", strict=True)]
         for _ in range(self.random.randint(1, 2)):
-            lines += self.pick([self.steps, self.ring, self.potential, self.paths, self.samples])()
+            lines += self.pick([self.steps, self.diffusion, self.ring, self.potential, self.paths, self.samples])()
         total = ["for i in range(rows):", "    for j in range(m):", "        s += u[i, j] * v[i, j] + 0.5 * w[i, j]"]
         lines += self.pick([[], total])
         lines.append(self.pick(["return s * a", "return math.sin(0.1 * s)", "return s"]))

@@ -120,6 +120,14 @@ def test_an_outermost_loop_with_vector_math_takes_two_vectors(f):
     assert f.run() and loop.is_interleaved
 
 
+@fires("interleave")
+def test_an_inner_loop_with_a_chain_of_quotients_takes_two_vectors(f):
+    with f.each(f.k), f.each(f.n) as loop:
+        root = f.value("math", [f.read(f.x, loop.loop_index)], function="sqrt")
+        f.write(f.y, loop.loop_index, f.value("fdiv", [root, f.value("fdiv", [f.a, root])]))
+    assert f.run() and loop.is_interleaved
+
+
 @must_not_fire("interleave")
 def test_an_inner_loop_takes_one(f):
     with f.each(f.k):

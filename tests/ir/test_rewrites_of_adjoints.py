@@ -1,5 +1,7 @@
 """For each speed pass on the loads and stores of a derivative, a case where it fires and one where it must not."""
 
+from dataclasses import replace
+
 import pytest
 from hand_built import HandBuilt
 from pass_cases import HOST, ZERO, fires, must_not_fire, spread_an_entry
@@ -8,6 +10,7 @@ from irad.passes.analysis.polynomials import Polynomial, Polynomials
 from irad.passes.analysis.views import OVERRUN
 from irad.passes.cpu.accumulators import merge_accumulations
 from irad.passes.gpu.atomics import sum_outside_loops
+from irad.passes.interface import Goal
 from irad.passes.ir.types import F64, PTR
 from irad.passes.ir.values import i64
 from irad.passes.pipeline import stages
@@ -186,6 +189,25 @@ def test_a_sweep_with_gaps_needs_the_whole_shadow_cleared(f):
     f.run()
     (fill,) = f.find("fill")
     assert f.find("accumulate") and Polynomials()(fill.size) == Polynomial.of(f.n) * 8
+
+
+def marks_nans(f, update):
+    with f.each(f.k) as loop:
+        update(f.dx, loop.loop_index, f.a)
+    f.add_to(f.dx, f.k, f.a)
+    program = f.compilation.program
+    program.request, program.has_strong_zeros = replace(program.request, goal=Goal.TRY), False
+    return f.run() and f.compilation.report.marks_nans
+
+
+@fires("nan_marks")
+def test_a_gradient_is_summed_as_it_is_stored_and_after_each_later_update(f):
+    assert marks_nans(f, f.write) and len(f.find("fadd")) == 2 and len(f.find("load")) == 1
+
+
+@must_not_fire("nan_marks")
+def test_a_gradient_that_a_loop_adds_to_is_left_to_the_caller(f):
+    assert not marks_nans(f, f.add_to)
 
 
 def read_a_frame(f, index_of):

@@ -11,7 +11,7 @@ from test_speed_passes import define, expected_gradient
 
 import irad
 
-SIZES = ((2, 0), (6, 2), (20, 3), (49, 6), (44, 1), (57, 18))
+SIZES = ((2, 0), (6, 2), (20, 3), (49, 6), (44, 1), (57, 18), (48, 7))
 
 
 @njit
@@ -97,3 +97,21 @@ def test_a_sum_over_a_temporary_whose_shadow_a_later_one_reuses():
 
     x = np.linspace(0.1, 1, 5)
     np.testing.assert_allclose(irad.grad(f)(x), np.cos(x) * np.arange(5, 0, -1) - np.sin(x) * (np.arange(5) == 0))
+
+
+@pytest.mark.parametrize(("place", "dtype"), [(17, np.float64), pytest.param(39, np.float32, marks=pytest.mark.long)])
+def test_zero_times_infinity_is_found_anywhere_in_a_gradient_that_is_stored_once(place, dtype):
+    @njit
+    def roots(x, weights):
+        total = 0.0
+        for i in range(1, x.size):
+            total += weights[i] * math.sqrt(x[i]) + x[i - 1]
+        return total
+
+    gradient, (x, weights) = irad.grad(roots), np.ones((2, 40), dtype)
+    assert gradient(x[:0], weights).size == 0
+    want = gradient(x, weights)
+    assert want.tolist() == [1, *[1.5] * 38, 0.5]
+    x[place] = weights[place] = 0
+    want[place] -= 0.5
+    assert gradient(x, weights).tolist() == want.tolist()

@@ -118,13 +118,18 @@ class CallEmitter:
         pointers = [markers.raw(self.builder, pointer) for pointer in (derivatives, seeds, tape)]
         return root_signature(self.problem).return_type, self._run([*admitted, *pointers])
 
-    def _derivatives_in(self, results: Any) -> list[Typed]:
-        problem = self.problem
+    def _search(self, search: NanSearch, results: Any) -> None:
+        problem, derivative = self.problem, self.derivative
         if problem.is_forward:
-            return [(FLAT_BUFFER, self.builder.extract_value(results, 1))]
-        direct = [leaf for leaf in problem.leaves if problem.role(leaf) is Role.INPUT and problem.is_direct(leaf)]
-        found = [(gradient_type(leaf.type), self.gradients[leaf.path]()) for leaf in direct]
-        return [*found, self.buffer] if self.buffer else found
+            search.visit(FLAT_BUFFER, self.builder.extract_value(results, 1))
+            return
+        for leaf in problem.leaves:
+            if problem.role(leaf) is Role.INPUT and problem.is_direct(leaf):
+                is_marked = derivative.report.marks_nans and clears_own_shadow(problem, derivative.level, leaf)
+                look = search.visit_first_entry if is_marked else search.visit
+                look(gradient_type(leaf.type), self.gradients[leaf.path]())
+        if self.buffer:
+            search.visit(*self.buffer)
 
     def _run(self, args: list[Any]) -> Any:
         context, builder, sig, name = self.context, self.builder, root_signature(self.problem), self.derivative.name
@@ -139,8 +144,7 @@ class CallEmitter:
         results = cgutils.alloca_once_value(builder, call_checked(context, builder, first, sig, args, self.finish))
         with builder.if_then(is_hopeful):
             search = NanSearch(context, builder, bool(self.derivative.program.parallel_lines))
-            for derivative in self._derivatives_in(builder.load(results)):
-                search.visit(*derivative)
+            self._search(search, builder.load(results))
             with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, builder.load(search.found))):
                 context.nrt.decref(builder, sig.return_type, builder.load(results))
                 builder.store(self._run_fallback(args), results)

@@ -13,13 +13,14 @@ from dataclasses import replace
 from ...analysis.tree import Tree
 from ...calculus.partials import function_of
 from ...codegen.instructions import math_symbol
-from ...ir.ops import Global, Graph, Module, Region
+from ...ir.ops import Global, Graph, Module, Op, Region
 from ...ir.types import PTR, array
 from ...ir.values import symbol
 from ...loops.inner_loops import InnerLoop, for_each_inner_loop
 from .vector_math import FORMULAS, vector_function
 
 WITH_MASKS = 64  # vectors of this many bytes come with cheap masks
+_MANY_DIVISIONS = 3
 
 
 def calls_vector_math(loop: InnerLoop) -> bool:
@@ -37,14 +38,25 @@ def mask_remainders(body: Region) -> None:
 
 
 def interleave_long_loops(root: Region) -> None:
-    """A polynomial is one long chain. Loops inside others are often too short to fill two vectors."""
+    """A polynomial is one long chain, but loops inside others are often too short to fill two vectors.
+
+    Several quotients and roots make a chain too, and lose little to a scalar remainder.
+    """
     tree = Tree(root)
 
     def mark(loop: InnerLoop) -> None:
-        if calls_vector_math(loop) and not tree.loops_around(tree.region[loop.op]):
+        if calls_vector_math(loop):
+            gains = not tree.loops_around(tree.region[loop.op])
+        else:
+            gains = sum(map(_divides, loop.inside)) >= _MANY_DIVISIONS and all(op.opcode != "if" for op in loop.inside)
+        if gains:
             loop.op.is_interleaved = True
 
     for_each_inner_loop(root, mark)
+
+
+def _divides(op: Op) -> bool:
+    return (op.opcode == "fdiv" or (op.opcode == "math" and op.function == "sqrt")) and op.result.type.is_float
 
 
 def offer_vector_math(module: Module, vector_bytes: int) -> None:

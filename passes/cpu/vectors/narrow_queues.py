@@ -1,0 +1,49 @@
+"""Narrow vectors for loops that hand a value to their next iteration, on processors that split wider ones in two.
+
+    for i in range(n):                              for i in range(0, n, 2):
+        dx[i - 1] += a + q; q = b       =>              dx[i - 1 : i + 1] += a + (q[1], b[0]); q = b
+
+Such a queue shifts each vector by a lane. Across the halves of 32 bytes that takes those processors longer than all the
+arithmetic that the width saves. LLVM takes a given width as leave to reorder sums, so only loops whose sums are free to
+be reordered get one.
+"""
+
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from ...analysis.addresses import sources
+from ...analysis.reductions import Reductions
+from ...ir.operations import WRITES
+from ...ir.ops import Op, Region
+from ...ir.types import F32, F64
+from ...loops.inner_loops import InnerLoop, for_each_inner_loop
+from .straight import ACCESSES, is_straight
+from .vector_calls import calls_vector_math
+
+_LANES = {F64: 2, F32: 4}
+
+
+@cache
+def splits_vectors() -> bool:
+    return bool(llvm.get_host_cpu_name().startswith(("znver1", "bdver", "btver")))
+
+
+def narrow_queues(body: Region) -> None:
+    for_each_inner_loop(body, _narrow)
+
+
+def _narrow(loop: InnerLoop) -> None:
+    reductions = Reductions(loop.op)
+    queue = [each for each in loop.op.carried() if not reductions.is_reassociable(each.param)]
+    if not queue or not is_straight(loop) or calls_vector_math(loop):
+        return
+    is_recurrence = any(each.param in sources(each.following, within=loop.varying) for each in queue)
+    if not is_recurrence and all(_is_contiguous(loop, op) for op in loop.inside if op.opcode in ACCESSES):
+        loop.op.vector_lanes = _LANES.get(queue[0].param.type, 0)
+
+
+def _is_contiguous(loop: InnerLoop, access: Op) -> bool:
+    """A store to a fixed address could be a sum."""
+    stride = loop.stride(access)
+    return stride == access.accessed_type.size or (stride == 0 and access.opcode not in WRITES)
