@@ -64,7 +64,8 @@ def test_trees_and_complex_numbers():
         jacobian(product, mode="backward")
 
 
-def test_pattern_follows_branches_and_indices():
+@pytest.mark.parametrize("mode", ["auto", "forward"])
+def test_pattern_follows_branches_and_indices(mode):
     @njit
     def f(x, partners):
         y = np.empty_like(x)
@@ -79,7 +80,7 @@ def test_pattern_follows_branches_and_indices():
                 matrix[i, column] += slope
         return matrix
 
-    sparse, random = jacobian(f, sparse=True), np.random.default_rng(0)
+    sparse, random = jacobian(f, mode=mode, sparse=True), np.random.default_rng(0)
     x, partners = random.uniform(1, 2, 30), np.roll(np.arange(30), 1)
     for change in range(4):
         x[7], partners[3] = (0.0, -1.0, -1.0, 5.0)[change], (2, 2, 20, 20)[change]

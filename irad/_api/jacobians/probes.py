@@ -62,28 +62,34 @@ class Probes:
         ends = np.cumsum([0, *self.widths.values()]).tolist()
         return dict(zip(self.widths, map(slice, ends, ends[1:]), strict=False))
 
-    def forward_derivative(self, lanes: int) -> Any:
-        return tangent_entry(self.linearization, self._layout, lanes).derivative
+    def forward_derivative(self, lanes: int, structure: Structure | None = None) -> Any:
+        return tangent_entry(self.linearization, self._layout, lanes, structure).derivative
 
     def reverse_derivative(self, lanes: int) -> Any:
         return self.linearization.flat(lanes).forward().derivative
 
     def push(self, tangents: Any, structure: Structure | None = None, is_last: bool = False) -> Any:
         """Unless it `is_last`, the function's effects on its arguments and the random generators are undone."""
-        lanes = tangents.shape[1]
-        entry = tangent_entry(self.linearization, self._layout, lanes, structure)
+        entry = tangent_entry(self.linearization, self._layout, tangents.shape[1], structure)
+        return self._run(entry, is_last, tangents)
+
+    def record(self, table: Any, nodes: Any, is_last: bool) -> Any:
+        """Likewise for the nodes of a graph, which it writes where the table says."""
+        return self._run(tangent_entry(self.linearization, self._layout, 1, Structure.GRAPH), is_last, nodes, table)
+
+    def _run(self, entry: Any, is_last: bool, tangents: Any, *table: Any) -> Any:
         derivative, flat = entry.derivative, tangents.view(float).ravel()
         if derivative.is_repeatable:
-            _, found = entry(flat, *self._values)
+            _, found = entry(flat, *table, *self._values)
         else:
             if "rehearsal" not in vars(entry):
                 entry.rehearsal = _Rehearsal(self.linearization, self._layout, entry)
             with self._silent_again(derivative):
-                outcome, found = entry.rehearsal(not is_last, flat.copy(), *self._values)
+                outcome, found = entry.rehearsal(not is_last, flat.copy(), *table, *self._values)
             if derivative.calls_foreign_code:
                 self._require_same(outcome)
         self.latest = derivative
-        return found.view(tangents.dtype).reshape(-1, lanes)
+        return found.view(tangents.dtype).reshape(-1, tangents.shape[1])
 
     def pullback(self, lanes: int) -> "Transposed":
         """Runs the function for the last time."""
@@ -124,14 +130,15 @@ class Transposed:
 
 
 class _Rehearsal(Generated):
-    """Takes whether to undo the effects, the tangents and the arguments. Returns the outputs' floats and tangents."""
+    """Takes whether to undo the effects, and the entry's operands. Returns the outputs' floats and tangents."""
 
     def __init__(self, linearization: Linearization, layout: JacobianLayout, entry: Any) -> None:
         self._linearization = linearization
         self._layout = layout
         self._entry = entry
         self._rewinder = Rewinder(linearization.problem, entry.derivative)
-        names = [f"operand{number}" for number in range(2 + len(linearization.problem.argument_types))]
+        count = 1 + entry.leading + len(linearization.problem.argument_types)
+        names = [f"operand{number}" for number in range(count)]
         model = model_with([inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names])
         super().__init__(model, nogil=bool(linearization.problem.dispatcher.targetoptions.get("nogil")))
 
@@ -139,14 +146,15 @@ class _Rehearsal(Generated):
         return self._entry.specialization(types.UniTuple(FLAT_BUFFER, 2), self._emit)  # type: ignore[no-any-return]
 
     def _emit(self, context: Any, builder: Any, operands: Typed) -> Any:
-        (_, rewinds), tangents, *given = members(builder, operands)
-        frame, arguments = EmittedFrame(context, builder), pack(context, builder, given)
+        (_, rewinds), *given = members(builder, operands)
+        leading, arguments = given[: self._entry.leading], pack(context, builder, given[self._entry.leading :])
+        frame = EmittedFrame(context, builder)
         with frame.scope():
             inputs = self._linearization.inputs(context, builder, arguments)
             saved = frame.variable(self._rewinder.saved_type)
             with builder.if_then(rewinds):
                 saved.set(self._rewinder.save(frame, inputs))
-            result, found = members(builder, run_entry(frame, self._entry, tangents, arguments))
+            result, found = members(builder, run_entry(frame, self._entry, *leading, arguments))
             if self._entry.derivative.calls_foreign_code:
                 outcome = floats_of(frame, self._layout.outputs_of(context, builder, result, inputs))
             else:

@@ -1,4 +1,4 @@
-"""What `jacobian` and `hessian` return with `sparse=True`: Python callables that keep the pattern they find."""
+"""What `jacobian` and `hessian` return with `sparse=True`: Python callables that keep what they find out."""
 
 import functools
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from ..._errors import MissingRuleError
 from ..._functions.watch import mark_harmless
 from ...passes.interface import Structure
 from .compression import Compression, csr_array
+from .graphs import GraphReader
 from .layout import JacobianLayout
 from .pattern import detect
 from .probes import Probes
@@ -26,7 +27,7 @@ class SparseJacobian:
         self._layout = layout
         self._options = options
         self._text = text
-        self._patterns: dict[object, _KnownPattern] = {}
+        self._known: dict[object, tuple[GraphReader, _KnownPattern]] = {}
         self._derivatives: dict[tuple[Any, ...], Any] = {}
 
     def __repr__(self) -> str:
@@ -71,9 +72,12 @@ class SparseJacobian:
 
     def _matrix(self, probes: Probes, mode: JacobianMode) -> Any:
         key = probes.problem.argument_types, probes.size
-        if (pattern := self._patterns.get(key)) is None:
-            pattern = _KnownPattern(probes.size)
-            self._patterns = {key: pattern}
+        if (known := self._known.get(key)) is None:
+            known = GraphReader(probes.size), _KnownPattern(probes.size)
+            self._known = {key: known}
+        graphs, pattern = known
+        if mode == "auto" and not self._layout.of_gradient and (matrix := graphs.matrix(probes)) is not None:
+            return matrix
         return pattern.compression(probes, mode).evaluate(probes)
 
 
@@ -81,8 +85,12 @@ class _KnownPattern:
     """Lasts for as long as a cheap sweep finds that every output still comes about in the same way."""
 
     def __init__(self, size: int) -> None:
-        self._labels = np.random.default_rng(0).integers(1, 2**32, (size, 1))
+        self._size = size
         self._known: tuple[Any, Compression] | None = None
+
+    @functools.cached_property
+    def _labels(self) -> Any:
+        return np.random.default_rng(0).integers(1, 2**32, (self._size, 1))
 
     def compression(self, probes: Probes, mode: JacobianMode) -> Compression:
         digests, known = probes.push(self._labels, Structure.DIGEST), self._known
