@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numba import njit
+from numba import njit, prange
 
 import irad
 
@@ -21,11 +21,11 @@ def draw(rng, dtype, *shape):
     return (values if np.dtype(dtype).kind == "c" else values.real).astype(dtype)
 
 
-def agrees_with_numpy(function, *args):
+def agrees_with_numpy(function, *args, is_exact=True):
     """Along a random direction, with central differences of the plain Python function in double precision."""
     rng = np.random.default_rng(0)
     value, slopes = irad.value_and_grad(function, tuple(range(len(args))))(*args)
-    assert value == function(*args)
+    assert value == function(*args) or not is_exact
     wide = [arg.astype(np.result_type(arg, np.float64)) for arg in args]
     for position, slope in enumerate(slopes):
         direction = draw(rng, wide[position].dtype, *slope.shape)
@@ -33,7 +33,7 @@ def agrees_with_numpy(function, *args):
             function.py_func(*wide[:position], wide[position] + step * direction, *wide[position + 1 :])
             for step in (1e-6, -1e-6)
         ]
-        tolerance = (1e-4 if slope.dtype == np.float32 else 1e-7) * (np.linalg.norm(slope) + abs(value))
+        tolerance = (1e-4 if slope.dtype == np.float32 else 1e-7) * float(np.linalg.norm(slope) + abs(value))
         assert np.vdot(slope, direction).real == pytest.approx((ends[0] - ends[1]) / 2e-6, abs=tolerance)
 
 
@@ -137,3 +137,36 @@ def test_cofactors_of_a_determinant_that_is_out_of_range():
     slope = irad.grad(lambda a: np.linalg.det(a))
     for scale in (1e-120, 1e120):
         np.testing.assert_allclose(slope(scale * np.diag([1.0, 2, 3])) / scale**2, np.diag([6, 3, 2]), atol=1e-12)
+
+
+def chains(links, tips):
+    total = 0.0
+    for i in prange(len(tips)):
+        pose = links[0].copy()
+        for k in range(1, len(links)):
+            pose = pose @ links[k]
+        total += energy(pose @ tips[i])
+    return total
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("is_parallel", "tape_limit"), [(True, None), (False, "40KB")])
+def test_a_chain_in_a_parallel_loop_or_within_a_limit(is_parallel, tape_limit):
+    rng = np.random.default_rng(4)
+    links, tips = np.eye(4) + 0.02 * rng.normal(size=(40, 4, 4)), rng.normal(size=(20, 4))
+    slopes = irad.grad(njit(parallel=is_parallel)(chains), (0, 1), tape_limit=tape_limit)(links, tips)
+    pose = np.linalg.multi_dot(links)
+    np.testing.assert_allclose(slopes[1], 2 * tips @ pose.T @ pose)
+    np.testing.assert_allclose(slopes[0][0], 2 * pose @ tips.T @ tips @ np.linalg.multi_dot(links[1:]).T)
+
+
+@pytest.mark.long
+def test_a_pullback_runs_twice_and_a_gradient_is_reversed_again():
+    rng = np.random.default_rng(5)
+    a, b, seed = np.eye(3) + 0.2 * rng.normal(size=(3, 3, 3))
+    _, pullback = irad.vjp(njit(lambda a, b: np.linalg.solve(a, b @ b)))(a, b)
+    for _ in range(2):
+        np.testing.assert_allclose(pullback(seed), -np.linalg.solve(a.T, seed) @ np.linalg.solve(a, b @ b).T)
+
+    slope = irad.grad(njit(lambda a, b: energy(np.linalg.solve(a, b @ a))))
+    agrees_with_numpy(njit(lambda a, b: energy(slope(a, b))), a, b, is_exact=False)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...registry import pulls_in_place
-from ..routes import NoDerivativeError, defjvp, defvjp, jit, jit_inner, replaces
+from ..routes import NoDerivativeError, defjvp, defvjp, jit, replaces
 from .fortran import blas, fortran_copy
 from .in_place import add_matrix, reverse_cholesky
 from .matrices import adjoint, adjoint_if, epsilon, from_lower_triangle, largest, onto_lower_triangle
@@ -47,7 +47,7 @@ def _cholesky(a: Any) -> Any:
     return np.linalg.cholesky(a)
 
 
-@jit_inner
+@jit
 def _through_cholesky(lower: Any, cotangent: Any) -> Any:
     """L^-H M L^-1 / 2, where M mirrors the lower triangle of L^H dL."""
     upper = adjoint(lower)
@@ -59,7 +59,7 @@ defvjp(_cholesky)(jit(lambda a, lower, cotangent: _through_cholesky(lower, cotan
 
 
 @pulls_in_place(_cholesky)
-@jit_inner
+@jit
 def _(a: Any, lower: Any, cotangent: Any, da: Any) -> None:
     if len(lower) <= _LARGEST_UNBLOCKED:
         reverse_cholesky(lower, cotangent, da)

@@ -10,7 +10,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from ...._compat.values import value_of
-from ..routes import jit_inner
+from ..routes import jit
 from .fortran import blas
 from .matrices import lies_by_rows
 
@@ -40,14 +40,14 @@ def small_zeros(typing_context: Any, model: Any) -> Any:
     return type(model), emit
 
 
-@jit_inner
+@jit
 def add_matrix(total: Any, term: Any) -> None:
     for i in range(total.shape[0]):
         for j in range(total.shape[1]):
             total[i, j] += term[i, j]
 
 
-@jit_inner
+@jit
 def add_product(total: Any, sign: float, seed: Any, slopes: Any) -> None:
     """total += sign * seed @ slopes, in which a zero in the seed gives zero even where a slope is infinite or NaN."""
     if total.size * len(slopes) <= SMALL**3 or not _is_finite(slopes):
@@ -58,7 +58,7 @@ def add_product(total: Any, sign: float, seed: Any, slopes: Any) -> None:
         _add_by_blas(total.T, sign, slopes.T, seed.T)
 
 
-@jit_inner
+@jit
 def _add_by_loops(total: Any, sign: float, seed: Any, slopes: Any) -> None:
     """Four sums at a time, which stay in registers."""
     rows, columns = total.shape
@@ -86,7 +86,7 @@ def _add_by_loops(total: Any, sign: float, seed: Any, slopes: Any) -> None:
             total[i, j] += sign * rest
 
 
-@jit_inner
+@jit
 def _add_by_blas(total: Any, sign: float, left: Any, right: Any) -> None:
     """BLAS takes matrices by columns, so it sees the transpose of all this."""
     m, n = total.shape
@@ -101,7 +101,7 @@ def _add_by_blas(total: Any, sign: float, left: Any, right: Any) -> None:
         add_matrix(total, target)
 
 
-@jit_inner
+@jit
 def _stored(a: Any) -> Any:
     """The matrix or its transpose, whichever lies by rows, and the letter that tells BLAS which."""
     if lies_by_rows(a):
@@ -109,7 +109,7 @@ def _stored(a: Any) -> Any:
     return np.ascontiguousarray(a.T), _TRANSPOSED
 
 
-@jit_inner
+@jit
 def _is_finite(a: Any) -> bool:
     stored = _stored(a)[0]
     is_finite = True
@@ -119,7 +119,7 @@ def _is_finite(a: Any) -> bool:
     return is_finite
 
 
-@jit_inner
+@jit
 def substitute_adjoint(lu: Any, pivots: Any, x: Any) -> None:
     """X = A^-H X, from LAPACK's factors of A."""
     n = len(lu)
@@ -139,7 +139,7 @@ def substitute_adjoint(lu: Any, pivots: Any, x: Any) -> None:
             x[i, column], x[other, column] = x[other, column], x[i, column]
 
 
-@jit_inner
+@jit
 def add_cofactors(total: Any, weight: Any, a: Any, is_relative: bool) -> bool:
     """total += weight * conj(det A) * A^-H, or without the determinant if it `is_relative`.
 
@@ -171,7 +171,7 @@ def add_cofactors(total: Any, weight: Any, a: Any, is_relative: bool) -> bool:
     return True
 
 
-@jit_inner
+@jit
 def _eliminate(a: Any, other: Any) -> Any:
     """Makes `a` upper triangular, and treats the rows of `other` alike. Gives the determinant, or 0 on underflow."""
     n = len(a)
@@ -197,7 +197,7 @@ def _eliminate(a: Any, other: Any) -> Any:
     return determinant
 
 
-@jit_inner
+@jit
 def reverse_cholesky(lower: Any, dlower: Any, da: Any) -> None:
     """The adjoint of L[i, j] = (A[i, j] - L[i, :j] @ conj(L[j, :j])) / L[j, j], by columns. It spoils `dlower`."""
     n = len(lower)

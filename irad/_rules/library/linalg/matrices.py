@@ -44,14 +44,10 @@ def _as_column(a: Any) -> Any:
     return (lambda a: a) if a.ndim == 2 else (lambda a: a[:, None])
 
 
+@jit
 def lies_by_rows(a: Any) -> bool:
     """Whether the entries of a row are closer in memory than those of a column."""
     return bool(a.strides[1] <= a.strides[0])
-
-
-@overload(lies_by_rows, strict=False)
-def _lies_by_rows(a: Any) -> Any:
-    return {"C": lambda a: True, "F": lambda a: False}.get(a.layout, lies_by_rows)
 
 
 def like(model: Any, a: Any) -> Any:

@@ -22,7 +22,6 @@ from ..routes import (
     defjvp,
     defvjp,
     jit,
-    jit_inner,
     jit_wrapper,
     proxy,
     weigh,
@@ -97,7 +96,7 @@ def _push_right(a: Any, b: Any, result: Any, db: Any) -> Any:
 
 
 @pulls_in_place(_product)
-@jit_inner
+@jit
 def _(a: Any, b: Any, result: Any, cotangent: Any, da: Any, db: Any) -> None:
     if da is not None:
         add_product(da, 1.0, cotangent, adjoint(b))
@@ -116,7 +115,7 @@ constant_in(_product_into, "out")
 
 
 @pulls_in_place(_product_into)
-@jit_inner
+@jit
 def _(a: Any, b: Any, out: Any, result: Any, cotangent: Any, da: Any, db: Any) -> None:
     weights = as_column(cotangent).T if a.ndim == 1 else as_column(cotangent)
     if da is not None:
@@ -133,18 +132,21 @@ def _inner_product(value: Any, a: Any, b: Any) -> Any:
     return proxy(value, total)
 
 
-@jit_inner
-def _trace_rows(value: Any, matrix: Any, vector: Any) -> Any:
+@jit
+def _by_rows(value: Any, matrix: Any, vector: Any) -> Any:
     """`value` with the derivative of `matrix @ vector`, which then adds to both shadows in one pass."""
-    result, vector = np.empty_like(value), vector.copy()  # or one that changes later would be taped for every row
-    if lies_by_rows(matrix):
-        for i in range(matrix.shape[0]):
-            total = value[i]
-            for j in range(matrix.shape[1]):
-                total += matrix[i, j] * vector[j]
-            result[i] = proxy(value[i], total)
-        return result
-    totals = np.zeros_like(value)
+    result, vector = value.copy(), vector.copy()  # or one that changes later would be taped for every row
+    for i in range(matrix.shape[0]):
+        total = value[i]
+        for j in range(matrix.shape[1]):
+            total += matrix[i, j] * vector[j]
+        result[i] = proxy(value[i], total)
+    return result
+
+
+@jit
+def _by_columns(value: Any, matrix: Any, vector: Any) -> Any:
+    result, totals = value.copy(), value.copy()
     for j in range(matrix.shape[1]):
         weight = vector[j]
         for i in range(matrix.shape[0]):
@@ -154,10 +156,21 @@ def _trace_rows(value: Any, matrix: Any, vector: Any) -> Any:
     return result
 
 
-_TRACED = {
-    (1, 1): _inner_product,
-    (2, 1): amended_foreign(lambda value, a, b: _trace_rows(value, a, b)),
-    (1, 2): amended_foreign(lambda value, a, b: _trace_rows(value, b.T, a)),
+@jit
+def _by_strides(value: Any, matrix: Any, vector: Any) -> Any:
+    return _by_rows(value, matrix, vector) if lies_by_rows(matrix) else _by_columns(value, matrix, vector)
+
+
+# By the layout of the matrix, which is read in the order in which it lies.
+_MATRIX_TIMES_VECTOR = {
+    "C": amended_foreign(lambda value, a, b: _by_rows(value, a, b)),
+    "F": amended_foreign(lambda value, a, b: _by_columns(value, a, b)),
+    "A": amended_foreign(lambda value, a, b: _by_strides(value, a, b)),
+}
+_VECTOR_TIMES_MATRIX = {
+    "C": amended_foreign(lambda value, a, b: _by_columns(value, b.T, a)),
+    "F": amended_foreign(lambda value, a, b: _by_rows(value, b.T, a)),
+    "A": amended_foreign(lambda value, a, b: _by_strides(value, b.T, a)),
 }
 
 
@@ -167,9 +180,13 @@ def _dot(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequenc
         call_dispatcher(context, builder, _product_into, sig.replace(return_type=types.none), args)
         context.nrt.incref(builder, sig.return_type, args[2])
         return args[2]
-    if traced := _TRACED.get((sig.args[0].ndim, sig.args[1].ndim)):
-        return traced(original, context, builder, sig, args)
-    return call_dispatcher(context, builder, _product, sig, args)
+    a, b = sig.args
+    if a.ndim == b.ndim == 2:
+        return call_dispatcher(context, builder, _product, sig, args)
+    if a.ndim == 2:
+        return _MATRIX_TIMES_VECTOR[a.layout](original, context, builder, sig, args)
+    traced = _VECTOR_TIMES_MATRIX[b.layout] if b.ndim == 2 else _inner_product
+    return traced(original, context, builder, sig, args)
 
 
 @overrides(np.vdot)

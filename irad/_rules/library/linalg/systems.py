@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...registry import pulls_in_place
-from ..routes import NoDerivativeError, constant_in, defjvp, defvjp, is_traced, jit, jit_inner, jit_wrapper, replaces
+from ..routes import NoDerivativeError, constant_in, defjvp, defvjp, is_traced, jit, jit_wrapper, replaces
 from .fortran import INTEGER, fortran_copy, lapack
 from .in_place import SMALL, add_cofactors, add_matrix, add_product, small_zeros, substitute_adjoint
 from .matrices import adjoint, adjoint_if, as_column, columns, epsilon, largest, like, scale_columns
@@ -40,7 +40,7 @@ def _solution(a: Any, b: Any, factors: Any, is_adjoint: bool, known: Any) -> Any
     return _substitute(factors, b, is_adjoint)
 
 
-@jit_inner
+@jit
 def _substitute(factors: Any, b: Any, is_adjoint: bool) -> Any:
     lu, pivots = factors
     x = fortran_copy(b)
@@ -84,7 +84,7 @@ constant_in(_solution, "factors", "known")
 
 
 @pulls_in_place(_solution)
-@jit_inner
+@jit
 def _(a: Any, b: Any, factors: Any, is_adjoint: bool, known: Any, x: Any, dx: Any, da: Any, db: Any) -> None:
     step = as_column(dx)
     if is_adjoint or len(step) > SMALL:
@@ -110,7 +110,7 @@ defjvp(_inverse)(jit(lambda a, inverse, da: times_seed(inverse, seed_times(-da, 
 
 
 @pulls_in_place(_inverse)
-@jit_inner
+@jit
 def _(a: Any, inverse: Any, cotangent: Any, da: Any) -> None:
     half = small_zeros(da) if len(da) <= SMALL else np.zeros(da.shape, da.dtype)
     add_product(half, 1.0, cotangent, adjoint(inverse))
@@ -129,7 +129,7 @@ def _log_slopes(site: int, a: Any, sign: Any) -> Any:
     return adjoint(_inverse(a))
 
 
-@jit_inner
+@jit
 def _log_weight(a: Any, sign: Any, cotangent: Any) -> Any:
     """The cotangent of the complex logarithm, since the sign turns with the phase."""
     return like(a, cotangent[1] + 1j * (np.conj(sign) * cotangent[0]).imag)
@@ -145,7 +145,7 @@ def _(site: int, a: Any, result: Any, cotangent: Any) -> Any:
 
 
 @pulls_in_place(_log_determinant)
-@jit_inner
+@jit
 def _(site: int, a: Any, result: Any, cotangent: Any, da: Any) -> None:
     sign = result[0]
     weight = _log_weight(a, sign, cotangent)
@@ -211,7 +211,7 @@ constant_in(_cofactors_by_svd, "a")  # an outer derivative never runs it, and ne
 
 
 @pulls_in_place(_determinant)
-@jit_inner
+@jit
 def _(a: Any, determinant: Any, cotangent: Any, da: Any) -> None:
     if not add_cofactors(da, cotangent, a, False):
         add_matrix(da, cotangent * _cofactors(a, determinant))
