@@ -221,7 +221,7 @@ class _Writer:
     def _swaps_arrays(self) -> bool:
         """Then it has to end with each under its own name."""
         scope = self.extension.scope
-        pointers: set[Value] = {each.param for each in self.loop.carried() if each.param.type.is_pointer}
+        pointers = {param for param in scope.following if isinstance(param, Value) and param.type.is_pointer}
         followers = {param: {*scope.alternatives(scope.following[param])} & pointers - {param} for param in pointers}
         return any(param in followers[other] for param in pointers for other in followers[param])
 
