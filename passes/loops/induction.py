@@ -4,8 +4,7 @@
         ... *p ...; p += 8; k += 1      =>          ... *(p0 + 8 * i) ...
 
 The reverse sweep can then recompute counters and walking pointers, and a loop's tape can be sized before it starts.
-A variable whose step is invariant has that closed form in wrapping arithmetic too. A plain counter loses the
-test for a negative index, which LLVM leaves in some outer loops.
+A variable whose step is invariant has that closed form in wrapping arithmetic too.
 """
 
 from ..analysis.addresses import AddRecurrence, Recurrences
@@ -15,9 +14,9 @@ from ..ir.builder import Builder
 from ..ir.operations import LOOPS
 from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import Rewriter
-from ..ir.types import BOOL, I64
+from ..ir.types import I64
 from ..ir.values import TRUE, Value, const, integer_of, is_undef
-from .comparisons import MIRRORED, NEGATED, sign_test
+from .comparisons import MIRRORED, NEGATED
 
 
 def canonicalize_inductions(body: Region) -> None:
@@ -65,16 +64,6 @@ class _Inductions(Recurrences):
         top.location = loop.location
         for param, step in self.steps.items():
             self.rewriter.substitute(param, self._closed_form(top, self.starts[param], step))
-        for test in loop.body.walk():
-            if test.opcode == "icmp" and (outcome := sign_test(test)) is not None and self._counts_up(test.left):
-                self.rewriter.substitute(test.result, const(BOOL, outcome))
-
-    def _counts_up(self, value: Value) -> bool:
-        """From a small natural number and by ones, so that no loop runs long enough for it to be negative."""
-        counter = self(value) if value.type is I64 else None
-        if counter is None or counter.start.terms:
-            return False
-        return counter.step.number == 1 and 0 <= counter.start.constant < 1 << 32
 
     def _closed_form(self, top: Builder, start: Value, step: Polynomial) -> Value:
         type = start.type
