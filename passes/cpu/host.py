@@ -16,6 +16,8 @@ from ..ir.memory import Memory
 from ..ir.ops import Region
 from ..loops.scratch import replayable_loops
 from ..pipeline import Compilation, Pass, Pipeline, is_enabled, on_bodies, stages
+from ..scalar.references import prune_references
+from ..scalar.results import promote_results
 from ..threads.marks import ParallelLines, is_parallel, mark_parallel_loops
 from ..threads.nesting import InnerParallelLoops, take_markers
 from ..threads.outline import thread_loops
@@ -61,6 +63,7 @@ def host(vector_bytes: int = 32, parallel_lines: ParallelLines | None = None) ->
     return on_cpu(
         *stages.CANONICALIZE,
         *ADAPT,
+        _speed("results", lambda c: promote_results(c.program), only_if=stages.is_reverse),
         stages.POINTS_TO,
         *refine(parallel_lines),
         stages.ACTIVITY,
@@ -135,6 +138,7 @@ ADAPT = (
     Pass("inner_threads", lambda c: c.facts.add(take_markers(c.program))),
     Pass("discard_result", lambda c: discard_result(c.program), only_if=lambda c: not c.request.keeps_result),
     _speed_on_bodies("natural_indices", fold_natural_indices, simplifies=True),
+    _speed("references", lambda c: prune_references(c.program)),
     _speed_on_bodies("selection", select_by_index, simplifies=True),
 )
 """On the function, ahead of all analysis."""

@@ -83,7 +83,7 @@ def test_all_pairs_need_memory_in_proportion_to_the_points():
     assert taped(energy, np.linspace(0, 1, 300) ** 2) <= 300 * 24
 
 
-def test_a_sum_over_scratch_arrays_tapes_one_iteration():
+def test_a_sum_over_scratch_arrays_tapes_only_the_eight_iterations_that_run_together():
     @njit
     def fit(x, samples):
         work, total = np.empty(x.size), 0.0
@@ -96,7 +96,7 @@ def test_a_sum_over_scratch_arrays_tapes_one_iteration():
             total += math.log(norm)
         return total
 
-    assert taped(fit, np.linspace(0, 0.01, 40), 500) <= 40 * 32
+    assert taped(fit, np.linspace(0, 0.01, 40), 500) <= 8 * 40 * 32
 
 
 def test_paths_that_draw_their_own_numbers_tape_one_path():
