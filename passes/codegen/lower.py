@@ -35,8 +35,8 @@ _METADATA = [
     '!5 = !{!"llvm.loop.vectorize.predicate.enable", i1 true}',
     "!6 = distinct !{!6, !7}",
     '!7 = !{!"llvm.loop.interleave.count", i32 2}',
-    '!8 = distinct !{!8, !{!"llvm.loop.vectorize.width", i32 2}}',
-    '!9 = distinct !{!9, !{!"llvm.loop.vectorize.width", i32 4}}',
+    '!8 = distinct !{!8, !{!"llvm.loop.vectorize.width", i32 2}, !7}',
+    '!9 = distinct !{!9, !{!"llvm.loop.vectorize.width", i32 4}, !7}',
 ]
 _NEED_TAPE = ("tape.", "shadow.", "invoke")
 _MOST_RECORDS = 1 << 44  # more than any memory holds, yet too few to overflow a size

@@ -4,8 +4,8 @@
         dx[i - 1] += a + q; q = b       =>              dx[i - 1 : i + 1] += a + (q[1], b[0]); q = b
 
 Such a queue shifts each vector by a lane. Across the halves of 32 bytes that takes those processors longer than all the
-arithmetic that the width saves. LLVM takes a given width as leave to reorder sums, so only loops whose sums are free to
-be reordered get one.
+arithmetic that the width saves, so the loop takes two narrow vectors at a time. LLVM takes a given width as leave to
+reorder sums, so only loops whose sums are free to be reordered get one.
 """
 
 from functools import cache
