@@ -45,10 +45,13 @@ _UNDERSTOOD = ("load", "store", "fill", "if", "exit", "data", "view", "reach", *
 _MOST_STEPS = 100  # from a sum to the outputs
 
 
-def reverse_sums_in_one_pass(c: Compilation) -> None:
-    """Marks the loops, and puts in each an `output` of its terms with the cotangent as the seed."""
+def reverse_sums_in_one_pass(c: Compilation, may_tape: bool = True) -> None:
+    """Marks the loops, and puts in each an `output` of its terms with the cotangent as the seed.
+
+    Unless they `may_tape`, it takes only nests that are sums all the way down.
+    """
     body = c.program.root.body
-    chosen = _Finder(c).choose(body)
+    chosen = _Finder(c, may_tape).choose(body)
     with Rewriter(body) as rewriter:
         for loop, weights in chosen:
             loop.is_one_pass = True
@@ -63,8 +66,9 @@ class _UnknownError(Exception):
 
 
 class _Finder:
-    def __init__(self, c: Compilation) -> None:
+    def __init__(self, c: Compilation, may_tape: bool) -> None:
         self.c = c
+        self.may_tape = may_tape
         self.activity = c.activity
         self.tree = Tree(c.program.root.body)
         self.polynomials = Polynomials()
@@ -76,7 +80,9 @@ class _Finder:
             if op.opcode == "if":
                 chosen += [each for arm in op.regions for each in self.choose(arm)]
             elif op.opcode == "for" and self._gains(op) and self._is_sum(op) and (weights := self._weights(op)):
-                chosen += [(op, weights), *self.choose(op.body)]
+                inner = self.choose(op.body)
+                if self.may_tape or len(inner) == sum(each.opcode in LOOPS for each in op.body.walk()):
+                    chosen += [(op, weights), *inner]
         return chosen
 
     def _gains(self, loop: Op) -> bool:
