@@ -49,7 +49,7 @@ class Budget:
 def limited(budget: Budget, is_rerun: bool, vector_bytes: int, parallel_lines: ParallelLines) -> Pipeline:
     """A rerun is of a function that has run before, so that all of it is as a replay.
 
-    No loop is reversed an iteration at a time, as checkpoints do that job.
+    A loop is only reversed an iteration at a time if that leaves nothing on the tape, as the limit might have to cut it.
     """
     return host.on_cpu(
         *stages.CANONICALIZE,
@@ -65,6 +65,7 @@ def limited(budget: Budget, is_rerun: bool, vector_bytes: int, parallel_lines: P
         *stages.CHECK,
         stages.OVERWRITES,
         Pass("spare_objects", _spare_objects, only_if=stages.is_reverse),
+        host.one_pass(may_tape=False),
         *stages.DIFFERENTIATE,
         host.GRID_COPIES,
         stages.tape(partial(_plan, budget)),
@@ -118,6 +119,8 @@ def _spare_objects(c: Compilation) -> None:
 
 
 def _plan(budget: Budget, c: Compilation, sweeps: Sweeps) -> Plan:
+    if sweeps.is_iteration:
+        return stages.plan_by_cost(c, sweeps)
     plan, copied = plan_with_copies(sweeps, c.overwrites, host.stencils_of(c), partial(_need_no_cuts, sweeps))
     for choice in c.facts[Chooser].choose(sweeps, plan, copied):
         link_iterations(choice, sweeps, plan, budget.batch_bytes)

@@ -70,7 +70,7 @@ def host(vector_bytes: int = 32, parallel_lines: ParallelLines | None = None) ->
         *stages.CHECK,
         stages.OVERWRITES,
         REPLAY,
-        _speed("one_pass", reverse_sums_in_one_pass, only_if=_is_one_gradient),
+        one_pass(may_tape=True),
         *stages.DIFFERENTIATE,
         GRID_COPIES,
         stages.tape(lambda c, sweeps: plan_with_copies(sweeps, c.overwrites, stencils_of(c))[0]),
@@ -162,6 +162,11 @@ def refine(parallel_lines: ParallelLines | None) -> tuple[Pass, ...]:
 
 
 REPLAY = _speed("replay", _find_replayed, only_if=lambda c: stages.is_reverse(c) and not c.request.split)
+
+
+def one_pass(may_tape: bool) -> Pass:
+    return _speed("one_pass", partial(reverse_sums_in_one_pass, may_tape=may_tape), only_if=_is_one_gradient)
+
 
 GRID_COPIES = _speed(
     "grid_copies", lambda c: c.facts.add(find_stencils(c.program, c.overwrites)), only_if=stages.is_reverse

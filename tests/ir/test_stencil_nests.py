@@ -115,3 +115,37 @@ def test_zero_times_infinity_is_found_anywhere_in_a_gradient_that_is_stored_once
     x[place] = weights[place] = 0
     want[place] -= 0.5
     assert gradient(x, weights).tolist() == want.tolist()
+
+
+@pytest.mark.long
+def test_under_a_limit_sums_of_sums_need_no_tape_and_a_long_recurrence_is_still_cut():
+    @njit
+    def both(x, steps):
+        u, total = x.copy(), 0.0
+        for _ in range(steps):
+            for i in range(u.size):
+                u[i] = math.sin(u[i])
+        for i in range(u.size):
+            for j in range(i):
+                total += math.exp(-u[i] * x[j])
+        for i in range(x.size):
+            level = x[i]
+            for _ in range(100 * steps * (i == 0)):
+                level = math.sin(level)
+            total += level
+        return total
+
+    x = np.linspace(0.5, 1.5, 200)
+    value, gradient = irad.value_and_grad(both, tape_limit="200kB")(x, 500)
+    assert value == both(x, 500)
+    want = [np.imag(on_complex_numbers(x + 1e-30j * (np.arange(200) == n), 500)) * 1e30 for n in (0, 1, 199)]
+    np.testing.assert_allclose(gradient[[0, 1, 199]], want, rtol=1e-9)
+
+
+def on_complex_numbers(x, steps):
+    u, level = x, x[0]
+    for _ in range(steps):
+        u = np.sin(u)
+    for _ in range(100 * steps):
+        level = np.sin(level)
+    return np.tril(np.exp(-np.outer(u, x)), -1).sum() + level + x[1:].sum()
