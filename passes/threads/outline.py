@@ -233,6 +233,8 @@ class _Launch:
         is_plain = all(op.opcode == "accumulate" and op.value.type.is_float for op in additions)
         if not is_plain or not any(_is_indirect(op.address, defined_in(self.kernel.loop)) for op in additions):
             return None
+        if any(0 < op.alignment < op.value.type.size for op in additions):  # an atomic would fault in a packed record
+            return None
         atomic, twins = self.kernel.copy()
         for op in map(twins.__getitem__, additions):
             size = op.value.type.size

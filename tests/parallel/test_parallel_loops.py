@@ -241,6 +241,24 @@ def test_buffers_for_other_types_and_layouts(x):
 
 
 @pytest.mark.long
+def test_packed_records_get_no_atomics():
+    """A misaligned one faults on some CPUs."""
+
+    @njit(parallel=True)
+    def few_reads(table, index):
+        y = np.empty(index.size)
+        for i in prange(index.size):
+            y[i] = table[index[i]].x ** 2
+        return y
+
+    table, index = np.ones(50_000, PACKED.dtype), np.arange(200) % 8 * 7000
+    with launches(grain=50) as found:
+        gradients = [irad.vjp(few_reads)(table, index)[1](np.ones(200)) for _ in range(2)]
+    close(gradients[1]["x"], 2 * np.bincount(index, minlength=table.size))
+    assert not found["atomic"], found
+
+
+@pytest.mark.long
 def test_batches_and_second_derivatives():
     x = X[:12]
     with launches() as kinds:
