@@ -228,6 +228,8 @@ class External:
     imitation: Imitation | None = None
     is_sum: bool = False
     """Whether it only adds its second argument to the float at its first, as an atomic does."""
+    keeps_list: bool = False
+    """Whether it is a function of a list in foreign memory, which moves items about without looking into them."""
     probe: "Callable[[Op, Builder, Mapping[Value, Value]], tuple[Op, External]] | None" = None
     """Writes and describes a plain call that pushes a tangent through it, given the twins of its pointers."""
 

@@ -47,6 +47,7 @@ EXTERNALS = {
         each,
         replay_policy=ReplayPolicy.SKIPPED if name == "printf" else ReplayPolicy.RUNS,
         imitation=IMITATIONS.get(name),
+        keeps_list=name.startswith("numba_list_"),
     )
     for name, each in _KNOWN.items()
 }

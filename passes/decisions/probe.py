@@ -171,7 +171,9 @@ class Probe:
         companions = self.gauges if holds_gauges else self.tangents
         if op.opcode == "fill":
             builder.op("fill", [address, op.byte if all(each.mixed for each in touched(op)) else zero(I8), op.size])
-        elif op.opcode == "store" and op.value.type.is_float and not op.is_noted:
+        elif (
+            op.opcode == "store" and op.value.type.is_float and (holds_gauges or not op.is_noted)
+        ):  # a list got the tangent
             builder.store(self._companion(op.value, companions), address, alignment=op.alignment)
         elif op.opcode == "load" and op.result in self.route.followed and op.result.type.is_float:
             companions[op.result] = builder.load(op.result.type, address, alignment=op.alignment)

@@ -1,7 +1,7 @@
 """Twins for the memory of a whole program: its arguments, its arrays, and the lists and instances that hold those.
 
-The twin of a container gets all of its stores, with twins for pointers, and so frees those as the container frees its
-own. There is none for what other code fills, such as a typed list, nor for the arrays that an argument holds.
+The twin of a container gets all of its stores and calls, with twins for pointers, and so frees those as the container
+frees its own. There is none for a dict, nor for what an argument holds.
 """
 
 from collections.abc import Hashable, Iterable
@@ -16,9 +16,9 @@ from ..interface import Effect, Role
 from ..ir.builder import Builder
 from ..ir.memory import Memory, Origin
 from ..ir.ops import Op, Var, definition
-from ..ir.rewrite import Rewriter
+from ..ir.rewrite import Rewriter, clone
 from ..ir.types import F32, F64, I8, I64, Type
-from ..ir.values import Value, const, i64, zero
+from ..ir.values import Const, Value, const, i64, zero
 from .refusals import FAILED_RULE, refuse_if
 from .suspects.dependences import DERIVED, Dependences
 from .terms import stopped
@@ -26,6 +26,8 @@ from .twins import Twins, allocate, seed_for
 
 _ALLOCATIONS = (Effect.ALLOCATES, Effect.ALLOCATES_RESIZABLE, Effect.ALLOCATES_RAW)
 _RESIZES = (Effect.RESIZES, Effect.REPLACES)
+_ADOPT = "irad.adopt"
+_OF_DERIVATIVES = ("irad.claim", "irad.adopt.shadow")
 
 
 class ProgramTwins(Twins):
@@ -38,14 +40,24 @@ class ProgramTwins(Twins):
         self.ops = self.program.walk()
         self.views = {op.base: op for op in self.program.root.body.ops if op.opcode == "view"}
         self.rules = {op: each for op in self.ops if (each := self.program.external(op)) and each.probe}
+        self.list_calls = {op for op in self.ops if (each := self.program.external(op)) and each.keeps_list}
+        self.adopted = {op.arguments[1]: op.result for op in self.ops if op.callee == _ADOPT}
+        """The address of each typed list, and the handle by which the passes know it."""
         self.neighbours: dict[Memory, set[Memory]] = {}
         """Memories that share an access have twins all together or not at all."""
         operands = (self.points_to(pointer) for op in self.rules for pointer in self._operands_of_rule(op))
-        for memories in {*map(touched, self.ops), *operands}:
+        lists = (frozenset[Memory]().union(*map(self._memories_at, op.arguments)) for op in self.list_calls)
+        slots = (
+            touched(op) | self._memories_at(op.result) for op in self.ops if op.results and op.result in self.adopted
+        )
+        for memories in {*map(touched, self.ops), *operands, *lists, *slots}:
             for memory in memories:
                 self.neighbours.setdefault(memory, set()).update(memories)
         self.memories = self._choose()
         self.demanded = self._demand(self.memories)
+
+    def _memories_at(self, pointer: Value) -> frozenset[Memory]:
+        return self.points_to(self.adopted.get(pointer, pointer))
 
     def _operands_of_rule(self, op: Op) -> list[Value]:
         return [op.arguments[position] for position in (*self.rules[op].reads, *self.rules[op].writes)]
@@ -71,13 +83,13 @@ class ProgramTwins(Twins):
         more = {memory}
         while not more <= group:
             group |= {*reverse_postorder(more, lambda each: self.neighbours.get(each, ()))}
-            loads = (definition(each, "load") for each in self._demand(group) if self.points_to(each) & group)
+            loads = (definition(each, "load") for each in self._demand(group) if self._memories_at(each) & group)
             owners = (op for op in self.ops if self._stores_handle(op, group) and not self._is_returned(op))
             more = {each for op in (*filter(None, loads), *owners) for each in touched(op)}
         return group
 
     def _stores_handle(self, op: Op, memories: set[Memory]) -> bool:
-        is_stored = op.opcode == "store" and not memories.isdisjoint(self.points_to(op.value))
+        is_stored = op.opcode == "store" and not memories.isdisjoint(self._memories_at(op.value))
         return is_stored and not self.dependences.is_data(op.value)
 
     def _can_have_twin(self, memory: Memory) -> bool:
@@ -86,20 +98,20 @@ class ProgramTwins(Twins):
         for op in writers:
             external = self.program.external(op)
             is_real_call = has_rule and external is not None and external.effect is Effect.INERT
-            if not (op.opcode in ("store", "fill") or op in self.rules or is_real_call or self._manages(op, _RESIZES)):
+            is_mirrored = op in self.rules or op in self.list_calls or self._manages(op, _RESIZES)
+            if not (op.opcode in ("store", "fill") or is_mirrored or is_real_call):
                 return False
         if memory.origin is Origin.ARGUMENT:
             is_array = not memory.mixed and any(self.points_to(base) == {memory} for base in self.views)
             return is_array and bool(self.program.request.runtime.allocator)
         if memory.origin is Origin.HEAP and memory.site:
-            is_noted = any(op.opcode == "store" and op.is_noted for op in self.dependences.writers[memory])
-            return self._manages(memory.site, _ALLOCATIONS) and not (is_noted and memory.mixed)
+            return self._manages(memory.site, _ALLOCATIONS)
         return memory.origin is Origin.STACK
 
     def _manages(self, op: Op, effects: tuple[Effect, ...]) -> bool:
-        """As opposed to a marker, which only describes what other code does."""
+        """Not the tape or the shadows of an inner derivative."""
         external = self.program.external(op)
-        return external is not None and external.effect in effects and not (op.callee or "").startswith("irad.")
+        return external is not None and external.effect in effects and op.callee not in _OF_DERIVATIVES
 
     def _is_traceable(self, group: set[Memory]) -> bool:
         for pointer in self._demand(group):
@@ -108,7 +120,17 @@ class ProgramTwins(Twins):
             is_traced = is_passed or is_made or definition(pointer, *DERIVED, "alloca", "load")
             if not (is_traced or group.isdisjoint(self.points_to(pointer))):
                 return False
+            if (data := definition(pointer, "data")) and len(data.args) > 1 and not self._way_to_items(data.args[1]):
+                return False
         return all(op.value.type.is_pointer for op in self.ops if self._stores_handle(op, group))
+
+    def _way_to_items(self, pointer: Value) -> list[Op]:
+        """The operations that find those of a typed list from its handle."""
+        op = pointer.op if isinstance(pointer, Var) else None
+        if op is None or op.opcode == "opaque" or op in self.list_calls:
+            return [op] if op else []
+        earlier = self._way_to_items(op.args[0]) if op.opcode in ("load", "offset") else []
+        return [*earlier, op] if earlier else []
 
     def _is_returned(self, store: Op) -> bool:
         return base_of(store.address) is self.program.root.body.params[0]
@@ -117,7 +139,7 @@ class ProgramTwins(Twins):
         """The pointers whose twins it takes to keep those of these memories."""
 
         def leads_there(pointer: Value) -> bool:
-            return pointer.type.is_pointer and not memories.isdisjoint(self.points_to(pointer))
+            return pointer.type.is_pointer and not memories.isdisjoint(self._memories_at(pointer))
 
         found: set[Value] = set()
         more = [pointer for op in self.ops for pointer in self._operands(op, memories) if leads_there(pointer)]
@@ -132,8 +154,10 @@ class ProgramTwins(Twins):
             return [op.address] if op.result in self.wanted else []
         if not memories.isdisjoint(touched(op)):
             return op.args if op.opcode in ("store", "fill") else []
-        if self._manages(op, _RESIZES):
-            return [op.arguments[0], op.result]
+        if op.opcode == "data" and len(op.args) > 1:
+            return [arg for each in self._way_to_items(op.args[1])[:1] for arg in each.args]
+        if op in self.list_calls or op.callee == _ADOPT or self._manages(op, _RESIZES):
+            return [*op.arguments, *(() if op in self.list_calls else op.results)]
         return self._operands_of_rule(op) if op in self.rules else self._counted_by(op)
 
     def _counted_by(self, op: Op) -> list[Value]:
@@ -152,8 +176,15 @@ class ProgramTwins(Twins):
         elif op.opcode == "load" and op.result in self.demanded and op in self:
             self.pointers[op.result] = rewriter.after(op).load(op.result.type, self.of(op.address))
         elif op.opcode == "store" and op in self and self._is_structure(op):
-            value = self.of(op.value) if op.value.type.is_pointer else op.value
-            rewriter.after(op).store(value, self.of(op.address), alignment=op.alignment)
+            is_function = isinstance(op.value, Const) and not self.points_to(op.value)
+            value = self.of(op.value) if op.value.type.is_pointer and not is_function else op.value
+            rewriter.after(op).store(value, self.of(op.address), alignment=op.alignment, is_noted=op.is_noted)
+        elif op.opcode == "data" and len(op.args) > 1 and op.result in self.demanded:
+            copies = dict(self.pointers)
+            rewriter.after(op).ops.extend(clone(each, copies) for each in (*self._way_to_items(op.args[1]), op))
+            self.pointers[op.result] = copies[op.result]
+        elif op in self.list_calls and self._memories_at(op.arguments[0]) & self.memories:
+            self._repeat(op, rewriter.after(op))
         elif op in self.rules and not self.memories.isdisjoint(self.points_to.written(op)):
             self._push_through(op, rewriter.after(op))
         else:
@@ -161,7 +192,12 @@ class ProgramTwins(Twins):
 
     @staticmethod
     def _is_structure(store: Op) -> bool:
-        return not store.value.type.holds_floats and store.is_plain and all(each.mixed for each in touched(store))
+        return not store.value.type.holds_floats and not store.modifiers and all(each.mixed for each in touched(store))
+
+    def _repeat(self, call: Op, builder: Builder) -> None:
+        builder.ops.append(twin := call.copy([self.pointers.get(arg, arg) for arg in call.args]))
+        if call.results and self.points_to.written(call):
+            self._refuse_for_room(builder, builder.compare("ne", twin.result, call.result))
 
     def _push_through(self, marker: Op, builder: Builder) -> None:
         request, probe = self.program.request, self.rules[marker].probe

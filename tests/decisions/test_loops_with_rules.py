@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numba import njit, objmode
+from numba.typed import List
 from support import close, leaks, refused
 
 import irad
@@ -117,12 +118,13 @@ def test_a_rule_for_reverse_mode_alone_is_transposed():
 @pytest.mark.long
 def test_a_foreign_pullback_is_followed_for_a_small_result_and_else_refused_from_the_answer():
     @njit
-    def doubled(x):
+    def twice(x):
         with objmode(y="float64[::1]"):
             y = 2 * x
         return y
 
-    irad.defvjp(doubled, pure=True)(lambda x, result, cotangent: doubled(cotangent))
+    doubled = njit(lambda x: twice(x))
+    irad.defvjp(doubled, pure=True)(lambda x, result, cotangent: twice(cotangent))
     gradient = irad.grad(relaxation(doubled))
     close(gradient(np.full(3, 2.0), np.ones(3)), [0.5, 0, 0], 1e-9)
     close(gradient(np.full(100, 2.0), np.zeros(100)), np.eye(100)[0] / 2, 1e-9)
@@ -131,10 +133,11 @@ def test_a_foreign_pullback_is_followed_for_a_small_result_and_else_refused_from
 
 
 @pytest.mark.long
-def test_a_krylov_basis_in_a_list_shows_an_early_end():
+@pytest.mark.parametrize("as_list", [list, List])
+def test_a_krylov_method_with_its_basis_in_a_list_that_ends_early(as_list):
     def conjugate_residuals(b):
         x, residual = np.zeros(3), b.copy()
-        directions, images = [b.copy()], [MATRIX @ b]
+        directions, images = as_list([b.copy()]), as_list([MATRIX @ b])
         while True:
             step = (residual @ images[-1]) / (images[-1] @ images[-1])
             x += step * directions[-1]
@@ -149,8 +152,8 @@ def test_a_krylov_basis_in_a_list_shows_an_early_end():
             directions.append(direction)
             images.append(image)
 
-    gradient = irad.grad(conjugate_residuals)
-    close(gradient(RIGHT_SIDE), np.linalg.solve(MATRIX, np.ones(3)), 1e-9)
-    assert not leaks(lambda: gradient(RIGHT_SIDE))
-    with refused("has not converged", r"norm\(residual\) < 1e-10"):
-        gradient(np.linalg.eigh(MATRIX)[1][:, 0].copy())
+    gradient = irad.grad(njit(conjugate_residuals))
+    eigenvector = np.linalg.eigh(MATRIX)[1][:, 0] + 1e-13
+    for b in (RIGHT_SIDE, eigenvector):
+        close(gradient(b), np.linalg.solve(MATRIX, np.ones(3)), 1e-9)
+    assert not leaks(lambda: gradient(eigenvector))

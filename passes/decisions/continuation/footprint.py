@@ -81,7 +81,7 @@ class Footprint:
 
     def _can_undo(self, op: Op) -> bool:
         if op.opcode in ("store", "fill"):
-            return not (op.opcode == "store" and not op.is_plain) and self._can_restore(op.address)
+            return not op.modifiers and self._can_restore(op.address)
         if op.opcode != "call":
             return op.opcode in _HARMLESS or op.opcode == "tape.keep"
         external = self.program.external(op)

@@ -232,8 +232,15 @@ class LoopScope:
         return [each for each in self.dependences.sources(memory) if each in self.inside]
 
     def _outlives_iteration(self, memory: Memory) -> bool:
-        return memory.site not in self.inside or any(
-            memory in self.dependences.points_to(param) for param in self.loop.body.params
+        return memory.site not in self.inside or memory in self._handed_on
+
+    @cached_property
+    def _handed_on(self) -> frozenset[Memory]:
+        """In a variable, or in a list from outside."""
+        points_to = self.dependences.points_to
+        lists = (memory for memory in self.written if memory.origin is Origin.HEAP and memory.site not in self.inside)
+        return points_to.reachable(
+            [*lists, *(memory for param in self.loop.body.params for memory in points_to(param))]
         )
 
     def alternatives(self, value: Value) -> list[Value]:

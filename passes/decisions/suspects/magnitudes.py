@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from ...analysis.cfg import reverse_postorder
 from ...analysis.effects import touched
+from ...interface import Effect
 from ...ir.memory import Memory, Origin
 from ...ir.ops import Op, Var, definition
 from ...ir.values import Value, number_of
@@ -83,11 +84,14 @@ class _Finder:
         return highest
 
     def _of_memory(self, memory: Memory) -> float | None:
-        writers = [op for op in self.dependences.writers[memory] if op.opcode != "fill"]
-        resizes = self.dependences.program.request.runtime.bookkeeping  # of a list
-        if memory.origin is not Origin.HEAP or any(op.opcode != "store" and op.callee not in resizes for op in writers):
+        writers = [op for op in self.dependences.writers[memory] if op.opcode != "fill" and not self._keeps_list(op)]
+        if memory.origin is not Origin.HEAP or any(op.opcode != "store" for op in writers):
             return None
-        return self._of_all(op.value for op in writers if op.opcode == "store")
+        return self._of_all(op.value for op in writers)
+
+    def _keeps_list(self, op: Op) -> bool:
+        external = self.dependences.program.external(op)
+        return external is not None and (external.keeps_list or external.effect is Effect.RESIZES)
 
     def _of_value(self, value: Value) -> float | None:
         if value in self.dependences.carried:
