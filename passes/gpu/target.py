@@ -1,29 +1,25 @@
 """The GPU as a target: its passes, in order, and the facts that they leave for each other."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import llvmlite.binding as llvm
 
-from ..analysis.effects import touched
+from ..ad.algebra import expand_products
 from ..analysis.plan import plan_tape
 from ..errors import Refusal
 from ..importer.attributes import with_attributes
 from ..interface import Fused, Goal, Request, Runtime, Tangent
 from ..ir.builder import Builder
-from ..ir.memory import Memory, Space
-from ..ir.operations import LOOPS
+from ..ir.memory import Memory
 from ..ir.ops import Declaration, Location, Op, Region
-from ..ir.rewrite import erase_all
 from ..ir.types import VOID
 from ..ir.values import Value, i64, quote
 from ..pipeline import Compilation, Pass, Pipeline, on_bodies, run_pipeline, stages
 from ..pipeline.report import note_activity
-from ..scalar.dead_code import remove_dead_code
 from ..scalar.simplify import simplify
 from ..traceable import LOWER_WITH_MARKERS
 from . import atomics, convergence, fusion, halves, libdevice, rules, warp
@@ -36,11 +32,10 @@ from .premises import Premise
 from .ptx import target_machine
 from .refusals import DeviceRefusals
 from .shared import SharedMemory, declared_bytes
-from .sharing.gather import Gather, Scatter, attach
+from .sharing.extraction import ForwardedInVain, Gathers, extract_gathers
+from .sharing.gather import Scatter
 from .sharing.hazards import ThreadHazards, order_dependent
 from .sharing.ownership import Ownership
-from .sharing.stencils import gather_stencils
-from .sharing.sums import gather_sums
 from .sharing.tiles import Tiles, forward_tiles
 from .tape import lower_tape
 from .variance import data_dependent
@@ -83,25 +78,15 @@ class _Checks:
 
 
 @dataclass(frozen=True)
-class _Gathers:
-    stencils: list[Gather] = field(default_factory=list)
-    sums: list[Gather] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
 class _Widened:
     memories: frozenset[Memory]
-
-
-class _NotGathered(Exception):
-    """Tiles have been forwarded in vain, which would leave an atomic for every load."""
 
 
 def compile_device_code(module: llvm.ModuleRef, request: DeviceRequest) -> DeviceCode:
     """Consumes `module`. Raises `Refusal` if something on the derivative's path has no derivative."""
     module = _inline_everything(module, request.root)
     if request.may_gather_sums and any(function.name.startswith(SHARED) for function in module.functions):
-        with suppress(_NotGathered):
+        with suppress(ForwardedInVain):
             return _compile(module.clone(), request, forwards_tiles=True)
     return _compile(module, request, forwards_tiles=False)
 
@@ -122,7 +107,7 @@ def _compile(module: llvm.ModuleRef, request: DeviceRequest, forwards_tiles: boo
     )
     c = run_pipeline(module, engine_request, target_machine(), device(request, custom, refusals, forwards_tiles))
     source, sharing, checks = c.facts[_Source], c.facts[_Sharing], c.facts[_Checks]
-    gathers = c.facts[_Gathers]
+    gathers = c.facts[Gathers]
 
     def numbers(memories: Collection[Memory]) -> frozenset[int]:
         arguments = enumerate(c.points_to.arguments)
@@ -139,13 +124,13 @@ def _compile(module: llvm.ModuleRef, request: DeviceRequest, forwards_tiles: boo
         shared=c.facts[SharedLayout],
         depends_on_order=source.depends_on_order,
         has_fences=source.has_fences,
-        premises=sharing.premises.union(*(gather.premises for gather in gathers.stencils)),
-        premises_of_sums=c.facts[Tiles].premises.union(*(gather.premises for gather in gathers.sums)),
+        premises=sharing.premises | gathers.premises,
+        premises_of_sums=gathers.premises_of_sums,
         checked=checks.lines,
         refusals=tuple(refusals.made),
         indexes_by_data=checks.index_by_data,
         report=c.report,
-        gathers=tuple(gather.margins for gather in (*gathers.stencils, *gathers.sums)),
+        gathers=tuple(gather.margins for gather in gathers.launches),
     )
 
 
@@ -205,13 +190,14 @@ def device(request: DeviceRequest, custom: rules.Rules, refusals: DeviceRefusals
             Pass("note_activity", lambda c: note_activity(c.report, c.program, c.points_to, c.activity)),
             stages.OVERWRITES,
             Pass("thread_overwrites", _adjust_overwrites, only_if=stages.is_reverse),
-            *stages.DIFFERENTIATE,
+            *(each for each in stages.DIFFERENTIATE if each.name != "products"),
             on_bodies("drop_rules", rules.drop_markers, only_if=is_outermost),
             Pass(
                 "gather",
                 partial(_extract_gathers, request),
                 only_if=lambda c: reverses_threads(c) and request.may_assume,
             ),
+            Pass("products", lambda c: expand_products(c.program), only_if=is_outermost),
             Pass("wide_shadows", _widen_shadows),
             stages.tape(lambda c, sweeps: plan_tape(sweeps, c.overwrites, DearMemory())),
             *stages.CLEAN_UP,
@@ -284,7 +270,7 @@ def _read_source(request: DeviceRequest, c: Compilation) -> None:
         invertible_shuffles=warp.invertible_shuffles(body),
     )
     c.facts.add(source)
-    c.facts.add(_Gathers())
+    c.facts.add(Gathers())
     c.facts.add(Tiles())
 
 
@@ -343,53 +329,30 @@ def _adjust_overwrites(c: Compilation) -> None:
 
 
 def _extract_gathers(request: DeviceRequest, c: Compilation) -> None:
-    body, sharing, tiles, (sweeps,) = _body(c), c.facts[_Sharing], c.facts[Tiles], c.sweeps
-    _hoist_cotangents(body)
-    with tiles.seen_through(body):
-        bounds = Bounds(body, request, c.facts[SharedMemory], c.points_to)
-        scatter = Scatter(sweeps, request, c.points_to, bounds, sharing.starts, sharing.one_writer)
-        shadows = scatter.updates(excluded=sharing.one_reader | sharing.packed)
-        stencils = gather_stencils(scatter, shadows.values())
-        gathered = {update for gather in stencils for update in gather.updates}
-        others = {memory: updates for memory, updates in shadows.items() if updates[0].op not in gathered}
-        sums = gather_sums(scatter, others if request.may_gather_sums else {})
-    gathered.update(update for gather in sums.gathers for update in gather.updates)
-    if gathered:
-        erase_all(body, gathered.__contains__)
-        remove_dead_code(body)
-    owned = sharing.one_reader | sums.owned
-    scattered = {c.points_to.arguments[number] for number in tiles.sources} - owned
-    is_scattered = any(op.opcode == "accumulate" and touched(op, Space.SHADOW) & scattered for op in body.walk())
-    if is_scattered or tiles.are_needed_after(body, sweeps.turn):
-        raise _NotGathered
-    c.facts.add(replace(sharing, one_reader=owned))
-    c.facts.add(_Gathers(stencils, sums.gathers))
+    sharing, (sweeps,) = c.facts[_Sharing], c.sweeps
 
+    def analyze() -> Scatter:
+        expand_products(c.program)  # only now, since it drops the proxies of tiles
+        bounds = Bounds(_body(c), request, c.facts[SharedMemory], c.points_to)
+        return Scatter(sweeps, request, c.points_to, bounds, sharing.starts, sharing.one_writer)
 
-def _hoist_cotangents(body: Region) -> None:
-    """That of a sum is the same in each iteration. One round of `simplify` finds that out for one level of loops."""
-    before = math.inf
-    while 0 < (carried := sum(len(op.rest) for op in body.walk() if op.opcode in LOOPS)) < before:
-        simplify(body)
-        before = carried
+    owned = sharing.one_reader
+    gathers = extract_gathers(sweeps, analyze, c.facts[Tiles], owned, sharing.packed, request.may_gather_sums)
+    c.facts.add(gathers)
+    c.facts.add(replace(sharing, one_reader=owned | gathers.owned))
 
 
 def _widen_shadows(c: Compilation) -> None:
     """Each gather has copies of the pointers that it uses."""
-    body, gathers = _body(c), c.facts[_Gathers]
-    parts = [Region(ops=gather.ops) for gather in (*gathers.stencils, *gathers.sums)]
-    memories = frozenset[Memory]().union(
-        *(halves.widen_shadows(each, c.facts[SharedMemory]) for each in (body, *parts))
-    )
-    for gather, part in zip((*gathers.stencils, *gathers.sums), parts, strict=True):
-        gather.ops[:] = part.ops
-    c.facts.add(_Widened(memories))
+    parts = [_body(c), *(gather.code for gather in c.facts[Gathers].launches)]
+    memories = [memory for part in parts for memory in halves.widen_shadows(part, c.facts[SharedMemory])]
+    c.facts.add(_Widened(frozenset(memories)))
 
 
 def _attach_gathers(c: Compilation) -> None:
-    gathers, controls = c.facts[_Gathers], c.facts[_Source].controls
-    if controls and (gathers.stencils or gathers.sums):
-        attach([*gathers.stencils, *gathers.sums], _body(c), controls.gather)
+    gathers, controls = c.facts[Gathers], c.facts[_Source].controls
+    if controls and gathers.launches:
+        gathers.attach(_body(c), controls.gather)
 
 
 def _place_shared(request: DeviceRequest, c: Compilation) -> None:

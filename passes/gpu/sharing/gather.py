@@ -27,7 +27,6 @@ from ...ir.ops import Cell, Op, Region
 from ...ir.types import F16, F32
 from ...ir.values import FALSE, TRUE, Const, Value, zero
 from ...program import Sweeps
-from ...scalar.promote import promote
 from ..bounds import Bounds
 from ..emit import calls, when
 from ..halves import unrounded
@@ -61,24 +60,14 @@ class Update(NamedTuple):
 
 @dataclass(frozen=True)
 class Gather:
-    """The code of one launch."""
+    """One launch."""
 
-    ops: list[Op]
+    code: Region
     updates: list[Op]
     """Those that it stands for."""
     premises: list[Premise]
     margins: tuple[int, ...] = ()
     """It takes so many more threads along each axis than the kernel."""
-
-
-def attach(gathers: list[Gather], body: Region, chosen: Value) -> None:
-    """Makes the kernel run one of them in place of all else, when a launch asks for it by its number."""
-    for number, gather in enumerate(gathers, 1):
-        ops, builder = body.detach(), Builder(body.ops)
-        gathering, usual = builder.branch(builder.compare("eq", chosen, number)).regions
-        gathering.ops += gather.ops
-        usual.ops += ops
-    promote(body)
 
 
 def is_understood(op: Op) -> bool:
@@ -100,6 +89,7 @@ class Scatter:
         """`starts` has the marker of each memory that is reached through only one argument."""
         self.body = body = sweeps.function.body
         self.bounds, self.starts, self.one_writer = bounds, starts, one_writer
+        self.arguments = points_to.arguments
         self.tree, self.ops = Tree(body), body.walk()
         self.polynomials = ThreadPolynomials(body, request.geometry)
         self.axes = Axes(body, self.tree, self.polynomials)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from ...analysis.polynomials import Polynomial
 from ...ir.builder import Builder
-from ...ir.ops import Op
+from ...ir.ops import Op, Region
 from ...ir.values import Value
 from ..emit import when
 from ..premises import Premise
@@ -60,7 +60,7 @@ class _Stencils:
         self.positions = [self.polynomials.position(axis) for axis in self.polynomials.axes]
 
     def match(self, updates: list[Update]) -> list[_Tap]:
-        """None at all unless they are a stencil."""
+        """Empty unless they are a stencil."""
         taps = [_Tap(update, shift) for update in updates if (shift := self._shift(update))]
         forms = {update.form for update in updates}
         is_stencil = len(taps) == len(updates) and len(forms) == 1 and len({tap.shift for tap in taps}) > 1
@@ -83,7 +83,7 @@ class _Stencils:
         slices = {shift: found for shift, ops in updates.items() if (found := slicer.slice(ops, ends))}
         return slices if len(slices) == len(updates) and are_cheap(slices.values()) else None
 
-    def write(self, taps: list[_Tap], slices: dict[Shift, Slice]) -> list[Op]:
+    def write(self, taps: list[_Tap], slices: dict[Shift, Slice]) -> Region:
         builder, polynomials = Builder([]), self.polynomials
         place: list[Value] = []  # of the thread's entry, which may lie outside the user's grid
         sizes: list[tuple[Value, Value]] = []  # the threads in a block, and the blocks in the user's grid
@@ -102,7 +102,7 @@ class _Stencils:
                 Collector(self.scatter, builder, wanted, known, entries).copy(self.scatter.body.ops)
         for entry, tap in {entries[tap.update.op]: tap for tap in taps}.items():
             entry.write_back(self.scatter, builder, self._offset(tap, map(Polynomial.of, place)))
-        return builder.ops
+        return Region(ops=builder.ops)
 
     def _thread_at(self, builder: Builder, place: list[Value], sizes: list[tuple[Value, Value]]) -> dict[Value, Value]:
         known: dict[Value, Value] = {}

@@ -22,7 +22,7 @@ from ...analysis.addresses import Axis
 from ...analysis.polynomials import Polynomial
 from ...ir.builder import Builder
 from ...ir.memory import Memory
-from ...ir.ops import Op
+from ...ir.ops import Op, Region
 from ...ir.values import Value
 from ..emit import position, when
 from ..premises import Formula, Premise
@@ -47,14 +47,8 @@ class _Form:
     premises: list[Premise]
 
 
-@dataclass(frozen=True)
-class Sums:
-    gathers: list[Gather]
-    owned: frozenset[Memory] = frozenset()
-    """The shadows in which each update that is left goes to an entry of the thread's own."""
-
-
-def gather_sums(scatter: Scatter, shadows: Mapping[Memory, list[Update]]) -> Sums:
+def gather_sums(scatter: Scatter, shadows: Mapping[Memory, list[Update]]) -> tuple[list[Gather], frozenset[Memory]]:
+    """The launches, and the shadows in which each update that is left goes to an entry of the thread's own."""
     finder = _Finder(scatter)
     chosen: list[list[Gather]] = []
     owned = set()
@@ -70,12 +64,12 @@ def gather_sums(scatter: Scatter, shadows: Mapping[Memory, list[Update]]) -> Sum
             owned.add(memory)
             gathers[0].premises.extend(premise for form in own for premise in form.premises)
         chosen.append(gathers)
-    return Sums([_together(list(filter(None, each))) for each in zip_longest(*chosen)], frozenset(owned))
+    return [_together(list(filter(None, each))) for each in zip_longest(*chosen)], frozenset(owned)
 
 
 def _together(gathers: list[Gather]) -> Gather:
     return Gather(
-        [op for gather in gathers for op in gather.ops],
+        Region(ops=[op for gather in gathers for op in gather.code.ops]),
         [update for gather in gathers for update in gather.updates],
         [premise for gather in gathers for premise in gather.premises],
     )
@@ -145,7 +139,7 @@ class _Finder:
                 return None
             self._write(builder, form, entries, wanted)
         premises = [*form.premises, *self._worth(form, len(distinct))]
-        return Gather(builder.ops, [update.op for update in form.updates], premises)
+        return Gather(Region(ops=builder.ops), [update.op for update in form.updates], premises)
 
     def _product_of_counts(self, variables: list[Value]) -> Polynomial:
         return math.prod(map(self.polynomials.count, variables), start=Polynomial(1))

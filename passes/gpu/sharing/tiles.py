@@ -51,7 +51,7 @@ class Tiles:
         """Inside, the proxies have their values from global memory too. Afterwards they are gone."""
         proxies = {op: op.value for op in body.walk() if _is_proxy(op) and op.value in self.loaded}
         for proxy in proxies:
-            (proxy.value,) = proxy.rest
+            proxy.become("freeze", proxy.rest)
         yield
         with Rewriter(body) as rewriter:
             for proxy, loaded in proxies.items():
@@ -147,7 +147,7 @@ class _Finder:
     def _at_hand(self, region: Region) -> set[Value]:
         """The values that the threads of a block have in common there."""
         scopes = self._scopes(region)
-        defined = [value for scope in scopes for op in scope.ops for value in op.results]
+        defined: list[Value] = [value for scope in scopes for op in scope.ops for value in op.results]
         return {*defined, *(param for scope in scopes for param in scope.params)}.difference(self.varying)
 
     def _with_writers(self, filling: Slice, region: Region, slot: Polynomial, loads: list[Op]) -> _Tile | None:
