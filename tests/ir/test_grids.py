@@ -106,3 +106,36 @@ def test_rows_that_overlap_keep_their_order():
     gradient, x = irad.grad(flat), RANDOM.uniform(-0.5, 0.5, 30)
     for pitch in (0, 1, 5, 6, 9):
         check(gradient, flat, x, pitch, 3, 6)
+
+
+@pytest.mark.long
+def test_a_stencil_over_the_scratch_array_of_each_sample():
+    @njit
+    def fit(x, samples):
+        work, total = x.copy(), 0.0
+        for sample in samples:
+            for j in range(x.size):
+                work[j] = x[j] * sample
+            for j in range(2, x.size - 1):
+                total += work[j - 2] * work[j] * work[j + 1] * work[j - 1]
+        return total
+
+    gradient = irad.grad(fit)
+    for size, count in ((3, 9), (4, 3), (21, 19)):
+        check(gradient, fit, RANDOM.uniform(-1, 1, size), RANDOM.uniform(-1, 1, count))
+
+
+@pytest.mark.long
+def test_single_precision_in_the_callers_own_buffers():
+    @njit
+    def rod(x, u, v, steps):
+        u[:], v[:] = x, x
+        for _ in range(steps):
+            for i in range(1, x.size - 1):
+                v[i] = u[i - 1] * u[i + 1] - u[i] * u[i]
+            u, v = v, u
+        return u.sum()
+
+    x = RANDOM.uniform(-1, 1, 37).astype(np.float32)
+    found = irad.grad(rod)(x, np.empty_like(x), np.empty_like(x), 3)
+    np.testing.assert_allclose(found, complex_steps(rod, x.astype(float), *np.empty((2, 37), complex), 3), atol=1e-5)

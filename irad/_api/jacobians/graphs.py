@@ -37,15 +37,16 @@ class GraphReader:
         return matrix
 
     def _read(self, probes: Probes) -> Any:
+        nodes, edges = self._room  # which another thread may change meanwhile
         while True:
-            graph = _Graph(probes.size, *self._room)
+            graph = _Graph(probes.size, nodes, edges)
             outputs = self._record(probes, graph)
             floats = probes.size + outputs.size
             if graph.edges > _EDGES_PER_FLOAT * floats or floats + graph.edges > _LARGEST // _STEPS_PER_EDGE:
                 return None
-            if graph.nodes <= self._room[0] and graph.edges <= self._room[1]:
+            if graph.nodes <= nodes and graph.edges <= edges:
                 break
-            self._room = max(graph.nodes, self._room[0]), max(graph.edges, self._room[1])
+            self._room = nodes, edges = max(graph.nodes, nodes), max(graph.edges, edges)
         parts = graph.as_it_lies(outputs) or graph.by_paths(outputs)
         return csr_array(parts, shape=(outputs.size, probes.size)) if parts else None
 
