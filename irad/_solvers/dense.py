@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from .._rules.library.routes import jit_inner
+from .._rules.library.routes import jit
 
 _SWEEPS = 8
 
 
-@jit_inner
+@jit
 def eliminate(work: Any, solution: Any, epsilon: float) -> bool:
     """Overwrites a right-hand side with the solution, or returns False for a singular matrix.
 

@@ -15,7 +15,7 @@ from .._api.vjp import vjp
 from .._capture.rule_calls.parts import call_own
 from .._errors import IradError
 from .._functions.overloads import resolve_overload
-from .._rules.library.routes import jit_inner
+from .._rules.library.routes import jit
 from .._tree.leaves import Typed, member_of
 from .equation import JacobianType
 from .jacobian import typed
@@ -82,12 +82,12 @@ def _derivative(transform: Any) -> Any:
     return transform(_residual, "unknowns")
 
 
-@jit_inner
+@jit
 def _pull_back(pullback: Any, cotangent: Any) -> Any:
     return pullback(cotangent)
 
 
-@jit_inner
+@jit
 def _residual(jacobian: Any, args: Any, answer: Any, unknowns: Any) -> Any:
     return _evaluate(jacobian, args, answer, unknowns)
 

@@ -9,7 +9,7 @@ from numba.extending import intrinsic, overload, register_jitable
 from numba.np.numpy_support import as_dtype, from_dtype
 
 from .._errors import IradError
-from .._rules.library.routes import constant_in, defjvp, defvjp, jit_inner, weigh
+from .._rules.library.routes import constant_in, defjvp, defvjp, jit, weigh
 from .jacobian import typed
 from .python_calls import HANDLE, call_python
 
@@ -131,7 +131,7 @@ def _compiled_packed(array: Any, dtype: Any) -> Any:
     return (lambda array, dtype: array) if is_packed else (lambda array, dtype: _converted(array, dtype))
 
 
-@jit_inner
+@jit
 def _converted(array: Any, dtype: Any) -> Any:
     copy = np.empty(array.shape, dtype)
     for place, entry in enumerate(array.flat):
@@ -139,12 +139,12 @@ def _converted(array: Any, dtype: Any) -> Any:
     return copy
 
 
-@jit_inner
+@jit
 def _factor(data: Any, indices: Any, indptr: Any) -> Any:
     return _call_factors(data, indices, indptr)
 
 
-@jit_inner
+@jit
 def _solution(data: Any, indices: Any, indptr: Any, b: Any, factors: Any, is_adjoint: bool) -> Any:
     """A^-1 B or A^-H B, from the factors of A."""
     x = b.copy()
@@ -153,7 +153,7 @@ def _solution(data: Any, indices: Any, indptr: Any, b: Any, factors: Any, is_adj
 
 
 @defvjp(_solution)
-@jit_inner
+@jit
 def _(data: Any, indices: Any, indptr: Any, b: Any, factors: Any, is_adjoint: bool, x: Any, cotangent: Any) -> Any:
     db = _solution(data, indices, indptr, cotangent, factors, not is_adjoint)
     ddata = np.zeros(data.size, data.dtype)
@@ -170,7 +170,7 @@ def _(data: Any, indices: Any, indptr: Any, b: Any, factors: Any, is_adjoint: bo
 
 
 @defjvp(_solution)
-@jit_inner
+@jit
 def _(data: Any, indices: Any, indptr: Any, b: Any, factors: Any, is_adjoint: bool, x: Any, *tangents: Any) -> Any:
     ddata, _, _, db, _, _ = tangents
     rhs = db.copy()

@@ -9,32 +9,32 @@ from typing import Any
 from numba.extending import intrinsic
 
 from .._capture.rule_calls.parts import call_own
-from .._rules.library.routes import constant_in, defjvp, defvjp, jit_inner, keeps_only_shapes
+from .._rules.library.routes import constant_in, defjvp, defvjp, jit, keeps_only_shapes
 from .jacobian import require_square, transposed, typed, zeros_like
 from .solve import solve
 
 
-@jit_inner
+@jit
 def correction(jacobian: Any, args: Any, answer: Any, unknowns: Any, residual: Any) -> Any:
     """J^-1 residual, where the residual counts as zero. `unknowns` only gives the size."""
     return zeros_like(unknowns)
 
 
 @defjvp(correction, wrt="residual")
-@jit_inner
+@jit
 def _(jacobian: Any, args: Any, answer: Any, unknowns: Any, residual: Any, result: Any, tangent: Any) -> Any:
     require_square(jacobian, unknowns, residual)
     return _call_solution(jacobian, args, answer, tangent)
 
 
 @defvjp(correction, wrt="residual")
-@jit_inner
+@jit
 def _(jacobian: Any, args: Any, answer: Any, unknowns: Any, residual: Any, result: Any, cotangent: Any) -> Any:
     require_square(jacobian, unknowns, residual)
     return _call_solution(transposed(jacobian), args, answer, cotangent)
 
 
-@jit_inner
+@jit
 def _solution(jacobian: Any, args: Any, answer: Any, rhs: Any) -> Any:
     return solve(jacobian, args, answer, rhs)
 
@@ -50,13 +50,13 @@ def _call_solution(typing_context: Any, jacobian: Any, args: Any, answer: Any, r
 
 
 @defjvp(_solution, wrt="rhs")
-@jit_inner
+@jit
 def _(jacobian: Any, args: Any, answer: Any, rhs: Any, result: Any, tangent: Any) -> Any:
     return _call_solution(jacobian, args, answer, tangent)
 
 
 @defvjp(_solution, wrt="rhs")
-@jit_inner
+@jit
 def _(jacobian: Any, args: Any, answer: Any, rhs: Any, result: Any, cotangent: Any) -> Any:
     return _call_solution(transposed(jacobian), args, answer, cotangent)
 

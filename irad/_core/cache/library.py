@@ -7,16 +7,18 @@ nothing of the user's is kept: no type, no function and no address.
 import copy
 import inspect
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import llvmlite.binding as llvm
 import numpy as np
 from numba.core import config, serialize, sigutils, types
 from numba.core.caching import NullCache
+from numba.core.dispatcher import Dispatcher
 
 from ..._compat.compiled import compiled_into
 from ..._compat.deferred import DeferredDispatcher, EntryPoint
@@ -28,16 +30,23 @@ from ..._runtime.disk import own_file, read_pickle, write_pickle
 from .files import refusing_to_pickle
 from .relocations import Relocation, relocations_of
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _SCALARS = (types.Number, types.Boolean, types.NoneType, types.StringLiteral, types.UnicodeType)
 
 
-def library_jit(function: Any, **options: Any) -> Any:
-    """As `njit`, whose defaults it has so that both share what Numba compiles for `np.empty` and the like."""
-    if config.DISABLE_JIT:
-        return function
-    dispatcher = DeferredDispatcher(function, targetoptions={"nopython": True, "boundscheck": None, **options})
-    set_cache(dispatcher, _Cache(dispatcher))
-    return dispatcher
+@dataclass(frozen=True)
+class LibraryJit:
+    """A decorator like `njit`. It has the same defaults, so that both share what Numba compiles for `np.empty`."""
+
+    error_model: str
+
+    def __call__(self, function: _Function) -> "Dispatcher[_Function]":
+        if config.DISABLE_JIT:
+            return cast("Dispatcher[_Function]", function)
+        options = {"nopython": True, "boundscheck": None, "fastmath": False, "error_model": self.error_model}
+        dispatcher = DeferredDispatcher(function, targetoptions=options)
+        set_cache(dispatcher, _Cache(dispatcher))
+        return dispatcher
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from numba.core.typing import signature
 
 from ..._capture.context import CaptureContext
 from ..._capture.uncaptured import callees_left_compiled
-from ..._core.cache.library import library_jit
+from ..._core.cache.library import LibraryJit
 from ..._emit import markers
 from ..._emit.overrides import Lowering, call_dispatcher, overrides
 from ..._errors import IradError, refusal
@@ -33,10 +33,9 @@ from ..registry import keeps_only_shapes as keeps_only_shapes
 
 Override = Callable[..., Any]
 
-jit = partial(library_jit, fastmath=False, error_model="numpy")
-"""Without these a function inherits its first caller's options, and `fastmath` would erase the tests for NaN."""
-jit_inner = jit
-jit_wrapper = partial(library_jit, fastmath=False, error_model="python")
+jit = LibraryJit(error_model="numpy")
+"""It inherits no options from its first caller, whose `fastmath` would erase the tests for NaN."""
+jit_wrapper = LibraryJit(error_model="python")
 """For a thin wrapper. Numba has already spent seconds on what the user called, under these options."""
 
 # A library's functions depend on their arguments alone, though many call LAPACK or SciPy.

@@ -12,7 +12,7 @@ from ...._capture.rule_calls.parts import call_own
 from ...._emit.overrides import Lowering, overrides
 from ...._tree.emitted.arrays import contiguous_copy, element_pointers
 from ...._tree.leaves import Typed, has_floats
-from ..routes import constant, depending_on, jit_inner, proxy, tripwire, untraced
+from ..routes import constant, depending_on, jit, proxy, tripwire, untraced
 from . import transposes
 from .linear import as_type, call_linear, integers, named_arguments
 
@@ -40,7 +40,7 @@ def _roll(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequen
     return as_type(context, builder, rolled, sig.return_type)
 
 
-@jit_inner
+@jit
 def _roll_flat(array: Any, shift: int) -> Any:
     rolled = np.empty(array.shape, array.dtype)
     source, target = array.flat, rolled.flat
@@ -53,7 +53,7 @@ def _roll_flat(array: Any, shift: int) -> Any:
     return rolled
 
 
-@jit_inner
+@jit
 def _roll_back(cotangent: Any, x: Any, options: Any, hints: Any) -> Any:
     shift, axis = options
     shifts = integers(shift)
@@ -85,7 +85,7 @@ def _frequencies(original: Lowering, context: Any, builder: Any, sig: Any, args:
     return frequencies
 
 
-@jit_inner
+@jit
 def _inversely_proportional(values: Any, spacing: Any) -> Any:
     frequencies = np.empty(values.size, values.dtype)
     ratio = constant(spacing) / spacing

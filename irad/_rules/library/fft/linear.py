@@ -15,22 +15,22 @@ from ...._capture.rule_calls.parts import call_own
 from ...._compat.values import value_of
 from ...._tree.emitted.arrays import allocate_like, clear_array, contiguous_copy, fields_of, shape_of
 from ...._tree.leaves import Typed, pack, with_default
-from ..routes import constant_in, defjvp, defvjp, jit_inner, keeps_only_shapes
+from ..routes import constant_in, defjvp, defvjp, jit, keeps_only_shapes
 
 
-@jit_inner
+@jit
 def _linear(function: Any, transpose: Any, x: Any, options: Any, hints: Any) -> Any:
     return function(x, *options)
 
 
 @defjvp(_linear, wrt="x")
-@jit_inner
+@jit
 def _(function: Any, transpose: Any, x: Any, options: Any, hints: Any, result: Any, tangent: Any) -> Any:
     return _linear(function, transpose, tangent, options, hints)
 
 
 @defvjp(_linear, wrt="x")
-@jit_inner
+@jit
 def _(function: Any, transpose: Any, x: Any, options: Any, hints: Any, result: Any, cotangent: Any) -> Any:
     return transpose(cotangent, x, options, hints)
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..routes import jit_inner
+from ..routes import jit
 from .linear import conjugate_like, integers
 
 
-@jit_inner
+@jit
 def _steps(x: Any, lengths: Any, axes: Any, is_one_dimensional: bool) -> tuple[Any, Any]:
     """The length and the axis of each one-dimensional transform. Both come as arrays, which are empty by default."""
     count = axes.size or lengths.size or (1 if is_one_dimensional else x.ndim)
@@ -25,7 +25,7 @@ def _steps(x: Any, lengths: Any, axes: Any, is_one_dimensional: bool) -> tuple[A
     return steps
 
 
-@jit_inner
+@jit
 def _scale(array: Any, axis: int, start: int, stop: int, factor: float) -> None:
     """Multiplies the entries from `start` to `stop` along an axis of a C-contiguous array."""
     length = array.shape[axis]
@@ -40,7 +40,7 @@ def _scale(array: Any, axis: int, start: int, stop: int, factor: float) -> None:
 
 @cache
 def of_complex_transform(along: Any, is_one_dimensional: bool) -> Any:
-    @jit_inner
+    @jit
     def transpose(cotangent: Any, x: Any, options: Any, hints: Any) -> Any:
         given_lengths = options[0]
         given_axes = options[1]
@@ -56,7 +56,7 @@ def of_complex_transform(along: Any, is_one_dimensional: bool) -> Any:
 
 @cache
 def of_real_input(along: Any, to_real: Any, is_one_dimensional: bool) -> Any:
-    @jit_inner
+    @jit
     def transpose(cotangent: Any, x: Any, options: Any, hints: Any) -> Any:
         given_lengths = options[0]
         given_axes = options[1]
@@ -73,7 +73,7 @@ def of_real_input(along: Any, to_real: Any, is_one_dimensional: bool) -> Any:
 
 @cache
 def of_real_output(along: Any, from_real: Any, is_one_dimensional: bool) -> Any:
-    @jit_inner
+    @jit
     def transpose(cotangent: Any, x: Any, options: Any, hints: Any) -> Any:
         given_lengths = options[0]
         given_axes = options[1]
@@ -96,7 +96,7 @@ def of_trigonometric_transform(along: Any, is_sine: bool, is_inverse: bool, is_o
     An orthogonalised transform has evened those out. An inverse is the transposed type with another factor.
     """
 
-    @jit_inner
+    @jit
     def transpose(cotangent: Any, x: Any, options: Any, hints: Any) -> Any:
         type = options[0]
         given_lengths = options[1]
@@ -128,4 +128,4 @@ def of_trigonometric_transform(along: Any, is_sine: bool, is_inverse: bool, is_o
 @cache
 def by_calling(function: Any) -> Any:
     """Where the transpose is a function with the same options."""
-    return jit_inner(lambda cotangent, x, options, hints: function(cotangent, *options))
+    return jit(lambda cotangent, x, options, hints: function(cotangent, *options))
