@@ -43,3 +43,23 @@ def test_the_first_sample_that_fails_names_the_error():
     limits[2], limits[5] = 0, -1
     with pytest.raises(ZeroDivisionError):
         irad.grad(paths)(0.5, np.ones((16, 3)), limits)
+
+
+def test_a_sample_whose_label_is_out_of_bounds_is_refused():
+    @njit
+    def paths(rates, labels):
+        total = 0.0
+        for i in range(len(labels)):
+            level = rates[labels[i]]
+            for _ in range(rates.size):
+                level = math.sin(level)
+            total += 1 / level
+        return total
+
+    slope, labels = irad.grad(paths), np.zeros(16, int)
+    first = math.sin(0.5)
+    expected = -math.cos(0.5) * math.cos(first) / math.sin(first) ** 2
+    np.testing.assert_allclose(slope(np.array([0.5, 1.0]), labels), [16 * expected, 0])
+    labels[5] = 2
+    with pytest.raises(irad.IradError, match="out of bounds"):
+        slope(np.array([0.5, 1.0]), labels)

@@ -1,7 +1,7 @@
 """Whether the iterations of a one-pass sum may be interleaved, and which memory each then needs for itself."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Set
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from ...analysis.cfg import reverse_postorder
@@ -14,7 +14,7 @@ from ...ir.operations import LOOPS, MARKERS, PURE
 from ...ir.ops import Op, Var, definition
 from ...ir.types import F64
 from ...ir.values import Value
-from ...loops.bodies import defined_in
+from ...loops.bodies import free_variables
 from ...program import Program
 from ..vectors.straight import ACCESSES
 
@@ -59,14 +59,15 @@ def find_independence(loop: Op, scratch: Set[Memory], program: Program) -> Indep
     if (ordered := _ordered_additions(loop)) is None or not all(_commutes(op, scratch) for op in shared):
         return None
 
-    links, own = _pointer_links(ops), defined_in(loop)
+    links = _pointer_links(ops)
+    from_outside = free_variables(loop)
     taken: set[Hashable] = {op.address for op in shared}
     pointers: set[Value] = set()
     arrays = []
     for owner, accesses in owners.items():
         starts: list[Hashable] = [op.address for op in accesses]
         reached = {each for each in reverse_postorder(starts, links.__getitem__) if isinstance(each, Var)}
-        entries = [each for each in dict.fromkeys(arg for op in ops for arg in _operands(op)) if each in reached - own]
+        entries = [each for each in from_outside if each in reached]
         if not taken.isdisjoint(reached) or (owner is Space.TAPE and entries):
             return None
         if owner is not Space.TAPE:
@@ -76,10 +77,6 @@ def find_independence(loop: Op, scratch: Set[Memory], program: Program) -> Indep
         taken |= reached
         pointers |= reached
     return Independence(pointers, arrays, ordered) if all(_only_addresses(op, pointers) for op in ops) else None
-
-
-def _operands(op: Op) -> list[Value]:
-    return [*op.args, *(value for region in op.regions for value in region.yields)]
 
 
 def _owner(access: Op, scratch: Set[Memory]) -> Hashable:
@@ -140,7 +137,7 @@ def _only_addresses(op: Op, pointers: Set[Value]) -> bool:
     return pointers.isdisjoint([*others, *op.results])
 
 
-def _scratch_array(entries: list[Value], accesses: list[Op]) -> ScratchArray | None:
+def _scratch_array(entries: Sequence[Value], accesses: list[Op]) -> ScratchArray | None:
     polynomials = Polynomials()
     size: Value | None = None
     positions = {}

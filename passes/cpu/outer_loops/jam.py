@@ -13,7 +13,6 @@ where the rows still take their turns. Where a stride is unknown, the new loop r
 """
 
 from dataclasses import replace
-from functools import reduce
 from itertools import combinations_with_replacement
 
 from ...analysis.addresses import AccessPattern, is_injective
@@ -100,8 +99,9 @@ class _Nest:
 
     def jam(self, builder: Builder) -> None:
         dense = {stride: i64(walk.width) for walk in self.walks if (stride := _unknown_stride(walk))}
-        tests = [builder.compare("eq", stride, width) for stride, width in dense.items()]
-        is_dense = reduce(lambda *pair: builder.value("and", pair), tests, TRUE)
+        is_dense: Value = TRUE
+        for stride, width in dense.items():
+            is_dense = builder.value("and", [is_dense, builder.compare("eq", stride, width)])
         groups = count_groups(self.outer, builder, _ROWS, is_dense)
         run_groups_first(self.outer, builder, groups, _ROWS, lambda: self._write(builder, groups, {**dense}))
 

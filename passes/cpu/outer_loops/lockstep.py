@@ -88,7 +88,7 @@ def _split(variance: Variance, program: Program, tree: Tree, builder: Builder) -
     fits = builder.compare("ule", _private_bytes(variance, tree, builder), _MOST_PRIVATE_BYTES)
     groups = count_groups(loop, builder, LANES, fits)
     has_groups = builder.compare("ne", groups, 0)
-    entries = {}
+    entries: dict[Value, Value] = {}
     for array in variance.independence.arrays:
         wide = builder.value(
             "shadow.scratch", [builder.select(has_groups, builder.mul(array.size, LANES), i64(0))], PTR

@@ -11,7 +11,7 @@ from ...calculus.partials import FIRST_OPERAND
 from ...ir.operations import FLOAT_ARITHMETIC, LOOPS
 from ...ir.ops import Op
 from ...ir.types import BOOL, F64
-from ...ir.values import Const, Value
+from ...ir.values import Value
 from ...pipeline import is_enabled
 from ..vectors.straight import ACCESSES
 from ..vectors.vector_math import FORMULAS
@@ -59,12 +59,15 @@ class Variance:
                 targets[variable.param].append(variable.final)
             inside = [inner for region in op.regions for inner in region.ops]
             params = [param for region in op.regions for param in region.params]
-            for source in (op, _control_of(op)):
-                targets[source] += [*inside, *params, *op.results]
+            for cause in (op, _control_of(op)):
+                targets[cause] += [*inside, *params, *op.results]
             return
         outcomes = [slot_of(op)] if op.opcode == "tape.store" else op.results
-        for source in (op, *op.args, *([slot_of(op)] if op.opcode == "tape.load" else [])):
-            targets[source] += outcomes
+        for operand in op.args:
+            targets[operand] += outcomes
+        targets[op] += outcomes
+        if op.opcode == "tape.load":
+            targets[slot_of(op)] += outcomes
 
     def has_lanes(self, op: Op) -> bool:
         """Whether it accesses memory in which each entry has become one for every lane."""
@@ -84,19 +87,19 @@ class Variance:
         return Form.VECTOR if op not in self.independence.ordered and _has_vector_form(op) else Form.EACH
 
     def allows_lockstep(self) -> bool:
-        """References are counted once for all lanes. And a later lane must not raise ahead of another kind of error."""
+        """References are counted once for all lanes. And a later lane must not raise ahead of another kind of error.
+
+        A refusal of an index may come early, as it does where a whole loop is checked ahead of its first iteration.
+        """
         ops = self.loop.body.walk()
         once = [op for op in ops if op.opcode in ("call", "tape.rewind")]
-        exits = [op for op in ops if op.opcode == "exit"]
+        raising = [op for op in ops if op.opcode == "exit" and not is_overrun(op)]
         if any(each in self for op in once for each in (op, *op.args)):
             return False
-        if any(value in self for op in exits for value in op.rest):
+        if any(value in self for op in raising for value in op.rest):
             return False
-        exceptions = {
-            tuple(arg for arg in op.rest if isinstance(arg, Const)) or op for op in exits if not is_overrun(op)
-        }
-        early = [op for op in exits if op in self or op.condition in self]
-        return not early or len(exceptions) + any(map(is_overrun, early)) == 1
+        kinds = {(op.error_path, *op.rest) for op in raising}
+        return len(kinds) <= 1 or not any(op in self or op.condition in self for op in raising)
 
 
 def _control_of(op: Op) -> Value:
