@@ -4,6 +4,7 @@ import ctypes
 import math
 import re
 import tracemalloc
+from random import Random
 
 import numpy as np
 import pytest
@@ -49,9 +50,49 @@ def peak_bytes(function, *args):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("size", [6 * 2, 600, 780])
+@pytest.mark.parametrize("size", [12, 600, 780])
 def test_calls_that_write_are_checkpointed(size):
     check(lambda x: simulate(x, size), forward=False, tape_limit=LIMIT)
+
+
+def shuffled(x, seed):
+    """Calls, reads and writes at random, on the rows of one array and on arrays that come and go."""
+    random, block, total = Random(seed), np.resize(x, (3, 300)), 0.0
+    arrays = [*block, np.resize(x, 300) / 2, np.resize(x, 300) / 3]
+    for _ in range(50):
+        first, second, third = random.sample(arrays, 3)
+        match random.randrange(12):
+            case 0:
+                first[:] = 0.5 * (second + third)
+            case 1:
+                first[random.randrange(4)] += second[1]
+            case 2:
+                total += first @ second
+            case 3:
+                block[:, :100] *= 0.9
+            case 4:
+                arrays[-1] = np.cos(first)
+            case _:
+                relax(first, second, third)
+    return total + sum(map(np.sum, arrays))
+
+
+@pytest.mark.filterwarnings("ignore::numba.NumbaPerformanceWarning")
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(4))
+def test_calls_among_other_reads_and_writes(seed):
+    def f(x):
+        return shuffled(x, seed)
+
+    with pytest.raises(irad.IradError, match="has to keep") as caught:
+        irad.grad(irad.driver(f), tape_limit=LIMIT // 10)(X)
+    for room in (0, 15_000, 60_000):
+        check(f, forward=False, tape_limit=least_limit(caught.value) + room)
+    check(f, forward=False)
+
+
+def least_limit(error):
+    return int(re.search(r"keep ([\d,]+)", str(error))[1].replace(",", ""))
 
 
 def test_a_pullback_under_a_limit_runs_many_times():
@@ -89,7 +130,7 @@ def test_a_refusal_says_what_limit_would_do(monkeypatch):
 
     with pytest.raises(irad.IradError, match="has to keep") as caught:
         irad.grad(irad.driver(squares), tape_limit=LIMIT)(X)
-    check(squares, forward=False, tape_limit=int(re.search(r"keep ([\d,]+)", str(caught.value))[1].replace(",", "")))
+    check(squares, forward=False, tape_limit=least_limit(caught.value))
     monkeypatch.setattr(ledger, "_GRACE", 0)
     with pytest.raises(irad.IradError, match=r"(?s)by here.*np.cos"):
         irad.grad(irad.driver(squares), tape_limit=LIMIT)(X)
