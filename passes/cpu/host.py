@@ -18,6 +18,7 @@ from ..loops.scratch import replayable_loops
 from ..pipeline import Compilation, Pass, Pipeline, is_enabled, on_bodies, stages
 from ..scalar.references import prune_references
 from ..scalar.results import promote_results
+from ..threads.fission import split_off_reductions
 from ..threads.marks import ParallelLines, is_parallel, mark_parallel_loops
 from ..threads.nesting import InnerParallelLoops, take_markers
 from ..threads.outline import thread_loops
@@ -63,6 +64,7 @@ def host(vector_bytes: int = 32, parallel_lines: ParallelLines | None = None) ->
     return on_cpu(
         *stages.CANONICALIZE,
         *ADAPT,
+        _speed("fission", partial(_split_off_reductions, parallel_lines or {})),
         _speed("results", lambda c: promote_results(c.program), only_if=stages.is_reverse),
         stages.POINTS_TO,
         *refine(parallel_lines),
@@ -128,6 +130,11 @@ def _mark_nans(c: Compilation) -> None:
 
 def _run_in_lockstep(c: Compilation) -> None:
     run_sums_in_lockstep(c.program, c.facts[ScratchArrays] if ScratchArrays in c.facts else ScratchArrays({}))
+
+
+def _split_off_reductions(lines: ParallelLines, c: Compilation) -> None:
+    if lines and is_enabled("threads") and not c.request.reports:
+        split_off_reductions(c.program, lines)
 
 
 def _has_threads(c: Compilation) -> bool:

@@ -1,12 +1,15 @@
 """For each speed pass that runs ahead of differentiation, a case where it fires and one where it must not."""
 
+from dataclasses import replace
+
 import pytest
 from hand_built import RAISE, HandBuilt
 from pass_cases import HOST, ZERO, fires, must_not_fire, spread_an_entry, sum_of_entries
 
+from irad.passes.interface import Runtime
 from irad.passes.ir.ops import definition
 from irad.passes.ir.types import F64, PTR
-from irad.passes.ir.values import const
+from irad.passes.ir.values import NULL, const
 from irad.passes.loops.bodies import free_variables
 from irad.passes.threads.nesting import hoist_frames
 
@@ -57,6 +60,31 @@ def test_a_marked_recurrence_is_not_launched(f):
     f.name = "outline"
     f.run()
     assert not f.find("tape.launch")
+
+
+def product_of_row_sums(f, also=lambda product: None):
+    program = f.compilation.program
+    runtime = Runtime(allocator="allocate", error_at=lambda *details: NULL)
+    program.request = replace(program.request, runtime=runtime)
+    with f.each(f.k, f.a) as loop:
+        product = loop.body.params[1]
+        loop.body.yields.append(f.value("fmul", [product, sum_of_entries(f, f.add(f.n, loop.loop_index))]))
+        also(product)
+    f.store(loop.results[1], f.result)
+    return loop
+
+
+@fires("fission")
+def test_a_product_leaves_its_parallel_nest(f):
+    loop = product_of_row_sums(f)
+    assert f.run() and not loop.rest and f.find("fmul") and not f.find("fmul", inside=loop)
+
+
+@must_not_fire("fission")
+def test_a_product_stays_if_the_nest_uses_it_or_may_raise(f):
+    product_of_row_sums(f, lambda product: f.write(f.y, 0, product))
+    product_of_row_sums(f, lambda product: f.op("exit", [f.compare("sge", f.k, f.n)], error_path=RAISE))
+    assert not f.run()
 
 
 @fires("relax")

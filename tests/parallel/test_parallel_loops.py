@@ -180,6 +180,19 @@ def dilated_windows(x, dilations, radius):
     return y
 
 
+@loops(M, disjoint=2)
+def product_and_maximum_of_rows(x):
+    top, product, total = -1e9, 1.0, 0.0
+    for i in prange(x.shape[0]):
+        row = 0.0
+        for j in range(x.shape[1]):
+            row += math.sin(x[i, j]) * x[i, j]
+        top = max(top, row)
+        product *= 1 + 0.001 * row
+        total += row
+    return top * product + 0.1 * total
+
+
 @loops(X, disjoint=1)
 def random_draws(x):
     """Only the reverse sweep is on threads."""
