@@ -23,6 +23,8 @@ ON_THE_MOCK = [
     "test_cuda_launcher.py",
     "test_cuda_hardware.py",
     "test_cuda_gathers.py::test_against_numpy_with_any_number_of_threads",
+    "test_cuda_sums.py::test_an_energy_that_is_summed_with_atomics",
+    "test_cuda_halves.py::test_both_modes",
     "test_cuda_interface.py",
     "test_cuda_tape.py",
     "test_cuda_drivers.py::test_streams",
