@@ -49,7 +49,7 @@ class Budget:
 def limited(budget: Budget, is_rerun: bool, vector_bytes: int, parallel_lines: ParallelLines) -> Pipeline:
     """A rerun is of a function that has run before, so that all of it is as a replay.
 
-    A loop is only reversed an iteration at a time if that leaves nothing on the tape, as the limit might have to cut it.
+    A loop is only reversed an iteration at a time if that tapes nothing, which the limit might have to cut.
     """
     return host.on_cpu(
         *stages.CANONICALIZE,

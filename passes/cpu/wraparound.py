@@ -7,6 +7,7 @@
 
 The copy's addresses are add-recurrences, so it can vectorise. It runs only where a test ahead of the loop shows that
 every iteration would choose as it assumes: an add-recurrence that cannot wrap has the sign that both its ends have.
+Where the lower end is a known number, no test or copy is needed.
 """
 
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from ..loops.bodies import version_loop
 from ..loops.inner_loops import InnerLoop, for_each_inner_loop
 
 _LONGEST_STEP = 1 << 12  # no loop runs long enough for such steps to wrap around
+_WIDEST_HALO = 8  # a test against a larger number is rather the function's own, and may well go either way
 
 
 def remove_wraparound(body: Region) -> None:
@@ -60,7 +62,7 @@ class _Specialization:
         for op in loop.inside:
             if op.opcode == "select":
                 self._assume_no_broadcast(op)
-            elif (test := _SignTest.of(op)) and (not test.least or op.result in wrapping):
+            elif (test := _SignTest.of(op)) and abs(test.least) <= (_WIDEST_HALO if op.result in wrapping else 0):
                 self._assume_natural(loop.recurrence(loop.polynomials(op.left) - test.least), op.result, test.outcome)
         if self.usually:
             substitute(version_loop(loop.op, self.is_usual).body, self.usually)
