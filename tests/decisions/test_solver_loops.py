@@ -186,6 +186,29 @@ def test_a_search_around_a_function_that_is_not_inlined_is_right_or_refused(sear
     assert kept
 
 
+def test_a_search_that_interpolates_a_function_with_work_space_is_refused():
+    @njit
+    def excess(x, a, work):
+        for i in range(work.size):
+            work[i] = x if i == 0 else work[i - 1] * x
+        return work[-1] - a
+
+    def root(a, work):
+        low, high, x = 0.5, 4.0, 2.0
+        at_low, at_high, value = excess(low, a, work), excess(high, a, work), excess(x, a, work)
+        while high - low > 1e-9:
+            if np.sign(value) * np.sign(at_low) < 0:
+                high, at_high = x, value
+            else:
+                low, at_low = x, value
+            x = (low + high) / 2 if high - low < 1 else (low * at_high - high * at_low) / (at_high - at_low) + 0.2
+            value = excess(x, a, work)
+        return x
+
+    with refused("narrows a search"):
+        irad.grad(root)(2.0, np.zeros(3))
+
+
 def test_one_newton_step_on_arrays_is_refused_only_for_a_second_derivative():
     def cube_roots(a, x):
         for _ in range(50):

@@ -127,22 +127,28 @@ def _scalar_searches(scope: LoopScope) -> Iterator[Search]:
             dependences.useful
         )
         if not evaluations and not shape.is_blind:
-            comparisons = [each for each in comparisons if _tests_sign_of_call(each, scope)]
+            comparisons = [each for each in comparisons if _tests_sign_of_function(each, points, scope)]
         if is_useful and (evaluations or comparisons):
             found.append(replace(shape, comparisons=comparisons, evaluations=evaluations))
     yield from sorted(found, key=lambda search: not search.evaluations)
 
 
-def _tests_sign_of_call(comparison: Comparison, scope: LoopScope) -> bool:
-    """Of a function that cannot be inlined, whose calls all look alike and so cannot be tied to their points."""
+def _tests_sign_of_function(comparison: Comparison, points: set[Value], scope: LoopScope) -> bool:
+    """Of one whose values cannot be tied to their points, as its calls all look alike or pass through work space.
+
+    They come from a call, or are kept beside the ends of the bracket.
+    """
 
     def sources(each: Value) -> list[Value]:
         return [scope.following[each]] if each in scope.following else moved_from(each)
 
+    copies = {each for each in reverse_postorder([comparison.left], sources) if each in scope.inside}
     calls = [op for op in scope.ops if op.opcode == "invoke"]
     slots = {memory for op in calls for memory in scope.dependences.points_to(op.args[0])}
-    loads = (definition(each, "load") for each in reverse_postorder([comparison.left], sources))
-    return number_of(comparison.right) == 0 and any(load and touched(load) & slots for load in loads)
+    is_returned = any((load := definition(each, "load")) and touched(load) & slots for each in copies)
+    kept = (each.param for each in scope.floats if each.param in scope.alternatives(each.following))
+    is_kept = copies.isdisjoint(points) and not copies.isdisjoint(reverse_postorder(list[Value](kept), sources))
+    return number_of(comparison.right) == 0 and (is_returned or is_kept)
 
 
 def _looks_up(comparison: Comparison, points: set[Value], scope: LoopScope) -> bool:
