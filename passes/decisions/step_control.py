@@ -9,11 +9,11 @@ errors as large as either, whose changes with the steps swamp the derivative.
 import math
 
 from ..analysis.effects import touched
-from ..calculus.formula import where
+from ..calculus.formula import Term, where
 from ..ir.ops import Cell, Op, Var
 from ..ir.types import F64
 from ..ir.values import FALSE, Value, const
-from .convergence import Reading
+from .convergence import Reading, longest_run
 from .gaps import Noise
 from .probe import Probe
 from .refusals import IDLE_CONTROL, Verdicts
@@ -22,6 +22,7 @@ from .suspects.tolerances import StepTest
 from .terms import all_of, any_of, at_most, get, largest, negation, number, put, raise_flag, reading, smallest, started
 
 STEP_NOISE = Noise(1e-5, 1e-3)
+_ZERO = const(F64, 0)
 _TINY = 300
 """In tolerances."""
 _CRUDE = 1e-4
@@ -30,28 +31,47 @@ _CRUDE = 1e-4
 
 def check_step(test: StepTest, scope: LoopScope, probe: Probe, verdicts: Verdicts) -> None:
     """A tangent may outgrow its orbit by far, and its error with it. So a controller at work is trusted more."""
-    op, rewriter = test.comparison.op, verdicts.rewriter
-    tangents, states = (started(rewriter.before(scope.loop), const(F64, 0)) for _ in range(2))
-    has_worked = started(rewriter.before(scope.loop), FALSE)
-    needed = started(rewriter.before(scope.loop), const(F64, 0))  # the least size that makes up for the errors
-    threshold = started(rewriter.before(scope.loop), const(F64, math.inf))
-    scale = started(rewriter.before(scope.loop), const(F64, 1))
+    op = test.comparison.op
+    builder = verdicts.rewriter.after(op)
+    seen = Reading.take(test, builder, probe, STEP_NOISE, Cell(_ZERO), None)
+    factor = where(_is_idle(seen), number(builder, 300), 1e5)
+    verdicts.refuse_if(seen.exceeds(factor * seen.threshold), op, IDLE_CONTROL, test.comparison.location)
+    if not _may_go_on_from_another(test, scope):
+        _check_tiny(test, seen, scope, probe, verdicts)
+
+
+def _is_idle(seen: Reading) -> Term:
+    return at_most(seen.size, 1e-2 * seen.threshold)
+
+
+def _may_go_on_from_another(test: StepTest, scope: LoopScope) -> bool:
+    """From another call of the same solver, in which a large state may have decayed with a derivative that is right."""
+    tree = scope.dependences.tree(scope.loop)
+    copies = (op for op in tree.root.walk() if op.opcode == "fcmp" and op.location == test.comparison.location)
+    is_root = tree.root is scope.dependences.program.root.body
+    return not is_root or any(tree.start[op] < tree.start[scope.loop] for op in copies)
+
+
+def _check_tiny(test: StepTest, seen: Reading, scope: LoopScope, probe: Probe, verdicts: Verdicts) -> None:
+    rewriter = verdicts.rewriter
+    tangents, states = (started(rewriter.before(longest_run(test, scope.loop, verdicts)), _ZERO) for _ in range(2))
     for place, value in _updates(test, scope):
         builder = rewriter.after(place) if place else rewriter.at_start(scope.loop.body)
         put(tangents, largest(get(builder, tangents), abs(reading(builder, probe.tangent(value)))))
         put(states, largest(get(builder, states), abs(reading(builder, value))))
+    ahead = rewriter.before(scope.loop)
+    scale = started(ahead, const(F64, 1))
     for quotient in _scalings(test, scope):
         builder = rewriter.after(quotient)
         put(scale, smallest(get(builder, scale), abs(reading(builder, quotient.right))))
 
-    builder = rewriter.after(op)
-    seen = Reading.take(test, builder, probe, STEP_NOISE, Cell(const(F64, 0)), None)
-    is_idle = at_most(seen.size, 1e-2 * seen.threshold)
-    factor = where(is_idle, number(builder, 300), 1e5)
-    verdicts.refuse_if(seen.exceeds(factor * seen.threshold), op, IDLE_CONTROL, test.comparison.location)
-    share = where(is_idle, number(builder, 3e-4), 2e-2)
+    builder = seen.size.builder
+    has_worked = started(ahead, FALSE)
+    threshold = started(ahead, const(F64, math.inf))
+    needed = started(ahead, _ZERO)  # the least size of the tangent that makes up for its errors, in tolerances
+    share = where(_is_idle(seen), number(builder, 3e-4), 2e-2)
     put(needed, largest(get(builder, needed), where(seen.is_met, seen.derivative / (share * seen.threshold), 0)))
-    raise_flag(has_worked, all_of(seen.is_met, negation(is_idle)))
+    raise_flag(has_worked, all_of(seen.is_met, negation(_is_idle(seen))))
     put(threshold, smallest(get(builder, threshold), seen.threshold))
 
     builder = rewriter.after(scope.loop)

@@ -249,6 +249,28 @@ def test_step_control_is_refused_for_a_state_below_its_tolerance():
             gradient(np.full(2, size))
 
 
+def test_a_state_may_decay_below_the_tolerance_from_one_interval_to_the_next():
+    @njit
+    def advance(y):
+        t, step = 0.0, 1e-3
+        while t < 4.0:
+            step = min(step, 4.0 - t)
+            error = abs(0.5 * step * step * y)
+            if error <= 1e-6:
+                t, y = t + step, y * (1 - step + 0.5 * step * step)
+            step *= min(4.0, 0.9 * math.sqrt(1e-6 / (error + 1e-300)))
+        return y
+
+    def total(y, count):
+        result = 0.0
+        for _ in range(count):
+            y = advance(y)
+            result += y
+        return result
+
+    close(irad.grad(total)(1.0, 5), np.exp(-4.0 * np.arange(1, 6)).sum(), 1e-3)
+
+
 def test_step_control_is_refused_only_at_rest():
     gradient = irad.grad(deciding.adaptive_decay)
     close(gradient(0.0), math.exp(-2), 1e-6)
