@@ -69,8 +69,8 @@ class _Array:
     def locate(self, pointer: Value, builder: Builder, extents: Extents) -> tuple[Value, Value, Value]:
         """The start of its memory, the pointer's position there, and the size."""
         if self.is_log:
-            size = builder.load(I64, builder.offset(builder.value("opaque", [pointer]), HANDLE_SIZE))
-            return builder.value("data", [pointer], layout="mixed"), i64(0), size
+            address = builder.offset(builder.value("opaque", [pointer]), HANDLE_SIZE)
+            return builder.value("data", [pointer], layout="mixed"), i64(0), builder.load(I64, address)
         position, size = extents.ask(builder, pointer)
         return builder.offset(pointer, builder.sub(i64(0), position)), position, size
 
