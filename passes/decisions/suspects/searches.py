@@ -246,6 +246,7 @@ def _other_searches(scope: LoopScope) -> Iterator[Search]:
         if len(state) == 1 and not isinstance(held, Memory):
             continue
         candidates = [each for each in scope.comparisons(_choices(made_of, scope)) if each.relation in _ORDERINGS]
+        candidates.sort(key=lambda each: -scope.ops.index(each.op))  # a refusal names the one that has the last word
         if comparisons := [each for each in candidates if _evaluates(each, held, made_of, scope)]:
             yield Search(scope, comparisons, is_blind=True, hands_on_points=_is_answer(held, scope))
 
