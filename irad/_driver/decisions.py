@@ -160,6 +160,9 @@ class Decisions:
         if not (is_tight or (tolerance == 1 and 0 <= error < _AT_REST)):
             return
         residual, power = self._under_magnitude(place)
+        if is_tight and not error and residual is place:  # a sum or a maximum of sizes, which may be squares
+            for measured, mask in measured_by(place, True, self._tape.steps):
+                self._suspect([measured], np.broadcast_to(mask, measured.shape) / tolerance**0.25, _TOLERANCE)
         if is_tight:
             residual = place if power == 1 and error else residual
             self._suspect([residual], np.ones(residual.shape) / tolerance ** (0.5 / power), _TOLERANCE)

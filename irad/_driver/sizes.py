@@ -36,6 +36,8 @@ def _measured(place: Place, mask: Any, steps: list[LinearStep]) -> Measured:
         return [(operands[0], mask)] if is_square and is_whole else []
     if step.name == "sqrt" or (step.name == "hypot.reduce" and not place.shape):
         return _measured(operands[0], mask, earlier)
+    if step.name == "maximum":  # a running one, whose start is no size
+        return [each for operand in operands for each in _measured(operand, mask, earlier)]
     if step.name not in _COMBINES:
         return []
     with np.errstate(all="ignore"):

@@ -239,3 +239,21 @@ def test_scipy_is_right_or_refused(solve):
 def test_follow_path_gives_the_slope_of_the_path():
     assert not irad.grad(irad.driver(wrong_bisection), follow_path=True)(X).any()
     assert differences(wrong_bisection, X, 0.01)[0] > 0.5
+
+
+def test_a_running_maximum_of_residuals_that_are_exactly_zero():
+    def settled(target, start):
+        x = np.full(3, start)
+        for _ in range(100):
+            worst = 0.0
+            for entry in x:
+                worst = max(worst, abs(entry - target))
+            if worst < 1e-13:
+                break
+            x = x - (x - target)
+        return x[1]
+
+    gradient = irad.grad(irad.driver(settled))
+    assert gradient(2.0, 1.0) == 1
+    with pytest.raises(irad.IradError, match="has met its tolerance"):
+        gradient(2.0, 2.0)
