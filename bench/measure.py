@@ -2,6 +2,7 @@
 
 import functools
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,7 +66,7 @@ def _check_by_differences(name: str, workload: Workload, arguments: Arguments, g
     )
 
 
-def best_times(calls: dict[str, Call]) -> dict[str, float]:
+def best_times(calls: Mapping[str, Call]) -> dict[str, float]:
     """Interleaved, so that a slow spell of the machine falls on every tool alike."""
     best = dict.fromkeys(calls, float("inf"))
     for _ in range(ROUNDS):

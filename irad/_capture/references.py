@@ -33,7 +33,7 @@ def is_library(namespace: dict[str, object]) -> bool:
 
 def leads_into(roots: Iterable[Any], start: int, size: int) -> bool:
     """Whether code that starts from `roots` could get at that memory, through an array or by its address."""
-    memory = np.frombuffer((ctypes.c_char * size).from_address(start), np.uint8)
+    memory = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(start))
     pending = list(roots)
     seen: dict[int, Any] = {}
     while pending:

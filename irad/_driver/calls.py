@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 from numba.core.ccallback import CFunc
 
+from .._capture.references import is_library, package_of
 from .._functions.rule import rule_of
 from .code.rewrite import hook, rewritten
-from .frames import is_library, name_of, package_of, refused
+from .frames import name_of, refused
 from .opaque import block_if_parsed, call_opaquely, call_unfollowed
 from .reach import ATOMS
 from .registry import LOADERS, bound, handler_of, handler_of_instance, handler_of_method, is_bound_handler

@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from .._capture.references import package_of
 from .._errors import IradError, refusal
 from ..passes.ir.ops import Location
 from .code.sites import site_of
-from .frames import followed_frames, here, package_of
+from .frames import followed_frames, here
 from .sizes import measured_by
 from .tape.places import Entries, Place, Region, float_fields
 from .tape.steps import LinearStep, Step

@@ -4,26 +4,17 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 
+from .._capture.references import is_library
 from .._errors import IradError, refusal
 from ..passes.ir.ops import Location
 from .code.sites import sites_of
 
-_LIBRARIES = frozenset({"irad", "numba", "numpy", "scipy", *sys.stdlib_module_names}) - {"__main__"}
 _MOST_CALLERS = 8
 
 GIVE_A_RULE = (
     "Put that call in a Python function with a rule (@irad.defvjp, @irad.defjvp, or @irad.defroot for a solver), "
     "or pass irad.stop_gradient(value) if no derivative is wanted through it."
 )
-
-
-def package_of(namespace: dict[str, object]) -> str:
-    return str(namespace.get("__name__")).partition(".")[0]
-
-
-def is_library(namespace: dict[str, object]) -> bool:
-    """Whether these globals belong to code that the user neither wrote nor chose."""
-    return package_of(namespace) in _LIBRARIES
 
 
 def followed_frames() -> Iterator[FrameType]:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from types import FrameType
 from typing import Any
 
-from .frames import package_of
+from .._capture.references import package_of
 from .run import Run
 
 _drivers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()

@@ -4,23 +4,20 @@ import functools
 import gc
 import weakref
 from collections.abc import Iterable
-from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
 
 import numpy as np
 from numba.core.dispatcher import Dispatcher
-from numba.core.types import Type
 from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.gufunc import GUFunc
 
+from .._capture.references import DEFINITIONS, HOLD_NO_DATA, WRAPPERS, variables_of, wrapped_by
 from .._compat.dispatchers import kernel_function
 from .._compat.objects import native_address
 from .._errors import IradError
 from .._functions.captured import source_of
-from .._functions.rule import codes_in
 from .._tree.device_arrays import is_numba_array
 from .._tree.nodes import children_of
-from .frames import is_library
 from .native_objects import NATIVE_OBJECTS, native_numbers
 from .run import Run
 from .tape.memory import FLOATS, is_device_array
@@ -28,13 +25,11 @@ from .tape.places import Array
 
 ATOMS = frozenset({int, bool, str, bytes, type(None), range, type(...), np.int64, np.int32, np.bool_})
 COMPILED = (Dispatcher, DUFunc, GUFunc)
-CLOSED = (ModuleType, CodeType, FrameType, TracebackType, Run, IradError, np.dtype, np.ufunc, Type)
+CLOSED = (*HOLD_NO_DATA, Run, IradError)
 _ALSO_CLOSED: list[type] = []
 _WITHOUT_BUFFER: weakref.WeakSet[type] = weakref.WeakSet()
 _SEQUENCES = (list, tuple)
 _ARRAYS = (np.ndarray, np.void)
-_DEFINITIONS = (FunctionType, type)
-_WRAPPERS = (np.flatiter, np.nditer, np.broadcast, weakref.ref)
 
 
 class Reach:
@@ -84,11 +79,11 @@ class Reach:
             return run.quietly(self._visit_native, value)  # type: ignore[no-any-return]
         if family is None and (exported := exported_by(value)) is not None and (region := run.memory.find(exported)):
             self.is_tracked |= region.buffer.is_tracked
-        if family is _DEFINITIONS:
-            return _variables_of(value, self._into_methods)
+        if family is DEFINITIONS:
+            return variables_of(value, self._into_methods)
         if is_cython_function(value):  # without its whole module, like any function of C's
             return [each for each in gc.get_referents(value) if each is not value.__globals__]
-        return _wrapped_by(value) if family is _WRAPPERS else gc.get_referents(value)
+        return wrapped_by(value) if family is WRAPPERS else gc.get_referents(value)
 
     def _visit_array(self, array: Array) -> Iterable[Any]:
         attributes = [getattr(array, "__dict__", None)]
@@ -144,44 +139,8 @@ def _family_of(kind: type) -> tuple[type, ...] | None:
         return _SEQUENCES
     if any(type.__subclasscheck__(base, kind) for base in _ALSO_CLOSED):
         return CLOSED
-    families = (FLOATS, _ARRAYS, CLOSED, COMPILED, NATIVE_OBJECTS, _DEFINITIONS, _WRAPPERS)
+    families = (FLOATS, _ARRAYS, CLOSED, COMPILED, NATIVE_OBJECTS, DEFINITIONS, WRAPPERS)
     return next((each for each in families if any(type.__subclasscheck__(base, kind) for base in each)), None)
-
-
-def _variables_of(definition: Any, into_methods: bool) -> Iterable[Any]:
-    if isinstance(definition, FunctionType):
-        own = [definition.__closure__, definition.__defaults__, definition.__kwdefaults__, vars(definition)]
-        return [*own, *named_globals(definition.__code__, definition.__globals__)]
-    if is_library({"__name__": vars(definition).get("__module__", "builtins")}):
-        return ()
-    members = [*vars(definition).values(), *definition.__bases__]
-    return [each for each in members if into_methods or not hasattr(type(each), "__get__")]
-
-
-def named_globals(code: CodeType, namespace: dict[str, Any]) -> list[Any]:
-    """With the variables of the same names in the modules among them."""
-    if is_library(namespace):
-        return []
-    names = {name for each in codes_in(code) for name in each.co_names}
-    values = [namespace[name] for name in names if name in namespace]
-    modules: dict[int, ModuleType] = {}
-    for value in values:
-        if type(value) is ModuleType and id(value) not in modules and not is_library(vars(value)):
-            modules[id(value)] = value
-            values += [vars(value)[name] for name in names if name in vars(value)]
-    return values
-
-
-def _wrapped_by(value: Any) -> Iterable[Any]:
-    """These do not show the garbage collector what they hold."""
-    if isinstance(value, weakref.ref):
-        return [value()]
-    if isinstance(value, np.flatiter):
-        return [value.base]
-    try:
-        return value.iters if isinstance(value, np.broadcast) else value.operands
-    except ValueError:  # closed
-        return ()
 
 
 def reaches_tracked(run: Run, *roots: Any) -> bool:

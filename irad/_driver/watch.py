@@ -11,13 +11,13 @@ from typing import Any
 
 from numba.core.compiler_lock import global_compiler_lock
 
+from .._capture.references import named_globals, package_of
 from .._errors import IradError, refusal
 from ..passes.ir.ops import Location
 from .code.sites import sites_of
-from .frames import GIVE_A_RULE, here, package_of
+from .frames import GIVE_A_RULE, here
 from .neighbours import neighbours_of
 from .opaque import Exposure
-from .reach import named_globals
 from .run import Run, Tracer
 
 # What these compute goes back to C code, which is itself either known or opaque.

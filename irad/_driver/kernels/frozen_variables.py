@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._capture.references import named_globals
 from ..._functions.captured import current_value, outside_names
 from ..._functions.reach import functions_run_by
-from ..reach import named_globals
 from ..tape.memory import FLOATS
 
 _Readers = list[tuple[weakref.ref[Any], list[str]]]

@@ -16,10 +16,11 @@ import numba
 import numpy as np
 from numba.core.errors import NumbaError
 
+from ..._capture.references import is_library
 from ..._functions.rule import codes_in
 from ..arrays.equivalents import agrees, evaluate, relabelled
 from ..arrays.ufuncs import UFUNC_FINDERS
-from ..frames import GIVE_A_RULE, is_library, name_of, refused
+from ..frames import GIVE_A_RULE, name_of, refused
 from ..opaque import call_unfollowed
 from ..registry import Handler
 from ..run import Run, is_float

@@ -4,9 +4,10 @@ import threading
 import time
 from typing import Any
 
-from ..frames import GIVE_A_RULE, followed_frames, is_library, package_of, refused
+from ..._capture.references import is_library, named_globals, package_of
+from ..frames import GIVE_A_RULE, followed_frames, refused
 from ..neighbours import neighbours_of
-from ..reach import Reach, named_globals
+from ..reach import Reach
 from ..registry import handles
 from ..run import Run
 

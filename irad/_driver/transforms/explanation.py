@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..._api.explain import Explanation, Line
+from ..._capture.references import is_library
 from ..._tree.values import copy_tree, float_leaves
-from ..frames import followed_frames, is_library
+from ..frames import followed_frames
 from ..recording import Recording
 from ..tape.places import float_fields
 from .posed import Posed

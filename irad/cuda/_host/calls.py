@@ -16,11 +16,12 @@ from numba.cuda.cudadrv import devicearray, driver
 from numba.cuda.cudadrv.devicearray import DeviceNDArray, DeviceNDArrayBase, DeviceRecord
 from numba.cuda.dispatcher import CUDADispatcher, ForAll
 
+from ..._capture.references import named_globals
 from ..._driver.calls import follow
 from ..._driver.code.rewrite import rewritten
 from ..._driver.frames import here, refused
 from ..._driver.opaque import call_unfollowed
-from ..._driver.reach import close, named_globals, reaches_tracked
+from ..._driver.reach import close, reaches_tracked
 from ..._driver.registry import handles, handles_instances
 from ..._driver.run import Run, is_float
 from ..._driver.tape.devices import DEVICE_MEMORY
