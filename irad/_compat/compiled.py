@@ -16,6 +16,8 @@ from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.gufunc import GUFunc
 from numba.parfors.parfor import Parfor
 
+from .functions import overload_of
+
 BY_ADDRESS_ABOVE = 10**6  # Numba refers to larger arrays in place, so they are never frozen
 _FAST_MATH_FLAGS = re.compile(r"\b(fast|nnan|ninf|nsz|arcp|contract|afn|reassoc)\b")
 
@@ -88,12 +90,12 @@ def dispatchers_behind(callee: Any) -> list[Dispatcher]:
     if isinstance(callee, types.Dispatcher):
         return [callee.dispatcher]
     if isinstance(callee, types.BoundFunction):
-        if function := getattr(callee.template, "_overload_func", None):
+        if function := overload_of(callee.template):
             return dispatchers_behind(cpu_target.typing_context.resolve_value_type(function))
         if isinstance(instance := callee.this, types.ClassInstanceType):
             methods = instance.jit_methods | instance.jit_static_methods
             return [method for name, method in methods.items() if callee.typing_key == (types.ClassInstanceType, name)]
-    caches = (getattr(template, "_impl_cache", {}) for template in getattr(callee, "templates", ()))
+    caches = (template._impl_cache for template in getattr(callee, "templates", ()) if overload_of(template))
     return [dispatcher for cache in caches for dispatcher, _ in cache.values() if isinstance(dispatcher, CPUDispatcher)]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numba import float64, njit, prange, types
 from numba.experimental import jitclass
-from numba.extending import overload, overload_method
+from numba.extending import intrinsic, overload, overload_method
 from support import close, refused
 
 import irad
@@ -90,3 +90,18 @@ def test_through_methods_and_overloads():
     for indices in ((bad, good, good), (good, bad, good), (good, good, bad)):
         with refused("outside|bounds", r"x\[index\]"):
             total(Model(), X, *indices)
+
+
+def test_other_parallel_functions_compile_as_ever():
+    @intrinsic
+    def doubled(typing_context, n):
+        return n(n), lambda context, builder, sig, args: builder.add(args[0], args[0])
+
+    @njit(parallel=True)
+    def total(x):
+        result = 0.0
+        for n in prange(x.size):
+            result += doubled(x.size) * x[n] + x.argmax()
+        return result
+
+    assert total(X) == 24
