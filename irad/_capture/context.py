@@ -14,6 +14,7 @@ from numba.core.registry import cpu_target
 from numba.stencils.stencil import StencilFunc
 
 from .._compat.compiled import BY_ADDRESS_ABOVE, Compiled, plain_context, ufunc_kernels
+from .._compat.deferred import raise_without_environment
 from .._compat.libraries import mark_finalized, set_codegen
 from .._compat.values import bound_lowering, status_of, value_of
 from .._compat.versions import restore_pointer_arithmetic
@@ -68,6 +69,7 @@ class TextLibrary(CodeLibrary):
                     function.linkage = "internal"
                 elif function.name.startswith("_Dtor."):
                     function.linkage = "linkonce_odr"
+        raise_without_environment(module)
         restore_pointer_arithmetic(module)
         mark_arrays_in_memory(module)
         expose_types(module, cpu_target.target_context.get_abi_sizeof, self.records)

@@ -14,7 +14,8 @@ from functools import partial
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core import compiler, funcdesc, targetconfig, typed_passes
+from llvmlite import ir
+from numba.core import cgutils, compiler, funcdesc, targetconfig, typed_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import LoweringPass, register_pass
@@ -69,6 +70,16 @@ def load(library: Any) -> None:
         library.load()
 
 
+def raise_without_environment(module: ir.Module) -> None:
+    """Numba tests for the function's environment before it boxes an exception's arguments, though numbers need none."""
+    for function in module.functions:
+        if function.name.startswith("__excinfo_unwrap") and not function.is_declaration:
+            calls = (each for block in function.blocks for each in block.instructions if isinstance(each, ir.CallInstr))
+            if not any(call.callee.name == "PyList_GetItem" for call in calls):  # which reads one of its constants
+                test = function.entry_basic_block.terminator
+                test.replace_usage(test.operands[0], cgutils.false_bit)
+
+
 class DeferredLibrary(JITCodeLibrary):
     """Has `write` fill it when Numba or irad first looks inside."""
 
@@ -97,6 +108,10 @@ class DeferredLibrary(JITCodeLibrary):
         except BaseException:
             self.__dict__ = empty
             raise
+
+    def add_ir_module(self, module: ir.Module) -> None:
+        raise_without_environment(module)
+        super().add_ir_module(module)
 
     def _link_and_optimize(self) -> None:
         """A callee that is too large to inline is optimised already, and so is linked last."""
