@@ -74,15 +74,17 @@ LEAF = TreeDef()
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], TreeDef]:
     """All leaves, whether floats or not. `is_leaf` picks nodes that are to stay whole."""
     leaves: list[Any] = []
+    return leaves, _describe(tree, is_leaf, leaves)
 
-    def describe(node: Any) -> TreeDef:
-        if (is_leaf and is_leaf(node)) or (children := children_of(node)) is None:
-            leaves.append(node)
-            return LEAF
-        keys = tuple(children)
-        return TreeDef(type(node), keys, tuple(map(describe, children.values())), _model(node, keys))
 
-    return leaves, describe(tree)
+def _describe(node: Any, is_leaf: Callable[[Any], bool] | None, leaves: list[Any]) -> TreeDef:
+    """A closure that called itself would be a cycle, and keep the leaves alive until the next collection."""
+    if (is_leaf and is_leaf(node)) or (children := children_of(node)) is None:
+        leaves.append(node)
+        return LEAF
+    keys = tuple(children)
+    members = tuple([_describe(child, is_leaf, leaves) for child in children.values()])
+    return TreeDef(type(node), keys, members, _model(node, keys))
 
 
 def flatten_floats(tree: Any) -> tuple[list[Any], TreeDef]:

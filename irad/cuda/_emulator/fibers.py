@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -12,6 +13,11 @@ from .program import HostProgram
 _CONTEXT_WORDS = 1024  # more than a ucontext_t takes on x86-64 or AArch64
 _STACK_START, _STACK_SIZE = 2, 4  # its words `uc_stack.ss_sp` and `uc_stack.ss_size`, on both
 _STACK_BYTES = 1 << 17
+
+
+@cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 class Fibers:
@@ -30,7 +36,7 @@ class Fibers:
         self._set("ntid.x", np.array([block]))
         self._set("nctaid.x", np.array([grid]))
         self._set("laneid", np.column_stack([numbers % WARP, np.full(count, WARP), (1 << numbers % WARP) - 1]))
-        library = ctypes.CDLL(None)
+        library = _c_library()
         for context, start in zip(self.contexts, starts, strict=False):
             library.getcontext(pointer := ctypes.c_void_p(context.ctypes.data))
             context[[_STACK_START, _STACK_SIZE]] = start, self.stacks.shape[1]
