@@ -1,5 +1,6 @@
 """The path to a real GPU. Without one, these tests and others run again on a mock of the driver."""
 
+import gc
 import math
 import os
 import runpy
@@ -159,6 +160,7 @@ def test_a_drivers_waits_and_allocations_do_not_grow_with_its_launches():
 
     gradient, tangent = irad.grad(irad.driver(program)), irad.jvp(irad.driver(program))
     slow_calls(12)
+    gc.collect()  # Numba's compiler leaves its callers' frames, and so their arrays, in cycles
     assert slow_calls(12) == slow_calls(4)
 
 
