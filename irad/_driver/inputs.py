@@ -15,7 +15,7 @@ from .leaves import Leaves
 from .native_objects import NATIVE_OBJECTS, file_place, leaves_with_slots
 from .run import Run
 from .tape.memory import FLOATS, fresh, is_device_array
-from .tape.places import Array, Region, extent_of, may_overlap_itself
+from .tape.places import Array, Buffer, Region, extent_of, may_overlap_itself
 
 _SHARED = "a differentiated argument shares its memory with another array, and one of them is written"
 _PASS_A_COPY = "Pass a copy as that argument."
@@ -31,6 +31,7 @@ class Inputs:
         """By the id of a copy: that, and its original."""
         self._children: dict[int, dict[Any, Any]] = {}
         self._written: list[tuple[Array, Array]] = []
+        self._guarded: list[Buffer] = []
 
     def admit(self, tree: Any) -> Any:
         if isinstance(tree, NATIVE_OBJECTS):
@@ -49,6 +50,8 @@ class Inputs:
         return self._copies.get(id(value), (None, value))[1]
 
     def write_back(self) -> None:
+        while self._guarded:  # a guard closes a cycle, which would keep the copies until a collection
+            self._guarded.pop().on_write = None
         if device := self._run.memory.device:
             device.write_back()
         for copy, original in self._written:
@@ -111,6 +114,7 @@ class Inputs:
 
         earlier = other.buffer.on_write
         own.buffer.on_write, other.buffer.on_write = on_write, on_write_to_original
+        self._guarded += own.buffer, other.buffer
 
 
 def _copy_with_strides(array: Array) -> Array:

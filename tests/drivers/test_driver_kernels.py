@@ -1,7 +1,9 @@
 """Compiled functions inside a driver."""
 
 import ctypes
+import gc
 import tracemalloc
+import weakref
 from collections import namedtuple
 
 import numba
@@ -280,6 +282,23 @@ def peak_bytes(f, *args):
 def test_arrays_that_nothing_overwrites_are_not_copied():
     table = np.ones(1_000_000)
     assert peak_bytes(lambda x: sum(dot(x, table) for _ in range(20)), X) < table.nbytes / 10
+
+
+def test_the_copy_of_an_input_is_freed_without_the_collector():
+    seen = []
+
+    def f(x):
+        seen.append(weakref.ref(x))
+        return (x * x).sum()
+
+    gradient = irad.grad(irad.driver(f))
+    gradient(X)
+    gc.disable()
+    try:
+        np.testing.assert_allclose(gradient(X), 2 * X)
+        assert seen[-1]() is None
+    finally:
+        gc.enable()
 
 
 @njit
