@@ -11,12 +11,10 @@ from typing import Any
 from numba.core import compiler, ir, ir_utils, targetconfig, typed_passes, types, untyped_passes
 from numba.core.compiler_machinery import FunctionPass, LoweringPass, register_pass
 from numba.core.dispatcher import Dispatcher
-from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core.registry import cpu_target
 from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.gufunc import GUFunc
 from numba.parfors.parfor import Parfor
-
-from .functions import overload_of
 
 BY_ADDRESS_ABOVE = 10**6  # Numba refers to larger arrays in place, so they are never frozen
 _FAST_MATH_FLAGS = re.compile(r"\b(fast|nnan|ninf|nsz|arcp|contract|afn|reassoc)\b")
@@ -83,20 +81,6 @@ def everything_compiled() -> Iterator[Compiled]:
     for key in list(cpu_target.typing_context._globals):
         if isinstance(dispatcher := key() if isinstance(key, weakref.ref) else key, Dispatcher):
             yield from (Compiled(result, dispatcher) for result in list(dispatcher.overloads.values()))
-
-
-def dispatchers_behind(callee: Any) -> list[Dispatcher]:
-    """Those that a call of this type may go to: of a compiled function, a jitclass's method or an overload."""
-    if isinstance(callee, types.Dispatcher):
-        return [callee.dispatcher]
-    if isinstance(callee, types.BoundFunction):
-        if function := overload_of(callee.template):
-            return dispatchers_behind(cpu_target.typing_context.resolve_value_type(function))
-        if isinstance(instance := callee.this, types.ClassInstanceType):
-            methods = instance.jit_methods | instance.jit_static_methods
-            return [method for name, method in methods.items() if callee.typing_key == (types.ClassInstanceType, name)]
-    caches = (template._impl_cache for template in getattr(callee, "templates", ()) if overload_of(template))
-    return [dispatcher for cache in caches for dispatcher, _ in cache.values() if isinstance(dispatcher, CPUDispatcher)]
 
 
 def linked_into(libraries: Iterable[Any]) -> list[Any]:

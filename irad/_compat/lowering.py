@@ -1,5 +1,6 @@
 """Numba's typed IR and its lowering, with a public method for each private one that capture replaces."""
 
+from collections.abc import Callable
 from typing import Any
 
 from numba.core import debuginfo, ir, ir_utils, lowering
@@ -52,3 +53,9 @@ def rebuild_definitions(function: ir.FunctionIR) -> None:
 
 def set_definition(function: ir.FunctionIR, statement: ir.Assign) -> None:
     function._definitions[statement.target.name] = [statement.value]
+
+
+def intercept_returns(builder: Any, replacement: Callable[[Any], Any]) -> None:
+    """Passes each status that the rest of this function returns through `replacement`, which may emit code."""
+    ret = builder.ret
+    builder.ret = lambda code: ret(replacement(code))

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from numba import float64, njit, prange, types
+from numba import float64, int64, njit, prange, types
 from numba.experimental import jitclass
-from numba.extending import intrinsic, overload, overload_method
+from numba.extending import intrinsic, overload, overload_attribute, overload_method
 from support import close, refused
 
 import irad
@@ -90,6 +90,124 @@ def test_through_methods_and_overloads():
     for indices in ((bad, good, good), (good, bad, good), (good, good, bad)):
         with refused("outside|bounds", r"x\[index\]"):
             total(Model(), X, *indices)
+
+
+@jitclass([("index", int64), ("found", float64)])
+class Probe:
+    def __init__(self, index, first):
+        self.index = index
+        self.found = slope(X.copy(), first)[1]
+
+    @property
+    def force(self):
+        return slope(X.copy(), self.index)[1]
+
+    @force.setter
+    def force(self, index):
+        self.found = slope(X.copy(), int(index))[1]
+
+    def __mul__(self, index):
+        return slope(X.copy(), index)[1]
+
+    def __neg__(self):
+        return self.force
+
+    def __getitem__(self, index):
+        return self * index
+
+    def __setitem__(self, index, value):
+        self.found = self * index
+
+
+overload_attribute(types.Integer, "force_in_a_worker")(lambda index: lambda index: slope(X.copy(), index)[1])
+
+
+@njit
+def forces(index):
+    yield slope(X.copy(), index)[1]
+
+
+def assigned(index):
+    probe = Probe(1, 1)
+    probe.force = index
+    return probe.found
+
+
+def stored(index):
+    probe = Probe(1, 1)
+    probe[index] = 0
+    return probe.found
+
+
+def generated(index):
+    total = 0.0
+    for force in forces(index):
+        total += force
+    return total
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        pytest.param(lambda index: index.force_in_a_worker, id="attribute"),
+        pytest.param(lambda index: Probe(index, 1).force, id="property", marks=long),
+        pytest.param(lambda index: Probe(1, index).found, id="constructor", marks=long),
+        pytest.param(lambda index: Probe(1, 1) * index, id="binary", marks=long),
+        pytest.param(lambda index: -Probe(index, 1), id="unary", marks=long),
+        pytest.param(lambda index: Probe(1, 1)[index], id="item", marks=long),
+        *(pytest.param(each, marks=long) for each in (assigned, stored, generated)),
+    ],
+)
+def test_through_properties_and_operators(term):
+    inlined = njit(term, inline="always")
+
+    @njit(parallel=True)
+    def terms(indices):
+        found = np.zeros(len(indices))
+        for n in prange(len(indices)):
+            found[n] = inlined(indices[n])
+        return found
+
+    close(terms(last_is(1)), np.full(64, 2.0))
+    with refused("outside|bounds", r"x\[index\]"):
+        terms(last_is(7))
+
+
+@long
+def test_through_an_object_made_outside_and_a_function_pointer():
+    @njit(parallel=True)
+    def total(probe, indices):
+        result = 0.0
+        for n in prange(len(indices)):
+            result += probe * indices[n]
+        return result
+
+    @njit(parallel=True)
+    def fixed(probe, other, x, last, count):
+        result = 0.0
+        for n in prange(count):
+            result += n * probe.force + 0 * (probe * other) + 0 * slope(x, last)[1]
+        return result
+
+    @njit(float64(types.FunctionType(float64(int64)), int64[::1]), parallel=True)
+    def pointed(function, indices):
+        result = 0.0
+        for n in prange(len(indices)):
+            result += function(indices[n])
+        return result
+
+    force = njit(float64(int64))(lambda index: slope(X.copy(), index)[1])
+    assert total(Probe(1, 1), last_is(1)) == pointed(force, last_is(1)) == 128
+    assert fixed(Probe(1, 1), 1, X, 1, 4) == 12
+    for function, args in (
+        (total, (Probe(1, 1), last_is(7))),
+        (fixed, (Probe(7, 1), 1, X, 1, 64)),
+        (fixed, (Probe(1, 1), 7, X, 1, 64)),
+        (fixed, (Probe(1, 1), 1, X, 7, 64)),
+        (pointed, (force, last_is(7))),
+    ):
+        with refused("outside|bounds", r"x\[index\]"):
+            function(*args)
 
 
 def test_other_parallel_functions_compile_as_ever():

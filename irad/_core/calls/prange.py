@@ -1,66 +1,40 @@
 """Carries a derivative's errors out of the user's `prange` loops, where Numba would drop them with the worker's chunk.
 
-It is a rewrite of Numba's typed IR, and touches only the parallel functions that link one of irad's derivatives:
+It is a rewrite of Numba's typed IR, and touches only the parallel loops that may call one of irad's derivatives:
 
     for i in prange(n):             cell = open_cell()
         y[i] = g(x[i])       =>     for i in prange(n):
-                                        y[i] = watched(cell, g)(x[i])     # on an error, a worker notes it and leaves
+                                        note_errors(cell)     # from here on, a worker notes its error and leaves
+                                        y[i] = g(x[i])
                                     raise_noted(cell)
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from llvmlite import ir as llvm_ir
 from numba.core import analysis, cgutils, ir, rewrites, types
-from numba.core.datamodel import models
-from numba.core.extending import intrinsic, lower_builtin, register_model
+from numba.core.extending import intrinsic
 from numba.core.imputils import impl_ret_borrowed
 
-from ..._compat.compiled import dispatchers_behind
+from ..._compat.callees import overloads_behind
 from ..._compat.libraries import dynamic_globals
-from ..._compat.lowering import set_definition
-from ..._compat.values import status_of, value_of
+from ..._compat.lowering import intercept_returns, set_definition
+from ..._compat.values import status_of
 from ..._emit import markers
 from ..._errors import IradError
 from ..._runtime.link import LATE_PREFIX
-from ..._tree.leaves import Typed
 from ..tapes.pullback import PullbackType
-from .native import define
 
 _CELL = llvm_ir.LiteralStructType([markers.I32, markers.POINTER])  # a status, and Numba's record of the exception
+# An operand of each kind of expression that Numba may hoist out of a loop.
+_OPERANDS = dict.fromkeys(["getattr", "getitem", "static_getitem", "unary"], "value")
+_OPERANDS |= dict.fromkeys(["binop", "inplace_binop"], "rhs")
 _LOST = (
     "a derivative has failed in a worker thread of this parallel loop, where Numba drops the message. "
     "Call it outside the loop, or set NUMBA_NUM_THREADS=1, to see why."
 )
-
-
-class _WatchedType(types.Callable):
-    """A callee, with the address of the cell for its errors."""
-
-    def __init__(self, callee: Any) -> None:
-        self.callee = callee
-        super().__init__(f"watched({callee})")
-
-    @property
-    def key(self) -> Any:
-        return self.callee
-
-    def get_call_type(self, context: Any, args: Sequence[Any], kws: Any) -> Any:
-        sig = self.callee.get_call_type(context, args, kws)
-        return sig and sig.replace(recvr=self)
-
-    def get_call_signatures(self) -> Any:
-        return self.callee.get_call_signatures()
-
-    def get_impl_key(self, sig: Any) -> Any:
-        return _WatchedType
-
-
-@register_model(_WatchedType)
-class _WatchedModel(models.StructModel):
-    def __init__(self, manager: Any, type: _WatchedType) -> None:
-        super().__init__(manager, type, [("cell", types.intp), ("callee", type.callee)])
 
 
 def _is_in_worker(context: Any) -> bool:
@@ -81,37 +55,27 @@ def _open_cell(typing_context: Any) -> Any:
 
 
 @intrinsic
-def _watched(typing_context: Any, cell: Any, callee: Any) -> Any:
+def _note_errors(typing_context: Any, cell: Any, operand: Any) -> Any:
+    """Returns the operand, so that Numba cannot hoist what uses that ahead of this call."""
+
     def emit(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
-        both = context.make_helper(builder, sig.return_type)
-        both.cell, both.callee = args
-        return impl_ret_borrowed(context, builder, sig.return_type, value_of(both))
+        if _is_in_worker(context):
+            variable = cgutils.alloca_once_value(builder, args[0])  # null on the paths that do not come by here
+            intercept_returns(builder, partial(_note, context, builder, variable))
+        return impl_ret_borrowed(context, builder, operand, args[1])
 
-    return _WatchedType(callee)(cell, callee), emit
+    return operand(cell, operand), emit
 
 
-@lower_builtin(_WatchedType, _WatchedType, types.VarArg(types.Any))
-def _lower_watched(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
-    callee, both = sig.args[0].callee, context.make_helper(builder, sig.args[0], args[0])
-    own, values = sig.replace(args=sig.args[1:]), list(args[1:])
-    if isinstance(callee, PullbackType | types.BoundFunction):
-        receiver = callee.this if isinstance(callee, types.BoundFunction) else callee
-        own, values = own.replace(args=(receiver, *own.args)), [both.callee, *values]
-    call = context.get_function(callee, own)
-    if not _is_in_worker(context):
-        return call(builder, values)
-
-    def body(inner: Any, *operands: Typed) -> Any:
-        return call(inner, [value for _, value in operands])
-
-    function, boxed = define(context, builder.module, own, body), types.Tuple([own.return_type])
-    status, result = context.call_conv.call_function(builder, function, boxed, own.args, values)
-    with cgutils.if_unlikely(builder, status.is_error):
-        attempt = builder.cmpxchg(_field(builder, both.cell, 0), markers.I32(0), status.code, "monotonic", "monotonic")
+def _note(context: Any, builder: Any, variable: Any, code: Any) -> Any:
+    """Puts the loop's first error in the cell, and gives the status to return in its place."""
+    cell, record = builder.load(variable), builder.load(builder.function.args[1])
+    is_noted = builder.and_(cgutils.is_not_null(builder, cell), status_of(context, builder, code, record).is_error)
+    with cgutils.if_unlikely(builder, is_noted):
+        attempt = builder.cmpxchg(_field(builder, cell, 0), markers.I32(0), code, "monotonic", "monotonic")
         with builder.if_then(builder.extract_value(attempt, 1)):
-            builder.store(markers.raw(builder, status.excinfoptr), _field(builder, both.cell, 1))
-        context.call_conv.return_native_none(builder)
-    return builder.extract_value(result, 0)
+            builder.store(markers.raw(builder, record), _field(builder, cell, 1))
+    return builder.select(is_noted, markers.I32(0), code)
 
 
 @intrinsic
@@ -136,16 +100,16 @@ def _raise_noted(typing_context: Any, cell: Any) -> Any:
     return types.none(cell), emit
 
 
-def _links_a_derivative(callee: Any, sig: Any) -> bool:
-    if isinstance(callee, PullbackType):
+def _kind_of(statement: Any) -> str:
+    return statement.value.op if isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Expr) else ""
+
+
+def _may_call_a_derivative(statement: Any, typemap: Any, calltypes: Any) -> bool:
+    callee = typemap[statement.value.func.name] if _kind_of(statement) == "call" else None
+    if isinstance(callee, PullbackType | types.FunctionType):
         return True
-    overloads = (
-        dispatcher.overloads.get(args)
-        for dispatcher in dispatchers_behind(callee)
-        for args in (tuple(sig.args), (sig.recvr, *sig.args))
-    )
-    names = (name for overload in overloads if overload for name in dynamic_globals(overload.library))
-    return any(name.startswith(LATE_PREFIX) for name in names)
+    overloads = overloads_behind(statement, typemap, calltypes)
+    return any(name.startswith(LATE_PREFIX) for overload in overloads for name in dynamic_globals(overload.library))
 
 
 @rewrites.register_rewrite("after-inference")
@@ -171,20 +135,21 @@ class _CarryErrors(rewrites.Rewrite):
         cell = self._insert(first, len(first.body) - 1, _open_cell)
         for block in [blocks[label] for label in sorted(set().union(*(loop.body for loop in self.loops)))]:
             for statement in self._calls_in(block):
-                call, position = statement.value, next(n for n, each in enumerate(block.body) if each is statement)
-                call.func = self._insert(block, position, _watched, cell, call.func)
-                self.calltypes[call] = self.calltypes.pop(call).replace(recvr=self.typemap[call.func.name])
+                self._watch(block, statement, cell)
         for label in sorted(set().union(*(loop.exits for loop in self.loops))):
             self._insert(blocks[label], 0, _raise_noted, cell)
         return self.block
 
+    def _watch(self, block: Any, statement: Any, cell: Any) -> None:
+        position = next(n for n, each in enumerate(block.body) if each is statement)
+        if name := _OPERANDS.get(_kind_of(statement)):
+            operand = getattr(statement.value, name)
+            setattr(statement.value, name, self._insert(block, position, _note_errors, cell, operand))
+        else:
+            self._insert(block, position, _note_errors, cell, cell)
+
     def _calls_in(self, block: Any) -> list[Any]:
-        calls = [each for each in block.find_insts(ir.Assign) if getattr(each.value, "op", None) == "call"]
-        return [
-            each
-            for each in calls
-            if _links_a_derivative(self.typemap[each.value.func.name], self.calltypes[each.value])
-        ]
+        return [each for each in block.body if _may_call_a_derivative(each, self.typemap, self.calltypes)]
 
     def _insert(self, block: Any, position: int, function: Any, *args: Any) -> Any:
         """A typed call of an intrinsic, ahead of the statement at `position`. Returns the variable of its result."""
