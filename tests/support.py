@@ -1,7 +1,9 @@
 """Oracles and assertions that the tests share. None of them uses irad's own trees or checks."""
 
 import copy
+import ctypes.util
 import gc
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,8 @@ from numba.typed import List
 
 import irad
 from irad import Active, Const, Duplicated, ReverseWithPrimal, autodiff
+
+LIBM = "ucrtbase" if sys.platform == "win32" else ctypes.util.find_library("m")
 
 
 @njit

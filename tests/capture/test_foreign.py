@@ -1,7 +1,6 @@
 """Code that irad cannot see into: refused on the derivative's path, harmless off it, and right with a rule."""
 
 import ctypes
-import ctypes.util
 import logging
 import types
 
@@ -9,13 +8,12 @@ import numba
 import numpy as np
 import pytest
 from numba import njit, objmode
-from support import close, refused
+from support import LIBM, close, refused
 
 import irad
 from irad import defvjp, grad
 
 long = pytest.mark.long
-LIBM = ctypes.util.find_library("m")
 c_cube_root = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(("cbrt", ctypes.CDLL(LIBM)))
 
 

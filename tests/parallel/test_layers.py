@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-QUICK = ("eight_weights", "concurrent_callers", "after_fork")
+QUICK = ("eight_weights", "concurrent_callers", *(["after_fork"] if hasattr(os, "fork") else []))
 SLOW = ("random_overlaps", "allocating_while_traced")
 long = pytest.mark.long
 

@@ -1,7 +1,6 @@
 """`defroot`. Each solver here has a path with the wrong slope, or none, and an equation with a closed form."""
 
 import ctypes
-import ctypes.util
 import math
 import pickle
 import subprocess
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 from numba import njit, objmode, prange
 from numba.typed import List
-from support import close, leaks, refused, vector
+from support import LIBM, close, leaks, refused, vector
 
 import irad
 
@@ -326,7 +325,7 @@ def test_variables_that_the_residual_reads():
 
 @long
 def test_pure_foreign_code_is_checkpointed():
-    library = ctypes.CDLL(ctypes.util.find_library("m"))
+    library = ctypes.CDLL(LIBM)
     cbrt = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(("cbrt", library))
     root = njit(lambda a: cbrt(a))
     with_rule = njit(lambda a: cbrt(a))
