@@ -72,14 +72,16 @@ def jacobian(scene: Scene) -> tuple[Any, Any, Array]:
     first_weight, end = first_point + scene.points.size, 2 * count * ROW
     columns, values = np.empty(end + count, np.int32), np.empty(end + count)
     for i in range(count):
+        observed = observation(scene, i)
+        camera, point = scene.seen[i, 0] * CAMERA, first_point + scene.seen[i, 1] * POINT
         for axis in range(2):
             start = (2 * i + axis) * ROW
-            by_camera, by_point, by_weight = _row(axis, *observation(scene, i))
-            for j in range(CAMERA):
-                columns[start + j], values[start + j] = scene.seen[i, 0] * CAMERA + j, by_camera[j]
+            by_camera, by_point, by_weight = _row(axis, *observed)
+            for j, slope in enumerate(by_camera):
+                columns[start + j], values[start + j] = camera + j, slope
             start += CAMERA
-            for j in range(POINT):
-                columns[start + j], values[start + j] = first_point + scene.seen[i, 1] * POINT + j, by_point[j]
+            for j, slope in enumerate(by_point):
+                columns[start + j], values[start + j] = point + j, slope
             columns[start + POINT], values[start + POINT] = first_weight + i, by_weight
         columns[end + i], values[end + i] = first_weight + i, _weight_slope(scene.weights[i])
     return np.concatenate((np.arange(0, end, ROW), np.arange(end, end + count + 1))), columns, values

@@ -25,6 +25,7 @@ from .shortage import Site
 
 _UNLIKELY = ", !prof !0"
 _COLD, _MASKED, _INTERLEAVED = ", !llvm.loop !1", ", !llvm.loop !4", ", !llvm.loop !6"
+_MASKED_AND_INTERLEAVED = ", !llvm.loop !10"
 _WITH_LANES = {2: ", !llvm.loop !8", 4: ", !llvm.loop !9"}
 _METADATA = [
     '!0 = !{!"branch_weights", i32 1, i32 100000}',
@@ -37,6 +38,7 @@ _METADATA = [
     '!7 = !{!"llvm.loop.interleave.count", i32 2}',
     '!8 = distinct !{!8, !{!"llvm.loop.vectorize.width", i32 2}, !7}',
     '!9 = distinct !{!9, !{!"llvm.loop.vectorize.width", i32 4}, !7}',
+    "!10 = distinct !{!10, !5, !7}",
 ]
 _NEED_TAPE = ("tape.", "shadow.", "invoke")
 _MOST_RECORDS = 1 << 44  # more than any memory holds, yet too few to overflow a size
@@ -113,10 +115,7 @@ class Lowering:
     def _callee(self, checks_stack: bool) -> Graph:
         body = self.function.body
         if checks_stack:
-            here = self.builder.alloca(I8, 1)
-            usual = self._rarely(self._call("irad_stack_is_low", [self.tape, here], BOOL))
-            self._leave(const(I32, OUT_OF_STACK))
-            self._start(usual)
+            self._check_stack()
         self._region(body)
         self._return(const(I32, 0), body.yields)
         if self.status.args:
@@ -124,6 +123,18 @@ class Lowering:
             self._return(self.status.result, [undef(value.type) for value in body.yields])
         params = [self.tape, *body.params]
         return Graph(_name(self.function), _result_type(body.yields), params, self.blocks, "internal")
+
+    def _check_stack(self) -> None:
+        """The runtime is asked only outside the bounds that it found last, which may be another thread's."""
+        builder = self.builder
+        here = builder.value("ptrtoint", [builder.alloca(I8, 1)], I64)
+        room = builder.sub(here, builder.load(I64, self._field(Tape.STACK_FLOOR)))
+        inside = self._rarely(builder.compare("uge", room, builder.load(I64, self._field(Tape.STACK_DEPTH))))
+        enough = self._rarely(self._call("irad_stack_is_low", [self.tape, here], BOOL))
+        self._leave(const(I32, OUT_OF_STACK))
+        self._start(enough)
+        self._jump(inside)
+        self._start(inside)
 
     def _root(self) -> Graph:
         builder = self.builder
@@ -253,7 +264,7 @@ class Lowering:
         arms = [Block(), Block()]
         join = Block()
         ends = []
-        self.builder.op("br", [op.condition], targets=arms)
+        self.builder.op("br", [op.condition], targets=arms, flags=_UNLIKELY if op.is_cold else "")
         for region, arm in zip(op.regions, arms, strict=True):
             self._start(arm)
             self._region(region)
@@ -342,7 +353,7 @@ def _hints(loop: Op) -> str:
     if loop.vector_lanes:
         return _WITH_LANES[loop.vector_lanes]
     if loop.is_masked:
-        return _MASKED
+        return _MASKED_AND_INTERLEAVED if loop.is_interleaved else _MASKED
     return _INTERLEAVED if loop.is_interleaved else ""
 
 

@@ -39,10 +39,12 @@ from .one_pass import reverse_sums_in_one_pass
 from .outer_loops.jam import unroll_and_jam
 from .outer_loops.lockstep import ScratchArrays, run_sums_in_lockstep
 from .prefetch import prefetch_tape
+from .recurrences import branch_on_nans
 from .relax import relax_arithmetic
 from .selection import select_by_index
 from .vectors.narrow_queues import narrow_queues, splits_vectors
 from .vectors.ordered_sums import distribute_ordered_sums
+from .vectors.searches import skip_strips_of_searches
 from .vectors.strides import specialize_strides
 from .vectors.vector_calls import WITH_MASKS, interleave_long_loops, mask_remainders, offer_vector_math
 from .wraparound import fold_natural_indices, remove_wraparound
@@ -210,11 +212,13 @@ def finish(vector_bytes: int) -> tuple[Pass, ...]:
         _speed("lockstep", _run_in_lockstep),
         _speed_on_bodies("jam", unroll_and_jam),
         _speed_on_bodies("ordered_sums", distribute_ordered_sums),
+        _speed_on_bodies("searches", skip_strips_of_searches),
         _speed("nan_marks", _mark_nans),
-        _speed_on_bodies("prefetch", prefetch_tape),
+        _speed("prefetch", lambda c: prefetch_tape(c.program)),
         _speed_on_bodies("addresses", straighten_addresses, simplifies=True),
         stages.DROP_CHECKS,
         stages.VERIFY,
+        _speed_on_bodies("recurrences", branch_on_nans),
         _speed_on_bodies("masks", mask_remainders, only_if=has_masks),
         _speed_on_bodies("narrow_queues", narrow_queues, only_if=lambda c: splits_vectors()),
         _speed("interleave", lambda c: interleave_long_loops(c.program.root.body)),

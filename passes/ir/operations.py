@@ -119,7 +119,7 @@ define("ret", "value?")
 define("unreachable")
 
 # Control flow in trees. The yields of the region that ran become the results of an `if`.
-define("if", "condition", "is_repeat is_mirror", _REMOVABLE, regions=2)
+define("if", "condition", "is_repeat is_mirror is_cold", _REMOVABLE, regions=2)
 # The body takes [index, *carried], starting from `rest`, and yields [again, *next]. The results are [count, *final].
 # A `for` runs `count >= 1` times. A `while` has an undefined count, and runs until `again` is false.
 LOOPS = define(

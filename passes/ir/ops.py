@@ -121,7 +121,7 @@ class Op:
     is_repeat = False  # the first arm only loads again what has been loaded before, and so needs no check of bounds
     is_mirror = False  # the branch is the reverse of another, so its results are cotangents
     parallel: Any = None  # the `threads.marks.Parallel` of a loop that may run on threads
-    is_cold = False  # the loop is not worth optimising, as a fallback is not
+    is_cold = False  # the loop is not worth optimising, as a fallback is not; the first arm seldom runs
     is_masked = False  # its last vector is to be masked, which leaves no scalar iterations
     is_interleaved = False  # it is to take two vectors at a time, whose latencies then overlap
     is_turned = False  # the outer loop of a reverse sweep runs in the order of its original

@@ -3,23 +3,9 @@
 ; `void (ptr bottom, ptr size)`, if the front end has one: writes those of this thread's stack, where it knows them.
 @irad_stack_finder = global ptr null
 
-define i1 @irad_stack_is_low(ptr %tape, ptr %here) {
-entry:
-  %address = ptrtoint ptr %here to i64
-  %floor = call i64 @number(ptr %tape, i64 $Tape.stack_floor)
-  %depth = call i64 @number(ptr %tape, i64 $Tape.stack_depth)
-  %room = sub i64 %address, %floor
-  %inside = icmp ult i64 %room, %depth
-  br i1 %inside, label %enough, label %look
-enough:
-  ret i1 false
-look:  ; the tape may last have been on another thread
-  %low = call i1 @measure_stack(ptr %tape, i64 %address)
-  ret i1 %low
-}
-
+; Notes the bounds of this thread's stack in the tape, where callers look first.
 ; An eighth of the stack, and at most 256 KiB, is left for the calls that the deepest frame makes.
-define internal i1 @measure_stack(ptr %tape, i64 %address) noinline {
+define i1 @irad_stack_is_low(ptr %tape, i64 %address) {
 entry:
   %bounds = alloca [2 x i64]
   store [2 x i64] zeroinitializer, ptr %bounds

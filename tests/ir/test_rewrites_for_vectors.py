@@ -2,8 +2,9 @@
 
 from pass_cases import HOST, ZERO, fires, must_not_fire, sum_of_entries
 
+from irad.passes.ad.products import multiply
 from irad.passes.analysis.polynomials import Polynomials
-from irad.passes.ir.types import I64
+from irad.passes.ir.types import BOOL, I64
 from irad.passes.pipeline import stages
 from irad.passes.scalar.simplify import simplify
 
@@ -69,6 +70,18 @@ def test_an_exact_sum_of_dear_terms_gets_a_loop_of_its_own(f):
     simplify(f.body)
     _, terms, adding = f.find("for")
     assert f.find("fdiv", inside=terms) and f.find("fsub") == f.find("fsub", inside=adding) != []
+
+
+@fires("ordered_sums")
+def test_an_exact_sum_leaves_a_loop_that_calls_the_c_library(f):
+    with f.each(f.n, ZERO) as loop:
+        term = f.value("math", [f.read(f.x, loop.loop_index)], function="exp")
+        loop.body.yields.append(f.value("fadd", [loop.body.params[1], term]))
+    f.store(loop.results[1], f.result)
+    assert f.run()
+    simplify(f.body)
+    _, terms, adding = f.find("for")
+    assert f.find("math", inside=terms) and f.find("fadd") == f.find("fadd", inside=adding)
 
 
 @must_not_fire("ordered_sums")
@@ -150,3 +163,58 @@ def test_a_relaxed_call_is_offered_vector_forms(f):
 @must_not_fire("vector_math")
 def test_an_exact_call_is_offered_none(f):
     assert not vector_forms(f, "")
+
+
+def search(f, writes=False, counts=False, threshold=None):
+    with f.each(f.n, f.a, f.k) as loop:
+        _, best, at = loop.body.params
+        entry = f.read(f.x, loop.loop_index)
+        is_better = f.compare("ogt", entry, threshold or best)
+        following = f.add(at, 1) if counts else f.select(is_better, loop.loop_index, at)
+        loop.body.yields += [f.select(is_better, entry, best), following]
+        if writes:
+            f.write(f.y, loop.loop_index, best)
+    f.store(loop.results[1], f.result)
+    f.store(loop.results[2], f.result)
+
+
+@fires("searches")
+def test_a_search_tests_each_strip_first(f):
+    search(f)
+    assert f.run()
+    simplify(f.body)
+    _, test, *_ = f.find("for")
+    assert [variable.param.type for variable in test.carried()] == [BOOL]
+
+
+@must_not_fire("searches")
+def test_a_search_that_writes_counts_or_has_a_fixed_threshold_skips_nothing(f):
+    search(f, writes=True)
+    search(f, counts=True)
+    search(f, threshold=f.a)
+    assert not f.run()
+
+
+def strong_products(f, distance):
+    with f.each(f.n) as loop:
+        product = multiply(f, f.read(f.dx, loop.loop_index), [f.read(f.x, loop.loop_index)], has_strong_zeros=True)
+        f.add_to(f.dx, f.add(loop.loop_index, distance), product)
+
+
+@fires("recurrences")
+def test_a_product_that_the_next_iteration_loads_branches_on_a_nan(f):
+    strong_products(f, 1)
+    assert f.run() and [branch.is_cold for branch in f.find("if")] == [True]
+
+
+@must_not_fire("recurrences")
+def test_vector_loops_exact_products_and_other_selections_get_no_branch(f):
+    strong_products(f, 0)
+    strong_products(f, -1)
+    for flags in ("", "nsz contract"):
+        with f.each(f.n, f.a) as loop:
+            entry = f.read(f.x, loop.loop_index)
+            product = f.value("fmul", [loop.body.params[1], f.a if flags else entry], flags=flags)
+            loop.body.yields.append(f.select(f.compare("une", entry, 0), product, ZERO))
+        f.store(loop.results[1], f.result)
+    assert not f.run()

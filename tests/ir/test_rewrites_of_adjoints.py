@@ -11,6 +11,8 @@ from irad.passes.analysis.views import OVERRUN
 from irad.passes.cpu.accumulators import merge_accumulations
 from irad.passes.gpu.atomics import sum_outside_loops
 from irad.passes.interface import Goal
+from irad.passes.ir.builder import Builder
+from irad.passes.ir.ops import Function, Region, Var
 from irad.passes.ir.types import F64, PTR
 from irad.passes.ir.values import i64
 from irad.passes.pipeline import stages
@@ -220,6 +222,30 @@ def read_a_frame(f, index_of):
 def test_a_frame_that_is_read_upwards_is_prefetched(f):
     read_a_frame(f, lambda loop: loop.loop_index)
     assert f.run() and [call.callee for call in f.find("call")] == ["llvm.prefetch.p0"]
+
+
+@fires("prefetch")
+def test_rows_that_are_written_fetch_room_unless_the_tape_is_rewound(f):
+    for rewinds in (False, True):
+        with f.each(f.k):
+            mark, frame = f.value("tape.mark", [], PTR), f.value("tape.reserve", [f.n], PTR, record_bytes=8)
+            with f.each(f.n) as row:
+                f.op("tape.store", [f.a, f.at(frame, row.loop_index)])
+            if rewinds:
+                f.op("tape.rewind", [mark])
+    assert f.run()
+    assert [len(f.find("call", inside=loop)) for loop in f.body.ops if loop.opcode == "for"] == [1, 0]
+
+
+@fires("prefetch")
+def test_a_callee_fetches_below_each_line_of_its_record(f):
+    record = Var(PTR)
+    callee = Builder([])
+    fields = [callee.value("tape.load", [callee.offset(record, place)], F64) for place in (0, 8, 64)]
+    body = Region([record], callee.ops, fields)
+    f.compilation.program.functions.append(Function("adjoint", body))
+    f.run()
+    assert [op.callee for op in body.ops if op.callee] == ["llvm.prefetch.p0"] * 2
 
 
 @must_not_fire("prefetch")

@@ -102,3 +102,33 @@ def test_a_buffer_of_an_earlier_step_is_no_scratch_space(keep):
     x, c = np.random.default_rng(0).uniform(-1, 1, (2, 5))
     got = irad.grad(njit(define(source, np=np)), (0, 1))(x, 0.7, c, 4)
     np.testing.assert_allclose(np.append(*got), expected_gradient(source, x, 0.7, c, 4), rtol=0, atol=1e-12)
+
+
+def test_a_long_search_finds_the_first_best_entry_wherever_it_lies():
+    @njit
+    def f(x):
+        best, at = x[0], 0
+        for i in range(x.size):
+            if x[i] > best:
+                best, at = x[i], i
+        return best * (at + 1)
+
+    both, random = irad.value_and_grad(f), np.random.default_rng(0)
+    for n in (255, 256, 257, 400):
+        for place in range(n):
+            x = random.uniform(-1, 1, n)
+            x[random.integers(1, n, 9)] = np.nan
+            x[[place, random.integers(place, n)]] = 2.0
+            value, gradient = both(x)
+            assert value == 2 * (place + 1) and np.array_equal(gradient, (place + 1) * (np.arange(n) == place))
+
+
+def test_a_recurrence_in_place_keeps_its_strong_zeros():
+    @njit
+    def f(u, k):
+        for i in range(1, u.size):
+            u[i] += k[i] * u[i - 1]
+        return u[2]
+
+    du, dk = irad.grad(f, (0, 1))(np.ones(6), np.array([1, 2, 3, np.inf, np.nan, 0]))
+    assert list(du) == [6, 3, 1, 0, 0, 0] and list(dk) == [0, 3, 3, 0, 0, 0]

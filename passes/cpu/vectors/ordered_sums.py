@@ -6,6 +6,8 @@
 
 A sum that has to match a plain call bit for bit would keep its whole loop scalar. Here every addition has the operands
 that it had, and all else keeps its order. Nothing but the sum's own additions may use its running total.
+
+Terms that call the C library stay scalar and still gain, as the total no longer goes through the stack at each call.
 """
 
 from ...analysis.addresses import sources
@@ -18,7 +20,7 @@ from ...ir.types import array
 from ...ir.values import Value, i64
 from ...loops.bodies import remap_index
 from ...loops.inner_loops import InnerLoop, for_each_inner_loop
-from .straight import ACCESSES, is_straight
+from .straight import ACCESSES, is_vectorizable
 
 _STRIP = 128
 _LEAST_COST = 60  # a cheaper iteration runs in the time that the addition before it takes
@@ -33,7 +35,9 @@ def distribute_ordered_sums(body: Region) -> None:
 
 
 def _distribute(loop: InnerLoop) -> None:
-    if not is_straight(loop) or any(op.opcode in ACCESSES and loop.stride(op) is None for op in loop.inside):
+    if not all(op.opcode == "math" or is_vectorizable(op) for op in loop.inside):
+        return
+    if any(op.opcode in ACCESSES and loop.stride(op) is None for op in loop.inside):
         return
     cost = sum(recomputation_cost(op) for op in loop.inside if op.results and op.result.type.is_float)
     if cost >= _LEAST_COST and (sums := _exact_sums(loop)) and sum(map(len, sums.values())) <= _MOST_ADDITIONS:

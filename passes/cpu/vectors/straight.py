@@ -12,10 +12,12 @@ _DEAREST_INSTRUCTION = 50
 
 def is_straight(loop: InnerLoop) -> bool:
     """Whether it has no branch or exit, and only operations with a vector form."""
-    return all(op.is_plain if op.opcode in ACCESSES else _has_vector_form(op) for op in loop.inside)
+    return all(map(is_vectorizable, loop.inside))
 
 
-def _has_vector_form(op: Op) -> bool:
+def is_vectorizable(op: Op) -> bool:
+    if op.opcode in ACCESSES:
+        return op.is_plain
     if op.opcode == "math" and op.function in FORMULAS:
         return "contract" in op.flags
     return op.opcode in PURE and recomputation_cost(op) <= _DEAREST_INSTRUCTION

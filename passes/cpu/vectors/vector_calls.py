@@ -5,7 +5,7 @@
 
 The forms of `vector_math` are within 4 ulp, so only the calls that `relax` or the user's fastmath has freed get one.
 Where masks are cheap, the loop's tail is folded into a masked last vector, which computes the same lanes.
-Elsewhere a loop that is likely to be long takes two vectors at a time, which changes no lane either.
+A loop that is likely to be long takes two vectors at a time, which changes no lane either.
 """
 
 from dataclasses import replace
