@@ -18,7 +18,7 @@ from ..ir.memory import Access, Space
 from ..ir.ops import Cell, Function, LongSum, Op, Region, Var
 from ..ir.rewrite import Rewriter, clone_region, erase_all, substitute
 from ..ir.types import BOOL, F64, PTR
-from ..ir.values import TRUE, Value, zero
+from ..ir.values import TRUE, Value, i64, zero
 from ..loops.bodies import defined_in
 from ..program import Program, Sweeps
 from ..scalar.promote import promote
@@ -120,7 +120,7 @@ class _Reverser:
         self.cells: dict[Value, Cell] = {}
         self.mirrors: dict[Region, Region] = {}
         self.iterations: list[Sweeps] = []
-        self.long_sums: dict[Op, list[LongSum]] = defaultdict(list)  # of a load, or of the operands of a call
+        self.long_sums: dict[Op, list[LongSum]] = defaultdict(list)  # of an access, from the outside in
         self.operands: dict[Value, Access] = {}  # of the external at hand
 
     def run(self) -> list[Sweeps]:
@@ -134,7 +134,7 @@ class _Reverser:
         body.yields = [self.cotangent(param) for param in self._inputs(self.function)]
         erase_all(body, lambda op: op.opcode == "output" or only_marks(op, self.program))
         body.ops += [turn, *self.builder.ops]
-        erase_all(body, lambda op: op.opcode == "long_sum")  # replayed iterations have them too
+        erase_all(body, lambda op: op.opcode in ("long_sum", "tally", "scope"))  # replayed iterations have them too
         promote(body)
         simplify(body)
         remaining = set(body.regions())
@@ -198,7 +198,7 @@ class _Reverser:
     def _load(self, load: Op) -> None:
         """v = *p  reverses to  *dp += dv."""
         if has_memory_adjoint(load, self.activity):
-            long_sum = next(iter(self.long_sums.get(load, ())), None)
+            long_sum = next(reversed(self.long_sums.get(load, ())), None)
             self.shadows.slot(load).accumulate(self.builder, self.cotangent(load.result), long_sum)
 
     def _store(self, store: Op) -> None:
@@ -206,6 +206,8 @@ class _Reverser:
         if not has_memory_adjoint(store, self.activity):
             return
         slot = self.shadows.slot(store)
+        for long_sum in self.long_sums.get(store, ()):
+            self.builder.op("settle", [self._zero(store.value), slot.address], long_sum=long_sum)
         if store.value in self.activity:
             self.add_cotangent(store.value, slot.load(self.builder, self.algebra.type(store.value.type)))
         # The store overwrote *p, so nothing flows back to its old contents.
@@ -255,14 +257,28 @@ class _Reverser:
 
     def _long_sum(self, mark: Op) -> None:
         """The mark after a loop becomes one ahead of its mirror, where `wide_sums` finds it."""
+        first, *_ = mark.accesses
+        outer = self.long_sums.get(first, ()) if first.opcode == "load" else ()
+        long_sum = LongSum(Access(mark.memories, Space.SHADOW), next(iter(outer), None))
+        for access in mark.accesses:
+            self.long_sums[access].append(long_sum)
+        _, _, *conditions = mark.rest
+        self.builder.op("widen", [*self._whole_shadow(mark), *conditions], long_sum=long_sum)
+
+    def _tally(self, mark: Op) -> None:
+        _, _, loads = mark.rest
+        args = [i64(mark.number), *self._whole_shadow(mark), self.builder.mul(loads, self.request.lanes)]
+        self.builder.op("ledger", args, routine="tally", memories=mark.memories)
+
+    def _scope(self, mark: Op) -> None:
+        self.builder.op("ledger", [i64(mark.number)], routine=mark.routine, memories=mark.memories)
+
+    def _whole_shadow(self, mark: Op) -> tuple[Value, Value]:
+        """Its start and its size."""
         builder = self.builder
         lanes = self.request.lanes
-        position, size, *conditions = mark.rest
-        long_sum = LongSum(Access(mark.memories, Space.SHADOW))
-        for reader in mark.readers:
-            self.long_sums[reader].append(long_sum)
-        start = builder.offset(self.shadows.pointers[mark.base], builder.mul(position, -lanes))
-        builder.op("widen", [start, builder.mul(size, lanes), *conditions], long_sum=long_sum)
+        position, size, *_ = mark.rest
+        return builder.offset(self.shadows.pointers[mark.base], builder.mul(position, -lanes)), builder.mul(size, lanes)
 
     def _branch(self, branch: Op) -> None:
         """r = a if c else b  reverses to  if c: da += dr, else: db += dr,  each followed by the mirror of its arm."""
@@ -362,6 +378,8 @@ _CASES: dict[str, Callable[[_Reverser, Op], None]] = {
     "shadow.resize": _Reverser._resize,
     "invoke": _Reverser._invoke,
     "long_sum": _Reverser._long_sum,
+    "tally": _Reverser._tally,
+    "scope": _Reverser._scope,
     "if": _Reverser._branch,
     "for": _Reverser._loop,
     "while": _Reverser._loop,

@@ -1,4 +1,4 @@
-"""Has a reverse loop sum float32 cotangents in a float64 buffer, where `cpu/long_sums.py` has asked for that.
+"""Has a reverse loop sum float32 cotangents in a float64 buffer, where `cpu/long_sums` has asked for that.
 
                                      if is_wanted and is_allowed:
                                          wide = zeros(dx.size)
@@ -12,7 +12,8 @@ The adjoint of a call adds to the shadow itself. So every few calls, what has ga
         f.reverse(dx)                    f.reverse(dx)
                                          if i % 16 == 15: wide += dx; dx[:] = 0
 
-Either only reorders additions, as the loop neither reads nor clears that shadow.
+The adjoint of a store reads and clears an entry of the shadow, so the buffer's part of that entry moves back first.
+All this only reorders additions, as nothing else in the loop reads or clears that shadow.
 """
 
 from collections.abc import Iterator
@@ -20,9 +21,10 @@ from contextlib import contextmanager
 from functools import reduce
 
 from ..ir.builder import Builder
+from ..ir.memory import Access, Space
 from ..ir.ops import Op, Region, Var, definition
 from ..ir.rewrite import Rewriter, clone, erase_all
-from ..ir.types import F32, F64, I64, PTR, vector
+from ..ir.types import F32, F64, I64, PTR, Type, vector
 from ..ir.values import FALSE, Value, i64, zero
 from ..program import Program
 from ..scalar.simplify import simplify
@@ -33,9 +35,17 @@ _ENTRIES_PER_CALL = 256  # a spill of so many takes about as long as a call
 
 def widen_sums(program: Program) -> None:
     for function in program.functions:
-        if any(op.opcode in ("widen", "spill") for op in function.body.walk()):
+        if any(op.opcode in ("widen", "spill", "settle") for op in function.body.walk()):
             _widen(function.body)
             simplify(function.body)
+        for op in [op for op in function.body.walk() if op.opcode == "ledger"]:
+            _call_ledger(op)
+
+
+def _call_ledger(op: Op) -> None:
+    op.access = Access(op.memories, Space.SHADOW) if op.memories else None
+    op.become("tape.call", op.args, routine=f"irad_ledger_{op.routine}", is_fallible=True)
+    op.add_result(PTR)
 
 
 def _widen(body: Region) -> None:
@@ -47,7 +57,10 @@ def _widen(body: Region) -> None:
             if op.opcode != "widen":
                 found = dict.fromkeys(marks[each.long_sum] for each in _additions(op) if each.long_sum in marks)
                 region.ops += _with_buffers(op, list(found)) if found else [op]
-    erase_all(body, lambda op: op.opcode == "spill")
+                for each in _additions(op):
+                    if each.opcode == "accumulate" and each.long_sum in marks:
+                        each.long_sum = each.long_sum and each.long_sum.outer
+    erase_all(body, lambda op: op.opcode in ("spill", "settle"))
     for op in body.walk():
         if op.opcode == "accumulate":
             op.long_sum = None
@@ -111,12 +124,24 @@ class _Buffer:
                     elif op.opcode == "spill" and op.long_sum is self.long_sum:
                         self._spill(rewriter.before(op))
                         rewriter.erase(op)
+                    elif op.opcode == "settle" and op.long_sum is self.long_sum:
+                        self._settle(rewriter.before(op), op.base, op.value.type)
+                        rewriter.erase(op)
 
     def _address(self, builder: Builder, pointer: Value) -> Value:
         if step := definition(pointer, "offset"):
             return builder.offset(self._address(builder, step.base), step.index, 2 * step.stride)
         here, start = (builder.value("ptrtoint", [each], I64) for each in (pointer, self.shadow))
         return builder.offset(self.start, builder.sub(here, start), 2)
+
+    def _settle(self, builder: Builder, entry: Value, type: Type) -> None:
+        """dx[k] += wide[k]; wide[k] = 0,  unless the entry is of another array."""
+        here, start = (builder.value("ptrtoint", [each], I64) for each in (entry, self.shadow))
+        with builder.inside(builder.branch(builder.compare("ult", builder.sub(here, start), self.size)).body):
+            wide = self._address(builder, entry)
+            part = builder.load(_doubled(type), wide, alignment=F64.size, access=self.access)
+            builder.store(zero(part.type), wide, alignment=F64.size, access=self.access)
+            builder.accumulate(builder.resize(part, type), entry, alignment=1, access=self.access)
 
     def _spill(self, builder: Builder) -> None:
         """wide += dx; dx[:] = 0,  if enough calls have passed to pay for that."""
@@ -134,7 +159,8 @@ class _Buffer:
         with self._each_entry(builder) as (entry, wide):
             total = builder.load(F64, wide, alignment=F64.size, access=self.access)
             with builder.inside(builder.branch(builder.compare("une", total, 0)).body):  # a view's gaps are not its own
-                builder.accumulate(builder.resize(total, F32), entry, alignment=1, access=self.access)
+                part = builder.resize(total, F32)
+                builder.accumulate(part, entry, alignment=1, access=self.access, long_sum=self.long_sum.outer)
 
     @contextmanager
     def _each_entry(self, builder: Builder) -> Iterator[tuple[Value, Value]]:
@@ -150,4 +176,8 @@ class _Buffer:
 def _widened(builder: Builder, amount: Value) -> Value:
     if narrowing := definition(amount, "fptrunc"):
         return narrowing.value
-    return builder.resize(amount, vector(F64, amount.type.count) if amount.type.kind == "vector" else F64)
+    return builder.resize(amount, _doubled(amount.type))
+
+
+def _doubled(type: Type) -> Type:
+    return vector(F64, type.count) if type.kind == "vector" else F64

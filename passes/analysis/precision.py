@@ -16,7 +16,7 @@ from .reductions import Reductions
 
 
 class DoubleSums:
-    """Any float64 that a loop carries, or that is stored, counts as a sum. Too many only cost time."""
+    """Any float64 that is carried by a loop, returned or stored counts as a sum. Too many only cost time."""
 
     def __init__(self, program: Program, points_to: PointsTo, activity: Activity) -> None:
         self._activity = activity
@@ -26,13 +26,15 @@ class DoubleSums:
         self._found: dict[frozenset[Op], set[Hashable]] = {}
         for op in program.walk():
             self._add(op, points_to)
+        for callee in program.functions[1:]:
+            self._doubles += [value for value in callee.body.yields if value.type is F64 and value in activity]
 
-    def feeding(self, loop: Op) -> set[Hashable]:
-        """The values whose uses in the iterations of `loop` may meet in a float64 sum.
+    def feeding(self, ops: frozenset[Op]) -> set[Hashable]:
+        """The values whose uses in the runs of `ops`, a loop or a call with all in it, may meet in a float64 sum.
 
-        A float32 sum on the way is where they meet instead, unless it lies within one iteration.
+        A float32 sum on the way is where they meet instead, unless it lies within one run.
         """
-        inside = frozenset(self._single_sums.keys() & loop.body.walk())
+        inside = frozenset(self._single_sums.keys() & ops)
         if inside not in self._found:
             ends = {total for other, totals in self._single_sums.items() if other not in inside for total in totals}
             found = reverse_postorder(self._doubles, lambda node: [] if node in ends else self._sources[node])

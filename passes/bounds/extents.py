@@ -141,7 +141,7 @@ class _Tracer:
             extent = extent.moved(-Polynomial.of(ahead))
         elif op.opcode in ("fill", "snapshot"):
             width = before.resize(op.size, I64, signed=False)
-        elif op.opcode == "long_sum":  # which only asks where its pointer is
+        elif op.opcode in ("long_sum", "tally"):  # which only ask where their pointer is
             width = i64(0)
         else:
             width = i64(op.accessed_type.size)

@@ -32,7 +32,7 @@ from .grids.copies import Stencil, Stencils, find_stencils, plan_with_copies
 from .grids.rows import ascend_rows
 from .hoist_loads import hoist_loads
 from .hope import unswitch_on_hope
-from .long_sums import mark_long_sums
+from .long_sums.marks import mark_long_sums
 from .nan_marks import mark_nans
 from .noalias import annotate_noalias
 from .one_pass import reverse_sums_in_one_pass

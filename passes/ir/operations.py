@@ -159,10 +159,15 @@ define("view reach", "base size *rest")  # an array whose items have this size, 
 define("turn", "*rest")  # where the reverse sweep starts; the forward sweep returns `rest`
 define("accumulate", "value address", "alignment long_sum", _READS | _WRITES)  # *address += value
 define("undo", "address", "original")  # where to restore what the original store overwrote, should the plan want it
-# After a loop whose `readers` go through `base`, with [position, size, is wanted, is allowed] of a float64 buffer.
-define("long_sum", "base *rest", "readers memories")
+# After a loop whose `accesses` go through `base`, with [position, size, is wanted, is allowed] of a float64 buffer.
+define("long_sum", "base *rest", "accesses memories")
 define("widen", "base size is_wanted is_allowed", "long_sum")  # the same ahead of the loop's mirror, for the shadow
 define("spill", "", "long_sum")  # after the adjoint of a call that has added to that shadow
+define("settle", "value base", "long_sum")  # ahead of the adjoint of a store, whose shadow at `base` is like `value`
+# After reads through `base`, with [position, size, loads], and around the loop or call that keeps their ledger.
+define("tally", "base *rest", "number memories")
+define("scope", "", "routine number memories")
+define("ledger", "*rest", "routine memories")  # what those become: a call of the runtime, on the shadows of `memories`
 
 # Forward mode. A new node of the linearised graph, from the source and the slope of each of its edges in turn.
 define("graph.node", "*rest", traits=_REMOVABLE)

@@ -134,7 +134,7 @@ class Op:
     is_serial = False  # an atomic of a kernel, whose tangent is updated under a lock
 
     # Of markers.
-    number: int  # in `Request.arguments`
+    number: int  # in `Request.arguments`, or of a ledger
     label = ""
     layout = ""  # `uniform` if the memory holds values of one type
 
@@ -146,7 +146,7 @@ class Op:
     routine: str
     is_fallible = False  # the routine answers zero if memory ran out
     original: "Op"  # in the forward sweep
-    readers: tuple["Op", ...]  # loads and calls
+    accesses: tuple["Op", ...]  # loads, stores and calls
     memories: frozenset[Memory]
     long_sum: "LongSum | None" = None
 
@@ -250,6 +250,8 @@ class LongSum:
     """What a `widen` has in common with the accumulations that it concerns."""
 
     access: Access
+    outer: "LongSum | None"
+    """That of a loop further out, which takes what this one would add to the shadow."""
 
 
 @dataclass(eq=False)

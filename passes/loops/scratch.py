@@ -24,7 +24,7 @@ from ..ir.values import Value
 from ..program import Program
 from .bodies import is_innermost
 
-_REPEATABLE = {"load", "store", "if", "exit", "opaque", "long_sum", *LOOPS, *PURE}
+_REPEATABLE = {"load", "store", "if", "exit", "opaque", "long_sum", "tally", "scope", *LOOPS, *PURE}
 _ITEM_SIZES = (1, 4, 8, 16)
 
 

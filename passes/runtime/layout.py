@@ -52,6 +52,8 @@ class Tape(Record):
     CULPRIT = auto()
     FILL = auto()  # in a derivative that uses threads, `void (ptr, i8, i64)`: their `memset`
     IS_HOPEFUL = auto()  # 1 while a reverse sweep may do without strong zeros
+    LEDGERS = auto()  # the innermost that is open
+    STRIDE_BITS = auto()  # the union of those in the strides of the arrays that a ledger may meet
     NEXT = auto()  # in the pool, a tape that waits in the same slot
     # The fields below outlast a call, since they are slow to find.
     STACK_FLOOR = auto()  # the lowest address that a frame may have on the stack where the tape was last used
@@ -87,4 +89,24 @@ class Handle(Record):
     SIZE = auto()
 
 
-RECORDS: tuple[type[Record], ...] = (Tape, Chunk, Block, Handle)
+class Ledger(Record):
+    """The float64 sums of one class of float32 shadows."""
+
+    NEXT = auto()
+    NUMBER = auto()
+    ACCOUNTS = auto()
+    SLOTS = auto()  # a power of two
+    USED = auto()
+
+
+class Account(Record):
+    """One shadow in a ledger."""
+
+    START = auto()
+    ENTRIES = auto()  # zero in an empty slot
+    TALLIES = auto()  # since the last spill
+    CREDIT = auto()  # the entries whose spilling those have paid for
+    WIDE = auto()  # its buffer, from the first spill on
+
+
+RECORDS: tuple[type[Record], ...] = (Tape, Chunk, Block, Handle, Ledger, Account)

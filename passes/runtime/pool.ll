@@ -158,6 +158,7 @@ dismiss:
   %ignored = call i64 %governor(ptr %governed, i64 -1)
   br label %reset
 reset:
+  call void @drop_ledgers(ptr %tape)
   call void @irad_tape_release(ptr %tape, i64 $Tape.live_blocks)
   call void @irad_tape_release(ptr %tape, i64 $Tape.kept_blocks)
   %taped = call i64 @irad_tape_size(ptr %tape)

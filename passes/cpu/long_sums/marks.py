@@ -1,0 +1,43 @@
+"""Marks the long sums of a program, for `ad/wide_sums.py` to make in float64.
+
+Those of values get a float64 variable in the reverse sweep. Those of memory get a buffer if one array is known ahead
+of their loop, and otherwise a place in a ledger.
+"""
+
+from ...analysis.activity import analyze_activity
+from ...analysis.points_to import PointsTo
+from ...analysis.tree import Tree
+from ...bounds.extents import trace_extents
+from ...ir.operations import LOOPS
+from ...ir.rewrite import Rewriter, erase_all
+from ...ir.types import F32
+from ...loops.bodies import free_variables
+from ...program import Program
+from .buffers import Buffers
+from .fields import hoist_fields
+from .ledgers import Ledgers
+from .reads import Reads
+
+
+def mark_long_sums(program: Program, points_to: PointsTo) -> None:
+    if not any(op.opcode == "fpext" for op in program.walk()):
+        return
+    reads = Reads(program, points_to, analyze_activity(program, points_to))
+    hoist_fields(reads)
+    for loop in (op for op in program.walk() if op.opcode in LOOPS):
+        outer = (each for each in free_variables(loop) if each.type is F32)
+        program.wide_cotangents.update(filter(reads.feeding(loop).__contains__, outer))
+    # An outer derivative could not see what the runtime moves.
+    markers: list[Buffers | Ledgers] = [Buffers(reads), *([] if program.request.traceable else [Ledgers(reads)])]
+    owners = {mark: marker for marker in markers for mark in marker.plant()}
+    if not owners:
+        return
+    for function, touches in trace_extents(program, points_to, set(owners)).items():
+        tree = Tree(function.body)
+        with Rewriter(function.body) as rewriter:
+            for touch in touches:
+                builder = rewriter.before(touch.op)
+                touch.op.args += [touch.extent.position.build(builder), touch.extent.size]
+                owners[touch.op].complete(touch.op, tree, builder)
+    for function in program.functions:
+        erase_all(function.body, lambda op: op in owners and not op.rest)  # those of unknown extent

@@ -1,0 +1,129 @@
+"""The reads of float32 memory that carry a derivative, and what else happens to that memory around them."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from ...analysis.activity import Activity
+from ...analysis.cfg import reverse_postorder
+from ...analysis.points_to import PointsTo
+from ...analysis.precision import DoubleSums
+from ...analysis.tree import Tree
+from ...analysis.views import VIEW, rank_of
+from ...interface import Role, Split
+from ...ir.memory import Memory, Origin
+from ...ir.ops import Function, Op, Region, definition
+from ...ir.types import F32
+from ...ir.values import Value
+from ...program import Program
+
+
+@dataclass(frozen=True)
+class Read:
+    """A load of a float32, or a call that is given some."""
+
+    op: Op
+    address: Value
+    outcomes: tuple[Hashable, ...]
+    """The values and memory that it flows into."""
+
+    @property
+    def base(self) -> Value:
+        return offsets(self.address)[0]
+
+
+class Reads:
+    def __init__(self, program: Program, points_to: PointsTo, activity: Activity) -> None:
+        self.program = program
+        self.points_to = points_to
+        self.activity = activity
+        self.sums = DoubleSums(program, points_to, activity)
+        self.inside = cache(_inside)
+        """An operation, and all that runs as part of it, in callees too."""
+        self.feeding = cache(lambda op: self.sums.feeding(self.inside(op)))
+        self.changed = cache(lambda op: {memory for each in self.inside(op) for memory in points_to.changed(each)})
+        arguments = zip(points_to.arguments, program.request.arguments, strict=True)
+        self.duplicated = {memory for memory, argument in arguments if argument.role is Role.DUPLICATED}
+        self.views: dict[Value, list[Op]] = defaultdict(list)
+        self.argument_views: dict[Memory, list[Op]] = defaultdict(list)
+        for view in (op for op in program.walk() if op.opcode == VIEW):
+            self.views[view.base].append(view)
+            if argument := definition(view.base, "argument"):
+                self.argument_views[points_to.arguments[argument.number]].append(view)
+
+    def of(self, op: Op) -> Iterator[Read]:
+        if self._loads_single(op):
+            yield Read(op, op.address, (op.result,))
+        elif op.opcode == "call" and (external := self.program.external(op)) and op in self.activity:
+            outcomes = (*op.results, *self.points_to.written(op))
+            yield from (Read(op, op.arguments[position], outcomes) for position in external.singles)
+
+    def of_callee(self, call: Op) -> Iterator[Read]:
+        """The loads of an `invoke` through its own arguments."""
+        callee = call.invoked.body
+        arguments: dict[Value, Value] = dict(zip(callee.params, call.arguments, strict=True))
+        for load in filter(self._loads_single, callee.walk()):
+            if (base := offsets(load.address)[0]) in arguments:
+                yield Read(call, arguments[base], (load.result,))
+
+    def _loads_single(self, op: Op) -> bool:
+        if op.opcode != "load" or op.result.type is not F32 or op.result not in self.activity:
+            return False
+        return not any(memory.transient for memory in self.points_to(op.address))
+
+    def is_summed_over(self, op: Op, read: Read) -> bool:
+        return not self.feeding(op).isdisjoint(read.outcomes)
+
+    def only_reads(self, op: Op, pointer: Value) -> bool:
+        return self.changed(op).isdisjoint(self.points_to(pointer))
+
+    def is_fixed(self, base: Value, loop: Op, tree: Tree) -> bool:
+        """Whether a pointer and its extent are known ahead of a loop."""
+        views = self.views[base] if definition(base, "load") else []
+        is_described = not views or any(tree.start[view] < tree.start[loop] for view in views)
+        return is_described and not tree.contains(loop, base)
+
+    def is_uniform(self, memories: frozenset[Memory]) -> bool:
+        """Whether all in the shadow's extent is its own, and floats of one type. `strides` tell where those lie."""
+        mode = self.program.request.mode
+        shared = self.duplicated if isinstance(mode, Split) and mode.lends_arguments else set()
+        return bool(memories) and all(
+            memory in self.activity
+            and not (memory.mixed or memory.punned or memory.transient)
+            and (memory.origin is Origin.HEAP or self.argument_views[memory])
+            and not (memory in shared and any(map(strides, self.argument_views[memory])))
+            for memory in memories
+        )
+
+    def can_check_entries(self, pointer: Value, tree: Tree) -> bool:
+        """Whether the function at hand can tell that all of this memory is float32 at every fourth byte."""
+        memories = self.points_to(pointer)
+        views = self.strided_views(memories)
+        return self.is_uniform(memories) and all(tree.region.get(view) is tree.root for view in views)
+
+    def strided_views(self, memories: frozenset[Memory]) -> list[Op]:
+        in_order = sorted(memories, key=lambda memory: memory.name)
+        return [view for memory in in_order for view in self.argument_views[memory] if strides(view)]
+
+
+def strides(view: Op) -> list[Value]:
+    return view.rest[rank_of(view) :]
+
+
+def offsets(pointer: Value) -> tuple[Value, list[Op]]:
+    """The pointer that another comes from, and the steps between them."""
+    steps = []
+    while op := definition(pointer, "offset"):
+        steps.append(op)
+        pointer = op.base
+    return pointer, steps
+
+
+def _inside(outer: Op) -> frozenset[Op]:
+    def callees(body: Region) -> list[Function]:
+        return [op.invoked for op in body.walk() if op.opcode == "invoke"]
+
+    own = Region([], [outer])
+    reached = reverse_postorder(callees(own), lambda function: callees(function.body))
+    return frozenset(op for body in (own, *(function.body for function in reached)) for op in body.walk())
