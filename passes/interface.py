@@ -380,8 +380,8 @@ class Report:
     """The decisions that may hide a derivative, and what is done about each."""
     runs_rules: bool = False
     """Whether the derivative passes through an external."""
-    marks_nans: bool = False
-    """Whether each shadow that came uncleared starts with a NaN if any of its entries is not finite."""
+    marks_nans: set[int] = field(default_factory=set)
+    """The arguments whose shadow starts with a NaN if any term that went into it is not finite."""
     loans: dict[int, Loan] = field(default_factory=dict)
     """Of the arguments that are lent to a split derivative, those that it needs."""
 

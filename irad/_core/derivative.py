@@ -77,6 +77,8 @@ class CompiledDerivative:
     written_arguments: frozenset[int]
     loans: dict[int, Loan]
     """What a split derivative needs of the leaves that are lent to it."""
+    nan_marked: frozenset[int]
+    """The leaves whose gradient tells by its first entry whether the fallback is needed."""
     compile_fallback: Callable[[], int] | None = None
     """Gives the address of the fallback."""
     nan_sites: Sequence[object] = ()
@@ -180,6 +182,7 @@ def _compile(problem: Problem, outer: Level | None, has_strong_zeros: bool, is_f
         draws=derivative.calls_foreign_code or any(symbol in symbols for symbol, _ in RANDOM_STATES),
         written_arguments=frozenset(problem.leaves[number].path[0] for number, _ in written),
         loans={root.memories[number][0]: loan for number, loan in report.loans.items()},
+        nan_marked=frozenset(root.memories[number][0] for number in report.marks_nans),
         compile_fallback=compile_fallback,
         nan_sites=nan_sites,
     )

@@ -127,7 +127,8 @@ def _clear(c: Compilation, is_lazy: bool) -> None:
 
 def _mark_nans(c: Compilation) -> None:
     if c.request.may_repeat and not c.program.has_strong_zeros and not _has_threads(c):
-        c.report.marks_nans = mark_nans(c.program, _uncleared(c))
+        marked = mark_nans(c.program, _uncleared(c))
+        c.report.marks_nans = {number for number, memory in enumerate(c.points_to.arguments) if memory in marked}
 
 
 def _run_in_lockstep(c: Compilation) -> None:

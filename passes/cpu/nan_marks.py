@@ -1,20 +1,23 @@
-"""Loop fusion for the search for NaNs: a gradient that is written only once is summed as it is written.
+"""Loop fusion for the search for NaNs: what a few sweeps write to a gradient is summed as it is written.
 
     for i in range(n):                      for i in range(n):
-        dx[i] = g(i)                =>          dx[i] = g(i); total += dx[i]
+        dx[i] += g(i)               =>          dx[i] += g(i); total += g(i)
     (the caller reads all of dx)            if total is not finite: dx[0] = NaN         (the caller reads dx[0])
 
 A derivative without strong zeros is only kept if it is finite, and looking would take a third as long as a light
-loop does. Every value that reaches the shadow is in the sum, so the sum is not finite if one of them is not. Should
-it overflow all the same, that only has the careful derivative run.
+loop does. Every term that reaches the shadow is in the sum, so the sum is not finite if one of them is not. Should
+it overflow all the same, that only has the careful derivative run. An entry that overflows from finite terms goes
+unnoticed, as the careful derivative would add the same terms.
 """
 
 import math
 
+from ..analysis.addresses import AccessPattern
+from ..analysis.polynomials import Polynomials
 from ..analysis.tree import Tree
 from ..codegen.instructions import SUM_FLAGS
 from ..ir.builder import Builder
-from ..ir.memory import Access, Space
+from ..ir.memory import Access, Memory, Space
 from ..ir.ops import Cell, Op
 from ..ir.rewrite import Rewriter
 from ..ir.values import Value, const, zero
@@ -23,39 +26,49 @@ from ..scalar.promote import promote
 from .clearing import Uncleared, users_of
 
 
-def mark_nans(program: Program, shadows: Uncleared) -> bool:
-    """For all of these shadows or for none, which it tells."""
+def mark_nans(program: Program, shadows: Uncleared) -> set[Memory]:
+    """Returns those that it has marked."""
     body = program.root.body
     tree = Tree(body)
-    writes = {
-        memory: [op for op in users_of(Access(frozenset({memory}), Space.SHADOW), body, program) if op.opcode != "fill"]
-        for memory in shadows
-    }
-    if not writes or not all(_are_written_once(each, tree) for each in writes.values()):
-        return False
+    polynomials = Polynomials()
+    marked = set()
     with Rewriter(body) as rewriter:
+        ending = Builder([])
         for memory, (address, count, _) in shadows.items():
-            total = _sum_as_written(writes[memory], rewriter)
-            _mark_first_entry(Builder(body.ops), total, body.params[address], body.params[count])
-    promote(body)
-    return True
+            users = users_of(Access(frozenset({memory}), Space.SHADOW), body, program)
+            writes = [op for op in users if op.opcode != "fill"]
+            if _are_few_sweeps(writes, tree, polynomials):
+                total = _sum_as_written(writes, rewriter)
+                _mark_first_entry(ending, total, body.params[address], body.params[count])
+                marked.add(memory)
+        body.ops += ending.ops
+    if marked:
+        promote(body)
+    return marked
 
 
-def _are_written_once(users: list[Op], tree: Tree) -> bool:
-    """Whether loops only store, and so each sum is worth its place in one."""
+def _are_few_sweeps(users: list[Op], tree: Tree, polynomials: Polynomials) -> bool:
+    """Whether they only write, and no loop comes back to an entry. Otherwise one look at the end is less work."""
     if not all(op.opcode in ("store", "accumulate") and op.value.type.is_float for op in users):
         return False
-    in_loops = {op.opcode for op in users if tree.loops_around(tree.region[op])}
-    return in_loops == {"store"} and len({op.value.type for op in users}) == 1
+    updates = [op for op in users if op.opcode == "accumulate"]
+    return len({op.value.type for op in users}) == 1 and all(_moves_on(op, tree, polynomials) for op in updates)
+
+
+def _moves_on(update: Op, tree: Tree, polynomials: Polynomials) -> bool:
+    """Whether each loop around it seems to walk along an axis of its own. Only speed depends on this."""
+    nest = tree.loops_around(tree.region[update])[::-1]
+    if not nest:
+        return True
+    pattern = AccessPattern.of(update, nest, polynomials, lambda value: not tree.contains(nest[0], value))
+    return pattern is not None and len({axis.stride.degree for axis in pattern.axes if axis.stride}) == len(nest)
 
 
 def _sum_as_written(writes: list[Op], rewriter: Rewriter) -> Cell:
     total = Cell(zero(writes[0].value.type), persistent=True)
     for op in writes:
-        builder, written = rewriter.after(op), op.value
-        if op.opcode == "accumulate":
-            written = builder.load(written.type, op.address, alignment=op.alignment, access=op.access)
-        builder.set(total, builder.value("fadd", [builder.get(total), written], flags=SUM_FLAGS))
+        builder = rewriter.after(op)
+        builder.set(total, builder.value("fadd", [builder.get(total), op.value], flags=SUM_FLAGS))
     return total
 
 

@@ -193,23 +193,33 @@ def test_a_sweep_with_gaps_needs_the_whole_shadow_cleared(f):
     assert f.find("accumulate") and Polynomials()(fill.size) == Polynomial.of(f.n) * 8
 
 
-def marks_nans(f, update):
-    with f.each(f.k) as loop:
-        update(f.dx, loop.loop_index, f.a)
-    f.add_to(f.dx, f.k, f.a)
+def marks_nans(f):
     program = f.compilation.program
     program.request, program.has_strong_zeros = replace(program.request, goal=Goal.TRY), False
     return f.run() and f.compilation.report.marks_nans
 
 
 @fires("nan_marks")
-def test_a_gradient_is_summed_as_it_is_stored_and_after_each_later_update(f):
-    assert marks_nans(f, f.write) and len(f.find("fadd")) == 2 and len(f.find("load")) == 1
+def test_the_terms_of_a_gradient_are_summed_as_they_are_written(f):
+    for update in (f.write, f.add_to):
+        with f.each(f.k) as loop:
+            update(f.dx, loop.loop_index, f.a)
+    f.add_to(f.dx, f.k, f.a)
+    assert marks_nans(f) and len(f.find("fadd")) == 3
 
 
 @must_not_fire("nan_marks")
-def test_a_gradient_that_a_loop_adds_to_is_left_to_the_caller(f):
-    assert not marks_nans(f, f.add_to)
+def test_a_gradient_that_a_loop_comes_back_to_is_left_to_the_caller(f):
+    with f.each(f.n), f.each(f.k) as inner:
+        f.add_to(f.dx, inner.loop_index, f.a)
+    assert not marks_nans(f)
+
+
+@must_not_fire("nan_marks")
+def test_so_is_one_that_is_read(f):
+    with f.each(f.k) as loop:
+        f.write(f.dx, loop.loop_index, f.read(f.dx, f.k))
+    assert not marks_nans(f)
 
 
 def read_a_frame(f, index_of):

@@ -123,10 +123,9 @@ class CallEmitter:
         if problem.is_forward:
             search.visit(FLAT_BUFFER, self.builder.extract_value(results, 1))
             return
-        for leaf in problem.leaves:
+        for number, leaf in enumerate(problem.leaves):
             if problem.role(leaf) is Role.INPUT and problem.is_direct(leaf):
-                is_marked = derivative.report.marks_nans and clears_own_shadow(problem, derivative.level, leaf)
-                look = search.visit_first_entry if is_marked else search.visit
+                look = search.visit_first_entry if number in derivative.nan_marked else search.visit
                 look(gradient_type(leaf.type), self.gradients[leaf.path]())
         if self.buffer:
             search.visit(*self.buffer)
