@@ -212,6 +212,11 @@ def stopped(context: Any, builder: Any, value: Any) -> Any:
     return _mark("stop", context, builder, value)
 
 
+def proxied(context: Any, builder: Any, value: Any, surrogate: Any) -> Any:
+    """As `proxy`, for an override."""
+    return _mark("proxy", context, builder, value, surrogate)
+
+
 def count_as_result(context: Any, builder: Any, zero: Any) -> None:
     """Puts a float on the derivative's path, for effects that reach the result by way of integers or shapes."""
 

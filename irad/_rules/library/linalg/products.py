@@ -1,11 +1,12 @@
 """`dot`, `@`, `vdot` and vector norms. `matrix_power` and the other norms are traced down to these.
 
-BLAS gives every value. Where an operand is a vector the derivative is that of a plain loop, whose adjoint needs no
-temporary matrix; products of matrices, and those into a given array, have rules.
+Products of matrices, and those into a given array, have rules, and BLAS gives their values.
+`vector_products` has the rest.
 """
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,8 @@ from ..routes import (
     zero_norm,
 )
 from .in_place import add_product
-from .matrices import adjoint, as_column, columns, largest, lies_by_rows
+from .matrices import adjoint, as_column, columns, largest
+from .vector_products import inner_product, product_with_vector
 
 
 @jit
@@ -124,56 +126,6 @@ def _(a: Any, b: Any, out: Any, result: Any, cotangent: Any, da: Any, db: Any) -
         add_product(as_column(db).T, 1.0, weights.T, adjoint(as_column(a.T)))
 
 
-@amended_foreign
-def _inner_product(value: Any, a: Any, b: Any) -> Any:
-    total = value
-    for i in range(a.size):
-        total += a[i] * b[i]
-    return proxy(value, total)
-
-
-@jit
-def _by_rows(value: Any, matrix: Any, vector: Any) -> Any:
-    """`value` with the derivative of `matrix @ vector`, which then adds to both shadows in one pass."""
-    result, vector = value.copy(), vector.copy()  # or one that changes later would be taped for every row
-    for i in range(matrix.shape[0]):
-        total = value[i]
-        for j in range(matrix.shape[1]):
-            total += matrix[i, j] * vector[j]
-        result[i] = proxy(value[i], total)
-    return result
-
-
-@jit
-def _by_columns(value: Any, matrix: Any, vector: Any) -> Any:
-    result, totals = value.copy(), value.copy()
-    for j in range(matrix.shape[1]):
-        weight = vector[j]
-        for i in range(matrix.shape[0]):
-            totals[i] += matrix[i, j] * weight
-    for i in range(result.size):
-        result[i] = proxy(value[i], totals[i])
-    return result
-
-
-@jit
-def _by_strides(value: Any, matrix: Any, vector: Any) -> Any:
-    return _by_rows(value, matrix, vector) if lies_by_rows(matrix) else _by_columns(value, matrix, vector)
-
-
-# By the layout of the matrix, which is read in the order in which it lies.
-_MATRIX_TIMES_VECTOR = {
-    "C": amended_foreign(lambda value, a, b: _by_rows(value, a, b)),
-    "F": amended_foreign(lambda value, a, b: _by_columns(value, a, b)),
-    "A": amended_foreign(lambda value, a, b: _by_strides(value, a, b)),
-}
-_VECTOR_TIMES_MATRIX = {
-    "C": amended_foreign(lambda value, a, b: _by_columns(value, b.T, a)),
-    "F": amended_foreign(lambda value, a, b: _by_rows(value, b.T, a)),
-    "A": amended_foreign(lambda value, a, b: _by_strides(value, b.T, a)),
-}
-
-
 @overrides(np.dot, operator.matmul, when=lambda sig: all(isinstance(type, types.Array) for type in sig.args))
 def _dot(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
     if len(args) == 3:
@@ -183,19 +135,11 @@ def _dot(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequenc
     a, b = sig.args
     if a.ndim == b.ndim == 2:
         return call_dispatcher(context, builder, _product, sig, args)
-    if a.ndim == 2:
-        return _MATRIX_TIMES_VECTOR[a.layout](original, context, builder, sig, args)
-    traced = _VECTOR_TIMES_MATRIX[b.layout] if b.ndim == 2 else _inner_product
-    return traced(original, context, builder, sig, args)
+    lower = inner_product if a.ndim == b.ndim else product_with_vector
+    return lower(original, context, builder, sig, args)
 
 
-@overrides(np.vdot)
-@amended_foreign
-def _conjugate_inner_product(value: Any, a: Any, b: Any) -> Any:
-    total = value
-    for i in range(a.size):
-        total += a[i].conjugate() * b[i]
-    return proxy(value, total)
+overrides(np.vdot)(partial(inner_product, conjugates=True))
 
 
 @overrides(vector_norm)
