@@ -24,7 +24,7 @@ from numba.core import event
 solve = lambda a: np.linalg.solve(a, np.ones(2))[0]
 with event.install_recorder("numba:compile") as compiled:
     slopes = irad.grad(solve)(2 * np.eye(2))
-print(*slopes[0], any(each.data["dispatcher"].py_func.__module__.endswith("systems") for _, each in compiled.buffer))
+print(*slopes[0], any(each.data["dispatcher"].py_func.__name__ == "_solve_and_factor" for _, each in compiled.buffer))
 """
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ MB = 1 << 20
 @pytest.fixture
 def machine(tmp_path):
     """Takes the files of a system, and has irad read those. Returns the bytes that it finds available."""
+    if sys.platform != "linux":
+        pytest.skip("only on Linux does irad read its bounds from files")
     terms = runtime_counter("irad_memory_terms")
     real = terms.value
 
@@ -93,6 +96,11 @@ def test_a_tape_that_cannot_fit_names_its_loop_and_the_next_call_works(machine):
     fails("while open_ended", 0, 1e7, 0)
     assert leaks(lambda: fails(r"for _ in range\(kept\)", 0, 0.0, 200)) <= 2  # as on any error, the arrays in hand
     assert gradient(u, 1, 0.0, 1)[0] == pytest.approx(math.cos(1) + 2)
+
+
+def test_a_tape_larger_than_this_machine_is_refused():
+    with pytest.raises(MemoryError, match="tape_limit"):
+        irad.grad(three_loops)(np.ones(1), 10**13, 0.0, 0)
 
 
 @pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="needs Linux's count of resident memory")
