@@ -25,10 +25,12 @@ These calls keep LLVM from folds that preserve values but not derivatives, and s
 
 These describe arrays, for the checks of bounds. Each takes `(ptr data, i64 itemsize, i64 shape..., i64 strides...)`:
 
-    void irad.view.RANK       all that `data` may reach, if it is an argument's or is loaded from memory
-    void irad.reach.RANK      an array that is stored in memory or passed to shut code, and has to be valid as a whole
+    void irad.view.COUNT      all that `data` may reach, if it is an argument's or is loaded from memory
+    void irad.reach.COUNT     an array that is stored in memory or passed to shut code, and has to be valid as a whole
 
-With `.FUNCTION` after the rank, the marker is defined as empty, and vanishes if that function is inlined.
+`COUNT` is that of the numbers after `itemsize`. An argument's view may end in one more: 1 if the caller has put a copy
+with other strides in its place. With `.FUNCTION` after the count, the marker is defined as empty, and vanishes if that
+function is inlined.
 
 These describe memory that other code manages. Each returns its last operand, or does nothing:
 

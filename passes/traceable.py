@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
-from .analysis.views import describes_array, rank_of
+from .analysis.views import describes_array
 from .calculus.partials import SYNTHETIC
 from .codegen.instructions import math_symbol
 from .codegen.lower import lower
@@ -193,7 +193,7 @@ def _marker_for(op: Op) -> tuple[str, str] | None:
     if op.opcode == "snapshot":
         return op.opcode, ""
     if describes_array(op):
-        return f"{op.opcode}.{rank_of(op)}", _DESCRIBES
+        return f"{op.opcode}.{len(op.rest)}", _DESCRIBES
     if op.opcode == "store" and op.is_noted:
         return "note.ptr" if op.value.type.is_pointer else f"note.f{op.value.type.bits}", ""
     if op.callee and op.callee.startswith("irad."):

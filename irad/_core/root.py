@@ -18,6 +18,7 @@ from .._errors import IradError
 from .._functions.captured import environment_slot
 from .._tree.emitted.arrays import byte_count, fields_of
 from .._tree.emitted.containers import DictEntries, ListItems
+from .._tree.emitted.strided import has_strided_rows, take_flag
 from .._tree.emitted.walk import FlatCursor
 from .._tree.leaves import Leaf, Path, Typed, extract, holds, insert, member_of, pack
 from ..passes.analysis.views import VIEW
@@ -73,6 +74,7 @@ def call_function(problem: Problem, context: Any, builder: Any, inputs: Any) -> 
 class _Writer:
     def __init__(self, problem: Problem, root: RootFunction, context: CaptureContext, builder: Any) -> None:
         self.problem, self.root, self.context, self.builder = problem, root, context, builder
+        self.is_copy: Any = None  # of the leaf at hand, if that can matter
 
     def write(self, inputs: Any, shadows: Any, derivatives: Any, seeds: Any, word: Any) -> None:
         problem, context, builder = self.problem, self.context, self.builder
@@ -112,6 +114,10 @@ class _Writer:
         for position, leaf in enumerate(problem.leaves):
             value, shadow = extract(builder, inputs, leaf.path), builder.extract_value(shadows, position)
             walk.leaf = leaf
+            self.is_copy = None
+            if has_strided_rows(leaf.type):
+                value, is_flagged = take_flag(self.context, builder, (leaf.type, value))
+                self.is_copy = cgutils.true_bit if problem.is_replay else is_flagged  # a tape keeps only copies
             if problem.is_own_shadow(leaf):
                 shadow = markers.raw(builder, walk.advance(fields_of(self.context, builder, (leaf.type, value)).nitems))
                 value = self.mark_array((leaf.type, value), shadow, self.describe(leaf, (), leaf.type, Role.INPUT))
@@ -160,7 +166,7 @@ class _Writer:
         fields = fields_of(self.context, self.builder, array)
         fields.data = self.mark(fields.data, shadow, number)
         if array[0].layout == "A":
-            mark_arrays(self.builder, VIEW, value_of(fields))
+            mark_arrays(self.builder, VIEW, value_of(fields), is_copy=self.is_copy)
         else:
             mark_block(self.builder, fields.data, byte_count(self.context, self.builder, array))
         if self.problem.tape_limit is not None:

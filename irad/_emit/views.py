@@ -19,13 +19,14 @@ def mark_block(builder: Any, data: Any, size: Any, kind: str = VIEW) -> None:
     _mark(builder, kind, data, [size])
 
 
-def mark_arrays(builder: Any, kind: str, value: Any, unless_inlined: str = "") -> None:
+def mark_arrays(builder: Any, kind: str, value: Any, unless_inlined: str = "", is_copy: Any = None) -> None:
     """Marks all that a value holds. With the name of a function, the markers go if that is inlined."""
+    flag = [] if is_copy is None else [builder.zext(is_copy, I64)]
     for path in _arrays_in(value.type):
         array = builder.extract_value(value, list(path)) if path else value
         data, itemsize, *axes = (builder.extract_value(array, n) for n in (_DATA, _ITEMSIZE, _SHAPE, _STRIDES))
         numbers = [number for tuple_ in axes for number in cgutils.unpack_tuple(builder, tuple_)]
-        _mark(builder, kind, data, [itemsize, *numbers], unless_inlined)
+        _mark(builder, kind, data, [itemsize, *numbers, *flag], unless_inlined)
 
 
 def mark_arrays_in_memory(module: Any) -> None:
@@ -61,7 +62,7 @@ def _mark_load(load: Any, results: dict[int, str]) -> None:
 
 def _mark(builder: Any, kind: str, data: Any, numbers: Sequence[Any], unless_inlined: str = "") -> None:
     module = builder.module
-    name = ".".join(filter(None, ["irad", kind, str(len(numbers) // 2), unless_inlined]))
+    name = ".".join(filter(None, ["irad", kind, str(len(numbers) - 1), unless_inlined]))
     if name not in module.globals:
         marker = ir.Function(module, ir.FunctionType(VOID, [POINTER, *[I64] * len(numbers)]), name)
         set.update(marker.attributes, _ATTRIBUTES)

@@ -25,7 +25,7 @@ def describes_array(op: Op) -> bool:
 
 
 def marker_parts(symbol: str) -> tuple[str, str] | None:
-    """Of `irad.KIND.RANK` or `irad.KIND.RANK.FUNCTION`: the kind, and the function."""
+    """Of `irad.KIND.COUNT` or `irad.KIND.COUNT.FUNCTION`: the kind, and the function."""
     owner, kind, _, function = [*symbol.split(".", 3), "", "", ""][:4]
     return (kind, function) if owner == "irad" and kind in (VIEW, REACH) else None
 
@@ -41,11 +41,21 @@ def rank_of(view: Op) -> int:
     return len(view.rest) // 2
 
 
+def axes_of(view: Op) -> tuple[list[Value], list[Value]]:
+    """Its shape and its strides."""
+    rank = rank_of(view)
+    return view.rest[:rank], view.rest[rank : 2 * rank]
+
+
+def copy_flag(view: Op) -> Value | None:
+    """What is nonzero if this argument is a copy with other strides than the caller's array, where it can be."""
+    return view.rest[-1] if len(view.rest) % 2 else None
+
+
 def span_of(view: Op, builder: Builder) -> tuple[Value, Value]:
     """The bytes that lie ahead of its data pointer, and all its bytes, with any gaps."""
     size = view.size
-    axes = view.rest
-    shape, strides = axes[: rank_of(view)], axes[rank_of(view) :]
+    shape, strides = axes_of(view)
     ahead: Value = i64(0)
     if not shape:
         return ahead, size

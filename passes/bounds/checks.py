@@ -32,6 +32,7 @@ from ..ir.values import FALSE, Value, integer_of
 from ..loops.comparisons import Guard, guards_of
 from ..program import Program
 from ..scalar.dead_code import remove_dead_code
+from .axes import along_axes
 from .drafts import Drafts
 from .extents import Touch, trace_extents
 from .indices import IndexRecurrences
@@ -48,7 +49,7 @@ def check_bounds(program: Program, points_to: PointsTo, activity: Activity) -> N
         return
     error = cache(lambda location: error_at(program.module, _PROBLEM, _ADVICE, location))
     for function, touches in trace_extents(program, points_to, relevant_accesses(program, points_to, activity)).items():
-        _Writer(function.body, error).run(touches)
+        _Writer(function.body, error).run([*touches, *along_axes(function.body, touches)])
         erase_all(function.body, lambda op: describes_array(op) and not _is_for_outer(op, program))
         remove_dead_code(function.body)
     if not program.request.traceable:
@@ -109,7 +110,9 @@ class _Writer:
     def _in_place(self, touch: Touch) -> _Check:
         op, start, size = touch.op, touch.extent.position, touch.extent.size
         if width := integer_of(touch.width):
-            return _Check(op, start, start, width, size, (), op.location)
+            flags = [Polynomial.of(touch.flag)] if touch.flag else []
+            guards = tuple((self.drafts.compare("ne", flag, Polynomial()), True) for flag in flags)
+            return _Check(op, start, start, width, size, guards + touch.guards, op.location)
         has_bytes = self.drafts.compare("ne", Polynomial.of(touch.width), Polynomial())
         return _Check(op, start, start + Polynomial.of(touch.width) - 1, 1, size, ((has_bytes, True),), op.location)
 

@@ -19,6 +19,7 @@ from ..ir.operations import LOOPS
 from ..ir.ops import Function, Op, Region, Var
 from ..ir.types import I64
 from ..ir.values import Const, Value, i64
+from ..loops.comparisons import Guard
 from ..program import Program
 from .relevance import address_of
 
@@ -39,6 +40,9 @@ class Touch:
     op: Op
     extent: Extent
     width: Value
+    guards: tuple[Guard, ...] = ()
+    flag: Value | None = None
+    """The extent counts only if the guards hold, and this integer is not zero."""
 
 
 _UNKNOWN = Extent(Polynomial(2**62), i64(2**63 - 1))

@@ -153,7 +153,7 @@ define("input", "value seed", "label", linear_in="value")
 define("output", "value seed")
 define("export", "base target")  # the memory at `base` is an output, and its shadow's address is stored at `target`
 define("snapshot", "address size", traits=_READS | _REMOVABLE)
-define("view reach", "base size *rest")  # an array whose items have this size, then its shape and strides
+define("view reach", "base size *rest")  # an array whose items have this size, then its shape, strides and `copy_flag`
 
 # The reverse sweep.
 define("turn", "*rest")  # where the reverse sweep starts; the forward sweep returns `rest`

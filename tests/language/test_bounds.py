@@ -288,3 +288,51 @@ def test_the_unchecked_item_of_a_list():
     assert list(slope(items, 1)) == [3, 2]
     with refused(OVERRUN, "getitem_unchecked"):
         slope(items, 2)
+
+
+@njit
+def corner(m, i, j):
+    total = 0.0
+    for row in m[i : i + 1]:
+        total += row[j] ** 2
+    return total + m[:, ::-1].T[0, 0]
+
+
+def test_past_a_row_of_a_broadcast_array():
+    column = np.arange(1.0, 4.0)[:, None]
+    m = np.broadcast_to(column, (3, 4))
+    close(grad(corner)(m, 1, -3), [[0, 0, 0, 1], [0, 4, 0, 0], [0] * 4])
+    for j in (4, -5):  # which in a copy is the next row, or the one before
+        with refused(OVERRUN, r"row\[j\]"):
+            grad(corner)(m, 1, j)
+
+
+@long
+def test_past_a_row_of_any_other_copy():
+    def scaled(m, j):
+        m[0, 0] *= 2
+        return m[0, 0] * m[0, j]
+
+    def whole():
+        return np.arange(1.0, 13.0).reshape(3, 4)
+
+    wide = np.broadcast_to(np.arange(1.0, 4.0)[:, None], (3, 4))
+    for j, attempt in [
+        (4, lambda j: irad.jvp(corner)(wide, np.ones((3, 4)), 1, j)),
+        (4, lambda j: irad.hvp(corner)(wide, np.ones((3, 4)), 1, j)),
+        (4, lambda j: irad.vjp(corner)(wide, 1, j)[1](1.0)),
+        (2, lambda j: irad.vjp(corner, tape_limit="1MB")(whole()[:, :2], 1, j)[1](1.0)),
+        (2, lambda j: grad(scaled, tape_limit="1MB")(whole()[:, :2], j)),
+    ]:
+        attempt(j - 1)
+        with refused(OVERRUN):
+            attempt(j)
+
+
+@long
+def test_past_a_row_where_there_is_no_copy():
+    flat = njit("f8(f8[:, :], i8)")(lambda m, j: m[0, j] ** 2)
+    m = np.arange(6.0).reshape(2, 3)
+    for gradient in (grad(flat), grad(flat, tape_limit="1MB")):
+        close(gradient(m, 4), [[0, 0, 0], [0, 8, 0]])
+        close(gradient(m[:, :2], 4), [[0, 0], [0, 8]])

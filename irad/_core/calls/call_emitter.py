@@ -29,7 +29,7 @@ from ..._tree.emitted.arrays import (
     prefer_huge_pages,
 )
 from ..._tree.emitted.clone import clone
-from ..._tree.emitted.strided import allocate_with_gaps, copy_if, is_strided
+from ..._tree.emitted.strided import allocate_with_gaps, copy_if, flag_if_copy, has_strided_rows, is_strided
 from ..._tree.emitted.walk import FlatCursor
 from ..._tree.leaves import Leaf, Path, Typed, assemble, extract, gradient_type, member_of
 from ...passes.interface import Role
@@ -52,6 +52,8 @@ class Admitted(NamedTuple):
 
     inputs: Any
     addresses: Any
+    originals: Any
+    """The inputs before any was replaced by a copy."""
 
 
 class CallEmitter:
@@ -95,7 +97,7 @@ class CallEmitter:
 
     def admit(self, inputs: Typed, shadows: Typed = _NO_SHADOWS) -> Admitted:
         """Checks for aliases, and provides the shadows."""
-        problem = self.problem
+        problem, originals = self.problem, inputs[1]
         broadcast = [
             leaf for leaf in problem.buffered_leaves if is_strided(leaf.type) and not self.copies.is_written(leaf)
         ]
@@ -105,7 +107,7 @@ class CallEmitter:
             whole = self._unbroadcast(leaf, extract(self.builder, inputs[1], leaf.path))
             inputs = inputs[0], self.builder.insert_value(inputs[1], whole, list(leaf.path))
         self.check_aliases(inputs)
-        return self._provide_shadows(inputs[1], shadows)
+        return Admitted(*self._provide_shadows(inputs[1], shadows), originals)
 
     def accumulate_in(self, buffer: Typed) -> Any:
         """The address of a flat buffer of zeros, which the reverse sweep adds to."""
@@ -116,7 +118,19 @@ class CallEmitter:
     def run(self, admitted: Admitted, derivatives: Any, seeds: Any = _NULL, tape: Any = _NULL) -> Typed:
         """The root's results, as a new reference."""
         pointers = [markers.raw(self.builder, pointer) for pointer in (derivatives, seeds, tape)]
-        return root_signature(self.problem).return_type, self._run([*admitted, *pointers])
+        return root_signature(self.problem).return_type, self._run(
+            [self._flagged(admitted), admitted.addresses, *pointers]
+        )
+
+    def _flagged(self, admitted: Admitted) -> Any:
+        """The inputs, in which the root can tell the copies, to check their indices axis by axis."""
+        builder, inputs = self.builder, admitted.inputs
+        for leaf in self.problem.leaves:
+            if has_strided_rows(leaf.type):
+                array, original = (extract(builder, each, leaf.path) for each in (inputs, admitted.originals))
+                flagged = flag_if_copy(self.context, builder, (leaf.type, array), original)
+                inputs = builder.insert_value(inputs, flagged, list(leaf.path))
+        return inputs
 
     def _search(self, search: NanSearch, results: Any) -> None:
         problem, derivative = self.problem, self.derivative
@@ -171,7 +185,7 @@ class CallEmitter:
         self.owned.append(value)
         return value
 
-    def _provide_shadows(self, inputs: Any, shadows: Typed) -> Admitted:
+    def _provide_shadows(self, inputs: Any, shadows: Typed) -> tuple[Any, Any]:
         problem, builder = self.problem, self.builder
         values: list[Any] = []
         addresses: list[Any] = []
@@ -199,7 +213,7 @@ class CallEmitter:
             values.append(value)
             addresses.append(markers.raw(builder, address))
             inputs = builder.insert_value(inputs, value, list(leaf.path))
-        return Admitted(inputs, cgutils.pack_array(builder, addresses, markers.POINTER))
+        return inputs, cgutils.pack_array(builder, addresses, markers.POINTER)
 
     def _provide_buffer(self, inputs: Any) -> Any:
         """The gradients of buffered leaves start as copies, made before the call can change their structure."""

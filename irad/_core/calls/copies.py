@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._compat.dispatchers import can_compile
 from ..._errors import IradError
-from ..._tree.emitted.strided import holds_strided, is_strided
+from ..._tree.emitted.strided import has_strided_rows, holds_strided, is_strided
 from ..._tree.leaves import Leaf, has_floats
 from ..derivative import CompiledDerivative
 from ..problem import Problem
@@ -33,8 +33,7 @@ class Copies:
             return True
         if self.problem.tape_limit is not None and self.is_written(leaf):
             return False  # a snapshot would take in the gaps
-        # An index that overruns an inner axis finds a gap, where a copy would have the next row.
-        return bool(leaf.type.ndim > 1)
+        return has_strided_rows(leaf.type)
 
     def require_originals(self, received_type: Any) -> None:
         """A caller in Python may have put a contiguous copy in the place of a view, to keep it or to unbroadcast it."""

@@ -4,6 +4,7 @@ A contiguous copy of the view is cheaper, but the function must not be able to t
 """
 
 import operator
+from functools import reduce
 from typing import Any
 
 from numba.core import cgutils, types
@@ -23,6 +24,11 @@ LAYOUT_FUNCTIONS: dict[object, int] = {as_strided: 1, "array.view": 1, operator.
 
 def is_strided(type: Any) -> bool:
     return isinstance(type, types.Array) and type.layout == "A"
+
+
+def has_strided_rows(type: Any) -> bool:
+    """Whether an index past a row may find something else in a copy."""
+    return is_strided(type) and type.ndim > 1
 
 
 def holds_strided(type: Any) -> bool:
@@ -52,3 +58,20 @@ def copy_if(context: Any, builder: Any, condition: Any, array: Typed) -> Typed:
         with kept:
             context.nrt.incref(builder, *array)
     return array[0], value_of(chosen)
+
+
+def flag_if_copy(context: Any, builder: Any, array: Typed, original: Any) -> Any:
+    """For the root of a derivative: the array, with its itemsize negated if it has other strides than the original."""
+    fields = fields_of(context, builder, array)
+    own, given = (Layout.of(context, builder, array[0], each).strides for each in (array[1], original))
+    differs = reduce(builder.or_, (builder.icmp_signed("!=", *pair) for pair in zip(own, given, strict=True)))
+    fields.itemsize = builder.select(differs, builder.neg(fields.itemsize), fields.itemsize)
+    return value_of(fields)
+
+
+def take_flag(context: Any, builder: Any, array: Typed) -> tuple[Any, Any]:
+    """The array as it was before `flag_if_copy`, and whether it is a copy."""
+    fields = fields_of(context, builder, array)
+    is_copy = builder.icmp_signed("<", fields.itemsize, I64(0))
+    fields.itemsize = I64(context.get_abi_sizeof(context.get_data_type(array[0].dtype)))
+    return value_of(fields), is_copy

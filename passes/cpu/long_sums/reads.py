@@ -10,7 +10,7 @@ from ...analysis.cfg import reverse_postorder
 from ...analysis.points_to import PointsTo
 from ...analysis.precision import DoubleSums
 from ...analysis.tree import Tree
-from ...analysis.views import VIEW, rank_of
+from ...analysis.views import VIEW, axes_of
 from ...interface import Role, Split
 from ...ir.memory import Memory, Origin
 from ...ir.ops import Function, Op, Region, definition
@@ -108,7 +108,7 @@ class Reads:
 
 
 def strides(view: Op) -> list[Value]:
-    return view.rest[rank_of(view) :]
+    return axes_of(view)[1]
 
 
 def offsets(pointer: Value) -> tuple[Value, list[Op]]:
