@@ -14,6 +14,7 @@ from .task import Functions, Json, Task, floats
 
 CAMERA, POINT = 11, 3
 ROW = CAMERA + POINT + 1
+BLOCK = 128  # observations, whose rows stay in the cache
 
 
 class Scene(NamedTuple):
@@ -28,7 +29,9 @@ class Scene(NamedTuple):
 
 @njit
 def reprojection_error(camera: Any, point: Any, weight: float, feature: Any) -> tuple[float, float]:
-    x, y, z = rotate(camera[:3], (point[0] - camera[3], point[1] - camera[4], point[2] - camera[5]))
+    x, y, z = rotate(
+        (camera[0], camera[1], camera[2]), (point[0] - camera[3], point[1] - camera[4], point[2] - camera[5])
+    )
     u, v = x / z, y / z
     square = u * u + v * v
     zoom = camera[6] * (1 + square * (camera[9] + square * camera[10]))
@@ -42,7 +45,7 @@ def weight_error(weight: float) -> float:
 
 @njit
 def observation(scene: Scene, i: int) -> tuple[Any, ...]:
-    """As tuples, whose gradients need no allocation."""
+    """As tuples, which need no reference counts."""
     camera, point = scene.cameras[scene.seen[i, 0]], scene.points[scene.seen[i, 1]]
     feature = scene.features[i, 0], scene.features[i, 1]
     return to_fixed_tuple(camera, CAMERA), to_fixed_tuple(point, POINT), scene.weights[i], feature
@@ -58,11 +61,20 @@ def errors(scene: Scene) -> tuple[Array, Array]:
 
 
 @njit
-def error_along(axis: int, camera: Any, point: Any, weight: float, feature: Any) -> float:
-    return float(reprojection_error(camera, point, weight, feature)[axis])
+def shifted_errors(shift: Array, scene: Scene, start: int, stop: int) -> Array:
+    """With one shift of every camera, point and weight. No error depends on those of another observation."""
+    of_features, camera, point = np.empty((stop - start, 2)), np.empty(CAMERA), np.empty(POINT)
+    for i in range(start, stop):
+        for j in range(CAMERA):
+            camera[j] = scene.cameras[scene.seen[i, 0], j] + shift[j]
+        for j in range(POINT):
+            point[j] = scene.points[scene.seen[i, 1], j] + shift[CAMERA + j]
+        weight, feature = scene.weights[i] + shift[CAMERA + POINT], scene.features[i]
+        of_features[i - start, 0], of_features[i - start, 1] = reprojection_error(camera, point, weight, feature)
+    return of_features
 
 
-_row, _weight_slope = irad.grad(error_along, ("camera", "point", "weight")), irad.grad(weight_error)
+_rows, _weight_slope = irad.jacobian(shifted_errors), irad.grad(weight_error)
 
 
 @njit
@@ -70,19 +82,21 @@ def jacobian(scene: Scene) -> tuple[Any, Any, Array]:
     """In compressed rows: the errors of the features, then those of the weights."""
     count, first_point = scene.weights.size, scene.cameras.size
     first_weight, end = first_point + scene.points.size, 2 * count * ROW
-    columns, values = np.empty(end + count, np.int32), np.empty(end + count)
+    columns, values, no_shift = np.empty(end + count, np.int32), np.empty(end + count), np.zeros(ROW)
+    for start in range(0, count, BLOCK):
+        block = _rows(no_shift, scene, start, min(start + BLOCK, count)).ravel()
+        entries = values[2 * start * ROW :]
+        for j in range(block.size):
+            entries[j] = block[j]
     for i in range(count):
-        observed = observation(scene, i)
         camera, point = scene.seen[i, 0] * CAMERA, first_point + scene.seen[i, 1] * POINT
         for axis in range(2):
-            start = (2 * i + axis) * ROW
-            by_camera, by_point, by_weight = _row(axis, *observed)
-            for j, slope in enumerate(by_camera):
-                columns[start + j], values[start + j] = camera + j, slope
-            start += CAMERA
-            for j, slope in enumerate(by_point):
-                columns[start + j], values[start + j] = point + j, slope
-            columns[start + POINT], values[start + POINT] = first_weight + i, by_weight
+            row = columns[(2 * i + axis) * ROW :]
+            for j in range(CAMERA):
+                row[j] = camera + j
+            for j in range(POINT):
+                row[CAMERA + j] = point + j
+            row[CAMERA + POINT] = first_weight + i
         columns[end + i], values[end + i] = first_weight + i, _weight_slope(scene.weights[i])
     return np.concatenate((np.arange(0, end, ROW), np.arange(end, end + count + 1))), columns, values
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ..analysis.addresses import AddRecurrence
 from ..analysis.polynomials import Polynomial, Polynomials
 from ..analysis.tree import Tree
+from ..analysis.views import is_overrun
 from ..ir.ops import Op, Region, definition
 from ..ir.rewrite import substitute
 from ..ir.types import I64
@@ -51,6 +52,7 @@ class _Specialization:
     def __init__(self, loop: InnerLoop) -> None:
         self.loop = loop
         self.usually: dict[Value, Value] = {}
+        self.unclamped: dict[Value, Polynomial] = {}
         self.is_usual: Value = TRUE
 
     def apply(self) -> None:
@@ -62,6 +64,10 @@ class _Specialization:
         for op in loop.inside:
             if op.opcode == "select":
                 self._assume_no_broadcast(op)
+            elif op.callee == "llvm.umin.i64":
+                self._assume_no_clamp(op)
+            elif self.unclamped and is_overrun(op) and (check := definition(op.condition, "icmp")):
+                self._assume_in_bounds(check)
             elif (test := _SignTest.of(op)) and abs(test.least) <= (_WIDEST_HALO if op.result in wrapping else 0):
                 self._assume_natural(loop.recurrence(loop.polynomials(op.left) - test.least), op.result, test.outcome)
         if self.usually:
@@ -81,6 +87,30 @@ class _Specialization:
         elif choice.otherwise in varying and choice.chosen is i64(0):
             self.usually[choice.result] = choice.otherwise
             self._require(self.loop.before.negate(choice.condition))
+
+    def _assume_no_clamp(self, clamp: Op) -> None:
+        """An assignment to a slice reads its source at `min(i, length - 1)`, which broadcasts a single entry."""
+        loop = self.loop
+        for index, limit in (clamp.arguments, clamp.arguments[::-1]):
+            last = loop.polynomials(loop.count) - 1
+            upwards = Polynomial.of(loop.index)
+            if limit not in loop.varying and loop.polynomials(index) in (upwards, last - upwards):
+                self.usually[clamp.result] = index
+                self.unclamped[clamp.result] = loop.polynomials(index)
+                self._require(loop.before.compare("ule", last.build(loop.before), limit))
+
+    def _assume_in_bounds(self, check: Op) -> None:
+        """For a position that only the clamp has kept from being checked ahead of the loop."""
+        loop = self.loop
+        if check.predicate != "uge" or check.left.type is not I64 or check.right in loop.varying:
+            return
+        position = loop.recurrence(loop.polynomials(check.left).substituted(self.unclamped))
+        if position and 0 < (position.step.number or 0) <= _LONGEST_STEP:
+            builder = loop.before
+            first, last = (position.at(end).build(builder) for end in (Polynomial(), loop.polynomials(loop.count) - 1))
+            self.usually[check.result] = FALSE
+            self._require(builder.compare("ule", first, last))
+            self._require(builder.compare("ult", last, check.right))
 
     def _assume_natural(self, index: AddRecurrence | None, test: Value, outcome: Value) -> None:
         loop = self.loop

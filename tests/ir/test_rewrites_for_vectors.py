@@ -4,6 +4,7 @@ from pass_cases import HOST, ZERO, fires, must_not_fire, sum_of_entries
 
 from irad.passes.ad.products import multiply
 from irad.passes.analysis.polynomials import Polynomials
+from irad.passes.analysis.views import OVERRUN
 from irad.passes.ir.types import BOOL, I64
 from irad.passes.pipeline import stages
 from irad.passes.scalar.simplify import simplify
@@ -192,6 +193,27 @@ def test_a_search_that_writes_counts_or_has_a_fixed_threshold_skips_nothing(f):
     search(f, writes=True)
     search(f, counts=True)
     search(f, threshold=f.a)
+    assert not f.run()
+
+
+def clamped_reads(f, index_of):
+    with f.each(f.n) as loop:
+        clamped = f.call("llvm.umin.i64", [index_of(loop.loop_index), f.k], I64, pure=True).result
+        f.op("exit", [f.compare("uge", f.mul(clamped, 8), f.n), f.result], error_path=OVERRUN)
+        f.write(f.y, loop.loop_index, f.read(f.x, clamped))
+
+
+@fires("wraparound")
+def test_a_copy_that_may_broadcast_gets_a_version_without_clamp_or_check(f):
+    clamped_reads(f, lambda index: index)
+    assert f.run()
+    fast, fallback = f.find("for")
+    assert not f.find("pure_call", inside=fast) + f.find("exit", inside=fast) and f.find("exit", inside=fallback)
+
+
+@must_not_fire("wraparound")
+def test_a_clamp_of_the_next_entry_stays(f):
+    clamped_reads(f, lambda index: f.add(index, 1))
     assert not f.run()
 
 

@@ -132,3 +132,20 @@ def test_a_recurrence_in_place_keeps_its_strong_zeros():
 
     du, dk = irad.grad(f, (0, 1))(np.ones(6), np.array([1, 2, 3, np.inf, np.nan, 0]))
     assert list(du) == [6, 3, 1, 0, 0, 0] and list(dk) == [0, 3, 3, 0, 0, 0]
+
+
+def test_an_assignment_to_a_slice_copies_or_broadcasts():
+    @njit
+    def f(x, c):
+        u = np.empty(c.size)
+        u[:] = x
+        total = 0.0
+        for i in range(c.size):
+            total += c[i] * u[i] ** 2
+        return total
+
+    gradient = irad.grad(f)
+    for n in (1, 2, 9, 40):
+        x, c = np.random.default_rng(n).uniform(1, 2, (2, n))
+        np.testing.assert_allclose(gradient(x, c), 2 * c * x, rtol=1e-14)
+        np.testing.assert_allclose(gradient(x[:1], c), 2 * c.sum() * x[:1], rtol=1e-14)
