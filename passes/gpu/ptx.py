@@ -8,6 +8,7 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from ..ir.printer import print_module
+from .emit import AXES, REGISTER
 from .interface import WITH_ALL_REGISTERS, DeviceCode, Purpose
 from .libdevice import PREFIX
 
@@ -37,6 +38,15 @@ define double @irad.settled.{name}(double %x) alwaysinline {{
   %result = call double @{name}(double %x)
   call void asm sideeffect "", "d"(double %result)
   ret double %result
+}}"""
+_KNOWN_AXIS = """
+declare i32 @{register}tid.{axis}()
+define i32 @irad.known.ntid.{axis}() alwaysinline {{
+  ret i32 {extent}
+}}
+define i32 @irad.known.tid.{axis}() alwaysinline {{
+  %index = call range(i32 0, {extent}) i32 @{register}tid.{axis}()
+  ret i32 %index
 }}"""
 
 
@@ -105,6 +115,7 @@ def link(
     )
     for library in libraries:
         module.link_in(parse_for_device(library))
+    _assume_block(module, code.request.geometry.block or ())
     if any(function.name.startswith(PREFIX) for function in module.functions):
         _settle_in_place(module)
         math = _retarget(llvm.parse_bitcode(libdevice))
@@ -119,6 +130,15 @@ def link(
             value.linkage = "internal"
     module.verify()
     return module
+
+
+def _assume_block(module: llvm.ModuleRef, block: tuple[int, ...]) -> None:
+    """With the range of each thread index, LLVM drops the bounds checks of a tile in shared memory."""
+    for axis, extent in zip(AXES, block, strict=False):
+        for function in list(module.functions):
+            if function.name in (f"{REGISTER}tid.{axis}", f"{REGISTER}ntid.{axis}"):
+                function.name = function.name.replace(REGISTER, "irad.known.")
+        module.link_in(parse_for_device(_KNOWN_AXIS.format(register=REGISTER, axis=axis, extent=extent)))
 
 
 def _settle_in_place(module: llvm.ModuleRef) -> None:
