@@ -6,11 +6,13 @@ write, it does. Where a derivative would be lost, the call stands between two ch
     log(total)      =>      open watch;  log(total);  exit if close watch
 
 A checksum per call would make a loop over an array quadratic. So a watch has an allowance of bytes per call, and skips
-calls once it has spent that. The loop around it has a watch of its own, if nothing else in there writes the memory.
+calls once it has spent that. The allowance grows with an iteration's own work on the memory, so a loop that sweeps over
+it skips none. The loop also has a watch of its own, if nothing else in there writes the memory.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
 
 from ..analysis.cfg import reverse_postorder
 from ..analysis.flow import moves
@@ -26,10 +28,12 @@ from ..ir.ops import Op, definition
 from ..ir.rewrite import Rewriter
 from ..ir.types import I64, PTR
 from ..ir.values import Const, Value, i64
+from ..loops.comparisons import guards_of
 from ..program import Program
 
 _WATCH_BYTES = 48
 _PER_CHEAP_CALL, _PER_DEAR_CALL = 64, 1 << 16
+_PER_SWEPT_BYTE = 4  # enough for the interior of a grid, or for every other entry
 _PROBLEM = (
     "foreign code, or a store through a pointer, has changed an argument or a global array here by another name, "
     "and the derivative cannot follow that"
@@ -69,7 +73,10 @@ def watch_foreign_calls(
                 for builder, start, size in ranges.of(memory):
                     added = _add(builder, watch, start, size)
                     added.access = Access(frozenset({memory}), Space.TAPE) if is_for_replays else None
-            _ask(rewriter.before(op), "open", watch, i64(_allowance(op, program, order.tree)))
+            builder = rewriter.before(op)
+            swept = _swept_bytes(op, frozenset(memories), points_to, order.tree, builder)
+            allowance = builder.add(builder.mul(swept, _PER_SWEPT_BYTE), _allowance(op, program, order.tree))
+            _ask(builder, "open", watch, allowance)
             builder = rewriter.after(op)
             has_changed = builder.compare("ne", _ask(builder, "close", watch), 0)
             first_call, *_ = next(iter(memories.values()))
@@ -148,6 +155,25 @@ def _allowance(op: Op, program: Program, tree: Tree) -> int:
     loops = tree.loops_around(tree.region[op])
     is_innermost = bool(loops) and not any(each.opcode in (*LOOPS, "invoke") for each in loops[0].body.walk())
     return _PER_CHEAP_CALL if is_innermost and op.callee not in program.request.opaque else _PER_DEAR_CALL
+
+
+def _swept_bytes(op: Op, memories: frozenset[Memory], points_to: PointsTo, tree: Tree, builder: Builder) -> Value:
+    """What the inner loops beside `op` load and store of the memories, where that is the same in each iteration."""
+    total: Value = i64(0)
+    for loop in tree.loops_around(tree.region[op])[:1]:
+        for access in loop.body.walk():
+            if access.opcode not in ("load", "store") or memories.isdisjoint(points_to(access.address)):
+                continue
+            counts = [
+                inner.count for inner in tree.loops_around(tree.region[access], loop.body) if inner.opcode == "for"
+            ]
+            guards = list(guards_of(access, tree, loop.body))
+            if counts and not any(tree.contains(loop, each) for each in [*counts, *(guard for guard, _ in guards)]):
+                size = builder.mul(reduce(builder.mul, counts), access.accessed_type.size)
+                for condition, truth in guards:
+                    size = builder.select(condition, *((size, i64(0)) if truth else (i64(0), size)))
+                total = builder.add(total, size)
+    return total
 
 
 def _ask(builder: Builder, name: str, *args: Value) -> Value:

@@ -505,3 +505,29 @@ def test_foreign_code_may_read_what_the_result_does_not_need():
     close(irad.hvp(second)(3.0, 1.0, np.ones(2)), 4.0)
     with refused("knows an argument by another name"):
         irad.hvp(second)(3.0, 1.0, STATE)
+
+
+@pytest.mark.parametrize("shape", [(400, 400), pytest.param((20, 9000), marks=long)])
+def test_a_rare_change_to_a_large_grid_is_seen(shape):
+    grid, nudged = np.ones(shape), []
+
+    def nudge(step):
+        if step in nudged:
+            grid[1, 1] = 0.5
+
+    @njit
+    def relax(u, steps):
+        for step in range(steps):
+            for i in range(1, u.shape[0] - 1):
+                for j in range(1, u.shape[1] - 1):
+                    u[i, j] *= 2
+            with objmode():
+                nudge(step)
+        return u[1, 1]
+
+    gradient = grad(relax)
+    assert gradient(grid, 12)[1, 1] == 2**12
+    for step in (5, 6, 7):
+        nudged[:] = [step]
+        with refused("by another name"):
+            gradient(grid, 12)
