@@ -10,6 +10,7 @@ import numpy as np
 from numba.core import callconv, ir, ir_utils, targetconfig, types
 from numba.core.ccallback import CFunc
 
+from .._compat.broadcasting import stateless_broadcasting
 from .._compat.compiled import Compiled
 from .._compat.lowering import LinesOnly, OpenLower
 from .._emit.overrides import lower_known_foreign
@@ -30,7 +31,11 @@ def lower_again(compiled: Compiled, inline: bool, captured: tuple[Captured, ...]
     typed = as_compiled(compiled) if inline else without_inlining(compiled)
     context = CaptureContext.like(compiled.context())
     library: TextLibrary = context.codegen().create_library(compiled.result.library.name)
-    with targetconfig.ConfigStack().enter(compiled.flags()), context.push_code_library(library):
+    with (
+        targetconfig.ConfigStack().enter(compiled.flags()),
+        context.push_code_library(library),
+        stateless_broadcasting(),
+    ):
         _CaptureLower(context, library, typed.descriptor, typed.ir, metadata={}).run(compiled, captured)
     statements = (statement for block in typed.ir.blocks.values() for statement in block.body)
     library.source_lines = {(statement.loc.filename, statement.loc.line) for statement in statements}

@@ -6,6 +6,7 @@ import numba
 import numba.typed
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.np import arraymath
 
 
 class _Absent:
@@ -15,6 +16,9 @@ class _Absent:
 # Typed sets came with 0.66.
 TypedSet: Any = getattr(numba.typed, "Set", _Absent)
 SetType: Any = getattr(types, "SetType", _Absent)
+
+# The intrinsic behind `sum(axis)`, in the series that have one. It takes an array, its axes and a dtype.
+sum_along_axes: Any = getattr(arraymath, "_numpy_sum_axis", _Absent)
 
 _ADDS_POINTERS_AS_INTEGERS = numba.version_info.short < (0, 67)
 

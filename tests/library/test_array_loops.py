@@ -1,0 +1,48 @@
+"""The loops of array expressions and of sums along an axis, which capture writes in its own way."""
+
+import numpy as np
+import pytest
+from numba import njit
+
+import irad
+
+LAYOUTS = {"C": lambda a: a, "F": np.asfortranarray, "strided": lambda a: np.repeat(a, 2, axis=1)[:, ::2]}
+
+
+@njit
+def sum_along(a, axis):
+    return a.sum(axis)
+
+
+@pytest.mark.parametrize(
+    ("layout", "dtype"),
+    [
+        ("C", "f8"),
+        pytest.param("F", "c16", marks=pytest.mark.long),
+        pytest.param("strided", "f4", marks=pytest.mark.long),
+    ],
+)
+def test_a_sum_along_each_axis_has_numbas_bits(layout, dtype):
+    rng = np.random.default_rng(0)
+    for shape in (3, 40, 5), (2, 0, 3):
+        a = LAYOUTS[layout](rng.normal(size=shape).astype(dtype))
+        for axis in range(3):
+            value, pullback = irad.vjp(sum_along)(a, axis)
+            seed = rng.normal(size=value.shape).astype(dtype)
+            assert value.tobytes() == sum_along(a, axis).tobytes()
+            assert np.array_equal(pullback(seed), np.broadcast_to(np.expand_dims(seed, axis), shape))
+
+
+@njit
+def weighted(a, b):
+    return (a * b).sum()
+
+
+def test_operands_are_broadcast_along_any_of_their_axes():
+    whole = np.arange(12.0).reshape(3, 4)
+    parts = whole, whole[:1].copy(), whole[:, :1].copy(), whole[:1, :1].copy()
+    for a in parts:
+        for b in parts:
+            spread = np.broadcast_arrays(a, b)[1]
+            expected = spread.sum(tuple(axis for axis in range(2) if a.shape[axis] == 1), keepdims=True)
+            assert np.array_equal(irad.grad(weighted)(a, b), expected)
