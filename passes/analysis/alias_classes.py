@@ -3,7 +3,7 @@
 from ..ir.memory import Access, Memory, Origin, Space
 from ..ir.ops import Op
 
-_FIRST_NODE = 11
+_FIRST_NODE = 10
 
 
 class AliasClasses:

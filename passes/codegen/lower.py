@@ -19,27 +19,11 @@ from ..ir.types import BOOL, I8, I32, I64, PTR, Type, struct
 from ..ir.values import NULL, Const, Value, const, i64, integer_of, symbol, undef, zero
 from ..program import Program
 from ..runtime.layout import Tape
+from .hints import IN_INDEPENDENT_LOOP, UNLIKELY, Hints
 from .instructions import Instructions
 from .references import HeldReferences
 from .shortage import Site
 
-_UNLIKELY = ", !prof !0"
-_COLD, _MASKED, _INTERLEAVED = ", !llvm.loop !1", ", !llvm.loop !4", ", !llvm.loop !6"
-_MASKED_AND_INTERLEAVED = ", !llvm.loop !10"
-_WITH_LANES = {2: ", !llvm.loop !8", 4: ", !llvm.loop !9"}
-_METADATA = [
-    '!0 = !{!"branch_weights", i32 1, i32 100000}',
-    "!1 = distinct !{!1, !2, !3}",
-    '!2 = !{!"llvm.loop.isvectorized", i32 1}',
-    '!3 = !{!"llvm.loop.unroll.disable"}',
-    "!4 = distinct !{!4, !5}",
-    '!5 = !{!"llvm.loop.vectorize.predicate.enable", i1 true}',
-    "!6 = distinct !{!6, !7}",
-    '!7 = !{!"llvm.loop.interleave.count", i32 2}',
-    '!8 = distinct !{!8, !{!"llvm.loop.vectorize.width", i32 2}, !7}',
-    '!9 = distinct !{!9, !{!"llvm.loop.vectorize.width", i32 4}, !7}',
-    "!10 = distinct !{!10, !5, !7}",
-]
 _NEED_TAPE = ("tape.", "shadow.", "invoke")
 _MOST_RECORDS = 1 << 44  # more than any memory holds, yet too few to overflow a size
 
@@ -49,6 +33,7 @@ def lower(program: Program) -> None:
     module = program.module
     aliases = AliasClasses(program.walk())
     instructions = Instructions(module, aliases, program.request.fast_math)
+    hints = Hints()
     del module.graphs[program.root.name]
     module.graphs.update({tail.name: tail for function in program.functions for tail in _tails(function)})
     for graph in module.graphs.values():
@@ -61,12 +46,12 @@ def lower(program: Program) -> None:
     # Finding the stack's bounds is slow, so only recursion checks them. An outer derivative adds its own check.
     recursive = set() if program.request.traceable else _recursive(program)
     for function in program.functions:
-        graph = Lowering(program, instructions, function).run(checks_stack=function.name in recursive)
+        graph = Lowering(program, instructions, hints, function).run(checks_stack=function.name in recursive)
         module.graphs[graph.name] = graph
     if program.request.split:
-        graph = Lowering(program, instructions, program.root).reverse_entry()
+        graph = Lowering(program, instructions, hints, program.root).reverse_entry()
         module.graphs[graph.name] = graph
-    module.metadata = [*_METADATA, *aliases.metadata()]
+    module.metadata = [*hints.metadata(), *aliases.metadata()]
     module.declarations = {name: d for name, d in module.declarations.items() if not name.startswith("irad.")}
     program.is_lowered = True
 
@@ -91,9 +76,10 @@ def _result_type(values: list[Value] | list[Var]) -> Type:
 
 
 class Lowering:
-    def __init__(self, program: Program, instructions: Instructions, function: Function) -> None:
+    def __init__(self, program: Program, instructions: Instructions, hints: Hints, function: Function) -> None:
         self.program = program
         self.instructions = instructions
+        self.hints = hints
         self.function = function
         self.is_root = function is program.root
         self.blocks = [Block()]
@@ -208,7 +194,7 @@ class Lowering:
     def _rarely(self, condition: Value) -> Block:
         """Starts the block that runs if `condition` holds, and returns the other."""
         rare, usual = Block(), Block()
-        self.builder.op("br", [condition], targets=[rare, usual], flags=_UNLIKELY)
+        self.builder.op("br", [condition], targets=[rare, usual], flags=UNLIKELY)
         self._start(rare)
         return usual
 
@@ -264,7 +250,7 @@ class Lowering:
         arms = [Block(), Block()]
         join = Block()
         ends = []
-        self.builder.op("br", [op.condition], targets=arms, flags=_UNLIKELY if op.is_cold else "")
+        self.builder.op("br", [op.condition], targets=arms, flags=UNLIKELY if op.is_cold else "")
         for region, arm in zip(op.regions, arms, strict=True):
             self._start(arm)
             self._region(region)
@@ -281,9 +267,13 @@ class Lowering:
         self._start(header)
         phis = [self._phi(p, [(v, before)]) for p, v in zip(body.params, [i64(0), *op.rest], strict=True)]
         self._region(body)
+        if op.is_independent:
+            for block in self.blocks[self.blocks.index(header) :]:
+                for access in (each for each in block.ops if each.opcode in ("load", "store")):
+                    access.flags += IN_INDEPENDENT_LOOP
         following = [builder.add(op.loop_index, 1, "nuw nsw"), *body.yields[1:]]
         again = builder.compare("ne", following[0], op.count) if op.opcode == "for" else body.yields[0]
-        builder.op("br", [again], targets=[header, after], flags=_hints(op))
+        builder.op("br", [again], targets=[header, after], flags=self.hints.of_loop(op))
         latch = self.blocks[-1]
         self._start(after)
         for phi, value, final in zip(phis, following, op.results, strict=True):
@@ -345,16 +335,6 @@ class Lowering:
         call = self.instructions.call(self.builder, name, [self.tape, *args], PTR)
         call.results = op.results or call.results
         self._require_memory(call.result)
-
-
-def _hints(loop: Op) -> str:
-    if loop.is_cold:
-        return _COLD
-    if loop.vector_lanes:
-        return _WITH_LANES[loop.vector_lanes]
-    if loop.is_masked:
-        return _MASKED_AND_INTERLEAVED if loop.is_interleaved else _MASKED
-    return _INTERLEAVED if loop.is_interleaved else ""
 
 
 def _routine_of(op: Op) -> str:

@@ -13,12 +13,11 @@ from collections import Counter
 from dataclasses import replace
 from itertools import combinations_with_replacement
 
-from ..analysis.polynomials import Polynomial
 from ..analysis.reductions import Reductions
 from ..ir.operations import PURE
 from ..ir.ops import Op, Region
-from ..ir.values import TRUE, Value
 from ..loops.bodies import remap_index, version_loop
+from ..loops.disjoint import check_disjoint
 from ..loops.inner_loops import InnerLoop, for_each_inner_loop
 from ..loops.noalias import may_alias
 from .vectors.vector_calls import calls_vector_math
@@ -42,7 +41,7 @@ def _turn(loop: InnerLoop) -> None:
     accesses = [inner for inner in loop.inside if inner.opcode in ACCESSES]
     if dependences := [pair for pair in combinations_with_replacement(accesses, 2) if _may_depend(loop, *pair)]:
         is_dear = calls_vector_math(loop) or _is_stencil(loop)
-        if not is_dear or (are_disjoint := _test_disjoint(loop, dependences)) is None:
+        if not is_dear or (are_disjoint := check_disjoint(loop, dependences, _MOST_TESTS)) is None:
             return
         op = version_loop(op, are_disjoint)
         _note_disjoint(accesses, dependences)
@@ -85,26 +84,3 @@ def _may_depend(loop: InnerLoop, left: Op, right: Op) -> bool:
     if one.shift_to(other) == (0,):
         return not (one.is_injective() and other.is_injective())
     return not one.is_disjoint_from(other)
-
-
-def _test_disjoint(loop: InnerLoop, dependences: list[tuple[Op, Op]]) -> Value | None:
-    """Whether each pair walks two stretches of one array that do not overlap, as two rows of a matrix."""
-    gaps: list[tuple[Polynomial, int]] = []
-    for left, right in dependences:
-        one, other, stride = loop.pattern(left), loop.pattern(right), loop.stride(left)
-        if one is None or other is None or stride is None or abs(stride) < max(one.width, other.width):
-            return None
-        distance = other.distance_to(one)
-        if distance is None or not distance.terms:
-            return None
-        if (distance, abs(stride)) not in gaps and (-distance, abs(stride)) not in gaps:
-            gaps.append((distance, abs(stride)))
-    if len(gaps) > _MOST_TESTS:
-        return None
-    builder = loop.before
-    are_disjoint: Value = TRUE
-    for distance, stride in gaps:
-        length = builder.mul(loop.count, stride)
-        ahead, behind = (builder.compare("sge", gap.build(builder), length) for gap in (distance, -distance))
-        are_disjoint = builder.value("and", [are_disjoint, builder.value("or", [ahead, behind])])
-    return are_disjoint

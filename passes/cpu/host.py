@@ -42,6 +42,7 @@ from .prefetch import prefetch_tape
 from .recurrences import branch_on_nans
 from .relax import relax_arithmetic
 from .selection import select_by_index
+from .vectors.independent import mark_independent_loops
 from .vectors.narrow_queues import narrow_queues, splits_vectors
 from .vectors.ordered_sums import distribute_ordered_sums
 from .vectors.searches import skip_strips_of_searches
@@ -216,6 +217,7 @@ def finish(vector_bytes: int) -> tuple[Pass, ...]:
         _speed_on_bodies("searches", skip_strips_of_searches),
         _speed("nan_marks", _mark_nans),
         _speed("prefetch", lambda c: prefetch_tape(c.program)),
+        _speed_on_bodies("independent", mark_independent_loops),
         _speed_on_bodies("addresses", straighten_addresses, simplifies=True),
         stages.DROP_CHECKS,
         stages.VERIFY,

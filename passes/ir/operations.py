@@ -125,7 +125,7 @@ define("if", "condition", "is_repeat is_mirror is_cold", _REMOVABLE, regions=2)
 LOOPS = define(
     "for while",
     "count *rest",
-    "parallel is_cold is_masked is_interleaved is_turned vector_lanes is_one_pass",
+    "parallel is_cold is_masked is_interleaved is_independent is_turned vector_lanes is_one_pass",
     _REMOVABLE,
     regions=1,
 )

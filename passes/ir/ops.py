@@ -124,6 +124,7 @@ class Op:
     is_cold = False  # the loop is not worth optimising, as a fallback is not; the first arm seldom runs
     is_masked = False  # its last vector is to be masked, which leaves no scalar iterations
     is_interleaved = False  # it is to take two vectors at a time, whose latencies then overlap
+    is_independent = False  # no iteration touches what another writes
     is_turned = False  # the outer loop of a reverse sweep runs in the order of its original
     vector_lanes = 0  # how many its vectors are to have, if that is not left to LLVM, which may then reorder its sums
     is_one_pass = False  # each iteration of the sum is reversed at its own end, from the `output` markers there

@@ -240,3 +240,31 @@ def test_vector_loops_exact_products_and_other_selections_get_no_branch(f):
             loop.body.yields.append(f.select(f.compare("une", entry, 0), product, ZERO))
         f.store(loop.results[1], f.result)
     assert not f.run()
+
+
+def update_rows(f, *starts, step=1):
+    with f.each(f.n) as loop:
+        for start in starts:
+            f.add_to(f.dx, f.add(f.mul(loop.loop_index, step), start), f.read(f.x, loop.loop_index))
+    return loop
+
+
+@fires("independent")
+def test_rows_that_follow_each_other_need_no_test(f):
+    loop = update_rows(f, 0, f.n)
+    assert f.run() and loop.is_independent
+
+
+@fires("independent")
+def test_rows_at_an_unknown_distance_get_a_tested_version(f):
+    update_rows(f, 0, f.k, f.mul(f.k, 2))
+    assert f.run() and [loop.is_independent for loop in f.find("for")] == [True, False]
+
+
+@must_not_fire("independent")
+def test_neighbours_strides_and_a_load_of_what_may_be_written_are_left_to_llvm(f):
+    update_rows(f, 0, 1)
+    update_rows(f, 0, f.mul(f.n, 2), step=2)
+    with f.each(f.n) as loop:
+        f.write(f.y, loop.loop_index, f.read(f.y, f.add(loop.loop_index, f.k)))
+    assert not f.run()

@@ -149,3 +149,19 @@ def test_an_assignment_to_a_slice_copies_or_broadcasts():
         x, c = np.random.default_rng(n).uniform(1, 2, (2, n))
         np.testing.assert_allclose(gradient(x, c), 2 * c * x, rtol=1e-14)
         np.testing.assert_allclose(gradient(x[:1], c), 2 * c.sum() * x[:1], rtol=1e-14)
+
+
+def test_a_stencil_whose_rows_lie_at_any_distance():
+    source = """def f(x, a, c, k):
+    count, m = k
+    v, total = c.copy(), 0.0
+    for j in range(count):
+        v[j] = a * x[j] * x[j + m] + x[j + 2 * m] * x[j]
+    for j in range(v.size):
+        total += v[j] * v[j]
+    return total"""
+    gradient = irad.grad(njit(define(source)), (0, 1))
+    x, c = np.random.default_rng(0).uniform(-1, 1, (2, 60))
+    for k in ((19, m) for m in (0, 1, 3, 8, 18, 19, 20)):
+        want = expected_gradient(source, x, 0.7, c, k)
+        np.testing.assert_allclose(np.append(*gradient(x, 0.7, c, k)), want, rtol=0, atol=1e-12, err_msg=k)

@@ -14,11 +14,10 @@ import llvmlite.binding as llvm
 
 from ...analysis.addresses import sources
 from ...analysis.reductions import Reductions
-from ...ir.operations import WRITES
-from ...ir.ops import Op, Region
+from ...ir.ops import Region
 from ...ir.types import F32, F64
 from ...loops.inner_loops import InnerLoop, for_each_inner_loop
-from .straight import ACCESSES, is_straight
+from .straight import ACCESSES, is_contiguous, is_straight
 from .vector_calls import calls_vector_math
 
 _LANES = {F64: 2, F32: 4}
@@ -39,11 +38,5 @@ def _narrow(loop: InnerLoop) -> None:
     if not queue or not is_straight(loop) or calls_vector_math(loop):
         return
     is_recurrence = any(each.param in sources(each.following, within=loop.varying) for each in queue)
-    if not is_recurrence and all(_is_contiguous(loop, op) for op in loop.inside if op.opcode in ACCESSES):
+    if not is_recurrence and all(is_contiguous(loop, op) for op in loop.inside if op.opcode in ACCESSES):
         loop.op.vector_lanes = _LANES.get(queue[0].param.type, 0)
-
-
-def _is_contiguous(loop: InnerLoop, access: Op) -> bool:
-    """A store to a fixed address could be a sum."""
-    stride = loop.stride(access)
-    return stride == access.accessed_type.size or (stride == 0 and access.opcode not in WRITES)
