@@ -130,6 +130,8 @@ def test_systems_and_factors(dtype):
         agrees_with_numpy(systems, shuffled, draw(rng, dtype, n, 2))
         agrees_with_numpy(determinants, shuffled)
         agrees_with_numpy(factor, dominant)
+    for n in 64, 107:  # blocks of columns, with and without a narrower last one
+        agrees_with_numpy(factor, (np.eye(n) + draw(rng, dtype, n, n) / (4 * n**0.5)).astype(dtype))
 
 
 @pytest.mark.long

@@ -7,10 +7,10 @@ import numpy as np
 from ...registry import pulls_in_place
 from ..routes import NoDerivativeError, defjvp, defvjp, jit, replaces
 from .fortran import blas, fortran_copy
-from .in_place import add_matrix, reverse_cholesky
+from .in_place import add_matrix, add_product, reverse_cholesky
 from .matrices import adjoint, adjoint_if, epsilon, from_lower_triangle, largest, onto_lower_triangle
 
-_LARGEST_UNBLOCKED = 32  # beyond this order BLAS is faster than loops
+_BLOCK = 32  # beyond this order BLAS is faster than loops
 
 
 @jit
@@ -47,24 +47,44 @@ def _cholesky(a: Any) -> Any:
     return np.linalg.cholesky(a)
 
 
+@defvjp(_cholesky)
 @jit
-def _through_cholesky(lower: Any, cotangent: Any) -> Any:
+def _(a: Any, lower: Any, cotangent: Any) -> Any:
     """L^-H M L^-1 / 2, where M mirrors the lower triangle of L^H dL."""
     upper = adjoint(lower)
     half = _divide(from_lower_triangle(upper @ np.tril(cotangent)), upper, True)
     return onto_lower_triangle(_divide(adjoint(half), upper, True)) / 2
 
 
-defvjp(_cholesky)(jit(lambda a, lower, cotangent: _through_cholesky(lower, cotangent)))
-
-
 @pulls_in_place(_cholesky)
 @jit
 def _(a: Any, lower: Any, cotangent: Any, da: Any) -> None:
-    if len(lower) <= _LARGEST_UNBLOCKED:
+    if len(lower) <= _BLOCK:
         reverse_cholesky(lower, cotangent, da)
-    else:
-        add_matrix(da, _through_cholesky(np.asfortranarray(lower), cotangent))
+        return
+    for start in range((len(lower) - 1) // _BLOCK * _BLOCK, -1, -_BLOCK):
+        _reverse_block_column(lower, cotangent, da, start, min(start + _BLOCK, len(lower)))
+
+
+@jit
+def _reverse_block_column(lower: Any, dlower: Any, da: Any, start: int, stop: int) -> None:
+    """The adjoint of one step of the blocked factorisation, which takes a sixth of the closed form's arithmetic.
+
+    With D on the diagonal, C below it, and R and B to their left:  D D^H = A11 - R R^H,  C = (A21 - B R^H) D^-H.
+    """
+    width = stop - start
+    diagonal, ddiagonal = lower[start:stop, start:stop], dlower[start:stop, start:stop]
+    shares = np.zeros((len(lower) - start, width), lower.dtype)  # the cotangents of A11 and A21
+    top, rest = shares[:width, :], shares[width:, :]
+    add_matrix(rest, _divide(dlower[stop:, start:stop], adjoint(diagonal), True))
+    add_product(ddiagonal, -1.0, adjoint(rest), lower[stop:, start:stop])
+    reverse_cholesky(diagonal, ddiagonal, top)
+    add_matrix(da[start:, start:stop], shares)
+    for i in range(width):
+        for j in range(i + 1):
+            top[j, i] += np.conj(top[i, j])
+    add_product(dlower[stop:, :start], -1.0, rest, lower[start:stop, :start])
+    add_product(dlower[start:stop, :start], -1.0, adjoint(shares[:, :]), lower[start:, :start])
 
 
 @defjvp(_cholesky)
