@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from ..ad.counters import invert_counters
 from ..ad.graph import write_graph
 from ..ad.wide_sums import widen_sums
 from ..analysis.exactness import observed_memory
@@ -77,6 +78,7 @@ def host(vector_bytes: int = 32, parallel_lines: ParallelLines | None = None) ->
         REPLAY,
         one_pass(may_tape=True),
         *stages.DIFFERENTIATE,
+        _speed("counters", _invert_counters, only_if=stages.is_reverse),
         GRID_COPIES,
         stages.tape(lambda c, sweeps: plan_with_copies(sweeps, c.overwrites, stencils_of(c))[0]),
         *stages.CLEAN_UP,
@@ -105,6 +107,11 @@ def _observed(c: Compilation) -> frozenset[Memory]:
 def _find_replayed(c: Compilation) -> None:
     c.replayed = replayable_loops(c.program, c.overwrites, _observed(c))
     c.facts.add(ScratchArrays.of(c.replayed))
+
+
+def _invert_counters(c: Compilation) -> None:
+    for sweeps in c.sweeps:
+        invert_counters(sweeps)
 
 
 def stencils_of(c: Compilation) -> Sequence[Stencil]:

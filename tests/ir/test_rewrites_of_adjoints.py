@@ -16,6 +16,7 @@ from irad.passes.ir.ops import Function, Region, Var
 from irad.passes.ir.types import F64, PTR
 from irad.passes.ir.values import i64
 from irad.passes.pipeline import stages
+from irad.passes.program import Sweeps
 
 
 @fires("dead_stores")
@@ -282,3 +283,29 @@ def test_a_kernel_adds_once_after_a_loop_unless_it_reads_the_shadow(is_read):
     f.run()
     sum_outside_loops(f.body)
     assert len(f.find("accumulate")) == 1 and bool(f.find("accumulate", inside=loop)) == is_read
+
+
+def compaction(f, step):
+    """Of the positive entries of `x`, with a reverse sweep that still uses the forward sweep's count."""
+    with f.each(f.n, f.k) as loop:
+        count = loop.body.params[1]
+        is_kept = f.compare("ogt", f.read(f.x, loop.loop_index), 0)
+        place = f.at(f.dy, count)
+        loop.body.yields.append(f.select(is_kept, f.add(count, step), count))
+    turn = f.op("turn")
+    with f.each(f.n) as mirror, f.when(is_kept):
+        clear = f.store(ZERO, place)
+    sweeps = Sweeps(f.compilation.program.root, turn, {loop.body: mirror.body}, None)
+    f.compilation.sweeps = [sweeps]
+    next(each for each in f.pipeline.passes if each.name == "counters").run(f.compilation)
+    return clear.address is not place and len(list(mirror.carried())) == 1
+
+
+@fires("counters")
+def test_a_counter_with_a_constant_step_is_counted_down(f):
+    assert compaction(f, 3)
+
+
+@must_not_fire("counters")
+def test_one_with_another_step_is_taped(f):
+    assert not compaction(f, f.n)

@@ -203,3 +203,58 @@ def test_a_large_callee_is_differentiated_once():
     gradient = irad.grad(f)
     gradient(x)
     assert gradient.inspect_llvm(gradient.signatures[0]).count("@llvm.sin.f64(") < 3 * 120
+
+
+def test_a_selection_by_a_mask_tapes_no_positions():
+    x = np.sin(np.arange(10_000.0))
+    selected = njit(lambda x: np.sum(np.cumsum(x[x > 0.9]) ** 2))
+    assert taped(selected, x) < 8 * x.size // 2
+    totals = np.cumsum(x[x > 0.9])
+    expected = np.zeros_like(x)
+    expected[x > 0.9] = 2 * np.cumsum(totals[::-1])[::-1]
+    np.testing.assert_allclose(irad.grad(selected)(x), expected)
+
+
+def kept_by_rows(x):
+    grid, kept, count = x.reshape(-1, 4), np.zeros(2 * x.size + 1), 1
+    for i in range(len(grid)):
+        for j in range(4):
+            if grid[i, j] > 0:
+                kept[count] = grid[i, j] * kept[count - 1] + 1
+                kept[count + 1] = math.sin(count * grid[i, j])
+                count += 2
+    return np.sum(kept * np.arange(kept.size))
+
+
+def merged(x):
+    left, right, total = 0, x.size - 1, 1.0
+    while left < right:
+        if x[left] < x[right]:
+            total = total * 0.9 + x[left] * left
+            left += 1
+        else:
+            total = math.cos(total) + x[right] * x[left]
+            right -= 1
+    return total
+
+
+def neighbours(x):
+    total = 0.0
+    for i in range(x.size):
+        near, count = np.zeros(x.size), 0
+        for j in range(x.size):
+            if x[j] > x[i] + 0.3:
+                for k in range(count + 1):
+                    near[k] += x[j] * x[i] / (k + 1)
+                count += 1
+        total += np.sum(near**2)
+    return total
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("function", [kept_by_rows, merged, neighbours])
+def test_loops_with_conditional_counters(function):
+    x, compiled = np.sin(np.arange(1, 25.0)), njit(function)
+    expected = [(function(x + step) - function(x - step)) / 2e-6 for step in 1e-6 * np.eye(x.size)]
+    np.testing.assert_allclose(irad.grad(compiled, follow_path=True)(x), expected, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(irad.vjp(compiled, follow_path=True)(x)[1](1.0), expected, rtol=1e-6, atol=1e-6)
