@@ -76,6 +76,8 @@ class Decisions:
         self._tape, self.is_watching = tape, is_watching
         self._suspects: list[Suspect] = []
         self._series: dict[object, deque[tuple[float, int]]] = defaultdict(lambda: deque(maxlen=_LONGEST_WINDOW))
+        self.signs: dict[int, tuple[Any, Suspect]] = {}
+        """The latest results of `np.sign` that hold a zero, each with what a test for that zero would make suspect."""
         self._random = np.random.default_rng(0)
 
     def equality(self, left: Any, right: Any, wording: tuple[str, str] = EQUAL) -> None:
@@ -96,7 +98,10 @@ class Decisions:
         site = site_of(frame)
         if site.only_validates:
             return
-        self._zero_size(left, right, sides)
+        if site.completes_equality:
+            self.equality(left, right)
+        else:
+            self._zero_size(left, right, sides)
         if not site.is_in_loop:
             return
         if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
@@ -112,6 +117,19 @@ class Decisions:
         if not site.searches_integers and (last := _narrowed_gap(series)) is not None:
             series.clear()
             self._suspect(sides, np.ones(np.broadcast(left, right).shape) / (_SHRINKAGE * last), _SEARCH)
+
+    def sign(self, operand: Any, result: Any) -> None:
+        self.order(operand, 0.0)
+        if (sides := self._sides(operand, 0)) and not np.all(result):
+            self.signs[id(result)] = result, self._recorded(sides, np.equal(result, 0) / _ROUNDING, EQUAL)
+            if len(self.signs) > RECENT:
+                del self.signs[next(iter(self.signs))]
+
+    def equality_of_sign(self, left: Any, right: Any) -> None:
+        sign, other = (left, right) if id(left) in self.signs else (right, left)
+        tests_zero = id(sign) in self.signs and isinstance(other, _NUMBERS) and other == 0
+        if tests_zero and not site_of(_deciding_frame()).only_validates:
+            self._suspects.append(self.signs.pop(id(sign))[1])
 
     def check_pulled(self, inputs: Sequence[Place], values: Sequence[Any]) -> None:
         """After a run in reverse mode."""
@@ -131,11 +149,14 @@ class Decisions:
         return sides if self.is_watching and any(sides) else []
 
     def _suspect(self, sides: Sequence[Place | None], weights: Any, wording: tuple[str, str]) -> None:
+        self._suspects.append(self._recorded(sides, weights, wording))
+
+    def _recorded(self, sides: Sequence[Place | None], weights: Any, wording: tuple[str, str]) -> Suspect:
         signs = np.copysign(
             self._random.uniform(0.5, 1, np.shape(weights)), self._random.normal(size=np.shape(weights))
         )
-        self._suspects.append(Suspect(sides, weights * signs, wording))
-        self._tape.record(self._suspects[-1])
+        self._tape.record(suspect := Suspect(sides, weights * signs, wording))
+        return suspect
 
     def _zero_size(self, left: Any, right: Any, sides: Sequence[Place | None]) -> None:
         """`norm(v) == 0` and `abs(w) > 0` are equalities of what they measure."""

@@ -35,6 +35,11 @@ def rotated(w):
         lambda w: w[0] if w[::2].any() else 0.0,
         lambda w: np.compress(w, w).sum(),
         lambda w: sum(filter(None, w)),
+        lambda w: w[np.sign(w) != 0].sum(),
+        lambda w: sum(v for v, sign in ((v, np.sign(v)) for v in w) if sign != 0),
+        lambda w: w[(w > 0) | (w < 0)].sum(),
+        lambda w: sum(v for v in w if v > 0 or v < 0),
+        lambda w: sum(v for v in w if not (v >= 0 and v <= 0)),
     ],
 )
 def test_a_zero_that_moves_is_refused_in_both_modes(f):
@@ -52,3 +57,11 @@ def test_thresholds_and_zeros_that_stay_are_not():
         return w[w > 0].sum() + distances[distances > 0].sum() + (np.abs(w) * W > 0).sum() + is_acute + w.any()
 
     close(irad.grad(irad.driver(f))(W), np.array([0, 1, 0, 1]) + 2**0.5 * np.array([1, -1, -1, 1]))
+
+
+def test_signs_and_pairs_of_thresholds_are_not():
+    def f(w):
+        kinked = sum(v if v > 0 else 2 * v if v < 0 else 0.0 for v in w)
+        return kinked + w[np.sign(w) > 0].sum() + w[np.sign(w) == 1].sum() + sum(v for v in w if v > 0 or v < -1)
+
+    close(irad.grad(irad.driver(f))(W), np.array([0, 4, 0, 4]))

@@ -89,7 +89,10 @@ def _tested(run: Run, result: Any, *operands: Any) -> Any:
 
 
 def _sign(run: Run, result: Any, x: Any) -> Any:
-    return from_table("sign", run, result, x) if is_complex_value(x) else _ordered(run, result, x)
+    if is_complex_value(x):
+        return from_table("sign", run, result, x)
+    run.decisions.sign(x, result)
+    return result
 
 
 RULES.update({ufunc: functools.partial(from_table, name) for ufunc, name in _PARTIALS.items()})

@@ -8,6 +8,8 @@ from types import CodeType, FrameType
 from .assembler import Original
 
 _HALVINGS = ("//", ">>", "//=", ">>=")
+_OPPOSITES = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
+_GLUE = ("POP_JUMP", "JUMP_IF", "COPY", "TO_BOOL", "POP_TOP", "NOT_TAKEN")
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class CodeSite:
     """Whether the innermost loop halves an integer, as a search in a table does."""
     only_validates: bool
     """Whether the next branch has a side that does nothing but raise."""
+    completes_equality: bool
+    """Whether it is the second comparison of `a > b or a < b`, or of `a >= b and a <= b`."""
 
 
 class Sites:
@@ -33,7 +37,10 @@ class Sites:
             loop = self._innermost_loop(index)
             halves = any(each.text in _HALVINGS or each.value == "int" for each in loop)
             self._known[offset] = CodeSite(
-                any(end >= index for _, end in self._loops()), halves, self._validates(index)
+                any(end >= index for _, end in self._loops()),
+                halves,
+                self._validates(index),
+                self._completes_equality(index),
             )
         return self._known[offset]
 
@@ -58,6 +65,18 @@ class Sites:
                 return True
             branch = sides[1]
         return False
+
+    def _completes_equality(self, index: int) -> bool:
+        originals, second = self._originals, self._originals[index]
+        first = next((n for n in reversed(range(index)) if originals[n].name == "COMPARE_OP"), None)
+        if second.name != "COMPARE_OP" or first is None or originals[first].value != _OPPOSITES.get(second.value):
+            return False
+        between = originals[first + 1 : index]
+        operands = [each.value for each in between if not each.name.startswith(_GLUE)]
+        if operands != [each.value for each in originals[:first][-len(operands) :]]:
+            return False
+        jump, operator = ("IF_TRUE", "|") if second.value in ("<", ">") else ("IF_FALSE", "&")
+        return any(jump in each.name for each in between) or originals[index + 1].text == operator
 
     def _end_of_expression(self, index: int) -> int:
         ends = ("STORE_", "RETURN_", "RAISE_", "RERAISE", "POP_TOP", "YIELD_")

@@ -56,7 +56,12 @@ class Operator:
                 return run.quietly(RULES[ufunc], run, function(left, right), left, right)
             return function(left, right)
 
-        return apply
+        def equate(left: Any, right: Any) -> Any:
+            if (run := this_thread.run).decisions.signs:
+                run.quietly(run.decisions.equality_of_sign, left, right)
+            return apply(left, right)
+
+        return equate if self.method in ("__eq__", "__ne__") else apply
 
     def on_objects(self, run: Run, left: Any, right: Any) -> Any:
         method = self.in_place and written_in_python(type(left), self.in_place)
