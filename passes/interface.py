@@ -230,8 +230,12 @@ class External:
     imitation: Imitation | None = None
     is_sum: bool = False
     """Whether it only adds its second argument to the float at its first, as an atomic does."""
-    keeps_list: bool = False
-    """Whether it is a function of a list in foreign memory, which moves items about without looking into them."""
+    keeps_items: bool = False
+    """Whether it is a function of a list or dict in foreign memory, which moves items without looking into them."""
+    keys: tuple[int, ...] = ()
+    """Those of its pointers that it does look into."""
+    lends_items: bool = False
+    """Whether it hands out a dict's items by ways that no marker describes."""
     probe: "Callable[[Op, Builder, Mapping[Value, Value]], tuple[Op, External]] | None" = None
     """Writes and describes a plain call that pushes a tangent through it, given the twins of its pointers."""
 

@@ -13,6 +13,7 @@ _READ_CONTAINERS = (
     "list_base_ptr list_size_address list_allocated list_is_mutable list_set_is_mutable list_set_method_table "
     "dict_length dict_iter_sizeof dict_set_method_table"
 )
+_WALK_DICTS = tuple(f"numba_dict_{name}" for name in ("iter", "iter_sizeof", "iter_next", "popitem"))
 
 PLAIN_ALLOCATORS = frozenset(f"NRT_MemInfo_alloc{kind}" for kind in ("", "_safe", "_aligned", "_safe_aligned"))
 RANDOM_STATES = tuple((f"numba_get_{kind}_random_state", 2520) for kind in ("np", "py", "internal"))
@@ -47,7 +48,9 @@ EXTERNALS = {
         each,
         replay_policy=ReplayPolicy.SKIPPED if name == "printf" else ReplayPolicy.RUNS,
         imitation=IMITATIONS.get(name),
-        keeps_list=name.startswith("numba_list_"),
+        keeps_items=name.startswith(("numba_list_", "numba_dict_")) and name not in _WALK_DICTS,
+        keys=(1,) if name in ("numba_dict_lookup", "numba_dict_insert") else (),
+        lends_items=name in _WALK_DICTS,
     )
     for name, each in _KNOWN.items()
 }

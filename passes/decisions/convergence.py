@@ -58,11 +58,18 @@ class Reading:
         size = gap.size(builder)
         threshold = gap.as_norm(abs(reading(builder, test.threshold)))
         derivative = gap.derivative(builder, probe, noise)
+        is_warm = truth(builder, FALSE)
+        if objective := probe.objectives.get(test.comparison.op):
+            derivative, is_warm = derivative + Term(objective.hidden, builder), truth(builder, objective.is_warm)
         highest = put(peak, largest(get(builder, peak), derivative))
         iteration = Term(builder.value("sitofp", [loop.loop_index], F64) if loop else _ZERO, builder)
         is_met = truth(builder, test.comparison.op.result, test.outcome)
+        if test.form in (Form.BAND, Form.ONE_SIDED, Form.DESCENT):
+            is_met = all_of(is_met, at_most(size, threshold))
         if test.form is Form.ONE_SIDED:  # a time loop passes its mark, or else has taken a while to reach it
-            is_met = all_of(is_met, at_most(size, threshold), at_most(iteration, 1))
+            is_met = all_of(is_met, at_most(iteration, 1))
+        if test.form is Form.DESCENT:
+            is_met = all_of(is_met, any_of(at_most(iteration, 1), is_warm))
         return cls(is_met, size, threshold, derivative, highest, iteration)
 
     @property

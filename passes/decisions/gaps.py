@@ -12,10 +12,10 @@ from ..ir.ops import Op, Var, definition
 from ..ir.types import F64
 from ..ir.values import Value, zero
 from .probe import Probe, Route
-from .program_twins import ProgramTwins
 from .suspects.dependences import Dependences, LoopScope, defined_by
 from .suspects.magnitudes import Magnitude, differences_in
 from .terms import reading
+from .twins.program import ProgramTwins
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,7 @@ def add_gap(route: Route, gap: Gap, noise: Noise | None, dependences: Dependence
     """Returns where the route has to lead."""
     if gap.magnitude:
         route.gauged |= gap.magnitude.chain
+        route.signed |= gap.magnitude.signed
     leaves = gap.magnitude.leaves if gap.magnitude else [gap.left] if gap.right is zero(gap.right.type) else []
     route.measured |= {*gap.magnitude.leaves} if gap.magnitude else {gap.left, gap.right}
     if noise:

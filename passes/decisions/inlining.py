@@ -1,7 +1,7 @@
-"""Inlines the large functions that a search calls, which `prepare` has left as calls.
+"""Inlines the large functions that a search calls, or that test a loop's tolerance. `prepare` has left them as calls.
 
 The analyses merge all the calls of a function, and its result passes through memory. So they could tie no compared
-value to its trial point. Only loops that have the shape of a search pay for the copies.
+value to its trial point. Only such loops pay for the copies.
 """
 
 from itertools import pairwise
@@ -14,17 +14,18 @@ from ..ir.rewrite import Rewriter, clone_region, substitute
 from ..ir.values import Value, integer_of, undef
 from .suspects.dependences import Dependences, LoopScope, moved_from, with_callees
 from .suspects.searches import narrows
+from .suspects.tolerances import exit_tests, step_tests
 
 _MOST_OPERATIONS = 50_000
 """Of the function that takes in the copies."""
 
 
-def inline_into_searches(dependences: Dependences) -> bool:
+def inline_into_solvers(dependences: Dependences) -> bool:
     """One level of calls. True if there were any."""
     program = dependences.program
     for function in program.functions if len(program.functions) > 1 else ():
         ops = function.body.walk()
-        slots = {call.args[0] for op in ops if op.opcode in LOOPS for call in _calls_of_search(op, dependences)}
+        slots = {call.args[0] for op in ops if op.opcode in LOOPS for call in _calls_of_solver(op, dependences)}
         calls = [op for op in ops if op.opcode == "invoke" and op.args[0] in slots and not _is_recursive(op)]
         if calls and len(ops) + sum(len(op.invoked.body.walk()) for op in calls) <= _MOST_OPERATIONS:
             _inline(calls, function.body)
@@ -44,14 +45,17 @@ def _is_recursive(call: Op) -> bool:
     return call.invoked in reverse_postorder(_callees(call.invoked), _callees)
 
 
-def _calls_of_search(loop: Op, dependences: Dependences) -> list[Op]:
+def _calls_of_solver(loop: Op, dependences: Dependences) -> list[Op]:
     calls = [op for op in loop.body.walk() if op.opcode == "invoke" and op.args]
     if not calls or not any(map(dependences.comparison, with_callees(loop))):
         return []
     scope = LoopScope(loop, dependences)
     if dependences.useful.isdisjoint([*loop.results, *scope.written]):
         return []
-    return calls if narrows(scope) else [op for op in calls if _takes_step(op, scope)]
+    if narrows(scope):
+        return calls
+    tests = {test.comparison.op for test in (*exit_tests(scope), *step_tests(scope))}
+    return [op for op in calls if _takes_step(op, scope) or not tests.isdisjoint(with_callees(op))]
 
 
 def _takes_step(call: Op, scope: LoopScope) -> bool:

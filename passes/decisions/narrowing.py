@@ -6,14 +6,13 @@ A comparison holds within about `gap / dgap` of the inputs. Where the path has t
 import math
 
 from ..calculus.formula import call, where
-from ..ir.builder import Builder
-from ..ir.ops import Var
-from ..ir.rewrite import Rewriter
+from ..ir.ops import Op, Var
 from ..ir.types import F64
 from ..ir.values import FALSE, Value, const
 from .gaps import NEGLIGIBLE, ROUNDING, Gap
 from .probe import Probe
 from .refusals import SEARCH, Verdicts
+from .relays import read_record, relay
 from .suspects.dependences import Comparison
 from .suspects.searches import Search
 from .terms import all_of, at_most, get, largest, put, raise_flag, started
@@ -30,17 +29,27 @@ def gaps_of(search: Search) -> list[tuple[Comparison, Gap]]:
     return [(each.comparison, Gap(each.left, each.right)) for each in search.evaluations if each.is_root]
 
 
-def check_search(search: Search, probe: Probe, verdicts: Verdicts) -> None:
+def relay_gaps(search: Search, probe: Probe) -> dict[Op, Value]:
+    """Of those in other functions. Gives the record of each call."""
+    tree = search.scope.dependences.tree(search.scope.loop)
+    gaps = [(comparison, gap) for comparison, gap in gaps_of(search) if _maker(comparison, gap) not in tree.region]
+    return relay([(_place(comparison, gap, probe), gap) for comparison, gap in gaps], search.scope, probe)
+
+
+def check_search(search: Search, records: dict[Op, Value], probe: Probe, verdicts: Verdicts) -> None:
     if not (gaps := gaps_of(search)):
         return
     rewriter, loop = verdicts.rewriter, search.scope.loop
     ahead, first = rewriter.before(loop), rewriter.at_start(loop.body)
     closest, its_derivative = started(first, _NONE), started(first, _ZERO)
     peak, doubt = started(ahead, _ZERO), started(ahead, FALSE)
+    readings = [read_record(rewriter.after(call), record) for call, record in records.items()]
     for comparison, gap in gaps:
-        is_compared = gap.left in (comparison.left, comparison.right)
-        builder = rewriter.after(comparison.op) if is_compared else _after_tangent(gap.left, probe, rewriter)
-        size, derivative = gap.size(builder), gap.derivative(builder, probe, ROUNDING)
+        if _maker(comparison, gap) in search.scope.dependences.tree(loop).region:
+            builder = rewriter.after(_place(comparison, gap, probe))
+            readings.append((gap.size(builder), gap.derivative(builder, probe, ROUNDING)))
+    for size, derivative in readings:
+        builder = size.builder
         is_closer = all_of(size > 0, size < get(builder, closest))
         put(closest, where(is_closer, size, get(builder, closest)))
         put(its_derivative, where(is_closer, derivative, get(builder, its_derivative)))
@@ -69,7 +78,15 @@ def check_search(search: Search, probe: Probe, verdicts: Verdicts) -> None:
     verdicts.refuse_if(get(rewriter.after(loop), doubt), loop, SEARCH, gaps[0][0].location)
 
 
-def _after_tangent(value: Value, probe: Probe, rewriter: Rewriter) -> Builder:
-    """For a function's value that a later iteration compares."""
-    assert isinstance(value, Var) and value.op is not None
-    return rewriter.after(probe.ends.get(value.op, value.op))
+def _maker(comparison: Comparison, gap: Gap) -> Op:
+    """The comparison, or the operation that gives a function's value for a later iteration to compare."""
+    if gap.left in (comparison.left, comparison.right):
+        return comparison.op
+    assert isinstance(gap.left, Var) and gap.left.op is not None
+    return gap.left.op
+
+
+def _place(comparison: Comparison, gap: Gap, probe: Probe) -> Op:
+    """After which the gap and its tangent are known."""
+    op = _maker(comparison, gap)
+    return op if op is comparison.op else probe.ends.get(op, op)

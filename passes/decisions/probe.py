@@ -25,7 +25,7 @@ from ..ir.values import Value, const, i64, zero
 from ..program import Program
 from .suspects.magnitudes import signed_operand
 from .terms import stopped
-from .twins import Twins, seed_for
+from .twins.mirrors import Twins, seed_for
 
 _COPIES = ("select", "fpext", "fptrunc", "freeze")
 _ARITHMETIC = ("fadd", "fsub", "fneg", "fmul", "fdiv")
@@ -41,6 +41,8 @@ class Route:
     unknown: set[Value] = field(default_factory=set)
     """Those whose tangent cannot be had. It is NaN."""
     gauged: set[Hashable] = field(default_factory=set)
+    signed: set[Value] = field(default_factory=set)
+    """Values that are no magnitudes, but that a branch or a loop may pass on for one."""
     measured: set[Value] = field(default_factory=set)
     """The values whose own tangents the gaps take, as opposed to their gauges."""
     noise: dict[Op, float] = field(default_factory=dict)
@@ -59,6 +61,15 @@ class Route:
         return self.has_rules or bool(self.unknown)
 
 
+@dataclass(frozen=True)
+class Objective:
+    """What `sharpen` has found at a test on the change of a cost."""
+
+    is_warm: Value
+    hidden: Value
+    """The part of the test's derivative that its tangent does not show."""
+
+
 class Probe:
     def __init__(self, program: Program, route: Route, given: Mapping[Value, Value] | None = None) -> None:
         self.request = replace(program.request, goal=Goal.TRACE)  # for slopes that can be differentiated
@@ -67,6 +78,7 @@ class Probe:
         self.gauges: dict[Value, Value] = {}
         self.extra: dict[Function, list[tuple[int, dict[Value, Value]]]] = {}
         """For each parameter that a callee has gained: that of which it is the companion, and of which kind."""
+        self.objectives: dict[Op, Objective] = {}
         self.ends: dict[Op, Op] = {}
         """The last of the operations that it has put after each."""
 
@@ -90,6 +102,8 @@ class Probe:
                     companions[param] = companion
         for function in functions:
             self.write(function.body)
+        for twins in self.route.all_twins:
+            twins.finish()
 
     def write(self, body: Region) -> None:
         with Rewriter(body) as self.rewriter:
@@ -132,6 +146,8 @@ class Probe:
             if value.op and value.op.opcode == "load":
                 salt = builder.value("bitcast", [builder.resize(stopped(builder, value), F64)], I64)
             self.tangents[value] = seed_for(builder, value, salt)
+        if value in self.route.signed and value not in self.gauges:
+            self.gauges[value] = self.gauge(builder, value).value
 
     def _branch(self, op: Op) -> None:
         wanted = [(place, kind) for place, result in enumerate(op.results) for kind in self._kinds(result)]
@@ -171,9 +187,7 @@ class Probe:
         companions = self.gauges if holds_gauges else self.tangents
         if op.opcode == "fill":
             builder.op("fill", [address, op.byte if all(each.mixed for each in touched(op)) else zero(I8), op.size])
-        elif (
-            op.opcode == "store" and op.value.type.is_float and (holds_gauges or not op.is_noted)
-        ):  # a list got the tangent
+        elif op.opcode == "store" and op.value.type.is_float and (holds_gauges or twins.stores_itself(op)):
             builder.store(self._companion(op.value, companions), address, alignment=op.alignment)
         elif op.opcode == "load" and op.result in self.route.followed and op.result.type.is_float:
             companions[op.result] = builder.load(op.result.type, address, alignment=op.alignment)
@@ -218,6 +232,8 @@ class Probe:
 
         if signed := signed_operand(op):
             return gauge(signed)
+        if op.opcode == "fneg":
+            return gauge(op.value)
         if op.opcode == "select":  # as in a running maximum
             return self._higher(gauge(op.chosen), gauge(op.otherwise))
         if op.opcode in _COPIES:

@@ -38,7 +38,7 @@ from .terms import (
     smallest,
     stopped,
 )
-from .twins import Temporaries
+from .twins.mirrors import Temporaries
 
 _HIGHEST_ORDER = 4
 _COARSEST = 0.02

@@ -15,19 +15,20 @@ from .continuation.numbers import Continuation
 from .continuation.snapshots import Extents
 from .convergence import check_exit, check_guard, check_settled
 from .exact.treatment import ExactCases
+from .fields import forward_fields
 from .gaps import NEGLIGIBLE, ROUNDING, Gap, add_gap, route_from_inputs, route_through_loop
-from .inlining import inline_into_searches
+from .inlining import inline_into_solvers
 from .kinks import Kinks, unfold_squares
 from .last_steps import is_final
-from .narrowing import check_search, gaps_of
+from .narrowing import check_search, gaps_of, relay_gaps
 from .normal_form import flatten_equalities, flatten_guard, keep_rolled, promote_entries
 from .objectives import sharpen
 from .probe import Probe, Route
 from .recursion import Halving, recursive_decisions
 from .refusals import RADIUS, Verdicts
 from .roots import Equation
-from .step_control import STEP_NOISE, check_step
-from .suspects.dependences import Dependences, LoopScope
+from .step_control import STEP_NOISE, check_step, fresh_starts
+from .suspects.dependences import Dependences, LoopScope, with_callees
 from .suspects.magnitudes import magnitude_of
 from .suspects.searches import Search, search_in
 from .suspects.special_cases import SpecialCase, expose_selections
@@ -84,7 +85,7 @@ class _Settler:
 
     def run(self) -> None:
         request = self.program.request
-        while inline_into_searches(self.dependences):
+        while inline_into_solvers(self.dependences):
             self._look_again()
         if request.traceable:
             self._mend_kinks()
@@ -128,6 +129,10 @@ class _Settler:
     def _solvers(self) -> list[_Solver]:
         dependences, found = self.dependences, []
         deciding = {op for op in self.program.walk() if dependences.comparison(op)}
+        calls = [op for op in self.program.walk() if op.opcode == "invoke"]
+        examples = {op.invoked: op for op in calls}
+        callees = {function for function, call in examples.items() if not deciding.isdisjoint(with_callees(call))}
+        deciding |= {op for op in calls if op.invoked in callees}
         holders = {outer for op in deciding for outer, _ in dependences.enclosing(op)}
         for loop in self.program.walk():
             if loop.opcode not in LOOPS or (loop not in holders and loop not in self.mended):
@@ -151,9 +156,8 @@ class _Settler:
         return found
 
     def _mend_innermost(self, solvers: list[_Solver]) -> bool:
-        if any(
-            flatten_guard(each.scope) or promote_entries(each.scope) for each in solvers if each.search or each.tests
-        ):
+        scopes = [each.scope for each in solvers if each.search or each.tests]
+        if any(flatten_guard(scope) or forward_fields(scope) or promote_entries(scope) for scope in scopes):
             self._look_again()
             return True
         mendings = {solver.scope.loop: each for solver in solvers if (each := solver.mending())}
@@ -213,18 +217,29 @@ class _Settler:
         extensions = self._extensions(solvers, iterating)
         probe = Probe(self.program, route)
         probe.write_program(self.program.functions)
+        records = {each.scope.loop: relay_gaps(each.search, probe) for each in solvers if each.search}
 
+        starts = fresh_starts([(test, each.scope) for each in solvers for test in each.steps])
         extents = Extents()
         for function in self.program.functions:
             here = set(function.body.walk())
             with Rewriter(function.body) as rewriter:
                 verdicts = Verdicts(dependences, iterating, rewriter)
                 extended = [extension for loop, extension in extensions.items() if loop in here]
+                own = [each for each in solvers if each.scope.loop in here]
+                for solver in own:
+                    for test in solver.tests:
+                        sharpen(test, solver.scope, probe, rewriter)
                 for extension in extended:
                     extension.write(probe, verdicts, extents)
                 silence(extended, rewriter)
-                for solver in (each for each in solvers if each.scope.loop in here):
-                    self._check_solver(solver, probe, verdicts)
+                for solver in own:
+                    if solver.search:
+                        check_search(solver.search, records[solver.scope.loop], probe, verdicts)
+                    for test in solver.tests:
+                        check_exit(test, solver.scope, probe, verdicts)
+                    for test in solver.steps:
+                        check_step(test, solver.scope, starts[test], probe, verdicts)
                 for guard in (each for each in guards if each.branch in here):
                     check_guard(guard, probe, verdicts)
                 for case in (each for each in cases if each.branch in here):
@@ -253,16 +268,6 @@ class _Settler:
             if extension := Extension.of(solver.scope, tests, solver.guards, iterating, found):
                 found[solver.scope.loop] = extension
         return found
-
-    @staticmethod
-    def _check_solver(solver: _Solver, probe: Probe, verdicts: Verdicts) -> None:
-        if solver.search:
-            check_search(solver.search, probe, verdicts)
-        for test in solver.tests:
-            sharpen(test, solver.scope, probe, verdicts.rewriter)
-            check_exit(test, solver.scope, probe, verdicts)
-        for test in solver.steps:
-            check_step(test, solver.scope, probe, verdicts)
 
 
 def _check_radius(op: Op, gap: Gap, probe: Probe, verdicts: Verdicts) -> None:

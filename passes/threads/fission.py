@@ -11,7 +11,7 @@ can raise is left whole, since nothing would free the terms.
 """
 
 from ..analysis.reductions import Reductions
-from ..decisions.twins import allocate
+from ..decisions.twins.mirrors import allocate
 from ..ir.builder import Builder
 from ..ir.operations import PURE
 from ..ir.ops import Carried, Op

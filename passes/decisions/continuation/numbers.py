@@ -21,6 +21,7 @@ from ...ir.types import F64
 from ...ir.values import FALSE, TRUE, Value, const
 from ..convergence import SPARE_ITERATIONS, Reading
 from ..gaps import ROUNDING
+from ..objectives import sharpen
 from ..probe import Probe
 from ..refusals import UNCONVERGED, refuse_if
 from ..speculation import Speculation, agrees
@@ -105,6 +106,8 @@ class _Continuer:
             peaks = {test: started(first, _ZERO) for test in self.continuation.tolerances}
             for cell in (self.is_due, self.is_wrong):
                 rewriter.at_start(loop.body).set(cell, FALSE)
+            for test in self.continuation.tests:
+                sharpen(test, self.continuation.scope, self.probe, rewriter)
             for guard in self.continuation.guards:
                 branch = guard.branch
                 builder = self.ahead if branch is self.top else rewriter.before(branch)

@@ -19,7 +19,7 @@ from ...program import Program
 from ..speculation import agrees
 from ..suspects.dependences import place_of
 from ..terms import any_of, get, largest, negation, proxy, put, raise_flag, reading, started, stopped, truth
-from ..twins import allocate
+from ..twins.mirrors import allocate
 from .footprint import Footprint
 from .gates import Gate
 

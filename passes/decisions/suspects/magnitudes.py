@@ -18,6 +18,7 @@ from .dependences import Dependences, moved_from
 _CONSTANT = 0.0
 """The degree of what has no derivative, such as the start of a sum."""
 _LARGEST_OFFSET = 1e-2
+_EXTREMA = ("extremum", "maxnum", "maximum", "minnum", "minimum")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,51 @@ class Magnitude:
     """The values and memory that have a gauge."""
     leaves: tuple[Value, ...]
     """What it measures."""
+    signed: frozenset[Value] = frozenset()
+    """The leaves whose extremes it takes, as in `max(r, -r)`."""
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """How a value is picked from others by maxima, minima and changes of sign."""
+
+    chain: frozenset[Value]
+    signs: dict[Value, set[int]]
+    """Those with which each leaf comes in."""
+    is_reduction: bool
+
+    @classmethod
+    def of(cls, value: Value, dependences: Dependences) -> "Extremes":
+        def operands(each: Value) -> list[Value]:
+            if each in dependences.carried:
+                _, variable = dependences.carried[each]
+                return [variable.initial, variable.following]
+            if (op := definition(each, "math")) and op.function in _EXTREMA:
+                return op.rest if op.function == "extremum" else op.args
+            return op.args if (op := definition(each, "fneg")) else moved_from(each)
+
+        def sources(node: tuple[Value, int]) -> list[tuple[Value, int]]:
+            sign = -node[1] if definition(node[0], "fneg") else node[1]
+            return [(each, sign) for each in operands(node[0]) if each in dependences.varied]
+
+        reached = reverse_postorder([(value, 1)], sources)
+        signs: dict[Value, set[int]] = {}
+        for each, sign in (node for node in reached if not operands(node[0])):
+            signs.setdefault(each, set()).add(sign)
+        chain = frozenset(each for each, _ in reached if each not in signs)
+        return cls(chain, signs, not chain.isdisjoint(dependences.carried))
+
+    def sources(self) -> dict[Hashable, set[int]]:
+        """The same signs, where all entries that a reduction reads from one array count as one leaf."""
+        found: dict[Hashable, set[int]] = {}
+        for leaf, signs in self.signs.items():
+            load = definition(leaf, "load")
+            key = leaf if load is None else touched(load) if self.is_reduction else load.address
+            found.setdefault(key, set()).update(signs)
+        return found
+
+    def as_magnitude(self) -> Magnitude:
+        return Magnitude(1.0, self.chain, tuple(self.signs), frozenset(self.signs))
 
 
 def magnitude_of(value: Value, dependences: Dependences) -> Magnitude | None:
@@ -35,7 +81,7 @@ def magnitude_of(value: Value, dependences: Dependences) -> Magnitude | None:
     if not (degree := finder.degree(value)):
         return None
     chain = frozenset(node for node, each in finder.degrees.items() if each is not None and node in dependences.varied)
-    return Magnitude(degree, chain, tuple(finder.leaves))
+    return Magnitude(degree, chain, tuple(finder.leaves), frozenset(finder.signed))
 
 
 def signed_operand(op: Op) -> Value | None:
@@ -66,6 +112,7 @@ class _Finder:
         self.dependences = dependences
         self.degrees: dict[Hashable, float | None] = {}
         self.leaves: dict[Value, None] = {}
+        self.signed: set[Value] = set()
 
     def degree(self, node: Value | Memory) -> float | None:
         if node not in self.dependences.varied:
@@ -84,14 +131,14 @@ class _Finder:
         return highest
 
     def _of_memory(self, memory: Memory) -> float | None:
-        writers = [op for op in self.dependences.writers[memory] if op.opcode != "fill" and not self._keeps_list(op)]
+        writers = [op for op in self.dependences.writers[memory] if op.opcode != "fill" and not self._keeps_items(op)]
         if memory.origin is not Origin.HEAP or any(op.opcode != "store" for op in writers):
             return None
         return self._of_all(op.value for op in writers)
 
-    def _keeps_list(self, op: Op) -> bool:
+    def _keeps_items(self, op: Op) -> bool:
         external = self.dependences.program.external(op)
-        return external is not None and (external.keeps_list or external.effect is Effect.RESIZES)
+        return external is not None and (external.keeps_items or external.effect is Effect.RESIZES)
 
     def _of_value(self, value: Value) -> float | None:
         if value in self.dependences.carried:
@@ -104,7 +151,9 @@ class _Finder:
         if signed := signed_operand(op):
             return self._measure(signed)
         if moved := moved_from(value):
-            return self._of_all(moved)
+            is_negated = op.opcode == "select" and any(definition(arm, "fneg") for arm in moved)
+            degree = self._of_all(moved)
+            return self._of_both_sides(value) if degree is None and is_negated else degree
         if op.opcode == "load":
             return self._of_all(touched(op))
         if op.opcode == "fadd":
@@ -119,6 +168,17 @@ class _Finder:
         if op.opcode == "fmul":
             return self._of_product(op)
         return self._of_function(op) if op.opcode == "math" else None
+
+    def _of_both_sides(self, value: Value) -> float | None:
+        """Of a norm that is written without `abs`, as `max(r.max(), -r.min())` is."""
+        extremes = Extremes.of(value, self.dependences)
+        sources = extremes.sources()
+        if not sources or any(len(signs) < 2 for signs in sources.values()):
+            return None
+        self.degrees.update(dict.fromkeys(extremes.chain, 1.0))
+        self.leaves.update(dict.fromkeys(extremes.signs))
+        self.signed.update(extremes.signs)
+        return 1.0
 
     def _may_add(self, term: Value) -> bool:
         """Not a constant that could cancel the rest, as that of `x * x - 2` does."""
@@ -163,10 +223,11 @@ class _Finder:
     def _of_function(self, op: Op) -> float | None:
         if op.function in ("fabs", "hypot"):
             return max(self._measure(arg) for arg in op.args if arg in self.dependences.varied)
-        if op.function in ("proxy", "extremum"):
+        if op.function == "proxy":
             return self._of_all(op.rest)
-        if op.function in ("maxnum", "maximum"):
-            return self._of_all(op.args)
+        if op.function in ("extremum", "maxnum", "maximum"):
+            degree = self._of_all(op.rest if op.function == "extremum" else op.args)
+            return self._of_both_sides(op.result) if degree is None else degree
         if op.function in ("sqrt", "zeronorm"):
             return degree / 2 if (degree := self.degree(op.args[-1])) else None
         exponent = number_of(op.rest[0]) if op.function == "pow" else None

@@ -11,7 +11,7 @@ from ...ir.ops import Op, Region, definition
 from ...ir.values import Value, number_of, zero
 from ..gaps import Gap
 from .dependences import Comparison, Dependences, LoopScope, direct_comparisons, moved_from
-from .magnitudes import differences_in, magnitude_of
+from .magnitudes import Extremes, Magnitude, differences_in, magnitude_of
 
 _LOOSEST = 1e-2
 """A literal above this is a threshold of the model, and no tolerance."""
@@ -20,6 +20,8 @@ _LOOSEST_ONE_SIDED = 1e-4
 
 class Form(Enum):
     SIZE = auto()  # abs(r) < tol
+    BAND = auto()  # r < tol, beside r > -tol
+    DESCENT = auto()  # last_cost - cost < tol
     ONE_SIDED = auto()  # r < tol, which is also how an event in a time loop looks
     EXACT = auto()  # r == 0, or new == old
 
@@ -50,15 +52,59 @@ class Guard:
     skip: Region
 
 
+@dataclass(frozen=True)
+class Change:
+    """Of a number from its value in the last iteration."""
+
+    last: Value
+    now: Value
+    is_relative: bool
+
+    def observes(self, scope: LoopScope) -> bool:
+        """Whether the number is computed afresh from the state, as a cost is."""
+        return self.last not in scope.slice([self.now])
+
+
+def change_in(value: Value, scope: LoopScope) -> Change | None:
+    tree, quotient = scope.dependences.tree(scope.loop), definition(value, "fdiv")
+    change = definition(quotient.left if quotient else value, "fsub")
+    if change is None or change not in tree.region or tree.loops_around(tree.region[change])[:1] != [scope.loop]:
+        return None
+    for last, now in (change.args, change.args[::-1]):
+        if last in scope.following and now in scope.alternatives(scope.following[last]):
+            return Change(last, now, quotient is not None)
+    return None
+
+
 def exit_tests(scope: LoopScope) -> list[Tolerance]:
     if scope.loop.opcode != "while":
         return []
     found = []
     for comparison, goes_on in scope.comparisons(scope.loop.body.yields[:1]).items():
         tolerance = as_tolerance(comparison, None if goes_on is None else not goes_on, scope.dependences)
+        if goes_on is not None and (tolerance is None or tolerance.form is Form.ONE_SIDED):
+            tolerance = _as_descent(comparison, not goes_on, scope) or tolerance
         if tolerance and _may_end_iteration(tolerance, scope):
             found.append(tolerance)
-    return found
+    bands = [each for each in found if each.form is Form.BAND]
+    bands.sort(key=lambda each: scope.ops.index(each.comparison.op))
+    halves = {
+        (each.comparison.location, frozenset(Extremes.of(each.gap.left, scope.dependences).sources())): each
+        for each in bands
+    }
+    return [each for each in found if each.form is not Form.BAND or each in halves.values()]  # the later half decides
+
+
+def _as_descent(comparison: Comparison, outcome: bool, scope: LoopScope) -> Tolerance | None:
+    if comparison.relation not in ("lt", "le", "gt", "ge"):
+        return None
+    is_left = (comparison.relation in ("lt", "le")) == outcome
+    size, threshold = (comparison.left, comparison.right) if is_left else (comparison.right, comparison.left)
+    change, literal = change_in(size, scope), number_of(threshold)
+    if change is None or not change.observes(scope) or not (literal is None or 0 < literal <= _LOOSEST):
+        return None
+    gap = Gap.size_of(size, Magnitude(1.0, frozenset(), (size,)))
+    return Tolerance(comparison, Form.DESCENT, gap, threshold, outcome)
 
 
 def _may_end_iteration(tolerance: Tolerance, scope: LoopScope) -> bool:
@@ -104,6 +150,8 @@ def as_tolerance(
         return Tolerance(comparison, Form.EXACT, Gap(left, right, magnitude), zero(left.type), relation == "eq")
     if relation not in ("lt", "le", "gt", "ge"):
         return None
+    if band := _as_band(comparison, outcome, dependences, loosest):
+        return band
     is_less = relation in ("lt", "le")
     readings = [(left, right, is_less), (right, left, not is_less)]
     # Of `abs(r) <= atol + rtol * abs(x)`, both sides are magnitudes.
@@ -118,6 +166,31 @@ def as_tolerance(
         if outcome is not None and (is_residual if literal is None else 0 < literal <= _LOOSEST_ONE_SIDED):
             return Tolerance(comparison, Form.ONE_SIDED, Gap.size_of(size, None), threshold, is_met)
     return None
+
+
+def _as_band(
+    comparison: Comparison, outcome: bool | None, dependences: Dependences, loosest: float
+) -> Tolerance | None:
+    """If another test on its line bounds the same numbers from the other side, as in `-tol < r < tol`."""
+    ops = dependences.tree(comparison.op).root.walk()
+    others = [op for op in ops if op.opcode == "fcmp" and op.location == comparison.op.location]
+    for size, bound in (comparison.op.args, comparison.op.args[::-1]):
+        pairs = (pair for op in others for pair in (op.args, op.args[::-1]))
+        for other, opposite in pairs if size in dependences.varied else ():
+            is_upper = _is_negative(opposite, bound)
+            is_met = is_upper == ((comparison.relation in ("lt", "le")) == (size is comparison.left))
+            if not (is_upper or _is_negative(bound, opposite)) or abs(number_of(bound) or 0) > loosest:
+                continue
+            extremes = Extremes.of(size, dependences)
+            if outcome in (None, is_met) and extremes.sources() == Extremes.of(other, dependences).sources():
+                return Tolerance(comparison, Form.BAND, Gap.size_of(size, extremes.as_magnitude()), bound, is_met)
+    return None
+
+
+def _is_negative(value: Value, of: Value) -> bool:
+    if (literal := number_of(of)) is not None:
+        return literal > 0 and number_of(value) == -literal
+    return (negation := definition(value, "fneg")) is not None and negation.value is of
 
 
 def guards_of(scope: LoopScope) -> list[Guard]:

@@ -1,23 +1,23 @@
-"""Memory for a probe: a second array beside each one that it follows, made, counted and freed along with that.
+"""A twin is a second array beside one that a probe follows, made, counted and freed along with that.
 
 Twins are ordinary allocations, so checkpoints, threads and outer derivatives need not know of them.
 """
 
-from ..analysis.effects import counts_references, touched
-from ..analysis.overwrites import base_of
-from ..calculus.formula import Term, where
-from ..interface import Effect
-from ..ir.builder import Builder
-from ..ir.memory import Memory, Origin
-from ..ir.ops import Declaration, Op, Region, Var, definition
-from ..ir.rewrite import Rewriter
-from ..ir.types import F64, PTR
-from ..ir.values import NULL, Value, i64
-from ..program import Program
-from .refusals import OUT_OF_ROOM, refuse_if
-from .speculation import Speculation
-from .suspects.dependences import DERIVED, defined_by
-from .terms import stopped
+from ...analysis.effects import counts_references, touched
+from ...analysis.overwrites import base_of
+from ...calculus.formula import Term, where
+from ...interface import Effect
+from ...ir.builder import Builder
+from ...ir.memory import Memory, Origin
+from ...ir.ops import Declaration, Op, Region, Var, definition
+from ...ir.rewrite import Rewriter
+from ...ir.types import F64, PTR
+from ...ir.values import NULL, Value, i64
+from ...program import Program
+from ..refusals import OUT_OF_ROOM, refuse_if
+from ..speculation import Speculation
+from ..suspects.dependences import DERIVED, defined_by
+from ..terms import stopped
 
 _ODD = 0x9E3779B97F4A7C15
 
@@ -55,6 +55,13 @@ class Twins:
 
     def of(self, pointer: Value) -> Value:
         return self.pointers.get(pointer, NULL)
+
+    def stores_itself(self, store: Op) -> bool:
+        """As opposed to leaving that to the twin of the call of which `store` is only a note."""
+        return not store.is_noted
+
+    def finish(self) -> None:
+        """After all has been mirrored."""
 
     def mirror(self, op: Op, rewriter: Rewriter) -> None:
         """Writes what `op` does to pointers and their references again, for their twins."""

@@ -1,32 +1,30 @@
-"""Twins for the memory of a whole program: its arguments, its arrays, and the lists and instances that hold those.
+"""Twins for the memory of a whole program: its arguments, its arrays, and the containers that hold those.
 
 The twin of a container gets all of its stores and calls, with twins for pointers, and so frees those as the container
-frees its own. There is none for a dict, nor for what an argument holds.
+frees its own.
 """
 
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
-from ..analysis.cfg import reverse_postorder
-from ..analysis.effects import touched
-from ..analysis.overwrites import base_of
-from ..analysis.views import span_of
-from ..calculus.formula import Term, call, where
-from ..interface import Effect, Role
-from ..ir.builder import Builder
-from ..ir.memory import Memory, Origin
-from ..ir.ops import Op, Var, definition
-from ..ir.rewrite import Rewriter, clone
-from ..ir.types import F32, F64, I8, I64, Type
-from ..ir.values import Const, Value, const, i64, zero
-from .refusals import FAILED_RULE, refuse_if
-from .suspects.dependences import DERIVED, Dependences
-from .terms import stopped
-from .twins import Twins, allocate, seed_for
+from ...analysis.cfg import reverse_postorder
+from ...analysis.effects import touched
+from ...analysis.overwrites import base_of
+from ...calculus.formula import Term
+from ...interface import Effect
+from ...ir.builder import Builder
+from ...ir.memory import Memory, Origin
+from ...ir.ops import Op, definition
+from ...ir.rewrite import Rewriter
+from ...ir.values import Const, Value
+from ..refusals import FAILED_RULE, refuse_if
+from ..suspects.dependences import DERIVED, Dependences
+from .arguments import ArgumentTwins
+from .containers import ADOPT, Containers
+from .mirrors import Twins
 
 _ALLOCATIONS = (Effect.ALLOCATES, Effect.ALLOCATES_RESIZABLE, Effect.ALLOCATES_RAW)
 _RESIZES = (Effect.RESIZES, Effect.REPLACES)
-_ADOPT = "irad.adopt"
 _OF_DERIVATIVES = ("irad.claim", "irad.adopt.shadow")
 
 
@@ -38,26 +36,32 @@ class ProgramTwins(Twins):
         self.points_to = dependences.points_to
         self.wanted = set(wanted)
         self.ops = self.program.walk()
-        self.views = {op.base: op for op in self.program.root.body.ops if op.opcode == "view"}
         self.rules = {op: each for op in self.ops if (each := self.program.external(op)) and each.probe}
-        self.list_calls = {op for op in self.ops if (each := self.program.external(op)) and each.keeps_list}
-        self.adopted = {op.arguments[1]: op.result for op in self.ops if op.callee == _ADOPT}
-        """The address of each typed list, and the handle by which the passes know it."""
+        self.containers = Containers(dependences)
+        self.arguments = ArgumentTwins(dependences, self.rules)
         self.neighbours: dict[Memory, set[Memory]] = {}
         """Memories that share an access have twins all together or not at all."""
         operands = (self.points_to(pointer) for op in self.rules for pointer in self._operands_of_rule(op))
-        lists = (frozenset[Memory]().union(*map(self._memories_at, op.arguments)) for op in self.list_calls)
+        lists = (
+            frozenset[Memory]().union(*map(self.containers.memories_at, self.containers.items_of(op)))
+            for op in self.containers.repeated
+        )
         slots = (
-            touched(op) | self._memories_at(op.result) for op in self.ops if op.results and op.result in self.adopted
+            touched(op) | self.containers.memories_at(op.result)
+            for op in self.ops
+            if op.results and op.result in self.containers.adopted
         )
         for memories in {*map(touched, self.ops), *operands, *lists, *slots}:
             for memory in memories:
                 self.neighbours.setdefault(memory, set()).update(memories)
         self.memories = self._choose()
         self.demanded = self._demand(self.memories)
-
-    def _memories_at(self, pointer: Value) -> frozenset[Memory]:
-        return self.points_to(self.adopted.get(pointer, pointer))
+        foreign = (op for op in self.ops if self.containers.is_foreign_data(op) and op.result in self.demanded)
+        self.ways = {pointer for op in foreign for pointer in self.containers.way_to_items(op)[0]}
+        self.demanded |= self.ways
+        self.pointers.update(
+            {each: each for each, memories in self.containers.literals.items() if memories & self.memories}
+        )
 
     def _operands_of_rule(self, op: Op) -> list[Value]:
         return [op.arguments[position] for position in (*self.rules[op].reads, *self.rules[op].writes)]
@@ -67,7 +71,7 @@ class ProgramTwins(Twins):
         while pending:
             group = self._group_of(pending.pop())
             pending -= group
-            if all(map(self._can_have_twin, group)) and self._is_traceable(group):
+            if all(map(self._can_have_twin, group)) and self._is_traceable(group) and self._is_needed(group):
                 groups.append(group)
         while True:  # a rule needs the tangents of all its inputs
             chosen = set[Memory]().union(*groups)
@@ -83,13 +87,29 @@ class ProgramTwins(Twins):
         more = {memory}
         while not more <= group:
             group |= {*reverse_postorder(more, lambda each: self.neighbours.get(each, ()))}
-            loads = (definition(each, "load") for each in self._demand(group) if self._memories_at(each) & group)
+            loads = (
+                definition(each, "load") for each in self._demand(group) if self.containers.memories_at(each) & group
+            )
             owners = (op for op in self.ops if self._stores_handle(op, group) and not self._is_returned(op))
             more = {each for op in (*filter(None, loads), *owners) for each in touched(op)}
         return group
 
+    def _is_needed(self, group: set[Memory]) -> bool:
+        """What is only read from the containers among the arguments is seeded at each load, which takes no copy."""
+
+        def is_input(value: Value) -> bool:
+            narrowed = definition(value, "fptrunc")
+            return definition(narrowed.value if narrowed else value, "input") is not None
+
+        writers = (op for memory in group for op in self.dependences.writers[memory])
+        return self.containers.held.isdisjoint(group) or any(
+            op in self.rules
+            or (op.opcode == "store" and op.value in self.dependences.varied and not is_input(op.value))
+            for op in writers
+        )
+
     def _stores_handle(self, op: Op, memories: set[Memory]) -> bool:
-        is_stored = op.opcode == "store" and not memories.isdisjoint(self._memories_at(op.value))
+        is_stored = op.opcode == "store" and not memories.isdisjoint(self.containers.memories_at(op.value))
         return is_stored and not self.dependences.is_data(op.value)
 
     def _can_have_twin(self, memory: Memory) -> bool:
@@ -98,15 +118,18 @@ class ProgramTwins(Twins):
         for op in writers:
             external = self.program.external(op)
             is_real_call = has_rule and external is not None and external.effect is Effect.INERT
-            is_mirrored = op in self.rules or op in self.list_calls or self._manages(op, _RESIZES)
+            changes_items = op in self.containers.item_calls and (op in self.containers.repeated) != (
+                memory in self.containers.held
+            )
+            resizes = self._manages(op, _RESIZES) and memory not in self.containers.held
+            is_mirrored = op in self.rules or changes_items or resizes
             if not (op.opcode in ("store", "fill") or is_mirrored or is_real_call):
                 return False
         if memory.origin is Origin.ARGUMENT:
-            is_array = not memory.mixed and any(self.points_to(base) == {memory} for base in self.views)
-            return is_array and bool(self.program.request.runtime.allocator)
+            return self.arguments.can_have_twin(memory)
         if memory.origin is Origin.HEAP and memory.site:
-            return self._manages(memory.site, _ALLOCATIONS)
-        return memory.origin is Origin.STACK
+            return self._manages(memory.site, _ALLOCATIONS) and memory not in self.containers.lent
+        return memory.origin is Origin.STACK or any(memory in each for each in self.containers.literals.values())
 
     def _manages(self, op: Op, effects: tuple[Effect, ...]) -> bool:
         """Not the tape or the shadows of an inner derivative."""
@@ -115,22 +138,17 @@ class ProgramTwins(Twins):
 
     def _is_traceable(self, group: set[Memory]) -> bool:
         for pointer in self._demand(group):
-            is_passed = pointer in self.dependences.moved_into or pointer in self.views
+            is_passed = pointer in self.dependences.moved_into or pointer in self.arguments.imports
             is_made = (op := definition(pointer, "call")) and self._manages(op, (*_ALLOCATIONS, *_RESIZES))
             is_traced = is_passed or is_made or definition(pointer, *DERIVED, "alloca", "load")
             if not (is_traced or group.isdisjoint(self.points_to(pointer))):
                 return False
-            if (data := definition(pointer, "data")) and len(data.args) > 1 and not self._way_to_items(data.args[1]):
-                return False
+            data = definition(pointer, "data")
+            if data and self.containers.is_foreign_data(data):
+                handles = [self.containers.memories_at(each) for each in self.containers.way_to_items(data)[1]]
+                if not all(each and each.isdisjoint(self.containers.held) for each in handles):
+                    return False
         return all(op.value.type.is_pointer for op in self.ops if self._stores_handle(op, group))
-
-    def _way_to_items(self, pointer: Value) -> list[Op]:
-        """The operations that find those of a typed list from its handle."""
-        op = pointer.op if isinstance(pointer, Var) else None
-        if op is None or op.opcode == "opaque" or op in self.list_calls:
-            return [op] if op else []
-        earlier = self._way_to_items(op.args[0]) if op.opcode in ("load", "offset") else []
-        return [*earlier, op] if earlier else []
 
     def _is_returned(self, store: Op) -> bool:
         return base_of(store.address) is self.program.root.body.params[0]
@@ -139,7 +157,7 @@ class ProgramTwins(Twins):
         """The pointers whose twins it takes to keep those of these memories."""
 
         def leads_there(pointer: Value) -> bool:
-            return pointer.type.is_pointer and not memories.isdisjoint(self._memories_at(pointer))
+            return pointer.type.is_pointer and not memories.isdisjoint(self.containers.memories_at(pointer))
 
         found: set[Value] = set()
         more = [pointer for op in self.ops for pointer in self._operands(op, memories) if leads_there(pointer)]
@@ -154,10 +172,12 @@ class ProgramTwins(Twins):
             return [op.address] if op.result in self.wanted else []
         if not memories.isdisjoint(touched(op)):
             return op.args if op.opcode in ("store", "fill") else []
-        if op.opcode == "data" and len(op.args) > 1:
-            return [arg for each in self._way_to_items(op.args[1])[:1] for arg in each.args]
-        if op in self.list_calls or op.callee == _ADOPT or self._manages(op, _RESIZES):
-            return [*op.arguments, *(() if op in self.list_calls else op.results)]
+        if self.containers.is_foreign_data(op):
+            return self.containers.way_to_items(op)[1]
+        if op in self.containers.repeated:
+            return self.containers.items_of(op)
+        if op.callee == ADOPT or self._manages(op, _RESIZES):
+            return [*op.arguments, *op.results]
         return self._operands_of_rule(op) if op in self.rules else self._counted_by(op)
 
     def _counted_by(self, op: Op) -> list[Value]:
@@ -170,20 +190,26 @@ class ProgramTwins(Twins):
         is_managed = self._manages(op, (*_ALLOCATIONS, *_RESIZES))
         return is_managed and not self.memories.isdisjoint(self.points_to(op.result))
 
+    def stores_itself(self, store: Op) -> bool:
+        return not store.is_noted or all(each in self.containers.held and each.mixed for each in touched(store))
+
+    def finish(self) -> None:
+        self.arguments.lifetimes.end()
+
     def mirror(self, op: Op, rewriter: Rewriter) -> None:
-        if op.opcode == "view" and op.base in self.demanded and self.views.get(op.base) is op:
-            self.pointers[op.base] = self._for_argument(op, rewriter.after(op))
+        if (imported := self.arguments.imported_by(op)) and imported in self.demanded:
+            if self.points_to(imported) <= self.memories:
+                self.pointers[imported] = self.arguments.make(op, rewriter.after(op))
         elif op.opcode == "load" and op.result in self.demanded and op in self:
             self.pointers[op.result] = rewriter.after(op).load(op.result.type, self.of(op.address))
         elif op.opcode == "store" and op in self and self._is_structure(op):
-            is_function = isinstance(op.value, Const) and not self.points_to(op.value)
-            value = self.of(op.value) if op.value.type.is_pointer and not is_function else op.value
-            rewriter.after(op).store(value, self.of(op.address), alignment=op.alignment, is_noted=op.is_noted)
-        elif op.opcode == "data" and len(op.args) > 1 and op.result in self.demanded:
-            copies = dict(self.pointers)
-            rewriter.after(op).ops.extend(clone(each, copies) for each in (*self._way_to_items(op.args[1]), op))
-            self.pointers[op.result] = copies[op.result]
-        elif op in self.list_calls and self._memories_at(op.arguments[0]) & self.memories:
+            self._store_structure(op, rewriter.after(op))
+        elif op.opcode == "data" and op.result in self.demanded and self.containers.is_block(op.base):
+            self.pointers[op.result] = rewriter.after(op).value("data", [self.of(op.base)], layout="mixed")
+        elif op.opcode in ("opaque", "load") and op.result in self.ways:
+            rewriter.after(op).ops.append(twin := op.copy([self.of(op.args[0])]))
+            self.pointers[op.result] = twin.result
+        elif op in self.containers.repeated and self.containers.memories_at(op.arguments[0]) & self.memories:
             self._repeat(op, rewriter.after(op))
         elif op in self.rules and not self.memories.isdisjoint(self.points_to.written(op)):
             self._push_through(op, rewriter.after(op))
@@ -194,9 +220,23 @@ class ProgramTwins(Twins):
     def _is_structure(store: Op) -> bool:
         return not store.value.type.holds_floats and not store.modifiers and all(each.mixed for each in touched(store))
 
+    def _store_structure(self, store: Op, builder: Builder) -> None:
+        is_pointer, address = store.value.type.is_pointer, self.of(store.address)
+        if not is_pointer and self.containers.is_block(store.address):
+            return  # no code reads the integers of a block
+        is_function = isinstance(store.value, Const) and not self.points_to(store.value)
+        value = self.of(store.value) if is_pointer and not is_function else store.value
+        builder.store(value, address, alignment=store.alignment, is_noted=not self.stores_itself(store))
+        if store.is_noted and definition(store.value, "opaque") and self.containers.is_block(store.address):
+            self.arguments.own_slot(store, address, builder)
+
     def _repeat(self, call: Op, builder: Builder) -> None:
-        builder.ops.append(twin := call.copy([self.pointers.get(arg, arg) for arg in call.args]))
-        if call.results and self.points_to.written(call):
+        items = self.containers.items_of(call)
+        twin = call.copy([self.pointers.get(arg, arg) if arg in items else arg for arg in call.args])
+        builder.ops.append(twin)
+        if call.results and call.result in self.ways:
+            self.pointers[call.result] = twin.result
+        elif call.results and self.points_to.written(call):
             self._refuse_for_room(builder, builder.compare("ne", twin.result, call.result))
 
     def _push_through(self, marker: Op, builder: Builder) -> None:
@@ -206,49 +246,3 @@ class ProgramTwins(Twins):
         call, described = probe(marker, builder, twins)
         self.program.request = replace(request, externals={**request.externals, str(call.callee): described})
         refuse_if(self.program, Term(builder.compare("ne", call.result, 0), builder), FAILED_RULE, builder.location)
-
-    def _float_type(self, memory: Memory) -> Type | None:
-        types = [op.accessed_type for op in self.ops if op.opcode in ("load", "store") and memory in touched(op)]
-        for op, external in self.rules.items():
-            positions = [each for each in external.reads if memory in self.points_to(op.arguments[each])]
-            types += [F32 if each in external.singles else F64 for each in positions]
-        return next((each for each in types if each.is_float), None)
-
-    def _for_argument(self, view: Op, builder: Builder) -> Value:
-        ahead, size = span_of(view, builder)
-        handle = allocate(self.program, builder, size)
-        Builder(self.program.root.body.ops).call(self.program.request.runtime.release, [handle])
-        data = builder.value("data", [handle], layout="uniform")
-        (memory,) = self.points_to(view.base)
-        type = self._float_type(memory)
-        if type is not None and self._is_input(memory):
-            self._perturb(builder, builder.offset(view.base, builder.sub(i64(0), ahead)), data, size, type)
-        else:
-            builder.op("fill", [data, zero(I8), size])
-        return builder.offset(data, ahead)
-
-    def _is_input(self, memory: Memory) -> bool:
-        role = self.program.request.arguments[self.points_to.arguments.index(memory)].role
-        notes = (op for op in self.dependences.writers[memory] if op.opcode == "store" and op.is_noted)
-        return role is not Role.CONSTANT or any(op.value in self.dependences.varied for op in notes)
-
-    def _perturb(self, builder: Builder, source: Value, target: Value, size: Value, type: Type) -> None:
-        """A zero is perturbed as much as the largest entry."""
-        count = builder.value("udiv", [size, i64(type.size)])
-
-        def entry(index: Var) -> Value:
-            return builder.load(type, builder.offset(source, index, type.size), alignment=1)
-
-        with builder.inside(builder.branch(builder.compare("ne", count, 0)).body):
-            search = builder.loop(count)
-            so_far, highest = search.carry(zero(type))
-            with builder.inside(search.body):
-                size_of_entry = abs(Term(stopped(builder, entry(search.loop_index)), builder))
-                larger = call("maxnum", Term(so_far, builder), size_of_entry).value
-                search.body.yields.append(larger)
-            unit = where(Term(highest, builder).differs(0), Term(highest, builder), 1)
-            loop = builder.loop(count)
-            with builder.inside(loop.body):
-                salt = builder.add(loop.loop_index, const(I64, len(self.pointers) << 40 | 1))
-                seed = seed_for(builder, entry(loop.loop_index), salt, unit)
-                builder.store(seed, builder.offset(target, loop.loop_index, type.size))

@@ -1,0 +1,1 @@
+"""Memory for a probe: a second array or container beside each one that it follows."""
