@@ -40,7 +40,8 @@ from .one_pass import reverse_sums_in_one_pass
 from .outer_loops.jam import unroll_and_jam
 from .outer_loops.lockstep import ScratchArrays, run_sums_in_lockstep
 from .prefetch import prefetch_tape
-from .recurrences import branch_on_nans
+from .recurrences.carried_stores import forward_across_iterations
+from .recurrences.nan_branches import branch_on_nans
 from .relax import relax_arithmetic
 from .selection import select_by_index
 from .vectors.independent import mark_independent_loops
@@ -224,11 +225,12 @@ def finish(vector_bytes: int) -> tuple[Pass, ...]:
         _speed_on_bodies("searches", skip_strips_of_searches),
         _speed("nan_marks", _mark_nans),
         _speed("prefetch", lambda c: prefetch_tape(c.program)),
+        _speed_on_bodies("carried_stores", forward_across_iterations),
         _speed_on_bodies("independent", mark_independent_loops),
         _speed_on_bodies("addresses", straighten_addresses, simplifies=True),
         stages.DROP_CHECKS,
         stages.VERIFY,
-        _speed_on_bodies("recurrences", branch_on_nans),
+        _speed_on_bodies("nan_branches", branch_on_nans),
         _speed_on_bodies("masks", mask_remainders, only_if=has_masks),
         _speed_on_bodies("narrow_queues", narrow_queues, only_if=lambda c: splits_vectors()),
         _speed("interleave", lambda c: interleave_long_loops(c.program.root.body)),

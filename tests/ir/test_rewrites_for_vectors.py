@@ -2,7 +2,6 @@
 
 from pass_cases import HOST, ZERO, fires, must_not_fire, sum_of_entries
 
-from irad.passes.ad.products import multiply
 from irad.passes.analysis.polynomials import Polynomials
 from irad.passes.analysis.views import OVERRUN
 from irad.passes.ir.types import BOOL, I64
@@ -214,31 +213,6 @@ def test_a_copy_that_may_broadcast_gets_a_version_without_clamp_or_check(f):
 @must_not_fire("wraparound")
 def test_a_clamp_of_the_next_entry_stays(f):
     clamped_reads(f, lambda index: f.add(index, 1))
-    assert not f.run()
-
-
-def strong_products(f, distance):
-    with f.each(f.n) as loop:
-        product = multiply(f, f.read(f.dx, loop.loop_index), [f.read(f.x, loop.loop_index)], has_strong_zeros=True)
-        f.add_to(f.dx, f.add(loop.loop_index, distance), product)
-
-
-@fires("recurrences")
-def test_a_product_that_the_next_iteration_loads_branches_on_a_nan(f):
-    strong_products(f, 1)
-    assert f.run() and [branch.is_cold for branch in f.find("if")] == [True]
-
-
-@must_not_fire("recurrences")
-def test_vector_loops_exact_products_and_other_selections_get_no_branch(f):
-    strong_products(f, 0)
-    strong_products(f, -1)
-    for flags in ("", "nsz contract"):
-        with f.each(f.n, f.a) as loop:
-            entry = f.read(f.x, loop.loop_index)
-            product = f.value("fmul", [loop.body.params[1], f.a if flags else entry], flags=flags)
-            loop.body.yields.append(f.select(f.compare("une", entry, 0), product, ZERO))
-        f.store(loop.results[1], f.result)
     assert not f.run()
 
 

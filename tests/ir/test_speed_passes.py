@@ -165,3 +165,27 @@ def test_a_stencil_whose_rows_lie_at_any_distance():
     for k in ((19, m) for m in (0, 1, 3, 8, 18, 19, 20)):
         want = expected_gradient(source, x, 0.7, c, k)
         np.testing.assert_allclose(np.append(*gradient(x, 0.7, c, k)), want, rtol=0, atol=1e-12, err_msg=k)
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        "u[j] = a * u[j - 1] + c[j] * u[j + k] + 0.3 * u[j + 1]",
+        "u[j] += a * u[j - 1] * c[j]; u[j + k] *= 0.5",
+        pytest.param("u[j + k] -= 0.2 * x[j]; u[j + 1] = a * u[j] - c[j] * u[j - 1]", marks=pytest.mark.long),
+        pytest.param("u[j + 1] = a * u[j]; u[j + 1] += c[j] * u[j + k]; u[j] -= u[j + 1]", marks=pytest.mark.long),
+    ],
+)
+def test_a_sweep_in_place_with_another_entry_at_any_distance(update):
+    source = f"""def f(x, a, c, k):
+    u, total = x.copy(), 0.0
+    for j in range(4, u.size - 4):
+        {update}
+    for j in range(u.size):
+        total += u[j] * u[j]
+    return total"""
+    gradient = irad.grad(njit(define(source)), (0, 1))
+    x, c = np.random.default_rng(0).uniform(-1, 1, (2, 20))
+    for k in range(-3, 4):
+        want = expected_gradient(source, x, 0.7, c, k)
+        np.testing.assert_allclose(np.append(*gradient(x, 0.7, c, k)), want, rtol=0, atol=1e-12, err_msg=k)

@@ -9,14 +9,12 @@ A product with a zero factor is a zero or a NaN, so the selection can only chang
 branch would keep a loop scalar, so this is left to those in which each iteration waits for an earlier one.
 """
 
-from ..analysis.addresses import sources
-from ..analysis.reductions import Reductions
-from ..ir.builder import Builder
-from ..ir.operations import READS, WRITES
-from ..ir.ops import Op, Region, definition
-from ..ir.values import FALSE, Value, number_of
-from ..loops.inner_loops import InnerLoop, for_each_inner_loop
-from .vectors.straight import ACCESSES
+from ...analysis.addresses import sources
+from ...analysis.reductions import Reductions
+from ...ir.builder import Builder
+from ...ir.ops import Op, Region, definition
+from ...ir.values import FALSE, Value, number_of
+from ...loops.inner_loops import InnerLoop, for_each_inner_loop
 
 _MOST_PRODUCTS = 64  # a longer iteration does not wait much, and its branches would take long to compile
 
@@ -24,7 +22,7 @@ _MOST_PRODUCTS = 64  # a longer iteration does not wait much, and its branches w
 def branch_on_nans(body: Region) -> None:
     def rewrite(loop: InnerLoop) -> None:
         products = list(filter(_is_strong_product, loop.inside))
-        if 0 < len(products) <= _MOST_PRODUCTS and (_recurs_in_variable(loop) or _recurs_in_memory(loop)):
+        if 0 < len(products) <= _MOST_PRODUCTS and _is_recurrence(loop):
             for select in products:
                 _branch(loop, select)
 
@@ -51,22 +49,10 @@ def _tested_for_zero(condition: Value) -> set[Value] | None:
     return None
 
 
-def _recurs_in_variable(loop: InnerLoop) -> bool:
+def _is_recurrence(loop: InnerLoop) -> bool:
     reductions = Reductions(loop.op)
     others = (each for each in loop.op.carried() if each.param.type.is_float and not reductions.additions(each.param))
     return any(each.param in sources(each.following, within=loop.varying) for each in others)
-
-
-def _recurs_in_memory(loop: InnerLoop) -> bool:
-    """Whether an iteration writes what it has computed from a load, to where that load goes next."""
-    patterns = {op: pattern for op in loop.inside if op.opcode in ACCESSES and (pattern := loop.pattern(op))}
-    return any(
-        patterns[load].shift_to(patterns[write]) == (1,) and load.result in sources(write.value, within=loop.varying)
-        for write in patterns
-        if write.opcode in WRITES
-        for load in patterns
-        if load.opcode in READS - WRITES
-    )
 
 
 def _branch(loop: InnerLoop, select: Op) -> None:

@@ -1,0 +1,1 @@
+"""The passes that shorten the wait of one iteration for another, in loops that stay scalar."""
