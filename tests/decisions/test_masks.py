@@ -35,6 +35,15 @@ def test_a_dropped_weight_has_its_slope(f):
     assert not leaks(lambda: gradient(W, X))
 
 
+def test_a_dropped_entry_does_not_take_the_slope_of_the_next_one():
+    def f(p, x, is_on):
+        return scattered(p * is_on, x)
+
+    scattered = njit(masking.by_an_assignment)
+    p, x, is_on = np.array([-1.0, 2, -1, 3]), np.array([1.0, 0, 2, 5]), np.array([0.0, 1, 0, 1])
+    close(irad.grad(f, (0, 1))(p, x, is_on), (x * is_on, p * is_on))
+
+
 def test_a_mask_keeps_its_value_and_still_hides_bad_data():
     both = irad.value_and_grad(masking.by_a_mask)
     value, slopes = both(W, X)

@@ -11,10 +11,11 @@ same value there, and so no NaN from data that a zero weight masks.
 
 from functools import partial
 
+from ...analysis.cfg import reverse_postorder
 from ...analysis.effects import touched
 from ...calculus.formula import Term
 from ...ir.builder import Builder
-from ...ir.ops import Cell, Op, Region, definition
+from ...ir.ops import Cell, Op, Region, Var, definition
 from ...ir.rewrite import Rewriter
 from ...ir.values import FALSE, TRUE, Value, is_undef, zero
 from ..gaps import ROUNDING
@@ -50,6 +51,23 @@ def _is_update(store: Op) -> bool:
     change = definition(store.value, "fadd", "fsub", "fmul", "fdiv", "add") if store.opcode == "store" else None
     loads = (definition(arg, "load") for arg in (change.args if change else ()))
     return any(load and touched(load) == touched(store) for load in loads)
+
+
+def advances_a_cursor(case: SpecialCase, dependences: Dependences) -> bool:
+    """As in `y[mask] = x`. The entry at the cursor then belongs to a later iteration, and only a rerun is right."""
+    branch = case.branch
+
+    def operands(value: Value) -> list[Value]:
+        return value.op.args if isinstance(value, Var) and value.op and not value.op.regions else []
+
+    def is_decided(value: Value) -> bool:
+        choice = definition(value, "if", "select")
+        return choice is not None and choice.condition is branch.condition
+
+    accesses = (op for side in branch.regions for op in side.walk() if op.opcode in ("load", "store"))
+    behind = set(reverse_postorder([op.address for op in accesses], operands))
+    loops = (op for op, _ in dependences.enclosing(branch) if op.opcode != "if")
+    return any(each.param in behind and is_decided(each.following) for loop in loops for each in loop.carried())
 
 
 def follow(case: SpecialCase, dependences: Dependences, only_if: Cell | None = None) -> Cell:

@@ -12,7 +12,7 @@ from ..suspects.tried_cases import Finding, TriedCase, has_guess, tried_cases
 from ..terms import all_of, truth
 from .movements import Movements, is_passing
 from .reruns import Rerun
-from .short_cuts import can_follow, follow
+from .short_cuts import advances_a_cursor, can_follow, follow
 from .soundings import Sounding
 
 _SHORT_CUT = "a short cut at an exact value, which gets the derivative of the general side"
@@ -40,8 +40,10 @@ class ExactCases:
         doubtful = {case.equality.comparison.location for case in tried if case.finding is not Finding.GUARD}
         self.settled |= {case.equality.comparison.location for case in tried} - doubtful
         short_cuts = [case for case in self._unmended(dependences) if can_follow(case, dependences)]
-        for case in reversed(short_cuts):  # inner ones first, so that copies include them
+        in_place = [case for case in short_cuts if not advances_a_cursor(case, dependences)]
+        for case in reversed(in_place):  # inner ones first, so that copies include them
             follow(case, dependences)
+        for case in short_cuts:
             self._note(case.equality, _SHORT_CUT, self.followed)
         return bool(short_cuts)
 
