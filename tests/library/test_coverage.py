@@ -50,4 +50,4 @@ def test_what_numba_registers_is_documented():
     listed |= {ufunc.__name__ for ufunc in ufunc_db.get_ufuncs()}
     transforms = {name + form for name in documented("Fourier transforms") for form in ("", "2", "n")}
     known = documented("Differentiated") | documented("Without floats") | transforms
-    assert listed - known == set()
+    assert listed - known <= {"intc", "uintc"}  # types of their own on Windows

@@ -5,6 +5,7 @@ is no reason for a short cut, and foreign calls go through functions that have r
 """
 
 import itertools
+import os
 import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -91,7 +92,7 @@ def _location(builder: Any) -> Location | None:
     position = dict(builder.debug_metadata.operands)
     function = dict(position["scope"].operands)
     file = dict(function["file"].operands)
-    return Location(f"{file['directory']}/{file['filename']}", position["line"], function["name"])
+    return Location(os.path.join(file["directory"], file["filename"]), position["line"], function["name"])
 
 
 def _mark(function: str, context: Any, builder: Any, value: Any, *others: Any) -> Any:
