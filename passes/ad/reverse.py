@@ -17,7 +17,7 @@ from ..ir.builder import Builder
 from ..ir.memory import Access, Space
 from ..ir.ops import Cell, Function, LongSum, Op, Region, Var
 from ..ir.rewrite import Rewriter, clone_region, erase_all, substitute
-from ..ir.types import BOOL, F64, PTR
+from ..ir.types import BOOL, F64, PTR, Type
 from ..ir.values import TRUE, Value, i64, zero
 from ..loops.bodies import defined_in
 from ..program import Program, Sweeps
@@ -147,13 +147,20 @@ class _Reverser:
     def cotangent(self, value: Value) -> Value:
         if value not in self.cells:
             return self._zero(value)
-        return self.builder.resize(self.builder.get(self.cells[value]), self.algebra.type(value.type))
+        return self.builder.resize(self._sum(value), self.algebra.type(value.type))
+
+    def _sum(self, value: Value) -> Value:
+        """The cotangent as precise as it is kept, for what only passes it on."""
+        return self.builder.get(self.cells[value]) if value in self.cells else zero(self._sum_type(value))
+
+    def _sum_type(self, value: Value) -> Type:
+        return self.algebra.type(F64 if value in self.program.wide_cotangents else value.type)
 
     def add_cotangent(self, value: Value, amount: Value) -> None:
         if value not in self.activity:
             return
         builder = self.builder
-        type = self.algebra.type(F64 if value in self.program.wide_cotangents else value.type)
+        type = self._sum_type(value)
         cell = self.cells.setdefault(value, Cell(zero(type)))
         builder.set(cell, builder.value("fadd", [builder.get(cell), builder.resize(amount, type)], flags=SUM_FLAGS))
 
@@ -178,7 +185,7 @@ class _Reverser:
 
     def _arithmetic(self, op: Op) -> None:
         """r = f(x, y)  reverses to  dx += dr * f_x; dy += dr * f_y."""
-        cotangent = self.cotangent(op.result)
+        cotangent = self._sum(op.result) if op.opcode == "select" else self.cotangent(op.result)
         for slope in self.slopes[op]:
             self.add_cotangent(slope.operand, self.algebra.scale(self.builder, cotangent, slope))
 
@@ -283,7 +290,7 @@ class _Reverser:
     def _branch(self, branch: Op) -> None:
         """r = a if c else b  reverses to  if c: da += dr, else: db += dr,  each followed by the mirror of its arm."""
         active = [place for place, result in enumerate(branch.results) if result in self.activity]
-        cotangents = {place: self.cotangent(branch.results[place]) for place in active}
+        cotangents = {place: self._sum(branch.results[place]) for place in active}
         reversal = self.builder.branch(branch.condition)
         reversal.is_mirror = True
         for arm, mirror in zip(branch.regions, reversal.regions, strict=True):
@@ -302,9 +309,9 @@ class _Reverser:
             self._replay(loop)
             return
         builder = self.builder
-        cells = {variable: Cell(self._zero(variable.param)) for variable in self.activity.carried_by(loop)}
+        cells = {variable: Cell(zero(self._sum_type(variable.param))) for variable in self.activity.carried_by(loop)}
         for variable, cell in cells.items():
-            builder.set(cell, self.cotangent(variable.final))
+            builder.set(cell, builder.resize(self._sum(variable.final), cell.initial.type))
         mirror = builder.loop(loop.count if loop.opcode == "for" else loop.result)
         mirror.parallel = loop.parallel
         self.mirrors[loop.body] = mirror.body
@@ -313,7 +320,7 @@ class _Reverser:
                 self.add_cotangent(variable.following, builder.get(cell))
             self._region(loop.body)
             for variable, cell in cells.items():
-                builder.set(cell, self.cotangent(variable.param))
+                builder.set(cell, self._sum(variable.param))
         for variable, cell in cells.items():
             self.add_cotangent(variable.initial, builder.get(cell))
 

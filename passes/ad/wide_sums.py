@@ -24,7 +24,7 @@ from ..ir.builder import Builder
 from ..ir.memory import Access, Space
 from ..ir.ops import Op, Region, Var, definition
 from ..ir.rewrite import Rewriter, clone, erase_all
-from ..ir.types import F32, F64, I64, PTR, Type, vector
+from ..ir.types import F32, F64, I64, PTR, vector
 from ..ir.values import FALSE, Value, i64, zero
 from ..program import Program
 from ..scalar.simplify import simplify
@@ -125,7 +125,7 @@ class _Buffer:
                         self._spill(rewriter.before(op))
                         rewriter.erase(op)
                     elif op.opcode == "settle" and op.long_sum is self.long_sum:
-                        self._settle(rewriter.before(op), op.base, op.value.type)
+                        self._settle(rewriter.before(op), op.base, op.value.type.size)
                         rewriter.erase(op)
 
     def _address(self, builder: Builder, pointer: Value) -> Value:
@@ -134,14 +134,17 @@ class _Buffer:
         here, start = (builder.value("ptrtoint", [each], I64) for each in (pointer, self.shadow))
         return builder.offset(self.start, builder.sub(here, start), 2)
 
-    def _settle(self, builder: Builder, entry: Value, type: Type) -> None:
-        """dx[k] += wide[k]; wide[k] = 0,  unless the entry is of another array."""
-        here, start = (builder.value("ptrtoint", [each], I64) for each in (entry, self.shadow))
-        with builder.inside(builder.branch(builder.compare("ult", builder.sub(here, start), self.size)).body):
-            wide = self._address(builder, entry)
-            part = builder.load(_doubled(type), wide, alignment=F64.size, access=self.access)
-            builder.store(zero(part.type), wide, alignment=F64.size, access=self.access)
-            builder.accumulate(builder.resize(part, type), entry, alignment=1, access=self.access)
+    def _settle(self, builder: Builder, address: Value, size: int) -> None:
+        """dx[k] += wide[k]; wide[k] = 0,  for the entries under a store, which may also be to another array."""
+        here, start = (builder.value("ptrtoint", [each], I64) for each in (address, self.shadow))
+        first, count = (builder.value("lshr", [each, i64(2)]) for each in (builder.sub(here, start), self.size))
+        for step in range(-(-size // F32.size)):
+            index = builder.add(first, step)
+            with builder.inside(builder.branch(builder.compare("ult", index, count)).body):
+                entry, wide = self._entry(builder, index)
+                with self._unless_zero(builder, wide) as part:
+                    builder.accumulate(part, entry, alignment=1, access=self.access)
+                    builder.store(zero(F64), wide, alignment=F64.size, access=self.access)
 
     def _spill(self, builder: Builder) -> None:
         """wide += dx; dx[:] = 0,  if enough calls have passed to pay for that."""
@@ -156,11 +159,18 @@ class _Buffer:
 
     def flush(self, builder: Builder) -> None:
         """dx += wide."""
-        with self._each_entry(builder) as (entry, wide):
-            total = builder.load(F64, wide, alignment=F64.size, access=self.access)
-            with builder.inside(builder.branch(builder.compare("une", total, 0)).body):  # a view's gaps are not its own
-                part = builder.resize(total, F32)
-                builder.accumulate(part, entry, alignment=1, access=self.access, long_sum=self.long_sum.outer)
+        with self._each_entry(builder) as (entry, wide), self._unless_zero(builder, wide) as part:
+            builder.accumulate(part, entry, alignment=1, access=self.access, long_sum=self.long_sum.outer)
+
+    @contextmanager
+    def _unless_zero(self, builder: Builder, wide: Value) -> Iterator[Value]:
+        """A sum as a float32. Where there is none, the shadow may have a view's gap, or a field of another type."""
+        total = builder.load(F64, wide, alignment=F64.size, access=self.access)
+        with builder.inside(builder.branch(builder.compare("une", total, 0)).body):
+            yield builder.resize(total, F32)
+
+    def _entry(self, builder: Builder, index: Value) -> tuple[Value, Value]:
+        return builder.offset(self.shadow, index, F32.size), builder.offset(self.start, index, F64.size)
 
     @contextmanager
     def _each_entry(self, builder: Builder) -> Iterator[tuple[Value, Value]]:
@@ -169,15 +179,10 @@ class _Buffer:
         with builder.inside(builder.branch(builder.compare("sgt", count, 0)).body):
             loop = builder.loop(count)
         with builder.inside(loop.body):
-            index = loop.loop_index
-            yield builder.offset(self.shadow, index, F32.size), builder.offset(self.start, index, F64.size)
+            yield self._entry(builder, loop.loop_index)
 
 
 def _widened(builder: Builder, amount: Value) -> Value:
     if narrowing := definition(amount, "fptrunc"):
         return narrowing.value
-    return builder.resize(amount, _doubled(amount.type))
-
-
-def _doubled(type: Type) -> Type:
-    return vector(F64, type.count) if type.kind == "vector" else F64
+    return builder.resize(amount, vector(F64, amount.type.count) if amount.type.kind == "vector" else F64)

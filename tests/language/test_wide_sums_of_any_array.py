@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numba import float32, njit, prange
+from numba import float32, float64, int8, njit, prange
 from numba.experimental import jitclass
 from numba.typed import Dict, List
 from numpy.testing import assert_allclose
@@ -143,6 +143,56 @@ def test_arrays_from_an_instance_and_a_dict():
     of_layer, of_named = irad.grad(loss, (0, 1))(Layer(ones(2)), named, ROWS)
     close(of_layer.w, [N / 10, 0])
     close(of_named["w"], [N / 5, 0])
+
+
+@jitclass([("calls", int8), ("k", float32), ("total", float64), ("last", float32)])
+class Meter:
+    def __init__(self):
+        self.calls, self.k, self.total, self.last = 0, 1, 0, 1
+
+    def add(self, x):
+        self.total += self.k * x + self.last * x
+        self.last = x
+        self.calls += 1
+
+
+@long
+def test_an_instance_that_keeps_the_sum():
+    def loss(meter, rows):
+        for row in rows:
+            meter.add(row[0])
+        return meter.total
+
+    gradient = irad.grad(loss)(Meter(), TENTHS)
+    close([gradient.k, gradient.total, gradient.last], [N / 10, 1, 0.1])
+
+
+@long
+def test_a_loop_that_assigns_a_slice():
+    def loss(w, rows):
+        total = 0.0
+        for row in rows:
+            total += w[0] * row[0] + w[2] * row[1]
+            w[1:] = row
+        return total
+
+    close(irad.grad(loss)(ones(3), TENTHS), [N / 10, 0, 0.1])
+
+
+@long
+@pytest.mark.parametrize("change", [lambda k: k + k, lambda k: k * np.exp2(k - k + np.float32(1))])
+def test_a_variable_that_seldom_changes(change):
+    doubled = njit(change)
+
+    def loss(k, rows):
+        total = 0.0
+        for i in range(len(rows)):
+            total += k * rows[i, 0]
+            if i == 9:
+                k = doubled(k)
+        return total
+
+    close(irad.grad(loss)(np.float32(1), TENTHS), (2 * N - 10) / 10)
 
 
 @long

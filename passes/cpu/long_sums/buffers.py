@@ -17,9 +17,10 @@ from functools import cache, reduce
 
 from ...analysis.tree import Tree
 from ...ir.builder import Builder
+from ...ir.memory import Origin
 from ...ir.ops import Function, Op
 from ...ir.rewrite import Rewriter
-from ...ir.types import F32
+from ...ir.types import F32, F64
 from ...ir.values import FALSE, TRUE, Value, i64
 from ...loops.repeats import Repeats
 from .reads import Read, Reads, offsets, strides
@@ -75,28 +76,30 @@ class Buffers:
         reading = [loop for loop in loops if reads.only_reads(loop, base)]
         if any(reads.is_summed_over(loop, read) for loop in reading):
             yield reading[-1]
-        if len(reading) < len(loops) and self.reads.can_check_entries(base, tree):
-            writing = [loop for loop in loops[len(reading) :] if self._may_leave_entries(loop, base, tree)]
-            if any(reads.is_summed_over(loop, read) and not self._is_replaced(read, loop, tree) for loop in writing):
-                yield writing[-1]
+        writing = [loop for loop in loops[len(reading) :] if self._may_leave_entries(loop, read, tree)]
+        if any(reads.is_summed_over(loop, read) and not self._is_replaced(read, loop, tree) for loop in writing):
+            yield writing[-1]
 
     def _find_writers(self, loop: Op, base: Value) -> list[Op]:
         memories = self.points_to(base)
         inside = self.reads.inside(loop)
         return [op for op in self.program.walk() if op in inside and memories & self.points_to.changed(op)]
 
-    def _may_leave_entries(self, loop: Op, base: Value, tree: Tree) -> bool:
-        """Whether it only stores floats, and in no sweep, which would end the sums of most entries."""
-        writers = self._writers(loop, base)
-        if not all(op.opcode == "store" and op.value.type is F32 and op in tree.region for op in writers):
+    def _may_leave_entries(self, loop: Op, read: Read, tree: Tree) -> bool:
+        """Whether it changes the memory by its own stores alone, and not as time steps or scratch work do."""
+        memories = self.points_to(read.base)
+        writers = self._writers(loop, read.base)
+        if not all(
+            op.opcode == "store" and op in tree.region and memories & self.points_to(op.address) for op in writers
+        ):
             return False
-        if not all(self.points_to(op.address) & self.points_to(base) for op in writers):
+        if any(memory.punned for memory in memories):
             return False
-        return not any(
-            tree.contains(inner, op.address)
-            for op in writers
-            for inner in tree.loops_around(tree.region[op], loop.body)
-        )
+        if not any(_sweep(op, loop, tree) for op in writers):
+            return True
+        has_sum = any(total.param.type is F64 for total in self.reads.activity.carried_by(loop))
+        is_argument = all(memory.origin is Origin.ARGUMENT for memory in memories)
+        return has_sum and is_argument and not _sweep(read.op, loop, tree)
 
     def _is_replaced(self, read: Read, loop: Op, tree: Tree) -> bool:
         """Whether each entry that it reads is also stored to, and so gets few terms."""
@@ -127,11 +130,22 @@ class Buffers:
                 wanted.append(builder.compare("sgt", iterations, builder.mul(entries, _SHORT)))
             affordable.append(builder.compare("sgt", builder.mul(iterations, _ENTRIES_PER_LOAD), entries))
             required += [repeats.is_aligned(op.index) for op in offsets(read.address)[1] if op.stride % F32.size]
-        if any(op.opcode != "load" for op in mark.accesses):
+        if any(read.op.opcode != "load" for read in reads):
             views = self.reads.strided_views(mark.memories)
             required += [repeats.is_aligned(stride) for view in views for stride in strides(view)]
         allowed = [_joined(builder, "or", affordable), *required]
-        mark.args += [_joined(builder, "or", wanted), _joined(builder, "and", allowed)]
+        is_wanted = _joined(builder, "or", wanted)
+        for sweep in filter(None, (_sweep(store, nest, tree) for store in self._writers(nest, mark.base))):
+            stores = repeats.iterations(sweep)  # which end the sums of their entries
+            is_minor = builder.compare("slt", builder.mul(builder.sub(stores, _SHORT), 2), entries)
+            is_wanted = builder.value("and", [is_wanted, is_minor])
+        mark.args += [is_wanted, _joined(builder, "and", allowed)]
+
+
+def _sweep(access: Op, loop: Op, tree: Tree) -> list[Op]:
+    """The loops inside `loop` in which an access may move."""
+    inner = tree.loops_around(tree.region[access], loop.body)
+    return [each for each in inner if access.opcode not in ("load", "store") or tree.contains(each, access.address)]
 
 
 def _joined(builder: Builder, opcode: str, conditions: list[Value]) -> Value:
