@@ -108,7 +108,8 @@ class Lowering:
             self._start_leaving()
             self._return(self.status.result, [undef(value.type) for value in body.yields])
         params = [self.tape, *body.params]
-        return Graph(_name(self.function), _result_type(body.yields), params, self.blocks, "internal")
+        attributes = "noinline" if self.function.is_kept_apart else ""
+        return Graph(_name(self.function), _result_type(body.yields), params, self.blocks, "internal", attributes)
 
     def _check_stack(self) -> None:
         """The runtime is asked only outside the bounds that it found last, which may be another thread's."""

@@ -12,6 +12,7 @@ from ..ad.counters import invert_counters
 from ..ad.graph import write_graph
 from ..ad.wide_sums import widen_sums
 from ..analysis.exactness import observed_memory
+from ..codegen.splitting import split_long_functions
 from ..interface import Goal, Structure
 from ..ir.memory import Memory
 from ..ir.ops import Region
@@ -234,6 +235,7 @@ def finish(vector_bytes: int) -> tuple[Pass, ...]:
         _speed_on_bodies("masks", mask_remainders, only_if=has_masks),
         _speed_on_bodies("narrow_queues", narrow_queues, only_if=lambda c: splits_vectors()),
         _speed("interleave", lambda c: interleave_long_loops(c.program.root.body)),
+        _speed("splitting", lambda c: split_long_functions(c.program)),
         stages.LOWER,
         _speed("vector_math", lambda c: offer_vector_math(c.program.module, vector_bytes)),
     )

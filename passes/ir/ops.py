@@ -286,6 +286,7 @@ class Region:
 class Function:
     name: str
     body: Region
+    is_kept_apart: bool = False  # LLVM may not inline it
 
 
 @dataclass(eq=False)

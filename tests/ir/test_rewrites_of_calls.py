@@ -1,11 +1,14 @@
 """The passes that take the cost out of calls: of those that were inlined, and of those that were not."""
 
-from pass_cases import ZERO, fires, must_not_fire
+from hand_built import RAISE
+from pass_cases import ZERO, fires, must_not_fire, spread_an_entry
 
+from irad.passes.codegen.splitting import MOST_LOOPS
 from irad.passes.ir.builder import Builder
 from irad.passes.ir.ops import Function, Region, Var
 from irad.passes.ir.types import F64, I32, PTR
 from irad.passes.ir.values import const
+from irad.passes.ir.verifier import verify
 
 
 def borrow(f, meanwhile):
@@ -62,3 +65,25 @@ def test_a_callee_returns_what_it_stored(f):
 @must_not_fire("results")
 def test_a_slot_with_a_second_name_stays_in_memory(f):
     assert not call_with_a_slot(f, passes_it_twice=True)
+
+
+def many_loops(f):
+    for _ in range(MOST_LOOPS + 1):
+        spread_an_entry(f, f.y)
+
+
+@fires("splitting")
+def test_the_loops_of_a_long_function_become_functions(f):
+    many_loops(f)
+    assert f.run() and not f.find("for")
+    for part in f.compilation.program.functions[1:]:
+        verify(part)
+    assert len(f.find("invoke")) == len(f.compilation.program.functions) - 1 == MOST_LOOPS + 1
+
+
+@must_not_fire("splitting")
+def test_those_inside_a_loop_that_allocates_nothing_stay(f):
+    with f.each(f.k):
+        f.op("exit", [f.compare("sge", f.k, f.n)], error_path=RAISE)
+        many_loops(f)
+    assert not f.run()

@@ -46,3 +46,22 @@ def test_operands_are_broadcast_along_any_of_their_axes():
             spread = np.broadcast_arrays(a, b)[1]
             expected = spread.sum(tuple(axis for axis in range(2) if a.shape[axis] == 1), keepdims=True)
             assert np.array_equal(irad.grad(weighted)(a, b), expected)
+
+
+def relaxed(u, v):
+    for _ in range(2):
+        inner = u[1:-1, 1:-1] * v[1:-1, 1:-1]
+        u[1:-1, 1:-1] = np.sin(inner + u[2:, 1:-1]) - v[:-2, 1:-1] * inner
+        v[1:, :] = v[1:, :] / (2 + u[:-1, :] ** 2) + u.sum(0)
+        u[:, 1:] -= np.tanh(v[:, :-1] * u[:, :1])
+        v[:, 0] = v.sum(1) * u[:, -1]
+    return (u * v).sum()
+
+
+@pytest.mark.long
+def test_a_function_with_so_many_loops_that_it_is_split():
+    u, v, along = np.random.default_rng(1).uniform(size=(3, 5, 6))
+    gradient = irad.grad(njit(relaxed))
+    ahead, behind = (relaxed(u + step * along, v.copy()) for step in (1e-6, -1e-6))
+    assert np.vdot(gradient(u.copy(), v.copy()), along) == pytest.approx((ahead - behind) / 2e-6, rel=1e-6)
+    assert ".part0" in next(iter(gradient.inspect_llvm().values()))
