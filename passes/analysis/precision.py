@@ -26,13 +26,16 @@ class DoubleSums:
         self._found: dict[frozenset[Op], set[Hashable]] = {}
         for op in program.walk():
             self._add(op, points_to)
+        entries = _stored_in_loops(program)
+        self._single_sums = {loop: totals - entries for loop, totals in self._single_sums.items()}
         for callee in program.functions[1:]:
             self._doubles += [value for value in callee.body.yields if value.type is F64 and value in activity]
 
     def feeding(self, ops: frozenset[Op]) -> set[Hashable]:
         """The values whose uses in the runs of `ops`, a loop or a call with all in it, may meet in a float64 sum.
 
-        A float32 sum on the way is where they meet instead, unless it lies within one run.
+        A float32 sum on the way is where they meet instead, unless it lies within one run or is one of an array
+        of sums, as those of a matrix's rows are.
         """
         inside = frozenset(self._single_sums.keys() & ops)
         if inside not in self._found:
@@ -68,3 +71,16 @@ class DoubleSums:
     def _link(self, sources: list[Hashable], targets: list[Hashable]) -> None:
         for target in targets:
             self._sources[target] += [source for source in sources if source in self._activity.nodes]
+
+
+def _stored_in_loops(program: Program) -> set[Value]:
+    """The float32 results of loops that a loop around them stores as they are."""
+    origins: dict[Value, list[Value]] = defaultdict(list)
+    stored = []
+    for op in program.walk():
+        if op.opcode == "if":
+            for source, target in moves(op):
+                origins[target].append(source)
+        elif op.opcode in LOOPS:
+            stored += [each.value for each in op.body.ops if each.opcode == "store" and each.value.type is F32]
+    return set(reverse_postorder(stored, origins.__getitem__))

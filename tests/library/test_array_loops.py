@@ -65,3 +65,10 @@ def test_a_function_with_so_many_loops_that_it_is_split():
     ahead, behind = (relaxed(u + step * along, v.copy()) for step in (1e-6, -1e-6))
     assert np.vdot(gradient(u.copy(), v.copy()), along) == pytest.approx((ahead - behind) / 2e-6, rel=1e-6)
     assert ".part0" in next(iter(gradient.inspect_llvm().values()))
+
+
+@pytest.mark.long
+def test_sums_of_rows_that_meet_in_double_precision_have_their_cotangents_summed_so():
+    a = np.random.default_rng(2).random((100_000, 3), np.float32)
+    total = njit(lambda x, a: (a * x).sum(1).astype(np.float64).sum())
+    np.testing.assert_allclose(irad.grad(total)(np.ones(3, np.float32), a), a.sum(0, np.float64), rtol=2e-7)
