@@ -15,7 +15,7 @@ from .continuation.numbers import Continuation
 from .continuation.snapshots import Extents
 from .convergence import check_exit, check_guard, check_settled
 from .exact.treatment import ExactCases
-from .fields import forward_fields
+from .fields import forward_fields, forward_tested_fields
 from .gaps import NEGLIGIBLE, ROUNDING, Gap, add_gap, route_from_inputs, route_through_loop
 from .inlining import inline_into_solvers
 from .kinks import Kinks, unfold_squares
@@ -86,6 +86,8 @@ class _Settler:
     def run(self) -> None:
         request = self.program.request
         while inline_into_solvers(self.dependences):
+            self._look_again()
+        while forward_tested_fields(self.dependences):
             self._look_again()
         if request.traceable:
             self._mend_kinks()

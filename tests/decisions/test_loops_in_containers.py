@@ -47,6 +47,28 @@ def rebinding(b, field):
     return field.u.sum()
 
 
+@jitclass([("u", float64[::1]), ("rate", float64), ("error", float64)])
+class Relaxation:
+    def __init__(self, u, rate=0.4):
+        self.u, self.rate, self.error = u, rate, 1.0
+
+    def solve(self, b, tolerance):
+        while self.error > tolerance:
+            self.error = 0.0
+            for i in range(b.size):
+                r = 2 * self.u[i] - b[i]
+                self.u[i] -= self.rate * r
+                self.error = max(self.error, abs(r))
+        return self.u.sum()
+
+
+def own_instance(b, u):
+    field = Relaxation(u.copy(), 0.4 * b[0])
+    while np.abs(2 * field.u - b).max() > 1e-12:
+        field.u -= field.rate * (2 * field.u - b)
+    return field.u.sum()
+
+
 def list_of_instances(b, fields):
     return rebinding(b, fields[1])
 
@@ -110,6 +132,29 @@ def test_a_loop_that_writes_an_array_of_an_instance_is_right_from_any_start(solv
         close(gradient(B, field), HALF, 1e-9)
         plain(B, expected)
         assert np.array_equal(field.u, expected.u)
+
+
+@pytest.mark.long
+def test_so_is_one_on_an_instance_that_the_function_makes():
+    both = irad.value_and_grad(own_instance)
+    for start in (COLD, NEAR, B / 2):
+        value, slopes = both(B, start)
+        assert value == njit(own_instance)(B, start)
+        close(slopes, HALF, 1e-9)
+    assert not leaks(lambda: both(B, NEAR))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_argument", [True, False])
+def test_a_residual_that_is_kept_in_a_field(is_argument):
+    def given(b, u, tolerance):
+        return irad.grad(lambda b, made: made.solve(b, tolerance))(b, Relaxation(u.copy()))
+
+    made = irad.grad(lambda b, u, tolerance: Relaxation(u.copy(), 0.4 * b[0]).solve(b, tolerance))
+    gradient = given if is_argument else made
+    close(gradient(B, COLD, 1e-12), HALF, 1e-9)
+    with refused("has not converged", "self.error > tolerance"):
+        gradient(B, B / 2, 1e-12)
 
 
 HOLDERS = [
