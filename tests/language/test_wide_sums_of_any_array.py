@@ -167,6 +167,31 @@ def test_an_instance_that_keeps_the_sum():
     close([gradient.k, gradient.total, gradient.last], [N / 10, 1, 0.1])
 
 
+@jitclass([("w", float32[::1]), ("spare", float32[::1]), ("total", float64)])
+class Filter:
+    def __init__(self):
+        self.w, self.spare, self.total = np.ones(2, np.float32), np.ones(2, np.float32), 0
+
+
+@long
+def test_a_field_that_is_written_or_rebound():
+    def written(state, rows):
+        for row in rows:
+            state.total += state.w[0] * row[0]
+            state.w[1] = row[1]
+        return state.total
+
+    def rebound(state, rows):
+        for row in rows:
+            state.total += state.w[0] * row[0]
+            state.w, state.spare = state.spare, state.w
+        return state.total
+
+    close(irad.grad(written)(Filter(), TENTHS).w, [N / 10, 0])
+    gradient = irad.grad(rebound)(Filter(), TENTHS)
+    close([gradient.w, gradient.spare], [[N / 20, 0]] * 2)
+
+
 @long
 def test_a_loop_that_assigns_a_slice():
     def loss(w, rows):
