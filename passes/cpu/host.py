@@ -231,7 +231,7 @@ def finish(vector_bytes: int) -> tuple[Pass, ...]:
         _speed_on_bodies("addresses", straighten_addresses, simplifies=True),
         stages.DROP_CHECKS,
         stages.VERIFY,
-        _speed_on_bodies("nan_branches", branch_on_nans),
+        _speed_on_bodies("nan_branches", branch_on_nans, only_if=lambda c: vector_bytes >= WITH_MASKS),
         _speed_on_bodies("masks", mask_remainders, only_if=has_masks),
         _speed_on_bodies("narrow_queues", narrow_queues, only_if=lambda c: splits_vectors()),
         _speed("interleave", lambda c: interleave_long_loops(c.program.root.body)),

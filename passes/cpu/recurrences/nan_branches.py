@@ -7,6 +7,8 @@
 
 A product with a zero factor is a zero or a NaN, so the selection can only change a NaN, or the sign of a zero. The
 branch would keep a loop scalar, so this is left to those in which each iteration waits for an earlier one.
+
+It pays where a selection goes through mask registers, which are slow to fill. Elsewhere the selection is faster.
 """
 
 from ...analysis.addresses import sources
