@@ -41,7 +41,8 @@ class DeferredDispatcher(CPUDispatcher):
     @global_compiler_lock
     @safe_interrupts()
     def _wrap(self, result: Any) -> Any:
-        context, descriptor = result.target_context, result.fndesc
+        descriptor = result.fndesc
+        context = result.target_context.subtarget(enable_nrt=True)  # one from disk has none, and would box no array
         load(result.library)
         library = context.codegen().create_library(f"wrapper of {descriptor.qualname}")
         with context.push_code_library(library):

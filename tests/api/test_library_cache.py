@@ -18,6 +18,11 @@ import irad
 from irad._rules.library.routes import weigh
 print(weigh(2.0, 3.0), irad.grad(lambda x: x * x)(3.0), sum(weigh.stats.cache_hits.values()))
 """
+COPY = """
+import numpy as np
+from irad._rules.library.linalg.fortran import fortran_copy
+print(*fortran_copy(np.arange(2.0)), sum(fortran_copy.stats.cache_hits.values()))
+"""
 SOLVE = """
 import numpy as np, irad
 from numba.core import event
@@ -42,6 +47,11 @@ def test_it_is_loaded_by_the_next_process_unless_it_is_damaged(tmp_path):
         content = file.read_bytes()
         file.write_bytes(content[:500] + bytes(each ^ 1 for each in content[500:508]) + content[508:])
     assert printed(SMALL, tmp_path) == ["6.0", "6.0", "0"]
+
+
+def test_a_loaded_function_returns_arrays_to_python(tmp_path):
+    assert printed(COPY, tmp_path) == ["0.0", "1.0", "0"]
+    assert printed(COPY, tmp_path) == ["0.0", "1.0", "1"]
 
 
 @pytest.mark.long
