@@ -1,6 +1,7 @@
 """Gives functions of an LLVM module an attribute each."""
 
 import re
+import weakref
 from collections.abc import Mapping
 
 import llvmlite
@@ -24,4 +25,7 @@ def with_attributes(module: llvm.ModuleRef, attributes: Mapping[str, str]) -> ll
         head, name, tail = definition.groups()
         return f"{head} {attributes.get(unquote(name), '')}{tail}"
 
-    return llvm.parse_assembly(_DEFINITION.sub(add, str(module)), llvm.create_context())
+    context = llvm.create_context()
+    marked = llvm.parse_assembly(_DEFINITION.sub(add, str(module)), context)
+    weakref.finalize(marked, id, context)  # in a cycle, the collector might else free the context ahead of its module
+    return marked
