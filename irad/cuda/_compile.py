@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
+import numba
 from numba.core import sigutils
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv.libs import open_libdevice
@@ -93,6 +94,8 @@ def compiled_for(problem: DeviceProblem) -> CompiledKernel:
 
 
 def _compile(problem: DeviceProblem, traceable_as: str = "") -> CompiledKernel:
+    if numba.version_info.short < (0, 66):  # whose LLVM has other barriers and atomics
+        raise problem.refusal("kernels need Numba 0.66 or later", "Run: pip install --upgrade 'numba<0.69'")
     problem.require_floats()
     # To numba-cuda, a tangent kernel is a device function.
     is_kernel = problem.purpose is not Purpose.FUNCTION and not problem.function.targetoptions.get("device")

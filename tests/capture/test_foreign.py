@@ -387,6 +387,7 @@ def test_foreign_call_in_a_parallel_loop():
     close(grad(f)(np.ones(3000)), 2.0 * np.arange(1, 3001))
 
 
+@pytest.mark.skipif(numba.version_info.short < (0, 67), reason="Numba cannot compile objmode beside a captured pointer")
 def test_a_block_that_only_prints_is_no_foreign_code(capsys):
     batch = np.zeros(1)
     load = callback(batch.fill)
