@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from numba.core import bytecode, types
+from numba.core import types
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 from numba.core.compiler import CompileResult
@@ -69,11 +69,6 @@ def dispatcher_if_alive(type: types.Dispatcher) -> Dispatcher | None:
 def kernel_function(ufunc: DUFunc | GUFunc) -> Any:
     """The Python function under `@vectorize` or `@guvectorize`."""
     return (ufunc._dispatcher if isinstance(ufunc, DUFunc) else ufunc.gufunc_builder).py_func
-
-
-def next_function_number() -> int:
-    """Numba numbers functions as it begins to compile them."""
-    return int(next(bytecode.FunctionIdentity._unique_ids))
 
 
 def cache_folder(dispatcher: Dispatcher) -> str | None:

@@ -14,12 +14,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numba.core import errors, ir, types
+from numba.core import errors, event, ir, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import Dispatcher
 
 from .._compat.compiled import Compiled, TypedFunction, assignments, kept_ir, old_assignments, retyped_ir
-from .._compat.dispatchers import next_function_number
 from .._compat.listing import Listing
 from .._compat.machine_code import compiles_the_same
 from .._errors import IradError, definition_of, refusal
@@ -28,18 +27,31 @@ from .doubts import Doubt, find_doubts, is_compiled_in, is_plain, reads_as_today
 from .rule import source_lines
 
 _LISTED = re.compile(r"= (?:global|freevar)\((\w+): (.*?)\)  :: ")
-_beginnings: list[int] = []
+_new_results: list[dict[int, Any]] = []
+"""For each `compiling_now` that is open, what Numba has compiled inside it, by id."""
+
+
+class _Witness(event.Listener):
+    def __init__(self) -> None:
+        self.results: dict[int, Any] = {}
+
+    def on_start(self, started: Any) -> None:
+        pass
+
+    def on_end(self, ended: Any) -> None:
+        if result := ended.data["dispatcher"].overloads.get(tuple(ended.data["args"])):
+            self.results[id(result)] = result
 
 
 @contextmanager
 def compiling_now() -> Iterator[None]:
     """The user's code waits meanwhile, so a function that Numba compiles inside needs no proof inside."""
-    with global_compiler_lock:
-        _beginnings.append(next_function_number())
+    with global_compiler_lock, event.install_listener("numba:compile", witness := _Witness()):
+        _new_results.append(witness.results)
         try:
             yield
         finally:
-            _beginnings.pop()
+            _new_results.pop()
 
 
 def as_compiled(compiled: Compiled) -> TypedFunction:
@@ -90,7 +102,8 @@ def _require_as_today(compiled: Compiled, frozen: dict[str, object]) -> None:
 
 
 def _is_new(compiled: Compiled) -> bool:
-    return bool(_beginnings) and not compiled.from_disk and compiled.result.fndesc.uid > _beginnings[0]
+    """The serial numbers of functions cannot tell, since PyTensor has Numba draw them at random."""
+    return any(id(compiled.result) in results for results in _new_results)
 
 
 def _retyped(compiled: Compiled, frozen: dict[str, object], inline: bool = True) -> TypedFunction:

@@ -1,6 +1,7 @@
 """A derivative sees globals as its function froze them, also when that came from Numba's disk cache."""
 
 import gc
+import itertools
 import math
 import subprocess
 import sys
@@ -33,6 +34,12 @@ def test_array_changed_in_place():
     f(1.0, 1)
     table[1] = 7.0
     assert f(1.0, 1) == grad(f)(1.0, 1) == 3.0
+
+
+def test_a_change_is_found_however_functions_are_numbered(monkeypatch):
+    """PyTensor replaces Numba's counter."""
+    monkeypatch.setattr("numba.core.bytecode.FunctionIdentity._unique_ids", itertools.count(1 << 60, -1))
+    test_array_changed_in_place()
 
 
 def test_array_that_was_folded_into_the_code_is_refused():
