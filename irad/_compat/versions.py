@@ -6,7 +6,6 @@ import numba
 import numba.typed
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.np import arraymath
 
 
 class _Absent:
@@ -17,10 +16,17 @@ class _Absent:
 TypedSet: Any = getattr(numba.typed, "Set", _Absent)
 SetType: Any = getattr(types, "SetType", _Absent)
 
-# The intrinsic behind `sum(axis)`, in the series that have one. It takes an array, its axes and a dtype.
-sum_along_axes: Any = getattr(arraymath, "_numpy_sum_axis", _Absent)
+# Before 0.66, the `pow` that Numba writes for `np.cbrt` lacked the flags that make LLVM call `cbrt`.
+CALLS_CBRT = numba.version_info.short >= (0, 66)
 
 _ADDS_POINTERS_AS_INTEGERS = numba.version_info.short < (0, 67)
+
+
+def sum_along_axes() -> Any:
+    """The intrinsic behind `sum(axis)`, since 0.67. It takes an array, its axes and a dtype."""
+    from numba.np import arraymath  # which imports SciPy
+
+    return getattr(arraymath, "_numpy_sum_axis", _Absent)
 
 
 def restore_pointer_arithmetic(module: Any) -> None:

@@ -101,6 +101,7 @@ def test_a_position_inside_star_arguments_is_refused():
         irad.grad(lambda *rest: rest[1], wrt=1)
 
 
+@pytest.mark.skipif(not hasattr(typed, "Set"), reason="came with Numba 0.66")
 def test_a_typed_set_is_refused():
     def function(x):
         distinct = typed.Set.empty(np.float64)

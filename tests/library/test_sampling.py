@@ -52,7 +52,7 @@ def test_global_state(expressions):
 
 @groups({name: [f"rng.{draw}" for draw in draws] for name, draws in SHARED.items()}, quick=("location and scale",))
 def test_generator(expressions):
-    function = jitted([" + ".join(f"np.sum(np.sin(np.asarray({e})))" for e in expressions)], [*INPUTS, "rng"])
+    function = jitted([" + ".join(f"np.sum(np.sin(np.asarray({e}).ravel()))" for e in expressions)], [*INPUTS, "rng"])
     rng, plain, step = np.random.default_rng(3), np.random.default_rng(3), 1e-6
     slopes = irad.autodiff(irad.Reverse, function, *map(irad.Active, INPUTS.values()), rng, seed=(1.0,))
 

@@ -9,6 +9,7 @@ import numpy as np
 from numba.core import cgutils, types
 from numba.core.typing import signature
 
+from ..._compat.versions import CALLS_CBRT
 from ..._emit import markers
 from ..._emit.overrides import Lowering, overrides, overrides_ufuncs, returns_float
 from .routes import Override, amended, constant, jit, proxy, stopped
@@ -143,6 +144,8 @@ def _piecewise_constant(original: Lowering, context: Any, builder: Any, sig: Any
 @overrides_ufuncs(np.cbrt)
 def _cube_root(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
     """Numba writes `pow`, with the fast-math flags that make LLVM call libm's `cbrt` instead, in double precision."""
+    if not CALLS_CBRT:
+        return original(context, builder, sig, args)
     root = markers.math(builder, "cbrt", context.cast(builder, args[0], sig.args[0], types.float64))
     return context.cast(builder, root, types.float64, sig.return_type)
 

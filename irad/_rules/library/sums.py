@@ -23,7 +23,7 @@ def _has_one_axis_of_floats(sig: Any) -> bool:
     return is_plain and isinstance(axis, types.Integer) and array.dtype == sig.return_type.dtype
 
 
-@overrides(sum_along_axes, when=_has_one_axis_of_floats)
+@overrides(sum_along_axes(), when=_has_one_axis_of_floats)
 def _sum_along_axis(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
     """Numba has checked the axis. It is nearly always a constant, and then only one of the nests stays."""
     array = sig.args[0], args[0]
