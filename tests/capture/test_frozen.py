@@ -387,7 +387,7 @@ def test_disk_cache_cold_and_warm_with_changed_globals(tmp_path):
 def test_disk_cache_of_other_kinds_of_function(tmp_path):
     (script := tmp_path / "cached.py").write_text(CACHED_KINDS)
     assert [run(script, 2), run(script, 2)] == ["8.0 14.0"] * 2
-    assert "IradError: `GAIN` or `total` has changed" in run(script, 7)
+    assert "IradError: `GAIN` or `scale` or `total` has changed" in run(script, 7)
 
 
 @long
