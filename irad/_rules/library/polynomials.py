@@ -93,12 +93,24 @@ def _(site: int, whole: Any, kept: Any, result: float, seed: Any) -> None:
         )
 
 
+@jit
+def _trimmed_length(whole: Any) -> int:
+    return len(polyutils.trimseq(whole))
+
+
+@jit
+def _trimmed(whole: Any) -> Any:
+    """The test for zero stays out of sight, or it would be refused as the user's own special case."""
+    return whole[: _trimmed_length(whole)]
+
+
 constant_in(_trimming, "kept")
+constant_in(_trimmed_length, "whole")
 
 
 @overrides(polyutils.trimseq, when=lambda sig: isinstance(sig.args[0], types.Array))
 def _trim(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
-    kept = original(context, builder, sig, args)
+    kept = call_dispatcher(context, builder, _trimmed, sig, args)
     check = signature(types.float64, types.intp, *sig.args, sig.return_type)
     count_as_result(
         context, builder, call_dispatcher(context, builder, _trimming, check, [site_of(builder), *args, kept])
