@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from ..analysis.effects import counts_references, touched
+from ..analysis.overwrites import base_of
 from ..analysis.views import span_of
 from ..calculus.formula import Term
 from ..interface import Effect, ReplayPolicy
@@ -20,10 +21,11 @@ from ..ir.types import I64
 from ..ir.values import FALSE, TRUE, Value, const, i64, zero
 from ..program import Program
 from .suspects.dependences import Dependences, defined_by
-from .terms import all_of, negation, raise_flag, truth
+from .terms import all_of, negation, raise_flag, started, truth
 
 _MOST_ITERATIONS = 100_000
 _MOST_OPERATIONS = 5_000
+_OPEN_TAPE, _GROW_TAPE, _CLOSE_TAPE = "irad_tape_open", "irad_tape_grow", "irad_tape_close"
 _HARMLESS = PURE | LOOPS | MARKERS - {"argument"} | {"if", "exit", "data", "view", "reach"}
 
 Edit = Callable[[Op, Builder], None]
@@ -49,6 +51,7 @@ class Speculation:
         """The memory that it makes, and the slots through which its calls take and return numbers."""
         self.own |= {memory for op in self.inside for memory in touched(op) & dependences.argument_slots}
         self.own |= {memory for memory in filled if memory.origin is Origin.STACK}
+        self.grown_tapes = {op.arguments[0] for op in calls if op.callee == _GROW_TAPE}
         self.stores = [op for op in self.inside if op.opcode in ("store", "fill") and not self._is_own(op)]
         self.written = frozenset[Memory]().union(
             *map(touched, self.stores), *map(dependences.points_to.changed, self.sums)
@@ -56,7 +59,12 @@ class Speculation:
         self.read = frozenset[Memory]().union(*(touched(op) for op in self.inside if op.opcode == "load"))
 
     def _is_own(self, access: Op) -> bool:
-        return bool(touched(access)) and touched(access) <= self.own
+        return touched(access) <= self.own if touched(access) else self._is_tape(base_of(access.address))
+
+    def _is_tape(self, pointer: Value) -> bool:
+        """That of an inner derivative. The copy has to advance its cursor, or their frames would overlap."""
+        maker = definition(pointer, "call")
+        return pointer in self.grown_tapes or (maker is not None and maker.callee == _OPEN_TAPE)
 
     def is_possible(self) -> bool:
         """Provided that its `stores` are dealt with."""
@@ -84,6 +92,8 @@ class Speculation:
             return op.opcode == "fill" or op.is_plain or (op.is_noted and self._is_own(op))
         if counts_references(op, self.program):
             return not self.calls or not self._may_be_either(op.arguments[0])
+        if op.callee == _CLOSE_TAPE:
+            return not self._may_be_either(op.arguments[0])
         if op in self.sums:
             return True
         if op.opcode != "call":
@@ -149,6 +159,8 @@ class Speculation:
                 elif counts_references(op, self.program):
                     if not (self.calls and op.arguments[0] in own_values):
                         rewriter.erase(op)
+                elif op.callee == _CLOSE_TAPE and op.arguments[0] not in own_values:
+                    rewriter.erase(op)
                 elif op.opcode in ("store", "fill") and not self._is_own(op):
                     rewriter.erase(op)
                     if on_store and op.opcode == "store":
@@ -213,15 +225,22 @@ def adopted_by(op: Op) -> Value | None:
     return op.arguments[-1] if op.callee == "irad.adopt" else None
 
 
-def keep_alive(ops: Sequence[Op], ahead: Builder, behind: Builder, program: Program) -> None:
-    """Holds the older arrays that these operations let go of, for a copy that runs after them."""
-    runtime, inside = program.request.runtime, Region(ops=[*ops]).walk()
+def keep_alive(region: Region, ahead: Builder, behind: Builder, program: Program) -> None:
+    """Holds the older arrays and tapes that the region lets go of, for a copy that runs after it."""
+    runtime, inside = program.request.runtime, region.walk()
     own = defined_by(inside)
     for handle in dict.fromkeys(op.arguments[0] for op in inside if op.callee == runtime.release):
         if handle not in own:
             program.module.declarations.setdefault(runtime.retain, Declaration(f"declare void @{runtime.retain}(ptr)"))
             ahead.call(runtime.retain, [handle])
             behind.call(runtime.release, [handle])
+    with Rewriter(region) as rewriter:
+        for close in (op for op in inside if op.callee == _CLOSE_TAPE and op.arguments[0] not in own):
+            is_due = started(ahead, FALSE)
+            rewriter.before(close).set(is_due, TRUE)
+            rewriter.erase(close)
+            with behind.inside(behind.branch(behind.get(is_due)).body):
+                behind.call(_CLOSE_TAPE, close.arguments)
 
 
 def _tests_floats(condition: Value) -> bool:

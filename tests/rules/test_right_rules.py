@@ -183,11 +183,26 @@ def test_short_cut_at_a_zero_tangent():
     assert grad(lambda t: along(np.full(1, 2.0), np.full(1, t))[1][0])(0.0) == 12.0
 
 
-@long
 def test_short_cut_in_a_third_derivative():
     cube = njit(lambda x: x**3)
     defvjp(cube)(lambda x, result, cotangent: None if cotangent == 0 else 3 * x * x * cotangent)
     close(grad(grad(grad(lambda x: (cube(x) - 8) ** 2)))(2.0), 864)  # 120 x**3 - 96
+    irad.release_tapes()  # it would free a tape twice, if the rerun had closed one again
+
+
+@long
+def test_short_cut_in_a_third_derivative_with_a_tape():
+    cube = njit(lambda x: x**3)
+    defvjp(cube)(lambda x, result, cotangent: None if cotangent == 0 else 3 * x * x * cotangent)
+
+    @njit
+    def squared(x, times):
+        for _ in range(times):
+            x = x * x
+        return x
+
+    third = grad(grad(grad(lambda x, times: (cube(squared(x, times)) - 1) ** 2)))
+    close(third(1.0, 2), 24 * 23 * 22 - 2 * 12 * 11 * 10)
 
 
 @long

@@ -65,8 +65,9 @@ class Rerun:
             branch.body.yields = [behind.select(is_same.value, *pair) for pair in zip(proxies, varied, strict=True)]
         branch.regions[1].yields = [*varied]
         substitute(rest, {result: branch.add_result(result.type) for result in varied})
-        keep_alive(ops, ahead, behind, dependences.program)
-        region.ops = [*earlier, *ahead.ops, *ops, *behind.ops, *rest.ops]
+        first = Region(ops=[*ops])
+        keep_alive(first, ahead, behind, dependences.program)
+        region.ops = [*earlier, *ahead.ops, *first.ops, *behind.ops, *rest.ops]
         region.yields = rest.yields
         with Rewriter(region) as rewriter:
             for test in (each.comparison.op for each in self.equalities):

@@ -83,7 +83,7 @@ def follow(case: SpecialCase, dependences: Dependences, only_if: Cell | None = N
 
     side, _ = case.sides
     ahead, behind = (Builder([], case.equality.comparison.location) for _ in range(2))
-    keep_alive(side.ops, ahead, behind, dependences.program)
+    keep_alive(side, ahead, behind, dependences.program)
     ahead.set(missed, FALSE)
     addition = Region(yields=[*side.yields])
     _write_general_side(case, addition, missed, dependences)
