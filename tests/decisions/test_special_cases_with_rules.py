@@ -107,6 +107,29 @@ def test_special_cases_beside_the_users_own_rules():
         gradient(np.zeros(4))
 
 
+def test_nested_special_cases_beside_a_rule():
+    wave = with_rule(lambda x: math.sin(x), lambda x: math.cos(x))
+
+    def product(x):
+        return 0.0 if x[0] == 0 or x[1] == 0 else wave(x[0]) * wave(x[1])
+
+    gradient = irad.grad(product)
+    close(gradient(np.array([1.0, 2.0])), [math.cos(1) * math.sin(2), math.sin(1) * math.cos(2)])
+    close(gradient(np.array([1.0, 0.0])), [0, math.sin(1)])
+    with refused("in product", "series"):
+        gradient(np.array([0.0, 1.0]))
+
+
+@pytest.mark.long
+def test_a_mixed_derivative_behind_two_zeros_is_not_dropped():
+    wave = with_rule(lambda x: math.sin(x), lambda x: math.cos(x))
+    irad.defjvp(wave)(lambda x, result, tangent: tangent * math.cos(x))
+    along = irad.hvp(lambda t, u: 0.0 if t == 0 or u == 0 else wave(t) * wave(u), (0, 1))
+    close(along(1.0, 2.0, (1.0, 0.0)), [-math.sin(1) * math.sin(2), math.cos(1) * math.cos(2)])
+    with refused("t == 0"):
+        along(0.0, 0.0, (1.0, 0.5))
+
+
 def test_a_special_case_beside_foreign_code_is_refused_unless_that_is_pure():
     def function_with(pure):
         @njit

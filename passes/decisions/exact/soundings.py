@@ -101,8 +101,11 @@ class Sounding:
         difference = get(builder, far)
         is_there = abs(difference) > _NOTHING.of(self.pivot) * get(builder, scale)
         ratio = where(is_there, difference / get(builder, near), 0)
-        orders = (1, 2) if self.dependences.program.request.traceable else (1,)
-        return all_of(is_there, any_of(*(abs(ratio / 2**order - 1) < 0.03 for order in orders)))
+        is_first_order, is_second_order = (all_of(is_there, abs(ratio / 2**order - 1) < 0.03) for order in (1, 2))
+        if not self.dependences.program.request.traceable:
+            return is_first_order
+        may_be_mixed = difference.equals(0)  # as `f(p) * q` is at q = 0, which a step in p alone cannot show
+        return any_of(is_first_order, is_second_order, may_be_mixed)
 
     def _moved(self, builder: Builder, value: Value) -> dict[Value, Value]:
         """Computes again what the sides take from ahead of the branch, if that depends on the pivot."""
@@ -112,7 +115,8 @@ class Sounding:
 
         tree, copies = self.dependences.tree(self.case.branch), {self.pivot: value}
         behind = (each.op for each in reverse_postorder(uses(self.case.branch), operands) if isinstance(each, Var))
-        ahead = {op for op in behind if op and op.opcode in PURE and tree.start[op] < tree.start[self.case.branch]}
+        known = (op for op in behind if op in tree.start)  # the others belong to soundings inside the branch
+        ahead = {op for op in known if op and op.opcode in PURE and tree.start[op] < tree.start[self.case.branch]}
         for op in sorted(ahead, key=tree.start.__getitem__):
             if op.result.type.is_float and not copies.keys().isdisjoint(op.args):
                 builder.ops.append(clone(op, copies))
