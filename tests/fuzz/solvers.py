@@ -157,10 +157,12 @@ MODES = {
     "grad": lambda f, a, b, start: irad.grad(f, (0, 1))(a, b, start),
     "jvp": lambda f, a, b, start: irad.jvp(f, (0, 1))(a, b, (1.0, 0.5), start)[1],
     "hvp": lambda f, a, b, start: irad.hvp(f, (0, 1))(a, b, (1.0, 0.5), start),
+    "grad of grad": lambda f, a, b, start: irad.grad(_along(irad.grad(f, (0, 1))), (0, 1))(a, b, start),
     "compiled": lambda f, a, b, start: _called_from_compiled_code(irad.grad(f, (0, 1)))(a, b, start),
     "driver": lambda f, a, b, start: irad.grad(irad.driver(f.py_func), (0, 1))(a, b, start),
 }
-_MODE_WEIGHTS = (4, 2, 1, 1, 2)
+_SECOND_ORDER = ("hvp", "grad of grad")
+_MODE_WEIGHTS = (4, 2, 1, 1, 1, 2)
 
 
 @dataclass(frozen=True)
@@ -200,6 +202,15 @@ def generate(rng, kind=None):
 
 def _called_from_compiled_code(gradient):
     return njit(lambda a, b, start: gradient(a, b, start))
+
+
+def _along(gradient):
+    @njit
+    def slope(a, b, start):
+        by_a, by_b = gradient(a, b, start)
+        return by_a + 0.5 * by_b
+
+    return slope
 
 
 def _main(body, result):
@@ -270,7 +281,7 @@ def _special_case(rng, kind, common):
         answer=f"(lambda t: {general})({gap})",
         residual="x",
         start="3.0",
-        may_be_refused=is_singular,
+        may_be_refused=is_singular or (kind in CALLS and common["mode"] in _SECOND_ORDER),
         **common,
     )
 
@@ -296,7 +307,7 @@ def _expected(program):
             return float(mpmath.diff(result, (a, b), orders, h=mpmath.mpf("1e-18")))
 
         exact = float(answer(mpmath.mpf(program.point[0]), b)) if "exact" in program.start else math.nan
-        if program.mode == "hvp":
+        if program.mode in _SECOND_ORDER:
             return exact, np.array([[slope(2, 0), slope(1, 1)], [slope(1, 1), slope(0, 2)]]) @ [1.0, 0.5]
         gradient = np.array([slope(1, 0), slope(0, 1)])
         return exact, gradient @ [1.0, 0.5] if program.mode == "jvp" else gradient
