@@ -98,6 +98,8 @@ class Speculation:
             return True
         if op.opcode != "call":
             return op.opcode in _HARMLESS or (op.opcode in ("snapshot", "tape.keep") and bool(self.calls))
+        if (op.callee or "").startswith("llvm.stack"):  # the copy may restore the stack that it has saved itself
+            return all(definition(saved, "call") in self.calls for saved in op.arguments)
         external = self.program.external(op)
         if external is None or not self.program.request.runtime.allocator:
             return False
