@@ -78,11 +78,6 @@ def returns_float(sig: Any) -> bool:
     return isinstance(sig.return_type, types.Float)
 
 
-def by_python(implementation: Callable[..., Any]) -> _Override:
-    """An override that compiles a Python function in place of Numba's."""
-    return lambda _, context, builder, sig, args: context.compile_internal(builder, implementation, sig, args)
-
-
 def call_dispatcher(context: Any, builder: Any, dispatcher: Any, sig: Any, args: Sequence[Any]) -> Any:
     """Calls a jitted function, perhaps one with a rule, with the arguments and the result type of `sig`."""
     function = types.Dispatcher(dispatcher)

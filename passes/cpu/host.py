@@ -29,6 +29,7 @@ from .addresses import straighten_addresses
 from .clearing import Uncleared, clear_shadows
 from .dead_stores import discard_result, remove_dead_stores
 from .direction import ascend
+from .extrema import narrow_extrema
 from .forwarding import forward_shadow_stores
 from .grids.copies import Stencil, Stencils, find_stencils, plan_with_copies
 from .grids.rows import ascend_rows
@@ -70,6 +71,8 @@ def host(vector_bytes: int = 32, parallel_lines: ParallelLines | None = None) ->
     return on_cpu(
         *stages.CANONICALIZE,
         *ADAPT,
+        # A pattern holds the entries that lost too, and threads combine the extrema of a whole range.
+        _speed_on_bodies("extrema", narrow_extrema, only_if=lambda c: not (c.request.structure or parallel_lines)),
         _speed("fission", partial(_split_off_reductions, parallel_lines or {})),
         _speed("results", lambda c: promote_results(c.program), only_if=stages.is_reverse),
         stages.POINTS_TO,

@@ -35,6 +35,29 @@ def test_a_search_that_writes_keeps_its_value(f):
     assert not f.run()
 
 
+def maximum(f, entry_from):
+    with f.each(f.n, f.a) as loop:
+        best = loop.body.params[1]
+        entry = entry_from(f.read(f.x, loop.loop_index), best)
+        chosen = f.select(f.compare("ogt", entry, best), entry, best)
+        loop.body.yields.append(f.value("math", [chosen, best, entry], function="extremum"))
+    f.store(loop.results[1], f.result)
+    return loop
+
+
+@fires("extrema")
+def test_a_maximum_runs_again_over_the_range_that_a_search_has_found(f):
+    loop = maximum(f, lambda entry, best: f.value("math", [entry], function="fabs"))
+    assert f.run() and len(f.find("for")) == 2 and loop.count is not f.n
+
+
+@must_not_fire("extrema")
+def test_a_maximum_of_rounded_entries_or_of_those_that_depend_on_it_stays_whole(f):
+    maximum(f, lambda entry, best: f.value("fmul", [entry, f.a]))
+    maximum(f, lambda entry, best: f.select(f.compare("ogt", entry, ZERO), entry, best))
+    assert not f.run()
+
+
 @fires("threads")
 def test_a_prange_sum_is_launched(f):
     f.store(sum_of_entries(f, f.n), f.result)

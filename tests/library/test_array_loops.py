@@ -1,4 +1,4 @@
-"""The loops of array expressions and of sums along an axis, which capture writes in its own way."""
+"""The loops of array expressions, selections and reductions, which capture writes in its own way."""
 
 import numpy as np
 import pytest
@@ -72,3 +72,102 @@ def test_sums_of_rows_that_meet_in_double_precision_have_their_cotangents_summed
     a = np.random.default_rng(2).random((100_000, 3), np.float32)
     total = njit(lambda x, a: (a * x).sum(1).astype(np.float64).sum())
     np.testing.assert_allclose(irad.grad(total)(np.ones(3, np.float32), a), a.sum(0, np.float64), rtol=2e-7)
+
+
+@njit
+def choose(condition, x, y):
+    return np.where(condition, x, y)
+
+
+def summed_to(shape, array):
+    array = array.sum(tuple(range(array.ndim - len(shape))))
+    return array.sum(tuple(axis for axis, size in enumerate(shape) if size == 1), keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("layout", "dtype", "other"),
+    [
+        ("C", "f8", lambda y: y[0]),
+        pytest.param("F", "f4", np.asfortranarray, marks=pytest.mark.long),
+        pytest.param("F", "f4", lambda y: 3, marks=pytest.mark.long),
+        pytest.param("strided", "c16", lambda y: np.array(2.5), marks=pytest.mark.long),
+        pytest.param("C", "f4", lambda y: y > 0, marks=pytest.mark.long),
+    ],
+)
+def test_where_broadcasts_its_operands_and_has_numbas_bits(layout, dtype, other):
+    rng = np.random.default_rng(3)
+    shapes = [((3, 9),) * 3, ((3, 9), (3, 1), (2, 1)), ((1, 9), (3, 9), (1, 9)), ((0, 2), (1, 2), (1, 1))]
+    for picks, xs, ys in shapes[:1] if layout == "F" else shapes:
+        condition, x = LAYOUTS[layout](rng.random(picks) < 0.5), LAYOUTS[layout](rng.normal(size=xs).astype(dtype))
+        y = other(rng.normal(size=ys if np.ndim(other(np.ones(ys))) < 2 else picks))
+        expected = choose(condition, x, y)
+        value, pullback = irad.vjp(choose, "x")(condition, x, y)
+        assert (value.dtype, value.strides, value.tobytes()) == (expected.dtype, expected.strides, expected.tobytes())
+        seed = rng.integers(9, size=value.shape).astype(value.dtype)
+        assert np.array_equal(pullback(seed), summed_to(xs, np.where(condition, seed, 0)))
+
+
+def test_where_raises_numbas_error_for_shapes_that_do_not_match():
+    arguments = np.ones((2, 3), bool), np.ones((2, 3)), np.ones(4)
+    with pytest.raises(ValueError, match="broadcast") as plain:
+        choose(*arguments)
+    with pytest.raises(ValueError, match=str(plain.value)):
+        irad.vjp(choose, "x")(*arguments)
+
+
+@pytest.mark.parametrize(("layout", "dtype"), [("C", "f8"), pytest.param("F", "f4", marks=pytest.mark.long)])
+def test_clip_has_numbas_bits_and_splits_a_tie_with_a_bound(layout, dtype):
+    clip = njit(lambda x, low, high: np.clip(x, low, high))
+    x = LAYOUTS[layout](np.array([[-2.0, -1.0, -0.0], [0.3, 1.0, 7.0]], dtype))
+    value, pullback = irad.vjp(clip, (0, 1))(x, -1.0, 1)
+    assert (value.strides, value.tobytes()) == (clip(x, -1.0, 1).strides, clip(x, -1.0, 1).tobytes())
+    dx, dlow = pullback(np.ones_like(x))
+    assert dx.tolist() == [[0, 0.5, 1], [1, 0.5, 0]] and dlow == 1.5
+
+
+def fold(values, choose):
+    """The shares of a running extremum, each step of which splits a tie."""
+    best, shares = values[0], np.eye(len(values))[0]
+    for place, value in enumerate(values[1:], 1):
+        mine = 0.5 if value == best else float(choose(best, value) == value)
+        best, shares = choose(best, value), shares * (1 - mine)
+        shares[place] = mine
+    return shares
+
+
+def running_maximum(a):
+    best = a[0, 0]
+    for value in a.ravel()[1:]:
+        best = max(best, value)
+    return best
+
+
+@pytest.mark.parametrize(
+    ("layout", "function", "choose"),
+    [
+        ("C", lambda a: a.max(), max),
+        ("strided", lambda a: np.min(a), min),
+        pytest.param("F", lambda a: np.amin(a), min, marks=pytest.mark.long),
+        pytest.param("C", running_maximum, max, marks=pytest.mark.long),
+    ],
+)
+def test_an_extremum_goes_to_its_winner_and_to_the_entries_that_tie_with_it(layout, function, choose):
+    rng, compiled = np.random.default_rng(4), njit(function)
+    order = "F" if layout == "F" else "C"
+    for shape in (2, 2), (3, 20), (2, 400):
+        for levels in 1, 3, 300, 10**9:
+            a = LAYOUTS[layout](rng.integers(levels, size=shape).astype(float))
+            expected = fold(a.ravel(order), choose).reshape(shape, order=order)
+            value, gradient = irad.value_and_grad(compiled)(a)
+            assert value == function(a)
+            np.testing.assert_allclose(gradient, expected, rtol=1e-15)
+
+
+def test_the_maximum_of_an_array_is_its_first_nan_and_an_empty_one_has_none():
+    largest = njit(lambda a: a.max())
+    a = np.arange(600.0)
+    a[300] = np.nan
+    value, tangent = irad.jvp(largest)(a, np.arange(600.0))
+    assert np.isnan(value) and tangent == 300
+    with pytest.raises(ValueError, match="zero-size array to reduction operation maximum"):
+        irad.jvp(largest)(a[:0], a[:0])

@@ -11,7 +11,8 @@ from numba.core.typing import signature
 from numba.cpython.builtins import do_minmax
 
 from ..._emit import markers
-from ..._emit.overrides import Lowering, by_python, overrides, overrides_ufuncs, returns_float
+from ..._emit.overrides import Lowering, overrides, overrides_ufuncs, returns_float
+from ..._tree.emitted.arrays import fields_of
 
 
 def _extremum(choose: Any, original: Lowering, context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
@@ -49,26 +50,35 @@ def _ufunc_extremum(original: Lowering, context: Any, builder: Any, sig: Any, ar
     return markers.math(builder, "extremum", original(context, builder, sig, args), *args)
 
 
-def _over_array(choose: Any, name: str) -> Any:
-    message = f"zero-size array to reduction operation {name} which has no identity"
+def _over_array(beats: str, name: str, original: Lowering, context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    """Counted loops in Numba's order. The first NaN wins, as there, but without leaving them early."""
+    type, array = sig.args[0], fields_of(context, builder, (sig.args[0], args[0]))
+    with cgutils.if_unlikely(builder, cgutils.is_null(builder, array.nitems)):
+        message = f"zero-size array to reduction operation {name} which has no identity"
+        context.call_conv.return_user_exc(builder, ValueError, (message,))
+    *outer, length = [array.nitems] if type.is_contig or not type.ndim else cgutils.unpack_tuple(builder, array.shape)
 
-    def fold(array: Any) -> Any:
-        if array.size == 0:
-            raise ValueError(message)
-        best = array.flat[0]
-        for position, view in enumerate(np.nditer(array)):
-            value = view.item()  # type: ignore[attr-defined]
-            if np.isnan(value):
-                return value
-            best = choose(best, value) if position else value
-        return best
+    def entry(*index: Any) -> Any:
+        if len(index) == type.ndim:
+            address = cgutils.get_item_pointer(context, builder, type, array, index)
+        else:
+            address = builder.gep(array.data, index)
+        return builder.load(address, align=None if type.aligned else 1)
 
-    return by_python(fold)
+    zero = cgutils.intp_t(0)
+    slot = cgutils.alloca_once_value(builder, builder.load(array.data, align=1))
+    with cgutils.loop_nest(builder, outer, cgutils.intp_t) as row:
+        is_first_row = cgutils.is_null(builder, reduce(builder.or_, row, zero))
+        with cgutils.for_range(builder, length, start=builder.zext(is_first_row, zero.type)) as loop:
+            best, value = builder.load(slot), entry(*row, loop.index)
+            wins = builder.and_(builder.fcmp_unordered(beats, value, best), builder.fcmp_ordered("ord", best, best))
+            builder.store(markers.math(builder, "extremum", builder.select(wins, value, best), best, value), slot)
+    return builder.load(slot)
 
 
 def _reduces_float_array(sig: Any) -> bool:
     return returns_float(sig) and len(sig.args) == 1 and isinstance(sig.args[0], types.Array)
 
 
-overrides(np.max, np.amax, (types.Array, "max"), when=_reduces_float_array)(_over_array(max, "maximum"))
-overrides(np.min, np.amin, (types.Array, "min"), when=_reduces_float_array)(_over_array(min, "minimum"))
+overrides(np.max, np.amax, (types.Array, "max"), when=_reduces_float_array)(partial(_over_array, ">", "maximum"))
+overrides(np.min, np.amin, (types.Array, "min"), when=_reduces_float_array)(partial(_over_array, "<", "minimum"))

@@ -73,7 +73,7 @@ def _write_strips(search: Op, builder: Builder, count: Value) -> list[Value]:
 def _finds_any(search: Op, builder: Builder, start: Value, state: list[Value]) -> Value:
     test = builder.loop(i64(_STRIP))
     so_far, answer = test.carry(FALSE)
-    found: Value = so_far
+    found: Value = FALSE
     with builder.inside(test.body):
         index = builder.add(start, test.loop_index, "nuw nsw")
         copies: dict[Value, Value] = dict(zip(search.body.params, [index, *state], strict=True))
@@ -83,6 +83,7 @@ def _finds_any(search: Op, builder: Builder, start: Value, state: list[Value]) -
             assert choice is not None
             condition = copies[choice.condition]
             changes = builder.negate(condition) if choice.chosen is variable.param else condition
-            found = builder.value("or", [found, changes])
-    test.body.yields.append(found)
-    return builder.value("freeze", [answer])  # under fastmath a comparison may be poison, which no branch takes
+            # Under fastmath a comparison may be poison, which no branch takes.
+            found = builder.value("freeze", [builder.value("or", [found, changes])])
+        test.body.yields.append(builder.value("or", [so_far, found]))
+    return answer
