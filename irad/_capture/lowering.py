@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -14,13 +15,15 @@ from .._compat.broadcasting import stateless_broadcasting
 from .._compat.compiled import Compiled
 from .._compat.lowering import LinesOnly, OpenLower
 from .._emit.overrides import lower_known_foreign
+from .._emit.slices import assign_to_slice, slice_for_loops
 from .._functions.captured import Captured, environment_slot
 from .._functions.frozen import as_compiled, without_inlining
 from ..passes.interface import LOGGER
 from .context import PRINTER, CaptureContext, TextLibrary
 from .foreign import lower_foreign, note_objmode, only_logs, only_prints
 from .iterations import latches_of_iterations
-from .parallel_code import ParallelCode, find_parallel_code, keep_rolled, stores_view_onto_itself
+from .parallel_code import ParallelCode, find_parallel_code, keep_rolled
+from .slice_uses import SliceUses, index_of
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _OWN_FOLDERS = [os.path.join(_PACKAGE, name) for name in ("_emit", "_runtime", "_tree", "_capture", "_core")]
@@ -55,6 +58,7 @@ class _CaptureLower(OpenLower):
         self.library.parallel_lines = self.parallel.lines
         path = self.func_ir.loc.filename
         self.is_users = not path.startswith(_LIBRARY_FOLDERS) and not self.fndesc.qualname.startswith("__numba_stencil")
+        self.slices = SliceUses(self.func_ir, self.fndesc.typemap)
         self.rolled = set(self.parallel.latches)
         if self.is_users:
             self.rolled |= latches_of_iterations(self.func_ir, self.fndesc.typemap)
@@ -71,12 +75,21 @@ class _CaptureLower(OpenLower):
         self.context.error_model = (
             callconv.create_error_model("numpy", self.context) if is_parallel else self.error_model
         )
-        self.parallel_block = block if is_parallel else None
+        self.block = block
         super().pre_block(block)
 
     def lower_inst(self, statement: Any) -> None:
-        if not (self.parallel_block and stores_view_onto_itself(statement, self.parallel_block, self.fndesc.typemap)):
+        if self.slices.stores_view_onto_itself(statement, self.block):
+            return
+        if self.context.enable_boundscheck or not self.slices.stores_temporary(statement):
             super().lower_inst(statement)
+            return
+        self.debuginfo.mark_location(self.builder, self.loc.line)
+        array, index, source = map(self._typed, (statement.target, index_of(statement), statement.value))
+        assign_to_slice(self.context, self.builder, array, index, source, partial(super().lower_inst, statement))
+
+    def _typed(self, variable: Any) -> tuple[Any, Any]:
+        return self.typeof(variable.name), self.loadvar(variable.name)
 
     def post_block(self, block: Any) -> None:
         super().post_block(block)
@@ -92,6 +105,11 @@ class _CaptureLower(OpenLower):
                 value = self.context.cast(self.builder, value, variable.type, type)
             self.incref(type, value)
             return value
+        if not self.context.enable_boundscheck and self.slices.makes_view_for_loops(statement):
+            array, index = map(self._typed, (statement.value.value, index_of(statement.value)))
+            view = slice_for_loops(self.context, self.builder, array, index, type)
+            self.incref(type, view)
+            return view
         return super().lower_assign(type, statement)
 
     def _captured_read(self, source: Any) -> tuple[Captured, Any] | None:

@@ -14,7 +14,6 @@ from .._compat.lowering import rebuild_definitions
 _REDUCTIONS = {
     key for name in ("sum", "prod", "mean", "var", "std") for key in (getattr(np, name), (types.Array, name))
 } | {"array.sum"}
-_BASIC_INDICES = types.Integer | types.SliceType
 
 
 @dataclass(frozen=True)
@@ -34,24 +33,6 @@ def keep_rolled(branch: Any) -> None:
     loop = module.add_metadata([f"loop {len(module.metadata)}", option])
     loop.operands = (loop, option)
     branch.set_metadata("llvm.loop", loop)
-
-
-def stores_view_onto_itself(statement: Any, block: Any, typemap: Any) -> bool:
-    """Whether it is the last step of `y[i] += z` on a row. That changes nothing, by way of a temporary copy."""
-    if not isinstance(statement, ir.SetItem) or not isinstance(typemap[statement.value.name], types.Array):
-        return False
-    earlier = [each for each in block.body[: block.body.index(statement)] if isinstance(each, ir.Assign)]
-    sources = {each.target.name: each.value for each in earlier}
-    update = sources.get(statement.value.name)
-    read = sources.get(update.lhs.name) if isinstance(update, ir.Expr) and update.op == "inplace_binop" else None
-    if not isinstance(read, ir.Expr) or read.op != "getitem":
-        return False
-    names = statement.target.name, statement.index.name
-    since = earlier[[each.value is read for each in earlier].index(True) :]
-    index = typemap[statement.index.name]
-    parts = index if isinstance(index, types.BaseTuple) else [index]
-    is_view = isinstance(typemap[names[0]], types.Array) and all(isinstance(p, _BASIC_INDICES) for p in parts)
-    return is_view and (read.value.name, read.index.name) == names and not any(e.target.name in names for e in since)
 
 
 def find_parallel_code(function: Any, typemap: Any) -> ParallelCode:

@@ -4,7 +4,7 @@ from pass_cases import HOST, ZERO, fires, must_not_fire, sum_of_entries
 
 from irad.passes.analysis.polynomials import Polynomials
 from irad.passes.analysis.views import OVERRUN
-from irad.passes.ir.types import BOOL, I64
+from irad.passes.ir.types import BOOL, F64, I64
 from irad.passes.pipeline import stages
 from irad.passes.scalar.simplify import simplify
 
@@ -51,6 +51,27 @@ def test_three_columns_get_a_version_for_rows_of_three(f):
 def test_one_column_or_two_with_a_gap_tell_no_length(f):
     read_rows(f, (1,))
     read_rows(f, (0, 2))
+    assert not f.run()
+
+
+def read_view(f, has_rows):
+    with f.each(f.n) as rows, f.each(f.n) as columns:
+        start = f.offset(f.x, f.mul(rows.loop_index, f.n)) if has_rows else f.x
+        f.write(f.y, columns.loop_index, f.load(F64, f.offset(start, f.mul(columns.loop_index, f.k))))
+
+
+@fires("strides")
+def test_the_rows_of_a_view_get_a_version_without_gaps_beside_one_that_is_still_optimised(f):
+    read_view(f, has_rows=True)
+    assert f.run()
+    _, fast, general = f.find("for")
+    _, stride = Polynomials()(f.find("load", inside=fast)[0].address).linear_in(fast.loop_index)
+    assert stride.number == 8 and not general.is_cold
+
+
+@must_not_fire("strides")
+def test_a_view_with_one_axis_is_likely_to_have_gaps(f):
+    read_view(f, has_rows=False)
     assert not f.run()
 
 

@@ -81,8 +81,7 @@ def _map_entries(context: Any, builder: Any, function: Callable[..., Typed], ope
     def entry(operand: Typed, index: Sequence[Any]) -> Typed:
         if not isinstance(operand[0], types.Array):
             return _entry_type(operand[0]), context.cast(builder, operand[1], operand[0], _entry_type(operand[0]))
-        if len(arrays) > 1:
-            index = _within(builder, index, shape_of(context, builder, operand))
+        index = _within(builder, index, shape, shape_of(context, builder, operand))
         return operand[0].dtype, context.unpack_value(builder, operand[0].dtype, address(operand, index))
 
     with cgutils.loop_nest(builder, shape, cgutils.intp_t, order="F" if type.layout == "F" else "C") as index:
@@ -91,10 +90,11 @@ def _map_entries(context: Any, builder: Any, function: Callable[..., Typed], ope
     return result[1]
 
 
-def _within(builder: Any, index: Sequence[Any], shape: Sequence[Any]) -> list[Any]:
+def _within(builder: Any, index: Sequence[Any], whole: Sequence[Any], shape: Sequence[Any]) -> list[Any]:
     """The index into an operand of this shape, whose axes of length one are repeated."""
-    pairs = zip(index[len(index) - len(shape) :], shape, strict=True)
-    return [builder.select(builder.icmp_unsigned(">", size, size.type(1)), at, at.type(0)) for at, size in pairs]
+    axes = [*zip(index, whole, strict=True)][len(whole) - len(shape) :]
+    is_walked = (builder.icmp_signed("==", size, count) for size, (_, count) in zip(shape, axes, strict=True))
+    return [builder.select(walks, at, at.type(0)) for walks, (at, _) in zip(is_walked, axes, strict=True)]
 
 
 def _broadcast(context: Any, builder: Any, shapes: list[list[Any]], ndim: int) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Stride versioning: a copy of an innermost loop for arrays whose rows are as short as the part of them that it uses.
+"""Stride versioning: a copy of an innermost loop in which the strides are constants.
 
     for j in range(n):                              if x.shape[1] == 3:
         ... x[j, 0], x[j, 1], x[j, 2] ...     =>        for j in range(n): ... x[3*j], x[3*j + 1], x[3*j + 2] ...
@@ -7,14 +7,17 @@
 
 A type does not tell the length of a row. With a constant stride the loads and updates of neighbouring rows become
 whole vectors. The copy runs only where the length is the constant that stands in for it.
+
+A loop along the rows of a view, whose type does not tell whether it has gaps, likewise gets a copy for rows with none.
 """
 
 from collections import defaultdict
 from collections.abc import Hashable
 
+from ...analysis.polynomials import Polynomial
 from ...ir.ops import Region
 from ...ir.rewrite import substitute
-from ...ir.values import Value, const
+from ...ir.values import TRUE, Value, const
 from ...loops.bodies import version_loop
 from ...loops.inner_loops import InnerLoop, for_each_inner_loop
 from .straight import ACCESSES, is_straight
@@ -27,10 +30,37 @@ def specialize_strides(body: Region) -> None:
 
 
 def _specialize(loop: InnerLoop) -> None:
-    if is_straight(loop) and (row := _short_row(loop)):
-        length, entries = row
-        fast = version_loop(loop.op, loop.before.compare("eq", length, entries))
-        substitute(fast.body, {length: const(length.type, entries)})
+    if not is_straight(loop):
+        return
+    if strides := _strides_along_rows(loop):
+        _version(loop, strides, is_likely=False)
+    elif row := _short_row(loop):
+        _version(loop, dict([row]), is_likely=True)
+
+
+def _version(loop: InnerLoop, guesses: dict[Value, int], is_likely: bool) -> None:
+    holds: Value = TRUE
+    for value, number in guesses.items():
+        holds = loop.before.value("and", [holds, loop.before.compare("eq", value, number)])
+    fast = version_loop(loop.op, holds)
+    loop.op.regions[1].ops[0].is_cold = is_likely
+    substitute(fast.body, {value: const(value.type, number) for value, number in guesses.items()})
+
+
+def _strides_along_rows(loop: InnerLoop) -> dict[Value, int]:
+    """The unknown strides with the size of an entry for each, if all are the last of a view with several axes."""
+    strides: dict[Value, int] = {}
+    for op in loop.inside:
+        if op.opcode not in ACCESSES or loop.stride(op) is not None:
+            continue
+        if (pattern := loop.pattern(op)) is None or len((stride := pattern.axes[0].stride).atoms) != 1:
+            return {}
+        (atom,) = stride.atoms
+        rows = [term for term, scale in pattern.start.terms.items() if abs(scale) == 1 and len(term.factors) == 2]
+        if stride not in (Polynomial.of(atom), -Polynomial.of(atom)) or all(atom in term.factors for term in rows):
+            return {}
+        strides[atom] = pattern.width
+    return strides
 
 
 def _short_row(loop: InnerLoop) -> tuple[Value, int] | None:
