@@ -36,7 +36,7 @@ def slice_for_loops(context: Any, builder: Any, array: Typed, index: Typed, type
     """A borrowed view of this type."""
     fields = context.make_array(array[0])(context, builder, array[1])
     sizes = cgutils.unpack_tuple(builder, fields.shape)
-    strides = _strides(context, builder, array[0], fields)
+    strides = strides_by_type(context, builder, array[0], fields)
     values = cgutils.unpack_tuple(builder, index[1]) if isinstance(index[0], types.BaseTuple) else [index[1]]
     starts, axes = [], []
     for part, value, size, stride in zip(parts_of(index[0]), values, sizes, strides, strict=False):
@@ -53,7 +53,8 @@ def slice_for_loops(context: Any, builder: Any, array: Typed, index: Typed, type
     return value_of(make_view(context, builder, array[0], fields, type, data, lengths, steps))
 
 
-def _strides(context: Any, builder: Any, type: Any, fields: Any) -> list[Any]:
+def strides_by_type(context: Any, builder: Any, type: Any, fields: Any) -> list[Any]:
+    """Those of a contiguous array follow from its shape. Its record may differ for axes of one entry or none."""
     if not type.is_contig:
         return list(cgutils.unpack_tuple(builder, fields.strides))
     sizes = cgutils.unpack_tuple(builder, fields.shape)

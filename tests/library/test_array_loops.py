@@ -171,3 +171,19 @@ def test_the_maximum_of_an_array_is_its_first_nan_and_an_empty_one_has_none():
     assert np.isnan(value) and tangent == 300
     with pytest.raises(ValueError, match="zero-size array to reduction operation maximum"):
         irad.jvp(largest)(a[:0], a[:0])
+
+
+@pytest.mark.parametrize("layout", ["C", pytest.param("F", marks=pytest.mark.long)])
+def test_a_loop_over_the_rows_of_an_array_and_their_entries(layout):
+    @njit
+    def weighted_squares(a):
+        total, weight = 0.0, 0
+        for row in a:
+            for entry in row:
+                weight += 1
+                total += weight * entry**2
+        return total
+
+    for a in np.arange(6.0).reshape(2, 3), np.arange(3.0)[None, :], np.arange(3.0)[:, None], np.ones((0, 2)):
+        weights = np.arange(1, a.size + 1).reshape(a.shape)
+        assert np.array_equal(irad.grad(weighted_squares)(LAYOUTS[layout](a)), 2 * weights * a)

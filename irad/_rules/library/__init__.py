@@ -4,7 +4,7 @@ Importing a module registers its overrides. Nothing is compiled, and SciPy is no
 """
 
 from ..._emit.overrides import defer_overrides
-from . import complex_functions, elementwise, extrema, polynomials, powers, sampling, special_points  # noqa: F401
+from . import complex_functions, elementwise, extrema, iteration, polynomials, powers, sampling, special_points  # noqa: F401
 from .linalg import eigenvalues, factorizations, least_squares, products, singular_values, systems  # noqa: F401
 from .special import calls  # noqa: F401
 
