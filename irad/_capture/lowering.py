@@ -8,9 +8,10 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 import numpy as np
-from numba.core import callconv, ir, ir_utils, targetconfig, types
+from numba.core import callconv, cgutils, ir, ir_utils, targetconfig, types
 from numba.core.ccallback import CFunc
 
+from .._compat.array_expressions import entries_sent_to
 from .._compat.broadcasting import stateless_broadcasting
 from .._compat.compiled import Compiled
 from .._compat.lowering import LinesOnly, OpenLower
@@ -19,11 +20,11 @@ from .._emit.slices import assign_to_slice, slice_for_loops
 from .._functions.captured import Captured, environment_slot
 from .._functions.frozen import as_compiled, without_inlining
 from ..passes.interface import LOGGER
+from .array_uses import ArrayUses, index_of
 from .context import PRINTER, CaptureContext, TextLibrary
 from .foreign import lower_foreign, note_objmode, only_logs, only_prints
 from .iterations import latches_of_iterations
 from .parallel_code import ParallelCode, find_parallel_code, keep_rolled
-from .slice_uses import SliceUses, index_of
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _OWN_FOLDERS = [os.path.join(_PACKAGE, name) for name in ("_emit", "_runtime", "_tree", "_capture", "_core")]
@@ -58,7 +59,8 @@ class _CaptureLower(OpenLower):
         self.library.parallel_lines = self.parallel.lines
         path = self.func_ir.loc.filename
         self.is_users = not path.startswith(_LIBRARY_FOLDERS) and not self.fndesc.qualname.startswith("__numba_stencil")
-        self.slices = SliceUses(self.func_ir, self.fndesc.typemap)
+        self.uses = ArrayUses(self.func_ir, self.fndesc.typemap)
+        self.totals: dict[int, Any] = {}
         self.rolled = set(self.parallel.latches)
         if self.is_users:
             self.rolled |= latches_of_iterations(self.func_ir, self.fndesc.typemap)
@@ -79,9 +81,9 @@ class _CaptureLower(OpenLower):
         super().pre_block(block)
 
     def lower_inst(self, statement: Any) -> None:
-        if self.slices.stores_view_onto_itself(statement, self.block):
+        if self.uses.stores_view_onto_itself(statement, self.block):
             return
-        if self.context.enable_boundscheck or not self.slices.stores_temporary(statement):
+        if self.context.enable_boundscheck or not self.uses.stores_temporary(statement):
             super().lower_inst(statement)
             return
         self.debuginfo.mark_location(self.builder, self.loc.line)
@@ -105,12 +107,25 @@ class _CaptureLower(OpenLower):
                 value = self.context.cast(self.builder, value, variable.type, type)
             self.incref(type, value)
             return value
-        if not self.context.enable_boundscheck and self.slices.makes_view_for_loops(statement):
+        if not self.context.enable_boundscheck and self.uses.makes_view_for_loops(statement):
             array, index = map(self._typed, (statement.value.value, index_of(statement.value)))
             view = slice_for_loops(self.context, self.builder, array, index, type)
             self.incref(type, view)
             return view
+        if total := self.totals.get(id(statement)):
+            return self.builder.load(total)
+        if not self.func_ir.is_generator and (summation := self.uses.sum_of(statement, self.block)):
+            return self._lower_summed(type, statement, summation)
         return super().lower_assign(type, statement)
+
+    def _lower_summed(self, type: Any, statement: Any, summation: Any) -> Any:
+        """Adds up the entries of an array expression as they are computed, in the order of `np.sum`, with no array."""
+        builder = self.builder
+        total = self.totals[id(summation)] = cgutils.alloca_once_value(
+            builder, self.context.get_constant(type.dtype, 0)
+        )
+        with entries_sent_to(lambda entry: builder.store(builder.fadd(builder.load(total), entry), total), builder):
+            return super().lower_assign(type, statement)
 
     def _captured_read(self, source: Any) -> tuple[Captured, Any] | None:
         """The input that this reads from outside, if any, and the value that Numba froze for it."""

@@ -1,5 +1,7 @@
 """The loops of array expressions, selections and reductions, which capture writes in its own way."""
 
+import re
+
 import numpy as np
 import pytest
 from numba import njit
@@ -187,3 +189,46 @@ def test_a_loop_over_the_rows_of_an_array_and_their_entries(layout):
     for a in np.arange(6.0).reshape(2, 3), np.arange(3.0)[None, :], np.arange(3.0)[:, None], np.ones((0, 2)):
         weights = np.arange(1, a.size + 1).reshape(a.shape)
         assert np.array_equal(irad.grad(weighted_squares)(LAYOUTS[layout](a)), 2 * weights * a)
+
+
+@njit
+def distances(p, q):
+    total = 0.0
+    for i in range(len(p)):
+        total += np.sqrt(np.sum((p[i] - q) ** 2)) + (p[i] * q).sum()
+    return total
+
+
+@pytest.mark.parametrize(
+    ("layout", "dtype"),
+    [
+        ("C", "f8"),
+        pytest.param("F", "f8", marks=pytest.mark.long),
+        pytest.param("strided", "f4", marks=pytest.mark.long),
+    ],
+)
+def test_an_expression_that_is_only_summed_has_numbas_bits_and_errors(layout, dtype):
+    rng, both = np.random.default_rng(5), irad.value_and_grad(distances)
+    for rows, columns in (3, 40), (3, 1), (2, 2):
+        p, q = (LAYOUTS[layout](rng.normal(size=size).astype(dtype)) for size in ((4, columns), (rows, 40)))
+        if columns == 2:
+            with pytest.raises(ValueError, match="broadcast") as plain:
+                distances(p, q)
+            with pytest.raises(ValueError, match=re.escape(str(plain.value))):
+                both(p, q)
+            continue
+        value, gradient = both(p, q)
+        gaps = p[:, None].astype(float) - q
+        slopes = gaps / np.linalg.norm(gaps, axis=(1, 2), keepdims=True) + q
+        assert value == distances(p, q)
+        np.testing.assert_allclose(gradient, summed_to((4, 1, columns), slopes)[:, 0], rtol=1e4 * np.finfo(dtype).eps)
+
+
+def test_a_summed_expression_keeps_the_values_that_it_had():
+    @njit
+    def late(x):
+        y = x.copy()
+        squares = y * y; y[0] = 7.0; return squares.sum() + np.sum(y)  # fmt: skip  # noqa: E702
+
+    value, gradient = irad.value_and_grad(late)(np.array([1.0, 3.0]))
+    assert (value, gradient.tolist()) == (20, [2, 7])

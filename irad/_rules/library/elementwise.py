@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba.core import cgutils, types
 
+from ..._compat.array_expressions import broadcast_onto
 from ..._compat.values import allocate_array, value_of
 from ..._emit.overrides import Lowering, overrides
 from ..._tree.emitted.arrays import fields_of, shape_of
@@ -71,8 +72,10 @@ def _clip(original: Lowering, context: Any, builder: Any, sig: Any, args: Sequen
 
 def _map_entries(context: Any, builder: Any, function: Callable[..., Typed], operands: list[Typed], type: Any) -> Any:
     """A new array of this type, with what `function` emits for the entries of the broadcast operands."""
-    arrays = [operand for operand in operands if isinstance(operand[0], types.Array)]
-    shape = _broadcast(context, builder, [shape_of(context, builder, array) for array in arrays], type.ndim)
+    shape = [cgutils.intp_t(1)] * type.ndim
+    for operand in operands:
+        if isinstance(operand[0], types.Array):
+            broadcast_onto(context, builder, shape, shape_of(context, builder, operand), _MISMATCH)
     result = type, value_of(allocate_array(context, builder, type, shape))
 
     def address(array: Typed, index: Sequence[Any]) -> Any:
@@ -95,15 +98,3 @@ def _within(builder: Any, index: Sequence[Any], whole: Sequence[Any], shape: Seq
     axes = [*zip(index, whole, strict=True)][len(whole) - len(shape) :]
     is_walked = (builder.icmp_signed("==", size, count) for size, (_, count) in zip(shape, axes, strict=True))
     return [builder.select(walks, at, at.type(0)) for walks, (at, _) in zip(is_walked, axes, strict=True)]
-
-
-def _broadcast(context: Any, builder: Any, shapes: list[list[Any]], ndim: int) -> list[Any]:
-    one = cgutils.intp_t(1)
-    common = [one] * ndim
-    for shape in shapes:
-        for axis, size in enumerate(shape, ndim - len(shape)):
-            common[axis] = builder.select(builder.icmp_signed("==", common[axis], one), size, common[axis])
-            differs = builder.and_(builder.icmp_signed("!=", size, one), builder.icmp_signed("!=", size, common[axis]))
-            with cgutils.if_unlikely(builder, differs):
-                context.call_conv.return_user_exc(builder, ValueError, (_MISMATCH,))
-    return common

@@ -19,6 +19,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import partial
 
+from ...analysis.addresses import sources
 from ...analysis.effects import touched
 from ...analysis.plan import is_exact_call
 from ...analysis.polynomials import Polynomials
@@ -168,4 +169,7 @@ def _vectorizes(op: Op) -> bool:
     loop = InnerLoop(op, Rewriter(op.body), Polynomials())
     reductions = Reductions(op)
     has_strides = all(loop.stride(each) is not None for each in loop.inside if each.opcode in ACCESSES)
-    return has_strides and is_straight(loop) and all(reductions.is_reassociable(each.param) for each in op.carried())
+    others = [each for each in op.carried() if not reductions.is_reassociable(each.param)]
+    # The queue of a stencil's partial sums only hands values on.
+    has_cycle = any(each.param in sources(each.following, within=loop.varying) for each in others)
+    return has_strides and is_straight(loop) and not has_cycle

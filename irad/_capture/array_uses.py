@@ -1,4 +1,4 @@
-"""Finds the slicings in a function's typed IR that capture may write in its own way, with `_emit.slices`."""
+"""Finds the views and temporary arrays in a function's typed IR whose uses let capture write them in its own way."""
 
 import operator
 from collections import defaultdict
@@ -11,6 +11,7 @@ from .._emit.slices import is_simple_slicing, parts_of
 
 _BASIC_INDICES = (types.Integer, types.SliceType, types.EllipsisType, types.NoneType)
 _SWEEPS = (np.where, np.sum, np.mean, np.max, np.min)
+_NOT_ELEMENTWISE = (operator.matmul, operator.imatmul, operator.is_, operator.is_not)
 _SIZES = ("shape", "size", "ndim")
 _STORES = (ir.SetItem, ir.StaticSetItem)
 
@@ -26,7 +27,7 @@ def _expression(statement: Any, *kinds: str) -> Any:
     return source if isinstance(source, ir.Expr) and source.op in kinds else None
 
 
-class SliceUses:
+class ArrayUses:
     def __init__(self, function: Any, typemap: Any) -> None:
         self.typemap = typemap
         self.users: dict[str, list[Any]] = defaultdict(list)
@@ -50,9 +51,9 @@ class SliceUses:
             return False
         name, parts = statement.value.name, parts_of(self._type(index_of(statement)))
         axes = self._type(statement.target).ndim - sum(isinstance(part, types.Integer) for part in parts)
-        is_new = all(_expression(each, "arrayexpr") for each in self.definitions[name])
-        is_alone = all(user is statement or isinstance(user, ir.Del) for user in self.users[name])
-        return is_new and is_alone and self._is_array(statement.value) and self._type(statement.value).ndim == axes
+        made = self.definitions[name][0]
+        is_new = bool(_expression(made, "arrayexpr")) and self._only_user(made) is statement
+        return is_new and self._is_array(statement.value) and self._type(statement.value).ndim == axes
 
     def stores_view_onto_itself(self, statement: Any, block: Any) -> bool:
         """Whether it is the last step of `y[i] += z` on a row. That changes nothing, by way of a temporary copy."""
@@ -70,6 +71,31 @@ class SliceUses:
         is_same = (read.value.name, index_of(read).name) == names and not any(e.target.name in names for e in since)
         return is_basic and is_same and self._is_array(statement.target) and latest[statement.value.name] in since
 
+    def sum_of(self, statement: Any, block: Any) -> Any:
+        """For an array expression of floats that is only summed, in C order, the statement on its line that does so."""
+        expression = _expression(statement, "arrayexpr")
+        if not expression or not self._is_elementwise(expression) or not self._is_array(statement.target):
+            return None
+        kinds = [self._type(each) for each in (statement.target, *expression.list_vars())]
+        if not isinstance(kinds[0].dtype, types.Float) or any(getattr(kind, "layout", "") == "F" for kind in kinds):
+            return None
+        user = self._only_user(statement)
+        method = _expression(user, "getattr")
+        user = self._only_user(user) if method and method.attr == "sum" else user
+        call = _expression(user, "call")
+        if not call or call.kws or call.vararg or user.loc.line != statement.loc.line:
+            return None
+        if method:
+            is_sum = not call.args
+        else:
+            is_sum = len(call.args) == 1 and getattr(self._type(call.func), "typing_key", None) is np.sum
+        return user if is_sum and any(each is user for each in block.body) else None
+
+    def _only_user(self, definition: Any) -> Any:
+        name = definition.target.name
+        users = [user for user in self.users[name] if not isinstance(user, ir.Del)]
+        return users[0] if len(users) == len(self.definitions[name]) == 1 else None
+
     def _type(self, variable: Any) -> Any:
         return self.typemap[variable.name]
 
@@ -82,7 +108,7 @@ class SliceUses:
 
     def _is_elementwise(self, operation: Any) -> bool:
         """With other operands, an operator may be the user's own."""
-        if getattr(operation, "fn", None) in (operator.matmul, operator.imatmul, operator.is_, operator.is_not):
+        if operation.op != "arrayexpr" and operation.fn in _NOT_ELEMENTWISE:
             return False
         kinds = [self._type(each) for each in operation.list_vars()]
         return all(type(kind) is types.Array or isinstance(kind, types.Number | types.Boolean) for kind in kinds)
