@@ -5,6 +5,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 import numba
 
+from .._core.calls import parallel_ufuncs as _parallel_ufuncs  # noqa: F401 (registers its target)
 from .._core.calls import prange as _prange  # noqa: F401 (registers its rewrite)
 from .._core.directional import HvpDispatcher, JvpDispatcher
 from .._core.dispatch import as_dispatcher

@@ -16,6 +16,7 @@ from numba.stencils.stencil import StencilFunc
 from .._compat.compiled import BY_ADDRESS_ABOVE, Compiled, plain_context, ufunc_kernels
 from .._compat.deferred import raise_without_environment
 from .._compat.libraries import mark_finalized, set_codegen
+from .._compat.ufuncs import ufunc_of
 from .._compat.values import bound_lowering, status_of, value_of
 from .._compat.versions import restore_pointer_arithmetic
 from .._emit import markers
@@ -28,6 +29,7 @@ from ..passes.analysis.views import REACH
 from ..passes.importer.protect import protect
 from ..passes.interface import Effect, External, Imitation, ReplayPolicy
 from .typed_memory import expose_types
+from .ufunc_errors import check_calls_of
 
 PRINTER = ".printer"
 """In the name of an `objmode` block that only prints, and gives nothing back."""
@@ -125,6 +127,8 @@ class CaptureContext(cpu.CPUContext):
     def get_function(self, fn: Any, sig: Any, _firstcall: bool = True) -> Any:
         if isinstance(stencil := getattr(fn, "typing_key", None), StencilFunc):
             return partial(_call_stencil, stencil, self, sig)
+        if ufunc := ufunc_of(fn):
+            check_calls_of(ufunc)
         key = fn.typing_key if isinstance(fn, types.BoundFunction | types.Function) else fn
         if count := LAYOUT_FUNCTIONS.get(key):
             self._note_question(sig.as_function().args[:count])

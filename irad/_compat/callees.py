@@ -6,15 +6,18 @@ from typing import Any
 
 from numba.core import ir, types
 from numba.core.registry import CPUDispatcher, cpu_target
+from numba.np.ufunc.dufunc import DUFunc
+from numba.stencils.stencil import StencilFunc
 
 from .compiled import everything_compiled
 from .functions import overload_of
+from .ufuncs import compiled_kernels, ufunc_of
 
 _OPERATORS = {ir.SetItem: operator.setitem, ir.StaticSetItem: operator.setitem, ir.DelItem: operator.delitem}
 
 
 def overloads_behind(statement: Any, typemap: Any, calltypes: Any) -> Iterator[Any]:
-    """Numba's records of them: for a call, an operator, an index, a property, or a step of a generator."""
+    """Numba's records of them: for a call, an operator, an index, a property, a ufunc, or a step of a generator."""
     node = statement.value if isinstance(statement, ir.Assign) else statement
     kind = node.op if isinstance(node, ir.Expr) else None
     if isinstance(node, ir.SetAttr):
@@ -25,11 +28,30 @@ def overloads_behind(statement: Any, typemap: Any, calltypes: Any) -> Iterator[A
         yield from (each.result for each in everything_compiled() if each.result.signature.return_type == generator)
     elif kind == "call" and isinstance(callee := typemap[node.func.name], types.ClassType):
         yield from _all_of([callee.jit_methods["__init__"]])
+    elif kind == "arrayexpr":
+        yield from (kernel for ufunc in _ufuncs_in(node.expr) for kernel in compiled_kernels(ufunc))
+    elif kind == "call" and (ufunc := ufunc_of(callee)):
+        yield from compiled_kernels(ufunc)
     elif kind == "call":
         yield from _called(typemap[node.func.name], calltypes.get(node))
     elif kind or type(node) in _OPERATORS:
         for function in _operators(node):
             yield from _called(_type_of(function), calltypes.get(node))
+
+
+def stencil_statements(callee: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """Those of the kernel, if this is the type of a stencil, each with the types of the variables and of the calls."""
+    if isinstance(stencil := getattr(callee, "typing_key", None), StencilFunc):
+        for _, _, typemap, calltypes in stencil._type_cache.values():
+            for block in stencil.kernel_ir.blocks.values():
+                yield from ((statement, typemap, calltypes) for statement in block.body)
+
+
+def _ufuncs_in(tree: Any) -> list[DUFunc]:
+    """An array expression is a variable, a constant, or a function with a list of such operands."""
+    function, operands = tree if isinstance(tree, tuple) else (None, [])
+    inner = [ufunc for operand in operands for ufunc in _ufuncs_in(operand)]
+    return [function, *inner] if isinstance(function, DUFunc) else inner
 
 
 def _operators(node: Any) -> list[Any]:

@@ -12,9 +12,9 @@ from numba.core import compiler, ir, ir_utils, targetconfig, typed_passes, types
 from numba.core.compiler_machinery import FunctionPass, LoweringPass, register_pass
 from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
-from numba.np.ufunc.dufunc import DUFunc
-from numba.np.ufunc.gufunc import GUFunc
 from numba.parfors.parfor import Parfor
+
+from .ufuncs import compiled_kernels, ufunc_of
 
 BY_ADDRESS_ABOVE = 10**6  # Numba refers to larger arrays in place, so they are never frozen
 _FAST_MATH_FLAGS = re.compile(r"\b(fast|nnan|ninf|nsz|arcp|contract|afn|reassoc)\b")
@@ -101,11 +101,8 @@ def compiled_into(libraries: Iterable[Any]) -> list[Compiled]:
 
 def ufunc_kernels(used_types: Iterable[Any]) -> Iterator[Compiled]:
     """What `@vectorize` and `@guvectorize` compiled for the functions among these types."""
-    for type in used_types:
-        ufunc = getattr(type, "typing_key", None)
-        if isinstance(ufunc, DUFunc | GUFunc):
-            dispatcher = ufunc._dispatcher if isinstance(ufunc, DUFunc) else ufunc.gufunc_builder.nb_func
-            yield from (Compiled(result, dispatcher) for result in dispatcher.overloads.values())
+    for ufunc in filter(None, map(ufunc_of, used_types)):
+        yield from (Compiled(result, ufunc._dispatcher) for result in compiled_kernels(ufunc))
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,11 @@ def fixed_addresses(library: Any) -> set[int]:
     return {int(found[1], 16) for found in map(_FIXED_ADDRESS.fullmatch, dynamic_globals(library)) if found}
 
 
+def calls_a_derivative(compiled: Any) -> bool:
+    """Whether a function that Numba has compiled may do so, at any depth."""
+    return any(name.startswith(LATE_PREFIX) for name in dynamic_globals(compiled.library))
+
+
 def redirect(owner: str, address: int, target: int) -> None:
     """Code that was linked for `owner` takes `target` in place of a fixed address. No other code does."""
     bind(f"{owner}.{address:x}", target)

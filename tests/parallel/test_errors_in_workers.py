@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numba import float64, int64, njit, prange, types
+from numba import float64, int64, njit, prange, stencil, types
 from numba.experimental import jitclass
 from numba.extending import intrinsic, overload, overload_attribute, overload_method
 from support import close, refused
@@ -208,6 +208,24 @@ def test_through_an_object_made_outside_and_a_function_pointer():
     ):
         with refused("outside|bounds", r"x\[index\]"):
             function(*args)
+
+
+force_at = njit(lambda index: slope(X.copy(), index)[1])
+
+
+def test_through_a_stencil():
+    kernel = stencil(lambda indices: force_at(indices[0]))
+
+    @njit(parallel=True)
+    def both(first, second):
+        found = np.zeros(second.size)
+        stencil(lambda indices: force_at(indices[0]))(second, out=found)
+        return kernel(first) + found
+
+    close(both(last_is(1), last_is(1)), np.full(64, 4.0))
+    for indices in ((last_is(7), last_is(1)), (last_is(1), last_is(7))):
+        with refused("outside|bounds", r"x\[index\]"):
+            both(*indices)
 
 
 def test_other_parallel_functions_compile_as_ever():

@@ -7,24 +7,28 @@ It is a rewrite of Numba's typed IR, and touches only the parallel loops that ma
                                         note_errors(cell)     # from here on, a worker notes its error and leaves
                                         y[i] = g(x[i])
                                     raise_noted(cell)
+
+An array expression becomes such a loop too, so `u(x)` turns into `u(noting(cell, x))` if the ufunc `u` may call one.
+A stencil has no place for the cell, so one that may call a derivative is kept from becoming a parallel loop.
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from llvmlite import ir as llvm_ir
+from numba import vectorize
 from numba.core import analysis, cgutils, ir, rewrites, types
 from numba.core.extending import intrinsic
 from numba.core.imputils import impl_ret_borrowed
 
-from ..._compat.callees import overloads_behind
-from ..._compat.libraries import dynamic_globals
+from ..._compat.callees import overloads_behind, stencil_statements
 from ..._compat.lowering import intercept_returns, set_definition
+from ..._compat.ufuncs import extend_element_calls
 from ..._compat.values import status_of
 from ..._emit import markers
 from ..._errors import IradError
-from ..._runtime.link import LATE_PREFIX
+from ..._runtime.link import calls_a_derivative
 from ..tapes.pullback import PullbackType
 
 _CELL = llvm_ir.LiteralStructType([markers.I32, markers.POINTER])  # a status, and Numba's record of the exception
@@ -59,12 +63,33 @@ def _note_errors(typing_context: Any, cell: Any, operand: Any) -> Any:
     """Returns the operand, so that Numba cannot hoist what uses that ahead of this call."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
-        if _is_in_worker(context):
-            variable = cgutils.alloca_once_value(builder, args[0])  # null on the paths that do not come by here
-            intercept_returns(builder, partial(_note, context, builder, variable))
+        _start_noting(context, builder, args[0])
         return impl_ret_borrowed(context, builder, operand, args[1])
 
     return operand(cell, operand), emit
+
+
+class _Noting:
+    context: Any
+    builder: Any
+
+    def generate(self, cell: Any, element: Any) -> Any:
+        _start_noting(self.context, self.builder, cell)
+        return element
+
+
+@cache
+def _noting() -> Any:
+    """`_note_errors` as a ufunc, since an array expression can call nothing else."""
+    ufunc = vectorize(lambda cell, element: element)
+    extend_element_calls(ufunc, _Noting)
+    return ufunc
+
+
+def _start_noting(context: Any, builder: Any, cell: Any) -> None:
+    if _is_in_worker(context):
+        variable = cgutils.alloca_once_value(builder, cell)  # null on the paths that do not come by here
+        intercept_returns(builder, partial(_note, context, builder, variable))
 
 
 def _note(context: Any, builder: Any, variable: Any, code: Any) -> Any:
@@ -104,12 +129,19 @@ def _kind_of(statement: Any) -> str:
     return statement.value.op if isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Expr) else ""
 
 
+def _position(block: Any, statement: Any) -> int:
+    return next(n for n, each in enumerate(block.body) if each is statement)
+
+
+def _is_failing_stencil(callee: Any) -> bool:
+    return any(_may_call_a_derivative(*each) for each in stencil_statements(callee))
+
+
 def _may_call_a_derivative(statement: Any, typemap: Any, calltypes: Any) -> bool:
     callee = typemap[statement.value.func.name] if _kind_of(statement) == "call" else None
-    if isinstance(callee, PullbackType | types.FunctionType):
+    if isinstance(callee, PullbackType | types.FunctionType) or _is_failing_stencil(callee):
         return True
-    overloads = overloads_behind(statement, typemap, calltypes)
-    return any(name.startswith(LATE_PREFIX) for overload in overloads for name in dynamic_globals(overload.library))
+    return any(map(calls_a_derivative, overloads_behind(statement, typemap, calltypes)))
 
 
 @rewrites.register_rewrite("after-inference")
@@ -127,12 +159,31 @@ class _CarryErrors(rewrites.Rewrite):
         self.function, self.block, self.typemap, self.calltypes = function, block, typemap, calltypes
         loops = analysis.compute_cfg_from_blocks(function.blocks).loops().values()
         self.loops = [loop for loop in loops if any(self._calls_in(function.blocks[label]) for label in loop.body)]
-        return bool(self.loops)
+        statements = [(block, each) for block in function.blocks.values() for each in block.body]
+        self.expressions = [
+            (block, each)
+            for block, each in statements
+            if _kind_of(each) == "arrayexpr" and _may_call_a_derivative(each, typemap, calltypes)
+        ]
+        self.stencils = [
+            (block, each)
+            for block, each in statements
+            if _kind_of(each) == "call" and _is_failing_stencil(typemap[each.value.func.name])
+        ]
+        return bool(self.loops or self.expressions or self.stencils)
 
     def apply(self) -> Any:
         blocks = self.function.blocks
         first = blocks[min(blocks)]
-        cell = self._insert(first, len(first.body) - 1, _open_cell)
+        start = next(n for n, each in enumerate(first.body) if not isinstance(getattr(each, "value", None), ir.Arg))
+        cell = self._insert(first, start, _open_cell)
+        for block, statement in self.stencils:  # Numba inlines only those that it can trace to a global
+            call = statement.value
+            call.func = self._insert(block, _position(block, statement), _note_errors, cell, call.func)
+        for block, statement in self.expressions:
+            self._define(block, _position(block, statement), _noting())  # Numba looks for a variable that holds it
+            statement.value.expr = self._watched(statement.value.expr, cell)
+            self._insert(block, _position(block, statement) + 1, _raise_noted, cell)
         for block in [blocks[label] for label in sorted(set().union(*(loop.body for loop in self.loops)))]:
             for statement in self._calls_in(block):
                 self._watch(block, statement, cell)
@@ -140,8 +191,15 @@ class _CarryErrors(rewrites.Rewrite):
             self._insert(blocks[label], 0, _raise_noted, cell)
         return self.block
 
+    def _watched(self, tree: Any, cell: Any) -> Any:
+        if isinstance(tree, tuple):
+            function, operands = tree
+            return function, [self._watched(operand, cell) for operand in operands]
+        is_array = isinstance(tree, ir.Var) and isinstance(self.typemap[tree.name], types.Array)
+        return (_noting(), [cell, tree]) if is_array else tree
+
     def _watch(self, block: Any, statement: Any, cell: Any) -> None:
-        position = next(n for n, each in enumerate(block.body) if each is statement)
+        position = _position(block, statement)
         if name := _OPERANDS.get(_kind_of(statement)):
             operand = getattr(statement.value, name)
             setattr(statement.value, name, self._insert(block, position, _note_errors, cell, operand))
@@ -153,17 +211,20 @@ class _CarryErrors(rewrites.Rewrite):
 
     def _insert(self, block: Any, position: int, function: Any, *args: Any) -> Any:
         """A typed call of an intrinsic, ahead of the statement at `position`. Returns the variable of its result."""
-        location = block.body[position].loc
-        callee, result = (block.scope.redefine(name, location) for name in ("$irad_intrinsic", "$irad_value"))
-        call = ir.Expr.call(callee, list(args), (), location)
-        self.typemap[callee.name] = type = self.typing_context.resolve_value_type(function)
-        sig = self.typing_context.resolve_function_type(type, [self.typemap[arg.name] for arg in args], {})
-        self.calltypes[call], self.typemap[result.name] = sig, sig.return_type
-        statements = [
-            ir.Assign(ir.Global(function.__name__, function, location), callee, location),
-            ir.Assign(call, result, location),
-        ]
-        block.body[position:position] = statements
-        for statement in statements:
-            set_definition(self.function, statement)
-        return result
+        callee = self._define(block, position, function)
+        call = ir.Expr.call(callee, list(args), (), callee.loc)
+        operand_types = [self.typemap[arg.name] for arg in args]
+        sig = self.typing_context.resolve_function_type(self.typemap[callee.name], operand_types, {})
+        self.calltypes[call] = sig
+        return self._assign(block, position + 1, call, sig.return_type)
+
+    def _define(self, block: Any, position: int, function: Any) -> Any:
+        value = ir.Global(function.__name__, function, block.body[position].loc)
+        return self._assign(block, position, value, self.typing_context.resolve_value_type(function))
+
+    def _assign(self, block: Any, position: int, value: Any, type: Any) -> Any:
+        statement = ir.Assign(value, block.scope.redefine("$irad_value", value.loc), value.loc)
+        self.typemap[statement.target.name] = type
+        block.body.insert(position, statement)
+        set_definition(self.function, statement)
+        return statement.target
