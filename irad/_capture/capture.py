@@ -13,6 +13,7 @@ from numba.core.registry import cpu_target
 
 from .._compat.compiled import Compiled, everything_compiled
 from .._emit.externals import EXTERNALS
+from .._emit.indices import MarkedIndices
 from .._functions.captured import Captured
 from .._functions.rule import hides_a_rule, rule_of, source_lines
 from ..passes.interface import Effect, External, ReplayPolicy
@@ -26,7 +27,7 @@ from .uncaptured import only_raises, write_raising_call
 _ALL_FAST_MATH = frozenset(
     {"nsz", "arcp", "contract", "afn", "reassoc"}
 )  # less nnan and ninf, which erase strong zeros
-_lowered: weakref.WeakKeyDictionary[Any, dict[bool, TextLibrary]] = weakref.WeakKeyDictionary()
+_lowered: weakref.WeakKeyDictionary[Any, dict[tuple[bool, MarkedIndices], TextLibrary]] = weakref.WeakKeyDictionary()
 
 
 @dataclass
@@ -146,29 +147,29 @@ def capture(root: TextLibrary, level: Level) -> Capture:
 
 
 def _text_of(compiled: Compiled, level: Level) -> TextLibrary:
-    captured = level.captured
+    captured, marked = level.captured, level.marked_indices
     if rule := rule_of(compiled.dispatcher):
         return write_rule_call(compiled, rule, level)
     if hasattr(compiled.dispatcher, "differentiated"):
         return cast(TextLibrary, compiled.dispatcher.as_text(compiled.result, level))
     if only_raises(compiled):
         return write_raising_call(compiled)
-    library = _lower(compiled, True, ())
+    library = _lower(compiled, True, marked, ())
     inline = not hides_a_rule(compiled.dispatcher, library.source_lines)
     if not any(variable.name in library.outside_names for variable in captured):
-        return _lower(compiled, inline, ())
+        return _lower(compiled, inline, marked, ())
     if compiled.dispatcher:  # an inlined function would see other variables under the same names
         inline = inline and library.source_lines <= source_lines(compiled.dispatcher)
-    return _lower(compiled, inline, captured)
+    return _lower(compiled, inline, marked, captured)
 
 
-def _lower(compiled: Compiled, inline: bool, captured: tuple[Captured, ...]) -> TextLibrary:
+def _lower(compiled: Compiled, inline: bool, marked: MarkedIndices, captured: tuple[Captured, ...]) -> TextLibrary:
     variants = {} if captured else _lowered.setdefault(compiled.result.library, {})
-    if inline not in variants:
+    if (inline, marked) not in variants:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the user saw them when Numba compiled the function
-            variants[inline] = lower_again(compiled, inline, captured)
-    return variants[inline]
+            variants[inline, marked] = lower_again(compiled, inline, marked, captured)
+    return variants[inline, marked]
 
 
 def forget_callers_of(libraries: list[Any]) -> None:

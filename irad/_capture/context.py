@@ -1,6 +1,7 @@
 """A private target context that lowers as Numba's does, but into text, with the markers that the passes need."""
 
 import copy
+import operator
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from .._compat.values import bound_lowering, status_of, value_of
 from .._compat.versions import restore_pointer_arithmetic
 from .._emit import markers
 from .._emit.imitations import zeros_of
+from .._emit.indices import MarkedIndices, mark_indices
 from .._emit.overrides import override_for, ufunc_overrides
 from .._emit.views import mark_arrays, mark_arrays_in_memory
 from .._tree.emitted.records import RecordLayouts, record_layouts
@@ -104,6 +106,7 @@ class _TextCodegen:
 
 class CaptureContext(cpu.CPUContext):
     is_capturing = True
+    marked_indices = MarkedIndices.NONE
     used_types: tuple[Any, ...] = ()
 
     @classmethod
@@ -134,7 +137,11 @@ class CaptureContext(cpu.CPUContext):
             self._note_question(sig.as_function().args[:count])
         original = super().get_function(fn, sig, _firstcall)
         override = override_for(fn, sig.as_function(), original) if _firstcall else None
-        return bound_lowering(override, self, sig.as_function()) if override else original
+        lowering = bound_lowering(override, self, sig.as_function()) if override else original
+        is_indexing = _firstcall and (key is operator.getitem or key is operator.setitem)
+        if is_indexing and self.marked_indices.applies_to(sig.args[0]):
+            return partial(_index_with_markers, lowering, self, sig)
+        return lowering
 
     def get_getattr(self, typ: Any, attr: str) -> Any:
         if attr in LAYOUT_ATTRIBUTES:
@@ -218,6 +225,13 @@ class CaptureContext(cpu.CPUContext):
         with cgutils.if_unlikely(builder, status.is_error):
             self.call_conv.return_status_propagate(builder, status)
         return self.get_returned_value(builder, type, builder.load(slots[0]))
+
+
+def _index_with_markers(
+    lowering: Any, context: CaptureContext, sig: Any, builder: Any, args: Sequence[Any], loc: Any = None
+) -> Any:
+    mark_indices(context, builder, sig.args, args)
+    return lowering(builder, args, loc)
 
 
 def _call_stencil(

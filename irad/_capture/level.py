@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._emit.indices import MarkedIndices
 from .._functions.captured import Captured
 from ..passes.interface import Structure
 
@@ -17,6 +18,7 @@ class Level:
     """The derivative that this one is part of, and is written as text for."""
     owner: str = ""
     """If its code can be pointed at copies of the global arrays, the name by which. Its late code shares that."""
+    marked_indices: MarkedIndices = MarkedIndices.NONE
     attachments: list[Any] = field(default_factory=list)
     """The libraries of the rules that it calls."""
     late_code: list[Any] = field(default_factory=list)

@@ -13,6 +13,7 @@ from numba.core.ccallback import CFunc
 from .._compat.broadcasting import stateless_broadcasting
 from .._compat.compiled import Compiled
 from .._compat.lowering import LinesOnly, OpenLower
+from .._emit.indices import MarkedIndices
 from .._emit.overrides import lower_known_foreign
 from .._functions.captured import Captured, environment_slot
 from .._functions.frozen import as_compiled, without_inlining
@@ -27,9 +28,10 @@ _OWN_FOLDERS = [os.path.join(_PACKAGE, name) for name in ("_emit", "_runtime", "
 _LIBRARY_FOLDERS = tuple(os.path.join(folder, "") for folder in (os.path.dirname(numba.__file__), *_OWN_FOLDERS))
 
 
-def lower_again(compiled: Compiled, inline: bool, captured: tuple[Captured, ...] = ()) -> TextLibrary:
+def lower_again(compiled: Compiled, inline: bool, marked: MarkedIndices, captured: tuple[Captured, ...]) -> TextLibrary:
     typed = as_compiled(compiled) if inline else without_inlining(compiled)
     context = CaptureContext.like(compiled.context())
+    context.marked_indices = marked
     library: TextLibrary = context.codegen().create_library(compiled.result.library.name)
     with (
         targetconfig.ConfigStack().enter(compiled.flags()),

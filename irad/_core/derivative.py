@@ -25,11 +25,13 @@ from .._compat.support import faults_refused
 from .._emit import builtin_markers  # noqa: F401
 from .._emit.externals import PLAIN_ALLOCATORS, RANDOM_STATES
 from .._emit.imitations import trial_sizes
+from .._emit.indices import MarkedIndices
 from .._emit.overruns import error_at
 from .._functions.captured import source_of
 from .._runtime.checkpoints import load_checkpoint_runtime
 from .._runtime.link import bind, fixed_addresses, link, vector_bytes
 from .._runtime.threads import load_runtime
+from .._tree.emitted.strided import holds_strided_rows
 from .._tree.leaves import Leaf, Path, leaves_of
 from ..passes import interface
 from ..passes.ad.nan_origins import NOTE, watch_values
@@ -41,7 +43,7 @@ from ..passes.traceable import traceable
 from .extensions import EXTENSIONS
 from .modes import InPlaceMode, UnitSeed
 from .problem import Probe, Problem
-from .root import write_root
+from .root import RootFunction, write_root
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _LIBRARY_FOLDERS = tuple(os.path.join(_PACKAGE, name, "") for name in ("_rules", "_solvers", "_mpi"))
@@ -118,14 +120,25 @@ def _fewer_collections() -> Iterator[None]:
         gc.set_threshold(young, *older)
 
 
+def _captured(
+    problem: Problem, name: str, outer: Level | None, owner: str, marked: MarkedIndices
+) -> tuple[Level, RootFunction, Capture]:
+    level = Level(problem.is_forward, problem.lanes, problem.structure, problem.captured, outer, owner, marked)
+    root = write_root(problem, name)
+    return level, root, capture(root.library, level)
+
+
 def _compile(problem: Problem, outer: Level | None, has_strong_zeros: bool, is_for_disk: bool) -> CompiledDerivative:
     name = f"derivative.{uuid.uuid4().hex}"  # unlike any that the disk cache may bring from another process
     # A pullback points its own code, and so its own copy of the rules, at the global arrays as they were.
     # The disk cache points it at where another process has the same foreign functions.
     owner = name if problem.is_pulled_later or is_for_disk else problem.owner
-    level = Level(problem.is_forward, problem.lanes, problem.structure, problem.captured, outer, owner)
-    root = write_root(problem, name)
-    program = capture(root.library, level)
+    has_rows = any(holds_strided_rows(leaf.type) for leaf in problem.leaves)
+    marked = MarkedIndices.STRIDED if has_rows else MarkedIndices.NONE
+    marked = max(marked, outer.marked_indices) if outer else marked
+    level, root, program = _captured(problem, name, outer, owner, marked)
+    if marked is MarkedIndices.STRIDED and program.makes_contiguous:
+        level, root, program = _captured(problem, name, outer, owner, MarkedIndices.ALL)
     for extension in EXTENSIONS:
         extension.refuse_checkpoints(problem, program.externals)
     if outer:

@@ -47,6 +47,9 @@ class Problem:
     owner: str = ""
     """The derivative that this one runs as a part of, and whose copies of the global arrays it has to read."""
 
+    is_given_copies: bool = False
+    """Whether the caller's strided arrays may themselves be copies, as a driver's inputs are."""
+
     @once
     def overload(self) -> Any:
         return resolve_overload(self.dispatcher, self.argument_types)
@@ -86,6 +89,11 @@ class Problem:
     @property
     def is_replay(self) -> bool:
         return isinstance(self.mode, ReplayMode)
+
+    @property
+    def runs_on_copies(self) -> bool:
+        """A tape that is replayed keeps only copies."""
+        return self.is_replay or self.is_given_copies
 
     @property
     def is_pulled_later(self) -> bool:

@@ -114,10 +114,10 @@ class _Writer:
         for position, leaf in enumerate(problem.leaves):
             value, shadow = extract(builder, inputs, leaf.path), builder.extract_value(shadows, position)
             walk.leaf = leaf
-            self.is_copy = None
+            self.is_copy = cgutils.true_bit if problem.runs_on_copies else None
             if has_strided_rows(leaf.type):
                 value, is_flagged = take_flag(self.context, builder, (leaf.type, value))
-                self.is_copy = cgutils.true_bit if problem.is_replay else is_flagged  # a tape keeps only copies
+                self.is_copy = self.is_copy or is_flagged
             if problem.is_own_shadow(leaf):
                 shadow = markers.raw(builder, walk.advance(fields_of(self.context, builder, (leaf.type, value)).nitems))
                 value = self.mark_array((leaf.type, value), shadow, self.describe(leaf, (), leaf.type, Role.INPUT))
@@ -166,7 +166,8 @@ class _Writer:
         fields = fields_of(self.context, self.builder, array)
         fields.data = self.mark(fields.data, shadow, number)
         if array[0].layout == "A":
-            mark_arrays(self.builder, VIEW, value_of(fields), is_copy=self.is_copy)
+            is_copy = self.is_copy if has_strided_rows(array[0]) else None
+            mark_arrays(self.builder, VIEW, value_of(fields), is_copy=is_copy)
         else:
             mark_block(self.builder, fields.data, byte_count(self.context, self.builder, array))
         if self.problem.tape_limit is not None:

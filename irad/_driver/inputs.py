@@ -3,6 +3,7 @@
 Copies are needed since the same object may also be a constant of the driver's, as the start of a fit often is.
 """
 
+import math
 from collections.abc import MutableMapping, MutableSequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from .leaves import Leaves
 from .native_objects import NATIVE_OBJECTS, file_place, leaves_with_slots
 from .run import Run
 from .tape.memory import FLOATS, fresh, is_device_array
-from .tape.places import Array, Buffer, Region, extent_of, may_overlap_itself
+from .tape.places import Array, Buffer, Region, may_overlap_itself
 
 _SHARED = "a differentiated argument shares its memory with another array, and one of them is written"
 _PASS_A_COPY = "Pass a copy as that argument."
@@ -80,6 +81,8 @@ class Inputs:
             copy = _copy_with_strides(leaf)
             place = memory.track(copy)
             self._guard(copy, leaf)
+            if not leaf.flags.forc:
+                memory.locate(copy).buffer.is_copy = self._run.has_strided_copies = True
         elif is_device_array(leaf):
             copy = memory.on_device().admit(leaf)
             place = memory.track(copy)
@@ -119,14 +122,28 @@ class Inputs:
 
 def _copy_with_strides(array: Array) -> Array:
     """Code may branch on the layout, and the order of a sum follows it."""
-    if array.flags.forc or may_overlap_itself(array) or type(array) is not np.ndarray:
+    if array.flags.forc or isinstance(array, np.ma.MaskedArray):  # which no kernel takes
         copy = array.copy("K")
     else:
-        start, end = extent_of(array, 0)
-        copy = np.ndarray(array.shape, array.dtype, np.empty(end - start, np.uint8), -start, array.strides)
-        copy[...] = array
+        strides = _strides_apart(array) if may_overlap_itself(array) else array.strides
+        reaches = [stride * (length - 1) for stride, length in zip(strides, array.shape, strict=True)]
+        memory = np.empty(sum(map(abs, reaches)) + array.itemsize, np.uint8)
+        ahead = -sum(reach for reach in reaches if reach < 0)
+        copy = np.ndarray.__new__(type(array), array.shape, array.dtype, memory, ahead, strides)
+        copy.__array_finalize__(array)
+        np.asarray(copy)[...] = array
     copy.flags.writeable = array.flags.writeable
     return copy
+
+
+def _strides_apart(array: Array) -> tuple[int, ...]:
+    """Under these no entries overlap, and a gap follows each axis along which the original is not contiguous."""
+    strides, reach = list(array.strides), array.itemsize
+    axes = sorted(range(array.ndim), key=lambda axis: (abs(strides[axis]) or math.inf, -axis))
+    for axis in (axis for axis in axes if array.shape[axis] > 1):
+        strides[axis] = reach if strides[axis] == reach else reach + array.itemsize
+        reach = strides[axis] * array.shape[axis]
+    return tuple(strides)
 
 
 def _assign(node: Any, children: dict[Any, Any]) -> None:

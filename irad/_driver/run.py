@@ -65,6 +65,7 @@ class Run:
         self.plain_attributes: set[tuple[type, str]] = set()
         self.addressed: list[Any] = []
         """The arrays whose address has been taken, which any foreign function may use."""
+        self.has_strided_copies = False
         self.exposures = 0
         """How often code that is not followed has had differentiated data within reach."""
         self.failure: IradError | None = None

@@ -19,6 +19,10 @@ def mark_block(builder: Any, data: Any, size: Any, kind: str = VIEW) -> None:
     _mark(builder, kind, data, [size])
 
 
+def mark_index(builder: Any, data: Any, index: Any, length: Any) -> None:
+    _mark(builder, REACH, data, [length, index])
+
+
 def mark_arrays(builder: Any, kind: str, value: Any, unless_inlined: str = "", is_copy: Any = None) -> None:
     """Marks all that a value holds. With the name of a function, the markers go if that is inlined."""
     flag = [] if is_copy is None else [builder.zext(is_copy, I64)]

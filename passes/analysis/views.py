@@ -1,7 +1,8 @@
 """The markers that describe arrays, as operations. They only inform the checks of bounds, which remove them.
 
 view   all that a pointer of otherwise unknown origin may reach
-reach  an array that goes where the passes do not follow its extent, and so must be valid as a whole
+reach  an array that goes where the passes do not follow its extent, and so must be valid as a whole;
+       or, with one number in place of the axes, an index into an array, beside the length of its axis
 """
 
 from functools import reduce
@@ -22,6 +23,10 @@ def is_overrun(op: Op) -> bool:
 
 def describes_array(op: Op) -> bool:
     return op.opcode in (VIEW, REACH)
+
+
+def is_index(op: Op) -> bool:
+    return op.opcode == REACH and len(op.rest) == 1
 
 
 def marker_parts(symbol: str) -> tuple[str, str] | None:

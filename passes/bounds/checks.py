@@ -22,7 +22,7 @@ from ..analysis.exactness import is_zero_check
 from ..analysis.points_to import PointsTo
 from ..analysis.polynomials import Polynomial
 from ..analysis.tree import Tree
-from ..analysis.views import OVERRUN, VIEW, describes_array
+from ..analysis.views import OVERRUN, VIEW, describes_array, is_index
 from ..codegen.references import mark_held_references
 from ..ir.operations import LOOPS
 from ..ir.ops import Location, Op, Region, definition
@@ -48,8 +48,10 @@ def check_bounds(program: Program, points_to: PointsTo, activity: Activity) -> N
     if error_at is None:
         return
     error = cache(lambda location: error_at(program.module, _PROBLEM, _ADVICE, location))
-    for function, touches in trace_extents(program, points_to, relevant_accesses(program, points_to, activity)).items():
-        _Writer(function.body, error).run([*touches, *along_axes(function.body, touches)])
+    accesses = relevant_accesses(program, points_to, activity)
+    in_memory, in_axes = trace_extents(program, points_to, accesses), along_axes(program, points_to, accesses)
+    for function, touches in in_memory.items():
+        _Writer(function.body, error).run([*touches, *in_axes.get(function, ())])
         erase_all(function.body, lambda op: describes_array(op) and not _is_for_outer(op, program))
         remove_dead_code(function.body)
     if not program.request.traceable:
@@ -57,8 +59,9 @@ def check_bounds(program: Program, points_to: PointsTo, activity: Activity) -> N
 
 
 def _is_for_outer(marker: Op, program: Program) -> bool:
-    """An outer derivative can no more tell the extent of a loaded pointer than this one."""
-    return program.request.traceable and marker.opcode == VIEW and not definition(marker.base, "argument")
+    """An outer derivative can no more tell the extent of a loaded pointer than this one, and has its own copies."""
+    is_loaded = marker.opcode == VIEW and not definition(marker.base, "argument")
+    return program.request.traceable and (is_loaded or is_index(marker))
 
 
 @dataclass(frozen=True)

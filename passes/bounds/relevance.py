@@ -8,7 +8,7 @@ from ..analysis.activity import Activity
 from ..analysis.cfg import reverse_postorder
 from ..analysis.flow import moves
 from ..analysis.points_to import PointsTo
-from ..analysis.views import REACH
+from ..analysis.views import REACH, is_index
 from ..ir.operations import PURE
 from ..ir.ops import Function, Op, Region
 from ..ir.values import Value
@@ -27,6 +27,8 @@ def relevant_accesses(program: Program, points_to: PointsTo, activity: Activity)
     needed = set(reverse_postorder(graph.roots, graph.sources.__getitem__))
 
     def is_relevant(op: Op) -> bool:
+        if is_index(op):
+            return False
         if op.opcode in (REACH, "snapshot"):
             return any(memory in needed or memory in activity for memory in points_to(address_of(op)))
         return op.access is not None and (op in needed or has_memory_adjoint(op, activity))

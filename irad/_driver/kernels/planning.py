@@ -24,7 +24,7 @@ from ..run import Run
 from .buffered import BufferedCall, first_sweep
 from .in_place import InPlaceCall, is_simple
 from .replayed import ReplayedCall, can_repeat
-from .signatures import Sharing
+from .signatures import Sharing, has_copied_rows
 
 Caller = Callable[[Run, Sequence[Any], Sequence[Any]], Any]
 """Takes the run, the arguments and their regions."""
@@ -55,6 +55,7 @@ class KernelPlan:
         self._omitted, self._is_forward = len(call.types) - len(args), run.tape.is_forward
         options = _unlimited(run.options) if self._is_forward else run.options
         base = Problem(function, tuple(call.types), call.roles(()), captured=captured, options=options)
+        base = replace(base, is_given_copies=has_copied_rows(run, args))
         self._tracked = {n for n, value in enumerate(call.originals) if _is_tracked(run, value)}
         base.require_reachable("the result", base.result_type)
         for position in self._tracked:

@@ -56,7 +56,16 @@ def describe(run: Run, args: Sequence[Any]) -> tuple[Hashable, list[Any]]:
     if is_shared:
         twins, is_tangled = sharing_of(regions)
         key.append((*twins.items(), is_tangled))
+    if run.has_strided_copies:
+        key.append(has_copied_rows(run, args))
     return tuple(key), regions
+
+
+def has_copied_rows(run: Run, args: Sequence[Any]) -> bool:
+    """Whether an index past a row of one of these could find other contents than in a plain call."""
+    arrays = Reach(run, args).arrays if run.has_strided_copies else []
+    regions = (run.memory.find(array) for array in arrays if array.ndim > 1 and not array.flags.forc)
+    return any(region and region.buffer.is_copy for region in regions)
 
 
 def is_described_fully(args: Sequence[Any]) -> bool:

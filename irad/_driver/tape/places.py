@@ -75,6 +75,7 @@ class Buffer:
         "__weakref__",
         "end",
         "is_bound",
+        "is_copy",
         "is_fleeting",
         "is_tracked",
         "on_write",
@@ -94,6 +95,8 @@ class Buffer:
         """Whether differentiated data has ever been put here."""
         self.is_bound = False
         """Whether a native tape has been given the shadow's address."""
+        self.is_copy = False
+        """Whether it stands for a strided array, and has other contents past the ends of its rows."""
         self.shadow_offset = 0
         """From an address to that of its shadow, once that has to stay where it is. A native tape may own it."""
         self.pinned: tuple[int, int] | None = None

@@ -31,6 +31,10 @@ def has_strided_rows(type: Any) -> bool:
     return is_strided(type) and type.ndim > 1
 
 
+def holds_strided_rows(type: Any) -> bool:
+    return has_strided_rows(type) or any(map(holds_strided_rows, parts_of(type)))
+
+
 def holds_strided(type: Any) -> bool:
     return is_strided(type) or any(map(holds_strided, parts_of(type)))
 
