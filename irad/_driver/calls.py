@@ -21,6 +21,7 @@ from .._capture.references import is_library, package_of
 from .._functions.rule import rule_of
 from .code.rewrite import hook, rewritten
 from .frames import name_of, refused
+from .mappings import block_if_reopened
 from .opaque import block_if_parsed, call_opaquely, call_unfollowed
 from .reach import ATOMS
 from .registry import LOADERS, bound, handler_of, handler_of_instance, handler_of_method, is_bound_handler
@@ -164,6 +165,8 @@ def call_library(run: Run, function: Any, /, *args: Any, **keywords: Any) -> Any
     arguments = (*args, *keywords.values())
     if is_plain(run, arguments):
         result = run.quietly(function, *args, **keywords)
+        if run.memory.mapped:
+            run.quietly(block_if_reopened, run, arguments, result)
         return run.quietly(block_if_parsed, run, function, args, result) if run.printed.texts else result
     if type(function) is ARRAY_FUNCTION:
         if (result := call_override(run, function, args, keywords)) is not NotImplemented:

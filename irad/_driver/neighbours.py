@@ -20,6 +20,11 @@ class Neighbours:
     def __init__(self) -> None:
         self._frames: list[FrameType] = []
         self._started: list[tuple[str, Any]] = []
+        self.turns: dict[object, int] = {}
+        """For each loop that may be spinning, how many steps had been recorded at its latest turn."""
+
+    def __bool__(self) -> bool:
+        return bool(self._started)
 
     def look_around(self) -> None:
         _drivers.add(threading.current_thread())

@@ -18,6 +18,7 @@ from .._errors import IradError
 from .._tree.values import is_float_leaf
 from .addresses import is_foreign, takes_address
 from .frames import name_of, refused
+from .mappings import block_if_reopened
 from .native_objects import NATIVE_OBJECTS, track_native_numbers
 from .reach import ATOMS, CLOSED, COMPILED, Reach, is_cython_function
 from .run import Run, is_float, numbers_in
@@ -148,6 +149,8 @@ def call_unfollowed(
         run.quietly(exposure.finish, raised, lambda: reason or _error_for(run, exposure, function))
         raise
     count = run.quietly(exposure.finish, result, lambda: reason or _error_for(run, exposure, function))
+    if run.memory.mapped:
+        run.quietly(block_if_reopened, run, [*args, *keywords.values()], result)
     if exposure.error:
         run.printed.texts += _texts_in(result) if isinstance(result, np.ndarray) or is_open else []
     if exposure.error and not is_open:

@@ -5,6 +5,8 @@
     f(a)         =>   HOOKS["callable"](f)(a)
     for x in a   =>   for x in HOOKS["iterable"](a)
 
+A loop that may be waiting for another thread or process also calls HOOKS["spin"].
+
 Working on bytecode needs no source, so it covers lambdas, the prompt, and the methods that `dataclass` writes. Nested
 code stays as it is: a closure is an ordinary function, which is rewritten when it is called. Code with an instruction
 that is not listed here is not rewritten at all, and so counts as code that irad cannot follow.
@@ -20,6 +22,7 @@ from typing import Any, TypeVar
 from .assembler import Assembly, Instruction, Original, disassemble
 from .call_slots import CALLABLE_COMES_FIRST, callable_depths, loads_method, operands_above_slots
 from .sites import Sites, sites_of
+from .spins import spins_in
 
 Hook = TypeVar("Hook", bound=Callable[..., Any])
 HOOKS: dict[str, Callable[..., Any]] = {}
@@ -92,6 +95,8 @@ class _Rewriter:
             while self.originals[index - 1].name in ("PRECALL", "KW_NAMES"):
                 index -= 1
             groups[index] = prefix + groups[index]
+        for spin in spins_in(self.originals):
+            groups[spin.index][:0] = [self._load(spin), *self._call("spin", 1), Instruction("POP_TOP")]
         assembly = Assembly(self.originals, groups)
         return assembly.replace(self.code, [*self.constants, Sites(self.originals, assembly.starts)], _MORE_STACK)
 

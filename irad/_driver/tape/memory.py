@@ -1,5 +1,7 @@
 """Which values are differentiated. A number is known by its identity, and an array by its memory."""
 
+import ctypes
+import mmap
 import weakref
 from bisect import bisect_left
 from collections.abc import Callable
@@ -30,6 +32,8 @@ class HostMemory:
         self.device: DeviceMemory | None = None
         """None until the run meets a device array."""
         self.open_device: Callable[[], DeviceMemory]
+        self.mapped: dict[Buffer, str | None] = {}
+        """Those that other processes may share, with the paths of their files, where those are known."""
         self._tracked: list[weakref.ref[Buffer]] = []
         self._starts: list[int] = []
         self._buffers: list[Buffer] = []
@@ -134,6 +138,7 @@ class HostMemory:
     def close(self) -> None:
         for table in (self.cells, self.regions, self.extras, self._starts, self._buffers, self._lent, self._bound):
             table.clear()
+        self.mapped.clear()
         self.device = None
 
     def _buffer_of(self, owner: Array, address: int) -> Buffer:
@@ -148,6 +153,8 @@ class HostMemory:
         buffer = Buffer(owner, start, end)
         if owner.base is not None:
             self._lent[buffer] = owner  # native code may hold the memory for longer than this array lives
+            if _is_shared(owner.base):
+                self.mapped[buffer] = getattr(owner, "filename", None)
         if end > start:
             position = bisect_left(self._starts, start)
             self._starts.insert(position, start)
@@ -171,6 +178,18 @@ def _owner_of(array: Array) -> Array:
     while isinstance(base := array.base, np.ndarray):
         array = base
     return array
+
+
+def _is_shared(holder: Any) -> bool:
+    """Whether an array's base leads to a mapping that is not private. `multiprocessing` puts ctypes in between."""
+    if isinstance(holder, mmap.mmap):
+        return "ACCESS_COPY" not in repr(holder)
+    if isinstance(holder, memoryview):
+        return _is_shared(holder.obj)
+    if isinstance(holder, ctypes.Array | ctypes.Structure):
+        kept = holder._objects
+        return any(map(_is_shared, [holder._b_base_, *(kept.values() if isinstance(kept, dict) else [kept])]))
+    return isinstance(holder, np.ndarray) and _is_shared(holder.base)
 
 
 def _memory_around(owner: Array, address: int) -> tuple[Array, int, int]:
