@@ -26,7 +26,7 @@ from ...loops.repeats import Repeats
 from .reads import Read, Reads, offsets, strides
 
 _SHORT = 16  # a sum of so few terms loses about as much as rounding each of them does
-_LONG = 4096  # one of so many is worth a pass over memory of any size
+LONG = 4096  # one of so many is worth a pass over memory of any size
 _ENTRIES_PER_LOAD = 16
 
 
@@ -121,7 +121,7 @@ class Buffers:
             loops = tree.loops_around(tree.region[read.op], tree.region[mark])
             counted = [loop for loop in loops if self.reads.is_summed_over(loop, read)]
             visits = repeats.visits(read.address, loops, counted)
-            affordable.append(builder.compare("sgt", visits, _LONG))  # a loop gets all its buffers or none
+            affordable.append(builder.compare("sgt", visits, LONG))  # a loop gets all its buffers or none
             if read not in reads:
                 continue
             iterations = repeats.iterations(loops)

@@ -10,10 +10,12 @@
 The reverse sweep meets these marks from the bottom up. Every few tallies of an array, `runtime/ledgers.ll` moves its
 shadow to a buffer, and it adds all buffers back as the ledger closes. That only reorders additions, since a scope
 writes none of that memory. Outside a scope a tally does nothing.
+
+A single float in a container is tallied as an array of one entry, if its loops may come back to it very often.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
 
 from ...analysis.tree import Tree
@@ -22,8 +24,10 @@ from ...ir.memory import Memory
 from ...ir.operations import LOOPS, PURE
 from ...ir.ops import Function, Op, Region, definition
 from ...ir.rewrite import Rewriter
+from ...ir.types import F32, I64
 from ...ir.values import Value, i64
 from ...loops.repeats import Repeats
+from .buffers import LONG
 from .reads import Read, Reads, strides
 
 
@@ -39,6 +43,7 @@ class Ledgers:
         calls = {op.invoked: op for op in self.program.walk() if op.opcode == "invoke"}
         for function in self.program.functions:
             self._plant_tallies(function, calls.get(function))
+            self._plant_for_containers(function)
         for function in self.program.functions:
             with Rewriter(function.body) as rewriter:
                 for memories, number in self.numbers.items():
@@ -74,6 +79,23 @@ class Ledgers:
                 mark = rewriter.after(anchor).op("tally", [base], number=self.numbers[memories], memories=memories)
                 self.tallied[mark] = anchor, reader
 
+    def _plant_for_containers(self, function: Function) -> None:
+        """These tallies are complete, as they need no extent."""
+        tree = Tree(function.body)
+        with Rewriter(function.body) as rewriter:
+            for read in (read for op in function.body.walk() for read in self.reads.of_container(op)):
+                loops = tree.loops_around(tree.region[read.op])
+                summing = [loop for loop in loops if self._sums(loop, read, tree)]
+                recurring = [loop for loop in summing if not _moves_on(read.address, loop, tree, _counters(loop))]
+                if not recurring or any(loop.parallel for loop in loops):
+                    continue
+                memories, builder = self.reads.points_to(read.address), rewriter.after(read.op)
+                number = self.numbers.setdefault(memories, len(self.numbers))
+                self.readers[memories].add(read.op)
+                visits = reduce(builder.mul, (loop.count if loop.opcode == "for" else i64(LONG) for loop in recurring))
+                with builder.inside(builder.branch(builder.compare("sge", visits, LONG)).body):
+                    builder.op("tally", [read.address, i64(0), i64(F32.size), i64(1)], number=number, memories=memories)
+
     def _sums(self, op: Op, read: Read, tree: Tree) -> bool:
         """A tally keeps a loop on one thread, so there it is left out if each iteration has an array of its own."""
         if op.parallel and _moves_on(read.base, op, tree):
@@ -97,11 +119,15 @@ class Ledgers:
         mark.args.append(Repeats(tree, anchor, builder).iterations(loops) if loops else i64(1))
 
 
-def _moves_on(value: Value, loop: Op, tree: Tree) -> bool:
+def _counters(loop: Op) -> list[Value]:
+    return [each.param for each in loop.carried() if each.param.type is I64]
+
+
+def _moves_on(value: Value, loop: Op, tree: Tree, counters: Sequence[Value] = ()) -> bool:
     """Whether a pointer is fetched from a place that follows the loop's index, with no index looked up on the way."""
-    if value is loop.loop_index:
+    if value is loop.loop_index or value in counters:
         return True
     op = definition(value, *PURE) or (definition(value, "load") if value.type.is_pointer else None)
     if op is None or not tree.contains(loop, value) or op.opcode in ("srem", "urem", "sdiv", "udiv", "and"):
         return False
-    return any(_moves_on(arg, loop, tree) for arg in (op.args[1:] if op.opcode == "select" else op.args))
+    return any(_moves_on(arg, loop, tree, counters) for arg in (op.args[1:] if op.opcode == "select" else op.args))

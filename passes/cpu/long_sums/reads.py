@@ -68,9 +68,18 @@ class Reads:
                 yield Read(call, arguments[base], (load.result,))
 
     def _loads_single(self, op: Op) -> bool:
-        if op.opcode != "load" or op.result.type is not F32 or op.result not in self.activity:
-            return False
-        return not any(memory.transient for memory in self.points_to(op.address))
+        return self._is_single(op) and not self._is_in_container(op)
+
+    def of_container(self, op: Op) -> Iterator[Read]:
+        """The load of a single float in a list, a dict or a set."""
+        if self._is_single(op) and self._is_in_container(op):
+            yield Read(op, op.address, (op.result,))
+
+    def _is_single(self, op: Op) -> bool:
+        return op.opcode == "load" and op.result.type is F32 and op.result in self.activity
+
+    def _is_in_container(self, load: Op) -> bool:
+        return any(memory.transient for memory in self.points_to(load.address))
 
     def is_summed_over(self, op: Op, read: Read) -> bool:
         return not self.feeding(op).isdisjoint(read.outcomes)
