@@ -50,6 +50,9 @@ class InPlaceCall:
         self._exported = [leaf.path for leaf in problem.exported]
         self._numbers = [leaf.path for leaf in entry.numbers]
         has_places = self._untracked or self.inputs or self._numbers or self._exported or self._runs_rules
+        singles = [n for n in entry.duplicated if _is_single(problem.argument_types[n])]
+        self._read_singles = [n for n in singles if n not in self.written]
+        self._has_singles = bool(singles) or any(_is_single(leaf.type) for leaf in problem.exported)
         self._only_updates = not (has_places or run.tape.ledger.is_open)
         # A rule may fail halfway through a reverse sweep, and leave shadows that are not zero.
         self._spares = None if self._runs_rules else run.tape.spares
@@ -75,7 +78,7 @@ class InPlaceCall:
             run.abandon([args[position] for position in self._overwritten])
             raise
         if self._only_updates:
-            tape.record(KernelStep(((), self, outcome[1], (), (), ())))
+            tape.record(KernelStep(((), self, outcome[1], (), (), (), regions if self._has_singles else ())))
         else:
             self._record(run, args, regions, outcome, spares)
         spares.first = outcome[2]
@@ -98,12 +101,32 @@ class InPlaceCall:
                 arrays.append(region)
                 spares.watch(region, array, (id(self), path))
         exposed = [*numbers, *arrays, *map(regions.__getitem__, self._outputs)] if self._runs_rules else ()
-        self.tape.record(KernelStep((exposed, self, native_tape, inputs, numbers, arrays)))
+        given = regions if self._has_singles else ()
+        self.tape.record(KernelStep((exposed, self, native_tape, inputs, numbers, arrays, given)))
         self.tape.count(size, "the tapes of compiled functions")
 
+    def prepare_shadows(self, given: Sequence[Any], returned: Sequence[Region]) -> None:
+        """The reverse sweep only adds to those of the arrays that were read. The others have to be complete."""
+        for position in self._read_singles:
+            given[position].tally()
+        for position in self._outputs:
+            if (buffer := given[position].buffer).spilled:
+                buffer.settle()
+        for region in returned:
+            region.buffer.settle()
 
-class KernelStep(tuple[Sequence[Place], InPlaceCall, Any, Sequence[Place], Sequence[Place], Sequence[Region]], Step):
+
+def _is_single(array_type: Any) -> bool:
+    """Records count, as their fields may be."""
+    return array_type.dtype in (types.float32, types.complex64) or isinstance(array_type.dtype, types.Record)
+
+
+_Places = Sequence[Place]
+
+
+class KernelStep(tuple[_Places, InPlaceCall, Any, _Places, _Places, Sequence[Region], Sequence[Any]], Step):
     """The exposed places, the call, its native tape, and the places of the numbers given, and of what is returned.
+    Last come the regions of the arguments, if any array is in single precision.
 
     As a tuple, it is made without running any Python.
     """
@@ -112,9 +135,11 @@ class KernelStep(tuple[Sequence[Place], InPlaceCall, Any, Sequence[Place], Seque
     exposed = property(itemgetter(0))
 
     def pull(self) -> None:
-        _, call, native_tape, inputs, numbers, arrays = self
+        _, call, native_tape, inputs, numbers, arrays, given = self
         if not call.written and _are_unused(numbers, arrays):
             return
+        if given:
+            call.prepare_shadows(given, arrays)
         cotangents = [number.take() or 0.0 for number in numbers] if numbers else ()
         derivatives = call.reverse(native_tape, call.tape.is_hopeful, *cotangents)
         if inputs:

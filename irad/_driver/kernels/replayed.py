@@ -94,9 +94,14 @@ class _ReplayStep(Step):
         if not call.written and all(cotangent is None for cotangent in cotangents):
             return
         roles = enumerate(call.entry.problem.roles)
-        shadows = tuple(self._regions[n].shadow() if role is Role.DUPLICATED else None for n, role in roles)
+        shadows = tuple(self._regions[n].partial_shadow() if role is Role.DUPLICATED else None for n, role in roles)
+        for position in call.written:
+            self._regions[position].buffer.settle()
         before = copies_of(args[position] for position in call.written)
         derivatives = call.entry(self.results.flattened(cotangents), shadows, *args, *call.padding)
+        for region, shadow in zip(self._regions, shadows, strict=False):
+            if shadow is not None:
+                region.tally()
         for restore in before:
             restore.pull()
         for position, cell in zip(call.inputs, self._inputs, strict=True):

@@ -5,6 +5,7 @@ One place holds a tangent in forward mode and a cotangent in reverse mode. None 
 
 import copy
 import ctypes
+import math
 import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -13,6 +14,7 @@ import numpy as np
 
 from ..._tree.device_arrays import is_on_device
 from ..._tree.foreign_arrays import on_host
+from .wide_sums import SHORT, WIDER, Account, add_at, steps_worth
 
 Array = np.ndarray[Any, Any]
 _KINDS: dict[object, int] = {}
@@ -73,6 +75,7 @@ class Buffer:
 
     __slots__ = (
         "__weakref__",
+        "accounts",
         "end",
         "is_bound",
         "is_copy",
@@ -85,6 +88,7 @@ class Buffer:
         "shadow",
         "shadow_offset",
         "shadow_views",
+        "spilled",
         "start",
     )
 
@@ -108,6 +112,9 @@ class Buffer:
         self.on_write: Callable[[Region], None] | None = None
         self.shadow: Array | None = None
         self.shadow_views: dict[object, Array] = {}
+        self.accounts: dict[object, Account] = {}
+        """Of its views in single precision, by their place and layout."""
+        self.spilled: tuple[Account, ...] = ()
 
     @property
     def is_guarded(self) -> bool:
@@ -129,7 +136,17 @@ class Buffer:
             self.shadow = _bytes_at(self.start + offset, size) if offset else np.zeros(size, np.uint8)
         return self.shadow
 
+    def settle(self) -> None:
+        """Moves the float64 sums back. The shadow is complete only after this."""
+        for account in self.spilled:
+            account.pay_out(self.whole_shadow(), self.start)
+        self.spilled = ()
+
     def clear(self) -> None:
+        if self.accounts:  # so that each sweep rounds alike
+            self.settle()
+            for account in self.accounts.values():
+                account.credit = 0
         if not self.shadow_offset:
             self.shadow = None
             self.shadow_views.clear()
@@ -145,6 +162,7 @@ class Region:
     """The entries that one array has in a buffer."""
 
     __slots__ = (
+        "account",
         "address",
         "array",
         "bound",
@@ -176,6 +194,7 @@ class Region:
         kind = type(array), self.dtype, array.ndim, flags.num, self.overlaps_itself
         self.kind = _KINDS.setdefault(kind, len(_KINDS))
         """The same number for arrays of one type and layout."""
+        self.account: Account | None = None
         self.bound = 0
         """The address of its shadow, once a native tape has been given that."""
         self.view: Array | None = None
@@ -187,6 +206,34 @@ class Region:
         return bool(self.dtype.kind == "c")
 
     def shadow(self) -> Array:
+        if self.buffer.spilled:
+            self.buffer.settle()
+        return self.partial_shadow()
+
+    def tally(self, terms: int = 0) -> None:
+        """Call it for each step that adds to the shadow, by default to every entry."""
+        if account := self.account or (self.dtype.char in "fF" and self._open_account()):
+            account.credit += steps_worth(terms) if terms else account.price // SHORT
+            if account.credit >= account.price:
+                buffer = self.buffer
+                buffer.spilled += (account,) if account.total is None else ()
+                account.spill(buffer.whole_shadow(), buffer.start)
+
+    def _open_account(self) -> Account | None:
+        """A broadcast array shares that of its distinct entries. Sliding windows have none."""
+        shape = self.shape
+        if self.overlaps_itself:
+            distinct = self.partial_shadow()[tuple(slice(None if stride else 1) for stride in self.strides)]
+            if may_overlap_itself(distinct):
+                return None
+            shape = distinct.shape
+        if self.end > self.start:
+            layout = self.address, shape, self.strides, self.dtype
+            self.account = self.buffer.accounts.get(layout) or self.buffer.accounts.setdefault(layout, Account(*layout))
+        return self.account
+
+    def partial_shadow(self) -> Array:
+        """Only to add to, since it lacks what has moved to the float64 sums."""
         buffer = self.buffer
         view = buffer.shadow_views.get(self.key)
         if view is None:
@@ -220,16 +267,20 @@ class Region:
                 field += amount
             return
         derivative = summed_to(self.shape, derivative if self.is_complex else derivative.real)
-        shadow = self.shadow()
-        if not self.overlaps_itself:
+        shadow = self.partial_shadow()
+        if self.overlaps_itself:
+            self._add_by_address(derivative)
+        else:
             shadow += derivative
-            return
+        self.tally()
+
+    def _add_by_address(self, derivative: Any) -> None:
         assert self.buffer.shadow is not None
         count = self.end - self.start - self.dtype.itemsize + 1
         at_each_byte = np.ndarray(count, self.dtype, self.buffer.shadow, self.start - self.buffer.start, (1,))
         offsets, groups = np.unique(self._offsets(), return_inverse=True)
-        totals = np.zeros(offsets.size, self.dtype)
-        np.add.at(totals, groups, np.broadcast_to(derivative, self.shape).ravel())
+        totals = np.zeros(offsets.size, WIDER.get(self.dtype, self.dtype))
+        np.add.at(totals, groups, np.broadcast_to(np.asarray(derivative, totals.dtype), self.shape).ravel())
         at_each_byte[offsets + self.address - self.start] += totals
 
     def set(self, derivative: Any) -> None:
@@ -267,14 +318,16 @@ class Entries:
         region = self.region
         derivative = derivative if region.dtype.kind != "f" else derivative.real
         if region.overlaps_itself or region.dtype.names:
-            spread = np.zeros(region.shape, region.dtype)
+            spread = np.zeros(region.shape, WIDER.get(region.dtype, region.dtype))
             for field, amount in zip(float_fields(spread), float_fields(derivative), strict=True):
                 np.add.at(field, self.index, amount)
             region.add(spread)
         elif self.shape:
-            np.add.at(region.shadow(), self.index, summed_to(self.shape, derivative))
+            add_at(region.partial_shadow(), self.index, summed_to(self.shape, derivative), self.shape)
+            region.tally(math.prod(self.shape))
         else:
-            region.shadow()[self.index] += summed_to((), derivative)
+            region.partial_shadow()[self.index] += summed_to((), derivative)
+            region.tally(1)
 
     def set(self, derivative: Any) -> None:
         if derivative is not None:
@@ -292,10 +345,11 @@ def summed_to(shape: tuple[int, ...], derivative: Any) -> Any:
     """The transpose of broadcasting."""
     if not isinstance(derivative, np.ndarray) or derivative.shape == shape:
         return derivative
+    dtype = WIDER.get(derivative.dtype) if derivative.size > SHORT * math.prod(shape) else None
     if (extra := derivative.ndim - len(shape)) > 0:
-        derivative = derivative.sum(tuple(range(extra)))
+        derivative = derivative.sum(tuple(range(extra)), dtype)
     axes = tuple(-n for n in range(1, np.ndim(derivative) + 1) if shape[-n] == 1 != derivative.shape[-n])
-    return derivative.sum(axes, keepdims=True) if axes else derivative
+    return derivative.sum(axes, dtype, keepdims=True) if axes else derivative
 
 
 def float_fields(array: Any) -> list[Any]:
