@@ -7,7 +7,10 @@ write, it does. Where a derivative would be lost, the call stands between two ch
 
 A checksum per call would make a loop over an array quadratic. So a watch has an allowance of bytes per call, and skips
 calls once it has spent that. The allowance grows with an iteration's own work on the memory, so a loop that sweeps over
-it skips none. The loop also has a watch of its own, if nothing else in there writes the memory.
+it skips none. The loop also has a watch of its own, if nothing else in there writes the memory. Stores beside the
+calls are no obstacle: a checksum is a sum over words, so each can enter its own change, and any other still shows.
+
+    u[k] = v        =>      watch -= term(u, k);  u[k] = v;  watch += term(u, k)
 """
 
 from collections import defaultdict
@@ -20,7 +23,7 @@ from ..analysis.order import Order
 from ..analysis.overwrites import Overwrites
 from ..analysis.points_to import PointsTo
 from ..analysis.tree import Tree
-from ..analysis.views import OVERRUN, VIEW, span_of
+from ..analysis.views import OVERRUN, VIEW, rank_of, span_of
 from ..ir.builder import Builder
 from ..ir.memory import Access, Memory, Origin, Space
 from ..ir.operations import LOOPS
@@ -66,8 +69,12 @@ def watch_foreign_calls(
     with Rewriter(program.root.body) as rewriter:
         top = rewriter.at_start(program.root.body)
         ranges = _Ranges(program, points_to, rewriter)
-        for op, memories in _watched(program, points_to, order, suspects).items():
+        watched = [(op, memories, list[Op]()) for op, memories in _watched(program, points_to, order, suspects).items()]
+        for op, memories, stores in [*watched, *_amended(program, points_to, order, certain, ranges)]:
             watch = top.value("shadow.scratch", [i64(_WATCH_BYTES)], PTR)
+            for store in stores:
+                for builder, sign in ((rewriter.before(store), -1), (rewriter.after(store), 1)):
+                    _ask(builder, "amend", watch, store.address, i64(store.value.type.size), i64(sign))
             for memory, calls in memories.items():
                 is_for_replays = not any(memory in certain[call] for call in calls)
                 for builder, start, size in ranges.of(memory):
@@ -126,24 +133,53 @@ def _watched(
     program: Program, points_to: PointsTo, order: Order, suspects: Suspects
 ) -> dict[Op, dict[Memory, list[Op]]]:
     """The operations of the root to watch, each with the memory to look at, and the calls that are suspected."""
-    in_callees = [op for function in program.functions[1:] for op in function.body.walk()]
-
-    def only_suspects_change(outer: Op, memory: Memory) -> bool:
-        inside = [outer, *(op for region in outer.regions for op in region.walk())]
-        inside += in_callees if any(op.opcode == "invoke" for op in inside) else []
-        return all(memory in suspects.get(op, ()) for op in inside if memory in points_to.changed(op))
-
     watched: dict[Op, dict[Memory, list[Op]]] = defaultdict(lambda: defaultdict(list))
     for call, memories in suspects.items():
         for memory in sorted(memories, key=lambda each: each.name):
             for op in order.in_root(call):
                 loops = order.tree.loops_around(order.tree.region[op])
-                quiet = [outer for outer in (op, *loops) if only_suspects_change(outer, memory)]
+                quiet = [each for each in (op, *loops) if not _own_writers(program, points_to, suspects, each, memory)]
                 if call.opcode != "call":  # a store takes far less time than a watch, and may run on threads
                     quiet = [outer for outer in quiet if not _is_in_parallel_loop(outer, order.tree)][-1:]
                 for outer in quiet[:1] + quiet[1:][-1:]:
                     watched[outer][memory].append(call)
     return watched
+
+
+def _amended(
+    program: Program, points_to: PointsTo, order: Order, suspects: Suspects, ranges: "_Ranges"
+) -> Iterator[tuple[Op, dict[Memory, list[Op]], list[Op]]]:
+    """The outermost loops that write the memory only by stores beside the calls, each with those calls and stores.
+
+    A store in an inner loop would no longer vectorise.
+    """
+    tree = order.tree
+    for memory in sorted(frozenset[Memory]().union(*suspects.values()), key=lambda each: each.name):
+        calls = {op: call for call in suspects if memory in suspects[call] for op in order.in_root(call)}
+        nests = {op: tree.loops_around(tree.region[op]) for op, call in calls.items() if call.opcode == "call"}
+        calling = {loop for nest in nests.values() for loop in nest}
+        found: dict[Op, tuple[Op, list[Op]]] = {}
+        for op, nest in nests.items() if ranges.is_one_block(memory) else ():
+            for loop in reversed(nest):
+                stores = _own_writers(program, points_to, suspects, loop, memory)
+                if all(_can_amend(store, calling, tree) for store in stores):
+                    found.setdefault(loop, (calls[op], stores))
+                    break
+        yield from ((loop, {memory: [call]}, stores) for loop, (call, stores) in found.items() if stores)
+
+
+def _can_amend(writer: Op, calling: set[Op], tree: Tree) -> bool:
+    if writer.opcode != "store" or writer not in tree.region or _is_in_parallel_loop(writer, tree):
+        return False
+    return calling.issuperset(tree.loops_around(tree.region[writer]))
+
+
+def _own_writers(program: Program, points_to: PointsTo, suspects: Suspects, outer: Op, memory: Memory) -> list[Op]:
+    """All but the suspects that may change the memory while `outer` runs."""
+    inside = [outer, *(op for region in outer.regions for op in region.walk())]
+    if any(op.opcode == "invoke" for op in inside):
+        inside += [op for function in program.functions[1:] for op in function.body.walk()]
+    return [op for op in inside if memory in points_to.changed(op) and memory not in suspects.get(op, ())]
 
 
 def _is_in_parallel_loop(op: Op, tree: Tree) -> bool:
@@ -189,6 +225,7 @@ class _Ranges:
 
     def __init__(self, program: Program, points_to: PointsTo, rewriter: Rewriter) -> None:
         self.rewriter = rewriter
+        self.outermost = set(program.root.body.ops)
         self.top = rewriter.at_start(program.root.body)
         self.views: dict[Memory, list[Op]] = defaultdict(list)
         for op in program.root.body.walk():
@@ -207,6 +244,11 @@ class _Ranges:
             builder = self.rewriter.after(view)
             ahead, size = span_of(view, builder)
             yield builder, builder.offset(view.base, builder.sub(i64(0), ahead)), size
+
+    def is_one_block(self, memory: Memory) -> bool:
+        """Whether it is a single contiguous array, with no gaps that another argument could lie in."""
+        views = self.views[memory]
+        return len(views) == 1 and all(view in self.outermost and not rank_of(view) for view in views)
 
     def _of_global(self, data: Value, low: Value, size: Value) -> Iterator[tuple[Builder, Value, Value]]:
         """Its address is a constant, or is loaded from a variable of the module."""

@@ -59,6 +59,35 @@ end:
   ret i64 0
 }
 
+; Takes the words under a store out of the digest, or with a `sign` of 1 puts them back. The watch has one range.
+define i64 @irad_watch_amend(ptr %tape, ptr %watch, ptr %address, i64 %width, i64 %sign) {
+entry:
+  %looking = call i64 @number(ptr %watch, i64 4)
+  %rests = icmp eq i64 %looking, 0
+  br i1 %rests, label %end, label %locate
+locate:
+  %range = call ptr @get(ptr %watch, i64 0)
+  %start = call ptr @get(ptr %range, i64 1)
+  %bytes = call i64 @number(ptr %range, i64 2)
+  %here = ptrtoint ptr %address to i64
+  %origin = ptrtoint ptr %start to i64
+  %place = sub i64 %here, %origin
+  %is_inside = icmp ult i64 %place, %bytes
+  br i1 %is_inside, label %amend, label %end
+amend:
+  %first = lshr i64 %place, 3
+  %past = add i64 %place, %width
+  %padded = add i64 %past, 7
+  %rounded = and i64 %padded, -8
+  %limit = call i64 @llvm.umin.i64(i64 %rounded, i64 %bytes)
+  %part = call i64 @digest_of_bytes(ptr %start, i64 %first, i64 %limit)
+  %signed = mul i64 %part, %sign
+  %digest = call i64 @add(ptr %watch, i64 5, i64 %signed)
+  br label %end
+end:
+  ret i64 0
+}
+
 ; `cell` holds the front end's function that tells whether some foreign code can get at these bytes.
 define i64 @irad_watch_ask(ptr %tape, ptr %cell, ptr %start, i64 %bytes) {
 entry:
@@ -79,7 +108,7 @@ test:
 step:
   %start = call ptr @get(ptr %range, i64 1)
   %bytes = call i64 @number(ptr %range, i64 2)
-  %own = call i64 @digest_of_bytes(ptr %start, i64 %bytes)
+  %own = call i64 @digest_of_bytes(ptr %start, i64 0, i64 %bytes)
   %spread = mul i64 %digest, 1000003
   %joined = add i64 %spread, %own
   br label %test
@@ -87,8 +116,8 @@ end:
   ret i64 %digest
 }
 
-; Each word has an odd weight of its own, so that no single change cancels.
-define internal i64 @digest_of_bytes(ptr %start, i64 %bytes) {
+; A sum over the words from the `first` on. Each has an odd weight of its own, so that no single change cancels.
+define internal i64 @digest_of_bytes(ptr %start, i64 %first, i64 %bytes) {
 entry:
   %words = lshr i64 %bytes, 3
   %whole = shl i64 %words, 3
@@ -96,13 +125,20 @@ entry:
   %rest = and i64 %bytes, 7
   %last.at = alloca i64
   store i64 0, ptr %last.at
+  %has_tail = icmp ne i64 %rest, 0
+  br i1 %has_tail, label %copy, label %begin
+copy:
   call void @llvm.memcpy.p0.p0.i64(ptr %last.at, ptr %tail, i64 %rest, i1 false)
+  br label %begin
+begin:
   %last = load i64, ptr %last.at
+  %skipped = mul i64 %first, 4354685564936845354
+  %lightest = add i64 %skipped, 3
   br label %test
 test:
-  %index = phi i64 [0, %entry], [%next, %step]
-  %weight = phi i64 [3, %entry], [%heavier, %step]
-  %sum = phi i64 [%last, %entry], [%larger, %step]
+  %index = phi i64 [%first, %begin], [%next, %step]
+  %weight = phi i64 [%lightest, %begin], [%heavier, %step]
+  %sum = phi i64 [%last, %begin], [%larger, %step]
   %done = icmp eq i64 %index, %words
   br i1 %done, label %end, label %step
 step:

@@ -532,3 +532,51 @@ def test_a_rare_change_to_a_large_grid_is_seen(shape):
         nudged[:] = [step]
         with refused("by another name"):
             gradient(grid, 12)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, pytest.param(np.float32, marks=long)])
+def test_a_rare_change_is_seen_beside_the_stores_of_the_loop(dtype):
+    state, other, nudged = np.ones(100_001, dtype), np.ones(100_001, dtype), {}
+
+    def nudge(step):
+        if step in nudged:
+            state[nudged[step]] = 0.5
+
+    @njit
+    def double(u, v, steps):
+        for step in range(steps):
+            u[1] *= 2
+            u[-1] += u[1]  # in float32, past the last whole word
+            u[2] = step
+            with objmode():
+                nudge(step)
+            u, v = v, u
+        return u[1] + u[-1]
+
+    def attempt(derivative):
+        state[:] = other[:] = 1
+        return derivative(state, other, 12)
+
+    derivatives = [grad(double)]
+    if dtype is np.float32:
+        derivatives.append(grad(double, tape_limit="100MB"))
+    for gradient in derivatives:
+        nudged.clear()
+        assert list(attempt(gradient)[[0, 1, 2, -1]]) == [0, 64 + 126, 0, 1]
+        for step, place in ((5, 1), (6, -1), (7, 1)):
+            nudged.clear()
+            nudged[step] = place
+            with refused("by another name", r"objmode|nudge"):
+                attempt(gradient)
+
+
+@long
+def test_a_second_derivative_of_a_loop_that_stores_beside_a_foreign_call():
+    @njit
+    def square(u, steps):
+        for _ in range(steps):
+            u[1] *= u[0]
+            c_cube_root(8.0)
+        return u[1]
+
+    close(irad.hvp(square)(np.ones(3), np.array([1.0, 0, 0]), 9), [72, 9, 0])
