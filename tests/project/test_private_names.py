@@ -15,7 +15,7 @@ PACKAGE = Path(__file__).resolve().parents[2] / "irad"
 FILES = [file for file in PACKAGE.rglob("*.py") if not {"_compat", "_numba"} & set(file.relative_to(PACKAGE).parts)]
 NODES = [(file, node) for file in FILES for node in ast.walk(ast.parse(file.read_text()))]
 PRIVATE = re.compile(r"_[a-zA-Z]")
-PYTHONS_OWN = {"_fields", "_make", "_replace", "_asdict", "_getframe"}
+PYTHONS_OWN = {"_fields", "_make", "_replace", "_asdict", "_getframe", "_objects"}
 
 
 def defined_by(package):
