@@ -1,6 +1,7 @@
 """A private target context that lowers as Numba's does, but into text, with the markers that the passes need."""
 
 import copy
+import operator
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,10 +17,12 @@ from numba.stencils.stencil import StencilFunc
 from .._compat.compiled import BY_ADDRESS_ABOVE, Compiled, plain_context, ufunc_kernels
 from .._compat.deferred import raise_without_environment
 from .._compat.libraries import mark_finalized, set_codegen
+from .._compat.ufuncs import ufunc_of
 from .._compat.values import bound_lowering, status_of, value_of
 from .._compat.versions import restore_pointer_arithmetic
 from .._emit import markers
 from .._emit.imitations import zeros_of
+from .._emit.indices import MarkedIndices, mark_indices
 from .._emit.overrides import override_for, ufunc_overrides
 from .._emit.views import mark_arrays, mark_arrays_in_memory
 from .._tree.emitted.records import RecordLayouts, record_layouts
@@ -28,6 +31,7 @@ from ..passes.analysis.views import REACH
 from ..passes.importer.protect import protect
 from ..passes.interface import Effect, External, Imitation, ReplayPolicy
 from .typed_memory import expose_types
+from .ufunc_errors import check_calls_of
 
 PRINTER = ".printer"
 """In the name of an `objmode` block that only prints, and gives nothing back."""
@@ -102,6 +106,7 @@ class _TextCodegen:
 
 class CaptureContext(cpu.CPUContext):
     is_capturing = True
+    marked_indices = MarkedIndices.NONE
     used_types: tuple[Any, ...] = ()
 
     @classmethod
@@ -125,12 +130,18 @@ class CaptureContext(cpu.CPUContext):
     def get_function(self, fn: Any, sig: Any, _firstcall: bool = True) -> Any:
         if isinstance(stencil := getattr(fn, "typing_key", None), StencilFunc):
             return partial(_call_stencil, stencil, self, sig)
+        if ufunc := ufunc_of(fn):
+            check_calls_of(ufunc)
         key = fn.typing_key if isinstance(fn, types.BoundFunction | types.Function) else fn
         if count := LAYOUT_FUNCTIONS.get(key):
             self._note_question(sig.as_function().args[:count])
         original = super().get_function(fn, sig, _firstcall)
         override = override_for(fn, sig.as_function(), original) if _firstcall else None
-        return bound_lowering(override, self, sig.as_function()) if override else original
+        lowering = bound_lowering(override, self, sig.as_function()) if override else original
+        is_indexing = _firstcall and (key is operator.getitem or key is operator.setitem)
+        if is_indexing and self.marked_indices.applies_to(sig.args[0]):
+            return partial(_index_with_markers, lowering, self, sig)
+        return lowering
 
     def get_getattr(self, typ: Any, attr: str) -> Any:
         if attr in LAYOUT_ATTRIBUTES:
@@ -214,6 +225,13 @@ class CaptureContext(cpu.CPUContext):
         with cgutils.if_unlikely(builder, status.is_error):
             self.call_conv.return_status_propagate(builder, status)
         return self.get_returned_value(builder, type, builder.load(slots[0]))
+
+
+def _index_with_markers(
+    lowering: Any, context: CaptureContext, sig: Any, builder: Any, args: Sequence[Any], loc: Any = None
+) -> Any:
+    mark_indices(context, builder, sig.args, args)
+    return lowering(builder, args, loc)
 
 
 def _call_stencil(
