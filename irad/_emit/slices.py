@@ -13,6 +13,7 @@ from numba.core import cgutils, types
 from numba.np.arrayobj import fix_integer_index, make_view
 
 from .._compat.values import value_of
+from .indices import mark_indices
 
 Typed = tuple[Any, Any]
 _FAR = 1 << 62  # beyond any axis, and near enough that a length cannot overflow
@@ -34,6 +35,8 @@ def is_simple_slicing(array: Any, index: Any) -> bool:
 
 def slice_for_loops(context: Any, builder: Any, array: Typed, index: Typed, type: Any) -> Any:
     """A borrowed view of this type."""
+    if context.marked_indices.applies_to(array[0]):
+        mark_indices(context, builder, (array[0], index[0]), (array[1], index[1]))
     fields = context.make_array(array[0])(context, builder, array[1])
     sizes = cgutils.unpack_tuple(builder, fields.shape)
     strides = strides_by_type(context, builder, array[0], fields)

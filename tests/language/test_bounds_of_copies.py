@@ -59,6 +59,11 @@ def after_an_ellipsis(m, j):
 
 
 @njit
+def beside_a_slice(m, j):
+    return np.sum([m][len(m) - 3][1:2, j] ** 2)
+
+
+@njit
 def made_contiguous(m, j):
     return np.ascontiguousarray(m[1])[j] ** 2
 
@@ -92,7 +97,14 @@ def check(gradient, m, *patterns):
         (rebound, r"m\[1\]\[j\]"),
         *(
             pytest.param(function, function.__name__, marks=long)
-            for function in (as_a_column, by_an_index_array, by_a_mask, after_an_ellipsis, made_contiguous)
+            for function in (
+                as_a_column,
+                by_an_index_array,
+                by_a_mask,
+                after_an_ellipsis,
+                beside_a_slice,
+                made_contiguous,
+            )
         ),
         pytest.param(on_threads, r"m\[1, j\]", marks=long),
     ],
