@@ -2,6 +2,7 @@
 
 import operator
 from collections import defaultdict
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -59,17 +60,20 @@ class ArrayUses:
         """Whether it is the last step of `y[i] += z` on a row. That changes nothing, by way of a temporary copy."""
         if not isinstance(statement, _STORES) or not self._is_array(statement.value) or not index_of(statement):
             return False
-        earlier = [each for each in block.body[: block.body.index(statement)] if isinstance(each, ir.Assign)]
-        latest = {each.target.name: each for each in earlier}
-        update = _expression(latest.get(statement.value.name), "inplace_binop")
-        slicing = latest.get(update.lhs.name) if update and self._is_elementwise(update) else None
-        if not (read := _expression(slicing, "getitem", "static_getitem")) or not index_of(read):
+        ahead = takewhile(lambda each: each is not statement, block.body)
+        earlier = [each for each in ahead if isinstance(each, ir.Assign)]
+        places = {each.target.name: place for place, each in enumerate(earlier)}
+        updated = places.get(statement.value.name)
+        update = None if updated is None else _expression(earlier[updated], "inplace_binop")
+        if updated is None or not update or not self._is_array(update.lhs) or not self._is_elementwise(update):
+            return False
+        sliced = places.get(update.lhs.name, updated)
+        read = _expression(earlier[sliced], "getitem", "static_getitem")
+        if sliced >= updated or not read or not index_of(read) or not self._is_array(statement.target):
             return False
         names = statement.target.name, index_of(statement).name
-        since = earlier[earlier.index(slicing) :]
-        is_basic = all(isinstance(part, _BASIC_INDICES) for part in parts_of(self.typemap[names[1]]))
-        is_same = (read.value.name, index_of(read).name) == names and not any(e.target.name in names for e in since)
-        return is_basic and is_same and self._is_array(statement.target) and latest[statement.value.name] in since
+        is_same = (read.value.name, index_of(read).name) == names and all(places.get(n, -1) < sliced for n in names)
+        return is_same and all(isinstance(part, _BASIC_INDICES) for part in parts_of(self._type(index_of(statement))))
 
     def sum_of(self, statement: Any, block: Any) -> Any:
         """For an array expression of floats that is only summed, in C order, the statement on its line that does so."""

@@ -114,8 +114,9 @@ class _CaptureLower(OpenLower):
             view = slice_for_loops(self.context, self.builder, array, index, type)
             self.incref(type, view)
             return view
-        if total := self.totals.get(id(statement)):
-            return self.builder.load(total)
+        if id(statement) in self.totals:
+            own, total = self.totals[id(statement)]
+            return self.context.cast(self.builder, self.builder.load(total), own, type)
         if not self.func_ir.is_generator and (summation := self.uses.sum_of(statement, self.block)):
             return self._lower_summed(type, statement, summation)
         return super().lower_assign(type, statement)
@@ -123,9 +124,8 @@ class _CaptureLower(OpenLower):
     def _lower_summed(self, type: Any, statement: Any, summation: Any) -> Any:
         """Adds up the entries of an array expression as they are computed, in the order of `np.sum`, with no array."""
         builder = self.builder
-        total = self.totals[id(summation)] = cgutils.alloca_once_value(
-            builder, self.context.get_constant(type.dtype, 0)
-        )
+        total = cgutils.alloca_once_value(builder, self.context.get_constant(type.dtype, 0))
+        self.totals[id(summation)] = type.dtype, total
         with entries_sent_to(lambda entry: builder.store(builder.fadd(builder.load(total), entry), total), builder):
             return super().lower_assign(type, statement)
 

@@ -111,3 +111,15 @@ def test_an_assignment_converts_its_entries_and_keeps_its_checks_of_bounds():
         irad.grad(njit(narrow))(x, 2)
     with pytest.raises(IndexError):
         irad.grad(njit(narrow, boundscheck=True))(x, 2)
+
+
+@pytest.mark.long
+def test_an_update_through_an_index_array_or_a_mask_is_stored():
+    @njit
+    def updated(x):
+        y = x.copy()
+        y[np.array([0, 2])] += x[:2] * x[1:]
+        y[y.real > 0] *= 3
+        return np.sum(y * x)
+
+    assert check(updated, RNG.normal(size=3))

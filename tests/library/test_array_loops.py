@@ -2,6 +2,7 @@
 
 import re
 
+import numba
 import numpy as np
 import pytest
 from numba import njit
@@ -232,3 +233,15 @@ def test_a_summed_expression_keeps_the_values_that_it_had():
 
     value, gradient = irad.value_and_grad(late)(np.array([1.0, 3.0]))
     assert (value, gradient.tolist()) == (20, [2, 7])
+
+
+@pytest.mark.long
+def test_a_summed_expression_takes_the_type_of_its_variable():
+    @njit(locals={"total": numba.float32})
+    def rounded(x):
+        total = np.sum(x * x)
+        return total * 1.0
+
+    x = np.array([0.1, 0.7])
+    value, gradient = irad.value_and_grad(rounded)(x)
+    assert value == rounded(x) != x @ x and np.array_equal(gradient, 2 * x)
