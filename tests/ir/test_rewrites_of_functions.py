@@ -6,6 +6,7 @@ import pytest
 from hand_built import RAISE, HandBuilt
 from pass_cases import HOST, ZERO, fires, must_not_fire, spread_an_entry, sum_of_entries
 
+from irad.passes.cpu.host import host
 from irad.passes.interface import Runtime
 from irad.passes.ir.ops import definition
 from irad.passes.ir.types import F64, PTR
@@ -36,6 +37,7 @@ def test_a_search_that_writes_keeps_its_value(f):
 
 
 def maximum(f, entry_from):
+    f.pipeline = host()  # with no parallel loops
     with f.each(f.n, f.a) as loop:
         best = loop.body.params[1]
         entry = entry_from(f.read(f.x, loop.loop_index), best)
