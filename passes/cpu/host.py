@@ -38,6 +38,8 @@ from .long_sums.marks import mark_long_sums
 from .nan_marks import mark_nans
 from .noalias import annotate_noalias
 from .one_pass import reverse_sums_in_one_pass
+from .outer_loops.batches import batch_updates
+from .outer_loops.interchange import interchange_loops
 from .outer_loops.jam import unroll_and_jam
 from .outer_loops.lockstep import ScratchArrays, run_sums_in_lockstep
 from .prefetch import prefetch_tape
@@ -154,6 +156,10 @@ def _has_threads(c: Compilation) -> bool:
     return any(is_parallel(op) or op.opcode == "tape.launch" for op in c.program.walk())
 
 
+def _may_batch(c: Compilation) -> bool:
+    return not (c.program.has_strong_zeros or _has_threads(c))
+
+
 ADAPT = (
     Pass("inner_threads", lambda c: c.facts.add(take_markers(c.program))),
     Pass("discard_result", lambda c: discard_result(c.program), only_if=lambda c: not c.request.keeps_result),
@@ -221,7 +227,9 @@ def finish(vector_bytes: int) -> tuple[Pass, ...]:
         Pass("outline", lambda c: thread_loops(c.program), only_if=_has_threads),
         _speed_on_bodies("accumulators", merge_accumulations, only_if=_has_threads),
         _speed("lockstep", _run_in_lockstep),
+        _speed_on_bodies("batches", batch_updates, only_if=_may_batch),
         _speed_on_bodies("jam", unroll_and_jam),
+        _speed("interchange", lambda c: interchange_loops(c.program)),
         _speed_on_bodies("ordered_sums", distribute_ordered_sums),
         _speed_on_bodies("searches", skip_strips_of_searches),
         _speed("nan_marks", _mark_nans),

@@ -109,4 +109,30 @@ class Account(Record):
     WIDE = auto()  # its buffer, from the first spill on
 
 
-RECORDS: tuple[type[Record], ...] = (Tape, Chunk, Block, Handle, Ledger, Account)
+class Batch(Record):
+    """The rank-one updates of one matrix that wait to be applied. It starts as zeros."""
+
+    COUNT = auto()
+    STREAK = auto()  # how many updates in a row have been like the one before
+    MEMORY = auto()
+    ROOM = auto()  # the words for each `Update` there
+    LOW = auto()  # the least `Update.START`
+    HIGH = auto()  # the greatest `Update.STOP`
+    # The fields below describe the last update that was offered.
+    START = auto()
+    STOP = auto()
+    ROWS = auto()
+    STRIDE = auto()  # the bytes from row to row
+    DISTANCE = auto()  # the bytes from a row of the shadow to that of the matrix itself, or zero if that is not read
+
+
+class Update(Record):
+    """One of a `Batch`. A weight for each row follows these fields, and then the vector."""
+
+    START = auto()  # the addresses between which it adds to the first row
+    STOP = auto()
+    TARGET = auto()  # where to add the product of the matrix and the vector
+    STEP = auto()  # the bytes from entry to entry there
+
+
+RECORDS: tuple[type[Record], ...] = (Tape, Chunk, Block, Handle, Ledger, Account, Batch, Update)

@@ -87,3 +87,33 @@ class ContractionWriter(Writer):
             lines += ["for i in range(rows):", "    s += r[i] * r[i] + u[i, i % m] * p[i % m]"]
         lines.append(self.pick(["return s * a", "return s / rows", "return s"]))
         return "def f(x, a, c, k):\n" + "".join(f"{line}\n" for line in indented(lines))
+
+
+class ReorderedWriter(ContractionWriter):
+    """Walks down columns, and repeats its products."""
+
+    def rows_times_vector(self):
+        start = self.pick(["0.0", "p[j]", "u[0, j]", "u[rows - 1, j]", "a * q[j]", "p[m - 1 - j]"])
+        entry = self.pick(["X[i, j]", "u[i, j]", "u[i - 1, j]", "u[i, m - 1 - j]", "C[i, j] * X[i, j]"])
+        factor = self.pick(["r[i]", "r[i]", "a", "q[j]", "u[i, 0]", "u[0, j]"])
+        steps = [f"t += 0.3 * {factor} * {entry}", f"t = 0.5 * t + {entry}", f"u[i, j] += 0.3 * a * {entry}"]
+        steps += [f"u[i, j] = 0.5 * {entry} + t", f"r[i] += 0.2 * t * {entry}", f"p[j] += 0.3 * {factor} * {entry}"]
+        result = self.pick(["p[j] = t", "q[j] += t", "u[0, j] += t", "u[rows - 1, j] = t", "s += t * t", "r[0] = t"])
+        inner = [self.pick(steps) for _ in range(self.random.randint(1, 2))]
+        body = [f"t = {start}", f"for i in range({self.pick(['1, rows', 'rows - 1, 0, -1'])}):", *indented(inner)]
+        return [f"for j in range({self.pick(['m', 'm', 'm - 1, -1, -1'])}):", *indented([*body, result])]
+
+    def by_operator(self):
+        matrix = self.pick(["X", "u", "u", "u[::-1]"])
+        products = [
+            f"p[:] = 0.1 * (({matrix} @ p) @ {matrix})",
+            f"r[:] = 0.5 * r + 0.2 * ({matrix} @ p)",
+            f"p[n // 3 :] += 0.05 * (X[:, n % m] @ {matrix}[:, n // 3 :])",
+            f"p[: m - n // 4] += 0.05 * (u[:, n % m] @ {matrix}[:, : m - n // 4])",
+        ]
+        others = ["u[0] = 0.5 * p", "p[0] += 0.1 * u[0, 1 % m]", "u = 0.9 * u", "q[:] = p", "s += 0.1 * (p @ q)"]
+        body = [self.pick(products), self.pick(products + others)]
+        return ["for n in range(min(2 * m, 14)):", *indented(body)]
+
+    def samples(self):
+        return [*self.pick([self.rows_times_vector, self.by_operator])(), "s += p @ p + r @ r + q @ u[0] + u[:, 0] @ r"]

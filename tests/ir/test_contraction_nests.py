@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 import pytest
-from contraction_nests import ContractionWriter
+from contraction_nests import ContractionWriter, ReorderedWriter
 from numba import njit
 from test_stencil_nests import check
 
 import irad
+from irad.passes.cpu.outer_loops import batches
 
 SIZES = ((2, 0), (9, 2), (35, 3), (45, 4), (57, 2), (54, 8))
 pytestmark = pytest.mark.filterwarnings("ignore::numba.NumbaPerformanceWarning")
@@ -24,6 +25,14 @@ def test_a_contraction_with_every_pass(seed):
 def test_a_contraction_with_no_pass(seed, monkeypatch):
     monkeypatch.setenv("IRAD_DISABLE", "all")
     check(seed, ContractionWriter, SIZES)
+
+
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.long] * (n >= 2)) for n in range(100)])
+def test_columns_and_repeated_products(seed, monkeypatch):
+    """Duals are too slow for the sizes at which batches pay."""
+    for name, least in (("_FEWEST_ROWS", 1), ("_FEWEST_COLUMNS", 5), ("_FEWEST_ENTRIES", 1)):
+        monkeypatch.setattr(batches, name, least)
+    check(seed, ReorderedWriter, ((9, 2), (36, 8), (57, 10)))
 
 
 def test_the_first_sample_that_fails_names_the_error():

@@ -21,7 +21,7 @@ def test_every_speed_pass_has_both_kinds_of_test():
 
 def test_every_speed_pass_shows_its_rewrite():
     helpers = ("host", "grids", "long_sums", "long_sums.marks", "reads", "vectors", "straight", "vector_math")
-    helpers += ("outer_loops", "groups", "independence", "variance", "widen", "recurrences")
+    helpers += ("outer_loops", "groups", "nests", "independence", "variance", "widen", "recurrences")
     modules = pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}.")
     names = [module.name for module in modules if not module.name.endswith(helpers)]
     assert [name for name in names if "=>" not in importlib.import_module(name).__doc__] == []

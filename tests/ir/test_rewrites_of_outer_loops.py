@@ -79,3 +79,52 @@ def test_rows_that_overlap_are_added(f):
         f.add_to(f.dx, f.add(outer.loop_index, inner.loop_index), f.a)
     f.run()
     assert f.find("accumulate", inside=inner)
+
+
+def sums_down_columns(f, target):
+    """`target(j)` is where in the matrix the sum of a column goes."""
+    with f.each(f.n) as outer:
+        with f.each(f.k, ZERO) as inner:
+            entry = f.read(f.x, f.add(f.mul(inner.loop_index, f.n), outer.loop_index))
+            inner.body.yields.append(f.value("fadd", [inner.body.params[1], entry]))
+        f.write(f.x, target(outer.loop_index), inner.results[1])
+    return f.run()
+
+
+@fires("interchange")
+def test_columns_are_summed_row_by_row(f):
+    assert sums_down_columns(f, lambda j: j)
+    assert len(f.find("alloca")) == 1 and len(f.find("fadd")) == 2
+
+
+@must_not_fire("interchange")
+def test_a_column_that_reads_the_sum_of_the_one_before_waits_for_it(f):
+    assert not sums_down_columns(f, lambda j: f.add(j, 1))
+
+
+def rank_one_updates(f, between=lambda: None):
+    f.compilation.program.has_strong_zeros = False
+    with f.each(f.n) as steps:
+        with f.each(f.n) as rows:
+            weight = f.read(f.y, f.add(steps.loop_index, rows.loop_index))
+            with f.each(f.k) as columns:
+                term = f.value("fmul", [weight, f.read(f.y, columns.loop_index)])
+                f.add_to(f.dx, f.add(f.mul(rows.loop_index, f.k), columns.loop_index), term)
+        between()
+    return f.run()
+
+
+@fires("batches")
+def test_updates_of_one_matrix_wait_for_each_other(f):
+    assert rank_one_updates(f)
+    assert [call.callee for call in f.find("call")] == ["irad_batch_offer", "irad_batch_close"]
+
+
+@must_not_fire("batches")
+def test_updates_of_a_shadow_that_the_loop_reads_do_not_wait(f):
+    assert not rank_one_updates(f, lambda: f.write(f.y, 0, f.read(f.dx, 0)))
+
+
+@must_not_fire("batches")
+def test_updates_in_a_loop_that_may_be_left_do_not_wait(f):
+    assert not rank_one_updates(f, lambda: f.op("exit", [f.compare("sge", f.k, f.n)], error_path=RAISE))

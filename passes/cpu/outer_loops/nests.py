@@ -1,0 +1,38 @@
+"""What the passes share that reorder the iterations of a nest of two loops."""
+
+from dataclasses import replace
+
+from ...ir.builder import Builder
+from ...ir.memory import Access
+from ...ir.operations import PURE
+from ...ir.ops import Op
+from ...ir.rewrite import clone
+from ...ir.values import Value
+from ..vectors.straight import ACCESSES
+
+
+def only_inner_loop(outer: Op) -> Op | None:
+    """Of two counted loops that hold only arithmetic and plain accesses."""
+    if outer.opcode != "for" or outer.is_cold:
+        return None
+    others = [op for op in outer.body.walk() if not (op.opcode in PURE or (op.opcode in ACCESSES and op.is_plain))]
+    return others[0] if len(others) == 1 and others[0].opcode == "for" and not others[0].is_cold else None
+
+
+def may_conflict(left: Op, right: Op) -> bool:
+    """Whether two accesses may alias, in any iterations, and do not commute."""
+    if left.opcode == right.opcode == "accumulate" or all(op.opcode.endswith("load") for op in (left, right)):
+        return False
+    mine, theirs = _in_any_row(left.access), _in_any_row(right.access)
+    return mine is None or theirs is None or mine.may_alias(theirs)
+
+
+def _in_any_row(access: Access | None) -> Access | None:
+    """Without what is known only within one run of the inner loop."""
+    return access and replace(access, base=None, noalias=frozenset())
+
+
+def append_copies(builder: Builder, ops: list[Op], copies: dict[Value, Value]) -> None:
+    for op in ops:
+        builder.ops.append(copy := clone(op, copies))
+        copy.access = _in_any_row(op.access)
