@@ -1,8 +1,10 @@
 ; Applies eight rank-one updates of a float64 matrix in one pass over it. `cpu/outer_loops/batches.py` says when.
 ;
-; The vectors are copied to a panel of 8 by 256 floats, which stays in the first cache. It is zero where one has no entry.
+; It takes a strip of 256 columns at a time, and of that four rows, whose sums stay in registers. The vectors are copied
+; to a panel that stays in the first cache, and is zero where one has no entry.
 
-declare double @llvm.fmuladd.f64(double, double, double)
+declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
+declare <8 x double> @llvm.fmuladd.v8f64(<8 x double>, <8 x double>, <8 x double>)
 
 define internal i1 @is_near(ptr %batch, i64 %field, i64 %address) alwaysinline {
   %last = call i64 @number(ptr %batch, i64 %field)
@@ -28,8 +30,8 @@ define internal ptr @update_of(ptr %batch, i64 %number) alwaysinline {
 }
 
 ; Gives the place for an update's weights and vector, or null if the caller is to apply it. That is so for the first few
-; of a streak, since a batch takes as long however few it holds. An update has more than four columns, so it overlaps
-; the one before it, and a batch leaves no gaps.
+; of a streak, since a small batch does not pay. An update has more than four columns, so it overlaps the one before
+; it, and a batch leaves no gaps.
 define ptr @irad_batch_offer(ptr %batch, i64 %start, i64 %columns, i64 %rows, i64 %stride, i64 %distance, ptr %target, i64 %step) {
 entry:
   %bytes = call i64 @bytes_in(i64 %columns)
@@ -85,6 +87,40 @@ decline:
   ret ptr null
 }
 
+; Ahead of an access between two addresses: applies the batch if one of its products may go there.
+define void @irad_batch_settle(ptr %batch, i64 %start, i64 %stop) {
+entry:
+  %count = call i64 @number(ptr %batch, i64 $Batch.count)
+  %rows = call i64 @number(ptr %batch, i64 $Batch.rows)
+  %steps = sub i64 %rows, 1
+  %has_no_product = call i1 @is_same(ptr %batch, i64 $Batch.distance, i64 0)
+  br i1 %has_no_product, label %end, label %test
+test:
+  %number = phi i64 [0, %entry], [%following, %compare]
+  %more = icmp ult i64 %number, %count
+  br i1 %more, label %compare, label %end
+compare:
+  %update = call ptr @update_of(ptr %batch, i64 %number)
+  %first = call i64 @number(ptr %update, i64 $Update.target)
+  %step = call i64 @number(ptr %update, i64 $Update.step)
+  %span = mul i64 %steps, %step
+  %last = add i64 %first, %span
+  %low = call i64 @llvm.umin.i64(i64 %first, i64 %last)
+  %greatest = call i64 @llvm.umax.i64(i64 %first, i64 %last)
+  %high = add i64 %greatest, 8
+  %is_below = icmp ule i64 %high, %start
+  %is_above = icmp ule i64 %stop, %low
+  %is_apart = or i1 %is_below, %is_above
+  %following = add i64 %number, 1
+  br i1 %is_apart, label %test, label %apply
+apply:
+  call void @apply_batch(ptr %batch)
+  call void @set_number(ptr %batch, i64 $Batch.is_recurrent, i64 1)
+  br label %end
+end:
+  ret void
+}
+
 define void @irad_batch_close(ptr %batch) {
   call void @apply_batch(ptr %batch)
   %memory = call ptr @get(ptr %batch, i64 $Batch.memory)
@@ -120,17 +156,26 @@ end:
 
 define internal void @apply_batch(ptr %batch) noinline {
 entry:
-  %panel = alloca [8 x [256 x double]], align 64
+  %panel = alloca [256 x <8 x double>], align 64
   %low = call i64 @number(ptr %batch, i64 $Batch.low)
   %high = call i64 @number(ptr %batch, i64 $Batch.high)
+  %has_no_product = call i1 @is_same(ptr %batch, i64 $Batch.distance, i64 0)
   %is_empty = call i1 @is_same(ptr %batch, i64 $Batch.count, i64 0)
   br i1 %is_empty, label %end, label %strip
 strip:
-  %start = phi i64 [%low, %entry], [%stop, %strip]
+  %start = phi i64 [%low, %entry], [%stop, %next]
   %reach = add i64 %start, 2048
   %stop = call i64 @llvm.umin.i64(i64 %reach, i64 %high)
-  call void @fill_panel(ptr %batch, ptr %panel, i64 %start, i64 %stop)
-  call void @apply_panel(ptr %batch, ptr %panel, i64 %start, i64 %stop)
+  %bytes = sub i64 %stop, %start
+  %columns = lshr i64 %bytes, 3
+  call void @fill_panel(ptr %batch, ptr %panel, i64 %start, i64 %stop, i1 false)
+  call void @add_to_strip(ptr %batch, ptr %panel, i64 %start, i64 %columns)
+  br i1 %has_no_product, label %next, label %multiply
+multiply:
+  call void @fill_panel(ptr %batch, ptr %panel, i64 %start, i64 %stop, i1 true)
+  call void @multiply_strip(ptr %batch, ptr %panel, i64 %start, i64 %columns)
+  br label %next
+next:
   %more = icmp ult i64 %stop, %high
   br i1 %more, label %strip, label %end
 end:
@@ -138,7 +183,8 @@ end:
   ret void
 }
 
-define internal void @fill_panel(ptr %batch, ptr %panel, i64 %start, i64 %stop) alwaysinline {
+; A vector of the panel holds eight columns of one update, or if it `is_transposed` one column of all eight.
+define internal void @fill_panel(ptr %batch, ptr %panel, i64 %start, i64 %stop, i1 %is_transposed) noinline {
 entry:
   call void @llvm.memset.p0.i64(ptr %panel, i8 0, i64 16384, i1 false)
   %count = call i64 @number(ptr %batch, i64 $Batch.count)
@@ -148,6 +194,7 @@ entry:
 clip:
   %number = phi i64 [0, %entry], [%following, %next]
   %update = call ptr @update_of(ptr %batch, i64 %number)
+  %vector = call ptr @field(ptr %update, i64 %skipped)
   %own_start = call i64 @number(ptr %update, i64 $Update.start)
   %own_stop = call i64 @number(ptr %update, i64 $Update.stop)
   %from = call i64 @llvm.umax.i64(i64 %start, i64 %own_start)
@@ -155,14 +202,19 @@ clip:
   %overlaps = icmp ult i64 %from, %to
   br i1 %overlaps, label %copy, label %next
 copy:
-  %vector = call ptr @field(ptr %update, i64 %skipped)
-  %in_vector = sub i64 %from, %own_start
+  %address = phi i64 [%from, %clip], [%next_address, %copy]
+  %in_vector = sub i64 %address, %own_start
   %source = getelementptr i8, ptr %vector, i64 %in_vector
-  %in_panel = sub i64 %from, %start
-  %place = getelementptr [2048 x i8], ptr %panel, i64 %number, i64 %in_panel
-  %bytes = sub i64 %to, %from
-  call void @llvm.memcpy.p0.p0.i64(ptr %place, ptr %source, i64 %bytes, i1 false)
-  br label %next
+  %value = load double, ptr %source
+  %in_strip = sub i64 %address, %start
+  %column = lshr i64 %in_strip, 3
+  %along = getelementptr [256 x double], ptr %panel, i64 %number, i64 %column
+  %across = getelementptr [8 x double], ptr %panel, i64 %column, i64 %number
+  %place = select i1 %is_transposed, ptr %across, ptr %along
+  store double %value, ptr %place
+  %next_address = add i64 %address, 8
+  %copies = icmp ult i64 %next_address, %to
+  br i1 %copies, label %copy, label %next
 next:
   %following = add i64 %number, 1
   %more = icmp ult i64 %following, %count
@@ -171,154 +223,242 @@ end:
   ret void
 }
 
-define internal void @apply_panel(ptr %batch, ptr %panel, i64 %start, i64 %stop) alwaysinline {
+; strip += weights.T @ panel.
+define internal void @add_to_strip(ptr noalias %batch, ptr noalias %panel, i64 %start, i64 %columns) noinline {
 entry:
-  %weights = alloca [8 x double]
-  %sums = alloca [8 x double]
-  call void @llvm.memset.p0.i64(ptr %weights, i8 0, i64 64, i1 false)
+  %sums = alloca [4 x <8 x double>]
   %count = call i64 @number(ptr %batch, i64 $Batch.count)
   %rows = call i64 @number(ptr %batch, i64 $Batch.rows)
-  %stride = call i64 @number(ptr %batch, i64 $Batch.stride)
-  %distance = call i64 @number(ptr %batch, i64 $Batch.distance)
-  %has_product = icmp ne i64 %distance, 0
-  %bytes = sub i64 %stop, %start
-  %columns = lshr i64 %bytes, 3
-  br label %row
-row:
-  %index = phi i64 [0, %entry], [%next_index, %next]
-  %address = phi i64 [%start, %entry], [%next_address, %next]
-  %word = add i64 %index, $Update.words
-  br label %gather
-gather:
-  %number = phi i64 [0, %row], [%next_number, %gather]
+  br label %four_rows
+four_rows:
+  %first = phi i64 [0, %entry], [%next_first, %next]
+  %index0 = call i64 @row_index(ptr %batch, i64 %first, i64 0)
+  %index1 = call i64 @row_index(ptr %batch, i64 %first, i64 1)
+  %index2 = call i64 @row_index(ptr %batch, i64 %first, i64 2)
+  %index3 = call i64 @row_index(ptr %batch, i64 %first, i64 3)
+  %row0 = call ptr @row_of(ptr %batch, i64 %start, i64 %index0)
+  %row1 = call ptr @row_of(ptr %batch, i64 %start, i64 %index1)
+  %row2 = call ptr @row_of(ptr %batch, i64 %start, i64 %index2)
+  %row3 = call ptr @row_of(ptr %batch, i64 %start, i64 %index3)
+  %rows_left = sub i64 %rows, %first
+  %height = call i64 @llvm.umin.i64(i64 %rows_left, i64 4)
+  %is_high = icmp eq i64 %height, 4
+  br label %tile
+tile:
+  %column = phi i64 [0, %four_rows], [%next_column, %added]
+  br label %term
+term:
+  %number = phi i64 [0, %tile], [%following, %term]
+  %sum0 = phi <8 x double> [zeroinitializer, %tile], [%next0, %term]
+  %sum1 = phi <8 x double> [zeroinitializer, %tile], [%next1, %term]
+  %sum2 = phi <8 x double> [zeroinitializer, %tile], [%next2, %term]
+  %sum3 = phi <8 x double> [zeroinitializer, %tile], [%next3, %term]
   %update = call ptr @update_of(ptr %batch, i64 %number)
-  %weight = call i64 @number(ptr %update, i64 %word)
-  call void @set_number(ptr %weights, i64 %number, i64 %weight)
-  %next_number = add i64 %number, 1
-  %gathers = icmp ult i64 %next_number, %count
-  br i1 %gathers, label %gather, label %add, !llvm.loop !0
+  %weights = call ptr @field(ptr %update, i64 $Update.words)
+  %place = getelementptr [256 x double], ptr %panel, i64 %number, i64 %column
+  %vector = load <8 x double>, ptr %place
+  %next0 = call <8 x double> @add_multiple(<8 x double> %sum0, <8 x double> %vector, ptr %weights, i64 %index0)
+  %next1 = call <8 x double> @add_multiple(<8 x double> %sum1, <8 x double> %vector, ptr %weights, i64 %index1)
+  %next2 = call <8 x double> @add_multiple(<8 x double> %sum2, <8 x double> %vector, ptr %weights, i64 %index2)
+  %next3 = call <8 x double> @add_multiple(<8 x double> %sum3, <8 x double> %vector, ptr %weights, i64 %index3)
+  %following = add i64 %number, 1
+  %more_terms = icmp ult i64 %following, %count
+  br i1 %more_terms, label %term, label %add
 add:
-  %shadow = inttoptr i64 %address to ptr
-  call void @add_to_row(ptr %shadow, ptr %weights, ptr %panel, i64 %columns)
-  br i1 %has_product, label %multiply, label %next
-multiply:
-  %moved = add i64 %address, %distance
-  %entries = inttoptr i64 %moved to ptr
-  call void @multiply_row(ptr %sums, ptr %entries, ptr %panel, i64 %columns)
-  br label %scatter
-scatter:
-  %each = phi i64 [0, %multiply], [%next_each, %scatter]
-  %owner = call ptr @update_of(ptr %batch, i64 %each)
-  %target = call ptr @get(ptr %owner, i64 $Update.target)
-  %step = call i64 @number(ptr %owner, i64 $Update.step)
+  %left = sub i64 %columns, %column
+  %is_wide = icmp uge i64 %left, 8
+  %is_whole = and i1 %is_wide, %is_high
+  br i1 %is_whole, label %whole, label %edge
+whole:
+  call void @add_to_row(ptr %batch, ptr %row0, i64 %column, <8 x double> %next0)
+  call void @add_to_row(ptr %batch, ptr %row1, i64 %column, <8 x double> %next1)
+  call void @add_to_row(ptr %batch, ptr %row2, i64 %column, <8 x double> %next2)
+  call void @add_to_row(ptr %batch, ptr %row3, i64 %column, <8 x double> %next3)
+  br label %added
+edge:
+  %place0 = getelementptr <8 x double>, ptr %sums, i64 0
+  %place1 = getelementptr <8 x double>, ptr %sums, i64 1
+  %place2 = getelementptr <8 x double>, ptr %sums, i64 2
+  %place3 = getelementptr <8 x double>, ptr %sums, i64 3
+  store <8 x double> %next0, ptr %place0
+  store <8 x double> %next1, ptr %place1
+  store <8 x double> %next2, ptr %place2
+  store <8 x double> %next3, ptr %place3
+  %corner = getelementptr double, ptr %row0, i64 %column
+  %width = call i64 @llvm.umin.i64(i64 %left, i64 8)
+  call void @add_to_edge(ptr %batch, ptr %corner, ptr %sums, i64 %height, i64 %width)
+  br label %added
+added:
+  %next_column = add i64 %column, 8
+  %more_columns = icmp ult i64 %next_column, %columns
+  br i1 %more_columns, label %tile, label %next
+next:
+  %next_first = add i64 %first, 4
+  %more = icmp ult i64 %next_first, %rows
+  br i1 %more, label %four_rows, label %end
+end:
+  ret void
+}
+
+; targets += strip @ panel, for the same strip of the matrix itself.
+define internal void @multiply_strip(ptr noalias %batch, ptr noalias %panel, i64 %shadow, i64 %columns) noinline {
+entry:
+  %sums = alloca [4 x <8 x double>]
+  %rows = call i64 @number(ptr %batch, i64 $Batch.rows)
+  %distance = call i64 @number(ptr %batch, i64 $Batch.distance)
+  %start = add i64 %shadow, %distance
+  br label %four_rows
+four_rows:
+  %first = phi i64 [0, %entry], [%next_first, %add]
+  %index0 = call i64 @row_index(ptr %batch, i64 %first, i64 0)
+  %index1 = call i64 @row_index(ptr %batch, i64 %first, i64 1)
+  %index2 = call i64 @row_index(ptr %batch, i64 %first, i64 2)
+  %index3 = call i64 @row_index(ptr %batch, i64 %first, i64 3)
+  %row0 = call ptr @row_of(ptr %batch, i64 %start, i64 %index0)
+  %row1 = call ptr @row_of(ptr %batch, i64 %start, i64 %index1)
+  %row2 = call ptr @row_of(ptr %batch, i64 %start, i64 %index2)
+  %row3 = call ptr @row_of(ptr %batch, i64 %start, i64 %index3)
+  br label %term
+term:
+  %column = phi i64 [0, %four_rows], [%following, %term]
+  %sum0 = phi <8 x double> [zeroinitializer, %four_rows], [%next0, %term]
+  %sum1 = phi <8 x double> [zeroinitializer, %four_rows], [%next1, %term]
+  %sum2 = phi <8 x double> [zeroinitializer, %four_rows], [%next2, %term]
+  %sum3 = phi <8 x double> [zeroinitializer, %four_rows], [%next3, %term]
+  %place = getelementptr <8 x double>, ptr %panel, i64 %column
+  %vector = load <8 x double>, ptr %place
+  %next0 = call <8 x double> @add_multiple(<8 x double> %sum0, <8 x double> %vector, ptr %row0, i64 %column)
+  %next1 = call <8 x double> @add_multiple(<8 x double> %sum1, <8 x double> %vector, ptr %row1, i64 %column)
+  %next2 = call <8 x double> @add_multiple(<8 x double> %sum2, <8 x double> %vector, ptr %row2, i64 %column)
+  %next3 = call <8 x double> @add_multiple(<8 x double> %sum3, <8 x double> %vector, ptr %row3, i64 %column)
+  %turn = and i64 %column, 3
+  %ahead = add i64 %turn, 4
+  %here = getelementptr double, ptr %row0, i64 %column
+  call void @fetch_below(ptr %batch, ptr %here, i64 %ahead)
+  %following = add i64 %column, 1
+  %more_terms = icmp ult i64 %following, %columns
+  br i1 %more_terms, label %term, label %add
+add:
+  %place0 = getelementptr <8 x double>, ptr %sums, i64 0
+  %place1 = getelementptr <8 x double>, ptr %sums, i64 1
+  %place2 = getelementptr <8 x double>, ptr %sums, i64 2
+  %place3 = getelementptr <8 x double>, ptr %sums, i64 3
+  store <8 x double> %next0, ptr %place0
+  store <8 x double> %next1, ptr %place1
+  store <8 x double> %next2, ptr %place2
+  store <8 x double> %next3, ptr %place3
+  %next_first = add i64 %first, 4
+  %stop = call i64 @llvm.umin.i64(i64 %next_first, i64 %rows)
+  call void @add_to_targets(ptr %batch, ptr %sums, i64 %first, i64 %stop)
+  %more = icmp ult i64 %next_first, %rows
+  br i1 %more, label %four_rows, label %end
+end:
+  ret void
+}
+
+define internal void @add_to_targets(ptr %batch, ptr %sums, i64 %first, i64 %stop) alwaysinline {
+entry:
+  %count = call i64 @number(ptr %batch, i64 $Batch.count)
+  br label %each
+each:
+  %number = phi i64 [0, %entry], [%following, %next]
+  %update = call ptr @update_of(ptr %batch, i64 %number)
+  %target = call ptr @get(ptr %update, i64 $Update.target)
+  %step = call i64 @number(ptr %update, i64 $Update.step)
+  br label %add
+add:
+  %index = phi i64 [%first, %each], [%next_index, %add]
+  %in_tile = sub i64 %index, %first
+  %source = getelementptr [8 x double], ptr %sums, i64 %in_tile, i64 %number
   %offset = mul i64 %index, %step
   %place = getelementptr i8, ptr %target, i64 %offset
-  %old = call double @get_float(ptr %place, i64 0)
-  %sum = call double @get_float(ptr %sums, i64 %each)
-  %new = fadd double %old, %sum
-  call void @set_float(ptr %place, i64 0, double %new)
-  %next_each = add i64 %each, 1
-  %scatters = icmp ult i64 %next_each, %count
-  br i1 %scatters, label %scatter, label %next
+  %sum = load double, ptr %source
+  call void @add_to_float(ptr %place, double %sum)
+  %next_index = add i64 %index, 1
+  %more_rows = icmp ult i64 %next_index, %stop
+  br i1 %more_rows, label %add, label %next
+next:
+  %following = add i64 %number, 1
+  %more = icmp ult i64 %following, %count
+  br i1 %more, label %each, label %end
+end:
+  ret void
+}
+
+define internal void @add_to_row(ptr %batch, ptr %row, i64 %column, <8 x double> %sums) alwaysinline {
+  %place = getelementptr double, ptr %row, i64 %column
+  call void @fetch_below(ptr %batch, ptr %place, i64 4)
+  %old = load <8 x double>, ptr %place, align 1
+  %new = fadd <8 x double> %old, %sums
+  store <8 x double> %new, ptr %place, align 1
+  ret void
+}
+
+define internal void @add_to_edge(ptr %batch, ptr %corner, ptr %sums, i64 %height, i64 %width) alwaysinline {
+entry:
+  %stride = call i64 @number(ptr %batch, i64 $Batch.stride)
+  br label %each
+each:
+  %index = phi i64 [0, %entry], [%next_index, %next]
+  %offset = mul i64 %index, %stride
+  %row = getelementptr i8, ptr %corner, i64 %offset
+  br label %add
+add:
+  %column = phi i64 [0, %each], [%following, %add]
+  %source = getelementptr [8 x double], ptr %sums, i64 %index, i64 %column
+  %sum = load double, ptr %source
+  %place = getelementptr double, ptr %row, i64 %column
+  call void @add_to_float(ptr %place, double %sum)
+  %following = add i64 %column, 1
+  %more_columns = icmp ult i64 %following, %width
+  br i1 %more_columns, label %add, label %next
 next:
   %next_index = add i64 %index, 1
-  %next_address = add i64 %address, %stride
-  %more = icmp ult i64 %next_index, %rows
-  br i1 %more, label %row, label %end
+  %more = icmp ult i64 %next_index, %height
+  br i1 %more, label %each, label %end
 end:
   ret void
 }
 
-; row += weights @ panel, in two sums whose latencies overlap.
-define internal void @add_to_row(ptr noalias %row, ptr noalias %weights, ptr noalias %panel, i64 %columns) alwaysinline {
-entry:
-  br label %add
-add:
-  %index = phi i64 [0, %entry], [%following, %add]
-  %column = call ptr @field(ptr %panel, i64 %index)
-  %old = call double @get_float(ptr %row, i64 %index)
-  %sum0 = call double @add_term(double %old, ptr %weights, ptr %column, i64 0)
-  %sum1 = call double @add_term(double -0.0, ptr %weights, ptr %column, i64 1)
-  %sum2 = call double @add_term(double %sum0, ptr %weights, ptr %column, i64 2)
-  %sum3 = call double @add_term(double %sum1, ptr %weights, ptr %column, i64 3)
-  %sum4 = call double @add_term(double %sum2, ptr %weights, ptr %column, i64 4)
-  %sum5 = call double @add_term(double %sum3, ptr %weights, ptr %column, i64 5)
-  %sum6 = call double @add_term(double %sum4, ptr %weights, ptr %column, i64 6)
-  %sum7 = call double @add_term(double %sum5, ptr %weights, ptr %column, i64 7)
-  %new = fadd double %sum6, %sum7
-  call void @set_float(ptr %row, i64 %index, double %new)
-  %following = add nuw nsw i64 %index, 1
-  %more = icmp ult i64 %following, %columns
-  br i1 %more, label %add, label %end
-end:
+; The processor does not foresee the next rows of a strip.
+define internal void @fetch_below(ptr %batch, ptr %place, i64 %rows) alwaysinline {
+  %stride = call i64 @number(ptr %batch, i64 $Batch.stride)
+  %offset = mul i64 %rows, %stride
+  %below = getelementptr i8, ptr %place, i64 %offset
+  call void @llvm.prefetch.p0(ptr %below, i32 0, i32 2, i32 1)
   ret void
 }
 
-; sums = panel @ row
-define internal void @multiply_row(ptr noalias %sums, ptr noalias %row, ptr noalias %panel, i64 %columns) alwaysinline {
-entry:
-  br label %add
-add:
-  %index = phi i64 [0, %entry], [%following, %add]
-  %sum0 = phi double [0.0, %entry], [%next0, %add]
-  %sum1 = phi double [0.0, %entry], [%next1, %add]
-  %sum2 = phi double [0.0, %entry], [%next2, %add]
-  %sum3 = phi double [0.0, %entry], [%next3, %add]
-  %sum4 = phi double [0.0, %entry], [%next4, %add]
-  %sum5 = phi double [0.0, %entry], [%next5, %add]
-  %sum6 = phi double [0.0, %entry], [%next6, %add]
-  %sum7 = phi double [0.0, %entry], [%next7, %add]
-  %column = call ptr @field(ptr %panel, i64 %index)
-  %value = call double @get_float(ptr %row, i64 %index)
-  %next0 = call double @add_product(double %sum0, double %value, ptr %column, i64 0)
-  %next1 = call double @add_product(double %sum1, double %value, ptr %column, i64 1)
-  %next2 = call double @add_product(double %sum2, double %value, ptr %column, i64 2)
-  %next3 = call double @add_product(double %sum3, double %value, ptr %column, i64 3)
-  %next4 = call double @add_product(double %sum4, double %value, ptr %column, i64 4)
-  %next5 = call double @add_product(double %sum5, double %value, ptr %column, i64 5)
-  %next6 = call double @add_product(double %sum6, double %value, ptr %column, i64 6)
-  %next7 = call double @add_product(double %sum7, double %value, ptr %column, i64 7)
-  %following = add nuw nsw i64 %index, 1
-  %more = icmp ult i64 %following, %columns
-  br i1 %more, label %add, label %end
-end:
-  call void @set_float(ptr %sums, i64 0, double %next0)
-  call void @set_float(ptr %sums, i64 1, double %next1)
-  call void @set_float(ptr %sums, i64 2, double %next2)
-  call void @set_float(ptr %sums, i64 3, double %next3)
-  call void @set_float(ptr %sums, i64 4, double %next4)
-  call void @set_float(ptr %sums, i64 5, double %next5)
-  call void @set_float(ptr %sums, i64 6, double %next6)
-  call void @set_float(ptr %sums, i64 7, double %next7)
+define internal void @add_to_float(ptr %place, double %amount) alwaysinline {
+  %old = load double, ptr %place, align 1
+  %new = fadd double %old, %amount
+  store double %new, ptr %place, align 1
   ret void
 }
 
-define internal double @add_term(double %sum, ptr %weights, ptr %column, i64 %number) alwaysinline {
-  %weight = call double @get_float(ptr %weights, i64 %number)
-  %place = getelementptr [256 x double], ptr %column, i64 %number
-  %value = load double, ptr %place
-  %total = call double @llvm.fmuladd.f64(double %weight, double %value, double %sum)
-  ret double %total
+; Past the last row, that one is taken again, and its sums are dropped.
+define internal i64 @row_index(ptr %batch, i64 %first, i64 %in_tile) alwaysinline {
+  %rows = call i64 @number(ptr %batch, i64 $Batch.rows)
+  %last = sub i64 %rows, 1
+  %wanted = add i64 %first, %in_tile
+  %index = call i64 @llvm.umin.i64(i64 %wanted, i64 %last)
+  ret i64 %index
 }
 
-define internal double @add_product(double %sum, double %factor, ptr %column, i64 %number) alwaysinline {
-  %place = getelementptr [256 x double], ptr %column, i64 %number
-  %value = load double, ptr %place
-  %product = fmul contract double %factor, %value
-  %total = fadd reassoc nsz contract double %sum, %product
-  ret double %total
+define internal ptr @row_of(ptr %batch, i64 %start, i64 %index) alwaysinline {
+  %stride = call i64 @number(ptr %batch, i64 $Batch.stride)
+  %offset = mul i64 %index, %stride
+  %address = add i64 %start, %offset
+  %row = inttoptr i64 %address to ptr
+  ret ptr %row
 }
 
-define internal double @get_float(ptr %floats, i64 %index) alwaysinline {
-  %place = getelementptr double, ptr %floats, i64 %index
-  %value = load double, ptr %place, align 1
-  ret double %value
+; sum + vector * factors[index]
+define internal <8 x double> @add_multiple(<8 x double> %sum, <8 x double> %vector, ptr %factors, i64 %index) alwaysinline {
+  %place = getelementptr double, ptr %factors, i64 %index
+  %factor = load double, ptr %place, align 1
+  %single = insertelement <8 x double> poison, double %factor, i64 0
+  %spread = shufflevector <8 x double> %single, <8 x double> poison, <8 x i32> zeroinitializer
+  %total = call <8 x double> @llvm.fmuladd.v8f64(<8 x double> %spread, <8 x double> %vector, <8 x double> %sum)
+  ret <8 x double> %total
 }
-
-define internal void @set_float(ptr %floats, i64 %index, double %value) alwaysinline {
-  %place = getelementptr double, ptr %floats, i64 %index
-  store double %value, ptr %place, align 1
-  ret void
-}
-
-!0 = distinct !{!0, !{!"llvm.loop.vectorize.width", i32 1}}

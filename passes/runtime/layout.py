@@ -118,6 +118,7 @@ class Batch(Record):
     ROOM = auto()  # the words for each `Update` there
     LOW = auto()  # the least `Update.START`
     HIGH = auto()  # the greatest `Update.STOP`
+    IS_RECURRENT = auto()  # 1 once the loop has asked for a product that was waiting
     # The fields below describe the last update that was offered.
     START = auto()
     STOP = auto()

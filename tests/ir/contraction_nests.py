@@ -110,6 +110,8 @@ class ReorderedWriter(ContractionWriter):
             f"r[:] = 0.5 * r + 0.2 * ({matrix} @ p)",
             f"p[n // 3 :] += 0.05 * (X[:, n % m] @ {matrix}[:, n // 3 :])",
             f"p[: m - n // 4] += 0.05 * (u[:, n % m] @ {matrix}[:, : m - n // 4])",
+            "u[n % rows] = 0.3 * (u[n // 2 % rows, : min(rows, m)] @ X[:m])",
+            "u[:, n % m] = 0.05 * (u[:, (n + 7) % m] @ X)[0]",
         ]
         others = ["u[0] = 0.5 * p", "p[0] += 0.1 * u[0, 1 % m]", "u = 0.9 * u", "q[:] = p", "s += 0.1 * (p @ q)"]
         body = [self.pick(products), self.pick(products + others)]

@@ -179,6 +179,21 @@ def test_a_window_that_drifts_and_jumps(rewritten):
     assert "irad_batch_offer" in rewritten()
 
 
+def rows_in_place(w, x, lag):
+    u = x.copy()
+    for t in range(lag, len(u)):
+        u[t] = u[t - lag] @ w
+    return (u * u).sum()
+
+
+def test_rows_that_are_replaced_by_products_of_earlier_rows(rewritten):
+    gradient = irad.grad(njit(rows_in_place), (0, 1))
+    w, x = uniform(69, 69) / 2, uniform(45, 69)
+    for lag in range(12):
+        assert_slopes(rows_in_place, (w, x, lag), gradient(w, x, lag))
+    assert "irad_batch_settle" in rewritten()
+
+
 def gram(a):
     n = a.shape[1]
     out = np.zeros((n, n), a.dtype)

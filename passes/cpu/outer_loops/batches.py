@@ -12,13 +12,17 @@ them. The slice of the matrix may move by a few columns from one iteration to th
 
 This only reorders additions, so it is sound if all else in the loop that may touch the shadow adds to it too. The
 loop holds no call and no way out, so the last batch is always applied. Its `shadow.clear`s are for arrays that began
-in the loop, and the matrix is older. Where the nest also multiplies each row by the same vector, and adds the sums
-to such a shadow, the batch takes that over, provided that the loop does not write the matrix.
+in the loop, and the matrix is older.
+
+Where the nest also multiplies each row by the same vector, and adds the sums to an older shadow, the batch takes that
+over too, provided that the loop does not write the matrix. Ahead of any other use of that shadow the batch is applied
+if it has sums for those addresses. The loop is then a recurrence, and from there on computes its own sums.
 
 Shorter vectors are padded with zeros, which an infinite factor turns into NaN. So this is only for a derivative
 without strong zeros, which is not kept if that shows.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from ...analysis.addresses import AccessPattern
@@ -30,12 +34,13 @@ from ...ir.operations import LOOPS, PURE
 from ...ir.ops import Op, Region, definition
 from ...ir.rewrite import Rewriter, clone, uses
 from ...ir.types import F64, I8, I64, PTR, array
-from ...ir.values import FALSE, NULL, Value, i64, integer_of, number_of, zero
+from ...ir.values import FALSE, NULL, TRUE, Value, i64, integer_of, number_of, zero
 from ...runtime.layout import WORD, Batch
 from ...scalar.dead_code import remove_dead_code
-from .nests import may_conflict
+from .nests import may_conflict, range_of
 
 _FEWEST_ROWS, _FEWEST_COLUMNS, _FEWEST_ENTRIES = 8, 32, 4096
+_MOST_READERS = 8
 _ACCESSES = frozenset({"load", "store", "accumulate", "fill", "tape.load"})
 _HARMLESS = PURE | LOOPS | {"if", "shadow.clear"}
 _LOADS = ("load", "tape.load")
@@ -43,12 +48,13 @@ _LOADS = ("load", "tape.load")
 
 @dataclass(frozen=True)
 class _Product:
-    """`add` adds to a shadow the sum over a row of `load` times the update's vector."""
+    """`add` adds to a shadow the product of a row of the matrix and the update's vector."""
 
-    load: Op
     matrix: AccessPattern
     add: Op
     target: AccessPattern
+    readers: list[tuple[Op, AccessPattern]]
+    """The accesses that have to see those sums, each with the loop that it is in."""
 
 
 @dataclass(frozen=True)
@@ -73,10 +79,14 @@ def batch_updates(body: Region) -> None:
         is_apart = not any(finder.tree.contains(rows, other) or finder.tree.contains(other, rows) for other in taken)
         if is_apart and (loop := finder.loop(update)):
             taken.append(rows)
-            plans.append((update, loop, finder.product(update, loop)))
+            plans.append((update, loop, finder.product(update, loop, updates)))
     with Rewriter(body) as rewriter:
         for update, loop, product in plans:
-            _defer(update, product, _open_batch(loop, rewriter), finder.tree, rewriter.before(update.rows))
+            batch = _open_batch(loop, rewriter)
+            for reader, pattern in product.readers if product else ():
+                ahead = rewriter.before(reader)
+                ahead.call("irad_batch_settle", [batch, *range_of(ahead, pattern)])
+            _defer(update, product, batch, finder.tree, rewriter.before(update.rows))
     if taken:
         remove_dead_code(body)
 
@@ -117,7 +127,7 @@ class _Finder:
             found = loop
         return found
 
-    def product(self, update: _Update, loop: Op) -> _Product | None:
+    def product(self, update: _Update, loop: Op, nests: Collection[Op]) -> _Product | None:
         rows, columns = update.rows, update.columns
         if len(columns.rest) != 1 or self.tree.region[columns] is not rows.body:
             return None
@@ -132,15 +142,31 @@ class _Finder:
         add = next((op for op in rows.body.ops if op.opcode == "accumulate" and op.value is total.final), None)
         if load is None or add is None or uses(rows).count(total.final) != 1 or not _is_to_shadow(add):
             return None
-        if load not in columns.body.ops or not load.is_plain or not (_commutes(load, loop) and _commutes(add, loop)):
+        if load not in columns.body.ops or not load.is_plain or not _commutes(load, loop):
             return None
         matrix, target = self._pattern(load, rows, columns), self._pattern(add, rows)
         if matrix is None or target is None or matrix.axes != update.matrix.axes:
             return None
         if self.tree.contains(loop, matrix.base) or self.tree.contains(loop, target.base):
             return None
-        is_primal = load.access is not None and load.access.space is Space.PRIMAL
-        return _Product(load, matrix, add, target) if is_primal and matrix.start == update.matrix.start else None
+        if load.access is None or load.access.space is not Space.PRIMAL or matrix.start != update.matrix.start:
+            return None
+        readers = self._readers(add, loop, nests)
+        return None if readers is None else _Product(matrix, add, target, readers)
+
+    def _readers(self, add: Op, loop: Op, nests: Collection[Op]) -> list[tuple[Op, AccessPattern]] | None:
+        """None if one has no known range, or is in one of the `nests` that are to be rewritten."""
+        found: dict[tuple[Op, AccessPattern], None] = {}
+        for op in loop.body.walk():
+            if op.opcode in _HARMLESS or not may_conflict(add, op):
+                continue
+            around = self.tree.loops_around(self.tree.region[op], loop.body)
+            if op.opcode == "fill" or not around or any(each in nests for each in around):
+                return None
+            if (pattern := self._pattern(op, around[0])) is None:
+                return None
+            found[around[0], pattern] = None
+        return list(found) if len(found) <= _MOST_READERS else None
 
     def _pattern(self, access: Op, *nest: Op) -> AccessPattern | None:
         pattern = AccessPattern.of(access, nest, self.polynomials, lambda value: not self.tree.contains(nest[0], value))
@@ -204,14 +230,18 @@ def _own_memory(origin: Origin) -> Access:
 def _defer(update: _Update, product: _Product | None, batch: Value, tree: Tree, builder: Builder) -> None:
     """Turns the loop over the rows into a choice between a copy that fills the batch, and itself."""
     rows = update.rows
+    takes_product: Value = TRUE
+    if product and product.readers:
+        takes_product = builder.compare("eq", builder.load(I64, builder.offset(batch, Batch.IS_RECURRENT.offset)), 0)
     offer = builder.branch(_is_worth_offering(update, tree, builder))
     with builder.inside(offer.body):
-        offer.body.yields = [_offer(update, product, batch, builder)]
+        offer.body.yields = [_offer(update, product, takes_product, batch, builder)]
     offer.regions[1].yields = [NULL]
     weights = offer.add_result(PTR)
     original, deferring = rows.copy(rows.args, rows.regions), Region()
     with builder.inside(deferring):
-        deferring.yields = _fill_batch(update, product, weights, builder)
+        _copy_vector(update, weights, builder)
+        deferring.yields = _write_rest(update, product, takes_product, weights, builder)
     rows.become("if", [builder.compare("ne", weights, NULL)])
     rows.regions = (deferring, Region([], [original], [*original.results]))
 
@@ -228,12 +258,13 @@ def _is_worth_offering(update: _Update, tree: Tree, builder: Builder) -> Value:
     return outcome
 
 
-def _offer(update: _Update, product: _Product | None, batch: Value, builder: Builder) -> Value:
+def _offer(update: _Update, product: _Product | None, takes_product: Value, batch: Value, builder: Builder) -> Value:
     start = builder.value("ptrtoint", [_first_address(update.matrix, builder)], I64)
     shape = [update.columns.count, update.rows.count, update.matrix.axes[0].stride.build(builder)]
     sums: list[Value] = [i64(0), NULL, i64(0)]
     if product:
         distance = builder.sub(builder.value("ptrtoint", [_first_address(product.matrix, builder)], I64), start)
+        distance = builder.select(takes_product, distance, i64(0))
         sums = [distance, _first_address(product.target, builder), product.target.axes[0].stride.build(builder)]
     return builder.call("irad_batch_offer", [batch, start, *shape, *sums], PTR).result
 
@@ -242,23 +273,38 @@ def _first_address(pattern: AccessPattern, builder: Builder) -> Value:
     return (Polynomial.of(pattern.base) + pattern.start).build(builder)
 
 
-def _fill_batch(update: _Update, product: _Product | None, weights: Value, builder: Builder) -> list[Value]:
-    """Copies the vector, and then runs the nest without what the batch does. Gives the results of that."""
-    access = _own_memory(Origin.HEAP)
+def _copy_vector(update: _Update, weights: Value, builder: Builder) -> None:
     vector = builder.offset(weights, update.rows.count, F64.size)
-    copying = builder.loop(update.columns.count)
-    with builder.inside(copying.body):
-        address = update.vector.address(Polynomial(), Polynomial.of(copying.loop_index)).build(builder)
+    loop = builder.loop(update.columns.count)
+    with builder.inside(loop.body):
+        address = update.vector.address(Polynomial(), Polynomial.of(loop.loop_index)).build(builder)
         builder.ops.append(load := update.load.copy([address]))
-        builder.store(load.result, builder.offset(vector, copying.loop_index, F64.size), access=access)
+        builder.store(load.result, builder.offset(vector, loop.loop_index, F64.size), access=_own_memory(Origin.HEAP))
+
+
+def _write_rest(
+    update: _Update, product: _Product | None, takes_product: Value, weights: Value, builder: Builder
+) -> list[Value]:
+    """What the batch leaves of the nest. Gives the results of that."""
+    taken = [update.add, product.add] if product else [update.add]
+    if takes_product is TRUE:
+        return _copy_nest(update, taken, weights, builder)
+    branch = builder.branch(takes_product)
+    for arm, left_out in zip(branch.regions, (taken, [update.add]), strict=True):
+        with builder.inside(arm):
+            arm.yields = _copy_nest(update, left_out, weights, builder)
+    return [branch.add_result(result.type) for result in update.rows.results]
+
+
+def _copy_nest(update: _Update, left_out: list[Op], weights: Value, builder: Builder) -> list[Value]:
+    """The copy also stores each row's weight."""
     values: dict[Value, Value] = {}
     builder.ops.append(nest := clone(update.rows, values))
     copies = dict(zip(update.rows.body.walk(), nest.body.walk(), strict=True))
     with Rewriter(nest.body) as rewriter:
         ahead = rewriter.before(copies[update.columns])
         place = ahead.offset(weights, nest.loop_index, F64.size)
-        ahead.store(values.get(update.weight, update.weight), place, access=access)
-        rewriter.erase(copies[update.add])
-        if product:
-            rewriter.erase(copies[product.add])
+        ahead.store(values.get(update.weight, update.weight), place, access=_own_memory(Origin.HEAP))
+        for op in left_out:
+            rewriter.erase(copies[op])
     return [*nest.results]

@@ -24,7 +24,7 @@ from ...ir.memory import Access, Memory, Origin
 from ...ir.operations import PURE
 from ...ir.ops import Op, Region
 from ...ir.rewrite import Rewriter, uses
-from ...ir.types import I64, array
+from ...ir.types import array
 from ...ir.values import Value, i64, integer_of
 from ...loops.bodies import defined_in, version_loop
 from ...program import Program
@@ -32,7 +32,7 @@ from ...scalar.simplify import simplify
 from ..accumulators import merge_accumulations
 from ..direction import carries_only_sums
 from ..vectors.straight import ACCESSES, is_vectorizable
-from .nests import append_copies, may_conflict, only_inner_loop
+from .nests import append_copies, may_conflict, only_inner_loop, range_of
 
 _STRIP = 256
 _FEWEST_COLUMNS = 8
@@ -162,20 +162,8 @@ def _keep_to_their_columns(builder: Builder, one: AccessPattern, other: AccessPa
         length = (columns.count * one.width).build(builder)
         down, up = (builder.compare("sge", step.build(builder), length) for step in (rows.stride, -rows.stride))
         return builder.value("or", [down, up])
-    (start, stop), (other_start, other_stop) = _range_of(builder, one), _range_of(builder, other)
+    (start, stop), (other_start, other_stop) = range_of(builder, one), range_of(builder, other)
     return builder.value("or", [builder.compare("ule", stop, other_start), builder.compare("ule", other_stop, start)])
-
-
-def _range_of(builder: Builder, pattern: AccessPattern) -> tuple[Value, Value]:
-    start: Value = builder.value("ptrtoint", [(Polynomial.of(pattern.base) + pattern.start).build(builder)], I64)
-    stop = builder.add(start, pattern.width)
-    for axis in pattern.axes:
-        assert axis.count is not None
-        span = (axis.stride * (axis.count - 1)).build(builder)
-        descends = builder.compare("slt", span, 0)
-        start = builder.add(start, builder.select(descends, span, i64(0)))
-        stop = builder.add(stop, builder.select(descends, i64(0), span))
-    return start, stop
 
 
 class _Writer:

@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
+from ...analysis.addresses import AccessPattern
+from ...analysis.polynomials import Polynomial
 from ...ir.builder import Builder
 from ...ir.memory import Access
 from ...ir.operations import PURE
 from ...ir.ops import Op
 from ...ir.rewrite import clone
-from ...ir.values import Value
+from ...ir.types import I64
+from ...ir.values import Value, i64
 from ..vectors.straight import ACCESSES
 
 
@@ -25,6 +28,19 @@ def may_conflict(left: Op, right: Op) -> bool:
         return False
     mine, theirs = _in_any_row(left.access), _in_any_row(right.access)
     return mine is None or theirs is None or mine.may_alias(theirs)
+
+
+def range_of(builder: Builder, pattern: AccessPattern) -> tuple[Value, Value]:
+    """The addresses between which an access stays, as integers."""
+    start: Value = builder.value("ptrtoint", [(Polynomial.of(pattern.base) + pattern.start).build(builder)], I64)
+    stop = builder.add(start, pattern.width)
+    for axis in pattern.axes:
+        assert axis.count is not None
+        span = (axis.stride * (axis.count - 1)).build(builder)
+        descends = builder.compare("slt", span, 0)
+        start = builder.add(start, builder.select(descends, span, i64(0)))
+        stop = builder.add(stop, builder.select(descends, i64(0), span))
+    return start, stop
 
 
 def _in_any_row(access: Access | None) -> Access | None:
