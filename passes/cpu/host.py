@@ -156,10 +156,6 @@ def _has_threads(c: Compilation) -> bool:
     return any(is_parallel(op) or op.opcode == "tape.launch" for op in c.program.walk())
 
 
-def _may_batch(c: Compilation) -> bool:
-    return not (c.program.has_strong_zeros or _has_threads(c))
-
-
 ADAPT = (
     Pass("inner_threads", lambda c: c.facts.add(take_markers(c.program))),
     Pass("discard_result", lambda c: discard_result(c.program), only_if=lambda c: not c.request.keeps_result),
@@ -227,7 +223,7 @@ def finish(vector_bytes: int) -> tuple[Pass, ...]:
         Pass("outline", lambda c: thread_loops(c.program), only_if=_has_threads),
         _speed_on_bodies("accumulators", merge_accumulations, only_if=_has_threads),
         _speed("lockstep", _run_in_lockstep),
-        _speed_on_bodies("batches", batch_updates, only_if=_may_batch),
+        _speed("batches", lambda c: batch_updates(c.program), only_if=lambda c: not _has_threads(c)),
         _speed_on_bodies("jam", unroll_and_jam),
         _speed("interchange", lambda c: interchange_loops(c.program)),
         _speed_on_bodies("ordered_sums", distribute_ordered_sums),

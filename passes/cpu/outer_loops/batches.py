@@ -35,6 +35,7 @@ from ...ir.ops import Op, Region, definition
 from ...ir.rewrite import Rewriter, clone, uses
 from ...ir.types import F64, I8, I64, PTR, array
 from ...ir.values import FALSE, NULL, TRUE, Value, i64, integer_of, number_of, zero
+from ...program import Program
 from ...runtime.layout import WORD, Batch
 from ...scalar.dead_code import remove_dead_code
 from .nests import may_conflict, range_of
@@ -70,7 +71,12 @@ class _Update:
     columns: Op
 
 
-def batch_updates(body: Region) -> None:
+def batch_updates(program: Program) -> None:
+    for function in () if program.has_strong_zeros else program.functions:
+        _batch_in(function.body)
+
+
+def _batch_in(body: Region) -> None:
     finder = _Finder(body)
     updates = {each.rows: each for op in body.walk() if op.opcode == "accumulate" and (each := finder.update(op))}
     taken: list[Op] = []
