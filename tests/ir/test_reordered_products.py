@@ -194,6 +194,35 @@ def test_rows_that_are_replaced_by_products_of_earlier_rows(rewritten):
     assert "irad_batch_settle" in rewritten()
 
 
+def rows_and_single_entries(w, x):
+    u, out = x.copy(), np.zeros_like(x)
+    for _ in range(len(x) // 20):
+        for t in range(len(u)):
+            u[t, 3] *= 0.5
+            out[t] += u[t] @ w
+    return (out * out).sum()
+
+
+def test_an_entry_that_is_written_between_the_products_sees_their_sums():
+    args = uniform(69, 69), uniform(45, 69)
+    assert_slopes(rows_and_single_entries, args, irad.grad(njit(rows_and_single_entries), (0, 1))(*args))
+
+
+def filters(signal, taps):
+    out = np.zeros((len(taps), signal.size - taps.shape[1]), signal.dtype)
+    for t in range(len(taps)):
+        for k in range(taps.shape[1]):
+            for j in range(out.shape[1]):
+                out[t, j] += taps[t, k] * signal[k + j]
+    return (out * out).sum()
+
+
+def test_the_rows_of_a_convolution_overlap(rewritten):
+    args = uniform(330), uniform(15, 14)
+    assert_slopes(filters, args, irad.grad(njit(filters), (0, 1))(*args))
+    assert "irad_batch_offer" in rewritten()
+
+
 def gram(a):
     n = a.shape[1]
     out = np.zeros((n, n), a.dtype)

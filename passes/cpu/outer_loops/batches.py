@@ -35,6 +35,7 @@ from ...ir.ops import Op, Region, definition
 from ...ir.rewrite import Rewriter, clone, uses
 from ...ir.types import F64, I8, I64, PTR, array
 from ...ir.values import FALSE, NULL, TRUE, Value, i64, integer_of, number_of, zero
+from ...loops.bodies import is_innermost
 from ...program import Program
 from ...runtime.layout import WORD, Batch
 from ...scalar.dead_code import remove_dead_code
@@ -169,7 +170,8 @@ class _Finder:
             around = self.tree.loops_around(self.tree.region[op], loop.body)
             if op.opcode == "fill" or not around or any(each in nests for each in around):
                 return None
-            if (pattern := self._pattern(op, around[0])) is None:
+            # Any other loop may hold the nest, whose sums would then come after the test.
+            if not is_innermost(around[0]) or (pattern := self._pattern(op, around[0])) is None:
                 return None
             found[around[0], pattern] = None
         return list(found) if len(found) <= _MOST_READERS else None
