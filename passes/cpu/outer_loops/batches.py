@@ -39,6 +39,7 @@ from ...loops.bodies import is_innermost
 from ...program import Program
 from ...runtime.layout import WORD, Batch
 from ...scalar.dead_code import remove_dead_code
+from ...scalar.simplify import simplify
 from .nests import may_conflict, range_of
 
 _FEWEST_ROWS, _FEWEST_COLUMNS, _FEWEST_ENTRIES = 8, 32, 4096
@@ -78,8 +79,13 @@ def batch_updates(program: Program) -> None:
 
 
 def _batch_in(body: Region) -> None:
+    if not _Finder(body).updates():
+        return
+    simplify(body)  # which moves the tests of versioned loops out of their nests
     finder = _Finder(body)
-    updates = {each.rows: each for op in body.walk() if op.opcode == "accumulate" and (each := finder.update(op))}
+    updates: dict[Op, _Update] = {}
+    for update in filter(finder.has_like_rows, finder.updates()):
+        updates.setdefault(update.rows, update)  # of two versions, the first is the fast one
     taken: list[Op] = []
     plans = []
     for rows, update in updates.items():
@@ -103,7 +109,15 @@ class _Finder:
         self.tree = Tree(body)
         self.polynomials = Polynomials()
 
-    def update(self, add: Op) -> _Update | None:
+    def updates(self) -> list[_Update]:
+        return [each for op in self.tree.root.walk() if op.opcode == "accumulate" and (each := self._update(op))]
+
+    def has_like_rows(self, update: _Update) -> bool:
+        """Whether all take the same way to the inner loop, and its count is known ahead of them."""
+        conditions = [guard.condition for guard, _ in _guards(self.tree, update.rows, update.columns)]
+        return not any(self.tree.contains(update.rows, value) for value in (update.columns.count, *conditions))
+
+    def _update(self, add: Op) -> _Update | None:
         loops = self.tree.loops_around(self.tree.region[add])
         term = definition(add.value, "fmul")
         if len(loops) < 3 or term is None or add.value.type is not F64 or not _is_to_shadow(add):
@@ -113,9 +127,6 @@ class _Finder:
             return None
         matrix = self._pattern(add, rows, columns)
         if matrix is None or not matrix.axes[0].stride or not _may_be_dense(matrix.axes[1].stride):
-            return None
-        bounds = [columns.count, *(guard.condition for guard, _ in _guards(self.tree, rows, columns))]
-        if any(self.tree.contains(rows, value) for value in bounds):
             return None
         for weight, factor in (term.args, term.args[::-1]):
             load = definition(factor, *_LOADS)
