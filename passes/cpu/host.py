@@ -39,6 +39,8 @@ from .long_sums.marks import mark_long_sums
 from .nan_marks import mark_nans
 from .noalias import annotate_noalias
 from .one_pass import reverse_sums_in_one_pass
+from .outer_loops.batches import batch_updates
+from .outer_loops.interchange import interchange_loops
 from .outer_loops.jam import unroll_and_jam
 from .outer_loops.lockstep import ScratchArrays, run_sums_in_lockstep
 from .prefetch import prefetch_tape
@@ -224,7 +226,9 @@ def finish(vector_bytes: int) -> tuple[Pass, ...]:
         Pass("outline", lambda c: thread_loops(c.program), only_if=_has_threads),
         _speed_on_bodies("accumulators", merge_accumulations, only_if=_has_threads),
         _speed("lockstep", _run_in_lockstep),
+        _speed("batches", lambda c: batch_updates(c.program), only_if=lambda c: not _has_threads(c)),
         _speed_on_bodies("jam", unroll_and_jam),
+        _speed("interchange", lambda c: interchange_loops(c.program)),
         _speed_on_bodies("ordered_sums", distribute_ordered_sums),
         _speed_on_bodies("searches", skip_strips_of_searches),
         _speed("nan_marks", _mark_nans),
