@@ -25,6 +25,7 @@ from .array_uses import ArrayUses, index_of
 from .context import PRINTER, CaptureContext, TextLibrary
 from .foreign import lower_foreign, note_objmode, only_logs, only_prints
 from .iterations import latches_of_iterations
+from .outer_products import OuterProducts
 from .parallel_code import ParallelCode, find_parallel_code, keep_rolled
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -63,6 +64,7 @@ class _CaptureLower(OpenLower):
         self.is_users = not path.startswith(_LIBRARY_FOLDERS) and not self.fndesc.qualname.startswith("__numba_stencil")
         self.uses = ArrayUses(self.func_ir, self.fndesc.typemap)
         self.totals: dict[int, Any] = {}
+        self.outer_products = OuterProducts(self, self.uses)
         self.rolled = set(self.parallel.latches)
         if self.is_users:
             self.rolled |= latches_of_iterations(self.func_ir, self.fndesc.typemap)
@@ -119,7 +121,11 @@ class _CaptureLower(OpenLower):
             return self.context.cast(self.builder, self.builder.load(total), own, type)
         if not self.func_ir.is_generator and (summation := self.uses.sum_of(statement, self.block)):
             return self._lower_summed(type, statement, summation)
-        return super().lower_assign(type, statement)
+        return self._lower_fused(type, statement)
+
+    def _lower_fused(self, type: Any, statement: Any) -> Any:
+        """Every array expression has to come this way, since an outer product among its operands was never made."""
+        return self.outer_products.lower(type, statement, self.block) or super().lower_assign(type, statement)
 
     def _lower_summed(self, type: Any, statement: Any, summation: Any) -> Any:
         """Adds up the entries of an array expression as they are computed, in the order of `np.sum`, with no array."""
@@ -127,7 +133,7 @@ class _CaptureLower(OpenLower):
         total = cgutils.alloca_once_value(builder, self.context.get_constant(type.dtype, 0))
         self.totals[id(summation)] = type.dtype, total
         with entries_sent_to(lambda entry: builder.store(builder.fadd(builder.load(total), entry), total), builder):
-            return super().lower_assign(type, statement)
+            return self._lower_fused(type, statement)
 
     def _captured_read(self, source: Any) -> tuple[Captured, Any] | None:
         """The input that this reads from outside, if any, and the value that Numba froze for it."""
