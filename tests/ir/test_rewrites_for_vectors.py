@@ -64,7 +64,7 @@ def read_view(f, has_rows):
 def test_the_rows_of_a_view_get_a_version_without_gaps_beside_one_that_is_still_optimised(f):
     read_view(f, has_rows=True)
     assert f.run()
-    _, fast, general = f.find("for")
+    _, fast, general, _ = f.find("for")
     _, stride = Polynomials()(f.find("load", inside=fast)[0].address).linear_in(fast.loop_index)
     assert stride.number == 8 and not general.is_cold
 

@@ -12,20 +12,19 @@ may alias have to commute, or to move together: either never meeting, or meeting
 where the rows still take their turns. Where a stride is unknown, the new loop runs only if it is that of a dense row.
 """
 
-from dataclasses import replace
 from itertools import combinations_with_replacement
 
 from ...analysis.addresses import AccessPattern, is_injective
 from ...analysis.polynomials import Polynomial, Polynomials
 from ...ir.builder import Builder
-from ...ir.memory import Access
 from ...ir.operations import PURE
 from ...ir.ops import Op, Region
-from ...ir.rewrite import Rewriter, clone, uses
+from ...ir.rewrite import Rewriter, uses
 from ...ir.values import TRUE, Value, i64
 from ...loops.bodies import defined_in
 from ..vectors.straight import ACCESSES
 from .groups import count_groups, run_groups_first
+from .nests import append_copies, may_conflict, only_inner_loop
 
 _ROWS = 4
 _MOST_ACCESSES = 5  # in the inner loop. With more, four rows run out of registers
@@ -36,16 +35,8 @@ def unroll_and_jam(body: Region) -> None:
     polynomials = Polynomials()
     with Rewriter(body) as rewriter:
         for op in body.walk():
-            if (inner := _only_inner_loop(op)) and (nest := _Nest(op, inner, polynomials)).may_be_jammed():
+            if (inner := only_inner_loop(op)) and (nest := _Nest(op, inner, polynomials)).may_be_jammed():
                 nest.jam(rewriter.before(op))
-
-
-def _only_inner_loop(outer: Op) -> Op | None:
-    """Of two counted loops that hold only arithmetic and plain accesses."""
-    if outer.opcode != "for" or outer.is_cold:
-        return None
-    others = [op for op in outer.body.walk() if not (op.opcode in PURE or (op.opcode in ACCESSES and op.is_plain))]
-    return others[0] if len(others) == 1 and others[0].opcode == "for" and not others[0].is_cold else None
 
 
 class _Nest:
@@ -86,10 +77,7 @@ class _Nest:
 
     def _may_clash(self, left: Op, right: Op) -> bool:
         """Whether it matters that one row's access now comes ahead of an earlier row's other."""
-        if left.opcode == right.opcode == "accumulate" or all(op.opcode.endswith("load") for op in (left, right)):
-            return False
-        mine, theirs = _in_any_row(left.access), _in_any_row(right.access)
-        if mine and theirs and not mine.may_alias(theirs):
+        if not may_conflict(left, right):
             return False
         pattern = self.patterns[left]
         if pattern is None or pattern != self.patterns[right]:
@@ -113,11 +101,11 @@ class _Nest:
             first = builder.mul(loop.loop_index, _ROWS, "nuw nsw")
             rows = [known | {outer.loop_index: builder.add(first, row, "nuw nsw")} for row in range(_ROWS)]
             for row in rows:
-                _append_copies(builder, self.ahead, row)
+                append_copies(builder, self.ahead, row)
             self._write_inner(builder, rows)
             for row in rows:
                 row.update(zip(outer.body.params[1:], carried, strict=True))
-                _append_copies(builder, self.behind, row)
+                append_copies(builder, self.behind, row)
                 carried = [row.get(value, value) for value in outer.body.yields[1:]]
         loop.body.yields += carried
         return [*loop.results[1:]]
@@ -130,7 +118,7 @@ class _Nest:
             for variable in inner.carried():
                 row[variable.param], row[variable.final] = loop.carry(row.get(variable.initial, variable.initial))
             with builder.inside(loop.body):
-                _append_copies(builder, inner.body.ops, row)
+                append_copies(builder, inner.body.ops, row)
             loop.body.yields += [row.get(value, value) for value in inner.body.yields[1:]]
 
 
@@ -138,14 +126,3 @@ def _unknown_stride(walk: AccessPattern) -> Value | None:
     """That along a row, if it is just a variable, as for a slice."""
     stride = walk.axes[1].stride
     return next((atom for atom in stride.atoms if stride in (Polynomial.of(atom), -Polynomial.of(atom))), None)
-
-
-def _in_any_row(access: Access | None) -> Access | None:
-    """Without what is known only within one run of the inner loop."""
-    return access and replace(access, base=None, noalias=frozenset())
-
-
-def _append_copies(builder: Builder, ops: list[Op], copies: dict[Value, Value]) -> None:
-    for op in ops:
-        builder.ops.append(copy := clone(op, copies))
-        copy.access = _in_any_row(op.access)

@@ -15,35 +15,41 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from ...analysis.polynomials import Polynomial
-from ...ir.ops import Region
+from ...ir.builder import Builder
+from ...ir.ops import Op, Region
 from ...ir.rewrite import substitute
 from ...ir.values import TRUE, Value, const
-from ...loops.bodies import version_loop
+from ...loops.bodies import defined_in, version_loop
 from ...loops.inner_loops import InnerLoop, for_each_inner_loop
+from ..outer_loops.nests import only_inner_loop
 from .straight import ACCESSES, is_straight
 
 _LONGEST_ROW = 4
 
 
 def specialize_strides(body: Region) -> None:
-    for_each_inner_loop(body, _specialize)
+    around = {inner: outer for outer in body.walk() if (inner := only_inner_loop(outer))}
+
+    def specialize(loop: InnerLoop) -> None:
+        if not is_straight(loop):
+            return
+        if strides := _strides_along_rows(loop):
+            # A branch between the two loops of a nest would keep later passes from reordering them.
+            outer = around.get(loop.op)
+            whole = outer if outer and defined_in(outer).isdisjoint(strides) else loop.op
+            _version(whole, loop.rewriter.before(whole), strides, is_likely=False)
+        elif row := _short_row(loop):
+            _version(loop.op, loop.before, dict([row]), is_likely=True)
+
+    for_each_inner_loop(body, specialize)
 
 
-def _specialize(loop: InnerLoop) -> None:
-    if not is_straight(loop):
-        return
-    if strides := _strides_along_rows(loop):
-        _version(loop, strides, is_likely=False)
-    elif row := _short_row(loop):
-        _version(loop, dict([row]), is_likely=True)
-
-
-def _version(loop: InnerLoop, guesses: dict[Value, int], is_likely: bool) -> None:
+def _version(loop: Op, ahead: Builder, guesses: dict[Value, int], is_likely: bool) -> None:
     holds: Value = TRUE
     for value, number in guesses.items():
-        holds = loop.before.value("and", [holds, loop.before.compare("eq", value, number)])
-    fast = version_loop(loop.op, holds)
-    loop.op.regions[1].ops[0].is_cold = is_likely
+        holds = ahead.value("and", [holds, ahead.compare("eq", value, number)])
+    fast = version_loop(loop, holds)
+    loop.regions[1].ops[0].is_cold = is_likely
     substitute(fast.body, {value: const(value.type, number) for value, number in guesses.items()})
 
 
