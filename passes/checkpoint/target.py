@@ -27,6 +27,7 @@ from .effects import ReplayEffects, with_callees
 from .protocol import PREFIX
 from .replay import SegmentWriter, is_linked
 from .state import SnapshotState
+from .stray_reads import StrayReads
 from .survey import survey_loops
 
 _GOVERN = PREFIX + "govern"
@@ -86,13 +87,15 @@ def _keep_decisions_exact(c: Compilation) -> None:
 
 
 def _require_repeatable(parallel_lines: ParallelLines, c: Compilation) -> None:
+    effects = c.facts[ReplayEffects]
+    stray = StrayReads(effects)
     for op in c.program.walk():
-        if obstacle := _obstacle_to_rerun(op, c.facts[ReplayEffects], parallel_lines):
+        if obstacle := _obstacle_to_rerun(op, effects, stray, parallel_lines):
             problem = f"with a tape_limit a pullback runs the function again, and {obstacle}"
             raise Refusal(problem, "Use grad or value_and_grad, or leave out tape_limit.", op.location)
 
 
-def _obstacle_to_rerun(op: Op, effects: ReplayEffects, parallel_lines: ParallelLines) -> str | None:
+def _obstacle_to_rerun(op: Op, effects: ReplayEffects, stray: StrayReads, parallel_lines: ParallelLines) -> str | None:
     line = op.location
     is_threaded = op.opcode == "for" and line and (line.file, line.line) in parallel_lines
     if is_threaded and any(effects.random in effects.writes(each) for each in with_callees(op.body)):
@@ -100,10 +103,7 @@ def _obstacle_to_rerun(op: Op, effects: ReplayEffects, parallel_lines: ParallelL
     unseen = effects.writes(op) - {effects.random, *effects.points_to.parameters[:2]}
     if any(memory.origin is Origin.FOREIGN for memory in unseen):
         return "this line may have effects"
-    is_data = op.opcode == "load" and not op.result.type.is_pointer
-    if is_data and line and effects.reads(op) == {effects.points_to.foreign}:
-        return "has no copy of the memory read here"
-    return None
+    return "has no copy of the memory read here" if op in stray else None
 
 
 def _survey(c: Compilation) -> None:

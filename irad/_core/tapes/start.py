@@ -6,7 +6,7 @@ from typing import Any
 from numba.core import types
 
 from ..._capture.extents import state_size
-from ..._capture.rule_calls.memory import can_change, full_clone
+from ..._capture.rule_calls.memory import can_change
 from ..._capture.rule_calls.state import GENERATORS, ThreadState, bytes_at
 from ..._emit import markers
 from ..._emit.externals import RANDOM_STATES
@@ -16,6 +16,7 @@ from ..calls.native import Body, Cleanup, with_cleanup
 from ..derivative import CompiledDerivative
 from ..problem import Problem
 from ..selection import members
+from .extension_types import can_copy, deep_copy, hides_memory
 
 _BYTES = types.Array(types.uint8, 1, "C")
 
@@ -41,7 +42,7 @@ class Start:
                 return "it has no copy of a recursive jitclass"
             if holds(leaf.type, GENERATORS) and leaf not in self.generators:
                 return "it cannot wind back a generator unless that is a Generator, outside any container"
-            if holds(leaf.type, (types.CPointer, types.RawPointer, types.IteratorType)):
+            if holds(leaf.type, (types.CPointer, types.RawPointer, types.IteratorType)) or not can_copy(leaf.type):
                 return f"it has no copy of the memory behind a {leaf.type}"
         return ""
 
@@ -90,13 +91,13 @@ class Start:
     def _may_be_written(self, leaf: Leaf) -> bool:
         if leaf.is_array:
             return leaf.path[0] in self.derivative.written_arguments
-        return can_change(leaf.type) and not self.derivative.is_repeatable
+        return (can_change(leaf.type) or hides_memory(leaf.type)) and not self.derivative.is_repeatable
 
     def _kept(self, context: Any, builder: Any, leaf: Leaf, value: Typed) -> Typed:
         if isinstance(leaf.type, types.Record):  # which is only a pointer
             return contiguous_copy(context, builder, bytes_at(context, builder, value[1], markers.I64(leaf.type.size)))
         if self.is_lasting or self._may_be_written(leaf):
-            return leaf.type, full_clone(context, builder, value)
+            return leaf.type, deep_copy(context, builder, value)
         context.nrt.incref(builder, *value)
         return value
 
@@ -105,7 +106,7 @@ class Start:
         value, temporaries = context.get_constant_null(self.arguments_type), []
         for leaf, copy in zip(self.leaves, copies, strict=True):
             if self._may_be_written(leaf):
-                temporaries.append(copy := (copy[0], full_clone(context, builder, copy)))
+                temporaries.append(copy := (copy[0], deep_copy(context, builder, copy)))
             part = copy[1]
             if isinstance(leaf.type, types.Record):
                 part = builder.bitcast(fields_of(context, builder, copy).data, context.get_value_type(leaf.type))
