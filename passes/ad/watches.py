@@ -23,7 +23,7 @@ from ..analysis.order import Order
 from ..analysis.overwrites import Overwrites
 from ..analysis.points_to import PointsTo
 from ..analysis.tree import Tree
-from ..analysis.views import OVERRUN, VIEW, rank_of, span_of
+from ..analysis.views import OVERRUN, VIEW, axes_of, rank_of, span_of
 from ..ir.builder import Builder
 from ..ir.memory import Access, Memory, Origin, Space
 from ..ir.operations import LOOPS
@@ -77,8 +77,7 @@ def watch_foreign_calls(
                     _ask(builder, "amend", watch, store.address, i64(store.value.type.size), i64(sign))
             for memory, calls in memories.items():
                 is_for_replays = not any(memory in certain[call] for call in calls)
-                for builder, start, size in ranges.of(memory):
-                    added = _add(builder, watch, start, size)
+                for added in ranges.add_to(watch, memory):
                     added.access = Access(frozenset({memory}), Space.TAPE) if is_for_replays else None
             builder = rewriter.before(op)
             swept = _swept_bytes(op, frozenset(memories), points_to, order.tree, builder)
@@ -216,8 +215,8 @@ def _ask(builder: Builder, name: str, *args: Value) -> Value:
     return builder.value("tape.call", args, I64, routine=f"irad_watch_{name}")
 
 
-def _add(builder: Builder, watch: Value, start: Value, size: Value) -> Op:
-    return builder.op("tape.call", [watch, start, size], [I64], routine="irad_watch_add", is_fallible=True)
+def _extend(builder: Builder, name: str, *args: Value) -> Op:
+    return builder.op("tape.call", args, [I64], routine=f"irad_watch_{name}", is_fallible=True)
 
 
 class _Ranges:
@@ -238,20 +237,32 @@ class _Ranges:
 
     def of(self, memory: Memory) -> Iterator[tuple[Builder, Value, Value]]:
         """Where a range is first known, with its start and its size."""
-        if memory.origin is Origin.CONSTANT and memory.site:
-            yield from self._of_global(*memory.site.args)
+        yield from self._of_global(memory)
         for view in self.views[memory]:
             builder = self.rewriter.after(view)
             ahead, size = span_of(view, builder)
             yield builder, builder.offset(view.base, builder.sub(i64(0), ahead)), size
+
+    def add_to(self, watch: Value, memory: Memory) -> Iterator[Op]:
+        """An argument's entries alone, since the function may write another argument that lies in its gaps."""
+        for builder, start, size in self._of_global(memory):
+            yield _extend(builder, "add", watch, start, size)
+        for view in self.views[memory]:
+            builder = self.rewriter.after(view)
+            yield _extend(builder, "add", watch, view.base, view.size)
+            for length, stride in reversed(list(zip(*axes_of(view), strict=True))):
+                yield _extend(builder, "repeat", watch, length, stride)
 
     def is_one_block(self, memory: Memory) -> bool:
         """Whether it is a single contiguous array, with no gaps that another argument could lie in."""
         views = self.views[memory]
         return len(views) == 1 and all(view in self.outermost and not rank_of(view) for view in views)
 
-    def _of_global(self, data: Value, low: Value, size: Value) -> Iterator[tuple[Builder, Value, Value]]:
+    def _of_global(self, memory: Memory) -> Iterator[tuple[Builder, Value, Value]]:
         """Its address is a constant, or is loaded from a variable of the module."""
+        if memory.origin is not Origin.CONSTANT or not memory.site:
+            return
+        data, low, size = memory.site.args
         for source in reverse_postorder([data], self.sources_of) if isinstance(size, Const) else ():
             if (load := definition(source, "load")) and isinstance(load.address, Const):
                 source = self.top.load(PTR, load.address)

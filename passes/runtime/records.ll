@@ -11,6 +11,7 @@ declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare i64 @llvm.umin.i64(i64, i64)
 declare i64 @llvm.umax.i64(i64, i64)
+declare i64 @llvm.smin.i64(i64, i64)
 
 define internal ptr @field(ptr %record, i64 %number) alwaysinline {
   %address = getelementptr i64, ptr %record, i64 %number

@@ -1,13 +1,14 @@
 ; Finds out whether foreign code has changed the caller's memory.
 ;
 ; A watch is 6 zeroed words: its latest range, their bytes in all, how often it has been opened, its credit in bytes,
-; whether it is looking this time, and the digest that it took then. A range is 3: the one before, an address, a size.
+; whether it is looking this time, and the digest that it took then. A range is 5: the one before, an address, a size,
+; its first axis, and how many pieces of that size its axes make. An axis is 4: the next, a length, a stride, an index.
 
 declare i32 @memcmp(ptr, ptr, i64)
 
 define i64 @irad_watch_add(ptr %tape, ptr %watch, ptr %start, i64 %bytes) {
 entry:
-  %range = call ptr @irad_shadow_scratch(ptr %tape, i64 24)
+  %range = call ptr @irad_shadow_scratch(ptr %tape, i64 40)
   %failed = icmp eq ptr %range, null
   br i1 %failed, label %fail, label %link
 link:
@@ -15,8 +16,60 @@ link:
   call void @set(ptr %range, i64 0, ptr %latest)
   call void @set(ptr %range, i64 1, ptr %start)
   call void @set_number(ptr %range, i64 2, i64 %bytes)
+  call void @set_number(ptr %range, i64 4, i64 1)
   call void @set(ptr %watch, i64 0, ptr %range)
   %total = call i64 @add(ptr %watch, i64 1, i64 %bytes)
+  ret i64 1
+fail:
+  ret i64 0
+}
+
+; Repeats the latest range along an axis. Pieces that touch or overlap become one.
+define i64 @irad_watch_repeat(ptr %tape, ptr %watch, i64 %length, i64 %stride) {
+entry:
+  %range = call ptr @get(ptr %watch, i64 0)
+  %start = call ptr @get(ptr %range, i64 1)
+  %bytes = call i64 @number(ptr %range, i64 2)
+  %pieces = call i64 @number(ptr %range, i64 4)
+  %steps = sub i64 %length, 1
+  %back = call i64 @llvm.smin.i64(i64 %stride, i64 0)
+  %ahead = mul i64 %steps, %back
+  %lowest = getelementptr i8, ptr %start, i64 %ahead
+  call void @set(ptr %range, i64 1, ptr %lowest)
+  %both_ways = shl i64 %back, 1
+  %distance = sub i64 %stride, %both_ways
+  %touches = icmp ule i64 %distance, %bytes
+  %has_entries = icmp sgt i64 %length, 0
+  %merges = and i1 %touches, %has_entries
+  br i1 %merges, label %merge, label %allocate
+merge:
+  %growth = mul i64 %steps, %distance
+  %longer = call i64 @add(ptr %range, i64 2, i64 %growth)
+  %grown = mul i64 %growth, %pieces
+  br label %end
+allocate:
+  %axis = call ptr @irad_shadow_scratch(ptr %tape, i64 32)
+  %failed = icmp eq ptr %axis, null
+  br i1 %failed, label %fail, label %find
+find:
+  %head = call ptr @field(ptr %range, i64 3)
+  br label %follow
+follow:
+  %link = phi ptr [%head, %find], [%inner, %follow]
+  %inner = load ptr, ptr %link
+  %is_last = icmp eq ptr %inner, null
+  br i1 %is_last, label %append, label %follow
+append:
+  store ptr %axis, ptr %link
+  call void @set_number(ptr %axis, i64 1, i64 %length)
+  call void @set_number(ptr %axis, i64 2, i64 %distance)
+  %copies = mul i64 %steps, %pieces
+  %more = call i64 @add(ptr %range, i64 4, i64 %copies)
+  %copied = mul i64 %copies, %bytes
+  br label %end
+end:
+  %added = phi i64 [%grown, %merge], [%copied, %append]
+  %total = call i64 @add(ptr %watch, i64 1, i64 %added)
   ret i64 1
 fail:
   ret i64 0
@@ -106,11 +159,55 @@ test:
   %done = icmp eq ptr %range, null
   br i1 %done, label %end, label %step
 step:
-  %start = call ptr @get(ptr %range, i64 1)
-  %bytes = call i64 @number(ptr %range, i64 2)
-  %own = call i64 @digest_of_bytes(ptr %start, i64 0, i64 %bytes)
+  %own = call i64 @digest_of_range(ptr %range)
   %spread = mul i64 %digest, 1000003
   %joined = add i64 %spread, %own
+  br label %test
+end:
+  ret i64 %digest
+}
+
+; The indices of the axes turn like the wheels of a counter, and so end at zero again.
+define internal i64 @digest_of_range(ptr %range) {
+entry:
+  %start = call ptr @get(ptr %range, i64 1)
+  %bytes = call i64 @number(ptr %range, i64 2)
+  %first = call ptr @get(ptr %range, i64 3)
+  %pieces = call i64 @number(ptr %range, i64 4)
+  br label %test
+test:
+  %left = phi i64 [%pieces, %entry], [%fewer, %next]
+  %place = phi i64 [0, %entry], [%following, %next]
+  %digest = phi i64 [0, %entry], [%joined, %next]
+  %done = icmp eq i64 %left, 0
+  br i1 %done, label %end, label %piece
+piece:
+  %at = getelementptr i8, ptr %start, i64 %place
+  %own = call i64 @digest_of_bytes(ptr %at, i64 0, i64 %bytes)
+  %spread = mul i64 %digest, 6364136223846793005
+  %joined = add i64 %spread, %own
+  %fewer = sub i64 %left, 1
+  br label %carry
+carry:
+  %axis = phi ptr [%first, %piece], [%outer, %wrap]
+  %from = phi i64 [%place, %piece], [%rewound, %wrap]
+  %is_past = icmp eq ptr %axis, null
+  br i1 %is_past, label %next, label %turn
+turn:
+  %length = call i64 @number(ptr %axis, i64 1)
+  %stride = call i64 @number(ptr %axis, i64 2)
+  %index = call i64 @add(ptr %axis, i64 3, i64 1)
+  %moved = add i64 %from, %stride
+  %wraps = icmp eq i64 %index, %length
+  br i1 %wraps, label %wrap, label %next
+wrap:
+  call void @set_number(ptr %axis, i64 3, i64 0)
+  %whole = mul i64 %length, %stride
+  %rewound = sub i64 %moved, %whole
+  %outer = call ptr @get(ptr %axis, i64 0)
+  br label %carry
+next:
+  %following = phi i64 [%from, %carry], [%moved, %turn]
   br label %test
 end:
   ret i64 %digest

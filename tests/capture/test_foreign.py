@@ -580,3 +580,59 @@ def test_a_second_derivative_of_a_loop_that_stores_beside_a_foreign_call():
         return u[1]
 
     close(irad.hvp(square)(np.ones(3), np.array([1.0, 0, 0]), 9), [72, 9, 0])
+
+
+INTERLEAVED = {
+    "columns": lambda m: (m[:, 0, 0], m[:, 1, 0]),
+    "backwards": lambda m: (m[::-1, 0, 0], m[::-1, 0, 1]),
+    "planes": lambda m: (m[::2, :, 0].T, m[::2, ::-1, 1].T),
+    "blocks": lambda m: (m[:, 0], m[:, 1]),
+    "empty": lambda m: (m[:0, 0], m[:0, 1]),
+}
+
+
+@pytest.mark.parametrize("kind", [pytest.param(kind, marks=[] if kind == "columns" else long) for kind in INTERLEAVED])
+def test_an_argument_is_written_in_the_gaps_of_another(kind):
+    matrix = np.arange(1.0, 61.0).reshape(5, 3, 4).astype(np.float64 if kind == "columns" else np.float32)
+    read, written = INTERLEAVED[kind](matrix)
+    nudged = []
+
+    @ctypes.CFUNCTYPE(None)
+    def nudge():
+        for index in nudged:
+            read[index] += 1
+
+    @njit
+    def squares(read, written):
+        total = 0.0
+        for index in np.ndindex(read.shape):
+            nudge()
+            written[index] = read[index] ** 2
+            total += written[index]
+        return total
+
+    gradient = grad(squares)
+    close(gradient(read, written), 2 * read)
+    close(written, read**2)
+    for index in np.ndindex(read.shape):
+        nudged[:] = [index]
+        with refused("by another name"):
+            gradient(read, written)
+
+
+@long
+def test_columns_beside_a_foreign_call_in_other_transforms():
+    @njit
+    def cubes(read, written):
+        total = 0.0
+        for i in range(read.size):
+            written[i] = read[i] ** 3 * c_cube_root(8.0)
+            total += written[i]
+        return total
+
+    matrix = np.linspace(1, 2, 4000).reshape(2000, 2)
+    read, written = matrix.T
+    close(grad(cubes, tape_limit="10MB")(read, written), 6 * read**2)
+    close(irad.vjp(cubes)(read, written)[1](1.0), 6 * read**2)
+    close(irad.jvp(cubes)(read, np.ones(2000), written)[1], np.sum(6 * read**2))
+    close(irad.hvp(cubes)(read, np.ones(2000), written), 12 * read)
