@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from .interface import External, Request
+from .ir.memory import Memory
 from .ir.ops import Function, Module, Op, Region, Var
 from .ir.values import Value
 
@@ -14,6 +15,8 @@ class Program:
     functions: list[Function] = field(default_factory=list)
     wide_cotangents: set[Value] = field(default_factory=set)
     """The float32 values whose cotangents are to be summed in float64."""
+    wide_shadows: set[Memory] = field(default_factory=set)
+    """The float32 memory whose shadow holds float64, and so is twice as large."""
     has_strong_zeros: bool = True
     """Whether zero times infinity or NaN is zero in its derivative. If not, a result without NaN is the same."""
     nan_sites: list[object] | None = None

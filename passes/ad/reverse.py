@@ -18,14 +18,15 @@ from ..ir.memory import Access, Space
 from ..ir.ops import Cell, Function, LongSum, Op, Region, Var
 from ..ir.rewrite import Rewriter, clone_region, erase_all, substitute
 from ..ir.types import BOOL, F64, PTR, Type
-from ..ir.values import TRUE, Value, i64, zero
+from ..ir.values import TRUE, Value, const, i64, number_of, zero
 from ..loops.bodies import defined_in
 from ..program import Program, Sweeps
 from ..scalar.promote import promote
 from ..scalar.simplify import simplify
 from .algebra import Numbers
-from .linearize import linearize
+from .linearize import Slope, linearize
 from .shadows import Shadows, has_memory_adjoint, only_marks
+from .wide_arguments import hand_back, take_seeds
 
 
 @dataclass(frozen=True)
@@ -129,10 +130,12 @@ class _Reverser:
         adjoint = self.adjoints.get(self.function)
         for place, cotangent in adjoint.cotangents.items() if adjoint else ():
             self.add_cotangent(body.yields[place], cotangent)
+        for mark in (op for op in body.ops if op.opcode == "wide_shadow" and op.is_seeded):
+            take_seeds(mark, self.builder, self.algebra)
         with self.rewriter:
             self._region(body)
         body.yields = [self.cotangent(param) for param in self._inputs(self.function)]
-        erase_all(body, lambda op: op.opcode == "output" or only_marks(op, self.program))
+        erase_all(body, lambda op: op.opcode in ("output", "wide_shadow") or only_marks(op, self.program))
         body.ops += [turn, *self.builder.ops]
         erase_all(body, lambda op: op.opcode in ("long_sum", "tally", "scope"))  # replayed iterations have them too
         promote(body)
@@ -186,8 +189,21 @@ class _Reverser:
     def _arithmetic(self, op: Op) -> None:
         """r = f(x, y)  reverses to  dx += dr * f_x; dy += dr * f_y."""
         cotangent = self._sum(op.result) if op.opcode == "select" else self.cotangent(op.result)
+        is_wide = op.result in self.program.wide_cotangents and op.opcode != "select"
         for slope in self.slopes[op]:
-            self.add_cotangent(slope.operand, self.algebra.scale(self.builder, cotangent, slope))
+            if is_wide and self._sum_type(slope.operand) is self._sum_type(op.result):
+                amount = self.algebra.scale(self.builder, self._sum(op.result), self._widened(slope))
+            else:
+                amount = self.algebra.scale(self.builder, cotangent, slope)
+            self.add_cotangent(slope.operand, amount)
+
+    def _widened(self, slope: Slope) -> Slope:
+        def wide(factor: Value) -> Value:
+            number = number_of(factor)
+            return self.builder.resize(factor, F64) if number is None else const(F64, number)
+
+        divisor = None if slope.divisor is None else wide(slope.divisor)
+        return replace(slope, factors=tuple(map(wide, slope.factors)), divisor=divisor)
 
     def _input(self, marker: Op) -> None:
         """r = input(x, gradient)  reverses to  dx += dr; *gradient += dr."""
@@ -206,7 +222,9 @@ class _Reverser:
         """v = *p  reverses to  *dp += dv."""
         if has_memory_adjoint(load, self.activity):
             long_sum = next(reversed(self.long_sums.get(load, ())), None)
-            self.shadows.slot(load).accumulate(self.builder, self.cotangent(load.result), long_sum)
+            slot = self.shadows.slot(load)
+            type = self.algebra.type(F64 if slot.is_wide else load.result.type)
+            slot.accumulate(self.builder, self.builder.resize(self._sum(load.result), type), long_sum)
 
     def _store(self, store: Op) -> None:
         """*p = v  reverses to  dv += *dp; *dp = 0."""
@@ -215,17 +233,19 @@ class _Reverser:
         slot = self.shadows.slot(store)
         for long_sum in self.long_sums.get(store, ()):
             self.builder.op("settle", [self._zero(store.value), slot.address], long_sum=long_sum)
+        type = self.algebra.type(F64 if slot.is_wide else store.value.type)
         if store.value in self.activity:
-            self.add_cotangent(store.value, slot.load(self.builder, self.algebra.type(store.value.type)))
+            self.add_cotangent(store.value, slot.load(self.builder, type))
         # The store overwrote *p, so nothing flows back to its old contents.
-        slot.store(self.builder, self._zero(store.value))
+        slot.store(self.builder, zero(type))
         # A placeholder: the tape planner may restore the old *p here rather than save the loads of it.
         self.builder.op("undo", [store.address], original=store)
 
     def _fill(self, fill: Op) -> None:
         """p[:n] = constant  reverses to  dp[:n] = 0."""
         if has_memory_adjoint(fill, self.activity):
-            self.shadows.slot(fill).clear(self.builder, self.builder.mul(fill.size, self.request.lanes))
+            slot = self.shadows.slot(fill)
+            slot.clear(self.builder, self.builder.mul(fill.size, self.request.lanes * (2 if slot.is_wide else 1)))
 
     def _allocation(self, shadow: Op) -> None:
         """Where an allocation's life starts, its shadow's ends. A pooled one has to be zero for its next user."""
@@ -271,6 +291,9 @@ class _Reverser:
             self.long_sums[access].append(long_sum)
         _, _, *conditions = mark.rest
         self.builder.op("widen", [*self._whole_shadow(mark), *conditions], long_sum=long_sum)
+
+    def _wide_shadow(self, mark: Op) -> None:
+        hand_back(mark, self.builder, self.algebra)
 
     def _tally(self, mark: Op) -> None:
         _, _, loads = mark.rest
@@ -354,7 +377,7 @@ class _Reverser:
         body = loop.body
         sums = list(loop.carried())
         loop.regions = (_with_own_scratch(clone_region(body, {})),)
-        cotangents = [self.cotangent(total.final) for total in sums]
+        cotangents = [self._sum(total.final) for total in sums]
         erase_all(body, lambda op: op.opcode == "exit" or counts_references(op, self.program))
         substitute(body, {total.param: zero(total.param.type) for total in sums})
         _, *terms = body.yields
@@ -385,6 +408,7 @@ _CASES: dict[str, Callable[[_Reverser, Op], None]] = {
     "shadow.resize": _Reverser._resize,
     "invoke": _Reverser._invoke,
     "long_sum": _Reverser._long_sum,
+    "wide_shadow": _Reverser._wide_shadow,
     "tally": _Reverser._tally,
     "scope": _Reverser._scope,
     "if": _Reverser._branch,

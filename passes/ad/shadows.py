@@ -21,7 +21,7 @@ from ..ir.memory import Access, Memory, Origin, Space
 from ..ir.operations import LOOPS
 from ..ir.ops import Function, LongSum, Op, Region, Var
 from ..ir.rewrite import Rewriter
-from ..ir.types import I8, I64, PTR, Type
+from ..ir.types import F32, F64, I8, I64, PTR, Type
 from ..ir.values import NULL, Const, Value, const, i64, symbol, zero
 from ..program import Program
 
@@ -36,6 +36,8 @@ class ShadowSlot:
     address: Value
     alignment: int
     access: Access
+    is_wide: bool = False
+    """Whether it holds a float64 for a float32."""
 
     def load(self, builder: Builder, type: Type) -> Value:
         return builder.load(type, self.address, alignment=self.alignment, access=self.access)
@@ -58,10 +60,14 @@ class Shadows:
     """For each load of a shadow pointer that can be repeated whenever the load that it mirrors can, that load."""
     operands: dict[Op, dict[Value, Access]] = field(default_factory=dict)
     """For each external whose adjoint is to run, its pointers into active memory."""
+    wide: set[Memory] = field(default_factory=set)
+    """As `Program.wide_shadows`."""
 
     def slot(self, op: Op) -> ShadowSlot:
         assert op.access is not None
-        return ShadowSlot(self.pointers[op.address], op.alignment or 1, replace(op.access, space=Space.SHADOW))
+        is_wide = not self.wide.isdisjoint(op.access.memories)
+        alignment = F64.size if is_wide and op.alignment == F32.size else op.alignment or 1
+        return ShadowSlot(self.pointers[op.address], alignment, replace(op.access, space=Space.SHADOW), is_wide)
 
 
 def has_memory_adjoint(op: Op, activity: Activity) -> bool:
@@ -196,7 +202,7 @@ class _ShadowWriter:
         self.program = program
         self.demand = demand
         self.lanes = program.request.lanes
-        self.shadows = Shadows(memories=demand.memories)
+        self.shadows = Shadows(memories=demand.memories, wide=program.wide_shadows)
         self.prologue = Builder([])  # of the function at hand
         self.constants: dict[object, Value] = {}
         self.shadowed = {callee: self._add_parameters(callee.body) for callee in program.functions[1:]}
@@ -226,6 +232,11 @@ class _ShadowWriter:
         builder = self.prologue
         start, here = (builder.value("ptrtoint", [p], I64) for p in (symbol(pointer.symbol or ""), pointer))
         return builder.offset(self._sink(pointer.symbol, i64(entity.type.size)), builder.sub(here, start), self.lanes)
+
+    def _width(self, pointer: Value) -> int:
+        """How many times larger than a float its shadow is, in each lane."""
+        wide = self.shadows.wide
+        return 2 if wide and not wide.isdisjoint(self.demand.points_to(pointer)) else 1
 
     def _sink(self, key: object, size: Value) -> Value:
         if key not in self.constants:
@@ -288,11 +299,12 @@ class _ShadowWriter:
         if op.opcode == "argument":
             return op.shadow
         if op.opcode == "alloca":
-            return self._scratch(builder, builder.mul(builder.resize(op.count, I64), op.element.size))
+            size = op.element.size * self._width(op.result)
+            return self._scratch(builder, builder.mul(builder.resize(op.count, I64), size))
         if op.opcode == "constant":
             return builder.offset(self._sink(op, op.size), builder.sub(i64(0), op.low), self.lanes)
         if op.opcode == "offset":
-            return builder.offset(self._shadow(op.base), op.index, op.stride * self.lanes)
+            return builder.offset(self._shadow(op.base), op.index, op.stride * self.lanes * self._width(op.base))
         if op.opcode == "pun" or (op.opcode == "field" and not self.program.request.traceable):
             return self._shadow(op.base)
         if op.opcode == "call":
@@ -309,14 +321,14 @@ class _ShadowWriter:
     def _mirror_call(self, call: Op, builder: Builder) -> Value:
         external = self.program.external(call)
         if external and external.effect in _ALLOCATIONS:
-            size = builder.mul(call.arguments[0], self.lanes)
+            size = builder.mul(call.arguments[0], self.lanes * self._width(call.result))
             if external.gives_shadows and self.program.request.forward and not self.program.request.traceable:
                 return builder.value("shadow.tangent", [call.result, size])
             (memory,) = self.demand.points_to(call.result)
             is_pooled = not memory.transient and memory not in self.demand.containers
             return builder.value("shadow.allocate", [call.result, size], is_pooled=is_pooled)
         if external and external.effect is Effect.ALLOCATES_RAW:
-            return self._scratch(builder, call.arguments[0])
+            return self._scratch(builder, builder.mul(call.arguments[0], self._width(call.result)))
         if external and external.effect in _RESIZES:
             handle, size = call.arguments[:2]
             copies = const(I64, external.effect is Effect.RESIZES)

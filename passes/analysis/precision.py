@@ -1,7 +1,8 @@
 """Which float32 values feed a float64 sum, so that their cotangents have to be summed in float64 too."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from itertools import product
 
 from ..ir.operations import LOOPS, PURE
 from ..ir.ops import Op
@@ -45,21 +46,12 @@ class DoubleSums:
         return self._found[inside]
 
     def _add(self, op: Op, points_to: PointsTo) -> None:
-        for source, target in moves(op):
-            self._link([source], [target])
+        for source, target in flows(op, points_to, self._activity):
+            self._sources[target].append(source)
         if op.opcode in LOOPS:
             self._add_loop(op)
-        elif op.opcode == "load":
-            self._link([*points_to(op.address)], [op.result])
-        elif op.opcode == "store" and (value := op.value) in self._activity:
-            self._link([value], [*points_to(op.address)])
-            if value.type is F64:
-                self._doubles.append(value)
-        elif op.opcode in PURE:
-            self._link([*op.args], [*op.results])
-        elif op.opcode == "call" and op in self._activity:
-            reads = [memory for arg in op.args for memory in points_to(arg)]
-            self._link([*op.args, *reads], [*op.results, *points_to.written(op)])
+        elif op.opcode == "store" and op.value.type is F64 and op.value in self._activity:
+            self._doubles.append(op.value)
 
     def _add_loop(self, loop: Op) -> None:
         active = [(param, final) for _, param, _, final in loop.carried() if final in self._activity]
@@ -68,9 +60,20 @@ class DoubleSums:
             reductions = Reductions(loop)
             self._single_sums[loop] = {final for param, final in singles if reductions.additions(param)}
 
-    def _link(self, sources: list[Hashable], targets: list[Hashable]) -> None:
-        for target in targets:
-            self._sources[target] += [source for source in sources if source in self._activity.nodes]
+
+def flows(op: Op, points_to: PointsTo, activity: Activity) -> Iterator[tuple[Hashable, Hashable]]:
+    """The pairs (source, target) of values and memory, where `op` makes the target from an active source."""
+    pairs: list[tuple[Hashable, Hashable]] = [*moves(op)]
+    if op.opcode == "load":
+        pairs += product(points_to(op.address), op.results)
+    elif op.opcode == "store" and op.value in activity:
+        pairs += product([op.value], points_to(op.address))
+    elif op.opcode in PURE:
+        pairs += product(op.args, op.results)
+    elif op.opcode == "call" and op in activity:
+        reads = [memory for arg in op.args for memory in points_to(arg)]
+        pairs += product([*op.args, *reads], [*op.results, *points_to.written(op)])
+    return ((source, target) for source, target in pairs if source in activity.nodes)
 
 
 def _stored_in_loops(program: Program) -> set[Value]:

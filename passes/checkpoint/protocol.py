@@ -49,3 +49,4 @@ class Traits(IntFlag):
     KEPT = 1  # the reverse sweep or a replay reads it, perhaps after the program has let go of it
     REPEATED = 2  # in a loop, so that keeping it counts towards the limit
     SHADOWED = 4
+    WIDE = 8  # its shadow is twice as large

@@ -123,6 +123,8 @@ class SnapshotState:
             traits |= Traits.REPEATED
         if handle in self.shadowed:
             traits |= Traits.SHADOWED
+        if not self.program.wide_shadows.isdisjoint(memories):
+            traits |= Traits.WIDE
         return traits
 
     def _watch(self, op: Op, builder: Builder) -> None:

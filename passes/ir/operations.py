@@ -164,6 +164,8 @@ define("long_sum", "base *rest", "accesses memories")
 define("widen", "base size is_wanted is_allowed", "long_sum")  # the same ahead of the loop's mirror, for the shadow
 define("spill", "", "long_sum")  # after the adjoint of a call that has added to that shadow
 define("settle", "value base", "long_sum")  # ahead of the adjoint of a store, whose shadow at `base` is like `value`
+# The float64 shadow at `base` stands in for the caller's, of an argument with the size and the axes of a `view`.
+define("wide_shadow", "base shadow size *rest", "memories is_seeded")
 # After reads through `base`, with [position, size, loads], and around the loop or call that keeps their ledger.
 define("tally", "base *rest", "number memories")
 define("scope", "", "routine number memories")

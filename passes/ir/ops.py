@@ -150,6 +150,7 @@ class Op:
     accesses: tuple["Op", ...]  # loads, stores and calls
     memories: frozenset[Memory]
     long_sum: "LongSum | None" = None
+    is_seeded = False  # whether the caller's shadow starts with cotangents in it
 
     def __init__(
         self,

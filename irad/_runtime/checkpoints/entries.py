@@ -1,6 +1,6 @@
 """The functions that `passes.checkpoints.protocol` lists. They are given a loop as the address of its words."""
 
-from ...passes.checkpoint.protocol import AT_ONCE, FINAL, WORD, Action, Traits, Word
+from ...passes.checkpoint.protocol import AT_ONCE, FINAL, WORD, Action, Word
 from ...passes.codegen.shortage import DIVERGED
 from ..schedule import advance, repetitions, snapshots_for
 from .pool import bucket_for, close_pool, free_slot, new_slot, pin, repin, shadow_of
@@ -26,7 +26,7 @@ from .scopes import account, close_scope, end_loop, open_scope, stored
 from .snapshots import drop, gather, leave_spares, make_room, push, restore, take, thin, vacancies
 
 _NONE, _ADVANCE, _RECORD = map(int, (Action.NONE, Action.ADVANCE, Action.RECORD))
-_KEPT, _HEADER = int(Traits.KEPT), WORD * int(Word.VARIABLES - Word.INDEX)
+_HEADER = WORD * int(Word.VARIABLES - Word.INDEX)
 
 # Beyond this many snapshots' worth of tape, longer segments would save little copying and leave the caches.
 _SEGMENT_SNAPSHOTS, _SHORT_SEGMENT = 16, 1 << 20
@@ -95,7 +95,7 @@ def turn(tape: int) -> int:
 
 def allocate(tape: int, size: int, tags: int, traits: int) -> int:
     run = Tape(tape).run
-    bucket = bucket_for(run, size, traits & _KEPT)
+    bucket = bucket_for(run, size, traits)
     slot = free_slot(bucket) if bucket else 0
     if bucket and not slot and _is_within_grace(run, 0):
         slot = new_slot(run, bucket)

@@ -26,7 +26,7 @@ from .records import (
     tape_budget,
 )
 
-_KEPT, _REPEATED, _SHADOWED = map(int, (Traits.KEPT, Traits.REPEATED, Traits.SHADOWED))
+_KEPT, _REPEATED, _SHADOWED, _WIDE = map(int, (Traits.KEPT, Traits.REPEATED, Traits.SHADOWED, Traits.WIDE))
 _ALIGNMENT = 64
 _OVERHEAD = 192  # of a handle and its slot
 _LARGEST = 1 << 60
@@ -38,19 +38,25 @@ def slot_of(handle: int) -> int:
 
 
 @native
-def bucket_for(run: int, size: int, is_kept: int) -> int:
+def shadow_scale(traits: int) -> int:
+    return 2 if traits & _WIDE else 1
+
+
+@native
+def bucket_for(run: int, size: int, traits: int) -> int:
     """Sizes are rounded up to four significant bits, so that arrays which grow a little at a time share slots."""
+    traits &= _KEPT | _WIDE
     step = 16
     while size > 16 * step and step < _LARGEST // 16:
         step *= 2
     capacity, bucket = (size + step - 1) & -step, Run(run).buckets
-    while bucket and (Bucket(bucket).capacity != capacity or Bucket(bucket).is_kept != is_kept):
+    while bucket and (Bucket(bucket).capacity != capacity or Bucket(bucket).traits != traits):
         bucket = Bucket(bucket).next
     if bucket:
         return int(bucket)
     bucket = calloc(1, BUCKET)
     if bucket:
-        Bucket(bucket).capacity, Bucket(bucket).is_kept = capacity, is_kept
+        Bucket(bucket).capacity, Bucket(bucket).traits = capacity, traits
         Bucket(bucket).next, Run(run).buckets = Run(run).buckets, bucket
     return int(bucket)
 
@@ -58,7 +64,7 @@ def bucket_for(run: int, size: int, is_kept: int) -> int:
 @native
 def free_slot(bucket: int) -> int:
     """Kept slots stay pinned, so their search goes on from where it last stopped."""
-    slot = Bucket(bucket).cursor if Bucket(bucket).is_kept else Bucket(bucket).first
+    slot = Bucket(bucket).cursor if Bucket(bucket).traits & _KEPT else Bucket(bucket).first
     while slot and (Slot(slot).pin or Handle(Slot(slot).handle).references > 1):
         slot = Slot(slot).next
     Bucket(bucket).cursor, Bucket(bucket).is_in_use = slot, True
@@ -89,7 +95,8 @@ def pin(run: int, slot: int) -> None:
     if traits & _KEPT and not Slot(slot).pin and Handle(Slot(slot).handle).references > 1:
         Slot(slot).pin = Loop(Run(run).scope).depth + 1
         if traits & _REPEATED:
-            Run(run).charged += (Handle(Slot(slot).handle).size + _OVERHEAD) * (2 if traits & _SHADOWED else 1)
+            copies = 1 + shadow_scale(traits) if traits & _SHADOWED else 1
+            Run(run).charged += (Handle(Slot(slot).handle).size + _OVERHEAD) * copies
 
 
 @native
@@ -133,7 +140,7 @@ def trim(run: int, with_shadows: int) -> None:
             while slot:
                 discard_pages(Handle(Slot(slot).handle).data, bucket.capacity)
                 if with_shadows and Slot(slot).shadow:
-                    discard_pages(Block(Slot(slot).shadow).data, bucket.capacity)
+                    discard_pages(Block(Slot(slot).shadow).data, Block(Slot(slot).shadow).size)
                 slot = Slot(slot).next
             bucket.has_data, bucket.has_shadows = False, bucket.has_shadows & ~with_shadows
         address = bucket.next
@@ -142,7 +149,8 @@ def trim(run: int, with_shadows: int) -> None:
 @native
 def shadow_of(run: int, handle: int) -> int:
     """A block as the tape's runtime has them. It counts as shared, so that reversing each allocation clears it."""
-    slot, size = slot_of(handle), Handle(handle).size - SLOT
+    slot = slot_of(handle)
+    size = (Handle(handle).size - SLOT) * shadow_scale(Slot(slot).traits)
     if Slot(slot).shadow:
         return int(Slot(slot).shadow)
     block = calloc(1, BLOCK + _ALIGNMENT + size) if tape_budget(Run(run).tape, size) >= 0 else 0

@@ -122,7 +122,7 @@ LOOP = _LOOP + WORD * TAPE_POSITION
 """A loop's record, then the tape's position, lie ahead of the words that generated code sees."""
 Words, _ = _record(Word)
 
-Bucket, BUCKET = _record("next capacity is_kept first last cursor is_in_use has_data has_shadows")
+Bucket, BUCKET = _record("next capacity traits first last cursor is_in_use has_data has_shadows")
 Slot, SLOT = _record("pin tags traits size handle shadow next older")
 SLOT_STATE = 4 * WORD
 Span, SPAN = _record("next address size tags")

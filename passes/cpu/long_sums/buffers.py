@@ -23,9 +23,8 @@ from ...ir.rewrite import Rewriter
 from ...ir.types import F32, F64
 from ...ir.values import FALSE, TRUE, Value, i64
 from ...loops.repeats import Repeats
-from .reads import Read, Reads, offsets, strides
+from .reads import SHORT, Read, Reads, offsets, strides, sweep_of
 
-_SHORT = 16  # a sum of so few terms loses about as much as rounding each of them does
 LONG = 4096  # one of so many is worth a pass over memory of any size
 _ENTRIES_PER_LOAD = 16
 
@@ -95,11 +94,11 @@ class Buffers:
             return False
         if any(memory.punned for memory in memories):
             return False
-        if not any(_sweep(op, loop, tree) for op in writers):
+        if not any(sweep_of(op, loop, tree) for op in writers):
             return True
         has_sum = any(total.param.type is F64 for total in self.reads.activity.carried_by(loop))
         is_argument = all(memory.origin is Origin.ARGUMENT for memory in memories)
-        return has_sum and is_argument and not _sweep(read.op, loop, tree)
+        return has_sum and is_argument and not sweep_of(read.op, loop, tree)
 
     def _is_replaced(self, read: Read, loop: Op, tree: Tree) -> bool:
         """Whether each entry that it reads is also stored to, and so gets few terms."""
@@ -125,9 +124,9 @@ class Buffers:
             if read not in reads:
                 continue
             iterations = repeats.iterations(loops)
-            wanted.append(builder.compare("sgt", visits, _SHORT))
+            wanted.append(builder.compare("sgt", visits, SHORT))
             if len(counted) > 1:  # whatever the address, as in a convolution
-                wanted.append(builder.compare("sgt", iterations, builder.mul(entries, _SHORT)))
+                wanted.append(builder.compare("sgt", iterations, builder.mul(entries, SHORT)))
             affordable.append(builder.compare("sgt", builder.mul(iterations, _ENTRIES_PER_LOAD), entries))
             required += [repeats.is_aligned(op.index) for op in offsets(read.address)[1] if op.stride % F32.size]
         if any(read.op.opcode != "load" for read in reads):
@@ -135,17 +134,11 @@ class Buffers:
             required += [repeats.is_aligned(stride) for view in views for stride in strides(view)]
         allowed = [_joined(builder, "or", affordable), *required]
         is_wanted = _joined(builder, "or", wanted)
-        for sweep in filter(None, (_sweep(store, nest, tree) for store in self._writers(nest, mark.base))):
+        for sweep in filter(None, (sweep_of(store, nest, tree) for store in self._writers(nest, mark.base))):
             stores = repeats.iterations(sweep)  # which end the sums of their entries
-            is_minor = builder.compare("slt", builder.mul(builder.sub(stores, _SHORT), 2), entries)
+            is_minor = builder.compare("slt", builder.mul(builder.sub(stores, SHORT), 2), entries)
             is_wanted = builder.value("and", [is_wanted, is_minor])
         mark.args += [is_wanted, _joined(builder, "and", allowed)]
-
-
-def _sweep(access: Op, loop: Op, tree: Tree) -> list[Op]:
-    """The loops inside `loop` in which an access may move."""
-    inner = tree.loops_around(tree.region[access], loop.body)
-    return [each for each in inner if access.opcode not in ("load", "store") or tree.contains(each, access.address)]
 
 
 def _joined(builder: Builder, opcode: str, conditions: list[Value]) -> Value:

@@ -15,34 +15,35 @@ A single float in a container is tallied as an array of one entry, if its loops 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import reduce
 
 from ...analysis.tree import Tree
 from ...ir.builder import Builder
 from ...ir.memory import Memory
-from ...ir.operations import LOOPS, PURE
-from ...ir.ops import Function, Op, Region, definition
+from ...ir.operations import LOOPS
+from ...ir.ops import Function, Op, Region
 from ...ir.rewrite import Rewriter
-from ...ir.types import F32, I64
+from ...ir.types import F32
 from ...ir.values import Value, i64
 from ...loops.repeats import Repeats
 from .buffers import LONG
-from .reads import Read, Reads, strides
+from .reads import Read, Reads, counters_of, moves_on, strides
 
 
 class Ledgers:
     def __init__(self, reads: Reads) -> None:
         self.reads = reads
         self.program = reads.program
+        self.calls = {op.invoked: op for op in self.program.walk() if op.opcode == "invoke"}
         self.numbers: dict[frozenset[Memory], int] = {}  # of the ledgers
         self.readers: dict[frozenset[Memory], set[Op]] = defaultdict(set)
         self.tallied: dict[Op, tuple[Op, Op]] = {}  # what a tally follows, and a read in that
 
     def plant(self) -> list[Op]:
-        calls = {op.invoked: op for op in self.program.walk() if op.opcode == "invoke"}
+        calls = self.calls
         for function in self.program.functions:
-            self._plant_tallies(function, calls.get(function))
+            self._plant_tallies(function)
             self._plant_for_containers(function)
         for function in self.program.functions:
             with Rewriter(function.body) as rewriter:
@@ -58,10 +59,9 @@ class Ledgers:
                 builder.op("ledger", [bits], routine="note_strides", memories=frozenset())
         return list(self.tallied)
 
-    def _plant_tallies(self, function: Function, call: Op | None) -> None:
-        """One for each pointer in a region, after the last of its reads there."""
-        tree = Tree(function.body)
-        last: dict[tuple[Region, Value], tuple[Op, Op]] = {}
+    def long_reads(self, function: Function, tree: Tree) -> Iterator[tuple[Read, Op]]:
+        """Those that are summed beyond the reach of a buffer, each with the operation that its tally follows."""
+        call = self.calls.get(function)
         for read in (read for op in function.body.walk() for read in self.reads.of(op)):
             memories = self.reads.points_to(read.base)
             loops = tree.loops_around(tree.region[read.op])
@@ -69,10 +69,17 @@ class Ledgers:
             fixed = [loop for loop in loops if may_have_buffer and self.reads.is_fixed(read.base, loop, tree)]
             around = [*loops[len(fixed) :], *filter(None, [call])]
             if self.reads.is_uniform(memories) and any(self._sums(op, read, tree) for op in around):
-                anchor = fixed[-1] if fixed else read.op
-                last[tree.region[anchor], read.base] = anchor, read.op
-                self.numbers.setdefault(memories, len(self.numbers))
-                self.readers[memories].add(read.op)
+                yield read, fixed[-1] if fixed else read.op
+
+    def _plant_tallies(self, function: Function) -> None:
+        """One for each pointer in a region, after the last of its reads there."""
+        tree = Tree(function.body)
+        last: dict[tuple[Region, Value], tuple[Op, Op]] = {}
+        for read, anchor in self.long_reads(function, tree):
+            memories = self.reads.points_to(read.base)
+            last[tree.region[anchor], read.base] = anchor, read.op
+            self.numbers.setdefault(memories, len(self.numbers))
+            self.readers[memories].add(read.op)
         with Rewriter(function.body) as rewriter:
             for (_, base), (anchor, reader) in last.items():
                 memories = self.reads.points_to(base)
@@ -86,7 +93,7 @@ class Ledgers:
             for read in (read for op in function.body.walk() for read in self.reads.of_container(op)):
                 loops = tree.loops_around(tree.region[read.op])
                 summing = [loop for loop in loops if self._sums(loop, read, tree)]
-                recurring = [loop for loop in summing if not _moves_on(read.address, loop, tree, _counters(loop))]
+                recurring = [loop for loop in summing if not moves_on(read.address, loop, tree, counters_of(loop))]
                 if not recurring or any(loop.parallel for loop in loops):
                     continue
                 memories, builder = self.reads.points_to(read.address), rewriter.after(read.op)
@@ -98,7 +105,7 @@ class Ledgers:
 
     def _sums(self, op: Op, read: Read, tree: Tree) -> bool:
         """A tally keeps a loop on one thread, so there it is left out if each iteration has an array of its own."""
-        if op.parallel and _moves_on(read.base, op, tree):
+        if op.parallel and moves_on(read.base, op, tree):
             return False
         return self.reads.only_reads(op, read.base) and self.reads.is_summed_over(op, read)
 
@@ -117,17 +124,3 @@ class Ledgers:
         anchor, reader = self.tallied[mark]
         loops = tree.loops_around(tree.region[reader], tree.region[mark])
         mark.args.append(Repeats(tree, anchor, builder).iterations(loops) if loops else i64(1))
-
-
-def _counters(loop: Op) -> list[Value]:
-    return [each.param for each in loop.carried() if each.param.type is I64]
-
-
-def _moves_on(value: Value, loop: Op, tree: Tree, counters: Sequence[Value] = ()) -> bool:
-    """Whether a pointer is fetched from a place that follows the loop's index, with no index looked up on the way."""
-    if value is loop.loop_index or value in counters:
-        return True
-    op = definition(value, *PURE) or (definition(value, "load") if value.type.is_pointer else None)
-    if op is None or not tree.contains(loop, value) or op.opcode in ("srem", "urem", "sdiv", "udiv", "and"):
-        return False
-    return any(_moves_on(arg, loop, tree, counters) for arg in (op.args[1:] if op.opcode == "select" else op.args))

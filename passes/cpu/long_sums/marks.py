@@ -1,7 +1,7 @@
 """Marks the long sums of a program, for `ad/wide_sums.py` to make in float64.
 
 Those of values get a float64 variable in the reverse sweep. Those of memory get a buffer if one array is known ahead
-of their loop, and otherwise a place in a ledger.
+of their loop, and otherwise a place in a ledger. What a loop rewrites gets a float64 shadow in place of its own.
 """
 
 from ...analysis.activity import analyze_activity
@@ -20,6 +20,8 @@ from .buffers import Buffers
 from .fields import hoist_fields
 from .ledgers import Ledgers
 from .reads import Reads
+from .states import widen_states
+from .wide_shadows import WideShadows
 
 
 def mark_long_sums(program: Program, points_to: PointsTo) -> None:
@@ -27,6 +29,7 @@ def mark_long_sums(program: Program, points_to: PointsTo) -> None:
         return
     reads = Reads(program, points_to, analyze_activity(program, points_to))
     hoist_fields(reads)
+    _widen_shadows(reads)
     for loop in (op for op in program.walk() if op.opcode in LOOPS):
         outer = (each for each in free_variables(loop) if each.type is F32)
         program.wide_cotangents.update(filter(reads.feeding(loop).__contains__, outer))
@@ -48,6 +51,18 @@ def mark_long_sums(program: Program, points_to: PointsTo) -> None:
                 owners[touch.op].complete(touch.op, tree, builder)
     for function in program.functions:
         erase_all(function.body, lambda op: op in owners and not op.rest)  # those of unknown extent
+
+
+def _widen_shadows(reads: Reads) -> None:
+    """Also in place of a ledger, in a derivative that is to be differentiated again."""
+    shadows = WideShadows(reads)
+    widen_states(reads, shadows)
+    if reads.program.request.traceable:
+        ledgers = Ledgers(reads)
+        for function in reads.program.functions:
+            for read, _ in ledgers.long_reads(function, Tree(function.body)):
+                shadows.add(reads.points_to(read.base))
+    shadows.provide()
 
 
 def _unchanged(value: Value, source: Value) -> set[Value]:

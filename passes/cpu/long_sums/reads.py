@@ -1,9 +1,9 @@
 """The reads of float32 memory that carry a derivative, and what else happens to that memory around them."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from ...analysis.activity import Activity
 from ...analysis.cfg import reverse_postorder
@@ -13,10 +13,13 @@ from ...analysis.tree import Tree
 from ...analysis.views import VIEW, axes_of
 from ...interface import Role, Split
 from ...ir.memory import Memory, Origin
+from ...ir.operations import PURE
 from ...ir.ops import Function, Op, Region, definition
-from ...ir.types import F32
+from ...ir.types import F32, I64
 from ...ir.values import Value
 from ...program import Program
+
+SHORT = 16  # a sum of so few terms loses about as much as rounding each of them does
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,27 @@ class Reads:
             if argument := definition(view.base, "argument"):
                 self.argument_views[points_to.arguments[argument.number]].append(view)
 
+    @cached_property
+    def singles(self) -> set[Memory]:
+        """The memory in which a float32 is loaded or stored."""
+        accesses = (op for op in self.program.walk() if op.opcode in ("load", "store") and op.accessed_type is F32)
+        return {memory for op in accesses for memory in self.points_to(op.address)}
+
+    def in_order(self, region: Region) -> Iterator[Op]:
+        """Its operations, with those of each callee at its first call."""
+        seen: set[Function] = set()
+
+        def visit(outer: Region) -> Iterator[Op]:
+            for op in outer.walk():
+                yield op
+                if op.opcode == "invoke" and op.invoked not in seen:
+                    seen.add(op.invoked)
+                    yield from visit(op.invoked.body)
+
+        return visit(region)
+
     def of(self, op: Op) -> Iterator[Read]:
+        """Its reads of the memory whose shadow is float32."""
         if self._loads_single(op):
             yield Read(op, op.address, (op.result,))
         elif op.opcode == "call" and (external := self.program.external(op)) and op in self.activity:
@@ -68,7 +91,9 @@ class Reads:
                 yield Read(call, arguments[base], (load.result,))
 
     def _loads_single(self, op: Op) -> bool:
-        return self._is_single(op) and not self._is_in_container(op)
+        if not self._is_single(op) or self._is_in_container(op):
+            return False
+        return self.program.wide_shadows.isdisjoint(self.points_to(op.address))
 
     def of_container(self, op: Op) -> Iterator[Read]:
         """The load of a single float in a list, a dict or a set."""
@@ -127,6 +152,26 @@ def offsets(pointer: Value) -> tuple[Value, list[Op]]:
         steps.append(op)
         pointer = op.base
     return pointer, steps
+
+
+def counters_of(loop: Op) -> list[Value]:
+    return [each.param for each in loop.carried() if each.param.type is I64]
+
+
+def moves_on(value: Value, loop: Op, tree: Tree, counters: Sequence[Value] = ()) -> bool:
+    """Whether a pointer is fetched from a place that follows the loop's index, with no index looked up on the way."""
+    if value is loop.loop_index or value in counters:
+        return True
+    op = definition(value, *PURE) or (definition(value, "load") if value.type.is_pointer else None)
+    if op is None or not tree.contains(loop, value) or op.opcode in ("srem", "urem", "sdiv", "udiv", "and"):
+        return False
+    return any(moves_on(arg, loop, tree, counters) for arg in (op.args[1:] if op.opcode == "select" else op.args))
+
+
+def sweep_of(access: Op, loop: Op, tree: Tree) -> list[Op]:
+    """The loops inside `loop` in which an access may move."""
+    inner = tree.loops_around(tree.region[access], loop.body)
+    return [each for each in inner if access.opcode not in ("load", "store") or tree.contains(each, access.address)]
 
 
 def _inside(outer: Op) -> frozenset[Op]:
