@@ -276,11 +276,11 @@ def test_an_array_that_a_rule_sees_keeps_its_shadow():
     def loss(start, matrix, steps):
         u, total = start.copy(), 0.0
         for _ in range(steps):
-            u = matrix @ u
-            total += probe(u)
+            u = u @ matrix
+            total += probe(u[0])
         return total
 
-    close(irad.grad(loss)(ones(2), np.eye(2, dtype=np.float32), 20), [2, 4])
+    close(irad.grad(loss)(ones(2, 2), np.eye(2, dtype=np.float32), 20), [[2, 4], [0, 0]])
 
 
 @long
@@ -352,3 +352,19 @@ def test_reverse_over_reverse():
 
     gradient = irad.grad(njit(squares))
     close(irad.grad(lambda u: gradient(u.copy(), N).sum())(ones(3)), [N / 10, 0, 0])
+
+
+@long
+def test_a_state_under_two_names_keeps_its_one_shadow():
+    @njit
+    def loss(u, same, steps):
+        total = 0.0
+        for _ in range(steps):
+            for i in range(u.size):
+                u[i] = 2 * same[i]
+            total += same[0]
+        return total
+
+    state = Duplicated(ones(2), shadow := np.zeros(2, np.float32))
+    autodiff(Reverse, loss, state, state, 3)
+    close(shadow, [2 + 4 + 8, 0])

@@ -17,9 +17,9 @@ from ...analysis.views import axes_of, span_of
 from ...interface import Effect, Role
 from ...ir.builder import Builder
 from ...ir.memory import Memory, Origin
-from ...ir.ops import Op
+from ...ir.ops import Op, definition
 from ...ir.types import F32, PTR
-from .reads import Reads
+from .reads import Reads, offsets
 
 
 class WideShadows:
@@ -75,7 +75,10 @@ class WideShadows:
         if memory.origin is not Origin.ARGUMENT:
             return memory.origin in (Origin.HEAP, Origin.STACK)
         is_seeded_later = self.program.request.split and self.roles[memory] is not Role.CONSTANT
-        return not is_seeded_later and all(map(self._view_of, self.arguments[memory]))
+        arguments = self.arguments[memory]
+        given = [each for each in arguments if not definition(offsets(each.shadow)[0], "shadow.scratch")]
+        may_share_shadow = len(given) > 1  # as one array under two names does
+        return not (is_seeded_later or may_share_shadow) and all(map(self._view_of, arguments))
 
     def _view_of(self, argument: Op) -> Op | None:
         """Its description, if that is its first use."""
