@@ -31,8 +31,8 @@ from ...program import Program
 from ...scalar.simplify import simplify
 from ..accumulators import merge_accumulations
 from ..direction import carries_only_sums
-from ..vectors.straight import ACCESSES, is_vectorizable
-from .nests import append_copies, may_conflict, only_inner_loop, range_of
+from ..vectors.straight import is_vectorizable
+from .nests import Nest, append_copies, may_conflict, only_inner_loop, range_of
 
 _STRIP = 256
 _FEWEST_COLUMNS = 8
@@ -66,19 +66,9 @@ def _version(nest: "_Nest", pairs: list[_Pair], test: Builder) -> None:
     outer.regions = (fast, outer.regions[1])
 
 
-class _Nest:
+class _Nest(Nest):
     def __init__(self, outer: Op, inner: Op, polynomials: Polynomials) -> None:
-        self.outer = outer
-        self.inner = inner
-        position = outer.body.ops.index(inner)
-        self.ahead, self.behind = outer.body.ops[:position], outer.body.ops[position + 1 :]
-        self.varying = defined_in(outer)
-        self.patterns = {
-            op: AccessPattern.of(op, nest, polynomials, lambda value: value not in self.varying)
-            for nest in ([outer], [outer, inner])
-            for op in nest[-1].body.ops
-            if op.opcode in ACCESSES
-        }
+        super().__init__(outer, inner, polynomials)
         self.walks = [self.patterns[op] for op in inner.body.ops if op in self.patterns]
         loaded = _computed_from(
             self.ahead, [value for op in self.ahead if op.opcode not in PURE for value in op.results]

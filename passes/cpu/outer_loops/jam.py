@@ -21,10 +21,9 @@ from ...ir.operations import PURE
 from ...ir.ops import Op, Region
 from ...ir.rewrite import Rewriter, uses
 from ...ir.values import TRUE, Value, i64
-from ...loops.bodies import defined_in
 from ..vectors.straight import ACCESSES
 from .groups import count_groups, run_groups_first
-from .nests import append_copies, may_conflict, only_inner_loop
+from .nests import Nest, append_copies, may_conflict, only_inner_loop
 
 _ROWS = 4
 _MOST_ACCESSES = 5  # in the inner loop. With more, four rows run out of registers
@@ -39,19 +38,9 @@ def unroll_and_jam(body: Region) -> None:
                 nest.jam(rewriter.before(op))
 
 
-class _Nest:
+class _Nest(Nest):
     def __init__(self, outer: Op, inner: Op, polynomials: Polynomials) -> None:
-        self.outer = outer
-        self.inner = inner
-        position = outer.body.ops.index(inner)
-        self.ahead, self.behind = outer.body.ops[:position], outer.body.ops[position + 1 :]
-        self.varying = defined_in(outer)
-        self.patterns = {
-            op: AccessPattern.of(op, nest, polynomials, lambda value: value not in self.varying)
-            for nest in ([outer], [outer, inner])
-            for op in nest[-1].body.ops
-            if op.opcode in ACCESSES
-        }
+        super().__init__(outer, inner, polynomials)
         self.walks = [pattern for op in inner.body.ops if (pattern := self.patterns.get(op))]
 
     def may_be_jammed(self) -> bool:

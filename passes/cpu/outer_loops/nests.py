@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ...analysis.addresses import AccessPattern
-from ...analysis.polynomials import Polynomial
+from ...analysis.polynomials import Polynomial, Polynomials
 from ...ir.builder import Builder
 from ...ir.memory import Access
 from ...ir.operations import PURE
@@ -11,7 +11,25 @@ from ...ir.ops import Op
 from ...ir.rewrite import clone
 from ...ir.types import I64
 from ...ir.values import Value, i64
+from ...loops.bodies import defined_in
 from ..vectors.straight import ACCESSES
+
+
+class Nest:
+    """Two loops, what the outer does around the inner, and how each access moves."""
+
+    def __init__(self, outer: Op, inner: Op, polynomials: Polynomials) -> None:
+        self.outer = outer
+        self.inner = inner
+        position = outer.body.ops.index(inner)
+        self.ahead, self.behind = outer.body.ops[:position], outer.body.ops[position + 1 :]
+        self.varying = defined_in(outer)
+        self.patterns = {
+            op: AccessPattern.of(op, nest, polynomials, lambda value: value not in self.varying)
+            for nest in ([outer], [outer, inner])
+            for op in nest[-1].body.ops
+            if op.opcode in ACCESSES
+        }
 
 
 def only_inner_loop(outer: Op) -> Op | None:
