@@ -150,6 +150,7 @@ def test_a_recurrent_network_of_any_length(rewritten):
     "dtype, view",
     [(np.float32, np.asarray), (np.float64, np.transpose), (np.float64, np.flipud), (np.float64, np.fliplr)],
 )
+@pytest.mark.long
 def test_a_recurrent_network_with_another_matrix(dtype, view):
     args = view(uniform(70, 70, dtype=dtype)), uniform(20, 70, dtype=dtype)
     gradients = irad.grad(njit(recurrent), (0, 1))(*args)
@@ -163,6 +164,7 @@ def moving_window(a, x, starts, stops):
     return (out * out).sum()
 
 
+@pytest.mark.long
 def test_a_window_that_drifts_and_jumps(rewritten):
     gradient = irad.grad(njit(moving_window), (0, 1))
     a, x, steps = uniform(130, 700), uniform(130, 150), np.arange(150)

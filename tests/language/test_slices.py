@@ -68,6 +68,7 @@ def columns(x, column):
     return np.sum(x[1:, :] * column[1:, :] * x[:-1, :])
 
 
+@pytest.mark.long
 def test_an_axis_of_one_entry_may_have_any_stride():
     assert check(columns, RNG.normal(size=(4, 3)), RNG.normal(size=4)[:, None])
 

@@ -76,6 +76,7 @@ def test_any_shape_keeps_its_value_and_slopes(f):
         check(f, both, plain, [m, n, (m, n)])
 
 
+@pytest.mark.long
 def test_float32_that_is_broadcast_or_does_not_fit():
     plain = njit(two_updates)
     both = irad.value_and_grad(plain, (0, 1, 2))
