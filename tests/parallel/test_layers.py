@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-QUICK = ("eight_weights", "concurrent_callers", *(["after_fork"] if hasattr(os, "fork") else []))
+# The fork comes ahead of the callers' threads: TBB warns at a fork while one of those is still exiting.
+QUICK = ("eight_weights", *(["after_fork"] if hasattr(os, "fork") else []), "concurrent_callers")
 SLOW = ("random_overlaps", "allocating_while_traced")
 long = pytest.mark.long
 
