@@ -32,6 +32,7 @@ class Neighbours:
             each for each in threading.enumerate() if each not in _drivers and each is not threading.main_thread()
         ]
         innermost = sys._current_frames() if others else {}
+        innermost.pop(threading.get_ident(), None)  # this frame would hold itself, and through its callers the tape
         for thread in others:
             self.add(thread)
             frame = innermost.get(thread.ident or 0)

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import threading
 import tracemalloc
 import weakref
 from collections import namedtuple
@@ -284,8 +285,9 @@ def test_arrays_that_nothing_overwrites_are_not_copied():
     assert peak_bytes(lambda x: sum(dot(x, table) for _ in range(20)), X) < table.nbytes / 10
 
 
-def test_the_copy_of_an_input_is_freed_without_the_collector():
-    seen = []
+@pytest.mark.parametrize("has_neighbour", [False, True])
+def test_the_copy_of_an_input_is_freed_without_the_collector(has_neighbour):
+    seen, done = [], threading.Event()
 
     def f(x):
         seen.append(weakref.ref(x))
@@ -293,12 +295,15 @@ def test_the_copy_of_an_input_is_freed_without_the_collector():
 
     gradient = irad.grad(irad.driver(f))
     gradient(X)
+    if has_neighbour:  # as in any notebook
+        threading.Thread(target=done.wait).start()
     gc.disable()
     try:
         np.testing.assert_allclose(gradient(X), 2 * X)
         assert seen[-1]() is None
     finally:
         gc.enable()
+        done.set()
 
 
 @njit
