@@ -21,3 +21,11 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("long") and not config.getoption("long"):
             item.add_marker(pytest.mark.skip(reason="needs --long"))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """Numba keeps all that it compiles, so the tests that call the collector would wait ever longer."""
+    yield
+    gc.collect()
+    gc.freeze()
