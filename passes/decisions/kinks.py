@@ -20,7 +20,7 @@ from .suspects.magnitudes import magnitude_of
 from .suspects.sampling import RANGES, STEPS, Sample, Setting, order_of
 from .terms import proxy, redefine, set_aside, stopped
 
-_MOST_STEPS = 60_000
+_MOST_STEPS = 75_000
 """Of sampling, which takes the whole function for each kink."""
 _NORMS = ("sqrt", "hypot", "zeronorm")
 

@@ -181,6 +181,14 @@ def test_a_special_case_is_right_up_to_the_order_that_it_is_written_to():
         irad.hessian(relative)(0.0)
 
 
+def test_the_rounding_of_the_general_formula_is_no_missing_term():
+    def f(a, b):
+        t = b * (1.816 - a)
+        return b - b * b * t / 2 + b**3 * t * t / 3 if t == 0 else math.log(1 + t * b) / t
+
+    close(irad.grad(f, (0, 1))(1.816, 2.0), (4.0, 1.0))
+
+
 def test_guards_keep_their_path():
     def guarded(x):
         entropy = 0.0 if x[0] == 0 else x[0] * math.log(x[0])

@@ -240,6 +240,9 @@ def order_of(difference: Callable[[float], float], scale: float) -> float | None
             continue
         order = math.log2(far / near)
         if round(order) >= 1 and abs(order - round(order)) < 0.03:  # nor `t * log(t)`
+            between = difference(0.7 * step) / far / 0.7 ** round(order)
+            if abs(between - 1) > 0.2:  # a rounding error can halve exactly with the step
+                continue
             mirrored = difference(-step) / far * (-1) ** round(order)
             return round(order) if math.isnan(mirrored) or 0.8 < mirrored < 1.25 else None
     return None

@@ -20,7 +20,7 @@ from .special_cases import Equality, equality_in, is_needed
 from .stretches import Stretch
 from .trials import Stage, TooLong, Traced, Trial
 
-_MOST_STEPS = 400_000
+_MOST_STEPS = 500_000
 """Of all the trials of one function."""
 _ROUNDING = 1e-9
 _KEEP_SIZE = ("sqrt", "zeronorm", "fadd")
