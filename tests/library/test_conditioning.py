@@ -189,7 +189,7 @@ def test_an_ill_conditioned_fit(fit):
     """The coefficient of t**2 goes as 1 / stretch**2."""
     t = np.linspace(0, 1, 25)
     for slope in slopes(fit):
-        assert_allclose(slope(1.0, t, np.cos(2 * t)), -2 * fit(1.0, t, np.cos(2 * t)), rtol=1e-6)
+        assert_allclose(slope(1.0, t, np.cos(2 * t)), -2 * fit(1.0, t, np.cos(2 * t)), rtol=1e-9)
 
 
 def low_rank_pinv(t, a, rcond):

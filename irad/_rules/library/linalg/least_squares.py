@@ -120,7 +120,8 @@ def _off_rows(site: int, a: Any, p: Any, spaces: Any, b: Any) -> Any:
 def _pull(site: int, a: Any, rcond: float, spaces: Any, p: Any, dp: Any) -> Any:
     _check_cutoff(site, spaces, rcond)
     ph = adjoint(p)
-    da = (_off_columns(site, a, p, spaces, adjoint(dp)) @ p) @ ph - ph @ (dp @ ph)
+    inside = ph @ (dp @ ph) if len(a) >= len(p) else (ph @ dp) @ ph  # through the smaller square, which rounds less
+    da = (_off_columns(site, a, p, spaces, adjoint(dp)) @ p) @ ph - inside
     return da + ph @ (p @ adjoint(_off_rows(site, a, p, spaces, dp)))
 
 
