@@ -1,7 +1,9 @@
 """The functions under differentiation: the root, and the callees that were not inlined into it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from .calculus.partials import STRONG_PRODUCT, STRONG_RATIO
 from .interface import External, Request
 from .ir.memory import Memory
 from .ir.ops import Function, Module, Op, Region, Var
@@ -27,6 +29,12 @@ class Program:
     @property
     def root(self) -> Function:
         return self.functions[0]
+
+    @cached_property
+    def is_nested(self) -> bool:
+        """Whether its derivative will be differentiated again, or it holds the products of an inner one."""
+        functions = (op.function for op in self.walk() if op.opcode == "math")
+        return self.request.traceable or not {STRONG_PRODUCT, STRONG_RATIO}.isdisjoint(functions)
 
     def walk(self) -> list[Op]:
         return [op for function in self.functions for op in function.body.walk()]

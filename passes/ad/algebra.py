@@ -19,6 +19,7 @@ from .nan_origins import watch_product
 from .products import factors_of, is_harmless, multiply
 
 _ODD = 0x9E3779B1
+_UNFUSED = "reassoc nsz"
 
 
 class Numbers:
@@ -29,6 +30,7 @@ class Numbers:
         self.is_hopeful = is_hopeful
         self.has_strong_zeros = program.has_strong_zeros
         self.nan_sites = program.nan_sites
+        self.is_nested = program.is_nested
 
     def type(self, primal: Type) -> Type:
         return primal if self.request.lanes == 1 else vector(primal, self.request.lanes)
@@ -43,7 +45,11 @@ class Numbers:
             (chosen, _), (otherwise, _) = terms
             return builder.select(op.condition, chosen, otherwise)
         parts = [self.scale(builder, builder.resize(tangent, type), slope) for tangent, slope in terms]
-        return reduce(lambda left, right: builder.value("fadd", [left, right], flags=SUM_FLAGS), parts)
+        return reduce(partial(self.add, builder, may_cancel=not op.flags), parts)
+
+    def add(self, builder: Builder, left: Value, right: Value, may_cancel: bool = True) -> Value:
+        """In a second derivative, terms that cancel may meet an infinite slope. Fused, they would leave a remainder."""
+        return builder.value("fadd", [left, right], flags=_UNFUSED if may_cancel and self.is_nested else SUM_FLAGS)
 
     def scale(self, builder: Builder, amount: Value, slope: Slope) -> Value:
         """amount * slope."""

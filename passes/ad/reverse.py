@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 from ..analysis.activity import Activity
 from ..analysis.effects import counts_references, touched
-from ..codegen.instructions import SUM_FLAGS
 from ..errors import Refusal
 from ..interface import Goal
 from ..ir.builder import Builder
@@ -165,7 +164,7 @@ class _Reverser:
         builder = self.builder
         type = self._sum_type(value)
         cell = self.cells.setdefault(value, Cell(zero(type)))
-        builder.set(cell, builder.value("fadd", [builder.get(cell), builder.resize(amount, type)], flags=SUM_FLAGS))
+        builder.set(cell, self.algebra.add(builder, builder.get(cell), builder.resize(amount, type)))
 
     def shadow(self, pointer: Value) -> tuple[Value, Access] | None:
         return (self.shadows.pointers[pointer], self.operands[pointer]) if pointer in self.operands else None

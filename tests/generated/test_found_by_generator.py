@@ -1,6 +1,9 @@
 """Small forms of the programs on which a campaign has found a fault."""
 
+import math
+
 import numpy as np
+import pytest
 from numba import float64, njit
 from numba.experimental import jitclass
 from support import close
@@ -59,3 +62,52 @@ def test_instances_of_one_class_made_in_two_functions():
 
     close(irad.grad(f)(np.array([2.0, 3.0])), [9.0, 12.0])
     close(irad.hvp(f)(np.array([2.0, 3.0]), np.array([0.0, 1.0])), [6.0, 4.0])
+
+
+def _pair_distances(x):
+    g, total = 0.7 * x + 0.1, 0.0
+    for i in range(x.size):
+        field = 0.0
+        for j in range(x.size):
+            d = g[i] - (0.7 * x[j] + 0.1)
+            field += math.sqrt(d * d)
+        total += field * field
+    return total
+
+
+def _pairs_in_memory(x):
+    g, d = 0.7 * x + 0.1, np.empty((x.size, x.size))
+    for i in range(x.size):
+        for j in range(x.size):
+            d[i, j] = g[i] - (0.7 * x[j] + 0.1)
+    return (np.sqrt(d * d).sum(axis=1) ** 2).sum()
+
+
+def _pairs_in_place(x):
+    d = np.zeros((x.size, x.size))
+    for i in range(x.size):
+        for j in range(x.size):
+            d[i, j] += 0.7 * x[i]
+    for i in range(x.size):
+        for j in range(x.size):
+            d[i, j] -= 0.7 * x[j]
+    return (np.sqrt(d * d).sum(axis=1) ** 2).sum()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [_pair_distances, *(pytest.param(f, marks=pytest.mark.long) for f in (_pairs_in_memory, _pairs_in_place))],
+)
+@pytest.mark.parametrize("order", ["forward over reverse", "reverse over forward", "reverse over reverse"])
+def test_a_tangent_that_cancels_ahead_of_a_kink_stays_zero(f, order):
+    """Where i == j, a fused multiply-add would leave a rounding error for the infinite slope of the root."""
+    x, v = np.array([0.078, 0.5, -1.0, 0.0]), np.array([0.3, -1.7, 0.9, 0.11])
+    signs = np.sign(x[:, None] - x)
+    fields = 0.7 * (np.diag(signs.sum(1)) - signs)  # they are linear in x
+    gradient, along = irad.grad(f), irad.jvp(f)
+    product = {
+        "forward over reverse": irad.hvp(f),
+        "reverse over forward": irad.grad(lambda x, v: along(x, v)[1]),
+        "reverse over reverse": irad.grad(lambda x, v: (gradient(x) * v).sum()),
+    }[order]
+    np.testing.assert_allclose(product(x, v), 2 * fields.T @ fields @ v, rtol=1e-12)
