@@ -175,6 +175,7 @@ def code_of(entry):
     from irad.passes.gpu.ptx import entry_name
     from irad.passes.interface import Role
 
+    gc.unfreeze()  # conftest.py hides the objects of earlier modules from the collector
     for item in gc.get_objects():
         if type(item) is CompiledKernel and entry_name(item.code) == entry:
             return item
