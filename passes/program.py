@@ -1,9 +1,7 @@
 """The functions under differentiation: the root, and the callees that were not inlined into it."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
-from .calculus.partials import STRONG_PRODUCT, STRONG_RATIO
 from .interface import External, Request
 from .ir.memory import Memory
 from .ir.ops import Function, Module, Op, Region, Var
@@ -23,18 +21,14 @@ class Program:
     """Whether zero times infinity or NaN is zero in its derivative. If not, a result without NaN is the same."""
     nan_sites: list[object] | None = None
     """If it is to tell where its NaNs begin, the places that are watched."""
+    is_nested: bool | None = None
+    """Whether it is a part of a higher derivative, once that has been asked."""
     is_lowered: bool = False
     """Whether the module's graphs have taken the place of the functions."""
 
     @property
     def root(self) -> Function:
         return self.functions[0]
-
-    @cached_property
-    def is_nested(self) -> bool:
-        """Whether its derivative will be differentiated again, or it holds the products of an inner one."""
-        functions = (op.function for op in self.walk() if op.opcode == "math")
-        return self.request.traceable or not {STRONG_PRODUCT, STRONG_RATIO}.isdisjoint(functions)
 
     def walk(self) -> list[Op]:
         return [op for function in self.functions for op in function.body.walk()]

@@ -30,7 +30,7 @@ class Numbers:
         self.is_hopeful = is_hopeful
         self.has_strong_zeros = program.has_strong_zeros
         self.nan_sites = program.nan_sites
-        self.is_nested = program.is_nested
+        self.is_nested = _is_nested(program)
 
     def type(self, primal: Type) -> Type:
         return primal if self.request.lanes == 1 else vector(primal, self.request.lanes)
@@ -74,6 +74,14 @@ class Numbers:
         if is_traceable:  # the derivative of a strong product is not zero just because a factor is
             return reduce(partial(_traceable_product, builder), factors, amount)
         return multiply(builder, amount, factors, has_strong_zeros)
+
+
+def _is_nested(program: Program) -> bool:
+    """Whether its derivative will be differentiated again, or it holds the products of an inner one."""
+    if program.is_nested is None:
+        functions = {op.function for op in program.walk() if op.opcode == "math"}
+        program.is_nested = program.request.traceable or bool(functions & {STRONG_PRODUCT, STRONG_RATIO})
+    return program.is_nested
 
 
 def _traceable_product(builder: Builder, amount: Value, factor: Value) -> Value:
