@@ -41,6 +41,8 @@ class Route:
     unknown: set[Value] = field(default_factory=set)
     """Those whose tangent cannot be had. It is NaN."""
     gauged: set[Hashable] = field(default_factory=set)
+    inner_gauges: set[Hashable] = field(default_factory=set)
+    """Those of an inner derivative's probe. A select among them only joins paths, and its other arm is stale."""
     signed: set[Value] = field(default_factory=set)
     """Values that are no magnitudes, but that a branch or a loop may pass on for one."""
     measured: set[Value] = field(default_factory=set)
@@ -234,6 +236,8 @@ class Probe:
             return gauge(signed)
         if op.opcode == "fneg":
             return gauge(op.value)
+        if op.opcode == "select" and op.result in self.route.inner_gauges:
+            return Term(builder.select(op.condition, gauge(op.chosen).value, gauge(op.otherwise).value), builder)
         if op.opcode == "select":  # as in a running maximum
             return self._higher(gauge(op.chosen), gauge(op.otherwise))
         if op.opcode in _COPIES:

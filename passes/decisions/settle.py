@@ -211,7 +211,7 @@ class _Settler:
         gaps += [(gap, None) for gap in inner.values()]
         if not gaps:
             return
-        route = Route()
+        route = Route(inner_gauges={each for gap in inner.values() if gap.magnitude for each in gap.magnitude.chain})
         route_from_inputs(
             route, [v for gap, noise in gaps for v in add_gap(route, gap, noise, dependences)], dependences
         )

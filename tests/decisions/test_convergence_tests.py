@@ -155,6 +155,29 @@ def test_a_tolerance_in_a_function_that_is_not_inlined(monkeypatch):
     assert kept
 
 
+@pytest.mark.parametrize("order", ["forward over reverse", long("reverse over reverse")])
+def test_a_second_derivative_of_a_loop_whose_residual_is_not_inlined(order, monkeypatch):
+    """The call gives the loop several exits, and only the one that is taken may count."""
+
+    @njit
+    def residual(x, a):
+        return math.sinh(x) - a
+
+    def newton(a, x):
+        value = residual(x, a)
+        while not abs(value) < 1e-13:
+            x -= value / math.cosh(x)
+            value = residual(x, a)
+        return x
+
+    kept = keep_as_call("residual", monkeypatch)
+    product, twice = irad.hvp(newton), irad.grad(irad.grad(newton))
+    for start in (3.0, math.asinh(0.7)):
+        got = product(0.7, 1.0, start) if order == "forward over reverse" else twice(0.7, start)
+        close(got, -0.7 / (1 + 0.7**2) ** 1.5)
+    assert kept
+
+
 @njit
 def is_below(x, a, power):
     return a > 1.0 if power == 0 else is_below(x, a / x, power - 1)
