@@ -144,6 +144,7 @@ COMPILED = """
     np.linalg.svd(m, full_matrices=False)[2] + np.linalg.qr(m.T)[0].T + np.linalg.norm(m, 2)
     np.linalg.lstsq(m.T, x[:3] ** 2)[0] + np.linalg.pinv(m)[0] + np.polyfit(x, y, 1)
     np.linalg.eigvals(a)
+    np.linalg.eig(a)[1]
 """.strip().splitlines()
 
 

@@ -91,7 +91,7 @@ def by_svd(t, a, direction):
 
 def by_eig(t, a, direction):
     w, v = la.eig(a + t * direction)
-    return ((v * np.exp(w)) @ la.inv(v) * WEIGHTS).sum()
+    return ((v * np.exp(w)) @ la.inv(v) * WEIGHTS).sum().real
 
 
 def right_or_refused(derivative, args, expected, must_compute):
@@ -156,7 +156,7 @@ def test_one_vector_beside_close_values():
 @pytest.mark.long
 def test_the_parts_of_a_repeated_value_of_eigvals_have_no_order():
     def value(t, direction, n):
-        return la.eigvals(np.diag(np.array([1.0, 1.0, 3.0])) + t * direction)[n]
+        return la.eigvals(np.diag(np.array([1.0, 1.0, 3.0])) + t * direction)[n].real
 
     reverse, forward = slopes(value)
     assert forward(0.0, DIRECTION, 2) == 2 and forward(0.0, np.eye(3), 0) == 1

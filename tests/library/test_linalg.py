@@ -61,6 +61,12 @@ def test_single_precision_complex(expressions):
     check(expressions, matrices(np.complex64))
 
 
+@pytest.mark.long
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.5.0", reason="Numba's eig stays among the reals")
+def test_complex_eigenvalues_of_a_real_matrix():
+    check(RULES["eig"], {"a": np.array([[1.0, -2.0, 0.3], [0.7, 0.5, 0.1], [0.2, -0.4, 3.0]])})
+
+
 def test_an_unused_nan_adds_nothing_to_a_product():
     a, b = np.array([[1.0, 2.0], [np.nan, np.inf]]), np.array([[3.0, np.inf], [4.0, np.nan]])
     da, db = gradient("(a @ b)[0, 0]", a=a, b=b)

@@ -92,16 +92,17 @@ def _symmetric_eigenpairs(result: Any, a: Any, UPLO: str = "L") -> Any:
 
 @formula_for(np.linalg.eig, np.linalg.eigvals, takes_result=True)
 def eigenpairs(result: Any, a: Any) -> Any:
-    """Numba's version stays among the reals unless it is given complex numbers, and may order the pairs otherwise."""
+    """Before NumPy 2.5, Numba's version needs complex numbers to leave the reals. It may order the pairs otherwise."""
     actual = result[0] if isinstance(result, tuple) else result
     if actual.ndim > 1:
         return None
-    values, vectors = _eig(np.asarray(a, actual.dtype))
+    has_real_vectors = isinstance(result, tuple) and np.isrealobj(a) and not actual.imag.any()
+    values, vectors = _eig(np.asarray(a, actual.real.dtype if has_real_vectors else actual.dtype))
     order = np.argmin(np.abs(actual[:, None] - constant(values)), 1)
-    if not isinstance(result, tuple):
-        return values[order]
-    is_real = actual.dtype.kind == "f"
-    return values[order], vectors[:, order] * phases(vectors[:, order], result[1]) if is_real else None
+    if not has_real_vectors:
+        return (values[order], None) if isinstance(result, tuple) else values[order]
+    vectors = vectors[:, order].real
+    return values[order], vectors * phases(vectors, result[1].real)
 
 
 @formula_for(np.linalg.svd, takes_result=True)

@@ -1,5 +1,6 @@
 """`scipy.linalg`, in terms of `np.linalg`."""
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,9 @@ def _mirrored(a: Any, is_lower: bool, conjugates: bool = True) -> Any:
 
 @formula_for("scipy.linalg:cho_factor")
 def _factor_in_place(a: Any, lower: bool = False, check_finite: bool = True) -> Any:
-    return cholesky_factor(a, upper=not lower) + (np.triu(a, 1) if lower else np.tril(a, -1)), lower
+    """The other triangle is that of `a`, or from SciPy 1.18 on zero."""
+    keeps_rest = importlib.import_module("scipy.linalg").cho_factor(np.eye(2) + 1)[0].all()
+    return cholesky_factor(a, upper=not lower) + keeps_rest * (np.triu(a, 1) if lower else np.tril(a, -1)), lower
 
 
 @formula_for("scipy.linalg:eigh", takes_result=True)
@@ -58,9 +61,6 @@ def _symmetric_eigenpairs(
 
 @formula_for("scipy.linalg:eig eigvals", takes_result=True)
 def _eigenpairs(result: Any, a: Any, *, check_finite: bool = True) -> Any:
-    """SciPy's eigenvalues are always complex."""
-    if isinstance(result, tuple) and np.isrealobj(result[1]):
-        result = result[0].real, result[1]
     return eigenpairs(result, a)
 
 

@@ -16,7 +16,7 @@ from ..run import Run
 from ..tape.places import Array
 from .sparse_solves import solved
 
-_FITPACK = "scipy.interpolate._dfitpack:"
+_FORTRAN, _C = "scipy.interpolate._dfitpack:", "scipy.interpolate._fitpack:"  # SciPy 1.18 has FITPACK in C
 _ZEROS, _CLAMPS = 1, 3  # what FITPACK does outside the knots
 
 
@@ -93,14 +93,15 @@ def _collocation(result: Array, x: Array, knots: Array, degree: int, offset: int
     return bands
 
 
-@formula_for(_FITPACK + "splder")
+@formula_for(_FORTRAN + "splder")
 def _curve_derivative(knots: Array, c: Array, degree: int, x: Array, order: int, outside: int) -> Any:
     inside = np.clip(x, knots[degree], knots[-degree - 1])
     y = _spline(knots, np.asarray(c)[:, None], degree, inside if outside == _CLAMPS else x, order, True)[:, 0]
     return np.where(constant(inside) == constant(x), y, 0) if outside == _ZEROS else y, None
 
 
-formula_for(_FITPACK + "splev")(lambda knots, c, degree, x, outside: _curve_derivative(knots, c, degree, x, 0, outside))
+formula_for(_C + "splder")(lambda t, c, k, order, x, outside: _curve_derivative(t, c, k, x, order, outside))
+formula_for(_FORTRAN + "splev", _C + "splev")(lambda t, c, k, x, outside: _curve_derivative(t, c, k, x, 0, outside))
 
 
 def _through(x: Array, y: Array, degree: int) -> tuple[Array, Array]:
@@ -114,7 +115,7 @@ def _through(x: Array, y: Array, degree: int) -> tuple[Array, Array]:
     return knots, solved(matrix, y)
 
 
-@formula_for(_FITPACK + "fpcurf0", takes_result=True)
+@formula_for(_FORTRAN + "fpcurf0", "scipy.interpolate._fitpack2:_curfit", takes_result=True)
 def _fitted_curve(result: Any, x: Array, y: Array, degree: int, s: Any = None, **options: Any) -> Any:
     """For `UnivariateSpline`. The knots of a smoothing spline come from a search."""
     if s != 0:
@@ -135,7 +136,7 @@ def _represented(
     return knots, np.pad(c, (0, len(knots) - len(c))), None
 
 
-@formula_for(_FITPACK + "regrid_smth")
+@formula_for(_FORTRAN + "regrid_smth", "scipy.interpolate._fitpack2:_regrid_smth")
 def _fitted_surface(x: Array, y: Array, z: Array, *options: Any) -> Any:
     x_degree, y_degree, smoothing = options[4:7]
     if smoothing:
@@ -154,16 +155,16 @@ def tensor_product(c: Array, axes: Sequence[list[tuple[Array, Any]]]) -> Any:
     return total
 
 
-@formula_for(_FITPACK + "pardeu")
+@formula_for(_FORTRAN + "pardeu", _C + "pardeu")
 def _surface(tx: Array, ty: Array, c: Array, kx: int, ky: int, dx: int, dy: int, x: Array, y: Array) -> Any:
     """The parameters are FITPACK's: knots, coefficients, degrees, orders of derivatives, and points."""
     axes = [_terms(t, k, np.clip(at, t[k], t[-k - 1]), d) for t, k, at, d in ((tx, kx, x, dx), (ty, ky, y, dy))]
     return tensor_product(c.reshape(len(tx) - kx - 1, -1, 1), axes), None
 
 
-formula_for(_FITPACK + "bispeu")(lambda tx, ty, c, kx, ky, x, y: _surface(tx, ty, c, kx, ky, 0, 0, x, y))
-formula_for(_FITPACK + "bispev")(lambda tx, ty, c, kx, ky, x, y: _surface(tx, ty, c, kx, ky, 0, 0, *np.ix_(x, y)))
-formula_for(_FITPACK + "parder")(lambda *spline_and_grid: _surface(*spline_and_grid[:7], *np.ix_(*spline_and_grid[7:])))
+formula_for(_FORTRAN + "bispeu", _C + "bispeu")(lambda *args: _surface(*args[:5], 0, 0, *args[5:]))
+formula_for(_FORTRAN + "bispev", _C + "bispev")(lambda *args: _surface(*args[:5], 0, 0, *np.ix_(*args[5:])))
+formula_for(_FORTRAN + "parder", _C + "parder")(lambda *args: _surface(*args[:7], *np.ix_(*args[7:])))
 
 
 @formula_for("scipy.interpolate._rgi_cython:find_indices", takes_result=True)

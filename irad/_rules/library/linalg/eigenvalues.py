@@ -109,7 +109,7 @@ def _pull_eig(site: int, a: Any, result: Any, cotangent: Any) -> Any:
 def _push_eig(site: int, a: Any, result: Any, da: Any) -> Any:
     w, v = result
     _check_defect(site, v)
-    coupling = np.linalg.solve(v, da @ v)
+    coupling = np.linalg.solve(v, da.astype(v.dtype) @ v)  # from NumPy 2.5 on, v is always complex
     dv = v @ over_gaps(coupling, w)
     return _value_tangents(site, w, coupling), dv - scale_columns(v, np.diag(adjoint(v) @ dv))
 
@@ -157,7 +157,7 @@ def _eig_in_order(site: int, a: Any, values: Any) -> Any:
 @defvjp(_eigvals, wrt="a")
 @jit
 def _(site: int, a: Any, values: Any, cotangent: Any) -> Any:
-    return _pull_eig(site, a, _eig_in_order(site, a, values), (cotangent, np.zeros(a.shape, a.dtype)))
+    return _pull_eig(site, a, _eig_in_order(site, a, values), (cotangent, np.zeros(a.shape, values.dtype)))
 
 
 @defjvp(_eigvals, wrt="a")
