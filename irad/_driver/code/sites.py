@@ -72,8 +72,8 @@ class Sites:
         if second.name != "COMPARE_OP" or first is None or originals[first].value != _OPPOSITES.get(second.value):
             return False
         between = originals[first + 1 : index]
-        operands = [each.value for each in between if not each.name.startswith(_GLUE)]
-        if operands != [each.value for each in originals[:first][-len(operands) :]]:
+        operands = _values([each for each in between if not each.name.startswith(_GLUE)])
+        if operands != _values(originals[:first])[-len(operands) :]:
             return False
         jump, operator = ("IF_TRUE", "|") if second.value in ("<", ">") else ("IF_FALSE", "&")
         return any(jump in each.name for each in between) or originals[index + 1].text == operator
@@ -83,6 +83,11 @@ class Sites:
         while not (self._originals[index].target is not None or self._originals[index].name.startswith(ends)):
             index += 1
         return index
+
+
+def _values(originals: Sequence[Original]) -> list[object]:
+    """From Python 3.13 on, one instruction may name two variables."""
+    return [value for each in originals for value in (each.value if each.name.count("FAST") == 2 else [each.value])]
 
 
 def sites_of(code: CodeType) -> Sites | None:
