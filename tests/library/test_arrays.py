@@ -60,7 +60,8 @@ FEATURES = {
         *("np.lib.stride_tricks.sliding_window_view(v, 2) * 1", "np.lib.stride_tricks.as_strided(v, (2,), (16,)) * 1"),
     ],
     "rearranging": [*each("fliplr flipud rot90 tril triu diag diagflat", "np.{}(m)"), "np.diag(v, 1)", "np.roll(m, 2)"],
-    "joining": each("concatenate stack hstack vstack dstack column_stack row_stack", "np.{}((v, w))"),
+    "joining": each("concatenate stack hstack vstack dstack column_stack", "np.{}((v, w))")
+    + ["np.row_stack((v, w))"] * hasattr(np, "row_stack"),  # gone in NumPy 2.5
     "splitting": [
         *("np.split(m, 3)[1]", "np.array_split(v, 2)[1]", "np.hsplit(m, 2)[1]", "np.vsplit(m, 3)[2]"),
         "np.dsplit(t, 2)[0]",
