@@ -162,9 +162,13 @@ def _surface(tx: Array, ty: Array, c: Array, kx: int, ky: int, dx: int, dy: int,
     return tensor_product(c.reshape(len(tx) - kx - 1, -1, 1), axes), None
 
 
-formula_for(_FORTRAN + "bispeu", _C + "bispeu")(lambda *args: _surface(*args[:5], 0, 0, *args[5:]))
-formula_for(_FORTRAN + "bispev", _C + "bispev")(lambda *args: _surface(*args[:5], 0, 0, *np.ix_(*args[5:])))
-formula_for(_FORTRAN + "parder", _C + "parder")(lambda *args: _surface(*args[:7], *np.ix_(*args[7:])))
+@formula_for(_FORTRAN + "parder", _C + "parder")
+def _on_grid(tx: Array, ty: Array, c: Array, kx: int, ky: int, dx: int, dy: int, x: Array, y: Array) -> Any:
+    return _surface(tx, ty, c, kx, ky, dx, dy, *np.ix_(x, y))
+
+
+formula_for(_FORTRAN + "bispeu", _C + "bispeu")(lambda tx, ty, c, kx, ky, x, y: _surface(tx, ty, c, kx, ky, 0, 0, x, y))
+formula_for(_FORTRAN + "bispev", _C + "bispev")(lambda tx, ty, c, kx, ky, x, y: _on_grid(tx, ty, c, kx, ky, 0, 0, x, y))
 
 
 @formula_for("scipy.interpolate._rgi_cython:find_indices", takes_result=True)
