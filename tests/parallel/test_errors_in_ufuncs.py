@@ -137,7 +137,7 @@ def test_a_parallel_gufunc_with_core_dimensions_and_a_message_from_python():
     x = np.arange(1.0, 25).reshape(8, 3)
     close(slopes(x), 0.5 / np.sqrt(x))
     x[-1, -1] = 0
-    with refused(r"np\.sqrt"):
+    with np.errstate(all="ignore"), refused(r"np\.sqrt"):  # NumPy 2.5 would warn over the pending exception
         slopes(x)
 
 
