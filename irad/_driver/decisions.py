@@ -102,20 +102,31 @@ class Decisions:
             self.equality(left, right)
         else:
             self._zero_size(left, right, sides)
-        if not site.is_in_loop:
-            return
+        if not site.is_in_loop and site.gives_verdict:
+            frame = _user_of_verdict(frame)
+            site = site_of(frame)
+            if site.only_validates:
+                return
+            is_loop_test = site.may_end_loop
+        else:
+            is_loop_test = site.is_in_loop
         if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
             with np.errstate(all="ignore"):
                 gap = float(np.max(np.abs(np.subtract(left, right)), initial=0))
             outcome = int(np.count_nonzero(np.less(left, right)))
         else:
             gap, outcome = abs(float(left.real) - float(right.real)), int(left.real < right.real)
-        self._tolerance(left, right, sides[0])
-        self._tolerance(right, left, sides[1])
+        if is_loop_test:
+            self._tolerance(left, right, sides[0])
+            self._tolerance(right, left, sides[1])
         series = self._series[id(frame.f_code), frame.f_lasti]
         series.append((gap, outcome))
-        if not site.searches_integers and (last := _narrowed_gap(series)) is not None:
+        # Outside a loop it takes more evidence, as the gaps on the way down a tree shrink too.
+        windows = _WINDOWS if site.is_in_loop else _WINDOWS[1:]
+        if not site.searches_integers and (last := _narrowed_gap(series, windows)) is not None:
+            closest = min(series)
             series.clear()
+            series.append(closest)  # it may have hit the answer
             self._suspect(sides, np.ones(np.broadcast(left, right).shape) / (_SHRINKAGE * last), _SEARCH)
 
     def sign(self, operand: Any, result: Any) -> None:
@@ -235,6 +246,16 @@ def _deciding_frame() -> FrameType:
     return next((frame for frame in frames if package_of(frame.f_globals) not in ("numpy", "irad")), first)
 
 
+def _user_of_verdict(frame: FrameType) -> FrameType:
+    """The first caller that does more with the outcome of a comparison than return it."""
+    frames = list(followed_frames())
+    for caller in frames[frames.index(frame) + 1 :]:
+        frame, site = caller, site_of(caller)
+        if site.is_in_loop or not site.gives_verdict:
+            break
+    return frame
+
+
 def _is_same(first: Place, second: Place) -> bool:
     first, second = (place.region if isinstance(place, Entries) else place for place in (first, second))
     return first is second or (
@@ -242,18 +263,26 @@ def _is_same(first: Place, second: Place) -> bool:
     )
 
 
-def _narrowed_gap(series: deque[tuple[float, int]]) -> float | None:
-    """The latest gap of a series whose gaps shrink steadily while its outcome keeps changing."""
-    for size, count in _WINDOWS:
+def _narrowed_gap(series: deque[tuple[float, int]], windows: Sequence[tuple[int, int]]) -> float | None:
+    """The latest gap of a series whose gaps shrink steadily, towards a point where its outcome changes."""
+    for size, count in windows:
         length = size * count
         if len(series) < length or not 0 < series[-1][0] * _SHRINKAGE < max(series[-length][0], series[1 - length][0]):
             continue
         gaps, outcomes = zip(*list(series)[-length:], strict=True)
         peaks = [max(gaps[start : start + size]) for start in range(0, length, size)]
         is_steady = all(later < earlier for earlier, later in pairwise(peaks)) and peaks[-1] * _SHRINKAGE < peaks[0]
-        if is_steady and math.isfinite(peaks[0]) and sum(a != b for a, b in pairwise(outcomes)) >= 2:
+        alternates = sum(a != b for a, b in pairwise(outcomes)) >= 2
+        closes_in = alternates or ((size, count) == windows[0] and _has_hit(series))
+        if is_steady and math.isfinite(peaks[0]) and closes_in:
             return float(peaks[-1])
     return None
+
+
+def _has_hit(series: deque[tuple[float, int]]) -> bool:
+    """After a trial point has hit the answer, as a midpoint does 0.5, all later ones lie on one side."""
+    last_gap, last_outcome = series[-1]
+    return any(gap == 0 or (gap <= last_gap and outcome != last_outcome) for gap, outcome in series)
 
 
 def _paired_fields(derivatives: Sequence[Any], values: Sequence[Any]) -> list[tuple[Any, Any]]:

@@ -13,7 +13,7 @@ from ..calculus.formula import Term, call, where
 from ..ir.builder import Builder
 from ..ir.ops import Cell, Op
 from ..ir.types import F64
-from ..ir.values import FALSE, const
+from ..ir.values import FALSE, TRUE, const
 from .gaps import NEGLIGIBLE, Gap, Noise
 from .probe import Probe
 from .refusals import UNCONVERGED, Verdicts
@@ -136,11 +136,16 @@ def check_settled(mark: Op, gap: Gap, probe: Probe, verdicts: Verdicts) -> None:
 
 def check_guard(guard: Guard, probe: Probe, verdicts: Verdicts) -> None:
     rewriter, test = verdicts.rewriter, guard.tolerance
-    builder = rewriter.before(guard.branch)
-    peak = started(rewriter.before(longest_run(test, guard.branch, verdicts)), _ZERO)
-    skips = truth(builder, guard.branch.condition, guard.skip is guard.branch.body)
+    first = guard.holder or guard.branch
+    peak = started(rewriter.before(longest_run(test, first, verdicts)), _ZERO)
+    doubt, all_met = (started(rewriter.before(first), initial) for initial in (FALSE, TRUE))
+    builder = rewriter.after(test.comparison.op) if guard.holder else rewriter.before(guard.branch)
     seen = Reading.take(test, builder, probe, NEGLIGIBLE, peak, None)
-    is_wrong = seen.is_wrong(test)
+    put(all_met, all_of(get(builder, all_met), seen.is_met))
+    raise_flag(doubt, seen.is_wrong(test))
     if probe.route.may_be_lost:
-        is_wrong = any_of(is_wrong, seen.is_warm(Cell(_ZERO)))
-    verdicts.refuse_if(all_of(skips, is_wrong), guard.branch, UNCONVERGED, test.comparison.location)
+        raise_flag(doubt, seen.is_warm(Cell(_ZERO)))
+    builder = rewriter.before(guard.branch)
+    skips = truth(builder, guard.branch.condition, guard.skip is guard.branch.body)
+    is_wrong = all_of(skips, get(builder, all_met), get(builder, doubt))
+    verdicts.refuse_if(is_wrong, guard.branch, UNCONVERGED, test.comparison.location)

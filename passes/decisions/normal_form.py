@@ -13,6 +13,7 @@ ahead of the loop is flattened, so that all its comparisons are in scope there.
 
 import math
 
+from ..analysis.cfg import reverse_postorder
 from ..analysis.effects import touched
 from ..ir.builder import Builder
 from ..ir.locations import NamedLocation
@@ -20,17 +21,23 @@ from ..ir.memory import Memory
 from ..ir.operations import LOOPS, PURE
 from ..ir.ops import Op, Region, Var, definition
 from ..ir.rewrite import Rewriter
+from ..ir.types import BOOL
 from ..ir.values import FALSE, TRUE, Value, integer_of
 from ..scalar.simplify import may_run_early
 from .speculation import Speculation
 from .suspects.dependences import Dependences, LoopScope, moved_from
-from .terms import started
+from .terms import redefine, started
 
 
 def flatten_guard(scope: LoopScope) -> bool:
     """True if there was a short circuit of plain arithmetic."""
-    around = (outer for outer, _ in scope.dependences.enclosing(scope.loop) if outer.opcode == "if")
-    return any(_flatten(definition(outer.condition, "if"), scope.dependences) for outer in around)
+
+    def operands(value: Value) -> list[Value]:
+        return op.args if value.type is BOOL and (op := definition(value, "and", "or", "xor", "freeze")) else []
+
+    conditions = (outer.condition for outer, _ in scope.dependences.enclosing(scope.loop) if outer.opcode == "if")
+    branches = (definition(value, "if") for value in reverse_postorder(conditions, operands))
+    return any(_flatten(branch, scope.dependences) for branch in branches)
 
 
 def flatten_equalities(dependences: Dependences) -> bool:
@@ -79,14 +86,25 @@ def _chosen_inside(branch: Op, condition: Value, chosen: Value, otherwise: Value
 
 
 def _flatten(branch: Op | None, dependences: Dependences) -> bool:
-    ops = [op for region in branch.regions for op in region.ops] if branch else []
-    if branch is None or not all(op.opcode in PURE and may_run_early(op) for op in ops):
+    def is_plain(op: Op) -> bool:
+        is_test = op.opcode == "if" and all(result.type is BOOL for result in op.results)
+        return is_test or (op.opcode in PURE and may_run_early(op))
+
+    if branch is None or not all(is_plain(op) for region in branch.regions for op in region.walk()):
         return False
     with Rewriter(dependences.tree(branch).root) as rewriter:
-        builder = rewriter.before(branch)
-        builder.ops += ops
-        rewriter.replace(branch, *(builder.select(branch.condition, *moved_from(each)) for each in branch.results))
+        rewriter.replace(branch, *_both_sides(branch, rewriter.before(branch)))
     return True
+
+
+def _both_sides(branch: Op, builder: Builder) -> list[Value]:
+    for op in (each for region in branch.regions for each in region.ops):
+        if op.opcode == "if":
+            for result, value in zip([*op.results], _both_sides(op, builder), strict=True):
+                redefine(builder, result, value)
+        else:
+            builder.ops.append(op)
+    return [builder.select(branch.condition, *moved_from(each)) for each in branch.results]
 
 
 def promote_entries(scope: LoopScope) -> bool:

@@ -9,7 +9,7 @@ from ..ir.values import Value
 from .gaps import NEGLIGIBLE, Gap
 from .probe import Probe
 from .refusals import SEARCH, UNCONVERGED, Verdicts
-from .suspects.dependences import Comparison, Dependences, direct_comparisons, moved_from
+from .suspects.dependences import Comparison, Dependences, Scope, direct_comparisons, moved_from
 from .suspects.tolerances import Form, Tolerance, as_tolerance
 from .terms import all_of, at_most, largest, reading, truth
 
@@ -40,7 +40,7 @@ class Halving:
 
 @dataclass(frozen=True)
 class LastCall:
-    """A tolerance that spares a function its only call of itself."""
+    """A tolerance that spares a function its only call of itself, or that ends a search."""
 
     tolerance: Tolerance
 
@@ -55,16 +55,25 @@ class LastCall:
     def check(self, probe: Probe, verdicts: Verdicts) -> None:
         op, test = self.comparison.op, self.tolerance
         builder = verdicts.rewriter.after(op)
-        allowed = _LAG * self.gap.as_norm(abs(reading(builder, test.threshold)))
-        is_open = self.gap.derivative(builder, probe, NEGLIGIBLE) > allowed
-        verdicts.refuse_if(all_of(truth(builder, op.result, test.outcome), is_open), op, UNCONVERGED, op.location)
+        threshold = self.gap.as_norm(abs(reading(builder, test.threshold)))
+        is_met = truth(builder, op.result, test.outcome)
+        if test.form is Form.BAND:
+            is_met = all_of(is_met, at_most(self.gap.size(builder), threshold))
+        is_open = self.gap.derivative(builder, probe, NEGLIGIBLE) > _LAG * threshold
+        verdicts.refuse_if(all_of(is_met, is_open), op, UNCONVERGED, op.location)
 
 
 def recursive_decisions(function: Function, dependences: Dependences) -> list[Halving | LastCall]:
     calls = [op for op in function.body.walk() if op.opcode == "invoke" and op.invoked is function]
     if not calls or dependences.useful.isdisjoint(m for op in calls for m in dependences.points_to.exposed(op)):
         return []
-    return [*_halvings(function, calls, dependences), *(_last_calls(calls[0], dependences) if len(calls) == 1 else ())]
+    halvings = _halvings(function, calls, dependences)
+    if not halvings and len(calls) > 1:
+        return []
+    # A search may hit its answer long before it has narrowed.
+    forms = (Form.SIZE, Form.BAND, Form.EXACT) if halvings else (Form.SIZE,)
+    tolerances = {each: None for call in calls for each in _sparing(call, dependences) if each.form in forms}
+    return [*halvings, *map(LastCall, tolerances)]
 
 
 def _made_of(value: Value) -> list[Value]:
@@ -93,13 +102,15 @@ def _halvings(function: Function, calls: list[Op], dependences: Dependences) -> 
     return [Halving(each, (ends[0], ends[1])) for each in evaluating if each.relation not in ("eq", "ne")]
 
 
-def _last_calls(call: Op, dependences: Dependences) -> list[LastCall]:
+def _sparing(call: Op, dependences: Dependences) -> list[Tolerance]:
     found = []
     for branch, arm in dependences.enclosing(call):
-        comparisons = direct_comparisons(branch.condition, dependences) if branch.opcode == "if" else {}
-        for comparison, outcome in comparisons.items():
+        if branch.opcode != "if":
+            continue
+        nested = Scope.ahead_of(branch, dependences).comparisons([branch.condition])
+        for comparison, outcome in (nested | direct_comparisons(branch.condition, dependences)).items():
             is_met = None if outcome is None else outcome != (arm is branch.body)
             tolerance = None if is_met is None else as_tolerance(comparison, is_met, dependences)
-            if tolerance and tolerance.form is Form.SIZE:
-                found.append(LastCall(tolerance))
+            if tolerance:
+                found.append(tolerance)
     return found

@@ -3,12 +3,15 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from types import CodeType, FrameType
 
+from ...passes.analysis.cfg import reverse_postorder
 from .assembler import Original
 
 _HALVINGS = ("//", ">>", "//=", ">>=")
 _OPPOSITES = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
+_VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")
 _GLUE = ("POP_JUMP", "JUMP_IF", "COPY", "TO_BOOL", "POP_TOP", "NOT_TAKEN")
 
 
@@ -17,11 +20,15 @@ class CodeSite:
     is_in_loop: bool
     """Also ahead of one, where a solver first tests its guess."""
     searches_integers: bool
-    """Whether the innermost loop halves an integer, as a search in a table does."""
+    """Whether the innermost loop, or else the function, halves an integer, as a search in a table does."""
     only_validates: bool
     """Whether the next branch has a side that does nothing but raise."""
     completes_equality: bool
     """Whether it is the second comparison of `a > b or a < b`, or of `a >= b and a <= b`."""
+    gives_verdict: bool
+    """Whether the outcome goes to the caller, as from a function `has_converged`."""
+    may_end_loop: bool
+    """Or skip one. Not if both sides of its branch go on with the loop."""
 
 
 class Sites:
@@ -35,12 +42,15 @@ class Sites:
         if offset not in self._known:
             index = bisect_right(self._starts, offset) - 1
             loop = self._innermost_loop(index)
-            halves = any(each.text in _HALVINGS or each.value == "int" for each in loop)
+            is_in_loop = any(end >= index for _, end in self._loops())
+            code = [self._originals[each] for each in loop] if is_in_loop else self._originals
             self._known[offset] = CodeSite(
-                any(end >= index for _, end in self._loops()),
-                halves,
+                is_in_loop,
+                any(each.text in _HALVINGS or each.value == "int" for each in code),
                 self._validates(index),
                 self._completes_equality(index),
+                self._gives_verdict(index),
+                is_in_loop and self._may_end(loop, index),
             )
         return self._known[offset]
 
@@ -48,12 +58,51 @@ class Sites:
         jumps = ((each.target, end) for end, each in enumerate(self._originals) if each.target is not None)
         return [(start, end) for start, end in jumps if start <= end]
 
-    def _innermost_loop(self, index: int) -> Sequence[Original]:
-        around = [(start, end) for start, end in self._loops() if start <= index <= end]
-        if not around:
-            return ()
-        start, end = max(around)
-        return self._originals[start : end + 1]
+    def _innermost_loop(self, index: int) -> range:
+        start, end = max(((start, end) for start, end in self._loops() if start <= index <= end), default=(0, -1))
+        return range(start, end + 1)
+
+    def _successors(self, index: int) -> list[int]:
+        step = self._originals[index]
+        goes_on = not step.name.startswith(("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_", "RAISE_", "RERAISE"))
+        return [*[index + 1] * goes_on, *([] if step.target is None else [step.target])]
+
+    def _may_end(self, loop: range, index: int) -> bool:
+        def within(each: int) -> list[int]:
+            return [following for following in self._successors(each) if following >= loop.start]
+
+        step, end = self._originals[index], self._end_of_expression(index)
+        # Python repeats the test of a `while` ahead of its loop.
+        is_repeated = sum((each.name, each.position) == (step.name, step.position) for each in self._originals) > 1
+        if not loop or is_repeated or self._originals[end].target is None:
+            return True
+        return any(index not in reverse_postorder([side], within) for side in self._successors(end))
+
+    def _gives_verdict(self, index: int) -> bool:
+        end = self._end_of_expression(index)
+        last = self._originals[end]
+        if last.target is not None:
+            return any(map(self._returns_truth, self._successors(end)))
+        if last.name == "STORE_ATTR":
+            return end == index + 2
+        if any(each.name.startswith(_VARIABLES) for each in self._originals[index:end]):
+            return False  # as in `np.where(x < limit, 0, x)`
+        is_returned = last.name.startswith("STORE_FAST") and _values([last])[0] in self._returned()
+        return is_returned or last.name == "RETURN_VALUE"
+
+    def _returns_truth(self, index: int) -> bool:
+        """`True`, `False`, or what a short circuit has left on the stack."""
+        steps = self._originals[index : self._end_of_expression(index) + 1]
+        operands = [each.value for each in steps if each.name not in ("NOT_TAKEN", "RETURN_VALUE")]
+        return steps[-1].name.startswith("RETURN_") and all(isinstance(each, bool) for each in operands)
+
+    def _returned(self) -> list[object]:
+        """The variables that are returned as they are, alone or in a tuple."""
+        found = []
+        for end in (index for index, each in enumerate(self._originals) if each.name == "RETURN_VALUE"):
+            ahead = reversed(self._originals[:end])
+            found += _values([*takewhile(lambda each: "LOAD_FAST" in each.name or each.name == "BUILD_TUPLE", ahead)])
+        return found
 
     def _validates(self, index: int) -> bool:
         branch = self._end_of_expression(index)

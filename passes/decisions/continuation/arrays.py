@@ -46,7 +46,7 @@ from ..terms import (
     truth,
 )
 from .footprint import Footprint
-from .gates import Gate, exit_gates, guard_gate
+from .gates import Gate, exit_gates, guard_gates
 from .snapshots import Extents, Snapshot
 
 _PATIENCE = 200
@@ -103,7 +103,7 @@ class Extension:
         if is_derivative or (around and around not in others) or not (exits := exit_gates(scope, tests, solvers)):
             return None
         taken = {snapshot.gate.op for other in others.values() for snapshot in other.snapshots}
-        entries = {gate.op: gate for guard in guards if (gate := guard_gate(guard)) and gate.op not in taken}
+        entries = {gate.op: gate for gate in guard_gates(guards) if gate.op not in taken}
         gates = sorted([*entries.values(), *exits], key=lambda gate: dependences.tree(gate.op).start[gate.op])
         footprints = {top: Footprint(top, dependences) for top in {gate.top for gate in gates}}
         snapshots = [each for gate in gates if (each := Snapshot(gate, footprints[gate.top])).is_possible]
@@ -129,7 +129,7 @@ class _Writer:
         self.guard_count = sum(snapshot.gate.is_guard for snapshot in self.numbers)
         self.location = extension.snapshots[-1].gate.tests[0].comparison.location
         first = extension.snapshots[0].gate
-        ahead = self.rewriter.before(first.op if first.is_guard else self.loop)
+        ahead = self.rewriter.before(first.start)
         self.first_index = started(ahead, i64(0))
         self.scale = started(ahead, _ZERO)
         self.slack = started(ahead, _ZERO)
@@ -180,7 +180,7 @@ class _Writer:
     def _read(self, gate: Gate) -> _Tally:
         tally, loop = _Tally(), None if gate.is_guard else self.loop
         for test in gate.tests:
-            peak = started(self.rewriter.before(longest_run(test, loop or gate.op, self.verdicts)), _ZERO)
+            peak = started(self.rewriter.before(longest_run(test, gate.start, self.verdicts)), _ZERO)
             builder = self.rewriter.after(test.comparison.op)
             tally.add(Reading.take(test, builder, self.probe, NEGLIGIBLE, peak, loop), test)
         return tally

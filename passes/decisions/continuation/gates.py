@@ -7,9 +7,9 @@ from itertools import product
 from ...analysis.effects import counts_references, touched
 from ...calculus.formula import Term
 from ...ir.builder import Builder
-from ...ir.operations import PURE
+from ...ir.operations import LOOPS, PURE
 from ...ir.ops import Op, Region, Var, definition
-from ...ir.rewrite import clone, erase_all, substitute
+from ...ir.rewrite import clone, erase_all, substitute, uses
 from ...ir.types import BOOL
 from ...ir.values import FALSE, TRUE, Const, Value, const
 from ...scalar.folding import fold
@@ -95,6 +95,8 @@ class Gate:
     outlook: Outlook
     results: dict[Var, Value]
     """What those of `top` are at the end of the outlook."""
+    start: Op
+    """Ahead of which none of its comparisons is made."""
 
     @property
     def is_guard(self) -> bool:
@@ -197,35 +199,52 @@ def _looking_ahead(op: Op, tests: list[Tolerance], scope: LoopScope, outlook: Ou
         return None
     results = {each.final: outlook[each.following] for each in loop.carried()}
     results[loop.result] = outlook.builder.add(loop.loop_index, 1)
-    return Gate(op, tests, _unmet(tests, dependences), loop, outlook, results)
+    return Gate(op, tests, _unmet(tests, dependences), loop, outlook, results, loop)
 
 
-def guard_gate(guard: Guard) -> Gate | None:
-    dependences, test, branch = guard.scope.dependences, guard.tolerance, guard.branch
-    op, tree = test.comparison.op, dependences.tree(branch)
-    if test.form is Form.ONE_SIDED or tree.region[op] is not tree.region[branch] or _is_used_later(op, guard):
+def guard_gates(guards: list[Guard]) -> list[Gate]:
+    by_op: dict[tuple[Op, Op], list[Guard]] = {}
+    for guard in (each for each in guards if each.tolerance.form is not Form.ONE_SIDED):
+        dependences = guard.scope.dependences
+        region = dependences.tree(guard.branch).region[guard.branch]
+        for value in _unmet([guard.tolerance], dependences):
+            assert isinstance(value, Var) and value.op is not None
+            around = (value.op, *(outer for outer, _ in dependences.enclosing(value.op)))
+            if op := next((each for each in around if each in region.ops and each is not guard.branch), None):
+                same = by_op.setdefault((op, guard.branch), [])
+                same += [guard] * (guard not in same)
+    return [gate for (op, _), same in by_op.items() if (gate := _guard_gate(op, same))]
+
+
+def _guard_gate(op: Op, guards: list[Guard]) -> Gate | None:
+    guard, tests = guards[0], [each.tolerance for each in guards]
+    dependences, branch = guard.scope.dependences, guard.branch
+    tree = dependences.tree(branch)
+    if not _only_gives_verdicts(op, dependences) or _is_used_later(op, guard):
         return None
-    outlook = Outlook(dependences, _met(test))
+    outlook = Outlook(dependences, {} if op.regions else _met(tests[0]))
     between = [each for each in tree.region[op].ops if tree.start[op] < tree.start[each] < tree.start[branch]]
     skips = TRUE if guard.skip is branch.body else FALSE
     if not (outlook.follow(between) and outlook.require(branch.condition, skips) and outlook.follow(guard.skip.ops)):
         return None
     outlook.leave(guard.skip, branch)
-    return Gate(
-        op,
-        [test],
-        {op.result: FALSE if test.outcome else TRUE},
-        branch,
-        outlook,
-        {result: outlook[result] for result in branch.results},
-    )
+    results = {result: outlook[result] for result in branch.results}
+    start = min([op, *(each.holder or op for each in guards)], key=tree.start.__getitem__)
+    return Gate(op, tests, _unmet(tests, dependences), branch, outlook, results, start)
 
 
-def _is_used_later(comparison: Op, guard: Guard) -> bool:
+def _only_gives_verdicts(op: Op, dependences: Dependences) -> bool:
+    """Its other results would be those of the path that skips the loop, and a call may free what it has read."""
+    others = {result for result in op.results if result.type is not BOOL}
+    is_used = any(not others.isdisjoint(uses(each)) for each in dependences.tree(op).root.walk())
+    return not is_used and all(each.opcode in _LEAVE_NO_TRACE | LOOPS for each in Region(ops=[op]).walk())
+
+
+def _is_used_later(test: Op, guard: Guard) -> bool:
     """Other than to choose among pointers, which stay those of the path that ran."""
     tree = guard.scope.dependences.tree(guard.branch)
-    region = tree.region[comparison]
-    decided: set[Value] = {comparison.result}
+    region = tree.region[test]
+    decided: set[Value] = {*test.results}
     for op in region.walk():
         is_inside = op is guard.branch or tree.contains(guard.branch, op)
         operands = [*op.args, *(value for inner in op.regions for value in inner.yields)]

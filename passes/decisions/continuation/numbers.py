@@ -64,7 +64,8 @@ class Continuation:
     def of(cls, scope: LoopScope, tests: list[Tolerance], guards: list[Guard]) -> "Continuation | None":
         if not Speculation([scope.loop], scope.dependences).works_on_numbers():
             return None
-        return cls(scope, tests, [g for g in guards if Speculation([g.branch], scope.dependences).works_on_numbers()])
+        plain = (each for each in guards if each.holder is None)
+        return cls(scope, tests, [g for g in plain if Speculation([g.branch], scope.dependences).works_on_numbers()])
 
     @property
     def top(self) -> Op:

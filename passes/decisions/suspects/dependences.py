@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 from ...analysis.activity import Flows
 from ...analysis.cfg import reverse_postorder
@@ -176,12 +177,76 @@ def defined_by(ops: Iterable[Op]) -> set[Value]:
     return found
 
 
-class LoopScope:
-    def __init__(self, loop: Op, dependences: Dependences) -> None:
-        self.loop = loop
+class Scope:
+    """Some operations, within which conditions are traced to their comparisons."""
+
+    def __init__(self, ops: list[Op], dependences: Dependences, repeats: Op | None = None) -> None:
+        self.ops = ops
         self.dependences = dependences
-        self.ops = with_callees(loop)
-        self.inside: set[Hashable] = {*self.ops, *defined_by(self.ops), *loop.body.params}
+        self.repeats = repeats
+        """The loop whose body they are."""
+        self.inside: set[Hashable] = {*ops, *defined_by(ops), *(repeats.body.params if repeats else ())}
+
+    @classmethod
+    def ahead_of(cls, op: Op, dependences: Dependences) -> "Scope":
+        """All that leads up to it within one iteration of the loop around it."""
+        ahead = []
+        for ancestor in ancestors_of(op, dependences):
+            ops = dependences.tree(op).region[ancestor].ops
+            ahead += ops[: ops.index(ancestor)]
+        return cls(Region(ops=ahead).walk(), dependences)
+
+    def guards_of(self, op: Op) -> list[Value]:
+        """The conditions in the scope under which `op` runs."""
+        around = self.dependences.enclosing(op)
+        return [outer.condition for outer, _ in around if outer.opcode == "if" and outer in self.inside]
+
+    def comparisons(self, conditions: Iterable[Value]) -> dict[Comparison, bool | None]:
+        """The decisions behind `conditions`, each with the outcome that makes them hold, if only one can."""
+        found: dict[Comparison, bool | None] = {}
+        starts: list[tuple[Value, bool | None]] = [(condition, True) for condition in conditions]
+        for value, outcome in reverse_postorder(starts, self._behind):
+            if isinstance(value, Var) and value.op and (comparison := self.dependences.comparison(value.op)):
+                found[comparison] = outcome if found.get(comparison, outcome) == outcome else None
+        return {comparison: outcome for comparison, outcome in found.items() if comparison.op in self.inside}
+
+    def _behind(self, node: tuple[Value, bool | None]) -> list[tuple[Value, bool | None]]:
+        """Follows all that has no derivative: booleans, integers, and floats such as signs and counts."""
+        value, outcome = node
+        dependences = self.dependences
+        if value not in self.inside or value.type.is_pointer:
+            return []
+        if value in dependences.carried:
+            loop, variable = dependences.carried[value]
+            if loop is self.repeats or value in dependences.varied:
+                return [] if value.type.is_float else [(variable.following, None)]
+            return [(variable.following, outcome), (variable.initial, outcome), (loop.body.yields[0], None)]
+        op = value.op if isinstance(value, Var) else None
+        if op is None or dependences.comparison(op):
+            return []
+        is_logical = op.opcode in ("select", "if") or value.type is BOOL
+        if is_logical and (operands := boolean_operands(value, outcome)) is not None:
+            return operands
+        if value in dependences.varied:
+            return []
+        if op.opcode == "load":
+            stores = [store for store in dependences.stores_to(op) if store in self.inside]
+            return [(each, None) for store in stores for each in (store.value, *self.guards_of(store))]
+        if op.opcode in LOOPS:
+            return [(op.body.yields[0], None)]
+        return [(arg, None) for arg in op.args] if op.opcode in PURE else []
+
+
+def ancestors_of(op: Op, dependences: Dependences) -> list[Op]:
+    """Itself, and the branches around it, up to the innermost loop."""
+    around = (outer for outer, _ in dependences.enclosing(op))
+    return [op, *takewhile(lambda outer: outer.opcode == "if", around)]
+
+
+class LoopScope(Scope):
+    def __init__(self, loop: Op, dependences: Dependences) -> None:
+        super().__init__(with_callees(loop), dependences, loop)
+        self.loop = loop
         self.following: dict[Hashable, Value] = {each.param: each.following for each in loop.carried()}
         self.floats = [each for each in loop.carried() if each.param.type.is_float]
         self.written = {memory for op in self.ops for memory in dependences.points_to.changed(op)}
@@ -263,46 +328,6 @@ class LoopScope:
         """Those of the branches in the loop that yield these values."""
         choices = (definition(each, "select", "if") for each in values if isinstance(each, Var))
         return [op.condition for op in choices if op in self.inside and op is not None]
-
-    def guards_of(self, op: Op) -> list[Value]:
-        """The conditions in the loop under which `op` runs."""
-        around = self.dependences.enclosing(op)
-        return [outer.condition for outer, _ in around if outer.opcode == "if" and outer in self.inside]
-
-    def comparisons(self, conditions: Iterable[Value]) -> dict[Comparison, bool | None]:
-        """The decisions behind `conditions`, each with the outcome that makes them hold, if only one can."""
-        found: dict[Comparison, bool | None] = {}
-        starts: list[tuple[Value, bool | None]] = [(condition, True) for condition in conditions]
-        for value, outcome in reverse_postorder(starts, self._behind):
-            if isinstance(value, Var) and value.op and (comparison := self.dependences.comparison(value.op)):
-                found[comparison] = outcome if found.get(comparison, outcome) == outcome else None
-        return {comparison: outcome for comparison, outcome in found.items() if comparison.op in self.inside}
-
-    def _behind(self, node: tuple[Value, bool | None]) -> list[tuple[Value, bool | None]]:
-        """Follows all that has no derivative: booleans, integers, and floats such as signs and counts."""
-        value, outcome = node
-        dependences = self.dependences
-        if value not in self.inside or value.type.is_pointer:
-            return []
-        if value in dependences.carried:
-            loop, variable = dependences.carried[value]
-            if loop is self.loop or value in dependences.varied:
-                return [] if value.type.is_float else [(variable.following, None)]
-            return [(variable.following, outcome), (variable.initial, outcome), (loop.body.yields[0], None)]
-        op = value.op if isinstance(value, Var) else None
-        if op is None or dependences.comparison(op):
-            return []
-        is_logical = op.opcode in ("select", "if") or value.type is BOOL
-        if is_logical and (operands := boolean_operands(value, outcome)) is not None:
-            return operands
-        if value in dependences.varied:
-            return []
-        if op.opcode == "load":
-            stores = [store for store in dependences.stores_to(op) if store in self.inside]
-            return [(each, None) for store in stores for each in (store.value, *self.guards_of(store))]
-        if op.opcode in LOOPS:
-            return [(op.body.yields[0], None)]
-        return [(arg, None) for arg in op.args] if op.opcode in PURE else []
 
 
 def boolean_operands(value: Value, outcome: bool | None) -> list[tuple[Value, bool | None]] | None:

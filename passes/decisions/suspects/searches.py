@@ -172,7 +172,23 @@ def _shrinks(variable: Carried, scope: LoopScope) -> bool:
 
 def _evaluations(comparisons: list[Comparison], points: set[Value], scope: LoopScope) -> tuple[Evaluation, ...]:
     found = [each for comparison in comparisons for each in _Reader(points, scope).evaluations(comparison)]
-    return tuple(sorted(found, key=lambda each: not each.is_root))
+    return tuple(sorted(_without_stopping_tests(found, scope), key=lambda each: not each.is_root))
+
+
+def _without_stopping_tests(found: list[Evaluation], scope: LoopScope) -> list[Evaluation]:
+    """`abs(value) < tolerance` reads like an equation, but is one only if no other comparison steers the search."""
+    ending = scope.comparisons(scope.loop.body.yields[:1])
+
+    def rank(evaluation: Evaluation) -> tuple[bool, bool]:
+        test = evaluation.comparison
+        return test in ending, any(magnitude_of(side, scope.dependences) for side in (test.left, test.right))
+
+    ranks = {each: rank(each) for each in found}
+    roots = [ranks[each] for each in found if each.is_root]
+    # A root search compares sizes too, to find its better end. That is no search for an extremum.
+    seeks_extremum = any(not each.is_root and not any(ranks[each]) for each in found)
+    best = min([*roots, *[(False, True)] * seeks_extremum], default=None)
+    return [each for each in found if not each.is_root or ranks[each] == best]
 
 
 class _Reader:

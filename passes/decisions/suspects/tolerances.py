@@ -10,7 +10,7 @@ from ...ir.operations import LOOPS
 from ...ir.ops import Op, Region, definition
 from ...ir.values import Value, number_of, zero
 from ..gaps import Gap
-from .dependences import Comparison, Dependences, LoopScope, direct_comparisons, moved_from
+from .dependences import Comparison, Dependences, LoopScope, Scope, direct_comparisons, moved_from
 from .magnitudes import Extremes, Magnitude, differences_in, magnitude_of
 
 _LOOSEST = 1e-2
@@ -50,6 +50,8 @@ class Guard:
     scope: LoopScope
     branch: Op
     skip: Region
+    holder: Op | None = None
+    """The branch or loop ahead of `branch` that makes the comparison, as in `np.allclose`, if that is out of scope."""
 
 
 @dataclass(frozen=True)
@@ -203,11 +205,24 @@ def guards_of(scope: LoopScope) -> list[Guard]:
             break
         enters = arm is branch.body
         skip = branch.regions[1] if enters else branch.body
-        for comparison, outcome in direct_comparisons(branch.condition, dependences).items():
-            tolerance = None if outcome is None else as_tolerance(comparison, outcome != enters, dependences)
-            if tolerance and (comparison.location in lines or _tests_residual(tolerance, skip, dependences)):
-                found.append(Guard(tolerance, scope, branch, skip))
+        direct = direct_comparisons(branch.condition, dependences)
+        nested = Scope.ahead_of(branch, dependences).comparisons([branch.condition])
+        for comparison, outcome in (nested | direct).items():
+            holders = _holders(comparison.op, branch, dependences)
+            if any(each.opcode in LOOPS and exit_tests(LoopScope(each, dependences)) for each in holders):
+                continue  # the verdict of an earlier solver, which is checked there
+            tolerance = as_tolerance(comparison, None if outcome is None else outcome != enters, dependences)
+            if tolerance is None or (outcome is None and not holders):
+                continue
+            if comparison.location in lines or _tests_residual(tolerance, skip, dependences):
+                found.append(Guard(tolerance, scope, branch, skip, holders[-1] if holders else None))
     return found
+
+
+def _holders(op: Op, branch: Op, dependences: Dependences) -> list[Op]:
+    """From the inside out, the operations around `op` that have ended by the time of `branch`."""
+    tree = dependences.tree(branch)
+    return [outer for outer, _ in dependences.enclosing(op) if not tree.contains(outer, branch)]
 
 
 def _tests_residual(tolerance: Tolerance, skip: Region, dependences: Dependences) -> bool:
