@@ -6,10 +6,9 @@ geometrically. Each is given the slope that it may have. One extra reverse sweep
 signs, then tells whether any has more. Other comparisons cost no sweep.
 """
 
-import math
 from collections import defaultdict, deque
-from collections.abc import Sequence
-from itertools import islice, pairwise
+from collections.abc import Callable, Sequence
+from itertools import islice
 from types import FrameType
 from typing import Any
 
@@ -18,9 +17,10 @@ import numpy as np
 from .._capture.references import package_of
 from .._errors import IradError, refusal
 from ..passes.ir.ops import Location
-from .code.sites import site_of
+from .code.sites import CodeSite, site_of
 from .frames import followed_frames, here
-from .sizes import measured_by
+from .narrowing import SHRINKAGE, Bracket, Gaps
+from .sizes import measured_by, unscaled
 from .tape.places import Entries, Place, Region, float_fields
 from .tape.steps import LinearStep, Step
 from .tape.tape import RECENT, HostTape
@@ -41,10 +41,6 @@ _NUMBERS = (int, float, np.number)
 _ROUNDING = 1e-10
 _LOOSEST_TOLERANCE = 1e-2
 _AT_REST = 1e-2
-_WINDOWS = (2, 5), (6, 4), (24, 4)
-"""The comparisons in a block, and the blocks over which the largest gap has to keep shrinking."""
-_LONGEST_WINDOW = max(size * count for size, count in _WINDOWS)
-_SHRINKAGE = 100
 _KEEPS_MAGNITUDE = ("add.reduce", "maximum.reduce", "fmul", "fdiv", "copy")
 
 
@@ -75,9 +71,12 @@ class Decisions:
     def __init__(self, tape: HostTape, is_watching: bool) -> None:
         self._tape, self.is_watching = tape, is_watching
         self._suspects: list[Suspect] = []
-        self._series: dict[object, deque[tuple[float, int]]] = defaultdict(lambda: deque(maxlen=_LONGEST_WINDOW))
+        self._gaps: dict[CodeSite, Gaps] = defaultdict(Gaps)
+        self._brackets: dict[object, Bracket] = defaultdict(Bracket)
         self.signs: dict[int, tuple[Any, Suspect]] = {}
         """The latest results of `np.sign` that hold a zero, each with what a test for that zero would make suspect."""
+        self._zeros: deque[tuple[Place | None, Callable[[], float]]] = deque(maxlen=2)
+        """The latest results of kernels that are zero, each with what gives its gauge."""
         self._random = np.random.default_rng(0)
 
     def equality(self, left: Any, right: Any, wording: tuple[str, str] = EQUAL) -> None:
@@ -94,40 +93,26 @@ class Decisions:
     def order(self, left: Any, right: Any) -> None:
         if not (sides := self._sides(left, right)):
             return
-        frame = _deciding_frame()
-        site = site_of(frame)
+        site = site_of(_deciding_frame())
         if site.only_validates:
             return
         if site.completes_equality:
             self.equality(left, right)
         else:
             self._zero_size(left, right, sides)
-        if not site.is_in_loop and site.gives_verdict:
-            frame = _user_of_verdict(frame)
-            site = site_of(frame)
-            if site.only_validates:
-                return
-            is_loop_test = site.may_end_loop
-        else:
-            is_loop_test = site.is_in_loop
+        if not (use := site if site.is_in_loop else use_of_verdict()):
+            return
         if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
             with np.errstate(all="ignore"):
                 gap = float(np.max(np.abs(np.subtract(left, right)), initial=0))
             outcome = int(np.count_nonzero(np.less(left, right)))
         else:
             gap, outcome = abs(float(left.real) - float(right.real)), int(left.real < right.real)
-        if is_loop_test:
+        if site.is_in_loop or use.may_end_loop:
             self._tolerance(left, right, sides[0])
             self._tolerance(right, left, sides[1])
-        series = self._series[id(frame.f_code), frame.f_lasti]
-        series.append((gap, outcome))
-        # Outside a loop it takes more evidence, as the gaps on the way down a tree shrink too.
-        windows = _WINDOWS if site.is_in_loop else _WINDOWS[1:]
-        if not site.searches_integers and (last := _narrowed_gap(series, windows)) is not None:
-            closest = min(series)
-            series.clear()
-            series.append(closest)  # it may have hit the answer
-            self._suspect(sides, np.ones(np.broadcast(left, right).shape) / (_SHRINKAGE * last), _SEARCH)
+        if not use.searches_integers and (last := self._gaps[use].closes(gap, outcome, use.is_in_loop)):
+            self._suspect(sides, np.ones(np.broadcast(left, right).shape) / (SHRINKAGE * last), _SEARCH)
 
     def sign(self, operand: Any, result: Any) -> None:
         self.order(operand, 0.0)
@@ -141,6 +126,20 @@ class Decisions:
         tests_zero = id(sign) in self.signs and isinstance(other, _NUMBERS) and other == 0
         if tests_zero and not site_of(_deciding_frame()).only_validates:
             self._suspects.append(self.signs.pop(id(sign))[1])
+
+    def zero_from_kernel(self, number: float, gauge: Callable[[], float]) -> None:
+        self._zeros.append((self._tape.memory.place(number), gauge))
+
+    def met(self, gauge: float, allowance: float) -> None:
+        """A kernel's residual has met a tolerance."""
+        if place := self._tape.memory.place(gauge):
+            self._suspect([place], np.ones(()) / allowance, _TOLERANCE)
+
+    def verdict_of_kernel(self, use: CodeSite, args: Sequence[Any], index: int | None, verdict: bool) -> None:
+        """The gaps of a search that compares there are out of sight. So none of the arguments may have a slope."""
+        if not use.searches_integers and self._brackets[use, index].closes(args, verdict):
+            for place in filter(None, map(self._tape.memory.place, args)):
+                self._suspect([place], np.ones(place.shape) / _ROUNDING, _SEARCH)
 
     def check_pulled(self, inputs: Sequence[Place], values: Sequence[Any]) -> None:
         """After a run in reverse mode."""
@@ -196,6 +195,10 @@ class Decisions:
         if is_tight and not error and residual is place:  # a sum or a maximum of sizes, which may be squares
             for measured, mask in measured_by(place, True, self._tape.steps):
                 self._suspect([measured], np.broadcast_to(mask, measured.shape) / tolerance**0.25, _TOLERANCE)
+        if is_tight and not error and self._zeros:
+            source = unscaled(place, self._tape.steps)
+            for gauge in [gauge for zero, gauge in self._zeros if zero is source]:
+                self.met(gauge(), tolerance**0.25)
         if is_tight:
             residual = place if power == 1 and error else residual
             self._suspect([residual], np.ones(residual.shape) / tolerance ** (0.5 / power), _TOLERANCE)
@@ -246,14 +249,13 @@ def _deciding_frame() -> FrameType:
     return next((frame for frame in frames if package_of(frame.f_globals) not in ("numpy", "irad")), first)
 
 
-def _user_of_verdict(frame: FrameType) -> FrameType:
-    """The first caller that does more with the outcome of a comparison than return it."""
-    frames = list(followed_frames())
-    for caller in frames[frames.index(frame) + 1 :]:
-        frame, site = caller, site_of(caller)
-        if site.is_in_loop or not site.gives_verdict:
-            break
-    return frame
+def use_of_verdict() -> CodeSite | None:
+    """Where the outcome of a test is acted on, and not just returned. None if it only decides whether to raise."""
+    for frame in followed_frames():
+        site = site_of(frame)
+        if package_of(frame.f_globals) not in ("numpy", "irad") and (site.is_in_loop or not site.gives_verdict):
+            return None if site.only_validates else site
+    return None
 
 
 def _is_same(first: Place, second: Place) -> bool:
@@ -261,28 +263,6 @@ def _is_same(first: Place, second: Place) -> bool:
     return first is second or (
         isinstance(first, Region) and isinstance(second, Region) and first.buffer is second.buffer
     )
-
-
-def _narrowed_gap(series: deque[tuple[float, int]], windows: Sequence[tuple[int, int]]) -> float | None:
-    """The latest gap of a series whose gaps shrink steadily, towards a point where its outcome changes."""
-    for size, count in windows:
-        length = size * count
-        if len(series) < length or not 0 < series[-1][0] * _SHRINKAGE < max(series[-length][0], series[1 - length][0]):
-            continue
-        gaps, outcomes = zip(*list(series)[-length:], strict=True)
-        peaks = [max(gaps[start : start + size]) for start in range(0, length, size)]
-        is_steady = all(later < earlier for earlier, later in pairwise(peaks)) and peaks[-1] * _SHRINKAGE < peaks[0]
-        alternates = sum(a != b for a, b in pairwise(outcomes)) >= 2
-        closes_in = alternates or ((size, count) == windows[0] and _has_hit(series))
-        if is_steady and math.isfinite(peaks[0]) and closes_in:
-            return float(peaks[-1])
-    return None
-
-
-def _has_hit(series: deque[tuple[float, int]]) -> bool:
-    """After a trial point has hit the answer, as a midpoint does 0.5, all later ones lie on one side."""
-    last_gap, last_outcome = series[-1]
-    return any(gap == 0 or (gap <= last_gap and outcome != last_outcome) for gap, outcome in series)
 
 
 def _paired_fields(derivatives: Sequence[Any], values: Sequence[Any]) -> list[tuple[Any, Any]]:

@@ -12,6 +12,7 @@ from .tape.tape import RECENT
 
 _MEASURES = ("fabs", "square", "hypot")
 _COMBINES = ("fadd", "fmul", "fdiv", "copy", "add.reduce", "maximum.reduce")
+_SCALES = ("sqrt", "pow", "fabs", "fmul", "fdiv", "copy")
 
 Measured = list[tuple[Place, Any]]
 """Places, each with a mask of its entries."""
@@ -19,8 +20,17 @@ Measured = list[tuple[Place, Any]]
 
 def measured_by(place: Place, mask: Any, steps: Sequence[Step]) -> Measured:
     """What has to be zero for these entries of a size to be. Nothing, unless the latest steps have made it a size."""
-    recent = [step for step in islice(reversed(steps), RECENT) if isinstance(step, LinearStep) and step.dependences]
-    return _measured(place, mask, recent)
+    return _measured(place, mask, _recent(steps))
+
+
+def unscaled(place: Place, steps: Sequence[Step]) -> Place:
+    """What the latest steps have made it of, by roots and factors alone."""
+    step, earlier = _maker(place, _recent(steps))
+    return unscaled(step.dependences[0].operand, earlier[::-1]) if step and step.name in _SCALES else place
+
+
+def _recent(steps: Sequence[Step]) -> list[LinearStep]:
+    return [step for step in islice(reversed(steps), RECENT) if isinstance(step, LinearStep) and step.dependences]
 
 
 def _measured(place: Place, mask: Any, steps: list[LinearStep]) -> Measured:

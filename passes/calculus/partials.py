@@ -85,11 +85,12 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "proxy": (None, lambda r, value, surrogate: 1),
     "zeronorm": (None, lambda r, _, squares: 0),  # the root of a sum of squares, where that is zero
     "settled": (None, None),  # (size, allowance): an outer derivative has to check that it stays within that too
+    "gauge": (lambda r, result: 1,),  # `decisions.gauges` replaces it
     "extremum": (None, lambda r, _, x, y: _share(r, x, y), lambda r, _, x, y: _share(r, y, x)),
     "inversepower": (None, lambda r, _, x, n: Product(r * n, 1 / x), None),  # x**n, for a whole n < 0
 }
 
-FIRST_OPERAND = frozenset({"stop", "proxy", "zeronorm", "settled", "extremum", "inversepower"})
+FIRST_OPERAND = frozenset({"stop", "proxy", "zeronorm", "settled", "gauge", "extremum", "inversepower"})
 SYNTHETIC = FIRST_OPERAND | {STRONG_PRODUCT, STRONG_RATIO, "sech2", "direction"}
 _ALIASES = {"gamma": "tgamma", "fmuladd": "fma", "fmod": "frem", "fmin": "minnum", "fmax": "maxnum"}
 _SYMBOL = re.compile(r"(llvm\.|numba_|__nv_(?:fast_)?|irad\.|_(?=hypot))?([a-z0-9]+)(?:\.[fi]\d+)*")

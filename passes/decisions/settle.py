@@ -17,6 +17,7 @@ from .convergence import check_exit, check_guard, check_settled
 from .exact.treatment import ExactCases
 from .fields import forward_fields, forward_tested_fields
 from .gaps import NEGLIGIBLE, ROUNDING, Gap, add_gap, route_from_inputs, route_through_loop
+from .gauges import write_gauge
 from .inlining import inline_into_solvers
 from .kinks import Kinks, unfold_squares
 from .last_steps import is_final
@@ -54,7 +55,8 @@ def settle_decisions(program: Program, report: Report) -> None:
 
 def _may_decide(op: Op, program: Program) -> bool:
     if op.opcode == "math":
-        return op.function == "copysign" or (program.request.traceable and op.function in ("fabs", "sqrt", "hypot"))
+        is_kink = program.request.traceable and op.function in ("fabs", "sqrt", "hypot")
+        return is_kink or op.function in ("copysign", "gauge")
     return op.opcode == "fcmp" and not (op.is_zero_check or op.is_seam)
 
 
@@ -85,6 +87,8 @@ class _Settler:
 
     def run(self) -> None:
         request = self.program.request
+        if write_gauge(self.dependences):
+            self._look_again()
         while inline_into_solvers(self.dependences):
             self._look_again()
         while forward_tested_fields(self.dependences):

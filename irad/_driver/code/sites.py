@@ -15,8 +15,10 @@ _VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")
 _GLUE = ("POP_JUMP", "JUMP_IF", "COPY", "TO_BOOL", "POP_TOP", "NOT_TAKEN")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CodeSite:
+    """There is one for each instruction of the original code."""
+
     is_in_loop: bool
     """Also ahead of one, where a solver first tests its guess."""
     searches_integers: bool
@@ -39,24 +41,27 @@ class Sites:
         self._known: dict[int, CodeSite] = {}
 
     def at(self, offset: int) -> CodeSite:
-        if offset not in self._known:
-            index = bisect_right(self._starts, offset) - 1
+        index = bisect_right(self._starts, offset) - 1
+        if index not in self._known:
             loop = self._innermost_loop(index)
-            is_in_loop = any(end >= index for _, end in self._loops())
+            is_in_loop = self._is_in_loop(index)
             code = [self._originals[each] for each in loop] if is_in_loop else self._originals
-            self._known[offset] = CodeSite(
+            self._known[index] = CodeSite(
                 is_in_loop,
                 any(each.text in _HALVINGS or each.value == "int" for each in code),
                 self._validates(index),
                 self._completes_equality(index),
                 self._gives_verdict(index),
-                is_in_loop and self._may_end(loop, index),
+                self._may_end(index),
             )
-        return self._known[offset]
+        return self._known[index]
 
     def _loops(self) -> list[tuple[int, int]]:
         jumps = ((each.target, end) for end, each in enumerate(self._originals) if each.target is not None)
         return [(start, end) for start, end in jumps if start <= end]
+
+    def _is_in_loop(self, index: int) -> bool:
+        return any(end >= index for _, end in self._loops())
 
     def _innermost_loop(self, index: int) -> range:
         start, end = max(((start, end) for start, end in self._loops() if start <= index <= end), default=(0, -1))
@@ -67,16 +72,25 @@ class Sites:
         goes_on = not step.name.startswith(("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_", "RAISE_", "RERAISE"))
         return [*[index + 1] * goes_on, *([] if step.target is None else [step.target])]
 
-    def _may_end(self, loop: range, index: int) -> bool:
+    def _may_end(self, index: int) -> bool:
+        """By its own branch, or by one on the flag that it sets."""
+        stores = takewhile(lambda each: "STORE_" in each.name, self._originals[self._end_of_expression(index) :])
+        flags = _values([*stores])
+        loads = (n for n, each in enumerate(self._originals) if "LOAD_" in each.name and "CONST" not in each.name)
+        readers = [n for n in loads if any(value in flags for value in _values([self._originals[n]]))]
+        return any(map(self._branches_out, [index, *readers]))
+
+    def _branches_out(self, index: int) -> bool:
         def within(each: int) -> list[int]:
             return [following for following in self._successors(each) if following >= loop.start]
 
-        step, end = self._originals[index], self._end_of_expression(index)
+        step, end, loop = self._originals[index], self._end_of_expression(index), self._innermost_loop(index)
+        if self._originals[end].target is None or not self._is_in_loop(index):
+            return False
         # Python repeats the test of a `while` ahead of its loop.
         is_repeated = sum((each.name, each.position) == (step.name, step.position) for each in self._originals) > 1
-        if not loop or is_repeated or self._originals[end].target is None:
-            return True
-        return any(index not in reverse_postorder([side], within) for side in self._successors(end))
+        leaves = (index not in reverse_postorder([side], within) for side in self._successors(end))
+        return not loop or is_repeated or any(leaves)
 
     def _gives_verdict(self, index: int) -> bool:
         end = self._end_of_expression(index)

@@ -25,8 +25,9 @@ from ..registry import handles, handles_instances, harmless
 from ..run import Run, call_untraced, is_float, this_thread
 from ..tape.memory import FLOATS
 from .frozen_variables import frozen_variables
-from .planning import Caller, KernelPlan
+from .planning import KernelPlan
 from .signatures import Concern, concern_of, describe, is_described_fully, sharing_of
+from .stopping import Caller
 
 
 class Kernel:

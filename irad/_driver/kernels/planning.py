@@ -1,6 +1,6 @@
 """Poses the problem for one call of a kernel: which arguments are inputs, which outputs, and which entries serve."""
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
@@ -25,9 +25,7 @@ from .buffered import BufferedCall, first_sweep
 from .in_place import InPlaceCall, is_simple
 from .replayed import ReplayedCall, can_repeat
 from .signatures import Sharing, has_copied_rows
-
-Caller = Callable[[Run, Sequence[Any], Sequence[Any]], Any]
-"""Takes the run, the arguments and their regions."""
+from .stopping import Caller, watched
 
 
 class _Way(Enum):
@@ -74,6 +72,9 @@ class KernelPlan:
         return not (is_tracked or has_memory(kind) or isinstance(kind, types.StarArgTuple))
 
     def caller(self, run: Run) -> Caller:
+        return watched(run, self._entry(), self._plain_caller(run))
+
+    def _plain_caller(self, run: Run) -> Caller:
         if self._way is _Way.IN_PLACE:
             return InPlaceCall(run, self.linearization.in_place(), self._tracked, self._omitted).call
         if self._way is _Way.REPLAYED:

@@ -13,7 +13,7 @@ from ..gaps import Gap
 from .dependences import Comparison, Dependences, LoopScope, Scope, direct_comparisons, moved_from
 from .magnitudes import Extremes, Magnitude, differences_in, magnitude_of
 
-_LOOSEST = 1e-2
+LOOSEST = 1e-2
 """A literal above this is a threshold of the model, and no tolerance."""
 _LOOSEST_ONE_SIDED = 1e-4
 
@@ -103,7 +103,7 @@ def _as_descent(comparison: Comparison, outcome: bool, scope: LoopScope) -> Tole
     is_left = (comparison.relation in ("lt", "le")) == outcome
     size, threshold = (comparison.left, comparison.right) if is_left else (comparison.right, comparison.left)
     change, literal = change_in(size, scope), number_of(threshold)
-    if change is None or not change.observes(scope) or not (literal is None or 0 < literal <= _LOOSEST):
+    if change is None or not change.observes(scope) or not (literal is None or 0 < literal <= LOOSEST):
         return None
     gap = Gap.size_of(size, Magnitude(1.0, frozenset(), (size,)))
     return Tolerance(comparison, Form.DESCENT, gap, threshold, outcome)
@@ -139,7 +139,7 @@ def _is_divisor(value: Value, scope: LoopScope) -> bool:
 
 
 def as_tolerance(
-    comparison: Comparison, outcome: bool | None, dependences: Dependences, loosest: float = _LOOSEST
+    comparison: Comparison, outcome: bool | None, dependences: Dependences, loosest: float = LOOSEST
 ) -> Tolerance | None:
     """`outcome` is the one that has to mean "small enough", if that is known."""
     left, right, relation = comparison.left, comparison.right, comparison.relation
