@@ -104,13 +104,18 @@ class Decisions:
             return
         if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
             with np.errstate(all="ignore"):
-                gap = float(np.max(np.abs(np.subtract(left, right)), initial=0))
-            outcome = int(np.count_nonzero(np.less(left, right)))
+                gaps = np.abs(np.subtract(left, right))
+            gap, outcome = float(np.max(gaps, initial=0)), int(np.count_nonzero(np.less(left, right)))
+            if not gaps.all():
+                self._gaps[use].note_tie()
         else:
             gap, outcome = abs(float(left.real) - float(right.real)), int(left.real < right.real)
         if site.is_in_loop or use.may_end_loop:
             self._tolerance(left, right, sides[0])
             self._tolerance(right, left, sides[1])
+        if use.may_end_loop and all(sides) and not gap and not np.any(left):  # as in `norm(r) <= 1e-8 * norm(b)`
+            for place in filter(None, sides):
+                self._zero_residual(place, True, _ROUNDING)
         if not use.searches_integers and (last := self._gaps[use].closes(gap, outcome, use.is_in_loop)):
             self._suspect(sides, np.ones(np.broadcast(left, right).shape) / (SHRINKAGE * last), _SEARCH)
 
@@ -186,24 +191,30 @@ class Decisions:
         if isinstance(error, np.ndarray) or isinstance(tolerance, np.ndarray):
             if not np.size(error) or not np.all(np.less_equal(0, error) & np.less_equal(error, tolerance)):
                 return
+            if 0 < np.max(tolerance) <= _LOOSEST_TOLERANCE and np.any(error) and not np.all(error):
+                self._zero_residual(place, np.equal(error, 0), np.max(tolerance) ** 0.25)
             error, tolerance = np.max(error), np.max(tolerance)
         error, tolerance = float(error.real), float(tolerance.real)
         is_tight = 0 <= error <= tolerance <= _LOOSEST_TOLERANCE and tolerance > 0
         if not (is_tight or (tolerance == 1 and 0 <= error < _AT_REST)):
             return
         residual, power = self._under_magnitude(place)
-        if is_tight and not error and residual is place:  # a sum or a maximum of sizes, which may be squares
-            for measured, mask in measured_by(place, True, self._tape.steps):
-                self._suspect([measured], np.broadcast_to(mask, measured.shape) / tolerance**0.25, _TOLERANCE)
-        if is_tight and not error and self._zeros:
-            source = unscaled(place, self._tape.steps)
-            for gauge in [gauge for zero, gauge in self._zeros if zero is source]:
-                self.met(gauge(), tolerance**0.25)
+        if is_tight and not error and residual is place:
+            self._zero_residual(place, True, tolerance**0.25)  # the sizes may be squares
         if is_tight:
             residual = place if power == 1 and error else residual
             self._suspect([residual], np.ones(residual.shape) / tolerance ** (0.5 / power), _TOLERANCE)
         elif residual is not place:  # step control, which measures an error in units of its tolerance
             self._suspect([residual], np.ones(residual.shape) * _AT_REST, _TOLERANCE)
+
+    def _zero_residual(self, size: Place, mask: Any, allowance: float) -> None:
+        """These entries of a size are zero, where it has no slope. What it measures may have."""
+        for measured, entries in measured_by(size, mask, self._tape.steps):
+            shape = np.broadcast_shapes(np.shape(entries), measured.shape)
+            self._suspect([measured], np.broadcast_to(entries, shape) / allowance, _TOLERANCE)
+        source = unscaled(size, self._tape.steps)
+        for gauge in [gauge for zero, gauge in self._zeros if zero is source]:
+            self.met(gauge(), allowance)
 
     def _under_magnitude(self, place: Place) -> tuple[Place, float]:
         """What `place` is the size of, and to which power. At zero, sizes have no slope."""

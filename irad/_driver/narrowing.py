@@ -17,6 +17,11 @@ _HALVINGS = 16
 class Gaps:
     def __init__(self) -> None:
         self._series: deque[tuple[float, int]] = deque(maxlen=max(size * count for size, count in _WINDOWS))
+        self._has_tied = False
+
+    def note_tie(self) -> None:
+        """Of some entries of an array, whose largest gap does not show it."""
+        self._has_tied = True
 
     def closes(self, gap: float, outcome: int, is_in_loop: bool) -> float:
         """The size to which the gaps have steadily shrunk, towards a point where the outcome changes. Else 0."""
@@ -41,7 +46,8 @@ class Gaps:
     def _has_hit(self) -> bool:
         """After a trial point has hit the answer, as a midpoint does 0.5, all later ones lie on one side."""
         last_gap, last_outcome = self._series[-1]
-        return any(gap == 0 or (gap <= last_gap and outcome != last_outcome) for gap, outcome in self._series)
+        hits = (gap == 0 or (gap <= last_gap and outcome != last_outcome) for gap, outcome in self._series)
+        return self._has_tied or any(hits)
 
 
 class Bracket:

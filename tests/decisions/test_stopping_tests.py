@@ -1,6 +1,7 @@
 """A search that hits its answer exactly, and a test with branches or loops of its own that skips a solver."""
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -196,3 +197,38 @@ def test_a_check_of_the_input_is_no_stopping_test():
     gradient = irad.grad(solve)
     close(gradient(A, A.copy()), 0.5 / ROOT, 1e-7)
     close(gradient(A, A + np.array([0, 0, 1])), np.ones(3))
+
+
+@pytest.mark.parametrize("is_same", [lambda a, b: np.array_equal(a, b), long(lambda a, b: (a == b).all())])
+def test_a_loop_that_ends_when_no_entry_changes(is_same):
+    is_same = njit(is_same)
+
+    def halve(b, u):
+        for _ in range(200):
+            new = u - 0.4 * (2 * u - b)
+            if is_same(new, u):
+                break
+            u = new
+        return u.sum()
+
+    gradient = irad.grad(halve)
+    for b, start in ((A, 0 * A), (0 * A, 0 * A), (A, A / 2), (A, A / 2 + 1e-14)):
+        close(gradient(b, start), np.full(3, 0.5), 1e-6)
+
+
+@pytest.mark.parametrize(("is_zero", "goes_on"), [(lambda b: not b.any(), True), long(lambda b: np.all(b == 0), False)])
+def test_a_solver_that_is_skipped_for_a_right_side_of_zeros(is_zero, goes_on):
+    is_zero = njit(is_zero)
+
+    def halve(b):
+        u = np.zeros(b.size)
+        if is_zero(b):
+            return 0.0
+        while np.abs(2 * u - b).max() > 1e-12:
+            u -= 0.4 * (2 * u - b)
+        return u.sum()
+
+    gradient = irad.grad(halve)
+    close(gradient(np.array([0.0, 1.0, 0.0])), np.full(3, 0.5), 1e-9)
+    with nullcontext() if goes_on else refused("has not converged"):
+        close(gradient(np.zeros(3)), np.full(3, 0.5), 1e-9)

@@ -149,3 +149,46 @@ def test_look_ups_by_recursion_are_no_searches():
     gradient = irad.grad(irad.driver(lambda x: x * table[cell(x, 0, 2**16)] + x * centre(x, 0.5, 0.25, 16)))
     for x in (1 / 3, 0.7, 0.123):
         close(gradient(x), table[cell(x, 0, 2**16)] + centre(x, 0.5, 0.25, 16))
+
+
+B = np.array([1.0, -2.0, 0.5])
+
+
+def test_a_relative_tolerance_of_zero():
+    @irad.driver
+    def halve(b):
+        u = np.zeros(3)
+        while np.linalg.norm(2 * u - b) > 1e-12 * np.linalg.norm(b):
+            u = u - 0.4 * (2 * u - b)
+        return u.sum()
+
+    close(irad.grad(halve)(B), np.full(3, 0.5), 1e-9)
+    with refused("met its tolerance"):
+        irad.grad(halve)(np.zeros(3))
+
+
+def test_an_entry_that_starts_at_its_answer_and_is_left_out():
+    @irad.driver
+    def halve(b):
+        u = np.zeros(3)
+        while (is_open := np.abs(r := 2 * u - b) > 1e-12).any():
+            u[is_open] -= 0.4 * r[is_open]
+        return u.sum()
+
+    close(irad.grad(halve)(B), np.full(3, 0.5), 1e-9)
+    with refused("met its tolerance"):
+        irad.grad(halve)(np.array([0.0, 1.0, 2.0]))
+
+
+def test_a_search_on_arrays_that_hits_its_answers():
+    @irad.driver
+    def halve(b):
+        low, high = np.full(3, -4.0), np.full(3, 4.0)
+        for _ in range(55):
+            middle = (low + high) / 2
+            is_below = 2 * middle < b
+            low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+        return low.sum()
+
+    with refused("narrows"):
+        irad.grad(halve)(B)

@@ -144,7 +144,8 @@ def as_tolerance(
     """`outcome` is the one that has to mean "small enough", if that is known."""
     left, right, relation = comparison.left, comparison.right, comparison.relation
     if relation in ("eq", "ne"):
-        if outcome is not (relation == "eq"):
+        is_entrywise = outcome is None and _is_in_reduction(comparison.op, dependences)
+        if outcome is not (relation == "eq") and not is_entrywise:
             return None
         if left not in dependences.varied:
             left, right = right, left
@@ -168,6 +169,14 @@ def as_tolerance(
         if outcome is not None and (is_residual if literal is None else 0 < literal <= _LOOSEST_ONE_SIDED):
             return Tolerance(comparison, Form.ONE_SIDED, Gap.size_of(size, None), threshold, is_met)
     return None
+
+
+def _is_in_reduction(op: Op, dependences: Dependences) -> bool:
+    """In a loop that computes no floats, as those of `np.array_equal` and `np.any`."""
+    loop = next((outer for outer, _ in dependences.enclosing(op) if outer.opcode in LOOPS), None)
+    if loop is None or any(each.type.is_float for each in loop.results):
+        return False
+    return not any(each.opcode == "store" and each.value.type.is_float for each in loop.body.walk())
 
 
 def _as_band(
@@ -214,7 +223,8 @@ def guards_of(scope: LoopScope) -> list[Guard]:
             tolerance = as_tolerance(comparison, None if outcome is None else outcome != enters, dependences)
             if tolerance is None or (outcome is None and not holders):
                 continue
-            if comparison.location in lines or _tests_residual(tolerance, skip, dependences):
+            is_all_zero = tolerance.form is Form.EXACT and outcome is None and number_of(tolerance.gap.right) == 0
+            if comparison.location in lines or is_all_zero or _tests_residual(tolerance, skip, dependences):
                 found.append(Guard(tolerance, scope, branch, skip, holders[-1] if holders else None))
     return found
 
