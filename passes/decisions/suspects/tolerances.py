@@ -1,5 +1,6 @@
 """Finds the loops that run until something is small enough, and those that control their step by an error estimate."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -144,7 +145,8 @@ def as_tolerance(
     """`outcome` is the one that has to mean "small enough", if that is known."""
     left, right, relation = comparison.left, comparison.right, comparison.relation
     if relation in ("eq", "ne"):
-        is_entrywise = outcome is None and _is_in_reduction(comparison.op, dependences)
+        tests_infinity = any(math.isinf(number_of(side) or 0) for side in (left, right))
+        is_entrywise = outcome is None and not tests_infinity and _is_in_reduction(comparison.op, dependences)
         if outcome is not (relation == "eq") and not is_entrywise:
             return None
         if left not in dependences.varied:
