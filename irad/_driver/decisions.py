@@ -19,7 +19,7 @@ from .._errors import IradError, refusal
 from ..passes.ir.ops import Location
 from .code.sites import CodeSite, site_of
 from .frames import followed_frames, here
-from .narrowing import SHRINKAGE, Bracket, Gaps
+from .narrowing import Bracket, Gaps
 from .sizes import measured_by, unscaled
 from .tape.places import Entries, Place, Region, float_fields
 from .tape.steps import LinearStep, Step
@@ -106,18 +106,20 @@ class Decisions:
             with np.errstate(all="ignore"):
                 gaps = np.abs(np.subtract(left, right))
             gap, outcome = float(np.max(gaps, initial=0)), int(np.count_nonzero(np.less(left, right)))
+            count = gaps.size
             if not gaps.all():
                 self._gaps[use].note_tie()
         else:
             gap, outcome = abs(float(left.real) - float(right.real)), int(left.real < right.real)
+            count = 1
         if site.is_in_loop or use.may_end_loop:
             self._tolerance(left, right, sides[0])
             self._tolerance(right, left, sides[1])
         if use.may_end_loop and all(sides) and not gap and not np.any(left):  # as in `norm(r) <= 1e-8 * norm(b)`
             for place in filter(None, sides):
                 self._zero_residual(place, True, _ROUNDING)
-        if not use.searches_integers and (last := self._gaps[use].closes(gap, outcome, use.is_in_loop)):
-            self._suspect(sides, np.ones(np.broadcast(left, right).shape) / (SHRINKAGE * last), _SEARCH)
+        if not use.searches_integers and (allowance := self._gaps[use].allowance(gap, outcome, count, use.is_in_loop)):
+            self._suspect(sides, np.ones(np.broadcast(left, right).shape) / allowance, _SEARCH)
 
     def sign(self, operand: Any, result: Any) -> None:
         self.order(operand, 0.0)

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-SHRINKAGE = 100
+_SHRINKAGE = 100
+_LONGEST_DECAY = 1e4
+"""A decay to zero also stays on one side. Its slope exceeds its gap by the number of its steps."""
 _WINDOWS = (2, 5), (6, 4), (24, 4)
 """The comparisons in a block, and the blocks over which the largest gap has to keep shrinking."""
 _HALVINGS = 16
@@ -23,24 +25,27 @@ class Gaps:
         """Of some entries of an array, whose largest gap does not show it."""
         self._has_tied = True
 
-    def closes(self, gap: float, outcome: int, is_in_loop: bool) -> float:
-        """The size to which the gaps have steadily shrunk, towards a point where the outcome changes. Else 0."""
+    def allowance(self, gap: float, outcome: int, entries: int, is_in_loop: bool) -> float:
+        """The slope that gaps may have which shrink steadily towards a point where the outcome changes. Else 0."""
         series = self._series
         series.append((gap, outcome))
         # Outside a loop it takes more evidence, as the gaps on the way down a tree shrink too.
         for number, (size, count) in enumerate(_WINDOWS if is_in_loop else _WINDOWS[1:]):
             length = size * count
-            if len(series) < length or not 0 < gap * SHRINKAGE < max(series[-length][0], series[1 - length][0]):
+            if len(series) < length or not 0 < gap * _SHRINKAGE < max(series[-length][0], series[1 - length][0]):
                 continue
             gaps, outcomes = zip(*list(series)[-length:], strict=True)
             peaks = [max(gaps[start : start + size]) for start in range(0, length, size)]
-            is_steady = all(later < earlier for earlier, later in pairwise(peaks)) and peaks[-1] * SHRINKAGE < peaks[0]
-            alternates = sum(a != b for a, b in pairwise(outcomes)) >= 2
-            if is_steady and math.isfinite(peaks[0]) and (alternates or (number == 0 and self._has_hit())):
+            is_steady = all(later < earlier for earlier, later in pairwise(peaks)) and peaks[-1] * _SHRINKAGE < peaks[0]
+            if not (is_steady and math.isfinite(peaks[0])):
+                continue
+            if sum(a != b for a, b in pairwise(outcomes)) >= 2:
                 closest = min(series)
                 series.clear()
                 series.append(closest)  # it may have hit the answer
-                return float(peaks[-1])
+                return _SHRINKAGE * float(peaks[-1])
+            if number == 0 and self._has_hit():
+                return _LONGEST_DECAY * math.sqrt(entries) * gap
         return 0.0
 
     def _has_hit(self) -> bool:
@@ -63,7 +68,7 @@ class Bracket:
             return False
         widths = self._widths
         widths.append(max((abs(a - b) for a, b in zip(*self._ends.values(), strict=False)), default=0))
-        has_shrunk = len(widths) == _HALVINGS and widths[-1] * SHRINKAGE < widths[0]
+        has_shrunk = len(widths) == _HALVINGS and widths[-1] * _SHRINKAGE < widths[0]
         if is_closed := has_shrunk and all(later < earlier for earlier, later in pairwise(widths)):
             widths.clear()
         return is_closed

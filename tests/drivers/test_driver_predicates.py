@@ -192,3 +192,14 @@ def test_a_search_on_arrays_that_hits_its_answers():
 
     with refused("narrows"):
         irad.grad(halve)(B)
+
+
+def test_a_decay_beside_an_entry_that_is_zero_is_no_search():
+    @irad.driver
+    def decay(rate):
+        u = rate * np.arange(1000.0)
+        for _ in range(299):
+            u = np.where(u > 0, rate * u, 0.0)
+        return np.log(u[1])
+
+    close(irad.grad(decay)(0.5), 600.0)
