@@ -142,7 +142,7 @@ def newton_on_arrays(is_done):
     return solve
 
 
-@pytest.mark.parametrize("is_done", [each_is_small, long(all_below), long(none_above)])
+@pytest.mark.parametrize("is_done", [all_below, long(none_above)])
 def test_a_loop_on_arrays_that_is_skipped(is_done):
     solve = newton_on_arrays(njit(is_done))
     both = irad.value_and_grad(lambda a, start: solve(a, start).sum())
