@@ -6,6 +6,7 @@ geometrically. Each is given the slope that it may have. One extra reverse sweep
 signs, then tells whether any has more. Other comparisons cost no sweep.
 """
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -20,7 +21,7 @@ from ..passes.ir.ops import Location
 from .code.sites import CodeSite, site_of
 from .frames import followed_frames, here
 from .narrowing import Bracket, Gaps
-from .sizes import measured_by, unscaled
+from .sizes import in_units, measured_by, under_logarithm, unscaled
 from .tape.places import Entries, Place, Region, float_fields
 from .tape.steps import LinearStep, Step
 from .tape.tape import RECENT, HostTape
@@ -38,6 +39,7 @@ _TOLERANCE = (
 _SEARCH = "this search narrows its answer by comparisons, which pass on no derivative", _ROOT
 
 _NUMBERS = (int, float, np.number)
+_REALS = (int, float, np.integer, np.floating)
 _ROUNDING = 1e-10
 _LOOSEST_TOLERANCE = 1e-2
 _AT_REST = 1e-2
@@ -77,6 +79,8 @@ class Decisions:
         """The latest results of `np.sign` that hold a zero, each with what a test for that zero would make suspect."""
         self._zeros: deque[tuple[Place | None, Callable[[], float]]] = deque(maxlen=2)
         """The latest results of kernels that are zero, each with what gives its gauge."""
+        self.last_rounding: tuple[Any, Any] = 0.0, 0.0
+        """The operand and the result of the latest `round`."""
         self._random = np.random.default_rng(0)
 
     def equality(self, left: Any, right: Any, wording: tuple[str, str] = EQUAL) -> None:
@@ -115,6 +119,9 @@ class Decisions:
         if site.is_in_loop or use.may_end_loop:
             self._tolerance(left, right, sides[0])
             self._tolerance(right, left, sides[1])
+        if use.may_end_loop and not all(sides):
+            size, limit = (left, right) if sides[0] else (right, left)
+            self._implied_tolerance(size, limit, sides[0] or sides[1])
         if use.may_end_loop and all(sides) and not gap and not np.any(left):  # as in `norm(r) <= 1e-8 * norm(b)`
             for place in filter(None, sides):
                 self._zero_residual(place, True, _ROUNDING)
@@ -209,6 +216,23 @@ class Decisions:
         elif residual is not place:  # step control, which measures an error in units of its tolerance
             self._suspect([residual], np.ones(residual.shape) * _AT_REST, _TOLERANCE)
 
+    def _implied_tolerance(self, size: Any, limit: Any, place: Place | None) -> None:
+        """That of `log10(norm) < -12`, or of `abs(r) / (atol + rtol * abs(u)) < 1`."""
+        if place is None or not isinstance(limit, _REALS):
+            return
+        steps = self._tape.steps
+        if found := under_logarithm(place, steps):
+            residual, factor = found
+            is_met = factor != 0 and size / factor <= limit / factor <= math.log(_LOOSEST_TOLERANCE)
+            tolerance = math.exp(limit / factor) if is_met else 0
+        elif limit == 1 and np.all(np.abs(size) <= 1) and (found := in_units(place, steps)):
+            residual, tolerance = found
+        else:
+            return
+        if tolerance:
+            self._suspect([residual], np.ones(residual.shape) / tolerance**0.25, _TOLERANCE)
+            self._zero_residual(residual, True, tolerance**0.25)
+
     def _zero_residual(self, size: Place, mask: Any, allowance: float) -> None:
         """These entries of a size are zero, where it has no slope. What it measures may have."""
         for measured, entries in measured_by(size, mask, self._tape.steps):
@@ -260,6 +284,13 @@ def _deciding_frame() -> FrameType:
     if package_of(first.f_globals) not in ("numpy", "irad"):
         return first
     return next((frame for frame in frames if package_of(frame.f_globals) not in ("numpy", "irad")), first)
+
+
+def may_end_loop() -> bool:
+    """Whether what is being computed may."""
+    site = site_of(_deciding_frame())
+    use = site if site.is_in_loop else use_of_verdict()
+    return use is not None and use.may_end_loop
 
 
 def use_of_verdict() -> CodeSite | None:

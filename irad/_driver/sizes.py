@@ -1,5 +1,6 @@
 """Looks through an absolute value, a square or a norm, which has no slope at zero, to what it measures."""
 
+import math
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
@@ -13,6 +14,8 @@ from .tape.tape import RECENT
 _MEASURES = ("fabs", "square", "hypot")
 _COMBINES = ("fadd", "fmul", "fdiv", "copy", "add.reduce", "maximum.reduce")
 _SCALES = ("sqrt", "pow", "fabs", "fmul", "fdiv", "copy")
+_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
+_LARGEST_UNIT = 1e-5
 
 Measured = list[tuple[Place, Any]]
 """Places, each with a mask of its entries."""
@@ -27,6 +30,32 @@ def unscaled(place: Place, steps: Sequence[Step]) -> Place:
     """What the latest steps have made it of, by roots and factors alone."""
     step, earlier = _maker(place, _recent(steps))
     return unscaled(step.dependences[0].operand, earlier[::-1]) if step and step.name in _SCALES else place
+
+
+def under_logarithm(place: Place, steps: Sequence[Step]) -> tuple[Place, float] | None:
+    """The `x` and `k` of a number that the latest steps have made as `k * log(x)`."""
+    step, earlier = _maker(place, _recent(steps))
+    if step is None or len(step.dependences) > 1 or place.shape:
+        return None
+    operand, _, pull = step.dependences[0]
+    if step.name in _BASES:
+        return operand, 1 / math.log(_BASES[step.name])
+    found = under_logarithm(operand, earlier[::-1]) if step.name in ("fneg", "fmul", "copy") else None
+    return found and (found[0], found[1] * float(pull(1.0)))
+
+
+def in_units(place: Place, steps: Sequence[Step]) -> tuple[Place, float] | None:
+    """What the latest steps have divided by something tiny on the way to a size, and the largest such divisor."""
+    step, earlier = _maker(place, _recent(steps))
+    if step is None or step.name not in (*_MEASURES, *_COMBINES, "sqrt", "dot", "maximum"):
+        return None
+    operand, _, pull = step.dependences[0]
+    if step.name == "fdiv" and operand.shape == place.shape:
+        with np.errstate(all="ignore"):
+            divisor = float(1 / np.min(np.abs(pull(np.ones(place.shape))), initial=np.inf))
+        if 0 < divisor <= _LARGEST_UNIT:
+            return operand, divisor
+    return in_units(step.dependences[-1 if step.name == "maximum" else 0].operand, earlier[::-1])
 
 
 def _recent(steps: Sequence[Step]) -> list[LinearStep]:

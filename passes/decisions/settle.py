@@ -18,6 +18,7 @@ from .exact.treatment import ExactCases
 from .fields import forward_fields, forward_tested_fields
 from .gaps import NEGLIGIBLE, ROUNDING, Gap, add_gap, route_from_inputs, route_through_loop
 from .gauges import write_gauge
+from .implied import write_implied_tolerances
 from .inlining import inline_into_solvers
 from .kinks import Kinks, unfold_squares
 from .last_steps import is_final
@@ -87,8 +88,9 @@ class _Settler:
 
     def run(self) -> None:
         request = self.program.request
-        if write_gauge(self.dependences):
-            self._look_again()
+        for write in (write_implied_tolerances, write_gauge):
+            if write(self.dependences):
+                self._look_again()
         while inline_into_solvers(self.dependences):
             self._look_again()
         while forward_tested_fields(self.dependences):

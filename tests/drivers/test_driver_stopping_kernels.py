@@ -113,6 +113,27 @@ def test_a_verdict_among_other_results(tape_limit):
 
 
 @pytest.mark.long
+def test_a_kernel_that_prints_its_residual(capsys):
+    @njit
+    def is_done(u, b):
+        size = np.abs(2 * u - b).max()
+        print("residual", size)
+        return size < 1e-12
+
+    def solve(b, u):
+        while not is_done(u, b):
+            u = u - 0.4 * (2 * u - b)
+        return u.sum()
+
+    check(solve)
+    capsys.readouterr()
+    solve(B, REST)
+    plain = capsys.readouterr().out
+    irad.grad(irad.driver(solve))(B, REST)
+    assert capsys.readouterr().out == plain
+
+
+@pytest.mark.long
 def test_only_the_last_sweep_of_a_kernel_counts():
     sweeps = njit(last_of_twenty)
     is_done = njit(lambda u, b: sweeps(u, b) < 1e-12)

@@ -28,7 +28,19 @@ TERMS = (
     ("x / (b + x * x + 1)", "(b + 1 - x * x) / (b + x * x + 1) ** 2", "math.log(b + x * x + 1) / 2"),
 )
 RESULTS = ("x", "x * x + b", "math.sin(x) * a", "math.exp(x / 3) - a * b")
-SIZES = ("abs({0}) < 1e-13", "{0} * {0} < 1e-26", "math.sqrt({0} * {0}) <= 1e-13", "abs({0}) < 1e-13 * (1 + abs(x))")
+SIZES = (
+    "abs({0}) < 1e-13",
+    "{0} * {0} < 1e-26",
+    "math.sqrt({0} * {0}) <= 1e-13",
+    "abs({0}) < 1e-13 * (1 + abs(x))",
+    "abs({0}) < 1e-13 * (1 + 0 * start)",
+    "(-1e-13 < {0} < 1e-13)",
+    "np.isclose({0}, 0.0, 0.0, 1e-13)",
+    "is_small({0}, 1e-13)",
+    "abs({0}) / (1e-13 + 1e-13 * abs(x)) < 1",
+    "math.log10(abs({0}) + 1e-300) < -13",
+    "round({0}, 13) == 0",
+)
 NARROWINGS = ("for _ in range(55):", "while high - low > 1e-12:", "while abs(high - low) > 1e-12 * (1 + abs(low)):")
 
 # Each leaves its answer in `x`. `F`, `slope` and `cost` are functions of (x, a, b), and `small` is one of SIZES.
@@ -42,6 +54,17 @@ METHODS = {
             else:
                 high = middle
         x = {pick}""",
+    "bisection with a stop": """
+        low, high, x = {bracket}, 0.0
+        for _ in range(60):
+            x = 0.5 * (low + high)
+            value = F(x, a, b)
+            if {small_value}:
+                break
+            if value < 0:
+                low = x
+            else:
+                high = x""",
     "steps": """
         x, step = -4.0, 9.0
         for _ in range(55):
@@ -224,6 +247,7 @@ def _solver(rng, kind, common):
     body = dedent(METHODS[kind]).strip()
     body = body.format(
         narrowing=rng.choice(NARROWINGS),
+        bracket=rng.choice(("-4.0, 5.0", "start - 8.0, start + 8.0", "start - 4.0, start + 12.0")),  # may hit the root
         stretch=rng.choice(("0.0", "a", "a * b")),
         is_below=rng.choice(
             ("F(middle, a, b) < 0", "F(middle, a, b) * F(low, a, b) > 0", "np.sign(F(middle, a, b)) == -1")
@@ -233,6 +257,7 @@ def _solver(rng, kind, common):
         divisor=rng.choice(("slope(x, a, b)", "1.5")).replace("(x,", "(entries[i]," if kind == "array" else "(x,"),
     )
     functions = [f"@njit\ndef {name}(x, a, b):\n    return {text}" for name, text in helpers.items()]
+    functions.append("@njit\ndef is_small(r, tolerance):\n    return abs(r) < tolerance")
     start = rng.choice(("3.0", "exact", "exact", "exact + 1e-11"))
     is_large = rng.random() < 0.3
     return SolverProgram(

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..calls import follow
+from ..decisions import may_end_loop
 from ..registry import handles, handles_methods, harmless
 from ..run import Run, is_float
 from .screening import NUMERIC_TYPES, numeric, numeric_methods
 
+_FEWEST_DIGITS = 3
 _FUNCTIONS = (
     "shape ndim size isscalar iscomplexobj isrealobj result_type can_cast min_scalar_type common_type finfo iinfo "
     "dtype empty_like zeros_like ones_like may_share_memory shares_memory lexsort broadcast_shapes bool_ intp "
@@ -29,9 +31,29 @@ handles_methods([np.dtype])(harmless)
 
 
 @numeric(np.digitize, np.linalg.matrix_rank)
-@numeric_methods("round")
 def _stepwise(run: Run, function: Any, *args: Any, **keywords: Any) -> Any:
     return function(*args, **keywords) if keywords.get("out") is None else NotImplemented
+
+
+@numeric_methods("round")
+def _rounded(run: Run, function: Any, value: Any, decimals: int = 0, out: Any = None) -> Any:
+    if out is not None:
+        return NotImplemented
+    note_rounding(run, value, result := function(value, decimals), decimals)
+    return result
+
+
+def note_rounding(run: Run, value: Any, result: Any, digits: int) -> None:
+    """A loop that ends on `round(r, 12) == 0`, or on `round(new, 12) == round(old, 12)`, has met a tolerance."""
+    decisions = run.decisions
+    (last, last_result), decisions.last_rounding = decisions.last_rounding, (value, result)
+    is_tracked = run.memory.place(value) or run.memory.place(last)
+    if digits < _FEWEST_DIGITS or not (decisions.is_watching and is_tracked and may_end_loop()):
+        return
+    if not np.any(result):
+        decisions.order(value if np.all(np.real(value) >= 0) else follow(abs)(value), 10.0**-digits)
+    elif np.array_equal(result, last_result):
+        decisions.order(follow(abs)(follow(np.subtract)(value, last)), 10.0**-digits)
 
 
 @numeric(np.isin)

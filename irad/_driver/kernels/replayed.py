@@ -26,9 +26,13 @@ from ..tape.tape import Hope
 
 def can_repeat(entry: Entry) -> bool:
     """Whether a plain call depends on its arguments alone, and does nothing but write them."""
+    return can_repeat_muted(entry) and not entry.derivative.program.prints
+
+
+def can_repeat_muted(entry: Entry) -> bool:
     problem, derivative = entry.problem, entry.derivative
     draws = derivative.draws or holds(problem.inputs_type, GENERATORS)
-    return not (draws or derivative.program.prints or GlobalArrays.of(problem, derivative))
+    return not (draws or GlobalArrays.of(problem, derivative))
 
 
 class ReplayedCall:

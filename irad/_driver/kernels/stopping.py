@@ -4,7 +4,7 @@ Such a kernel runs once more, on copies of what it writes, and gives the derivat
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,13 +14,14 @@ from numba import njit
 from numba.core import types
 from numba.core.extending import intrinsic
 
+from ..._api.jacobians.rewinder import silence
 from ..._core.entries import Entry
 from ..._emit import markers
 from ..calls import follow
 from ..code.sites import CodeSite
 from ..decisions import use_of_verdict
 from ..run import Run, this_thread
-from .replayed import can_repeat
+from .replayed import can_repeat_muted
 
 Caller = Callable[[Run, Sequence[Any], Sequence[Any]], Any]
 """Takes the run, the arguments and their regions."""
@@ -68,9 +69,10 @@ class _Watcher:
     def _gauge(self, index: int | None, args: Sequence[Any]) -> float:
         run = this_thread.run  # as an argument, it would be in a cycle with its decisions
         written, gauge = self._entry.derivative.written_arguments, 0.0
-        is_repeatable = can_repeat(self._entry) and not self._entry.derivative.has_foreign_effects
+        is_repeatable = can_repeat_muted(self._entry) and not self._entry.derivative.has_foreign_effects
         if self._has_room and is_repeatable and all(type(args[position]) is np.ndarray for position in written):
-            with _outside_the_limit(run), suppress(Exception):  # the program itself does not make this call
+            muted = silence() if self._entry.derivative.program.prints else nullcontext()
+            with _outside_the_limit(run), muted, suppress(Exception):  # the program itself does not make this call
                 given = [follow(np.copy)(value) if n in written else value for n, value in enumerate(args)]
                 gauge = follow(_gauge_of(self._entry.problem.dispatcher, index))(*given)
             self._has_room = not gauge or run.options.tape_limit is None

@@ -19,6 +19,7 @@ from ..._functions.zeros import make_zero
 from ..._tree.stop_gradient import stop_gradient
 from ..._tree.values import tree_map
 from ..arrays.equivalents import relabelled
+from ..arrays.inert import note_rounding
 from ..arrays.screening import NUMERIC_TYPES
 from ..arrays.ufuncs import RULES
 from ..calls import call_special, construct, follow, is_plain, written_in_python
@@ -66,7 +67,10 @@ def _asked(run: Run, function: Any, *values: Any) -> Any:
 def _rounded(run: Run, function: Any, /, *args: Any, **keywords: Any) -> Any:
     if method := args and written_in_python(type(args[0]), f"__{function.__name__}__"):
         return call_special(method, *args, *keywords.values())
-    return function(*args, **keywords)
+    result = function(*args, **keywords)
+    if len(given := (*args, *keywords.values())) == 2 and isinstance(given[1], int):
+        run.quietly(note_rounding, run, given[0], result, given[1])
+    return result
 
 
 @handles(float.__new__)

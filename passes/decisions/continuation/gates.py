@@ -212,7 +212,8 @@ def guard_gates(guards: list[Guard]) -> list[Gate]:
             around = (value.op, *(outer for outer, _ in dependences.enclosing(value.op)))
             if op := next((each for each in around if each in region.ops and each is not guard.branch), None):
                 same = by_op.setdefault((op, guard.branch), [])
-                same += [guard] * (guard not in same)
+                if guard not in same:
+                    same.append(guard)
     return [gate for (op, _), same in by_op.items() if (gate := _guard_gate(op, same))]
 
 

@@ -4,12 +4,13 @@ from collections.abc import Callable, Collection
 
 from ...interface import Effect, Report
 from ...ir.ops import Location, Op
+from ...ir.values import FALSE, TRUE
 from ..probe import Probe
 from ..refusals import SPECIAL_CASE, UNTOLD, Verdicts
 from ..suspects.dependences import Dependences, direct_comparisons
 from ..suspects.special_cases import Equality, SpecialCase, special_cases
 from ..suspects.tried_cases import Finding, TriedCase, has_guess, tried_cases
-from ..terms import all_of, truth
+from ..terms import all_of, get, put, raise_flag, started, truth
 from .movements import Movements, is_passing
 from .reruns import Rerun
 from .short_cuts import advances_a_cursor, can_follow, follow
@@ -80,12 +81,13 @@ class ExactCases:
         """Those that have to be refused where they are taken."""
         suspected = self._tried is not None and any(map(_is_lost, self._tried[1]))
         tried = self._try(dependences, of_solvers) if suspected or self.untold else []
-        found = [case.equality for case in tried if _is_lost(case) or self._is_untold(case.equality)]
+        found = [case for case in tried if _is_lost(case) or self._is_untold(case.equality)]
         cases = self._unmended(dependences)
         sampled = {case.equality.comparison for case in cases}
-        for equality in (each for each in found if each.comparison not in sampled):
-            at_test = SpecialCase(equality, equality.comparison.op, True, is_short_cut=False, is_direct=False)
-            cases += _branches_of(equality, dependences) or [at_test]
+        for lost in (each for each in found if each.equality.comparison not in sampled):
+            equality, test = lost.equality, lost.equality.comparison.op
+            at_test = SpecialCase(equality, test, True, is_short_cut=False, is_direct=False, reduction=lost.reduction)
+            cases += [at_test] if lost.reduction else _branches_of(equality, dependences) or [at_test]
         for case in cases:
             self._note(case.equality, _SPECIAL_CASE, set())
         return cases
@@ -95,6 +97,12 @@ class ExactCases:
         place = case.branch if case.is_direct else equality.comparison.op
         builder = verdicts.rewriter.before(place) if case.is_direct else verdicts.rewriter.after(place)
         conditions = [is_passing(equality.gap, builder, probe)]
+        if case.reduction:
+            moves, are_equal = (started(verdicts.rewriter.before(case.reduction), each) for each in (FALSE, TRUE))
+            raise_flag(moves, conditions[0])
+            put(are_equal, all_of(get(builder, are_equal), truth(builder, place.result, equality.outcome)))
+            place, builder = case.reduction, verdicts.rewriter.after(case.reduction)
+            conditions = [get(builder, moves), get(builder, are_equal)]
         if case.is_direct:
             conditions.append(truth(builder, case.branch.condition, case.condition))
         reason = UNTOLD if self._is_untold(equality) else SPECIAL_CASE

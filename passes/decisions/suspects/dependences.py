@@ -204,11 +204,15 @@ class Scope:
     def comparisons(self, conditions: Iterable[Value]) -> dict[Comparison, bool | None]:
         """The decisions behind `conditions`, each with the outcome that makes them hold, if only one can."""
         found: dict[Comparison, bool | None] = {}
-        starts: list[tuple[Value, bool | None]] = [(condition, True) for condition in conditions]
-        for value, outcome in reverse_postorder(starts, self._behind):
+        for value, outcome in self.behind(conditions):
             if isinstance(value, Var) and value.op and (comparison := self.dependences.comparison(value.op)):
                 found[comparison] = outcome if found.get(comparison, outcome) == outcome else None
         return {comparison: outcome for comparison, outcome in found.items() if comparison.op in self.inside}
+
+    def behind(self, conditions: Iterable[Value]) -> list[tuple[Value, bool | None]]:
+        """The same for all the values on the way to those decisions."""
+        starts: list[tuple[Value, bool | None]] = [(condition, True) for condition in conditions]
+        return reverse_postorder(starts, self._behind)
 
     def _behind(self, node: tuple[Value, bool | None]) -> list[tuple[Value, bool | None]]:
         """Follows all that has no derivative: booleans, integers, and floats such as signs and counts."""

@@ -45,6 +45,8 @@ class SpecialCase:
     is_short_cut: bool
     is_direct: bool
     """Not if the comparison reaches it through an array, as with `np.where`, or through a loop's end."""
+    reduction: Op | None = None
+    """The loop over an array whose entries all have to be equal, as for `np.array_equal`."""
 
     @property
     def sides(self) -> tuple[Region, Region]:

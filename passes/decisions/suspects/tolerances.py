@@ -4,11 +4,12 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import takewhile
 
 from ...analysis.cfg import reverse_postorder
 from ...analysis.overwrites import base_of
 from ...ir.operations import LOOPS
-from ...ir.ops import Op, Region, definition
+from ...ir.ops import Op, Region, Var, definition
 from ...ir.values import Value, number_of, zero
 from ..gaps import Gap
 from .dependences import Comparison, Dependences, LoopScope, Scope, direct_comparisons, moved_from
@@ -115,6 +116,8 @@ def _may_end_iteration(tolerance: Tolerance, scope: LoopScope) -> bool:
     if not scope.state(scope.slice([gap.left, gap.right])):
         leaves = gap.magnitude.leaves if gap.magnitude else ()
         return any(_is_change(op, scope) for op in differences_in(leaves, scope.dependences) if op in scope.inside)
+    if number_of(tolerance.threshold) == 1 and _shortens_step(gap, scope):
+        return False
     if tolerance.form is Form.ONE_SIDED and not scope.is_invariant(tolerance.threshold):
         return False
     # A test of a pivot or a slope only keeps the next line from dividing by zero.
@@ -122,6 +125,12 @@ def _may_end_iteration(tolerance: Tolerance, scope: LoopScope) -> bool:
     tested = size.value if size and size.function == "fabs" else gap.left
     is_one_number = gap.right is zero(gap.right.type) and (gap.magnitude is None or gap.magnitude.leaves == (tested,))
     return not (is_one_number and _is_divisor(tested, scope))
+
+
+def _shortens_step(gap: Gap, scope: LoopScope) -> bool:
+    """As step control does, until its error estimate is small enough."""
+    state = scope.state(scope.slice([gap.left]))
+    return any(each.param in state and scalings_of(each.param, scope) for each in scope.floats)
 
 
 def _is_change(difference: Op, scope: LoopScope) -> bool:
@@ -146,7 +155,7 @@ def as_tolerance(
     left, right, relation = comparison.left, comparison.right, comparison.relation
     if relation in ("eq", "ne"):
         tests_infinity = any(math.isinf(number_of(side) or 0) for side in (left, right))
-        is_entrywise = outcome is None and not tests_infinity and _is_in_reduction(comparison.op, dependences)
+        is_entrywise = outcome is None and not tests_infinity and reductions_around(comparison.op, dependences)
         if outcome is not (relation == "eq") and not is_entrywise:
             return None
         if left not in dependences.varied:
@@ -163,7 +172,9 @@ def as_tolerance(
     readings.sort(key=lambda each: definition(each[0], "fadd", "fmul") is not None)
     for size, threshold, is_met in readings:
         literal = number_of(threshold)
-        if size not in dependences.varied or outcome not in (None, is_met) or (literal or 0) > loosest:
+        if size not in dependences.varied or outcome not in (None, is_met):
+            continue
+        if (literal or 0) > loosest and not (literal == 1 and _is_in_tolerances(size, dependences)):
             continue
         if magnitude := magnitude_of(size, dependences):
             return Tolerance(comparison, Form.SIZE, Gap.size_of(size, magnitude), threshold, is_met)
@@ -173,12 +184,40 @@ def as_tolerance(
     return None
 
 
-def _is_in_reduction(op: Op, dependences: Dependences) -> bool:
-    """In a loop that computes no floats, as those of `np.array_equal` and `np.any`."""
-    loop = next((outer for outer, _ in dependences.enclosing(op) if outer.opcode in LOOPS), None)
-    if loop is None or any(each.type.is_float for each in loop.results):
-        return False
-    return not any(each.opcode == "store" and each.value.type.is_float for each in loop.body.walk())
+def _is_in_tolerances(size: Value, dependences: Dependences) -> bool:
+    """Whether that is its unit, as in `abs(r) / (atol + rtol * abs(u))` and `norm(r / 1e-9)`."""
+
+    def copies(value: Value) -> list[Value]:
+        load = definition(value, "load")
+        return [op.value for op in dependences.stores_to(load)] if load else moved_from(value)
+
+    def is_tolerance(value: Value) -> bool:
+        if op := definition(value, "fadd"):
+            products = (product for arg in op.args if (product := definition(arg, "fmul")))
+            is_mixed = any(magnitude_of(factor, dependences) for product in products for factor in product.args)
+            return (is_mixed or any(map(is_tolerance, op.args))) and not any(map(is_large, op.args))
+        if op := definition(value, "fmul"):
+            return any(map(is_tolerance, op.args))
+        return 0 < (number_of(value) or 0) <= _LOOSEST_ONE_SIDED
+
+    def is_large(value: Value) -> bool:
+        factors = op.args if (op := definition(value, "fmul")) else [value]
+        return any((number_of(factor) or 0) > LOOSEST for factor in factors)
+
+    magnitude = magnitude_of(size, dependences)
+    parts = [*magnitude.chain, *reverse_postorder(magnitude.leaves, copies)] if magnitude else []
+    quotients = (definition(each, "fdiv") for each in parts if isinstance(each, Var))
+    return any(map(is_tolerance, reverse_postorder([op.right for op in quotients if op], copies)))
+
+
+def reductions_around(op: Op, dependences: Dependences) -> list[Op]:
+    """From the inside out, the loops that compute no floats, as those of `np.array_equal` and `np.any`."""
+
+    def is_reduction(loop: Op) -> bool:
+        stored = (each.value for each in loop.body.walk() if each.opcode == "store")
+        return not any(each.type.is_float for each in (*loop.results, *stored))
+
+    return [*takewhile(is_reduction, (outer for outer, _ in dependences.enclosing(op) if outer.opcode in LOOPS))]
 
 
 def _as_band(

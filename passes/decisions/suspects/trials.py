@@ -149,10 +149,11 @@ class Trial:
         pins: Mapping[Hashable, float] | None = None,
         path: "Trial | None" = None,
         free: frozenset[Op] = frozenset(),
+        traces: bool = False,
     ) -> None:
-        """Without `pins`, it finds what could be pinned. Raises `TooLong`."""
+        """Without `pins`, or if it `traces`, it finds what could be pinned. Raises `TooLong`."""
         self.stage, self.dependences = stage, stage.dependences
-        self.is_tracing = pins is None
+        self.is_tracing = traces or pins is None
         self.pins = pins or {}
         self.path, self.free = path, free
         self.memory = _Memory(stage, self.pins)

@@ -12,12 +12,14 @@ from functools import cache, partial
 from itertools import islice
 
 from ...interface import TRIAL_LENGTH, Guess
+from ...ir.operations import LOOPS
 from ...ir.ops import Location, Op, Var
 from .arithmetic import operand_for
 from .dependences import Dependences, with_callees
 from .sampling import RANGES, STEPS, order_of
 from .special_cases import Equality, equality_in, is_needed
 from .stretches import Stretch
+from .tolerances import reductions_around
 from .trials import Stage, TooLong, Traced, Trial
 
 _MOST_STEPS = 500_000
@@ -37,6 +39,9 @@ class Finding(Enum):
     UNKNOWN = auto()
 
 
+_LOSSES = (Finding.SHORT_CUT, Finding.LOST)
+
+
 @dataclass(frozen=True)
 class TriedCase:
     equality: Equality
@@ -45,6 +50,8 @@ class TriedCase:
     """Of a short cut: all that hold at its point, such as the count of the entries that a mask keeps."""
     is_sure: bool = True
     """Not if the function jumps at another entry. The input that makes this one zero may just scale that jump."""
+    reduction: Op | None = None
+    """If it takes all the entries that this loop compares, as with `if not b.any()`."""
 
 
 def tried_cases(
@@ -99,7 +106,7 @@ class _Judge:
         starts += [node.op for node in sizes if isinstance(node, Var) and node.op and node.op in tree.region]
         stretch = Stretch.around(starts, self.dependences)
         local = self._examine_copies(equalities, stretch) if stretch else cases
-        return local if _gravest(local).finding in (Finding.SHORT_CUT, Finding.LOST) else cases
+        return local if _gravest(local).finding in _LOSSES else cases
 
     def _examine_copies(self, equalities: list[Equality], stretch: Stretch | None) -> list[TriedCase]:
         """LLVM's copies of a comparison that no trial reaches share the finding of the others."""
@@ -127,12 +134,15 @@ class _Judge:
                 if cases[-1].finding in (Finding.GUARD, Finding.LOST):
                     break
             if cases and (case := _gravest(cases)).finding is not Finding.UNKNOWN:
+                if case.finding is Finding.NOTHING and (loop := _loop_over_entries(test, self.dependences)):
+                    whole = self._try(_all_entries(scout, equality), equality)
+                    case = replace(whole, reduction=loop) if whole.finding in _LOSSES else case
                 is_guess = scout.has_guessed and case.finding in (Finding.GUARD, Finding.NOTHING)
                 is_sure = all(each.finding is not Finding.GUARD for each in cases)
                 return TriedCase(equality, Finding.UNKNOWN) if is_guess else replace(case, is_sure=is_sure)
         return TriedCase(equality, Finding.UNKNOWN)
 
-    def _try(self, point: "_Point", equality: Equality) -> TriedCase:
+    def _try(self, point: "_Point | _JointPoint", equality: Equality) -> TriedCase:
         test = equality.comparison.op
         if self._is_spent():
             raise TooLong
@@ -185,6 +195,33 @@ def _points(scout: Trial, equality: Equality) -> Iterator[list["_Point"]]:
             is_size = equality.gap.magnitude is not None
             factors = range(2 if is_product and not is_size else 1)
             yield [_Point(scout.stage, left, right, is_size, factor) for factor in factors]
+
+
+def _loop_over_entries(test: Op, dependences: Dependences) -> Op | None:
+    """The innermost one, unless those around it only go on with the same reduction."""
+    innermost = next((op for op, _ in dependences.enclosing(test) if op.opcode in LOOPS), None)
+    return [innermost, *reductions_around(test, dependences)][-1]
+
+
+def _all_entries(scout: Trial, equality: Equality) -> "_JointPoint":
+    """A loop that ends at the first difference shows the next entry only once that is gone."""
+    joint, trial = _JointPoint(scout.stage, []), scout
+    for _ in range(TRIAL_LENGTH**2):
+        if not (points := [first for first, *_ in _points(trial, equality)]):
+            break
+        joint.points.extend(points)
+        trial = Trial(scout.stage, joint.pins(0.0), traces=True)
+    return joint
+
+
+@dataclass(frozen=True)
+class _JointPoint:
+    stage: Stage
+    points: list["_Point"]
+
+    def pins(self, offset: float) -> Pins:
+        each = (point.pins(offset / (1 + place / 7)) for place, point in enumerate(self.points))
+        return {key: value for pins in each for key, value in pins.items()}
 
 
 @dataclass(frozen=True)
