@@ -79,6 +79,8 @@ class Decisions:
         """The latest results of `np.sign` that hold a zero, each with what a test for that zero would make suspect."""
         self._zeros: deque[tuple[Place | None, Callable[[], float]]] = deque(maxlen=2)
         """The latest results of kernels that are zero, each with what gives its gauge."""
+        self._last_bound: Any = 0.0
+        """The latest tolerance that a value has been within, with its sign."""
         self.last_rounding: tuple[Any, Any] = 0.0, 0.0
         """The operand and the result of the latest `round`."""
         self._random = np.random.default_rng(0)
@@ -104,6 +106,7 @@ class Decisions:
             self.equality(left, right)
         else:
             self._zero_size(left, right, sides)
+        bands = [each for each in ((left, right, sides[0]), (right, left, sides[1])) if self._closes_band(*each)]
         if not (use := site if site.is_in_loop else use_of_verdict()):
             return
         if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
@@ -119,6 +122,8 @@ class Decisions:
         if site.is_in_loop or use.may_end_loop:
             self._tolerance(left, right, sides[0])
             self._tolerance(right, left, sides[1])
+            for residual, bound, place in bands:
+                self._tolerance(abs(residual), abs(bound), place)
         if use.may_end_loop and not all(sides):
             size, limit = (left, right) if sides[0] else (right, left)
             self._implied_tolerance(size, limit, sides[0] or sides[1])
@@ -215,6 +220,14 @@ class Decisions:
             self._suspect([residual], np.ones(residual.shape) / tolerance ** (0.5 / power), _TOLERANCE)
         elif residual is not place:  # step control, which measures an error in units of its tolerance
             self._suspect([residual], np.ones(residual.shape) * _AT_REST, _TOLERANCE)
+
+    def _closes_band(self, residual: Any, bound: Any, place: Place | None) -> bool:
+        """Whether it is the second half of `-tol < r < tol`, and both hold."""
+        is_tight = isinstance(bound, _REALS) and 0 < math.fabs(bound) <= _LOOSEST_TOLERANCE
+        if place is None or not is_tight or not np.all(abs(residual) <= abs(bound)):
+            return False
+        last, self._last_bound = self._last_bound, bound
+        return bool(bound == -last)
 
     def _implied_tolerance(self, size: Any, limit: Any, place: Place | None) -> None:
         """That of `log10(norm) < -12`, or of `abs(r) / (atol + rtol * abs(u)) < 1`."""

@@ -1,4 +1,4 @@
-"""Stopping tests on a logarithm, on rounded numbers, or in units of the tolerance."""
+"""Stopping tests on a logarithm, on rounded numbers, between two bounds, or in units of the tolerance."""
 
 import math
 
@@ -19,6 +19,7 @@ def long(*values):
 
 ON_NUMBERS = [
     lambda x, b: math.log10(abs(2 * x - b) + 1e-300) < -12,
+    long(lambda x, b: -1e-12 < b - 2 * x < 1e-12),
     long(lambda x, b: round(2 * x, 12) == round(b, 12)),
     long(lambda x, b: not round(abs(2 * x - b), 12) > 0),
     long(lambda x, b: round(2 * x - b, 12) == 0),
@@ -26,6 +27,8 @@ ON_NUMBERS = [
 ]
 ON_ARRAYS = [
     lambda r, u, digits: -np.log10(np.linalg.norm(r) + 1e-300) > digits,
+    lambda r, u, digits: (-r).max() < 1e-12 and (-r).min() > -1e-12,
+    lambda r, u, digits: np.all((-r > -1e-12) & (-r < 1e-12)),
     lambda r, u, digits: round(np.abs(r).max(), 12) == 0,
     lambda r, u, digits: np.max(np.abs(r) / (1e-12 + 1e-12 * np.abs(u))) < 1,
     lambda r, u, digits: np.sqrt(np.mean((r / (1e-12 + 10.0**-digits * np.abs(u))) ** 2)) <= 1,
