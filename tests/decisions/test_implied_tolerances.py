@@ -27,12 +27,14 @@ ON_NUMBERS = [
 ]
 ON_ARRAYS = [
     lambda r, u, digits: -np.log10(np.linalg.norm(r) + 1e-300) > digits,
-    lambda r, u, digits: (-r).max() < 1e-12 and (-r).min() > -1e-12,
-    lambda r, u, digits: np.all((-r > -1e-12) & (-r < 1e-12)),
     lambda r, u, digits: round(np.abs(r).max(), 12) == 0,
     lambda r, u, digits: np.max(np.abs(r) / (1e-12 + 1e-12 * np.abs(u))) < 1,
     lambda r, u, digits: np.sqrt(np.mean((r / (1e-12 + 10.0**-digits * np.abs(u))) ** 2)) <= 1,
     lambda r, u, digits: 10 * math.log(r @ r + 1e-300) <= -550,
+]
+BANDS = [
+    lambda r, u, digits: (-r).max() < 1e-12 and (-r).min() > -1e-12,
+    lambda r, u, digits: np.all((-r > -1e-12) & (-r < 1e-12)),
 ]
 
 
@@ -79,6 +81,15 @@ def test_a_loop_on_arrays(is_done):
         close(slopes, np.full(3, 0.5), 1e-6)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("is_done", BANDS)
+def test_two_bounds_on_an_array_refuse_a_warm_start(is_done):
+    gradient = irad.grad(on_arrays(njit(is_done)))
+    close(gradient(B, REST, 12), np.full(3, 0.5), 1e-9)
+    with refused("has not converged"):
+        gradient(B, B / 2, 12)
+
+
 @pytest.mark.parametrize("is_done", ON_NUMBERS)
 def test_a_driver_on_numbers(is_done):
     gradient = irad.grad(irad.driver(on_numbers(is_done)))
@@ -88,7 +99,7 @@ def test_a_driver_on_numbers(is_done):
             gradient(b, start)
 
 
-@pytest.mark.parametrize("is_done", ON_ARRAYS)
+@pytest.mark.parametrize("is_done", [*ON_ARRAYS, *BANDS])
 def test_a_driver_on_arrays(is_done):
     gradient = irad.grad(irad.driver(on_arrays(is_done)))
     close(gradient(B, REST, 12), np.full(3, 0.5), 1e-9)
